@@ -1,0 +1,41 @@
+cmake_minimum_required(VERSION 3.22)
+project(nccl-diag VERSION 0.1.0 LANGUAGES C CXX)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+# The plugin is a shared object made of the same archives as the programs.
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+if(NOT CMAKE_BUILD_TYPE)
+    set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
+endif()
+set(CMAKE_CXX_FLAGS_RELEASE "-O2 -g1")
+
+option(NCCL_DIAG_TESTS "Build the tests and the stand-in" ON)
+option(NCCL_DIAG_WERROR "Treat compiler warnings as errors" OFF)
+add_compile_options(-Wall -Wextra -Wshadow -Wno-missing-field-initializers -ffunction-sections -fdata-sections
+                    $<$<BOOL:${NCCL_DIAG_WERROR}>:-Werror>)
+add_link_options(LINKER:--as-needed LINKER:--gc-sections)
+
+include(cmake/targets.cmake)
+
+find_package(PkgConfig REQUIRED)
+find_package(Threads REQUIRED)
+find_package(fmt REQUIRED)
+find_package(spdlog REQUIRED)
+find_package(nlohmann_json 3.10 REQUIRED)
+
+set(folders
+    src/posix src/evidence src/settings src/host src/slurm src/env src/logs src/diagnose src/report
+    watchdog/ledger watchdog/protocol watchdog/probe watchdog/agent watchdog/collector
+    launcher spank_plugin src/cli examples)
+if(NCCL_DIAG_TESTS)
+    enable_testing()
+    list(APPEND folders tests/standin tests/workloads tests/unit benchmarks)
+endif()
+foreach(folder IN LISTS folders)
+    if(EXISTS ${PROJECT_SOURCE_DIR}/${folder}/CMakeLists.txt)
+        add_subdirectory(${folder})
+    endif()
+endforeach()

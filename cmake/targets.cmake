@@ -1,0 +1,22 @@
+# The build tree mirrors the installed one, so programs find each other by the same relative paths in both.
+set(NCCL_DIAG_BIN bin)
+set(NCCL_DIAG_LIB lib/nccl-diag)
+set(NCCL_DIAG_LIBEXEC libexec/nccl-diag)
+set(NCCL_DIAG_SHARE share/nccl-diag)
+
+# nccl_diag_library(NAME SOURCES ... [USES ...] [PRIVATE ...]): one folder's archive, named diag_NAME.
+function(nccl_diag_library name)
+    cmake_parse_arguments(ARG "" "" "SOURCES;USES;PRIVATE" ${ARGN})
+    add_library(diag_${name} STATIC ${ARG_SOURCES})
+    target_include_directories(diag_${name} PUBLIC
+        ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR}/watchdog ${PROJECT_SOURCE_DIR})
+    target_link_libraries(diag_${name} PUBLIC ${ARG_USES} PRIVATE ${ARG_PRIVATE})
+endfunction()
+
+# Puts a program or module at FOLDER in the build tree and in an installation.
+function(nccl_diag_ship target folder)
+    set_target_properties(${target} PROPERTIES
+        RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/${folder}
+        LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/${folder})
+    install(TARGETS ${target} DESTINATION ${folder})
+endfunction()

@@ -1,0 +1,88 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "evidence/communicator.h"
+#include "evidence/event.h"
+#include "evidence/network.h"
+#include "evidence/stack.h"
+
+namespace nccl_diag {
+
+enum class RunState {
+    running,    ///< Or sleeping.
+    stopped,    ///< By a signal.
+    debugged,   ///< Held by a tracer other than our own capture.
+    in_kernel,  ///< Its main thread has been in uninterruptible sleep at every look.
+};
+
+/// How a process ended. With neither status nor signal, it vanished before either could be read.
+struct Exit {
+    Moment at;
+    std::optional<int> status;
+    std::optional<int> signal;
+    bool out_of_memory = false;
+
+    bool operator==(const Exit&) const = default;
+};
+
+/// When a process, with those of its descendants that are not ranks themselves, was last seen doing each kind
+/// of work above the floor that background threads make. Measured only while its ledger stands still.
+struct Activity {
+    Moment since;                       ///< The start of this unbroken stretch of samples.
+    Moment until;                       ///< The latest sample.
+    std::optional<Moment> computed_at;  ///< CPU, less that of threads last seen spinning in a known wait.
+    std::optional<Moment> children_at;  ///< CPU of descendants.
+    std::optional<Moment> files_at;
+    std::optional<Moment> network_at;  ///< TCP bytes, or for a rank inside an operation its verbs ports'.
+    std::optional<Moment> gpu_at;      ///< GPU memory traffic, which a kernel that only waits does not make.
+
+    bool operator==(const Activity&) const = default;
+};
+
+/// What NCCL's own log says about a process.
+struct LogFacts {
+    std::string version;  ///< "2.28.9+cuda13.0".
+    InitStage stage = InitStage::none;
+    std::string interface;  ///< The one chosen for the rendezvous, and its address.
+    std::string address;
+    std::string network;             ///< "Socket", "IB", or a plugin's name.
+    std::vector<std::string> gpus;   ///< PCI addresses, as "0000:1b:00.0".
+    std::vector<std::string> links;  ///< The distinct transports connected: "P2P", "SHM", "NET/IB/GDRDMA".
+    std::vector<Event> events;       ///< The first few of each kind.
+    std::vector<std::string> tail;   ///< The last lines; sent with stacks and at exit.
+
+    bool operator==(const LogFacts&) const = default;
+};
+
+/// A task's own process, or a descendant that uses NCCL or that a launcher has given a rank.
+struct Process {
+    int pid = 0;
+    bool is_task = false;              ///< Slurm started it.
+    std::optional<int> declared_rank;  ///< RANK, where a launcher within the task set it.
+    std::optional<int> local_rank;     ///< LOCAL_RANK, likewise.
+    std::string program;               ///< Its name. Arguments may hold secrets.
+    Moment started_at;
+    RunState state = RunState::running;
+    Moment state_since;
+    std::optional<Exit> exit;
+
+    bool nccl_loaded = false;
+    bool probed = false;  ///< It has handed over a ledger.
+    /// When any of its communicators last changed; at first, when it started.
+    Moment advanced_at;
+    std::vector<Communicator> communicators;  ///< Ordered by serial.
+
+    std::optional<Activity> activity;
+    LogFacts log;
+    std::map<std::string, std::string> environment;  ///< The variables that matter, as NCCL read them.
+    std::vector<Connection> connections;             ///< While the collector pays attention; troubled first.
+    std::optional<Stacks> stacks;
+
+    bool operator==(const Process&) const = default;
+};
+
+}  // namespace nccl_diag

@@ -1,0 +1,64 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "evidence/process.h"
+
+namespace nccl_diag {
+
+/// What the collector knows of a task's agent. Only `unreachable` says anything about the task.
+enum class Contact {
+    never,
+    live,
+    silent,       ///< The agent says nothing, though its node acknowledges.
+    unreachable,  ///< Its node acknowledges nothing.
+    lost,         ///< The connection closed without a goodbye.
+    finished,     ///< The agent said goodbye after its task had ended.
+};
+
+struct Task {
+    int id = 0;
+    std::string node;  ///< Slurm's name for it.
+    std::string hostname;
+    Contact contact = Contact::never;
+    Moment heard_at;
+    /// The first SIGTERM or SIGINT that the agent got or sent: Slurm signals it along with its task.
+    std::optional<Moment> terminated_at;
+    std::vector<int> signals;  ///< Every distinct signal that the agent got.
+
+    std::vector<Process> processes;  ///< In order of discovery.
+    std::vector<Interface> interfaces;
+    std::vector<Event> events;  ///< From the node's kernel and devices, since the task began.
+    int reach_port = 0;         ///< Where the agent listens for reach tests, while attention is paid.
+    std::vector<ReachTest> reach_tests;
+
+    bool operator==(const Task&) const = default;
+};
+
+/// The waits of the verdict policy. An absent one is off.
+struct Thresholds {
+    Seconds notice = 10;
+    std::optional<Seconds> grace;
+    std::optional<Seconds> timeout;
+    std::optional<Seconds> idle_timeout;  ///< `timeout`, if the user or the site set it.
+    std::optional<Seconds> limit;
+    bool may_end = false;  ///< The mode is `on`.
+
+    bool operator==(const Thresholds&) const = default;
+};
+
+/// All that is known about one step at one moment.
+struct Evidence {
+    std::string step;  ///< "4211.0".
+    Thresholds thresholds;
+    Moment now;
+    Moment resumed_at;        ///< The end of the last suspension, or `now` during one. No wait is older.
+    bool over = false;        ///< The step has ended.
+    std::vector<Task> tasks;  ///< Every task that should exist, ordered by id.
+
+    bool operator==(const Evidence&) const = default;
+};
+
+}  // namespace nccl_diag

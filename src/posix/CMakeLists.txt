@@ -1,0 +1,1 @@
+nccl_diag_library(posix SOURCES command.cpp files.cpp)

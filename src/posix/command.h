@@ -1,0 +1,21 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+namespace nccl_diag {
+
+struct CommandResult {
+    int status = -1;     ///< The exit status; -1 if it did not start, was killed or ran out of time.
+    std::string output;  ///< At most 16 MiB.
+    std::string errors;  ///< Its stderr, or why it gave no status.
+
+    bool succeeded() const { return status == 0; }
+};
+
+/// Runs `argv`, found through PATH, without a shell, and kills its process group after `seconds`.
+/// `input` is its stdin.
+CommandResult run_command(const std::vector<std::string>& argv, double seconds,
+                          const std::string& input = {});
+
+}  // namespace nccl_diag
