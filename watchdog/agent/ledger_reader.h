@@ -1,0 +1,40 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "evidence/process.h"
+#include "posix/descriptor.h"
+
+namespace nccl_diag {
+
+/// Turns the ledger that a probe writes into evidence. The ledger is untrusted and changes while it is read.
+class LedgerReader {
+  public:
+    /// Nothing if it is not a ledger of a version that we know.
+    static std::optional<LedgerReader> open(Descriptor ledger);
+
+    LedgerReader(LedgerReader&&) noexcept;
+    LedgerReader& operator=(LedgerReader&&) noexcept;
+    ~LedgerReader();
+
+    /// Brings process.communicators, .environment and .advanced_at up to date; with `detail`, histories and
+    /// peers too. True if anything changed. Cheap when nothing has. Pass the same Process every time.
+    bool refresh(Process& process, Moment now, bool detail);
+
+    /// If the process called exit().
+    std::optional<int> exit_status() const;
+
+    /// NCCL_DEBUG and NCCL_DEBUG_FILE as NCCL read them; empty if unset.
+    std::string debug_level() const;
+    std::string debug_file() const;
+
+  private:
+    struct State;
+    explicit LedgerReader(std::unique_ptr<State> state);
+
+    std::unique_ptr<State> state_;
+};
+
+}  // namespace nccl_diag
