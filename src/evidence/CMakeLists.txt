@@ -1,1 +1,4 @@
-nccl_diag_library(evidence SOURCES known_waits.cpp USES diag_posix PRIVATE nlohmann_json::nlohmann_json)
+nccl_diag_library(evidence
+    SOURCES known_waits.cpp saved.cpp verdict.cpp
+    USES diag_posix fmt::fmt
+    PRIVATE nlohmann_json::nlohmann_json)

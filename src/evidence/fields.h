@@ -1,0 +1,86 @@
+#pragma once
+
+#include <array>
+#include <type_traits>
+
+#include "evidence/step.h"
+
+// Lists each type's fields once, for the saved form, the wire and the change of clocks.
+// The names are the saved format: add fields and enumerators, never rename them.
+
+#define NCCL_DIAG_FIELD(name) visit(#name, self.name)
+#define NCCL_DIAG_FIELDS(Type, ...)                                              \
+    template <class Visitor, class Self>                                         \
+    requires std::is_same_v<std::remove_const_t<Self>, Type>                     \
+    void fields([[maybe_unused]] Visitor&& visit, [[maybe_unused]] Self& self) { \
+        __VA_ARGS__;                                                             \
+    }
+#define NCCL_DIAG_NAMES(Enum, ...)      \
+    constexpr auto names_of(Enum) {     \
+        return std::array{__VA_ARGS__}; \
+    }
+
+namespace nccl_diag {
+
+template <class T, template <class...> class Template>
+inline constexpr bool is_a = false;
+template <template <class...> class Template, class... Arguments>
+inline constexpr bool is_a<Template<Arguments...>, Template> = true;
+
+template <class T>
+concept Record = requires(T& value) {
+    fields([](const char*, auto&) {}, value);
+};
+
+// clang-format off
+#define F NCCL_DIAG_FIELD
+
+NCCL_DIAG_FIELDS(Frame, F(function), F(file), F(line), F(module), F(python))
+NCCL_DIAG_FIELDS(ThreadStack, F(tid), F(name), F(main), F(busy), F(moved), F(frames))
+NCCL_DIAG_FIELDS(Stacks, F(taken_at), F(threads), F(problem))
+
+NCCL_DIAG_FIELDS(Operation, F(function), F(count), F(type), F(reduction), F(root), F(fingerprint))
+NCCL_DIAG_FIELDS(Digest, F(count), F(sum), F(weighted))
+NCCL_DIAG_FIELDS(Shape, F(operation), F(first_use))
+NCCL_DIAG_FIELDS(History, F(digest), F(shapes), F(recent), F(mid_group))
+NCCL_DIAG_FIELDS(Track, F(count), F(digests), F(regrouped), F(history))
+NCCL_DIAG_FIELDS(Transfers, F(called), F(launched), F(started), F(running))
+NCCL_DIAG_FIELDS(PeerTraffic, F(peer), F(sends), F(receives))
+NCCL_DIAG_FIELDS(TimeInside, F(total), F(longer_than))
+NCCL_DIAG_NAMES(Origin, "unique_id", "init_all", "split", "shrink", "grow", "unknown")
+NCCL_DIAG_NAMES(CommunicatorState, "initialising", "ready", "failed", "closing", "destroyed", "aborted")
+NCCL_DIAG_FIELDS(Communicator, F(serial), F(id), F(nccl_hash), F(origin), F(rank), F(size), F(init_call),
+    F(parent_serial), F(child_number), F(excluded), F(children), F(state), F(error), F(entered_at),
+    F(changed_at), F(wrapped), F(profiled), F(thread), F(in_call), F(calls), F(launches), F(started),
+    F(running), F(time_inside), F(peers), F(peers_incomplete), F(transferring), F(transfers))
+
+NCCL_DIAG_NAMES(InitStage, "none", "interface_chosen", "network_chosen", "rendezvous", "topology", "channels",
+    "connecting", "complete")
+NCCL_DIAG_NAMES(EventKind, "warning", "connect_failed", "peer_closed", "rdma_error", "port_down", "gpu_error")
+NCCL_DIAG_FIELDS(Event, F(kind), F(at), F(text), F(device), F(peer), F(peer_port), F(code), F(file), F(line))
+
+NCCL_DIAG_FIELDS(Interface, F(name), F(address), F(prefix_length), F(host_local))
+NCCL_DIAG_NAMES(ConnectionState, "listening", "established", "unanswered", "unacknowledged")
+NCCL_DIAG_FIELDS(Connection, F(state), F(local_address), F(local_port), F(peer_address), F(peer_port))
+NCCL_DIAG_FIELDS(ReachTest, F(task), F(address), F(port), F(reached))
+
+NCCL_DIAG_NAMES(RunState, "running", "stopped", "debugged", "in_kernel")
+NCCL_DIAG_FIELDS(Exit, F(at), F(status), F(signal), F(out_of_memory))
+NCCL_DIAG_FIELDS(Activity, F(since), F(until), F(computed_at), F(children_at), F(files_at), F(network_at),
+    F(gpu_at))
+NCCL_DIAG_FIELDS(LogFacts, F(version), F(stage), F(interface), F(address), F(network), F(gpus), F(links),
+    F(events), F(tail))
+NCCL_DIAG_FIELDS(Process, F(pid), F(is_task), F(declared_rank), F(local_rank), F(program), F(started_at),
+    F(state), F(state_since), F(exit), F(nccl_loaded), F(probed), F(advanced_at), F(communicators),
+    F(activity), F(log), F(environment), F(connections), F(stacks))
+
+NCCL_DIAG_NAMES(Contact, "never", "live", "silent", "unreachable", "lost", "finished")
+NCCL_DIAG_FIELDS(Task, F(id), F(node), F(hostname), F(contact), F(heard_at), F(terminated_at), F(signals),
+    F(processes), F(interfaces), F(events), F(reach_port), F(reach_tests))
+NCCL_DIAG_FIELDS(Thresholds, F(notice), F(grace), F(timeout), F(idle_timeout), F(limit), F(may_end))
+NCCL_DIAG_FIELDS(Evidence, F(step), F(thresholds), F(now), F(resumed_at), F(over), F(tasks))
+
+#undef F
+// clang-format on
+
+}  // namespace nccl_diag

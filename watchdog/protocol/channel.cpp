@@ -1,0 +1,117 @@
+#include "protocol/channel.h"
+
+#include <endian.h>
+#include <openssl/crypto.h>
+#include <openssl/hmac.h>
+#include <sys/random.h>
+
+#include <cstring>
+#include <utility>
+
+#include "protocol/wire.h"
+
+namespace nccl_diag {
+namespace {
+
+constexpr std::string_view magic = "nccldiag";
+constexpr std::size_t nonce_size = 16;
+constexpr std::size_t tag_size = 32;
+constexpr std::size_t word_size = 4;
+constexpr std::size_t largest_from_client = std::size_t{64} << 20;
+constexpr std::size_t largest_from_collector = std::size_t{1} << 30;
+
+std::string word(std::uint32_t number) {
+    number = htole32(number);
+    return {reinterpret_cast<const char*>(&number), word_size};
+}
+
+std::uint32_t word_at(std::string_view bytes) {
+    std::uint32_t number = 0;
+    std::memcpy(&number, bytes.data(), word_size);
+    return le32toh(number);
+}
+
+}  // namespace
+
+Channel::Channel(End end, std::string key) : end_(end), key_(std::move(key)), own_nonce_(nonce_size, '\0') {
+    if (key_.empty()) throw ProtocolError("the step has no key");
+    if (getentropy(own_nonce_.data(), nonce_size) != 0) throw ProtocolError("no random numbers");
+    output_ = std::string(magic) + word(wire_version()) + own_nonce_;
+}
+
+void Channel::send(const Message& message) {
+    if (peer_nonce_.empty()) {
+        waiting_.push_back(encode(message));
+    } else {
+        seal(encode(message));
+    }
+}
+
+std::string Channel::take_output() {
+    return std::exchange(output_, {});
+}
+
+void Channel::receive(std::string_view bytes) {
+    input_.erase(0, std::exchange(consumed_, 0));
+    if (input_.empty() && input_.capacity() > 4 * bytes.size()) input_.shrink_to_fit();
+    input_ += bytes;
+}
+
+std::optional<Message> Channel::next() {
+    if (peer_nonce_.empty() && !read_greeting()) return std::nullopt;
+    for (;;) {
+        const std::string_view rest = std::string_view(input_).substr(consumed_);
+        if (rest.size() < word_size) return std::nullopt;
+        const std::size_t size = word_at(rest);
+        // The first frame is empty, so a stranger cannot make us hold more than a few bytes.
+        const std::size_t largest = end_ == End::collector ? largest_from_client : largest_from_collector;
+        if (size > (authenticated() ? largest : 0)) throw ProtocolError("message too long");
+        if (rest.size() < word_size + size + tag_size) return std::nullopt;
+
+        const std::string_view payload = rest.substr(word_size, size);
+        const std::string expected =
+            tag(end_ == End::client ? End::collector : End::client, received_, payload);
+        if (CRYPTO_memcmp(expected.data(), payload.data() + size, tag_size) != 0)
+            throw ProtocolError("wrong key");
+        consumed_ += word_size + size + tag_size;
+        if (received_++ > 0) return decode(payload);
+    }
+}
+
+bool Channel::read_greeting() {
+    const std::size_t size = magic.size() + word_size + nonce_size;
+    if (input_.size() < size) return false;
+    if (!input_.starts_with(magic)) throw ProtocolError("not nccl-diag");
+    if (word_at(std::string_view(input_).substr(magic.size())) != wire_version()) {
+        throw ProtocolError("another version of nccl-diag");
+    }
+    peer_nonce_ = input_.substr(size - nonce_size, nonce_size);
+    consumed_ = size;
+    seal({});
+    for (const std::string& payload : std::exchange(waiting_, {})) {
+        seal(payload);
+    }
+    return true;
+}
+
+void Channel::seal(std::string_view payload) {
+    output_ += word(static_cast<std::uint32_t>(payload.size()));
+    output_ += payload;
+    output_ += tag(end_, sent_++, payload);
+}
+
+std::string Channel::tag(End sender, std::uint64_t counter, std::string_view payload) const {
+    std::string covered = end_ == End::client ? own_nonce_ + peer_nonce_ : peer_nonce_ + own_nonce_;
+    covered += sender == End::client ? 'a' : 'c';
+    covered += word(static_cast<std::uint32_t>(counter)) + word(static_cast<std::uint32_t>(counter >> 32));
+    covered += payload;
+    std::string result(tag_size, '\0');
+    if (HMAC(EVP_sha256(), key_.data(), static_cast<int>(key_.size()),
+             reinterpret_cast<const unsigned char*>(covered.data()), covered.size(),
+             reinterpret_cast<unsigned char*>(result.data()), nullptr) == nullptr) {
+        throw ProtocolError("OpenSSL cannot compute HMAC-SHA256");
+    }
+    return result;
+}
+
+}  // namespace nccl_diag

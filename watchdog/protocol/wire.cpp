@@ -1,0 +1,206 @@
+#include "protocol/wire.h"
+
+#include <bit>
+#include <cmath>
+
+#include "evidence/fields.h"
+#include "protocol/channel.h"
+
+namespace nccl_diag {
+
+// clang-format off
+#define F NCCL_DIAG_FIELD
+NCCL_DIAG_FIELDS(Update, F(sent_at), F(task_count), F(task), F(suspended), F(captured), F(goodbye))
+NCCL_DIAG_FIELDS(Attention, F(on))
+NCCL_DIAG_FIELDS(Capture, F(number))
+NCCL_DIAG_FIELDS(Reach, F(targets))
+NCCL_DIAG_FIELDS(End, F(kill_wait))
+NCCL_DIAG_FIELDS(Ping)
+NCCL_DIAG_FIELDS(StatusRequest, F(stacks))
+NCCL_DIAG_FIELDS(StatusReply, F(evidence))
+#undef F
+// clang-format on
+
+namespace {
+
+class Encoder {
+  public:
+    std::string bytes;
+
+    template <class T>
+    void put(const T& value) {
+        if constexpr (std::is_same_v<T, Moment>) {
+            put(value.seconds);
+        } else if constexpr (std::is_floating_point_v<T>) {
+            put_number(std::bit_cast<std::uint64_t>(value));
+        } else if constexpr (std::is_same_v<T, int>) {
+            put_number(static_cast<std::uint32_t>(value));
+        } else if constexpr (std::is_scalar_v<T>) {
+            put_number(static_cast<std::uint64_t>(value));
+        } else if constexpr (std::is_same_v<T, std::string>) {
+            put_number(value.size());
+            bytes += value;
+        } else if constexpr (is_a<T, std::optional>) {
+            put(value.has_value());
+            if (value) put(*value);
+        } else if constexpr (is_a<T, std::pair>) {
+            put(value.first);
+            put(value.second);
+        } else if constexpr (Record<T>) {
+            fields([this](const char*, const auto& field) { this->put(field); }, value);
+        } else {
+            if constexpr (is_a<T, std::vector> || is_a<T, std::map>) put_number(value.size());
+            for (const auto& item : value) {
+                put(item);
+            }
+        }
+    }
+
+  private:
+    void put_number(std::uint64_t number) {
+        for (; number >= 0x80; number >>= 7) {
+            bytes += static_cast<char>(number | 0x80);
+        }
+        bytes += static_cast<char>(number);
+    }
+};
+
+class Decoder {
+  public:
+    explicit Decoder(std::string_view bytes) : rest_(bytes) {}
+
+    bool done() const { return rest_.empty(); }
+
+    template <class T>
+    T take() {
+        T value{};
+        get(value);
+        return value;
+    }
+
+  private:
+    template <class T>
+    void get(T& value) {
+        if constexpr (std::is_same_v<T, Moment>) {
+            get(value.seconds);
+        } else if constexpr (std::is_floating_point_v<T>) {
+            value = std::bit_cast<T>(number());
+            require(std::isfinite(value));
+        } else if constexpr (std::is_enum_v<T>) {
+            const std::uint64_t index = number();
+            require(index < names_of(value).size());
+            value = static_cast<T>(index);
+        } else if constexpr (std::is_scalar_v<T>) {
+            value = static_cast<T>(number());
+        } else if constexpr (std::is_same_v<T, std::string>) {
+            const std::size_t size = length();
+            value = rest_.substr(0, size);
+            rest_.remove_prefix(size);
+        } else if constexpr (is_a<T, std::optional>) {
+            if (take<bool>()) get(value.emplace());
+        } else if constexpr (is_a<T, std::vector>) {
+            for (std::size_t left = length(); left > 0; --left) {
+                get(value.emplace_back());
+            }
+        } else if constexpr (is_a<T, std::map>) {
+            for (std::size_t left = length(); left > 0; --left) {
+                get(value[take<typename T::key_type>()]);
+            }
+        } else if constexpr (Record<T>) {
+            fields([this](const char*, auto& field) { this->get(field); }, value);
+        } else {
+            for (auto& item : value) {
+                get(item);
+            }
+        }
+    }
+
+    static void require(bool sound) {
+        if (!sound) throw ProtocolError("malformed message");
+    }
+
+    std::uint64_t number() {
+        std::uint64_t value = 0;
+        for (int shift = 0;; shift += 7) {
+            require(!rest_.empty() && shift < 64);
+            const auto byte = static_cast<std::uint8_t>(rest_.front());
+            rest_.remove_prefix(1);
+            value |= std::uint64_t{byte & 0x7fU} << shift;
+            if (byte < 0x80) return value;
+        }
+    }
+
+    std::size_t length() {
+        const std::uint64_t size = number();
+        require(size <= rest_.size());
+        return size;
+    }
+
+    std::string_view rest_;
+};
+
+template <std::size_t Index = 0>
+Message decode_kind(std::size_t kind, Decoder& decoder) {
+    if constexpr (Index == std::variant_size_v<Message>) {
+        throw ProtocolError("unknown kind of message");
+    } else {
+        if (kind == Index) return decoder.take<std::variant_alternative_t<Index, Message>>();
+        return decode_kind<Index + 1>(kind, decoder);
+    }
+}
+
+void hash_name(std::uint32_t& hash, std::string_view name) {
+    for (const char letter : name) {
+        hash = (hash ^ static_cast<std::uint8_t>(letter)) * 16777619U;
+    }
+}
+
+template <class T>
+void hash_layout(std::uint32_t& hash) {
+    if constexpr (std::is_enum_v<T>) {
+        for (const char* name : names_of(T{})) {
+            hash_name(hash, name);
+        }
+    } else if constexpr (is_a<T, std::optional> || is_a<T, std::vector>) {
+        hash_name(hash, is_a<T, std::optional> ? "?" : "*");
+        hash_layout<typename T::value_type>(hash);
+    } else if constexpr (Record<T>) {
+        const T record{};
+        fields(
+            [&]<class Field>(const char* name, const Field&) {
+                hash_name(hash, name);
+                hash_layout<Field>(hash);
+            },
+            record);
+    }
+}
+
+template <class... Kinds>
+std::uint32_t hash_kinds(std::type_identity<std::variant<Kinds...>> /*messages*/) {
+    std::uint32_t hash = 2166136261U;
+    (hash_layout<Kinds>(hash), ...);
+    return hash;
+}
+
+}  // namespace
+
+std::string encode(const Message& message) {
+    Encoder encoder;
+    encoder.put(message.index());
+    std::visit([&](const auto& content) { encoder.put(content); }, message);
+    return std::move(encoder.bytes);
+}
+
+Message decode(std::string_view bytes) {
+    Decoder decoder(bytes);
+    Message message = decode_kind(decoder.take<std::size_t>(), decoder);
+    if (!decoder.done()) throw ProtocolError("malformed message");
+    return message;
+}
+
+std::uint32_t wire_version() {
+    static const std::uint32_t version = hash_kinds(std::type_identity<Message>{});
+    return version;
+}
+
+}  // namespace nccl_diag
