@@ -1,0 +1,19 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "logs/nccl_log.h"
+
+namespace nccl_diag {
+
+/// Every warning is an event, and so is a connection that NCCL is still retrying.
+std::optional<Event> event_of(const NcclLine& line, Moment now);
+
+/// Keeps the first few distinct events of each kind. True if `events` changed.
+bool keep_event(std::vector<Event>& events, Event event);
+
+/// Drops the retries of connections, for when init has moved on. One that still fails is logged again.
+bool forget_retries(std::vector<Event>& events);
+
+}  // namespace nccl_diag

@@ -1,0 +1,168 @@
+#include "logs/nccl_log.h"
+
+#include <fmt/format.h>
+
+#include <utility>
+
+#include "logs/nccl_communicators.h"
+#include "logs/nccl_events.h"
+#include "logs/scan.h"
+
+namespace nccl_diag {
+namespace {
+
+using scan::after;
+using scan::has;
+using scan::until;
+
+constexpr std::size_t longest_fact = 128;
+constexpr std::size_t longest_fact_list = 64;
+constexpr int nccl_in_progress = 7;
+
+bool set_fact(std::string& fact, std::string_view value) {
+    value = value.substr(0, longest_fact);
+    if (value.empty() || fact == value) return false;
+    fact = value;
+    return true;
+}
+
+bool add_fact(std::vector<std::string>& facts, std::string_view value) {
+    value = value.substr(0, longest_fact);
+    if (value.empty() || facts.size() >= longest_fact_list) return false;
+    if (std::find(facts.begin(), facts.end(), value) != facts.end()) return false;
+    facts.emplace_back(value);
+    return true;
+}
+
+/// For the lines that begin another communicator's init.
+bool restart_at(LogFacts& log, InitStage stage) {
+    return std::exchange(log.stage, stage) != stage;
+}
+
+/// Never goes back: NCCL also connects, on first use, after init is complete.
+bool advance_to(LogFacts& log, InitStage stage) {
+    if (log.stage >= stage) return false;
+    log.stage = stage;
+    if (stage > InitStage::rendezvous) forget_retries(log.events);
+    return true;
+}
+
+bool absorb_version(LogFacts& log, std::string_view message) {
+    auto version = after(message, " version ");
+    if (version.starts_with(": ")) version.remove_prefix(2);
+    return scan::number(version) && set_fact(log.version, until(version, " "));
+}
+
+/// Reads "eth0:10.0.0.1<0>", which old releases number and follow with the other candidates.
+bool absorb_interface(LogFacts& log, std::string_view text) {
+    if (text.starts_with("[0]")) text.remove_prefix(3);
+    bool changed = advance_to(log, InitStage::interface_chosen);
+    text = until(text, " ");
+    if (!has(text, "<")) return changed;
+    text = until(text, "<%");
+    // An alias such as "eth0:1" has a colon of its own, and so has an IPv6 address.
+    const auto colon = has(text.substr(text.rfind(':') + 1), ".") ? text.rfind(':') : text.find(':');
+    if (colon == std::string_view::npos) return changed;
+    changed |= set_fact(log.interface, text.substr(0, colon));
+    changed |= set_fact(log.address, text.substr(colon + 1));
+    return changed;
+}
+
+/// `route` is "NET/IB/0(3)/GDRDMA", "P2P/CUMEM/read", "SHM/direct/direct" or "direct shared memory".
+bool absorb_link(LogFacts& log, std::string_view route) {
+    bool changed = advance_to(log, InitStage::connecting);
+    if (route.starts_with("direct shared memory")) route = "SHM";
+    const auto transport = until(route, "/ ");
+    if (transport != "NET" && transport != "COLLNET") return add_fact(log.links, transport) || changed;
+    const auto network = until(after(route, "/"), "/");
+    // Releases before 2.6 name their network nowhere else.
+    if (transport == "NET" && log.network.empty()) changed |= set_fact(log.network, network);
+    fmt::memory_buffer link;
+    fmt::format_to(std::back_inserter(link), "{}/{}{}", transport, network,
+                   has(route, "/GDRDMA") ? "/GDRDMA" : "");
+    return add_fact(log.links, {link.data(), link.size()}) || changed;
+}
+
+std::string pci_address(std::uint64_t bus_id) {
+    return fmt::format("{:04x}:{:02x}:{:02x}.{:x}", bus_id >> 20, (bus_id >> 12) & 0xff, (bus_id >> 4) & 0xff,
+                       bus_id & 0xf);
+}
+
+/// Up to 2.22, "Init START" is logged after the rendezvous rather than before it.
+bool starts_after_rendezvous(const LogFacts& log, const Milestone& start) {
+    const auto minor = scan::number(after(log.version, "."));
+    return minor ? log.version.starts_with("2.") && *minor <= 22 : start.call.empty();
+}
+
+bool absorb_milestone(Process& process, const Milestone& milestone, Moment now) {
+    LogFacts& log = process.log;
+    bool changed = record_milestone(process, milestone, now);
+    if (milestone.bus_id) changed |= add_fact(log.gpus, pci_address(*milestone.bus_id));
+    if (milestone.state == CommunicatorState::ready) changed |= advance_to(log, InitStage::complete);
+    if (milestone.state == CommunicatorState::initialising) {
+        changed |= restart_at(log, InitStage::rendezvous);
+        if (starts_after_rendezvous(log, milestone)) changed |= advance_to(log, InitStage::topology);
+    }
+    return changed;
+}
+
+bool absorb_communicator_line(Process& process, std::string_view message, Moment now) {
+    if (const auto milestone = parse_milestone(message)) return absorb_milestone(process, *milestone, now);
+    return has(message, " nNodes ") && advance_to(process.log, InitStage::topology);
+}
+
+bool absorb_channel(LogFacts& log, std::string_view message) {
+    const auto via = message.find("via ");
+    if (via != std::string_view::npos) return absorb_link(log, message.substr(via + 4));
+    return advance_to(log, InitStage::channels);
+}
+
+bool absorb_event(LogFacts& log, const NcclLine& line, Moment now) {
+    auto event = event_of(line, now);
+    if (!event) return false;
+    if (event->kind == EventKind::gpu_error && log.gpus.size() == 1) event->device = log.gpus.front();
+    return keep_event(log.events, std::move(*event));
+}
+
+bool absorb_info(Process& process, const NcclLine& line, Moment now) {
+    LogFacts& log = process.log;
+    const auto message = line.message;
+    const auto begins = [&](auto... starts) { return (message.starts_with(starts) || ...); };
+    if (begins("Channel ", "Ring ", "CollNet ", "Coll ")) return absorb_channel(log, message);
+    if (begins("comm ", "ncclComm", "[Rank ")) return absorb_communicator_line(process, message, now);
+    if (begins("Trees ", "P2P Chunksize")) return advance_to(log, InitStage::channels);
+    if (begins("Connected ")) return advance_to(log, InitStage::connecting);
+    if (begins("Bootstrap timings")) return advance_to(log, InitStage::topology);
+    if (begins("Bootstrap : Using ", "Bootstrap: Using "))
+        return absorb_interface(log, after(message, "Using "));
+    if (begins("NCCL version ", "RCCL version ")) return absorb_version(log, message);
+    if (begins("Using network ")) {
+        const bool changed = set_fact(log.network, after(message, "Using network "));
+        return restart_at(log, InitStage::network_chosen) || changed;
+    }
+    if (begins("NET/IB : Using [0]", "NET/Socket : Using [0]"))
+        return advance_to(log, InitStage::network_chosen);
+    if (begins("init.cc:")) {
+        const int error = scan::number(after(message, " -> ")).value_or(0);
+        return error != 0 && error != nccl_in_progress && record_failed_init(process, error, now);
+    }
+    return begins("socket", "ncclOsSocket", "Call to connect") && absorb_event(log, line, now);
+}
+
+}  // namespace
+
+bool absorb_nccl_line(Process& process, const NcclLine& line, Moment now) {
+    switch (line.level) {
+        case NcclLine::Level::info:
+            return absorb_info(process, line, now);
+        case NcclLine::Level::warn:
+            return absorb_event(process.log, line, now);
+        case NcclLine::Level::version:
+            return absorb_version(process.log, line.message);
+        case NcclLine::Level::trace:
+            break;
+    }
+    return false;
+}
+
+}  // namespace nccl_diag

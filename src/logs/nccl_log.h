@@ -1,0 +1,36 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string_view>
+
+#include "evidence/process.h"
+
+namespace nccl_diag {
+
+/// A line that NCCL or RCCL wrote. The views point into the text that was parsed.
+struct NcclLine {
+    /// `trace` includes the call trace. `version` is the bare banner, which has only a message.
+    enum class Level { info, warn, trace, version };
+
+    Level level = Level::info;
+    std::string_view host;  ///< Cut at its first dot.
+    std::string_view message;
+    int pid = 0;
+    int tid = 0;
+    int device = -1;           ///< Among the process's visible GPUs; -1 if the line does not say.
+    std::string_view lead_in;  ///< Whatever precedes the host: a time stamp, a launcher's label.
+};
+
+/// Nothing for any other line, such as the empty one before a warning or a warning's second line.
+std::optional<NcclLine> parse_nccl_line(std::string_view text);
+
+/// Communicators known only from the log have serials from here up, and an `id` of 0 if it gives none.
+inline constexpr std::uint32_t first_logged_serial = std::uint32_t{1} << 30;
+
+/// Updates `process.log`, except its tail. For a process whose inits no wrapper saw, also keeps
+/// `process.communicators`, so bring those up to date from the ledger after reading the line and before this.
+/// The memory used is bounded. True if anything changed.
+bool absorb_nccl_line(Process& process, const NcclLine& line, Moment now);
+
+}  // namespace nccl_diag

@@ -1,0 +1,55 @@
+#pragma once
+
+#include <algorithm>
+#include <charconv>
+#include <initializer_list>
+#include <optional>
+#include <string_view>
+
+/// Plain searches within a line, for readers that cannot afford a regular expression.
+namespace nccl_diag::scan {
+
+inline bool is_digit(char letter) {
+    return letter >= '0' && letter <= '9';
+}
+
+inline bool has(std::string_view text, std::string_view part) {
+    return text.find(part) != std::string_view::npos;
+}
+
+inline bool has_any(std::string_view text, std::initializer_list<std::string_view> parts) {
+    return std::any_of(parts.begin(), parts.end(), [&](std::string_view part) { return has(text, part); });
+}
+
+/// What follows the first `mark`; empty if there is none.
+inline std::string_view after(std::string_view text, std::string_view mark) {
+    const auto at = text.find(mark);
+    return at == std::string_view::npos ? std::string_view{} : text.substr(at + mark.size());
+}
+
+/// What precedes the first of any of `stops`, or everything.
+inline std::string_view until(std::string_view text, std::string_view stops) {
+    return text.substr(0, text.find_first_of(stops));
+}
+
+inline std::string_view trimmed(std::string_view text) {
+    const auto blank = [](char letter) {
+        return letter == ' ' || letter == '\t' || letter == '\r' || letter == '\n';
+    };
+    while (!text.empty() && blank(text.front()))
+        text.remove_prefix(1);
+    while (!text.empty() && blank(text.back()))
+        text.remove_suffix(1);
+    return text;
+}
+
+/// The number that `text` begins with.
+template <typename Number = int>
+std::optional<Number> number(std::string_view text, int base = 10) {
+    if (base == 16 && text.starts_with("0x")) text.remove_prefix(2);
+    Number value{};
+    if (std::from_chars(text.data(), text.data() + text.size(), value, base).ec != std::errc{}) return {};
+    return value;
+}
+
+}  // namespace nccl_diag::scan
