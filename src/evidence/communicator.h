@@ -105,6 +105,7 @@ struct Communicator {
     std::uint32_t serial = 0;     ///< Unique within the process, rising in order of creation.
     std::uint64_t id = 0;         ///< The same on every rank. For a unique id's first use, NCCL's own hash.
     std::uint64_t nccl_hash = 0;  ///< As NCCL's logs and RAS name it; 0 if unknown.
+    std::uint64_t address = 0;  ///< By which the log's lines refer to it; 0 unless it is known from the log.
     Origin origin = Origin::unknown;
     int rank = -1;  ///< Within the communicator; like `size`, unknown until a split has finished.
     int size = 0;

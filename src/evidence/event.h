@@ -37,7 +37,8 @@ struct Event {
     std::string peer;    ///< An address or host name, without the port.
     int peer_port = 0;
     int code = 0;
-    std::string file;  ///< Where the text stands, if it was read from a user's file.
+    std::uint64_t repeats = 0;  ///< How often the same was told again after `at`.
+    std::string file;           ///< Where the text stands, if it was read from a user's file.
     std::uint64_t line = 0;
 
     bool operator==(const Event&) const = default;

@@ -49,7 +49,8 @@ NCCL_DIAG_FIELDS(PeerTraffic, F(peer), F(sends), F(receives))
 NCCL_DIAG_FIELDS(TimeInside, F(total), F(longer_than))
 NCCL_DIAG_NAMES(Origin, "unique_id", "init_all", "split", "shrink", "grow", "unknown")
 NCCL_DIAG_NAMES(CommunicatorState, "initialising", "ready", "failed", "closing", "destroyed", "aborted")
-NCCL_DIAG_FIELDS(Communicator, F(serial), F(id), F(nccl_hash), F(origin), F(rank), F(size), F(init_call),
+NCCL_DIAG_FIELDS(Communicator, F(serial), F(id), F(nccl_hash), F(address), F(origin), F(rank), F(size),
+    F(init_call),
     F(parent_serial), F(child_number), F(excluded), F(children), F(state), F(error), F(entered_at),
     F(changed_at), F(wrapped), F(profiled), F(thread), F(in_call), F(calls), F(launches), F(started),
     F(running), F(time_inside), F(peers), F(peers_incomplete), F(transferring), F(transfers))
@@ -57,7 +58,8 @@ NCCL_DIAG_FIELDS(Communicator, F(serial), F(id), F(nccl_hash), F(origin), F(rank
 NCCL_DIAG_NAMES(InitStage, "none", "interface_chosen", "network_chosen", "rendezvous", "topology", "channels",
     "connecting", "complete")
 NCCL_DIAG_NAMES(EventKind, "warning", "connect_failed", "peer_closed", "rdma_error", "port_down", "gpu_error")
-NCCL_DIAG_FIELDS(Event, F(kind), F(at), F(text), F(device), F(peer), F(peer_port), F(code), F(file), F(line))
+NCCL_DIAG_FIELDS(Event, F(kind), F(at), F(text), F(device), F(peer), F(peer_port), F(code), F(repeats),
+    F(file), F(line))
 
 NCCL_DIAG_FIELDS(Interface, F(name), F(address), F(prefix_length), F(host_local))
 NCCL_DIAG_NAMES(ConnectionState, "listening", "established", "unanswered", "unacknowledged")

@@ -12,10 +12,6 @@ using State = CommunicatorState;
 
 constexpr std::size_t most_logged_communicators = 512;
 
-// Lines name a communicator by its address, which means nothing outside the process and is no part of the
-// evidence. A serial's low bits hold a hash of it, so that later lines find the communicator again.
-constexpr std::uint32_t address_tags = 1U << 14;
-
 std::uint64_t mixed(std::uint64_t seed, std::uint64_t value) {
     const std::uint64_t product = (seed ^ (value + 0x632be59bd9b4e019)) * 0x9e3779b97f4a7c15;
     return product ^ (product >> 32);
@@ -35,8 +31,7 @@ bool has_ended(const Communicator& each) {
 
 Communicator* find_at(Process& process, std::uint64_t address) {
     for (auto each = process.communicators.rbegin(); each != process.communicators.rend(); ++each) {
-        if (is_logged(*each) && !has_ended(*each) && each->serial % address_tags == tag_of(address))
-            return &*each;
+        if (is_logged(*each) && !has_ended(*each) && each->address == address) return &*each;
     }
     return nullptr;
 }
@@ -68,10 +63,7 @@ std::uint64_t id_for_this_use(const Process& process, const Milestone& milestone
 
 bool add_communicator(Process& process, const Milestone& milestone, Moment now) {
     auto& all = process.communicators;
-    const std::uint32_t base = all.empty() || !is_logged(all.back())
-                                   ? first_logged_serial
-                                   : (all.back().serial / address_tags + 1) * address_tags;
-    if (base < first_logged_serial) return false;
+    const std::uint32_t serial = std::max(first_logged_serial, all.empty() ? 0 : all.back().serial + 1);
     if (all.size() >= most_logged_communicators) {
         const auto ended = std::find_if(all.begin(), all.end(), [](const Communicator& each) {
             return is_logged(each) && has_ended(each);
@@ -79,9 +71,10 @@ bool add_communicator(Process& process, const Milestone& milestone, Moment now) 
         if (ended == all.end()) return false;
         all.erase(ended);
     }
-    Communicator added{.serial = base + tag_of(milestone.address),
+    Communicator added{.serial = serial,
                        .id = id_for_this_use(process, milestone),
                        .nccl_hash = milestone.id,
+                       .address = milestone.address,
                        .origin = origin_of(milestone),
                        .rank = milestone.rank,
                        .size = milestone.size,

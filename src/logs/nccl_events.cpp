@@ -124,6 +124,7 @@ bool keep_event(std::vector<Event>& events, Event event) {
         if (kept.kind != event.kind) continue;
         ++of_its_kind;
         if (!repeats(kept, event)) continue;
+        ++kept.repeats;
         const bool gave_up = is_retry(kept.text) && !is_retry(event.text);
         if (gave_up) kept.text = std::move(event.text);
         return gave_up;

@@ -10,7 +10,7 @@ namespace nccl_diag {
 /// Every warning is an event, and so is a connection that NCCL is still retrying.
 std::optional<Event> event_of(const NcclLine& line, Moment now);
 
-/// Keeps the first few distinct events of each kind. True if `events` changed.
+/// Keeps the first few distinct events of each kind. Repeats are counted, and are not reported as a change.
 bool keep_event(std::vector<Event>& events, Event event);
 
 /// Drops the retries of connections, for when init has moved on. One that still fails is logged again.

@@ -190,6 +190,7 @@ TEST_CASE("retries are one event, which lasts only if the connection keeps faili
     CHECK(process.info(attempt + "retrying (1/34) after sleep for 100 msec"));
     CHECK_FALSE(process.info(attempt + "retrying (2/34) after sleep for 200 msec"));
     CHECK(process.log.events.at(0).kind == EventKind::connect_failed);
+    CHECK(process.log.events[0].repeats == 1);
     const bool gives_up = GENERATE(false, true);
     if (gives_up) CHECK(process.warn(attempt + "exceeded error retry count after 35 attempts"));
     process.info(world + "COMPLETE");
