@@ -17,10 +17,6 @@ std::uint64_t mixed(std::uint64_t seed, std::uint64_t value) {
     return product ^ (product >> 32);
 }
 
-std::uint32_t tag_of(std::uint64_t address) {
-    return mixed(0, address) % address_tags;
-}
-
 bool is_logged(const Communicator& each) {
     return each.serial >= first_logged_serial;
 }
