@@ -1,0 +1,121 @@
+#include "env/catalogue.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <array>
+#include <charconv>
+#include <stdexcept>
+
+#include "env/text.h"
+
+namespace nccl_diag::env {
+namespace {
+
+constexpr std::string_view table =
+#include "variables.inc"
+    ;
+
+constexpr std::array kind_names{"text",       "integer", "threads", "typed-flag", "boolean",    "word",
+                                "exact-word", "words",   "choices", "distance",   "interfaces", "adapters",
+                                "address",    "input",   "output",  "plugin",     "unread"};
+constexpr std::array role_names{"", "must-agree", "should-agree", "debug"};
+
+std::string_view take_until(std::string_view& text, char separator) {
+    const auto piece = text.substr(0, text.find(separator));
+    text.remove_prefix(std::min(piece.size() + 1, text.size()));
+    return piece;
+}
+
+template <typename Enum, typename Names>
+Enum named(std::string_view name, const Names& names) {
+    const auto found = std::find(names.begin(), names.end(), name);
+    if (found == names.end()) throw std::logic_error(fmt::format("variables.tsv: unknown word {}", name));
+    return static_cast<Enum>(found - names.begin());
+}
+
+std::vector<Entry> read_table() {
+    std::vector<Entry> entries;
+    std::string_view rows = table;
+    take_until(rows, '\n');
+    while (!rows.empty()) {
+        auto row = take_until(rows, '\n');
+        const auto cell = [&] { return take_until(row, '\t'); };
+        entries.push_back({cell(), named<Kind>(cell(), kind_names), cell(), cell(), cell(), cell(), cell(),
+                           named<Role>(cell(), role_names), cell(), cell()});
+    }
+    return entries;
+}
+
+template <typename Number>
+bool read_number(std::string_view text, Number& number) {
+    return std::from_chars(text.data(), text.data() + text.size(), number).ec == std::errc{};
+}
+
+bool is_between(Version version, std::string_view first, std::string_view last) {
+    return version >= parse_version(first).value_or(version) &&
+           version <= parse_version(last).value_or(version);
+}
+
+}  // namespace
+
+std::optional<Version> parse_version(std::string_view text) {
+    Version version;
+    if (!read_number(take_until(text, '.'), version.major) ||
+        !read_number(take_until(text, '.'), version.minor))
+        return std::nullopt;
+    read_number(text, version.patch);
+    return version;
+}
+
+std::string to_text(Version version) {
+    return fmt::format("{}.{}.{}", version.major, version.minor, version.patch);
+}
+
+bool Entry::is_read_by(Version nccl) const {
+    return reader != "nccl" || is_between(nccl, first, last);
+}
+
+std::optional<Range> Entry::range() const {
+    Range bounds;
+    const auto dots = values.find("..");
+    if (dots == std::string_view::npos || !read_number(values, bounds.low) ||
+        !read_number(values.substr(dots + 2), bounds.high))
+        return std::nullopt;
+    return bounds;
+}
+
+std::vector<std::string_view> Entry::words(Version nccl) const {
+    std::vector<std::string_view> known;
+    for (auto rest = values; !rest.empty();) {
+        auto item = take_until(rest, ',');
+        const auto word = take_until(item, '@');
+        const auto since = take_until(item, '-');
+        if (is_between(nccl, since, item)) known.push_back(word);
+    }
+    return known;
+}
+
+const std::vector<Entry>& catalogue() {
+    static const std::vector<Entry> entries = read_table();
+    return entries;
+}
+
+const Entry* find_entry(std::string_view name) {
+    const auto& entries = catalogue();
+    const auto found = std::partition_point(entries.begin(), entries.end(),
+                                            [&](const Entry& entry) { return entry.name < name; });
+    if (found != entries.end() && found->name == name) return &*found;
+    for (const Entry& entry : entries) {
+        if (entry.name.ends_with('*') && name.starts_with(entry.name.substr(0, entry.name.size() - 1)))
+            return &entry;
+    }
+    return nullptr;
+}
+
+bool is_relevant(std::string_view name) {
+    return starts_with_any(name, {"NCCL_", "RCCL_", "TORCH_NCCL_", "TORCH_FR_", "OFI_NCCL_", "GLOO_"}) ||
+           find_entry(name) != nullptr;
+}
+
+}  // namespace nccl_diag::env

@@ -1,0 +1,149 @@
+#include <algorithm>
+
+#include "env/review.h"
+
+namespace nccl_diag::env {
+namespace {
+
+/// Each search for a near name takes a fraction of a millisecond, and a task's start waits for them.
+constexpr std::size_t most_guesses = 40;
+
+std::string with_remark(const std::string& message, const Entry& entry) {
+    return entry.remark.empty() ? message : fmt::format("{}; {}", message, entry.remark);
+}
+
+bool is_real(const Entry* entry) {
+    return entry != nullptr && entry->kind != Kind::unread;
+}
+
+/// The same name in capitals, with the prefix that it should have, or with its words in another order.
+std::string respelt(const std::string& name) {
+    const std::string capitals = upper(name);
+    const auto cut = capitals.starts_with("TORCH_NCCL_") ? 10 : capitals.find('_');
+    const std::string tail = cut == std::string::npos ? "" : capitals.substr(cut);
+    for (const auto& guess : {capitals, "NCCL" + tail, "TORCH_NCCL" + tail, "RCCL" + tail}) {
+        if (is_real(find_entry(guess))) return guess;
+    }
+    const auto words = split(capitals, "_");
+    for (const Entry& entry : catalogue()) {
+        if (entry.name.size() != name.size() || !is_real(&entry)) continue;
+        const auto others = split(entry.name, "_");
+        if (std::is_permutation(words.begin(), words.end(), others.begin(), others.end()))
+            return std::string(entry.name);
+    }
+    return "";
+}
+
+std::string nearest_name(const std::string& name) {
+    if (auto guess = respelt(name); !guess.empty()) return guess;
+    std::vector<std::string_view> names;
+    for (const Entry& entry : catalogue()) {
+        if (is_real(&entry) && entry.reader != "installation" && !entry.name.ends_with('*'))
+            names.push_back(entry.name);
+    }
+    if (const auto near = nearest(name, names); !near.empty()) return std::string(near);
+    // A name cut short, or with a word left out or added: NCCL_IFNAME, NCCL_DEBUG_LEVEL.
+    const auto words = split(upper(name), "_");
+    const auto within = [](const Strings& part, const Strings& whole) {
+        return part.size() > 1 && part.size() + 1 == whole.size() &&
+               std::all_of(part.begin(), part.end(), [&](auto& word) {
+                   return std::find(whole.begin(), whole.end(), word) != whole.end();
+               });
+    };
+    Strings fitting;
+    for (const auto candidate : names) {
+        const auto others = split(candidate, "_");
+        if (within(words, others) || within(others, words)) fitting.emplace_back(candidate);
+    }
+    return fitting.size() == 1 ? fitting.front() : "";
+}
+
+bool is_meant_for_nccl(const std::string& name) {
+    const std::string capitals = upper(name);
+    if (capitals != name)
+        return has(capitals, "NCCL_") && is_real(find_entry(capitals)) &&
+               find_entry(capitals)->reader != "installation";
+    return is_relevant(name) ||
+           starts_with_any(name, {"NCLL_", "NCL_", "NCC_", "NNCL_", "NCCCL_", "NCCLL_", "NCLC_"});
+}
+
+void check_unknown(Review& review, const std::string& name) {
+    const std::string guess = review.findings().size() < most_guesses ? nearest_name(name) : "";
+    if (guess.empty() && !is_relevant(name)) return;
+    const bool newer = review.nccl > newest_known;
+    const bool plugin =
+        review.wants_plugin_network() || !is_one_of(upper(review.text("NCCL_NET_PLUGIN")), {"", "NONE"});
+    if (!guess.empty()) {
+        review.warn(
+            name,
+            fmt::format("no known release reads this name, so it has no effect; the nearest is {}", guess),
+            review.rename(name, guess, review.text(name)));
+    } else if (newer || plugin) {
+        review.add(Severity::note, name,
+                   fmt::format("this name is unknown, but {} may read it",
+                               newer ? "this newer NCCL" : "the network plugin"),
+                   "");
+    } else {
+        review.warn(name, "no known release of NCCL, PyTorch or their plugins reads this name",
+                    review.unset(name));
+    }
+}
+
+void check_release(Review& review, const Entry& entry, const std::string& name) {
+    const auto last = parse_version(entry.last);
+    if (last && review.nccl > *last) {
+        review.warn(
+            name,
+            with_remark(fmt::format("it has no effect, as NCCL {} was the last to read it", entry.last),
+                        entry),
+            entry.instead.empty() ? review.unset(name)
+                                  : review.rename(name, entry.instead, review.text(name)));
+    } else {
+        review.warn(name,
+                    fmt::format("it has no effect in NCCL {}, as {} was the first to read it",
+                                to_text(review.nccl), entry.first),
+                    review.unset(name));
+    }
+}
+
+void check_renamed(Review& review, const Entry& entry, const std::string& name) {
+    const bool both = review.is_set(entry.instead);
+    if (both && review.text(entry.instead) != review.text(name)) {
+        review.warn(name, fmt::format("its newer name, {}, is set to something else and wins", entry.instead),
+                    review.unset(name));
+    } else if (!both) {
+        // PyTorch has deprecated its old names. NCCL keeps reading its own.
+        review.add(entry.reader == "torch" ? Severity::warning : Severity::note, name,
+                   fmt::format("this is the old name of {}", entry.instead),
+                   review.rename(name, entry.instead, review.text(name)));
+    }
+}
+
+}  // namespace
+
+const Entry* check_name(Review& review, const std::string& name) {
+    const Entry* entry = find_entry(name);
+    if (entry == nullptr) {
+        if (is_meant_for_nccl(name)) check_unknown(review, name);
+        return nullptr;
+    }
+    if (entry->kind == Kind::unread) {
+        review.warn(name, with_remark("NCCL does not read this name", *entry), review.unset(name));
+        return nullptr;
+    }
+    if (!entry->is_read_by(review.nccl)) {
+        check_release(review, *entry, name);
+        return nullptr;
+    }
+    if (!entry->instead.empty() && entry->last.empty()) check_renamed(review, *entry, name);
+    if (entry->reader != "nccl" && !entry->last.empty())
+        review.add(Severity::note, name,
+                   fmt::format("current releases of {} no longer read it", entry->reader),
+                   review.unset(name));
+    if (entry->reader == "rccl" && review.host != nullptr && review.host->nvidia_gpus > 0 &&
+        review.host->amd_gpus == 0)
+        review.warn(name, "only AMD's RCCL reads it, and this node has NVIDIA GPUs", review.unset(name));
+    return entry;
+}
+
+}  // namespace nccl_diag::env

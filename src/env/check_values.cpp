@@ -1,0 +1,243 @@
+#include <algorithm>
+#include <cmath>
+#include <cstdlib>
+
+#include "env/review.h"
+
+namespace nccl_diag::env {
+namespace {
+
+constexpr Version typed_parser{2, 30, 7};
+
+std::string_view reader_of(const Entry& entry) {
+    if (entry.reader == "torch") return "PyTorch";
+    return entry.reader == "nccl" ? "NCCL" : entry.reader == "rccl" ? "RCCL" : "the plugin";
+}
+
+std::string listed(const std::vector<std::string_view>& words) {
+    return join({words.begin(), words.end()}, ", ");
+}
+
+bool is_among(const std::vector<std::string_view>& words, std::string_view word) {
+    return std::any_of(words.begin(), words.end(), [&](auto known) { return upper(known) == upper(word); });
+}
+
+/// The number behind "true", "4M", "1e6", "1,000" or "010".
+std::optional<long long> intended_number(const std::string& value) {
+    std::string text = upper(cleaned(value.substr(0, value.find('#'))));
+    if (is_one_of(text, {"TRUE", "T", "YES", "Y", "ON", "ENABLE", "ENABLED"})) return 1;
+    if (is_one_of(text, {"FALSE", "F", "NO", "N", "OFF", "DISABLE", "DISABLED"})) return 0;
+    const auto groups = split(text, ",_");
+    if (!groups.empty() &&
+        std::all_of(groups.begin() + 1, groups.end(), [](auto& group) { return group.size() == 3; }))
+        text = join(groups, "");
+    char* end = nullptr;
+    double number = std::strtod(text.c_str(), &end);
+    if (end == text.c_str()) return std::nullopt;
+    const std::string unit = cleaned(end);
+    if (!unit.empty()) {
+        const auto power = std::string_view("KMG").find(unit.front());
+        if (power == std::string_view::npos || !is_one_of(unit.substr(1), {"", "B", "IB"}))
+            return std::nullopt;
+        number = std::ldexp(number, 10 * static_cast<int>(power + 1));
+    }
+    if (!(std::abs(number) < 1e18) || number != std::floor(number)) return std::nullopt;
+    return static_cast<long long>(number);
+}
+
+std::string fix_to(const Review& review, const Entry& entry, std::optional<long long> number) {
+    if (!number) return review.unset(entry.name);
+    if (const auto range = entry.range()) number = std::clamp(*number, range->low, range->high);
+    return review.set(entry.name, std::to_string(entry.kind == Kind::threads ? *number / 32 * 32 : *number));
+}
+
+void check_threads(Review& review, const Entry& entry, long long count, Range range) {
+    if (count <= 0 || (count % 32 == 0 && count >= range.low && count <= range.high)) return;
+    review.warn(entry.name,
+                fmt::format("it must be a multiple of 32 from {} to {}, so NCCL uses {}", range.low,
+                            range.high, count % 32 == 0 && count < range.low ? range.low : range.high),
+                fix_to(review, entry, count));
+}
+
+void check_range(Review& review, const Entry& entry, long long number) {
+    auto range = entry.range();
+    // -1 and -2 are how NCCL spells "choose for me".
+    const bool automatic = number < 0 && number >= -2 && entry.default_value.starts_with('-');
+    if (!range || automatic) return;
+    if (entry.kind == Kind::threads) return check_threads(review, entry, number, *range);
+    const bool counts_channels =
+        has(entry.name, "CHANNELS") || has(entry.name, "RINGS") || has(entry.name, "CTAS");
+    if (counts_channels && review.nccl < Version{2, 25} && review.job.nccl &&
+        (review.host == nullptr || review.host->amd_gpus == 0))
+        range->high = std::min(range->high, 32LL);
+    if (number >= range->low && number <= range->high) return;
+    const bool explained = !entry.remark.empty() && entry.role != Role::debug;
+    review.warn(entry.name,
+                fmt::format("{} is outside the range {} to {}{}{}", number, range->low, range->high,
+                            explained ? "; " : "", explained ? entry.remark : ""),
+                fix_to(review, entry, std::clamp(number, range->low, range->high)));
+}
+
+void check_integer(Review& review, const Entry& entry, const std::string& value) {
+    const Integer read = parse_integer(value);
+    const auto meant = intended_number(value);
+    const auto fix = fix_to(review, entry, meant);
+    const auto reader = reader_of(entry);
+    if (!read.value)
+        return review.warn(entry.name, fmt::format("it is too large, so {} uses its default", reader),
+                           review.unset(entry.name));
+    if (!read.has_digits) {
+        const auto outcome = entry.reader == "torch" ? "refuses it" : "reads it as 0";
+        return review.warn(entry.name, fmt::format("it is not a number, so {} {}", reader, outcome), fix);
+    }
+    if (!cleaned(read.ignored).empty())
+        return review.warn(
+            entry.name,
+            fmt::format("{} reads it as {} and ignores \"{}\"", reader, *read.value, read.ignored), fix);
+    if (meant && meant != read.value && entry.reader != "torch")
+        return review.warn(entry.name,
+                           fmt::format("a leading 0 means octal, so {} reads it as {}", reader, *read.value),
+                           fix);
+    check_range(review, entry, *read.value);
+}
+
+void check_boolean(Review& review, const Entry& entry, const std::string& value) {
+    const bool torch = entry.kind == Kind::boolean;
+    if (is_one_of(upper(value), {"0", "1", "T", "F", "TRUE", "FALSE"})) return;
+    if (torch && is_one_of(upper(value), {"Y", "N", "YES", "NO"})) return;
+    const auto meant = intended_number(value);
+    review.warn(
+        entry.name,
+        fmt::format("it must be 0 or 1, so {}", torch ? "PyTorch refuses it" : "NCCL uses its default"),
+        meant ? review.set(entry.name, *meant != 0 ? "1" : "0") : review.unset(entry.name));
+}
+
+std::string_view intended_word(const Entry& entry, const std::vector<std::string_view>& words,
+                               const std::string& value) {
+    const std::string text = upper(cleaned(value.substr(0, value.find('#'))));
+    if (const auto near = nearest(text, words); !near.empty()) return near;
+    if (is_one_of(text, {"IPV4", "INET", "4"}) && is_among(words, "AF_INET")) return "AF_INET";
+    if (is_one_of(text, {"IPV6", "INET6", "6"}) && is_among(words, "AF_INET6")) return "AF_INET6";
+    for (const auto word : words) {
+        if (text.starts_with(word)) return word;
+    }
+    if (entry.name != "NCCL_DEBUG") return "";
+    return is_one_of(text, {"ERROR", "FATAL", "0", "OFF", "FALSE"}) ? "WARN" : "INFO";
+}
+
+void check_word(Review& review, const Entry& entry, const std::string& value) {
+    const auto words = entry.words(review.nccl);
+    if (entry.kind == Kind::word ? is_among(words, value)
+                                 : std::find(words.begin(), words.end(), value) != words.end())
+        return;
+    if (entry.kind == Kind::distance && value.front() >= '0' && value.front() <= '9') return;
+    if (entry.name == "NCCL_DEBUG" && upper(value) == "NONE") return;
+    const auto meant = intended_word(entry, words, value);
+    const bool explained = !entry.remark.empty() && entry.role != Role::debug;
+    review.warn(entry.name,
+                fmt::format("it is not {}one of {}, so {}", entry.kind == Kind::word ? "" : "exactly ",
+                            listed(words), explained ? entry.remark : "NCCL ignores it"),
+                meant.empty() ? review.unset(entry.name) : review.set(entry.name, meant));
+}
+
+std::string mended_words(const std::vector<std::string_view>& words, const std::string& value) {
+    const std::string plain = cleaned(value);
+    Strings wanted, unwanted;
+    for (const auto& piece : split(plain, ",; |")) {
+        const auto word = nearest(piece.substr(piece.starts_with('^') ? 1 : 0), words);
+        if (!word.empty())
+            (plain.starts_with('^') || piece.starts_with('^') ? unwanted : wanted).emplace_back(word);
+    }
+    if (!unwanted.empty() && (wanted.empty() || wanted == Strings{"ALL"})) return "^" + join(unwanted, ",");
+    return join(wanted, ",");
+}
+
+void check_words(Review& review, const Entry& entry, const std::string& value) {
+    const auto words = entry.words(review.nccl);
+    const bool typed = review.nccl >= typed_parser;
+    const bool inverted = value.starts_with('^');
+    const auto pieces = split(value.substr(inverted ? 1 : 0), ",");
+    Strings unknown;
+    for (const auto& piece : pieces) {
+        const auto trimmed = split(piece, " \t\r");
+        if (!is_among(words, typed && trimmed.size() == 1 ? trimmed.front() : piece))
+            unknown.push_back(piece);
+    }
+    if (unknown.empty()) return;
+    std::string_view outcome = typed ? "NCCL discards the whole value" : "NCCL skips it";
+    if (!typed && !inverted && unknown.size() == pieces.size() && entry.name == "NCCL_DEBUG_SUBSYS")
+        outcome = "nothing is left and NCCL logs nothing, not even warnings";
+    const auto mended = mended_words(words, value);
+    review.warn(entry.name,
+                has(unknown.front(), "^")
+                    ? fmt::format("^ counts only at the very start, and \"{}\" is no word, so {}",
+                                  unknown.front(), outcome)
+                    : fmt::format("\"{}\" is not one of {}, so {}", unknown.front(), listed(words), outcome),
+                mended.empty() ? review.unset(entry.name) : review.set(entry.name, mended));
+}
+
+void check_address(Review& review, const Entry& entry, const std::string& value) {
+    const bool rendezvous = entry.name == "NCCL_COMM_ID";
+    const auto colon = value.starts_with('[') ? value.find(':', value.find(']')) : value.find(':');
+    const auto port = colon == std::string::npos ? 0 : std::strtol(value.c_str() + colon + 1, nullptr, 10);
+    if (colon == 0 || port < 1 || port > 65535 || has(value, "://")) {
+        review.add(rendezvous && (colon == 0 || has(value, "://")) ? Severity::error : Severity::warning,
+                   entry.name, "it must be HOST:PORT or [IPV6]:PORT, with a port from 1 to 65535",
+                   review.set(entry.name, "HOST:PORT"));
+    } else if (rendezvous && review.spans_nodes() &&
+               starts_with_any(value, {"127.", "localhost:", "[::1]"})) {
+        review.add(Severity::error, entry.name, "every node would look for rank 0 on itself",
+                   review.set(entry.name, fmt::format("FIRST_NODE:{}", port)), Cause::wrong_interface);
+    }
+}
+
+void check_stray_text(Review& review, const Entry& entry, const std::string& name, const std::string& value) {
+    const bool is_path =
+        entry.kind == Kind::input || entry.kind == Kind::output || entry.kind == Kind::plugin;
+    if (entry.reader != "nccl" && entry.reader != "gloo" && !is_path) return;
+    if (is_path && value.starts_with('~')) {
+        review.warn(name, "NCCL does not expand ~", "give the full path");
+    } else if (cleaned(value) != value && name != "NCCL_DEBUG_TIMESTAMP_FORMAT") {
+        review.warn(name, "the quotes, blanks or carriage return are part of the value",
+                    review.set(name, cleaned(value)));
+    }
+}
+
+}  // namespace
+
+void check_value(Review& review, const Entry& entry, const std::string& name, const std::string& value) {
+    if (entry.kind == Kind::interfaces) return check_interface_list(review, value);
+    if (value.empty()) {
+        if (name == "NCCL_DEBUG_SUBSYS" && review.nccl < typed_parser)
+            review.warn(name, "an empty list silences NCCL's log, warnings included", review.unset(name));
+        return;
+    }
+    switch (entry.kind) {
+        case Kind::typed_flag:
+            return review.nccl >= typed_parser ? check_boolean(review, entry, value)
+                                               : check_integer(review, entry, value);
+        case Kind::integer:
+        case Kind::threads:
+            return check_integer(review, entry, value);
+        case Kind::boolean:
+            return check_boolean(review, entry, value);
+        case Kind::word:
+        case Kind::exact_word:
+        case Kind::distance:
+            return check_word(review, entry, value);
+        case Kind::words:
+            return check_words(review, entry, value);
+        case Kind::choices:
+            return check_choices(review, entry, value);
+        case Kind::adapters:
+            return check_adapter_list(review, value);
+        case Kind::address:
+            check_address(review, entry, value);
+            break;
+        default:
+            break;
+    }
+    check_stray_text(review, entry, name, value);
+}
+
+}  // namespace nccl_diag::env

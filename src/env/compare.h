@@ -1,0 +1,26 @@
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "env/finding.h"
+#include "evidence/process.h"
+
+namespace nccl_diag::env {
+
+/// How one rank is set up. Whatever is not known stays empty, and is not compared.
+struct RankSetup {
+    int rank = 0;
+    std::string host;
+    /// As NCCL read it. Null if that is not known, which is not the same as setting nothing.
+    const std::map<std::string, std::string>* environment = nullptr;
+    const LogFacts* log = nullptr;
+    const std::vector<Interface>* interfaces = nullptr;
+    std::string driver_version;
+};
+
+/// Where ranks that share a communicator differ in what they must or should agree on.
+Findings compare_ranks(const std::vector<RankSetup>& ranks);
+
+}  // namespace nccl_diag::env

@@ -1,0 +1,110 @@
+#include "env/environment.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <array>
+#include <cerrno>
+#include <cstdlib>
+
+#include "env/text.h"
+
+namespace nccl_diag::env {
+namespace {
+
+constexpr std::size_t longest_config_value = 1023;
+
+std::optional<Finding> misread_config_line(std::string_view name, std::string_view value) {
+    const auto words = split(cleaned(name), " \t");
+    if (words.empty() || words.back() == name || words.front().starts_with('#') || !is_relevant(words.back()))
+        return std::nullopt;
+    return Finding{
+        .variable = shown(words.back()),
+        .message = fmt::format("NCCL takes all of \"{}\" for the name, so the line sets nothing: its "
+                               "config files have no export, blanks or byte order mark",
+                               shown(name)),
+        .fix = shown(words.back() + "=" + cleaned(value))};
+}
+
+}  // namespace
+
+std::string_view id_of(Source source) {
+    constexpr std::array ids{"user", "config", "site", "preset", "nccl-diag"};
+    return ids.at(static_cast<std::size_t>(source));
+}
+
+Environment environment_from(const char* const* entries) {
+    Environment environment;
+    for (; *entries != nullptr; ++entries) {
+        const std::string_view entry = *entries;
+        if (const auto equals = entry.find('='); equals != std::string_view::npos)
+            environment.emplace(entry.substr(0, equals), Variable{std::string(entry.substr(equals + 1))});
+    }
+    return environment;
+}
+
+Environment environment_from(const std::map<std::string, std::string>& values) {
+    Environment environment;
+    for (const auto& [name, value] : values)
+        environment.emplace(name, Variable{value});
+    return environment;
+}
+
+std::optional<std::string> value_of(const Environment& environment, std::string_view name) {
+    const auto found = environment.find(name);
+    if (found == environment.end() || found->second.computed) return std::nullopt;
+    return found->second.value;
+}
+
+Integer parse_integer(const std::string& text) {
+    char* end = nullptr;
+    errno = 0;
+    const long long value = std::strtoll(text.c_str(), &end, 0);
+    Integer integer{.has_digits = end != text.c_str()};
+    if (!text.empty() && errno == 0) integer.value = value;
+    integer.ignored = end;
+    return integer;
+}
+
+std::optional<long long> integer_of(const Environment& environment, std::string_view name) {
+    return parse_integer(value_of(environment, name).value_or("")).value;
+}
+
+std::vector<std::string> config_paths(const Environment& environment, Version nccl, const std::string& home,
+                                      bool rccl) {
+    const std::string file = rccl ? "rccl.conf" : "nccl.conf";
+    const std::string named = value_of(environment, "NCCL_CONF_FILE").value_or("");
+    if (!named.empty() && nccl >= Version{2, 23}) return {named, "/etc/" + file};
+    if (home.empty()) return {"/etc/" + file};
+    return {home + "/." + file, "/etc/" + file};
+}
+
+Findings apply_config(Environment& environment, const std::string& path, std::string_view text) {
+    Findings findings;
+    for (int number = 1; !text.empty(); ++number) {
+        const auto line = text.substr(0, text.find('\n'));
+        text.remove_prefix(std::min(line.size() + 1, text.size()));
+        const auto equals = line.find('=');
+        if (line.starts_with('#') || equals == std::string_view::npos) continue;
+        const auto name = line.substr(0, equals);
+        const std::string value(line.substr(equals + 1, longest_config_value));
+        const auto place = fmt::format("{}:{}", path, number);
+        auto finding = misread_config_line(name, value);
+        if (!finding && is_variable_name(name)) {
+            const auto& kept =
+                environment.emplace(name, Variable{value, Source::config_file, place}).first->second;
+            if (kept.value != value && kept.place.starts_with(path + ":"))
+                finding =
+                    Finding{.variable = shown(name),
+                            .message = fmt::format("{} has no effect: the first definition, at {}, wins",
+                                                   shown(line), shown(kept.place)),
+                            .fix = "remove one of the two lines"};
+        }
+        if (!finding) continue;
+        finding->place = shown(place);
+        findings.push_back(std::move(*finding));
+    }
+    return findings;
+}
+
+}  // namespace nccl_diag::env

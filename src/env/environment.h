@@ -1,0 +1,57 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "env/catalogue.h"
+#include "env/finding.h"
+
+namespace nccl_diag::env {
+
+enum class Source { user, config_file, site, preset, nccl_diag };
+
+std::string_view id_of(Source source);
+
+struct Variable {
+    std::string value;
+    Source source = Source::user;
+    std::string place;      ///< "FILE:LINE"; empty for the environment.
+    std::string reason;     ///< Why it was set, unless by the user.
+    bool computed = false;  ///< A script works it out as it runs, so `value` is only how that was written.
+
+    bool operator==(const Variable&) const = default;
+};
+
+using Environment = std::map<std::string, Variable, std::less<>>;
+
+/// From a null-terminated array of "NAME=VALUE".
+Environment environment_from(const char* const* entries);
+Environment environment_from(const std::map<std::string, std::string>& values);
+
+/// Nothing if it is unset or computed.
+std::optional<std::string> value_of(const Environment& environment, std::string_view name);
+
+/// An integer as NCCL reads one: strtoll in base 0, whatever follows, and 0 if there are no digits.
+struct Integer {
+    std::optional<long long> value;  ///< Nothing, for which NCCL takes its default, if empty or too large.
+    bool has_digits = false;
+    std::string ignored;  ///< What follows the number.
+};
+
+Integer parse_integer(const std::string& text);
+
+/// What the variable's reader makes of it; nothing if it is unset, computed or left at its default.
+std::optional<long long> integer_of(const Environment& environment, std::string_view name);
+
+/// The config files that NCCL, or RCCL, reads, the strongest first. NCCL takes `home` from the password
+/// database before 2.30, and from HOME since.
+std::vector<std::string> config_paths(const Environment& environment, Version nccl, const std::string& home,
+                                      bool rccl);
+
+/// Adds what a config file sets and `environment` lacks, as NCCL does. Returns the lines that miss their aim.
+Findings apply_config(Environment& environment, const std::string& path, std::string_view text);
+
+}  // namespace nccl_diag::env

@@ -1,0 +1,144 @@
+#include "env/name_list.h"
+
+#include <algorithm>
+#include <cstdlib>
+
+namespace nccl_diag::env {
+namespace {
+
+bool take_mark(std::string_view& text, char mark) {
+    if (!text.starts_with(mark)) return false;
+    text.remove_prefix(1);
+    return true;
+}
+
+bool is_possible_name(std::string_view name) {
+    const bool is_address = name.find_first_not_of("0123456789./") == std::string_view::npos;
+    return !is_address && std::all_of(name.begin(), name.end(), [](char letter) {
+        return letter > ' ' && letter <= '~' && !has("^=*?[]{}\"';/$", {&letter, 1});
+    });
+}
+
+std::vector<Interface> interfaces_matching(std::string_view text, const HostFacts& host,
+                                           std::string_view family) {
+    const NameList list(text, most_interfaces);
+    std::vector<Interface> found;
+    for (const Interface& each : host.interfaces) {
+        const bool other_family = family == (has(each.address, ":") ? "AF_INET" : "AF_INET6");
+        const bool seen =
+            std::any_of(found.begin(), found.end(), [&](auto& kept) { return kept.name == each.name; });
+        if (!other_family && !seen && each.address != "::1" && list.selects(each.name)) found.push_back(each);
+    }
+    return found;
+}
+
+}  // namespace
+
+NameList::NameList(std::string_view text, std::size_t most)
+    : excludes(take_mark(text, '^')), exact(take_mark(text, '=')) {
+    for (const auto& piece : split(text, ",")) {
+        const auto colon = piece.find(':');
+        if (colon == 0) continue;
+        const long port =
+            colon == std::string::npos ? -1 : std::strtol(piece.c_str() + colon + 1, nullptr, 10);
+        items.push_back({piece.substr(0, colon), static_cast<int>(port)});
+    }
+    truncated = items.size() > most;
+    if (truncated) items.resize(most);
+}
+
+bool NameList::selects(std::string_view name, int port) const {
+    const auto matches = [&](const Item& item) {
+        return (exact ? name == item.name : name.starts_with(item.name)) &&
+               (port == -1 || item.port == -1 || port == item.port);
+    };
+    return excludes != (items.empty() || std::any_of(items.begin(), items.end(), matches));
+}
+
+Strings NameList::impossible_names() const {
+    Strings names;
+    for (const Item& item : items) {
+        if (!is_possible_name(item.name)) names.push_back(item.name);
+    }
+    return names;
+}
+
+std::string mended_list(std::string_view text) {
+    const std::string plain = cleaned(text.substr(0, text.find(" #")));
+    const bool excludes = starts_with_any(plain, {"^", "=^"});
+    const bool exact = starts_with_any(plain, {"=", "^="}) && !has(plain, "*");
+    Strings names;
+    for (auto name : split(plain, ",; \t")) {
+        // A list that includes some names already leaves out all others.
+        if (name.starts_with('^') && !excludes) continue;
+        name.erase(0, name.find_first_not_of("^="));
+        name = name.substr(0, name.find_first_of("*?[{"));
+        if (is_possible_name(name.substr(0, name.find(':')))) names.push_back(name);
+    }
+    if (names.empty()) return "";
+    return std::string(excludes ? "^" : "") + (exact ? "=" : "") + join(names, ",");
+}
+
+std::vector<Interface> selected_interfaces(const Environment& environment, const HostFacts& host,
+                                           Version nccl) {
+    const auto family = value_of(environment, "NCCL_SOCKET_FAMILY").value_or("");
+    const auto named = value_of(environment, "NCCL_SOCKET_IFNAME").value_or("");
+    if (named.size() > 1) return interfaces_matching(named, host, family);
+    for (const char* list :
+         {"ib", nccl >= Version{2, 28} ? "^docker,lo,virbr" : "^docker,lo", "docker", "lo", "virbr"}) {
+        if (auto found = interfaces_matching(list, host, family); !found.empty()) return found;
+    }
+    return {};
+}
+
+Strings outward_interfaces(const HostFacts& host) {
+    Strings names;
+    for (const Interface& each : host.interfaces) {
+        if (each.host_local || each.address.starts_with("fe80:")) continue;
+        if (std::find(names.begin(), names.end(), each.name) == names.end()) names.push_back(each.name);
+    }
+    std::stable_partition(names.begin(), names.end(),
+                          [](const auto& name) { return name.starts_with("ib"); });
+    return names;
+}
+
+std::vector<RdmaPort> working_ports(const HostFacts& host) {
+    auto ports = host.rdma_ports.value_or(std::vector<RdmaPort>{});
+    std::erase_if(ports, [](const RdmaPort& port) {
+        return !port.active || !port.usable || port.link == LinkLayer::other;
+    });
+    return ports;
+}
+
+std::vector<RdmaPort> selected_ports(const Environment& environment, const HostFacts& host) {
+    const NameList list(value_of(environment, "NCCL_IB_HCA").value_or(""), most_adapters);
+    auto ports = working_ports(host);
+    std::erase_if(ports, [&](const RdmaPort& port) { return !list.selects(port.device, port.number); });
+    return ports;
+}
+
+std::vector<RdmaPort> ports_on(const std::vector<RdmaPort>& ports, LinkLayer link) {
+    auto kept = ports;
+    std::erase_if(kept, [&](const RdmaPort& port) { return port.link != link; });
+    return kept;
+}
+
+LinkLayer fastest_layer(const std::vector<RdmaPort>& ports) {
+    int lead = 0;
+    for (const RdmaPort& port : ports)
+        lead += std::max(port.gigabits, 1) * (port.link == LinkLayer::infiniband ? 1 : -1);
+    return lead >= 0 ? LinkLayer::infiniband : LinkLayer::ethernet;
+}
+
+std::string name_of(const RdmaPort& port) {
+    return port.device + ":" + std::to_string(port.number);
+}
+
+std::string exact_list(const std::vector<RdmaPort>& ports) {
+    Strings names;
+    for (const RdmaPort& port : ports)
+        names.push_back(name_of(port));
+    return "=" + join(names, ",");
+}
+
+}  // namespace nccl_diag::env

@@ -1,0 +1,48 @@
+#include "env/review.h"
+
+#include <algorithm>
+
+namespace nccl_diag::env {
+
+bool Review::wants_plugin_network() const {
+    return !is_one_of(upper(text("NCCL_NET")), {"", "IB", "SOCKET"});
+}
+
+bool Review::verbs_disabled() const {
+    return is_on("NCCL_IB_DISABLE") || upper(text("NCCL_NET")) == "SOCKET";
+}
+
+bool Review::is_from_file(std::string_view name) const {
+    const auto found = environment.find(name);
+    return found != environment.end() &&
+           (found->second.source == Source::config_file || found->second.source == Source::site);
+}
+
+std::string Review::rename(std::string_view name, std::string_view new_name, std::string_view value) const {
+    if (is_from_file(name)) return fmt::format("{}={}", new_name, value);
+    return fmt::format("export {}={}", new_name, shell_word(value));
+}
+
+std::string Review::unset(std::string_view name) const {
+    return is_from_file(name) ? fmt::format("remove the line that sets {}", name)
+                              : "unset " + shell_word(name);
+}
+
+void Review::add(Severity severity, std::string_view name, std::string_view message, std::string_view fix,
+                 Cause cause) {
+    Finding finding{shown(name), severity, shown(message), shown(fix), "", cause};
+    if (const auto found = environment.find(name); found != environment.end()) {
+        finding.message = fmt::format("{}={}: {}", finding.variable, shown(shell_word(found->second.value)),
+                                      finding.message);
+        finding.place = shown(found->second.place);
+    }
+    const auto earlier = std::find_if(findings_.begin(), findings_.end(), [&](const Finding& each) {
+        return !name.empty() && each.variable == finding.variable;
+    });
+    if (earlier == findings_.end())
+        findings_.push_back(std::move(finding));
+    else if (severity > earlier->severity)
+        *earlier = std::move(finding);
+}
+
+}  // namespace nccl_diag::env

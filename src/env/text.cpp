@@ -1,0 +1,131 @@
+#include "env/text.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <numeric>
+
+namespace nccl_diag::env {
+namespace {
+
+constexpr std::string_view name_letters = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz_0123456789";
+
+/// Insertions, deletions, replacements and swaps of neighbours.
+std::size_t slips_between(std::string_view from, std::string_view to) {
+    std::vector<std::size_t> older(to.size() + 1), previous(older), current(older);
+    std::iota(previous.begin(), previous.end(), 0);
+    for (std::size_t i = 1; i <= from.size(); ++i) {
+        current[0] = i;
+        for (std::size_t j = 1; j <= to.size(); ++j) {
+            const std::size_t replace = previous[j - 1] + (from[i - 1] == to[j - 1] ? 0 : 1);
+            current[j] = std::min({previous[j] + 1, current[j - 1] + 1, replace});
+            if (i > 1 && j > 1 && from[i - 1] == to[j - 2] && from[i - 2] == to[j - 1])
+                current[j] = std::min(current[j], older[j - 2] + 1);
+        }
+        older.swap(previous);
+        previous.swap(current);
+    }
+    return previous.back();
+}
+
+}  // namespace
+
+Strings split(std::string_view text, std::string_view separators) {
+    Strings pieces;
+    while (!text.empty()) {
+        const auto end = std::min(text.find_first_of(separators), text.size());
+        if (end > 0) pieces.emplace_back(text.substr(0, end));
+        text.remove_prefix(std::min(end + 1, text.size()));
+    }
+    return pieces;
+}
+
+std::string join(const Strings& pieces, std::string_view separator) {
+    std::string text;
+    for (const auto& piece : pieces)
+        text.append(&piece == pieces.data() ? "" : separator).append(piece);
+    return text;
+}
+
+std::string upper(std::string_view text) {
+    std::string result(text);
+    for (char& letter : result) {
+        if (letter >= 'a' && letter <= 'z') letter -= 'a' - 'A';
+    }
+    return result;
+}
+
+bool has(std::string_view text, std::string_view part) {
+    return text.find(part) != std::string_view::npos;
+}
+
+bool is_one_of(std::string_view text, std::initializer_list<std::string_view> words) {
+    return std::find(words.begin(), words.end(), text) != words.end();
+}
+
+bool starts_with_any(std::string_view text, std::initializer_list<std::string_view> starts) {
+    return std::any_of(starts.begin(), starts.end(), [&](auto start) { return text.starts_with(start); });
+}
+
+bool is_variable_name(std::string_view text) {
+    return !text.empty() && text.front() > '9' &&
+           text.find_first_not_of(name_letters) == std::string_view::npos;
+}
+
+std::string cleaned(std::string_view text) {
+    std::string result;
+    while (!text.empty()) {
+        // Curly quotes, a byte order mark, a space of no width and one that does not break.
+        if (starts_with_any(text, {"\u201c", "\u201d", "\u2018", "\u2019", "\ufeff", "\u200b"})) {
+            text.remove_prefix(3);
+        } else if (text.starts_with("\u00a0")) {
+            result += ' ';
+            text.remove_prefix(2);
+        } else {
+            if (text.front() != '"' && text.front() != '\'') result += text.front();
+            text.remove_prefix(1);
+        }
+    }
+    result.erase(result.find_last_not_of(" \t\r\n") + 1);
+    return result.erase(0, result.find_first_not_of(" \t\r\n"));
+}
+
+std::string shown(std::string_view text) {
+    constexpr std::size_t longest = 1000;
+    std::string result;
+    for (const unsigned char letter : text.substr(0, longest)) {
+        if (letter >= ' ' && letter <= '~')
+            result += static_cast<char>(letter);
+        else
+            result += letter == '\r' ? "\\r" : fmt::format("\\x{:02x}", letter);
+    }
+    return text.size() > longest ? result + "..." : result;
+}
+
+std::string shell_word(std::string_view text) {
+    const auto is_plain = [](char letter) {
+        return has(name_letters, {&letter, 1}) || has("-+.,:/%@", {&letter, 1});
+    };
+    if (!text.empty() && std::all_of(text.begin(), text.end(), is_plain)) return std::string(text);
+    std::string word = "'";
+    for (const char letter : text)
+        word += letter == '\'' ? std::string("'\\''") : std::string(1, letter);
+    return word + "'";
+}
+
+std::string_view nearest(std::string_view word, const std::vector<std::string_view>& candidates) {
+    const std::string wanted = upper(word);
+    std::size_t to_beat = (word.size() < 4 ? 0 : word.size() < 12 ? 1 : word.size() < 20 ? 2 : 3) + 1;
+    std::string_view best;
+    for (const auto candidate : candidates) {
+        const auto [shorter, longer] = std::minmax({word.size(), candidate.size()});
+        if (longer - shorter >= to_beat) continue;
+        if (const auto slips = slips_between(wanted, upper(candidate)); slips < to_beat) {
+            to_beat = slips;
+            best = candidate;
+        }
+    }
+    return best;
+}
+
+}  // namespace nccl_diag::env

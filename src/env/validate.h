@@ -1,0 +1,32 @@
+#pragma once
+
+#include "env/environment.h"
+#include "evidence/host.h"
+
+namespace nccl_diag::env {
+
+/// What is known of the step. Whatever is absent makes the findings that depend on it milder.
+struct Job {
+    std::optional<Version> nccl;  ///< If absent, values are read as by the newest known release.
+    std::optional<int> nodes;
+    std::optional<int> tasks_per_node;
+    std::optional<int> gpus_per_node;  ///< Those allocated, which may be fewer than the node has.
+    /// The workload will run on another machine or in a container, so the host's facts prove nothing.
+    bool elsewhere = false;
+
+    bool operator==(const Job&) const = default;
+};
+
+/// What validate() will want to know of the host.
+HostQuestions questions_for(const Environment& environment);
+
+/// Everything amiss in an environment that already holds its config files' settings, the gravest first.
+/// `host` may be null.
+Findings validate(const Environment& environment, const Job& job, const HostFacts* host);
+
+/// Appends those that `findings` lacks, and keeps the gravest first.
+void merge(Findings& findings, const Findings& more);
+
+bool has_error(const Findings& findings);
+
+}  // namespace nccl_diag::env
