@@ -1,0 +1,57 @@
+#pragma once
+
+#include <stdexcept>
+#include <string>
+#include <string_view>
+
+#include "evidence/step.h"
+
+namespace nccl_diag {
+
+/// In order of how much each may do, so that a cap is std::min.
+enum class Mode { off, watch, on };
+enum class EnvCheck { off, warn, strict };
+enum class Net { unset, automatic, ib, ethernet, socket, nvlink, pcie, shm };
+enum class Tune { unset, conservative, balanced, aggressive };
+
+struct Settings {
+    Mode mode = Mode::off;
+    Thresholds thresholds{.notice = 10, .grace = 60, .timeout = 30 * 60};
+    std::string dir = "nccl-diag";
+    std::string hook;
+    int requeue = 0;
+    bool probe = true;
+    bool torch_ranks = false;
+    bool syslog = false;
+    EnvCheck env = EnvCheck::warn;
+    Net net = Net::unset;
+    Tune tune = Tune::unset;
+
+    void set_mode(Mode value) {
+        mode = value;
+        thresholds.may_end = value == Mode::on;
+    }
+
+    bool operator==(const Settings&) const = default;
+};
+
+/// Its message is one line for the user: the requirement and the value found.
+class SettingsError : public std::runtime_error {
+  public:
+    using std::runtime_error::runtime_error;
+};
+
+/// Reads MODE[,KEY=VALUE...] on top of `defaults`. A backslash makes the next character plain text.
+/// Throws SettingsError.
+Settings parse_settings(std::string_view text, const Settings& defaults = {});
+
+/// Text from which parse_settings, with no defaults, makes the same settings.
+std::string to_text(const Settings& settings);
+
+/// Throws SettingsError, in which the value is called `key`.
+Mode parse_mode(std::string_view key, std::string_view value);
+
+/// Throws SettingsError, and then leaves `settings` as they were.
+void set_key(Settings& settings, std::string_view key, std::string_view value);
+
+}  // namespace nccl_diag

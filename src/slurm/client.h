@@ -1,0 +1,30 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "posix/command.h"
+
+// Running Slurm's commands and reading their tables.
+namespace nccl_diag {
+
+/// Runs one with a deadline, deaf to the SIGTERM that ends the job, and free of the user's SQUEUE_* and such.
+CommandResult run_slurm(const std::vector<std::string>& argv, const std::string& input = {});
+
+/// One line on why `command` failed; empty if it did not.
+std::string slurm_failure(const std::string& command, const CommandResult& result);
+
+/// Lines cut at '|', without those that do not have `columns` fields.
+std::vector<std::vector<std::string>> table_rows(const std::string& output, std::size_t columns);
+
+/// What to call the job in a command, or nothing if Slurm does not list it. One task of an array has the
+/// id of the whole array, so the bare id would act on all of them.
+std::optional<std::string> job_address(const std::string& job);
+
+/// One field of `squeue --Format`, which may hold any text. Empty where the job has none.
+std::optional<std::string> job_field(const std::string& address, const std::string& field);
+
+std::string unlisted_job(const std::string& job);
+
+}  // namespace nccl_diag

@@ -1,0 +1,60 @@
+#include "slurm/commands.h"
+
+#include <algorithm>
+#include <cstdlib>
+
+#include "slurm/client.h"
+
+namespace nccl_diag {
+namespace {
+
+constexpr std::size_t longest_comment = 1024;  // slurmctld refuses more.
+
+std::string printable_line(std::string text) {
+    std::replace_if(
+        text.begin(), text.end(), [](char letter) { return letter < ' ' || letter > '~'; }, ' ');
+    return text;
+}
+
+}  // namespace
+
+std::string kill_step(const std::string& step) {
+    const std::size_t dot = step.find('.');
+    const std::string number = dot == std::string::npos ? "" : step.substr(dot + 1);
+    // Without a step's number scancel would end the whole job.
+    if (number.empty() || number.find_first_not_of("0123456789") != std::string::npos) {
+        return "a step is named JOB.STEP, not " + printable_line(step);
+    }
+    const auto address = job_address(step.substr(0, dot));
+    if (!address) return unlisted_job(step.substr(0, dot));
+    return slurm_failure("scancel", run_slurm({"scancel", *address + "." + number}));
+}
+
+std::string append_comment(const std::string& job, const std::string& text) {
+    const auto address = job_address(job);
+    if (!address) return unlisted_job(job);
+    const auto before = job_field(*address, "Comment");
+    if (!before) return unlisted_job(job);
+    std::string comment = before->empty() ? "" : *before + "; ";
+    if (comment.size() >= longest_comment) return "the job's comment is full";
+    comment += printable_line(text).substr(0, longest_comment - comment.size());
+    return slurm_failure("scontrol",
+                         run_slurm({"scontrol", "update", "JobId=" + *address, "Comment=" + comment}));
+}
+
+std::optional<JobFacts> job_facts(const std::string& job) {
+    const auto address = job_address(job);
+    if (!address) return std::nullopt;
+    const auto rows = table_rows(job_field(*address, "UserID:|,BatchFlag:|,RestartCnt").value_or(""), 3);
+    const auto work_dir = job_field(*address, "WorkDir");
+    if (rows.empty() || !work_dir) return std::nullopt;
+    const auto number = [&](std::size_t column) {
+        return std::strtoul(rows[0][column].c_str(), nullptr, 10);
+    };
+    return JobFacts{.uid = static_cast<unsigned>(number(0)),
+                    .batch = number(1) != 0,
+                    .restarts = static_cast<int>(number(2)),
+                    .work_dir = *work_dir};
+}
+
+}  // namespace nccl_diag

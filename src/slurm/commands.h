@@ -1,0 +1,29 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+// Each has a deadline. Those that act return an error text, which is empty on success.
+namespace nccl_diag {
+
+/// Sends SIGKILL to everything in the step "JOB.STEP", agents included.
+std::string kill_step(const std::string& step);
+
+/// Keeps what the comment already says.
+std::string append_comment(const std::string& job, const std::string& text);
+
+/// Requeues a batch job to start at once, and adds to its exclusions those of `exclude` that it can do
+/// without; the job's comment names the others. Called from inside the job, it may never return.
+std::string requeue_job(const std::string& job, const std::vector<std::string>& exclude);
+
+struct JobFacts {
+    unsigned uid = 0;
+    bool batch = false;
+    int restarts = 0;
+    std::string work_dir;
+};
+
+std::optional<JobFacts> job_facts(const std::string& job);
+
+}  // namespace nccl_diag
