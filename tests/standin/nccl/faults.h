@@ -1,0 +1,20 @@
+// Hardware faults on request, through the STANDIN_ variables that the README lists.
+#pragma once
+
+#include "nccl/communicator.h"
+
+namespace standin {
+
+/// The transport that the log claims, so that it fits the fault. Data always goes over TCP.
+enum class Transport { socket, infiniband, p2p };
+Transport claimed_transport();
+
+/// 0 for no limit.
+size_t bytes_per_second();
+
+/// Called as each operation starts on the GPU. Does not return from the one that is to fail.
+void strike_if_due(ncclComm& comm);
+
+void hang_until_aborted(const ncclComm& comm);
+
+}  // namespace standin
