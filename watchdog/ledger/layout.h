@@ -1,0 +1,159 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "ledger/cell.h"
+#include "ledger/collective.h"
+
+/// The memory that a probe writes and its agent reads. It starts as zeros, and only the pages in use exist.
+namespace nccl_diag::ledger {
+
+inline constexpr std::uint64_t magic = 0x7265'6764'656c'646e;
+/// Raise it with any change to this folder: the fingerprints are part of the format.
+inline constexpr std::uint64_t format_version = 1;
+
+inline constexpr std::size_t slot_count = 1024;
+inline constexpr std::size_t recent_count = 256;
+/// Twice what is reported, which leaves room for an open group.
+inline constexpr std::size_t ring_size = 2 * recent_count;
+inline constexpr std::size_t shape_capacity = 128;
+inline constexpr std::size_t peer_capacity = 256;
+inline constexpr std::size_t excluded_capacity = 2048;
+inline constexpr std::size_t channel_count = 64;
+/// A milestone is kept at the latest multiple of 16, 256, 4096, 65536 and 2^20.
+inline constexpr std::size_t milestone_count = 5;
+inline constexpr unsigned milestone_bits = 4;
+inline constexpr std::size_t cache_line = 64;
+inline constexpr std::size_t page = 4096;
+
+enum class Origin : std::uint32_t { unknown, unique_id, init_all, split, shrink, grow };
+
+enum class State : std::uint32_t {
+    queued,  ///< Its init waits for the end of a group. Not evidence yet.
+    initialising,
+    ready,
+    failed,
+    closing,
+    destroyed,
+    aborted,
+};
+
+struct Identity {
+    std::uint64_t id;
+    std::uint64_t nccl_hash;
+    std::uint64_t entered_ns;  ///< CLOCK_MONOTONIC.
+    std::int32_t rank;
+    std::int32_t size;
+    Origin origin;
+    std::uint32_t parent_serial;
+    std::uint32_t child_number;
+    std::uint32_t excluded_count;
+    char init_call[32];
+};
+
+/// One hook's count of a communicator's collectives.
+struct Tally {
+    Published<Sums, 4> latest;
+    Cell<std::uint64_t> written;    ///< The highest number put in the ring, published or not.
+    Cell<std::uint32_t> takebacks;  ///< Rises before collectives are uncounted and their numbers used again.
+    Cell<std::uint16_t> shape_count;
+    Cell<std::uint8_t> regrouped;
+    Published<Sums> milestones[milestone_count];
+};
+
+struct ShapeUse {
+    Collective collective;
+    std::uint64_t first_use;
+};
+
+struct Trail {
+    Cells<Collective> ring[ring_size];  ///< Collective n is at n % ring_size.
+    Cells<ShapeUse> shapes[shape_capacity];
+};
+
+enum Direction : std::uint8_t { sending, receiving };
+
+struct alignas(cache_line) Peer {
+    Cell<std::uint32_t> rank_plus_one;  ///< 0 while the entry is free.
+    Cell<std::uint64_t> called[2];      ///< By direction.
+    Cell<std::uint64_t> launched[2];
+    Cell<std::uint64_t> started[2];
+};
+
+/// What the GPU is inside on one lane. A channel has two: one for collectives and sends, one for receives.
+struct Work {
+    std::uint64_t number : 48;  ///< Among the collectives, or the peer's transfers in that direction.
+    std::uint64_t peer : 15;    ///< An index into Detail::peers, or peer_capacity for one that did not fit.
+    std::uint64_t is_transfer : 1;
+};
+
+/// Each part of a summary has its own writer, which raises `revision` after writing. The reader looks no
+/// further while the revisions stand still.
+struct alignas(cache_line) Life {
+    Cell<std::uint64_t> revision;
+    Cell<std::uint32_t> serial;  ///< 0 while the slot is being filled.
+    Cell<State> state;
+    Cell<std::int32_t> error;
+    Cell<std::uint32_t> children;
+    Cell<std::uint32_t> peer_extent;  ///< No entry of Detail::peers from here on is in use.
+    Cell<std::uint8_t> peers_incomplete;
+    Cell<std::uint8_t> wrapped;
+    Cell<std::uint8_t> profiled;
+    Cell<std::uint8_t> launches_partial;  ///< The profiler misses some, so ranks cannot be compared.
+    Published<Identity> identity;
+};
+
+struct alignas(cache_line) Calls {
+    Cell<std::uint64_t> revision;
+    Cell<std::uint64_t> thread;
+    Cell<std::uint64_t> transfers;
+    Cell<std::uint8_t> in_call;
+    Tally tally;
+};
+
+struct alignas(cache_line) Launches {
+    Cell<std::uint64_t> revision;
+    Cell<std::uint64_t> transfers;
+    Tally tally;
+};
+
+struct alignas(cache_line) Gpu {
+    Cell<std::uint64_t> revision;
+    Cell<std::uint64_t> started;
+    Cell<std::uint64_t> busy[2];  ///< By direction, a bit for each channel whose lane is valid.
+    Cell<std::uint64_t> inside_ns;
+    Cell<std::uint64_t> longer_than[4];  ///< 1 ms, 10 ms, 100 ms and 1 s.
+};
+
+struct Summary {
+    Life life;
+    Calls calls;
+    Launches launches;
+    Gpu gpu;
+};
+
+/// The bulky part of a record, kept apart so that polling the summaries touches few pages.
+struct alignas(page) Detail {
+    Cells<Work> lanes[2][channel_count];
+    Trail calls;
+    Trail launches;
+    Peer peers[peer_capacity];
+    Cell<std::int32_t> excluded[excluded_capacity];
+};
+
+struct Environment {
+    char text[16384];  ///< NAME=VALUE, each ended by a zero byte; then an empty one.
+};
+
+struct Ledger {
+    std::uint64_t magic;
+    std::uint64_t version;
+    Cell<std::uint32_t> slots_used;
+    Cell<std::uint32_t> exit_status_plus_one;
+    Published<Environment> environment;
+    Summary summaries[slot_count];
+    Detail details[slot_count];
+};
+
+}  // namespace nccl_diag::ledger

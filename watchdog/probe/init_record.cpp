@@ -1,0 +1,142 @@
+// Names a communicator at the start of its init, from what each of its ranks knows alone.
+
+#include <unistd.h>
+
+#include <cstring>
+#include <ctime>
+
+#include "probe/environment.h"
+#include "probe/lifecycle.h"
+#include "probe/nccl_hash.h"
+#include "probe/routes.h"
+#include "probe/session.h"
+
+namespace nccl_diag::probe {
+namespace {
+
+using ledger::Origin;
+
+std::uint64_t magic_of(const UniqueId& id) {
+    std::uint64_t magic = 0;
+    std::memcpy(&magic, id.bytes, sizeof magic);
+    return magic;
+}
+
+bool hashes_as_we_do(const void* function) {
+    const auto get_version = reinterpret_cast<Result (*)(int*)>(sibling_of(function, "ncclGetVersion"));
+    int version = 0;
+    return get_version && get_version(&version) == success && version >= 22600;
+}
+
+std::uint64_t describe_unique(Record& record, const InitCall& call) {
+    record.lineage.magic = magic_of(*call.unique_id);
+    record.lineage.forecast = nccl_hash(*call.unique_id);
+    return record.lineage.forecast;
+}
+
+void describe_child(Record& record, Record& parent, std::int32_t split_number, int colour) {
+    record.identity.parent_serial = parent.serial();
+    record.identity.child_number = ++parent.lineage.children;
+    const std::uint64_t parent_hash = parent.identity.nccl_hash;
+    if (parent_hash != 0) record.lineage.forecast = nccl_hash(parent_hash, split_number, colour);
+    record.lineage.magic = record.lineage.forecast;
+}
+
+std::uint64_t describe_split(Record& record, Record& parent, const InitCall& call) {
+    describe_child(record, parent, ++parent.lineage.splits, call.colour);
+    record.lineage.colourless = call.colour == no_colour;
+    return nccl_hash(parent.identity.id, parent.lineage.splits, call.colour);
+}
+
+/// The excluded ranks make no call, so a shrink cannot be named by its place among the parent's children.
+std::uint64_t describe_shrink(Record& record, Record& parent, const InitCall& call) {
+    describe_child(record, parent, 0, 0);
+    record.identity.excluded_count = call.excluded.size();
+    std::uint64_t in_any_order = 0;
+    for (std::size_t i = 0; i < call.excluded.size(); ++i) {
+        if (i < ledger::excluded_capacity) record.detail->excluded[i].set(call.excluded[i]);
+        in_any_order += nccl_hash(call.excluded[i]);
+    }
+    return nccl_hash(parent.identity.id, in_any_order);
+}
+
+/// New ranks have only the id, and most old ones only the parent. The magic is what both can derive.
+std::uint64_t describe_grow(Record& record, Record* parent, const InitCall& call) {
+    if (parent) {
+        record.identity.rank = parent->identity.rank;
+        const auto number = static_cast<std::uint64_t>(++parent->lineage.splits);
+        record.lineage.magic = nccl_hash(parent->lineage.magic, number);
+    }
+    if (call.unique_id) record.lineage.magic = magic_of(*call.unique_id);
+    record.lineage.forecast = nccl_hash(record.lineage.magic, static_cast<std::uint64_t>(call.size));
+    return record.lineage.forecast;
+}
+
+std::uint64_t describe(Record& record, Record* parent, const InitCall& call) {
+    switch (call.origin) {
+        case Origin::split:
+            return describe_split(record, *parent, call);
+        case Origin::shrink:
+            return describe_shrink(record, *parent, call);
+        case Origin::grow:
+            return describe_grow(record, parent, call);
+        case Origin::init_all:
+            return call.call_number;
+        default:
+            return describe_unique(record, call);
+    }
+}
+
+bool can_be_named(const InitCall& call, const Record* parent) {
+    if (!call.result) return false;
+    if (call.origin == Origin::init_all) return true;
+    if (call.origin == Origin::split || call.origin == Origin::shrink) return parent != nullptr;
+    if (call.origin == Origin::grow && call.parent) {
+        return parent && (call.unique_id || parent->lineage.magic != 0);
+    }
+    return call.unique_id != nullptr;
+}
+
+}  // namespace
+
+std::uint64_t unique_number() {
+    static ledger::Cell<std::uint64_t> calls;
+    calls.add_shared(1);
+    timespec now{};
+    clock_gettime(CLOCK_REALTIME, &now);
+    return nccl_hash(now, getpid(), calls.get(), reinterpret_cast<std::uintptr_t>(&now));
+}
+
+void note_use_of_nccl() {
+    Session* session = start_session();
+    if (!session) return;
+    const SessionLock lock;
+    record_environment(*session);
+}
+
+Record* open_init(const InitCall& call) {
+    const KeepErrno keep;
+    Session* session = start_session();
+    if (!session) return nullptr;
+    Record* parent = session->registry.find(call.parent);
+    if (!parent) parent = adopt(call.parent);
+    const bool forecast_holds = hashes_as_we_do(call.function);
+
+    const SessionLock lock;
+    record_environment(*session);
+    Record* record = can_be_named(call, parent) ? open_record(*session) : nullptr;
+    if (!record) return nullptr;
+    ledger::Identity& identity = record->identity;
+    identity.origin = call.origin;
+    identity.rank = call.rank;
+    identity.size = call.size;
+    std::memcpy(identity.init_call, call.name, strnlen(call.name, sizeof identity.init_call - 1));
+    record->lineage.result = call.result;
+    record->lineage.init = call.function;
+    name_record(*session, *record, describe(*record, parent, call));
+    if (forecast_holds && !record->lineage.colourless) identity.nccl_hash = record->lineage.forecast;
+    record->summary->life.wrapped.set(true);
+    return record;
+}
+
+}  // namespace nccl_diag::probe

@@ -1,0 +1,193 @@
+#include "probe/profiler.h"
+
+#include <sys/statvfs.h>
+
+#include <algorithm>
+#include <cstring>
+
+#include "probe/environment.h"
+#include "probe/launches.h"
+#include "probe/loaded.h"
+#include "probe/profiler_contexts.h"
+
+namespace nccl_diag::probe {
+namespace {
+
+using Phase = ProfilerContext::Phase;
+
+/// Channel events make NCCL take some 35 MB of /dev/shm for each rank of each communicator, even within one
+/// node, and it crashes if it cannot.
+bool has_shared_memory_for(int local_ranks) {
+    constexpr std::uint64_t per_rank = std::uint64_t{256} << 20;
+    struct statvfs shm {};
+    return statvfs("/dev/shm", &shm) == 0 && shm.f_bavail * shm.f_frsize >= per_rank * local_ranks;
+}
+
+/// Before 2.28, which brought version 5, NCCL merges the proxy work behind channel events and fails a large
+/// group with "Proxy append out of bounds". RCCL's have not been examined.
+bool channel_events_are_safe(int version, int nodes, int size, const void* logger) {
+    const char* library = library_at(logger);
+    if (version < 5 || (library && std::strstr(library, "librccl"))) return false;
+    return has_shared_memory_for(size / std::max(nodes, 1));
+}
+
+Result init(int version, void** context, int* mask, std::uint64_t hash, int nodes, int size, int rank,
+            const void* logger) {
+    const KeepErrno keep;
+    *context = nullptr;
+    Session* session = start_session();
+    if (!session) return success;
+    const bool safe = channel_events_are_safe(version, nodes, size, logger);
+    const SessionLock lock;
+    record_environment(*session);
+    // The mask is the whole process's, so the first communicator decides.
+    if (session->event_mask == 0) {
+        session->event_mask = collective_event | transfer_event | (safe ? channel_event : Event{});
+    }
+    __atomic_store_n(mask, session->event_mask, __ATOMIC_RELAXED);
+    *context = open_context(*session, hash, rank, size);
+    return success;
+}
+
+Result init_v3(void** context, int* mask) {
+    return init(3, context, mask, 0, 0, 0, 0, nullptr);
+}
+
+Result init_v4(void** context, int* mask, const char* /*name*/, std::uint64_t hash, int nodes, int size,
+               int rank, const void* logger) {
+    return init(4, context, mask, hash, nodes, size, rank, logger);
+}
+
+Result init_v5(void** context, std::uint64_t hash, int* mask, const char* /*name*/, int nodes, int size,
+               int rank, const void* logger) {
+    return init(5, context, mask, hash, nodes, size, rank, logger);
+}
+
+/// Null for a context that a forked child has inherited.
+Session* session_of(const ProfilerContext* context) {
+    Session* session = current_session.get();
+    return session && context >= session->contexts && context < std::end(session->contexts) ? session
+                                                                                            : nullptr;
+}
+
+Result finalize(void* opaque) {
+    auto* context = static_cast<ProfilerContext*>(opaque);
+    if (Session* session = session_of(context)) {
+        const SessionLock lock;
+        close_context(*session, *context);
+    }
+    return success;
+}
+
+[[gnu::noinline]] void settle_now(ProfilerContext& context) {
+    Session* session = session_of(&context);
+    if (!session) return;
+    const SessionLock lock;
+    if (context.phase.get() == Phase::unclaimed) stand_alone(*session, context);
+}
+
+Record* record_of(void* opaque) {
+    auto* context = static_cast<ProfilerContext*>(opaque);
+    if (!context) return nullptr;
+    if (context->phase.get() == Phase::unclaimed) settle_now(*context);
+    if (context->phase.get() != Phase::joined) return nullptr;
+    return context->record->serial() == context->serial ? context->record : nullptr;
+}
+
+Ticket note_call(Record& record, bool captured) {
+    record.launch.capturing.set(captured);
+    return {captured ? Ticket::captured_call : Ticket::none};
+}
+
+Ticket start_on_host(Record& record, const EventDescription& event) {
+    const bool replayed = Ticket::from(event.parent).kind == Ticket::captured_call;
+    switch (event.type) {
+        case collective_event:
+            return launch_collective(record, event.collective, replayed);
+        case transfer_event:
+            return launch_transfer(record, event.transfer, replayed);
+        case collective_call_event:
+            return note_call(record, event.collective_call.captured);
+        case transfer_call_event:
+            return note_call(record, event.transfer_call.captured);
+        case group_event:
+            ++record.launch.kernel;
+            return {};
+        default:
+            return {};
+    }
+}
+
+Result start_v5(void* context, void** handle, const EventDescription* event) {
+    Ticket ticket{};
+    if (event->type == channel_event) {
+        ticket = start_channel(Ticket::from(event->parent), event->channel.id, event->channel.timer_ns);
+    } else if (Record* record = record_of(context)) {
+        if (event->type == collective_event && !record->sees_replays)
+            check_sequence(*record, event->collective);
+        ticket = start_on_host(*record, *event);
+    }
+    *handle = ticket.handle();
+    return success;
+}
+
+void start_without_gpu(void* context, int type, const CollectiveFields& collective,
+                       const TransferFields& transfer) {
+    Record* record = type == collective_event || type == transfer_event ? record_of(context) : nullptr;
+    if (!record) return;
+    if (type == collective_event) {
+        check_sequence(*record, collective);
+        launch_collective(*record, collective, false);
+    } else {
+        launch_transfer(*record, transfer, false);
+    }
+}
+
+Result start_v4(void* context, void** handle, const EventDescription* event) {
+    start_without_gpu(context, event->narrow_type, event->collective, event->transfer);
+    *handle = nullptr;
+    return success;
+}
+
+Result start_v3(void* opaque, void** handle, const EventDescription* event) {
+    auto* context = static_cast<ProfilerContext*>(opaque);
+    const int type = event->narrow_type;
+    if (context && context->phase.get() == Phase::nameless && (type & (collective_event | transfer_event))) {
+        const SessionLock lock;
+        context->hash = type == collective_event ? event->named_collective.hash : event->named_transfer.hash;
+        context->rank = event->rank;
+        context->phase.replace(Phase::nameless, Phase::unclaimed);
+    }
+    start_without_gpu(context, type, event->named_collective.fields, event->named_transfer.fields);
+    *handle = nullptr;
+    return success;
+}
+
+Result record_state(void* handle, int state, const std::uint64_t* timer_ns) {
+    if (state == channel_stopped && timer_ns) stop_channel(Ticket::from(handle), *timer_ns);
+    return success;
+}
+
+Result stop(void* handle) {
+    stop_channel(Ticket::from(handle), 0);
+    return success;
+}
+
+constexpr const char* profiler_name = "nccl-diag";
+constexpr ProfilerTable<decltype(init_v3)> table_v3{profiler_name, init_v3,      start_v3,
+                                                    stop,          record_state, finalize};
+constexpr ProfilerTable<decltype(init_v4)> table_v4{profiler_name, init_v4,      start_v4,
+                                                    stop,          record_state, finalize};
+/// Version 6 only adds events that we do not ask for.
+constexpr ProfilerTable<decltype(init_v5)> table_v5{profiler_name, init_v5,      start_v5,
+                                                    stop,          record_state, finalize};
+
+}  // namespace
+
+const void* own_profiler(int version) {
+    if (version == 3) return &table_v3;
+    if (version == 4) return &table_v4;
+    return version == 5 || version == 6 ? &table_v5 : nullptr;
+}
+
+}  // namespace nccl_diag::probe

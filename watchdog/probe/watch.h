@@ -1,0 +1,182 @@
+#pragma once
+
+#include "probe/group.h"
+#include "probe/lifecycle.h"
+#include "probe/session.h"
+
+/// What each kind of wrapper does around `call`, the real function with its arguments.
+namespace nccl_diag::probe {
+
+struct ThreadState {
+    Group group;
+    bool inside;  ///< NCCL calls its own public functions, and those calls are not the program's.
+};
+
+// With the default model, every access would call into the loader, which may allocate.
+inline constinit thread_local ThreadState this_thread __attribute__((tls_model("initial-exec"))){};
+
+/// Runs `watch` for a call that the program made, and only `call` for a nested one.
+template <typename Call, typename Watch>
+[[gnu::always_inline]] inline Result unless_nested(Call call, Watch watch) {
+    ThreadState& thread = this_thread;
+    if (thread.inside) return call();
+    thread.inside = true;
+    const Result result = watch(thread.group);
+    thread.inside = false;
+    return result;
+}
+
+inline Record* record_of(Handle handle) {
+    Session* session = current_session.get();
+    if (!session) return nullptr;
+    Record* record = session->registry.find(handle);
+    return record ? record : adopt(handle);
+}
+
+template <typename Call, typename... Operation>
+Result watch_operation(Call call, Handle handle, const Operation&... operation) {
+    return unless_nested(call, [&](Group& group) {
+        Record* record = record_of(handle);
+        if (!record) return call();
+        // The program has not polled its non-blocking init, so NCCL's answer to this call will tell.
+        const bool untested = record->awaited.get() && record->state() == ledger::State::initialising;
+        if (!group.is_open() && !untested) {
+            group.add(*record, operation...);
+            return group.run(call);
+        }
+        const Result result = call();
+        record->note_result(result);
+        if (is_error(result)) return result;
+        if (untested) end_awaited(*record, success);
+        group.add(*record, operation...);
+        return group.is_open() ? result : group.run([result] { return result; });
+    });
+}
+
+constexpr ledger::Type type_of(int type) {
+    const bool known = type >= 0 && type < static_cast<int>(ledger::Type::unknown);
+    return known ? static_cast<ledger::Type>(type) : ledger::Type::unknown;
+}
+
+constexpr ledger::Collective moving(ledger::Function function, std::size_t count, int type,
+                                    int root = ledger::no_root) {
+    return {count, root, function, type_of(type), ledger::Reduction::none, 0};
+}
+
+constexpr ledger::Collective reducing(ledger::Function function, std::size_t count, int type, int reduction,
+                                      int root = ledger::no_root) {
+    // The handle of a reduction that the program has made differs from rank to rank.
+    const bool built_in = reduction >= 0 && reduction < static_cast<int>(ledger::Reduction::custom);
+    const auto kind = built_in ? static_cast<ledger::Reduction>(reduction) : ledger::Reduction::custom;
+    return {count, root, function, type_of(type), kind, 0};
+}
+
+template <typename Call>
+Result watch_collective(Call call, Handle handle, const ledger::Collective& collective) {
+    // NCCL drops an empty collective, so the other ranks need not issue it.
+    if (collective.count == 0) return unless_nested(call, [&](Group&) { return call(); });
+    return watch_operation(call, handle, collective);
+}
+
+template <typename Call>
+Result watch_group_start(Call call) {
+    return unless_nested(call, [&](Group& group) {
+        const Result result = call();
+        if (!is_error(result)) group.enter();
+        return result;
+    });
+}
+
+enum class GroupEnd { launch, simulate };
+
+template <typename Call>
+Result watch_group_end(Call call, GroupEnd end) {
+    return unless_nested(call, [&](Group& group) {
+        const bool outermost = group.is_outermost();
+        group.leave();
+        if (!outermost) return call();
+        if (end == GroupEnd::simulate) group.discard();
+        return group.run(call);
+    });
+}
+
+template <typename Call>
+Result watch_unique_id(Call call) {
+    return unless_nested(call, [&](Group&) {
+        const Result result = call();
+        note_use_of_nccl();
+        return result;
+    });
+}
+
+template <typename Call>
+Result watch_init(Call call, const InitCall& init) {
+    return unless_nested(call, [&](Group& group) {
+        Record* record = open_init(init);
+        if (!record) return call();
+        if (!group.is_open()) {
+            group.add_lifecycle(*record);
+            return group.run(call);
+        }
+        const Result result = call();
+        if (is_error(result)) {
+            end_lifecycle(*record, result);
+        } else {
+            group.add_lifecycle(*record);
+        }
+        return result;
+    });
+}
+
+template <typename Call>
+Result watch_init_all(Call call, InitCall init) {
+    return unless_nested(call, [&](Group& group) {
+        // More devices than any machine has: NCCL will refuse, and the ledger should not fill up first.
+        constexpr int most_devices = 256;
+        Handle* const handles = init.size <= most_devices ? init.result : nullptr;
+        init.call_number = unique_number();
+        for (init.rank = 0; handles && init.rank < init.size; ++init.rank) {
+            init.result = handles + init.rank;
+            if (Record* record = open_init(init)) group.add_lifecycle(*record);
+        }
+        return group.is_open() ? call() : group.run(call);
+    });
+}
+
+template <typename Call>
+Result watch_closing(Call call, Handle handle, Closing closing) {
+    return unless_nested(call, [&](Group& group) {
+        Record* record = record_of(handle);
+        if (!record) return call();
+        record->closing = closing;
+        group.add_lifecycle(*record);
+        return group.is_open() ? call() : group.run(call);
+    });
+}
+
+template <typename Call>
+Result watch_abort(Call call, Handle handle, bool handle_ends) {
+    return unless_nested(call, [&](Group&) {
+        if (Record* record = record_of(handle)) abort_record(*record, handle_ends);
+        return call();
+    });
+}
+
+template <typename Call>
+Result watch_async_error(Call call, Handle handle, const Result* state) {
+    return unless_nested(call, [&](Group&) {
+        Record* record = record_of(handle);
+        if (!record) return call();
+        // Read first: the answer says nothing about work that another thread begins meanwhile.
+        const bool awaited = record->awaited.get();
+        const bool splitting = record->splitting.get();
+        const Result result = call();
+        if (result != success || !state || *state == in_progress) return result;
+        record->note_result(*state);
+        if (awaited) end_awaited(*record, *state);
+        if (splitting) end_children(*record, *state);
+        return result;
+    });
+}
+
+}  // namespace nccl_diag::probe

@@ -1,0 +1,142 @@
+// Every NCCL function that the probe stands in front of.
+
+#include <cstring>
+
+#include "probe/routes.h"
+#include "probe/watch.h"
+
+namespace nccl_diag::probe {
+namespace {
+
+using ledger::Origin;
+using enum ledger::Function;
+using Size = std::size_t;
+
+std::span<const int> list_of(const int* ranks, int count) {
+    return ranks && count > 0 ? std::span(ranks, count) : std::span<const int>();
+}
+
+}  // namespace
+
+// WRAP(name, (parameters), (arguments), what to do). The last may use `call`, `name` and `real`.
+// clang-format off
+#define NCCL_DIAG_WRAPPED_FUNCTIONS(WRAP) \
+    WRAP(ncclAllReduce, \
+         (const void* from, void* to, Size count, int type, int op, Handle comm, void* stream), \
+         (from, to, count, type, op, comm, stream), \
+         watch_collective(call, comm, reducing(all_reduce, count, type, op))) \
+    WRAP(ncclReduce, \
+         (const void* from, void* to, Size count, int type, int op, int root, Handle comm, void* stream), \
+         (from, to, count, type, op, root, comm, stream), \
+         watch_collective(call, comm, reducing(reduce, count, type, op, root))) \
+    WRAP(ncclReduceScatter, \
+         (const void* from, void* to, Size count, int type, int op, Handle comm, void* stream), \
+         (from, to, count, type, op, comm, stream), \
+         watch_collective(call, comm, reducing(reduce_scatter, count, type, op))) \
+    WRAP(ncclBroadcast, \
+         (const void* from, void* to, Size count, int type, int root, Handle comm, void* stream), \
+         (from, to, count, type, root, comm, stream), \
+         watch_collective(call, comm, moving(broadcast, count, type, root))) \
+    WRAP(ncclBcast, (void* data, Size count, int type, int root, Handle comm, void* stream), \
+         (data, count, type, root, comm, stream), \
+         watch_collective(call, comm, moving(broadcast, count, type, root))) \
+    WRAP(ncclAllGather, (const void* from, void* to, Size count, int type, Handle comm, void* stream), \
+         (from, to, count, type, comm, stream), \
+         watch_collective(call, comm, moving(all_gather, count, type))) \
+    WRAP(ncclAlltoAll, (const void* from, void* to, Size count, int type, Handle comm, void* stream), \
+         (from, to, count, type, comm, stream), \
+         watch_collective(call, comm, moving(all_to_all, count, type))) \
+    WRAP(ncclAllToAll, (const void* from, void* to, Size count, int type, Handle comm, void* stream), \
+         (from, to, count, type, comm, stream), \
+         watch_collective(call, comm, moving(all_to_all, count, type))) \
+    WRAP(ncclAllToAllv, \
+         (const void* from, const Size* from_counts, const Size* from_offsets, void* to, \
+          const Size* to_counts, const Size* to_offsets, int type, Handle comm, void* stream), \
+         (from, from_counts, from_offsets, to, to_counts, to_offsets, type, comm, stream), \
+         watch_operation(call, comm, moving(all_to_all_v, 0, type))) \
+    WRAP(ncclAlltoAllv, \
+         (const void* from, const Size* from_counts, const Size* from_offsets, void* to, \
+          const Size* to_counts, const Size* to_offsets, int type, Handle comm, void* stream), \
+         (from, from_counts, from_offsets, to, to_counts, to_offsets, type, comm, stream), \
+         watch_operation(call, comm, moving(all_to_all_v, 0, type))) \
+    WRAP(ncclGather, \
+         (const void* from, void* to, Size count, int type, int root, Handle comm, void* stream), \
+         (from, to, count, type, root, comm, stream), \
+         watch_collective(call, comm, moving(gather, count, type, root))) \
+    WRAP(ncclScatter, \
+         (const void* from, void* to, Size count, int type, int root, Handle comm, void* stream), \
+         (from, to, count, type, root, comm, stream), \
+         watch_collective(call, comm, moving(scatter, count, type, root))) \
+    WRAP(ncclSend, (const void* data, Size count, int type, int peer, Handle comm, void* stream), \
+         (data, count, type, peer, comm, stream), watch_operation(call, comm, ledger::sending, peer)) \
+    WRAP(ncclRecv, (void* data, Size count, int type, int peer, Handle comm, void* stream), \
+         (data, count, type, peer, comm, stream), watch_operation(call, comm, ledger::receiving, peer)) \
+    WRAP(ncclGroupStart, (), (), watch_group_start(call)) \
+    WRAP(ncclGroupEnd, (), (), watch_group_end(call, GroupEnd::launch)) \
+    WRAP(ncclGroupSimulateEnd, (void* info), (info), watch_group_end(call, GroupEnd::simulate)) \
+    WRAP(ncclGetUniqueId, (UniqueId* id), (id), watch_unique_id(call)) \
+    WRAP(ncclCommInitRank, (Handle* comm, int size, UniqueId id, int rank), (comm, size, id, rank), \
+         watch_init(call, {name, real, Origin::unique_id, comm, &id, rank, size})) \
+    WRAP(ncclCommInitRankConfig, (Handle* comm, int size, UniqueId id, int rank, void* config), \
+         (comm, size, id, rank, config), \
+         watch_init(call, {name, real, Origin::unique_id, comm, &id, rank, size})) \
+    WRAP(ncclCommInitRankScalable, \
+         (Handle* comm, int size, int rank, int id_count, const UniqueId* ids, void* config), \
+         (comm, size, rank, id_count, ids, config), \
+         watch_init(call, {name, real, Origin::unique_id, comm, id_count > 0 ? ids : nullptr, rank, size})) \
+    WRAP(ncclCommInitAll, (Handle* comms, int size, const int* devices), (comms, size, devices), \
+         watch_init_all(call, {name, real, Origin::init_all, comms, nullptr, 0, size})) \
+    WRAP(ncclCommSplit, (Handle parent, int colour, int key, Handle* comm, void* config), \
+         (parent, colour, key, comm, config), \
+         watch_init(call, {name, real, Origin::split, comm, nullptr, -1, 0, parent, colour})) \
+    WRAP(ncclCommShrink, (Handle parent, int* excluded, int count, Handle* comm, void* config, int flags), \
+         (parent, excluded, count, comm, config, flags), \
+         watch_init(call, {name, real, Origin::shrink, comm, nullptr, -1, 0, parent, 0, \
+                           list_of(excluded, count)})) \
+    WRAP(ncclCommGrow, (Handle parent, int size, const UniqueId* id, int rank, Handle* comm, void* config), \
+         (parent, size, id, rank, comm, config), \
+         watch_init(call, {name, real, Origin::grow, comm, id, rank, size, parent})) \
+    WRAP(ncclCommGetAsyncError, (Handle comm, Result* state), (comm, state), \
+         watch_async_error(call, comm, state)) \
+    WRAP(ncclCommFinalize, (Handle comm), (comm), watch_closing(call, comm, Closing::finalize)) \
+    WRAP(ncclCommDestroy, (Handle comm), (comm), watch_closing(call, comm, Closing::destroy)) \
+    WRAP(ncclCommAbort, (Handle comm), (comm), watch_abort(call, comm, true)) \
+    WRAP(ncclCommRevoke, (Handle comm, int flags), (comm, flags), watch_abort(call, comm, false))
+// clang-format on
+
+#define NCCL_DIAG_NUMBER(function, ...) number_of_##function,
+enum : std::uint8_t { NCCL_DIAG_WRAPPED_FUNCTIONS(NCCL_DIAG_NUMBER) wrapped_count };
+
+// Each has two entrances: the exported symbol, and the address that the dlsym hook gives out.
+// NOLINTBEGIN(bugprone-macro-parentheses)
+#define NCCL_DIAG_ENTRANCES(function, parameters, arguments, watch)                                   \
+    static ledger::Cell<void*> looked_up_##function;                                                  \
+    static constexpr auto watched_##function = [](void* real) {                                       \
+        return [real] parameters -> Result {                                                          \
+            [[maybe_unused]] const char* name = #function;                                            \
+            const auto call = [&] { return reinterpret_cast<Result(*) parameters>(real) arguments; }; \
+            return real ? watch : invalid_usage;                                                      \
+        };                                                                                            \
+    };                                                                                                \
+    [[gnu::flatten]] static Result through_handle_##function parameters {                             \
+        return watched_##function(looked_up_##function.get()) arguments;                              \
+    }                                                                                                 \
+    NCCL_DIAG_EXPORT __attribute__((flatten)) Result function parameters {                            \
+        void* real = route(number_of_##function, #function, __builtin_return_address(0));             \
+        return watched_##function(real) arguments;                                                    \
+    }
+// NOLINTEND(bugprone-macro-parentheses)
+NCCL_DIAG_WRAPPED_FUNCTIONS(NCCL_DIAG_ENTRANCES)
+
+#define NCCL_DIAG_SUBSTITUTE(function, ...) \
+    {#function, reinterpret_cast<void*>(through_handle_##function), &looked_up_##function},
+static const Substitute substitutes[wrapped_count] = {NCCL_DIAG_WRAPPED_FUNCTIONS(NCCL_DIAG_SUBSTITUTE)};
+
+const Substitute* substitute_for(const char* name) {
+    for (const Substitute& substitute : substitutes) {
+        if (std::strcmp(substitute.name, name) == 0) return &substitute;
+    }
+    return nullptr;
+}
+
+}  // namespace nccl_diag::probe
