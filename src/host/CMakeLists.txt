@@ -1,0 +1,8 @@
+pkg_check_modules(libdw REQUIRED IMPORTED_TARGET libdw>=0.188 libelf)
+pkg_check_modules(libmnl REQUIRED IMPORTED_TARGET libmnl)
+nccl_diag_library(host
+    SOURCES child.cpp gpus.cpp interfaces.cpp kernel_messages.cpp movement.cpp netlink.cpp oom.cpp processes.cpp
+            python_stacks.cpp sockets.cpp stacks.cpp symbols.cpp text.cpp thread_snapshot.cpp unwinder.cpp verbs.cpp
+    USES diag_evidence diag_posix
+    PRIVATE PkgConfig::libdw PkgConfig::libmnl fmt::fmt nlohmann_json::nlohmann_json Threads::Threads
+            ${CMAKE_DL_LIBS})

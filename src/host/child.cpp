@@ -1,0 +1,96 @@
+#include "host/child.h"
+
+#include <fcntl.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/wait.h>
+
+#include <array>
+#include <csignal>
+#include <vector>
+
+#include "host/text.h"
+#include "posix/clock.h"
+#include "posix/files.h"
+
+namespace nccl_diag {
+namespace {
+
+/// A child that is stuck in a driver must not hold the job's output or the collector's connection open.
+void close_all_but(int kept) {
+    for (const std::string& name : folder_entries("/proc/self/fd")) {
+        const int fd = std::stoi(name);
+        if (fd != kept) close(fd);
+    }
+    for (int standard = 0; standard < 3; ++standard) {
+        open("/dev/null", O_RDWR);
+    }
+}
+
+[[noreturn]] void work_and_exit(int parent, int pipe, const std::function<std::string()>& work) {
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    if (getppid() != parent) _exit(1);
+    const rlimit no_core{0, 0};
+    setrlimit(RLIMIT_CORE, &no_core);
+    try {
+        close_all_but(pipe);
+        const std::string result = work();
+        // The size comes first, to tell a whole result from part of one.
+        _exit(write_all(pipe, std::to_string(result.size()) + "\n") && write_all(pipe, result) ? 0 : 1);
+    } catch (...) {
+        _exit(1);
+    }
+}
+
+/// Never waits: a killed child may take any time to go.
+void reap_eventually(int pid) {
+    static std::vector<int> killed;
+    killed.push_back(pid);
+    std::erase_if(killed, [](int child) { return waitpid(child, nullptr, WNOHANG) != 0; });
+}
+
+}  // namespace
+
+Child::Child(Seconds allowed, const std::function<std::string()>& work)
+    : deadline_(monotonic_seconds() + allowed) {
+    std::array<int, 2> ends{};
+    if (pipe2(ends.data(), O_CLOEXEC) != 0) return;
+    pipe_.reset(ends[0]);
+    const Descriptor write_end(ends[1]);
+    fcntl(pipe_.get(), F_SETFL, O_NONBLOCK);
+    const int parent = getpid();
+    pid_ = fork();
+    if (pid_ == 0) work_and_exit(parent, write_end.get(), work);
+}
+
+Child::~Child() {
+    if (pid_ <= 0) return;
+    kill(pid_, SIGKILL);
+    reap_eventually(pid_);
+}
+
+bool Child::finished() {
+    if (!pipe_) return true;
+    std::array<char, 16384> block;
+    ssize_t size = 0;
+    while ((size = read(pipe_.get(), block.data(), block.size())) > 0) {
+        received_.append(block.data(), size);
+    }
+    const std::size_t header = received_.find('\n');
+    if (header != std::string::npos && leading_number(received_) == received_.size() - header - 1) {
+        result_ = received_.substr(header + 1);
+    } else if (size != 0 && monotonic_seconds() < deadline_) {
+        return false;
+    }
+    if (pid_ > 0) kill(pid_, SIGKILL);
+    pipe_.reset();
+    return true;
+}
+
+void Child::wait() {
+    while (!finished()) {
+        wait_until(pipe_.get(), POLLIN, deadline_);
+    }
+}
+
+}  // namespace nccl_diag

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "evidence/moment.h"
+#include "posix/descriptor.h"
+
+namespace nccl_diag {
+
+struct KernelMessage {
+    Moment at;  ///< By the kernel's clock, which is close to the monotonic one.
+    std::string text;
+};
+
+/// What the kernel logs from now on. Nothing, if ROOT/dev/kmsg is not readable.
+class KernelMessages {
+  public:
+    explicit KernelMessages(const std::string& root = {});
+
+    /// Those since the last call, up to a few thousand.
+    std::vector<KernelMessage> take();
+
+  private:
+    Descriptor device_;
+};
+
+}  // namespace nccl_diag

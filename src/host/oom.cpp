@@ -1,0 +1,41 @@
+#include "host/oom.h"
+
+#include <optional>
+
+#include "host/processes.h"
+#include "host/text.h"
+#include "posix/files.h"
+
+namespace nccl_diag {
+namespace {
+
+std::optional<std::uint64_t> kills_in(const std::string& path) {
+    return leading_number(labelled_text(read_file(path).value_or(""), "oom_kill "));
+}
+
+}  // namespace
+
+OomCounter::OomCounter(int pid, const std::string& root) {
+    const std::string groups = read_file(ProcessTable(root).path(pid, "cgroup")).value_or("");
+    constexpr std::string_view version_1 = ":memory:";
+    if (const std::size_t at = groups.find(version_1); at != std::string::npos) {
+        const std::size_t start = at + version_1.size();
+        path_ = root + "/sys/fs/cgroup/memory" + groups.substr(start, groups.find('\n', start) - start) +
+                "/memory.oom_control";
+        if (kills_in(path_)) return;
+    }
+    // A leaf without the memory controller is counted in the nearest group above it that has one.
+    for (std::string_view group = labelled_text(groups, "0::"); group.starts_with('/');
+         group = group.substr(0, group.rfind('/'))) {
+        path_ = root + "/sys/fs/cgroup";
+        path_.append(group).append("/memory.events");
+        if (kills_in(path_)) return;
+    }
+    path_ = root + "/proc/vmstat";
+}
+
+std::uint64_t OomCounter::kills() const {
+    return kills_in(path_).value_or(0);
+}
+
+}  // namespace nccl_diag

@@ -1,0 +1,134 @@
+#include "host/python_stacks.h"
+
+#include <algorithm>
+#include <cstdlib>
+#include <nlohmann/json.hpp>
+
+#include "host/processes.h"
+#include "host/text.h"
+#include "posix/clock.h"
+#include "posix/command.h"
+#include "posix/files.h"
+
+namespace nccl_diag {
+namespace {
+
+constexpr std::size_t most_python_frames = 512;
+
+bool evaluates_python(const Frame& frame) {
+    return frame.function == "_PyEval_EvalFrameDefault";
+}
+
+bool belongs_to_interpreter(const Frame& frame) {
+    return frame.module.starts_with("python") || frame.module.starts_with("libpython") ||
+           frame.function.starts_with("_Py") || frame.function.starts_with("PyObject_") ||
+           frame.function.starts_with("PyEval_");
+}
+
+bool runs_python(const Stacks& stacks) {
+    return std::ranges::any_of(stacks.threads, [](const ThreadStack& thread) {
+        return std::ranges::any_of(thread.frames, belongs_to_interpreter);
+    });
+}
+
+std::string folder_of(const std::string& path) {
+    return path.starts_with('/') ? path.substr(0, path.rfind('/')) : "";
+}
+
+std::string find_py_spy(int pid) {
+    const ProcessTable table;
+    // In a virtual environment the command leads there, while the executable is the base interpreter.
+    const std::string command_line = read_file(table.path(pid, "cmdline")).value_or("");
+    std::string command = command_line.substr(0, command_line.find('\0'));
+    if (!command.starts_with('/') && command.find('/') != std::string::npos) {
+        command = table.path(pid, "cwd/" + command);
+    }
+    const char* own_path = std::getenv("PATH");
+    const std::string folders = std::string(own_path != nullptr ? own_path : "") + ":" + folder_of(command) +
+                                ":" + folder_of(link_target(table.path(pid, "exe"))) + ":" +
+                                table.environment(pid)["PATH"] + ":" +
+                                folder_of(link_target("/proc/self/exe"));
+    for (const std::string_view folder : pieces_of(folders, ":")) {
+        std::string program = std::string(folder) + "/py-spy";
+        if (access(program.c_str(), X_OK) == 0) return program;
+    }
+    return {};
+}
+
+/// A thread's Python frames, outermost first, in runs that each belong to one call of the interpreter.
+std::vector<std::vector<Frame>> python_runs(const nlohmann::json& frames) {
+    std::vector<std::vector<Frame>> runs;
+    for (std::size_t index = std::min(frames.size(), most_python_frames); index-- > 0;) {
+        const nlohmann::json& frame = frames.at(index);
+        if (runs.empty() || frame.value("is_entry", false) || frame.value("is_shim_entry", false)) {
+            runs.emplace_back();
+        }
+        runs.back().push_back({.function = frame.at("name").get<std::string>(),
+                               .file = frame.at("filename").get<std::string>(),
+                               .line = frame.at("line").get<int>(),
+                               .python = true});
+    }
+    return runs;
+}
+
+void splice(ThreadStack& thread, const std::vector<std::vector<Frame>>& runs) {
+    if (runs.empty()) return;
+    std::vector<Frame> spliced;
+    auto run = runs.begin();
+    const auto add_runs_until = [&](auto end) {
+        for (; run != end; ++run) {
+            spliced.insert(spliced.end(), run->begin(), run->end());
+        }
+    };
+    // The two stacks were taken at different instants. If they disagree, the innermost call takes the rest.
+    auto evaluations = std::ranges::count_if(thread.frames, evaluates_python);
+    if (evaluations == 0) add_runs_until(runs.end());
+    for (Frame& frame : thread.frames) {
+        if (evaluates_python(frame)) {
+            add_runs_until(--evaluations == 0 || run == runs.end() ? runs.end() : run + 1);
+        } else if (!belongs_to_interpreter(frame)) {
+            spliced.push_back(std::move(frame));
+        }
+    }
+    thread.frames = std::move(spliced);
+}
+
+}  // namespace
+
+bool splice_python_frames(const std::string& dump, Stacks& stacks) try {
+    const auto threads = nlohmann::json::parse(dump);
+    if (!threads.is_array()) return false;
+    for (const nlohmann::json& python : threads) {
+        const nlohmann::json tid = python.value("os_thread_id", nlohmann::json());
+        auto native =
+            std::ranges::find(stacks.threads, tid.is_number() ? tid.get<int>() : 0, &ThreadStack::tid);
+        // Before Python 3.11 there are no ids, and in a container they are not ours. The oldest comes last.
+        if (native == stacks.threads.end() && &python == &threads.back()) {
+            native = std::ranges::find_if(stacks.threads, &ThreadStack::main);
+        }
+        if (native == stacks.threads.end() || std::ranges::any_of(native->frames, &Frame::python)) continue;
+        splice(*native, python_runs(python.at("frames")));
+    }
+    return true;
+} catch (const nlohmann::json::exception&) {
+    return false;
+}
+
+std::string add_python_frames(int pid, Stacks& stacks, Seconds allowed) {
+    if (!runs_python(stacks)) return {};
+    const std::string py_spy = find_py_spy(pid);
+    if (py_spy.empty()) return "Python frames need py-spy, which was not found: pip install py-spy";
+    const double deadline = monotonic_seconds() + allowed;
+    CommandResult result;
+    // Reading a running interpreter fails now and then.
+    for (int attempt = 0; attempt < 3 && monotonic_seconds() < deadline; ++attempt) {
+        result = run_command({py_spy, "dump", "--json", "--nonblocking", "--pid", std::to_string(pid)},
+                             deadline - monotonic_seconds());
+        if (result.succeeded() && splice_python_frames(result.output, stacks)) return {};
+    }
+    const std::string reason = result.errors.substr(0, std::min<std::size_t>(result.errors.find('\n'), 200));
+    return "py-spy gave no Python frames" + (reason.empty() ? "" : " (" + reason + ")") +
+           ": pip install --upgrade py-spy";
+}
+
+}  // namespace nccl_diag

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "evidence/stack.h"
+
+struct Dwfl;
+struct Dwfl_Module;
+
+namespace nccl_diag {
+
+/// A symbol as people know it: demangled, without return type, template arguments, parameters or suffixes.
+std::string plain_function_name(const std::string& symbol);
+
+/// Names the addresses of one process.
+class Symbols {
+  public:
+    explicit Symbols(Dwfl* session) : session_(session) {}
+
+    /// The function at `address`, then those inlined into it. Never empty.
+    const std::vector<Frame>& frames_at(std::uint64_t address);
+
+    std::optional<std::uint64_t> function_start(std::uint64_t address);
+
+  private:
+    struct Symbol {
+        std::uint64_t start;
+        std::uint64_t size;
+        const char* name;
+    };
+
+    const Symbol* symbol_at(std::uint64_t address);
+
+    Dwfl* session_;
+    std::map<Dwfl_Module*, std::vector<Symbol>> tables_;
+    std::map<std::uint64_t, std::vector<Frame>> named_;
+};
+
+}  // namespace nccl_diag

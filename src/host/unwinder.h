@@ -1,0 +1,49 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "host/symbols.h"
+#include "host/thread_snapshot.h"
+
+namespace nccl_diag {
+
+/// One function's activation on a stack.
+struct Call {
+    std::uint64_t address = 0;  ///< Within the instruction that it is executing.
+    Registers registers;        ///< Those that could be recovered.
+    std::vector<Frame> frames;  ///< The function, then those inlined into it.
+};
+
+/// A thread at one instant.
+struct Look {
+    ThreadSnapshot snapshot;
+    std::vector<Call> calls;  ///< Outermost first.
+    bool whole = false;       ///< It certainly reaches the thread's entry point, and holds nothing stale.
+};
+
+/// Unwinds copies of one process's stacks with libdw. It never touches a thread.
+class Unwinder {
+  public:
+    explicit Unwinder(int pid);
+    Unwinder(const Unwinder&) = delete;
+    Unwinder& operator=(const Unwinder&) = delete;
+
+    Look unwind(ThreadSnapshot snapshot);
+
+  private:
+    friend struct UnwinderCallbacks;
+
+    std::vector<Call> walk(const ThreadSnapshot& snapshot);
+    bool is_entry_point(std::uint64_t address) const;
+    bool follows_call(std::uint64_t address) const;
+    std::optional<std::uint64_t> size_of_locals(std::uint64_t address);
+    void find_frame_pointer(Look& look);
+
+    int pid_;
+    std::unique_ptr<Dwfl, void (*)(Dwfl*)> session_;
+    Symbols symbols_;
+    const ThreadSnapshot* walked_ = nullptr;
+};
+
+}  // namespace nccl_diag

@@ -1,0 +1,33 @@
+#include "host/verbs.h"
+
+#include <fmt/core.h>
+
+#include "host/text.h"
+#include "posix/files.h"
+
+namespace nccl_diag {
+
+std::vector<VerbsPort> verbs_ports(const std::string& root) {
+    std::vector<VerbsPort> ports;
+    for (const std::string& device : folder_entries(root + "/sys/class/infiniband")) {
+        const std::string folder = fmt::format("{}/sys/class/infiniband/{}/ports/", root, device);
+        for (const std::string& number : folder_entries(folder)) {
+            const std::string state = read_file(folder + number + "/state").value_or("");  // "4: ACTIVE"
+            const auto words = pieces_of(state, " \n");
+            ports.push_back({.name = fmt::format("{}:{}", device, number),
+                             .state = std::string(words.empty() ? "" : words.back()),
+                             .folder = folder + number});
+        }
+    }
+    return ports;
+}
+
+std::uint64_t traffic_bytes(const VerbsPort& port) {
+    std::uint64_t words = 0;
+    for (const char* counter : {"/counters/port_xmit_data", "/counters/port_rcv_data"}) {
+        words += leading_number(read_file(port.folder + counter).value_or("")).value_or(0);
+    }
+    return words * 4;
+}
+
+}  // namespace nccl_diag
