@@ -6,7 +6,7 @@ namespace nccl_diag::env {
 namespace {
 
 /// Each search for a near name takes a fraction of a millisecond, and a task's start waits for them.
-constexpr std::size_t most_guesses = 40;
+constexpr std::size_t most_guesses = 20;
 
 std::string with_remark(const std::string& message, const Entry& entry) {
     return entry.remark.empty() ? message : fmt::format("{}; {}", message, entry.remark);

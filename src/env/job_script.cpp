@@ -14,8 +14,9 @@ namespace {
 
 using Words = std::span<const Word>;
 
-constexpr std::size_t most_launches = 200;
-constexpr std::size_t most_script_variables = 5000;
+constexpr std::size_t most_launches = 1000;
+constexpr std::size_t most_script_variables = 2000;
+constexpr std::size_t most_bytes_kept = std::size_t{32} << 20;
 constexpr int deepest_shell = 3;
 
 /// The name in NAME=VALUE or NAME+=VALUE; empty if the word is no assignment.
@@ -36,10 +37,14 @@ bool is_launcher(std::string_view program) {
                                                                 "deepspeed", "accelerate", "nccl-diag"});
 }
 
+struct Reading : JobScript {
+    std::size_t bytes_kept = 0;
+};
+
 /// One shell's way through a script.
 class Walk {
   public:
-    Walk(JobScript& script, const std::string& path, Launch start, int depth)
+    Walk(Reading& script, const std::string& path, Launch start, int depth)
         : script_(script), path_(path), now_(std::move(start)), depth_(depth) {}
 
     void read_directives(std::string_view text) {
@@ -221,18 +226,15 @@ class Walk {
         inner.finish();
     }
 
-    void record(Launch launch) {
-        std::erase_if(launch.environment, [](const auto& each) {
-            const std::string name = upper(each.first);
-            return !is_relevant(name) && !name.starts_with('N') && name != "LD_LIBRARY_PATH";
-        });
-        std::erase(script_.launches, launch);
-        if (script_.launches.size() == most_launches)
-            throw UnreadableScript(fmt::format("it has more than {} different launches", most_launches));
-        script_.launches.push_back(std::move(launch));
+    void record(const Launch& launch) {
+        if (!script_.launches.empty() && script_.launches.back() == launch) return;
+        for (const auto& [name, variable] : launch.environment) script_.bytes_kept += name.size() + variable.value.size() + sizeof variable;
+        if (script_.bytes_kept > most_bytes_kept) throw UnreadableScript(fmt::format("its launches have more than {} MiB of variables", most_bytes_kept >> 20));
+        if (script_.launches.size() == most_launches) throw UnreadableScript(fmt::format("it has more than {} launches and branches", most_launches));
+        script_.launches.push_back(launch);
     }
 
-    JobScript& script_;
+    Reading& script_;
     const std::string& path_;
     Launch now_;
     int depth_;
@@ -266,11 +268,33 @@ std::string with_unix_lines(std::string_view text, const std::string& path, Find
     return plain;
 }
 
+/// Text copied from a web page often has spaces that do not break, at which a shell does not split words.
+std::string with_plain_blanks(std::string_view text, const std::string& path, Findings& findings) {
+    std::string plain;
+    bool told = false;
+    for (auto at = text.find("\u00a0"); at != std::string_view::npos; at = text.find("\u00a0")) {
+        plain.append(text.substr(0, at)) += ' ';
+        text.remove_prefix(at + 2);
+        if (told) continue;
+        const auto line = std::string_view(plain).substr(plain.rfind('\n') + 1);
+        // A comment's text does not matter.
+        if (has(line, "#") && !line.starts_with("#SBATCH")) {
+            plain += text.substr(0, text.find('\n'));
+            text.remove_prefix(std::min(text.find('\n'), text.size()));
+            continue;
+        }
+        told = true;
+        findings.push_back({"", Severity::warning, "the script has a no-break space, which a shell takes for part of a word", "type the blank again",
+                            shown(fmt::format("{}:{}", path, std::count(plain.begin(), plain.end(), '\n') + 1))});
+    }
+    return plain.append(text);
+}
+
 }  // namespace
 
 JobScript read_job_script(std::string_view text, const std::string& path, const Environment& inherited) {
-    JobScript script;
-    const std::string plain = with_unix_lines(text, path, script.findings);
+    Reading script;
+    const std::string plain = with_plain_blanks(with_unix_lines(text, path, script.findings), path, script.findings);
     Walk walk(script, path, {inherited}, 0);
     try {
         walk.read_directives(plain);
@@ -282,7 +306,7 @@ JobScript read_job_script(std::string_view text, const std::string& path, const 
     }
     walk.finish();
     if (script.launches.empty()) script.launches.push_back({inherited});
-    return script;
+    return {std::move(script.launches), std::move(script.findings)};
 }
 
 }  // namespace nccl_diag::env

@@ -1,7 +1,5 @@
 #include "env/review.h"
 
-#include <algorithm>
-
 namespace nccl_diag::env {
 
 bool Review::wants_plugin_network() const {
@@ -36,13 +34,11 @@ void Review::add(Severity severity, std::string_view name, std::string_view mess
                                       finding.message);
         finding.place = shown(found->second.place);
     }
-    const auto earlier = std::find_if(findings_.begin(), findings_.end(), [&](const Finding& each) {
-        return !name.empty() && each.variable == finding.variable;
-    });
-    if (earlier == findings_.end())
+    const auto [earlier, fresh] = index_by_variable_.try_emplace(std::string(name), findings_.size());
+    if (fresh || name.empty())
         findings_.push_back(std::move(finding));
-    else if (severity > earlier->severity)
-        *earlier = std::move(finding);
+    else if (severity > findings_[earlier->second].severity)
+        findings_[earlier->second] = std::move(finding);
 }
 
 }  // namespace nccl_diag::env

@@ -52,6 +52,7 @@ class Review {
     bool is_from_file(std::string_view name) const;
 
     Findings findings_;
+    std::map<std::string, std::size_t> index_by_variable_;
 };
 
 /// The entry by which the variable's value is to be checked, if anything reads it.

@@ -8,7 +8,7 @@ namespace nccl_diag::env {
 namespace {
 
 /// A few lines of A=$A$A would otherwise fill memory.
-constexpr std::size_t longest_expansion = 64 << 10;
+constexpr std::size_t longest_expansion = 16 << 10;
 
 }  // namespace
 

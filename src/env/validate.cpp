@@ -1,6 +1,7 @@
 #include "env/validate.h"
 
 #include <algorithm>
+#include <set>
 
 #include "env/review.h"
 
@@ -26,10 +27,11 @@ Findings validate(const Environment& environment, const Job& job, const HostFact
 }
 
 void merge(Findings& findings, const Findings& more) {
-    const auto earlier = static_cast<std::ptrdiff_t>(findings.size());
+    const auto key_of = [](const Finding& finding) { return finding.place + finding.message + finding.fix; };
+    std::set<std::string> known;
+    for (const Finding& finding : findings) known.insert(key_of(finding));
     for (const Finding& finding : more) {
-        const auto end = findings.begin() + earlier;
-        if (std::find(findings.begin(), end, finding) == end) findings.push_back(finding);
+        if (known.insert(key_of(finding)).second) findings.push_back(finding);
     }
     std::stable_sort(findings.begin(), findings.end(), [](const Finding& left, const Finding& right) {
         return left.severity > right.severity;

@@ -179,6 +179,8 @@ TEST_CASE("a job script's directives and own mistakes are read") {
     check_told(told(script_of("\nexport NCCL_NET=\u201cIB\"\nsrun a").findings), {"error", "line 2"});
     check_told(told(script_of("export NCCL_NET=IB\r\n").findings), {"error", "dos2unix"});
     CHECK(launched("export NCCL_NET=IB\r\n") == Values{{"NCCL_NET", "IB"}});
+    check_told(told(script_of("export\u00a0NCCL_NET=IB").findings), {"no-break space"});
+    CHECK(told(script_of("# a\u00a0comment").findings) == "");
     CHECK_THROWS_AS(script_of(std::string_view("e\0x\0", 4)), UnreadableScript);
 }
 

@@ -166,6 +166,10 @@ TEST_CASE("settings are checked against the node") {
         check_told(on_host({{"OMPI_MCA_btl_tcp_if_include", "eth0"}}),
                    {"Open MPI will use another network", "=ib0"});
     }
+    SECTION("a name that is another's prefix") {
+        host.interfaces.insert(host.interfaces.begin(), {"eth0.7", "10.7.0.5", 24});
+        check_told(on_host({{"NCCL_SOCKET_IFNAME", "eth0"}}), {"will take eth0.7", "'=eth0'"});
+    }
     SECTION("named files and plugins") {
         const Values values{{"NCCL_NET", "Acme"}, {"NCCL_NET_PLUGIN", "acme"}, {"NCCL_TOPO_FILE", "/t.xml"}};
         const auto questions = questions_for(environment_from(values));
