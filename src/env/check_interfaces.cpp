@@ -158,10 +158,14 @@ void check_host_interfaces(Review& review, const HostFacts& host) {
                                      outward_fix(review));
     const std::string value = review.text(ifname);
     const NameList list(value, most_interfaces);
-    const auto is_listed = [&](const Interface& each) { return !names_that(list, [&](auto& name) { return name == each.name; }).empty(); };
+    const auto is_listed = [&](const Interface& each) {
+        return !names_that(list, [&](auto& name) { return name == each.name; }).empty();
+    };
     if (!list.excludes && !is_listed(chosen.front()) && std::any_of(chosen.begin(), chosen.end(), is_listed))
-        add_interface_finding(review, Severity::warning, fmt::format("without = names are prefixes, so NCCL will take {}", chosen.front().name),
-                              review.set(ifname, "=" + value));
+        add_interface_finding(
+            review, Severity::warning,
+            fmt::format("without = names are prefixes, so NCCL will take {}", chosen.front().name),
+            review.set(ifname, "=" + value));
     const bool sockets_carry_data =
         !review.wants_plugin_network() &&
         (review.verbs_disabled() || selected_ports(review.environment, host).empty());

@@ -228,9 +228,13 @@ class Walk {
 
     void record(const Launch& launch) {
         if (!script_.launches.empty() && script_.launches.back() == launch) return;
-        for (const auto& [name, variable] : launch.environment) script_.bytes_kept += name.size() + variable.value.size() + sizeof variable;
-        if (script_.bytes_kept > most_bytes_kept) throw UnreadableScript(fmt::format("its launches have more than {} MiB of variables", most_bytes_kept >> 20));
-        if (script_.launches.size() == most_launches) throw UnreadableScript(fmt::format("it has more than {} launches and branches", most_launches));
+        for (const auto& [name, variable] : launch.environment)
+            script_.bytes_kept += name.size() + variable.value.size() + sizeof variable;
+        if (script_.bytes_kept > most_bytes_kept)
+            throw UnreadableScript(
+                fmt::format("its launches have more than {} MiB of variables", most_bytes_kept >> 20));
+        if (script_.launches.size() == most_launches)
+            throw UnreadableScript(fmt::format("it has more than {} launches and branches", most_launches));
         script_.launches.push_back(launch);
     }
 
@@ -284,8 +288,10 @@ std::string with_plain_blanks(std::string_view text, const std::string& path, Fi
             continue;
         }
         told = true;
-        findings.push_back({"", Severity::warning, "the script has a no-break space, which a shell takes for part of a word", "type the blank again",
-                            shown(fmt::format("{}:{}", path, std::count(plain.begin(), plain.end(), '\n') + 1))});
+        findings.push_back(
+            {"", Severity::warning, "the script has a no-break space, which a shell takes for part of a word",
+             "type the blank again",
+             shown(fmt::format("{}:{}", path, std::count(plain.begin(), plain.end(), '\n') + 1))});
     }
     return plain.append(text);
 }
@@ -294,7 +300,8 @@ std::string with_plain_blanks(std::string_view text, const std::string& path, Fi
 
 JobScript read_job_script(std::string_view text, const std::string& path, const Environment& inherited) {
     Reading script;
-    const std::string plain = with_plain_blanks(with_unix_lines(text, path, script.findings), path, script.findings);
+    const std::string plain =
+        with_plain_blanks(with_unix_lines(text, path, script.findings), path, script.findings);
     Walk walk(script, path, {inherited}, 0);
     try {
         walk.read_directives(plain);

@@ -34,7 +34,8 @@ struct UnreadableScript : std::runtime_error {
 };
 
 /// Follows a job script's assignments without running anything. Every branch is taken, one after the other.
-/// `path` only names places. Throws UnreadableScript if it is not text, or has too many launches or variables.
+/// `path` only names places. Throws UnreadableScript if it is not text, or has too many launches or
+/// variables.
 JobScript read_job_script(std::string_view text, const std::string& path, const Environment& inherited);
 
 }  // namespace nccl_diag::env

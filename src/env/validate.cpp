@@ -29,7 +29,8 @@ Findings validate(const Environment& environment, const Job& job, const HostFact
 void merge(Findings& findings, const Findings& more) {
     const auto key_of = [](const Finding& finding) { return finding.place + finding.message + finding.fix; };
     std::set<std::string> known;
-    for (const Finding& finding : findings) known.insert(key_of(finding));
+    for (const Finding& finding : findings)
+        known.insert(key_of(finding));
     for (const Finding& finding : more) {
         if (known.insert(key_of(finding)).second) findings.push_back(finding);
     }

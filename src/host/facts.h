@@ -1,0 +1,20 @@
+#pragma once
+
+#include "evidence/host.h"
+#include "evidence/moment.h"
+
+namespace nccl_diag {
+
+struct HostReading {
+    /// Holds /sys, /proc, /dev and the files asked about. Interfaces and limits are always this process's.
+    std::string root;
+    /// The vendors' libraries say more than /sys, but take up to seconds. An empty name leaves one out.
+    std::string verbs_library = "libibverbs.so.1";
+    std::string nvml_library = "libnvidia-ml.so.1";
+    Seconds allowed = 5;
+};
+
+/// Whatever can hang is read in children, so this returns within `allowed`. For single-threaded programs.
+HostFacts read_host_facts(const HostQuestions& questions, const HostReading& reading = {});
+
+}  // namespace nccl_diag

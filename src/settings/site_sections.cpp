@@ -1,0 +1,113 @@
+#include "settings/site_sections.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cctype>
+
+#include "settings/values.h"
+
+namespace nccl_diag {
+namespace {
+
+std::string_view take_piece(std::string_view& text, std::string_view separators) {
+    const auto piece = text.substr(0, text.find_first_of(separators));
+    text.remove_prefix(std::min(piece.size() + 1, text.size()));
+    return piece;
+}
+
+bool lists_any(std::string_view list, const std::vector<std::string>& wanted) {
+    while (!list.empty()) {
+        const std::string item = lower_case(take_piece(list, ","));
+        if (!item.empty() &&
+            std::ranges::any_of(wanted, [&](auto& each) { return lower_case(each) == item; }))
+            return true;
+    }
+    return false;
+}
+
+bool meets(std::string_view condition, const StepTraits& step) {
+    auto value = condition;
+    const std::string key = lower_case(take_piece(value, "="));
+    if (key == "all" && value.empty()) return true;
+    if (!value.empty() && !value.ends_with(',')) {
+        if (key == "partition") return lists_any(value, {step.partition});
+        if (key == "account") return lists_any(value, {step.account});
+        if (key == "feature") return lists_any(value, step.features);
+        if (key == "gpus") return parse_switch(key, value) == step.has_gpus;
+    }
+    refuse_value("a condition",
+                 "partition=A,B, account=A,B, feature=A,B, gpus=on|off or all, with no blanks inside",
+                 condition);
+}
+
+bool heading_fits(std::string_view heading, const StepTraits& step) {
+    if (!heading.ends_with(']') || heading.size() == 2) refuse_value("a heading", "[CONDITION ...]", heading);
+    bool fits = true;
+    for (auto rest = heading.substr(1, heading.size() - 2); !rest.empty();) {
+        if (const auto condition = take_piece(rest, " \t"); !condition.empty())
+            fits = meets(condition, step) && fits;
+    }
+    return fits;
+}
+
+SiteVariable variable_in(std::string_view line) {
+    auto value = line.substr(4);
+    const auto name = trim_blanks(take_piece(value, "="));
+    const auto is_name_letter = [](unsigned char letter) {
+        return std::isalnum(letter) != 0 || letter == '_';
+    };
+    if (line.find('=') == std::string_view::npos || name.empty() || name.front() <= '9' ||
+        !std::ranges::all_of(name, is_name_letter))
+        refuse_value("a variable", "env.NAME=VALUE", line);
+    value = trim_blanks(value);
+    const bool quoted =
+        value.size() >= 2 && value.front() == value.back() && (value[0] == '"' || value[0] == '\'');
+    return {std::string(name), std::string(quoted ? value.substr(1, value.size() - 2) : value)};
+}
+
+}  // namespace
+
+SiteForStep parse_site_for(std::string_view text, const StepTraits& step) {
+    if (text.starts_with("\ufeff")) text.remove_prefix(3);
+    SiteForStep result;
+    std::vector<std::string> problems;
+    // The lines that parse_site reads. Every line keeps its number in `everything`.
+    std::string everything, chosen, top;
+    std::string heading;
+    int heading_line = 0;
+    bool fits = true;
+    for (int number = 1; !text.empty(); ++number, everything += '\n') {
+        const auto whole = take_piece(text, "\n");
+        const auto line = trim_blanks(whole.substr(0, std::min(whole.find(" #"), whole.find("\t#"))));
+        try {
+            if (line.starts_with('[')) {
+                heading = line;
+                heading_line = number;
+                fits = false;  // Stays so if the heading is refused.
+                fits = heading_fits(line, step);
+            } else if (lower_case(line.substr(0, 4)) == "env.") {
+                SiteVariable variable = variable_in(line);
+                variable.line = number;
+                variable.section = heading;
+                variable.section_line = heading_line;
+                if (fits && step.has_gpus) result.variables.push_back(variable);
+                result.all_variables.push_back(std::move(variable));
+            } else {
+                everything += line;
+                if (fits) chosen.append(line) += '\n';
+                if (heading.empty()) top.append(line) += '\n';
+            }
+        } catch (const SettingsError& error) {
+            problems.push_back(fmt::format("line {}: {}", number, error.what()));
+        }
+    }
+    result.site = parse_site(chosen);
+    result.site.enabled = result.site.enabled && parse_site(top).enabled;
+    result.site.problems = parse_site(everything).problems;
+    result.site.problems.insert(result.site.problems.end(), problems.begin(), problems.end());
+    if (!result.site.enabled) result.variables.clear();
+    return result;
+}
+
+}  // namespace nccl_diag
