@@ -1,0 +1,10 @@
+nccl_diag_library(agent
+    SOURCES activity.cpp agent.cpp capture.cpp collector_link.cpp delta.cpp devices.cpp ending.cpp handover.cpp
+            images.cpp ledger_reader.cpp ledger_records.cpp log_file.cpp log_relay.cpp options.cpp
+            own_evidence.cpp process_log.cpp reach.cpp roster.cpp signals.cpp survey.cpp watched_process.cpp
+    USES diag_host diag_logs diag_protocol
+    PRIVATE fmt::fmt)
+
+add_executable(nccl-diag-agent main.cpp)
+target_link_libraries(nccl-diag-agent PRIVATE diag_agent)
+nccl_diag_ship(nccl-diag-agent ${NCCL_DIAG_LIBEXEC})

@@ -1,0 +1,324 @@
+#include "agent/agent.h"
+
+#include <malloc.h>
+
+#include <cstdio>
+#include <ctime>
+
+#include "agent/own_evidence.h"
+#include "agent/survey.h"
+#include "host/interfaces.h"
+#include "host/text.h"
+
+namespace nccl_diag {
+namespace {
+
+constexpr Seconds lively_period = 0.05;
+constexpr Seconds longest_gap = 2;
+constexpr Seconds close_attention = 15;
+constexpr Seconds longest_survey_period = 4.5;
+constexpr double survey_share_of_core = 0.0008;
+constexpr Seconds stall_to_save = 10;
+
+Seconds cpu_used() {
+    return static_cast<double>(std::clock()) / CLOCKS_PER_SEC;
+}
+
+void remove_log_folder(const std::string& folder) {
+    if (folder.empty()) return;
+    const std::string prefix = folder + "/";
+    for (const std::string& name : folder_entries(folder)) {
+        if (name.ends_with(".log")) unlink((prefix + name).c_str());
+    }
+    rmdir(folder.c_str());
+}
+
+}  // namespace
+
+Agent::Agent(AgentOptions options)
+    : options_(std::move(options)),
+      began_at_(clock_now()),
+      roster_(options_, began_at_),
+      link_(options_.collector, options_.key, options_.task),
+      exit_socket_(options_.exit_fd),
+      task_{
+          .id = options_.task, .node = options_.node, .hostname = this_host_name(), .contact = Contact::live},
+      awake_at_(began_at_),
+      resumed_at_(began_at_),
+      heard_exit_(!exit_socket_) {}
+
+void Agent::run() {
+    while (roster_.task().alive()) {
+        turn(clock_now() + heartbeat_period);
+    }
+    finish();
+}
+
+PollSet Agent::wait(Moment latest) const {
+    PollSet polled;
+    polled.add(signals_.descriptor());
+    if (!heard_exit_) polled.add(exit_socket_.get());
+    roster_.watch(polled);
+    link_.watch(polled);
+    if (listener_) polled.add(listener_->descriptor());
+    if (attempts_) attempts_->watch(polled);
+    if (round_) round_->watch(polled);
+    polled.wait(std::min({latest, look_at_, heartbeat_at_}));
+    return polled;
+}
+
+void Agent::turn(Moment latest) {
+    const PollSet polled = wait(latest);
+    const Moment now = clock_now();
+    notice_gap(now);
+    if (polled.ready(exit_socket_.get())) read_exit_status(now);
+    if (now >= look_at_ || now >= heartbeat_at_ || roster_.ready(polled)) look(now);
+    if (polled.ready(signals_.descriptor())) urgent_ |= signals_.drain(task_, now);
+    converse(polled, now);
+    tend_network(polled, now);
+    if (roster_.task().alive()) {
+        if (now >= survey_at_ && !urgent_) run_survey(now);
+        tend_capture(now);
+        tend_own_evidence(now);
+    }
+    if (urgent_ || now >= heartbeat_at_) publish(false);
+}
+
+void Agent::turn_until(const std::function<bool()>& done, Seconds limit) {
+    const Moment deadline = clock_now() + limit;
+    while (!done() && clock_now() < deadline) {
+        turn(deadline);
+    }
+}
+
+void Agent::notice_gap(Moment now) {
+    if (now - std::exchange(awake_at_, now) <= longest_gap) return;
+    woke_ = urgent_ = true;
+    resumed_at_ = now;
+    for (WatchedProcess& watched : roster_.processes()) {
+        watched.interrupt(now);
+    }
+}
+
+void Agent::read_exit_status(Moment now) {
+    int status = 0;
+    heard_exit_ = true;
+    if (read(exit_socket_.get(), &status, sizeof status) != sizeof status) return;
+    urgent_ |= roster_.task().alive();
+    roster_.set_task_status(status, now);
+    look_at_ = now;
+}
+
+void Agent::look(Moment now) {
+    const Roster::News news =
+        roster_.look(now, attention_since_.has_value(), round_ && round_->with_stacks());
+    urgent_ |= news.urgent;
+    if (news.adopted) survey_at_ = std::min(survey_at_, now + heartbeat_period);
+    if (news.lively) lively_until_ = now + heartbeat_period;
+    if (ending_ && !all_ended_) all_ended_ = ending_->advance(now);
+    const bool behind = std::ranges::any_of(roster_.processes(), [](const WatchedProcess& watched) {
+        return watched.log.behind() && !watched.log.held_up();
+    });
+    // In steady state the heartbeat is the only reason to wake.
+    const bool lively = now < lively_until_ || !roster_.task().alive();
+    look_at_ = now + (behind ? 0.002 : lively ? lively_period : 2 * heartbeat_period);
+}
+
+void Agent::run_survey(Moment now) {
+    const Seconds before = cpu_used();
+    survey(roster_, attention_since_.has_value());
+    if (attention_since_) devices_.check(now);
+    const bool closely = attention_since_ && now - *attention_since_ < close_attention;
+    const Seconds affordable = (cpu_used() - before) / survey_share_of_core;
+    // A task that has just started may lose a worker at any moment.
+    const Seconds longest = std::clamp((now - began_at_) / 4, heartbeat_period, longest_survey_period);
+    const Seconds period = closely ? heartbeat_period : std::min(std::max(affordable, 1.0), longest);
+    survey_at_ = now + (period - lively_period);
+}
+
+void Agent::converse(const PollSet& polled, Moment now) {
+    for (Message& message : link_.exchange(polled, now)) {
+        obey(message, now);
+    }
+    if (!link_.connected() && stall_record_ != StallRecord::awaiting_stacks) set_attention(false, now);
+    if (link_.connection_number() == connection_number_) return;
+    connection_number_ = link_.connection_number();
+    delta_ = {};
+    task_.interfaces = network_interfaces();
+    urgent_ = true;
+}
+
+void Agent::obey(Message& message, Moment now) {
+    if (const auto* attention = std::get_if<Attention>(&message)) {
+        set_attention(attention->on, now);
+    } else if (const auto* capture = std::get_if<Capture>(&message)) {
+        capture_asked_ = capture->number;
+        stacks_wanted_ = true;
+    } else if (auto* reach = std::get_if<Reach>(&message)) {
+        attempts_.emplace(std::move(reach->targets), now);
+    } else if (const auto* end = std::get_if<End>(&message); end != nullptr && !ending_) {
+        std::vector<int> roots;
+        for (const WatchedProcess& watched : roster_.processes()) {
+            if (watched.alive()) roots.push_back(watched.process.pid);
+        }
+        task_.terminated_at = task_.terminated_at.value_or(now);
+        ending_.emplace(roots, now + end->kill_wait);
+        urgent_ = true;
+    }
+}
+
+void Agent::set_attention(bool on, Moment now) {
+    if (on == attention_since_.has_value()) return;
+    attention_since_ = on ? std::optional(now) : std::nullopt;
+    listener_.reset();
+    attempts_.reset();
+    task_.reach_tests.clear();
+    if (on) task_.interfaces = network_interfaces();
+    task_.reach_port = on ? listener_.emplace().port() : 0;
+    look(now);
+    run_survey(now);
+    urgent_ = true;
+}
+
+void Agent::tend_network(const PollSet& polled, Moment now) {
+    if (listener_ && polled.ready(listener_->descriptor())) listener_->turn_callers_away();
+    auto results = attempts_ ? attempts_->results(now) : std::nullopt;
+    if (!results) return;
+    task_.reach_tests = std::move(*results);
+    attempts_.reset();
+    urgent_ = true;
+}
+
+void Agent::tend_capture(Moment now) {
+    if (round_ && round_->finished()) {
+        const bool with_stacks = round_->with_stacks();
+        if (with_stacks) {
+            look(now);
+            run_survey(now);
+            devices_.check(now);
+            capture_answered_ = capture_begun_;
+            urgent_ = true;
+        }
+        if (round_) round_->record(roster_, devices_, now);
+        round_.reset();
+    }
+    // ECC errors count from a first reading, which a job that is over in a moment does without.
+    if (!gpu_baseline_at_ && used_nccl()) gpu_baseline_at_ = now + 3;
+    if (stacks_wanted_ && !(round_ && round_->with_stacks())) {
+        run_survey(now);
+        round_.emplace(roster_, true);
+        capture_begun_ = capture_asked_;
+        stacks_wanted_ = false;
+        gpus_read_ = true;
+    } else if (!gpus_read_ && gpu_baseline_at_ && now >= *gpu_baseline_at_) {
+        round_.emplace(roster_, false);
+        gpus_read_ = true;
+    }
+}
+
+void Agent::tend_own_evidence(Moment now) {
+    if (saver_ && saver_->finished()) saver_.reset();
+    const auto stalled = [&](const WatchedProcess& watched) {
+        return now - std::max(watched.process.advanced_at, resumed_at_) >= stall_to_save &&
+               waits_in_nccl(watched.process);
+    };
+    if (stall_record_ == StallRecord::none && !link_.connected() &&
+        std::ranges::any_of(roster_.processes(), stalled)) {
+        task_.interfaces = network_interfaces();
+        set_attention(true, now);
+        stacks_wanted_ = true;
+        stall_record_ = StallRecord::awaiting_stacks;
+    } else if (stall_record_ == StallRecord::awaiting_stacks && !stacks_wanted_ && !round_) {
+        saver_ = start_saving(options_, own_evidence(false), 10);
+        stall_record_ = StallRecord::saved;
+        set_attention(false, now);
+    }
+}
+
+void Agent::publish(bool goodbye) {
+    const Moment now = clock_now();
+    notice_gap(now);
+    const bool pressing = std::exchange(urgent_, false);
+    if (now >= heartbeat_at_) heartbeat_at_ = now + heartbeat_period;
+    if (!link_.connected() || said_goodbye_ || (link_.congested() && !goodbye)) return;
+    // Slurm's SIGTERM must be known before the deaths that it caused.
+    if (pressing || goodbye) signals_.drain(task_, now);
+
+    Update update{.sent_at = now,
+                  .task_count = options_.task_count,
+                  .task = task_,
+                  .suspended = std::exchange(woke_, false) || signals_.suspending(now),
+                  .captured = capture_answered_,
+                  .goodbye = goodbye};
+    update.task.heard_at = now;
+    update.task.interfaces = delta_.changes(task_.interfaces);
+    update.task.events = devices_.events();
+    for (const WatchedProcess& watched : roster_.processes()) {
+        auto change = delta_.changes(watched.evidence(), watched.stacks);
+        if (change) update.task.processes.push_back(std::move(*change));
+    }
+    delta_.end_update();
+    link_.send(Message(std::move(update)));
+    said_goodbye_ = goodbye;
+    if (pressing && attention_since_) malloc_trim(0);  // Stacks and histories leave much free memory behind.
+}
+
+bool Agent::used_nccl() const {
+    return std::ranges::any_of(roster_.processes(), [](const WatchedProcess& watched) {
+        return watched.process.probed || !watched.process.communicators.empty() ||
+               watched.process.log.stage != InitStage::none;
+    });
+}
+
+Evidence Agent::own_evidence(bool over) const {
+    Evidence evidence{
+        .step = options_.step, .now = clock_now(), .resumed_at = resumed_at_, .over = over, .tasks = {task_}};
+    Task& task = evidence.tasks.front();
+    task.contact = over ? Contact::finished : Contact::live;
+    task.heard_at = evidence.now;
+    task.events = devices_.events();
+    for (const WatchedProcess& watched : roster_.processes()) {
+        task.processes.emplace_back(watched.evidence()).stacks = watched.stacks;
+    }
+    return evidence;
+}
+
+/// Slurm waits two seconds for us at most, and a healthy task needs none of these waits.
+void Agent::finish() {
+    round_.reset();
+    if (ending_) {
+        if (exit_socket_) ending_->kill_by(clock_now() + 1);
+        turn_until([&] { return all_ended_; }, exit_socket_ ? 1.5 : ending_->kill_at() - clock_now() + 1);
+    }
+    turn_until([&] { return heard_exit_; }, 0.5);
+    const auto passed_on = [](const WatchedProcess& watched) {
+        return watched.alive() ? !watched.log.behind() : watched.released();
+    };
+    roster_.look(clock_now(), true, false);
+    turn_until([&] { return std::ranges::all_of(roster_.processes(), passed_on); }, 1);
+    const auto failed = [](const WatchedProcess& watched) {
+        return watched.process.exit && watched.process.exit->status != 0;
+    };
+    if (std::ranges::any_of(roster_.processes(), failed)) devices_.check(clock_now());
+
+    // A task can be over before its agent has been greeted.
+    turn_until([&] { return !link_.connecting(); }, clock_now() - began_at_ < 1 ? 0.25 : 0.05);
+    publish(true);
+    link_.hang_up();
+    turn_until([&] { return !link_.connected(); }, 0.05);
+    turn_until([&] { return !link_.connected() || link_.delivered(); }, 0.5);
+    if (!link_.delivered() && used_nccl()) {
+        signals_.drain(task_, clock_now());
+        saver_.reset();
+        saver_ = start_saving(options_, own_evidence(true), 1);
+        saver_->wait();
+        const std::string problem = saver_->result().value_or(options_.dir + " did not answer");
+        if (!problem.empty())
+            std::fprintf(stderr, "nccl-diag: task %d's evidence was not saved: %s\n", task_.id,
+                         problem.c_str());
+    }
+    remove_log_folder(options_.log_dir);
+    exit_socket_.reset();
+}
+
+}  // namespace nccl_diag

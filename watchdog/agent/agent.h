@@ -1,0 +1,85 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+
+#include "agent/capture.h"
+#include "agent/collector_link.h"
+#include "agent/delta.h"
+#include "agent/devices.h"
+#include "agent/ending.h"
+#include "agent/reach.h"
+#include "agent/roster.h"
+#include "agent/signals.h"
+
+namespace nccl_diag {
+
+/// Watches one task and reports on it, in one thread that waits only in poll().
+class Agent {
+  public:
+    explicit Agent(AgentOptions options);
+
+    /// Returns when the task has ended and that has been reported.
+    void run();
+
+  private:
+    void turn(Moment latest);
+    void turn_until(const std::function<bool()>& done, Seconds limit);
+    PollSet wait(Moment latest) const;
+    void notice_gap(Moment now);
+    void read_exit_status(Moment now);
+    void converse(const PollSet& polled, Moment now);
+    void obey(Message& message, Moment now);
+    void set_attention(bool on, Moment now);
+    void look(Moment now);
+    void run_survey(Moment now);
+    void tend_capture(Moment now);
+    void tend_network(const PollSet& polled, Moment now);
+    void tend_own_evidence(Moment now);
+    void publish(bool goodbye);
+    void finish();
+    bool used_nccl() const;
+    Evidence own_evidence(bool over) const;
+
+    AgentOptions options_;
+    Signals signals_;
+    Moment began_at_;
+    Roster roster_;
+    CollectorLink link_;
+    Descriptor exit_socket_;
+    Devices devices_;
+    Task task_;  ///< Without its processes and events.
+    Delta delta_;
+    int connection_number_ = 0;
+
+    Moment awake_at_;
+    Moment resumed_at_;
+    Moment look_at_;
+    Moment lively_until_;
+    Moment survey_at_;
+    Moment heartbeat_at_;
+    bool urgent_ = false;
+    bool woke_ = false;
+    bool heard_exit_ = false;
+    bool said_goodbye_ = false;
+
+    std::optional<Moment> attention_since_;
+    std::optional<ReachListener> listener_;
+    std::optional<ReachAttempts> attempts_;
+    std::optional<Ending> ending_;
+    bool all_ended_ = false;
+
+    std::optional<CaptureRound> round_;
+    bool stacks_wanted_ = false;
+    std::uint64_t capture_asked_ = 0;
+    std::uint64_t capture_begun_ = 0;
+    std::uint64_t capture_answered_ = 0;
+    std::optional<Moment> gpu_baseline_at_;
+    bool gpus_read_ = false;
+
+    enum class StallRecord { none, awaiting_stacks, saved } stall_record_ = StallRecord::none;
+    std::unique_ptr<Child> saver_;
+};
+
+}  // namespace nccl_diag

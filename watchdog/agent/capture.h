@@ -1,0 +1,35 @@
+#pragma once
+
+#include <map>
+#include <memory>
+
+#include "agent/devices.h"
+#include "agent/roster.h"
+#include "host/child.h"
+
+namespace nccl_diag {
+
+/// One round of work in children: reading the GPUs and, if asked, taking the stacks of the task's ranks.
+class CaptureRound {
+  public:
+    CaptureRound(const Roster& roster, bool with_stacks);
+
+    bool with_stacks() const { return with_stacks_; }
+    void watch(PollSet& polled) const;
+
+    /// Never waits. True once every child has answered or run out of time.
+    bool finished();
+
+    /// Records everything at once, so that no Update shows stacks without the activity that they correct.
+    void record(Roster& roster, Devices& devices, Moment now) const;
+
+  private:
+    void record_gpus(Roster& roster, Devices& devices, Moment now) const;
+
+    bool with_stacks_;
+    Moment began_at_;
+    std::map<int, std::unique_ptr<Child>> stack_takers_;
+    std::unique_ptr<Child> gpu_reader_;
+};
+
+}  // namespace nccl_diag

@@ -1,0 +1,63 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "agent/poll_set.h"
+#include "posix/descriptor.h"
+#include "protocol/channel.h"
+
+namespace nccl_diag {
+
+/// The connection to the collector. It never waits, and reconnects by itself.
+class CollectorLink {
+  public:
+    /// `address` is "HOST:PORT", or empty for none. `task` spreads the step's retries over time.
+    CollectorLink(const std::string& address, std::string key, int task);
+
+    void watch(PollSet& polled) const;
+
+    /// Connects, reads and writes as far as is possible now, and returns the messages that came.
+    std::vector<Message> exchange(const PollSet& polled, Moment now);
+
+    /// The collector has greeted us on this connection.
+    bool connected() const { return greeted_; }
+    bool connecting() const { return socket_ && !greeted_; }
+    /// Counts the connections that were greeted.
+    int connection_number() const { return connection_number_; }
+    /// Much is still unwritten. Holding back an Update loses nothing, as the next one takes its place.
+    bool congested() const { return unwritten_.size() > 4096; }
+
+    void send(const Message& message);
+
+    /// Ends our side once everything is written, and makes no further connection.
+    void hang_up();
+
+    /// After hang_up(): the collector's node has acknowledged everything.
+    bool delivered() const;
+
+  private:
+    void connect_now(Moment now);
+    bool receive(std::vector<Message>& messages);
+    bool write_out();
+    void drop(Moment now);
+
+    std::string host_;
+    std::string port_;
+    std::string key_;
+    double spread_;
+    Descriptor socket_;
+    std::optional<Channel> channel_;
+    std::string unwritten_;
+    Moment attempted_at_;
+    Moment retry_at_;
+    Seconds back_off_ = 0.25;
+    int connection_number_ = 0;
+    bool greeted_ = false;
+    bool leaving_ = false;
+    bool shut_down_ = false;
+    bool closed_in_turn_ = false;
+};
+
+}  // namespace nccl_diag

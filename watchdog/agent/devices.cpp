@@ -1,0 +1,68 @@
+#include "agent/devices.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "host/verbs.h"
+#include "logs/kernel_log.h"
+
+namespace nccl_diag {
+
+Devices::Devices(std::string root) : root_(std::move(root)), kernel_(root_) {
+    for (const VerbsPort& port : verbs_ports(root_)) {
+        if (port.active()) active_ports_.insert(port.name);
+    }
+}
+
+void Devices::add(Event event) {
+    constexpr std::size_t most_events = 32;
+    const auto same = [&](const Event& known) {
+        return known.kind == event.kind && known.device == event.device && known.code == event.code;
+    };
+    if (events_.size() < most_events && std::ranges::none_of(events_, same))
+        events_.push_back(std::move(event));
+}
+
+void Devices::check(Moment now) {
+    for (const KernelMessage& message : kernel_.take()) {
+        auto event = parse_kernel_line(message.text);
+        if (!event) continue;
+        event->at = std::min(message.at, now);
+        add(std::move(*event));
+    }
+    for (const VerbsPort& port : verbs_ports(root_)) {
+        if (port.state.empty() || port.active() || !active_ports_.contains(port.name)) continue;
+        add({.kind = EventKind::port_down,
+             .at = now,
+             .text =
+                 fmt::format("port {} was active when the task began, and is now {}", port.name, port.state),
+             .device = port.name});
+    }
+}
+
+void Devices::take_gpu_reading(const std::vector<Gpu>& gpus, const std::set<std::string>& ours, Moment now) {
+    if (!first_gpus_) first_gpus_ = gpus;
+    for (std::size_t index = 0; index < std::min(gpus.size(), first_gpus_->size()); ++index) {
+        const Gpu& before = (*first_gpus_)[index];
+        const Gpu& gpu = gpus[index];
+        if (!ours.contains(before.address)) continue;
+        Event event{.kind = EventKind::gpu_error, .at = now, .device = before.address};
+        if (gpu.lost && !before.lost) {
+            event.text = "NVML says that the GPU is lost";
+        } else if (gpu.address == before.address && before.uncorrected_errors &&
+                   gpu.uncorrected_errors > before.uncorrected_errors) {
+            event.text = fmt::format("uncorrected ECC errors rose from {} to {}", *before.uncorrected_errors,
+                                     gpu.uncorrected_errors.value_or(0));
+        }
+        if (!event.text.empty()) add(std::move(event));
+    }
+}
+
+void Devices::note_driver_hang(Moment now) {
+    add({.kind = EventKind::warning,
+         .at = now,
+         .text = "NVML did not answer in time, so GPU activity is unknown"});
+}
+
+}  // namespace nccl_diag

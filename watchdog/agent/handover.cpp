@@ -1,0 +1,81 @@
+#include "agent/handover.h"
+
+#include <fcntl.h>
+#include <sys/socket.h>
+
+#include <array>
+#include <cstring>
+
+namespace nccl_diag {
+namespace {
+
+constexpr std::size_t most_callers = 128;
+
+/// False if the message has yet to come.
+bool receive_descriptors(int socket, Handover& handover) {
+    std::array<char, 64> content;
+    std::array<int, 2> descriptors{-1, -1};
+    alignas(cmsghdr) std::array<char, CMSG_SPACE(sizeof descriptors)> control;
+    iovec part{content.data(), content.size()};
+    msghdr message{
+        .msg_iov = &part, .msg_iovlen = 1, .msg_control = control.data(), .msg_controllen = control.size()};
+    if (recvmsg(socket, &message, MSG_DONTWAIT | MSG_CMSG_CLOEXEC) < 0) return errno != EAGAIN;
+    const cmsghdr* rights = CMSG_FIRSTHDR(&message);
+    if (rights != nullptr && rights->cmsg_level == SOL_SOCKET && rights->cmsg_type == SCM_RIGHTS) {
+        std::memcpy(descriptors.data(), CMSG_DATA(rights),
+                    std::min(sizeof descriptors, rights->cmsg_len - CMSG_LEN(0)));
+    }
+    handover.ledger.reset(descriptors[0]);
+    handover.output.reset(descriptors[1]);
+    return true;
+}
+
+}  // namespace
+
+HandoverSocket::HandoverSocket(Descriptor listener) : listener_(std::move(listener)) {
+    fcntl(listener_.get(), F_SETFL, O_NONBLOCK);
+}
+
+void HandoverSocket::watch(PollSet& polled) const {
+    polled.add(listener_.get());
+    for (const Caller& caller : callers_) {
+        polled.add(caller.socket.get());
+    }
+}
+
+bool HandoverSocket::ready(const PollSet& polled) const {
+    return polled.ready(listener_.get()) || std::ranges::any_of(callers_, [&](const Caller& caller) {
+               return polled.ready(caller.socket.get());
+           });
+}
+
+void HandoverSocket::accept_callers() {
+    for (std::size_t count = 0; listener_ && count < most_callers; ++count) {
+        Descriptor socket(accept4(listener_.get(), nullptr, nullptr, SOCK_CLOEXEC));
+        if (!socket) {
+            // It is no listening socket, and polling it would spin.
+            if (errno == EBADF || errno == ENOTSOCK || errno == EINVAL) listener_.reset();
+            return;
+        }
+        ucred peer{};
+        socklen_t size = sizeof peer;
+        if (getsockopt(socket.get(), SOL_SOCKET, SO_PEERCRED, &peer, &size) != 0) continue;
+        if (peer.uid != geteuid() || peer.pid <= 0) continue;
+        if (callers_.size() == most_callers) callers_.pop_front();
+        callers_.push_back({peer.pid, std::move(socket)});
+    }
+}
+
+std::vector<Handover> HandoverSocket::take() {
+    accept_callers();
+    std::vector<Handover> handovers;
+    for (Caller& caller : callers_) {
+        Handover handover{.pid = caller.pid};
+        if (receive_descriptors(caller.socket.get(), handover)) caller.socket.reset();
+        if (handover.ledger) handovers.push_back(std::move(handover));
+    }
+    std::erase_if(callers_, [](const Caller& caller) { return !caller.socket; });
+    return handovers;
+}
+
+}  // namespace nccl_diag

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <deque>
+#include <vector>
+
+#include "agent/poll_set.h"
+#include "posix/descriptor.h"
+
+namespace nccl_diag {
+
+/// What a probe sends at its process's first use of NCCL.
+struct Handover {
+    int pid = 0;
+    Descriptor ledger;
+    Descriptor output;  ///< The process's stdout, unless that is closed.
+};
+
+/// The socket on which probes hand over their ledgers. It hears only our own user.
+class HandoverSocket {
+  public:
+    explicit HandoverSocket(Descriptor listener);
+
+    void watch(PollSet& polled) const;
+    bool ready(const PollSet& polled) const;
+
+    /// Those that have arrived, oldest first.
+    std::vector<Handover> take();
+
+  private:
+    struct Caller {
+        int pid;
+        Descriptor socket;
+    };
+
+    void accept_callers();
+
+    Descriptor listener_;
+    std::deque<Caller> callers_;
+};
+
+}  // namespace nccl_diag

@@ -1,0 +1,18 @@
+#pragma once
+
+#include <memory>
+
+#include "agent/options.h"
+#include "evidence/step.h"
+#include "host/child.h"
+
+namespace nccl_diag {
+
+/// Whether the process is inside an init or an operation, by its ledger.
+bool waits_in_nccl(const Process& process);
+
+/// Starts writing DIR/STEP/task-ID.json, in a child, as the folder may hang. The child's result is the
+/// reason why it could not, or empty.
+std::unique_ptr<Child> start_saving(const AgentOptions& options, const Evidence& evidence, Seconds allowed);
+
+}  // namespace nccl_diag

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <poll.h>
+
+#include <algorithm>
+#include <vector>
+
+#include "evidence/moment.h"
+#include "posix/clock.h"
+
+namespace nccl_diag {
+
+inline Moment clock_now() {
+    return {monotonic_seconds()};
+}
+
+/// The descriptors of one turn of the agent's loop.
+class PollSet {
+  public:
+    void add(int fd, short events = POLLIN) {
+        if (fd >= 0) watched_.push_back({fd, events, 0});
+    }
+
+    void wait(Moment until) {
+        const Seconds left = until - clock_now();
+        poll(watched_.data(), watched_.size(), left > 0 ? static_cast<int>(left * 1000) + 1 : 0);
+    }
+
+    bool ready(int fd) const {
+        return std::ranges::any_of(watched_,
+                                   [&](const pollfd& one) { return one.fd == fd && one.revents != 0; });
+    }
+
+  private:
+    std::vector<pollfd> watched_;
+};
+
+}  // namespace nccl_diag

@@ -1,0 +1,85 @@
+#include "agent/reach.h"
+
+#include <netdb.h>
+#include <netinet/in.h>
+#include <sys/socket.h>
+
+namespace nccl_diag {
+namespace {
+
+constexpr Seconds reach_limit = 1.5;
+constexpr std::size_t most_targets = 256;
+constexpr int quiet_stream = SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC;
+
+Descriptor begin_connecting(const ReachTest& test) {
+    const addrinfo wanted{.ai_flags = AI_NUMERICHOST | AI_NUMERICSERV, .ai_socktype = SOCK_STREAM};
+    addrinfo* found = nullptr;
+    if (getaddrinfo(test.address.c_str(), std::to_string(test.port).c_str(), &wanted, &found) != 0) return {};
+    Descriptor attempt(socket(found->ai_family, quiet_stream, 0));
+    if (connect(attempt.get(), found->ai_addr, found->ai_addrlen) != 0 && errno != EINPROGRESS)
+        attempt.reset();
+    freeaddrinfo(found);
+    return attempt;
+}
+
+}  // namespace
+
+ReachListener::ReachListener() : socket_(socket(AF_INET6, quiet_stream, 0)) {
+    const int off = 0;
+    if (socket_) {
+        setsockopt(socket_.get(), IPPROTO_IPV6, IPV6_V6ONLY, &off, sizeof off);
+    } else {
+        socket_.reset(socket(AF_INET, quiet_stream, 0));
+    }
+    // Unbound, it gets a free port on every address. The port has the same place in both families.
+    sockaddr_in6 address{};
+    socklen_t size = sizeof address;
+    if (listen(socket_.get(), 128) == 0 &&
+        getsockname(socket_.get(), reinterpret_cast<sockaddr*>(&address), &size) == 0) {
+        port_ = ntohs(address.sin6_port);
+    } else {
+        socket_.reset();
+    }
+}
+
+void ReachListener::turn_callers_away() const {
+    for (int count = 0; count < 128; ++count) {
+        if (!Descriptor(accept4(socket_.get(), nullptr, nullptr, SOCK_CLOEXEC))) return;
+    }
+}
+
+ReachAttempts::ReachAttempts(std::vector<ReachTest> targets, Moment now)
+    : tests_(std::move(targets)), deadline_(now + reach_limit) {
+    tests_.resize(std::min(tests_.size(), most_targets));
+    for (ReachTest& test : tests_) {
+        test.reached = false;
+        sockets_.push_back(begin_connecting(test));
+    }
+}
+
+void ReachAttempts::watch(PollSet& polled) const {
+    for (const Descriptor& attempt : sockets_) {
+        polled.add(attempt.get(), POLLOUT);
+    }
+}
+
+std::optional<std::vector<ReachTest>> ReachAttempts::results(Moment now) {
+    bool waiting = false;
+    for (std::size_t index = 0; index < sockets_.size(); ++index) {
+        Descriptor& attempt = sockets_[index];
+        if (!attempt) continue;
+        if (!wait_until(attempt.get(), POLLOUT, 0)) {
+            waiting = true;
+            continue;
+        }
+        int error = 0;
+        socklen_t size = sizeof error;
+        tests_[index].reached =
+            getsockopt(attempt.get(), SOL_SOCKET, SO_ERROR, &error, &size) == 0 && error == 0;
+        attempt.reset();
+    }
+    if (waiting && now < deadline_) return std::nullopt;
+    return tests_;
+}
+
+}  // namespace nccl_diag

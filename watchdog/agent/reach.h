@@ -1,0 +1,43 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "agent/poll_set.h"
+#include "evidence/network.h"
+#include "posix/descriptor.h"
+
+namespace nccl_diag {
+
+/// Where other agents test whether this node can be reached. It accepts and closes, and reads nothing.
+class ReachListener {
+  public:
+    ReachListener();
+
+    /// 0 if it could not listen.
+    int port() const { return port_; }
+    int descriptor() const { return socket_.get(); }
+    void turn_callers_away() const;
+
+  private:
+    Descriptor socket_;
+    int port_ = 0;
+};
+
+/// Attempts to connect to other agents' listeners, all at once.
+class ReachAttempts {
+  public:
+    ReachAttempts(std::vector<ReachTest> targets, Moment now);
+
+    void watch(PollSet& polled) const;
+
+    /// The results, once every attempt has ended or time is up.
+    std::optional<std::vector<ReachTest>> results(Moment now);
+
+  private:
+    std::vector<ReachTest> tests_;
+    std::vector<Descriptor> sockets_;
+    Moment deadline_;
+};
+
+}  // namespace nccl_diag

@@ -1,0 +1,214 @@
+#include "agent/roster.h"
+
+#include <algorithm>
+
+#include "host/text.h"
+
+namespace nccl_diag {
+namespace {
+
+constexpr long most_alive = 256;
+constexpr long most_dead = 64;
+
+bool is_shell(const std::string& program) {
+    const std::string_view name = std::string_view(program).substr(program.rfind('/') + 1);
+    return name == "sh" || name == "bash" || name == "dash" || name == "zsh" || name == "ksh" ||
+           name.ends_with("csh");
+}
+
+}  // namespace
+
+struct Roster::Ancestry {
+    WatchedProcess* owner = nullptr;  ///< The nearest watched ancestor.
+    int parent = 0;
+    RankVariables parent_ranks;
+    bool within_worker = false;
+    bool nccl_above = false;
+};
+
+Roster::Roster(const AgentOptions& options, Moment now)
+    : options_(options), handovers_(Descriptor(options.ledger_fd)), oom_(options.task_pid) {
+    processes_.emplace_back(options, options.task_pid, now, oom_.kills());
+}
+
+WatchedProcess* Roster::find_alive(int pid) {
+    const auto found = std::ranges::find_if(processes_, [&](const WatchedProcess& watched) {
+        return watched.process.pid == pid && watched.alive();
+    });
+    return found != processes_.end() ? &*found : nullptr;
+}
+
+void Roster::watch(PollSet& polled) const {
+    handovers_.watch(polled);
+    for (const WatchedProcess& watched : processes_) {
+        polled.add(watched.pidfd());
+    }
+}
+
+bool Roster::ready(const PollSet& polled) const {
+    return handovers_.ready(polled) || std::ranges::any_of(processes_, [&](const WatchedProcess& watched) {
+               return polled.ready(watched.pidfd());
+           });
+}
+
+WatchedProcess* Roster::adopt(int pid, Moment now) {
+    const auto same =
+        std::ranges::find(processes_, pid, [](const WatchedProcess& one) { return one.process.pid; });
+    const auto stat = ProcessTable().thread_stat(pid, pid);
+    if (same != processes_.end()) {
+        const bool pid_reused = same->released() && !same->process.is_task && stat && !stat->dead();
+        if (!pid_reused) return &*same;
+        processes_.erase(same);
+    }
+    if (std::ranges::count_if(processes_, &WatchedProcess::alive) >= most_alive) return nullptr;
+    WatchedProcess& watched = processes_.emplace_back(options_, pid, now, oom_.kills());
+    adopted_ = true;
+    const auto task_stat = ProcessTable().thread_stat(options_.task_pid, options_.task_pid);
+    if (!stat || !task_stat) return &watched;
+    if (const RankVariables ranks = images_.ranks(pid, *stat);
+        ranks != images_.ranks(options_.task_pid, *task_stat)) {
+        watched.process.declared_rank = ranks.rank;
+        watched.process.local_rank = ranks.local_rank;
+    }
+    return &watched;
+}
+
+/// A file is named by the pid that its writer knows, which in a container may be a stranger's here.
+int Roster::log_writer(int inner_pid) const {
+    const ProcessTable table;
+    if (table.environment(inner_pid)["NCCL_DEBUG_FILE"].starts_with(options_.log_dir + "/")) return inner_pid;
+    for (const int pid : table.descendants(options_.task_pid)) {
+        if (table.inner_pid(pid) == inner_pid) return pid;
+    }
+    return table.stat(inner_pid) ? 0 : inner_pid;
+}
+
+void Roster::adopt_log_writers(Moment now) {
+    if (options_.log_dir.empty()) return;
+    for (const std::string& name : folder_entries(options_.log_dir)) {
+        const auto follows = [&](const WatchedProcess& watched) {
+            return !watched.released() && watched.log.own_file_name() == name;
+        };
+        const auto number = leading_number(name);
+        if (!number || name != std::to_string(*number) + ".log" || std::ranges::any_of(processes_, follows))
+            continue;
+        const int pid = log_writer(static_cast<int>(*number));
+        const WatchedProcess* writer = pid > 0 ? adopt(pid, now) : nullptr;
+        if (writer == nullptr || !follows(*writer)) unlink((options_.log_dir + "/" + name).c_str());
+    }
+}
+
+bool Roster::take_handovers(Moment now) {
+    std::vector<Handover> handovers = handovers_.take();
+    for (Handover& handover : handovers) {
+        WatchedProcess* watched = adopt(handover.pid, now);
+        if (watched != nullptr && !watched->released()) watched->take_ledger(std::move(handover), now);
+    }
+    return !handovers.empty();
+}
+
+Roster::News Roster::look(Moment now, bool detail, bool capturing) {
+    News news;
+    // Deaths come first, in a race with the parent that reaps the zombie.
+    const std::uint64_t oom_kills = oom_.kills();
+    for (WatchedProcess& watched : processes_) {
+        news.urgent |= watched.look(now, oom_kills, capturing);
+    }
+    adopt_log_writers(now);
+    for (WatchedProcess& watched : processes_) {
+        if (!watched.released()) watched.log.read();
+    }
+    // A ledger comes before its process's first log line, so none that explains those lines is missed.
+    news.lively = take_handovers(now);
+    news.adopted = std::exchange(adopted_, false);
+    for (WatchedProcess& watched : processes_) {
+        const WatchedProcess::News own = watched.refresh(now, detail);
+        news.urgent |= own.init_began;
+        news.lively |= own.logged || news.adopted;
+    }
+    drop_oldest_dead();
+    return news;
+}
+
+void Roster::set_task_status(int wait_status, Moment now) {
+    task().set_wait_status(wait_status, now, oom_.kills());
+}
+
+void Roster::drop_oldest_dead() {
+    // Those that ended well go first: a failure may be the cause of what follows.
+    for (const bool only_successes : {true, false}) {
+        long excess = std::ranges::count_if(processes_, &WatchedProcess::released) - most_dead;
+        processes_.remove_if([&](const WatchedProcess& watched) {
+            const Process& process = watched.process;
+            if (!watched.released() || process.is_task || !process.exit) return false;
+            const bool reported = clock_now() - process.exit->at > 1;
+            return reported && (!only_successes || process.exit->status == 0) && excess-- > 0;
+        });
+    }
+}
+
+void Roster::discover(Moment now, bool attention) {
+    visited_.clear();
+    // After the task's own tree come those of any that have lost their parent.
+    for (const WatchedProcess& watched : processes_) {
+        if (watched.alive()) visit(watched.process.pid, {}, now, attention);
+    }
+    images_.sweep();
+}
+
+bool Roster::is_worker(int pid, const ProcessStat& stat, const Ancestry& ancestry, Moment now) {
+    if (ancestry.within_worker) return false;
+    const RankVariables ranks = images_.ranks(pid, stat);
+    if ((!ranks.rank && !ranks.local_rank) || ranks == ancestry.parent_ranks) return false;
+    // A rank may export its own RANK, which /proc shows only in the helpers that it then starts.
+    const auto& communicators = ancestry.owner->process.communicators;
+    if (!communicators.empty() && now + -age_of(stat) > communicators.front().entered_at) return false;
+    // So may a script, and then `tee` and `sleep` have it too.
+    return !is_shell(link_target(ProcessTable().path(ancestry.parent, "exe"))) ||
+           images_.has_nccl(pid, stat, now, false);
+}
+
+void Roster::visit(int pid, Ancestry ancestry, Moment now, bool attention) {
+    const auto stat = ProcessTable().thread_stat(pid, pid);
+    if (!stat || !visited_.insert(pid).second) return;
+    WatchedProcess* watched = find_alive(pid);
+    const bool nccl =
+        (watched != nullptr && (watched->process.probed || watched->log.size() > 0)) ||
+        ((watched != nullptr || !ancestry.nccl_above) && images_.has_nccl(pid, *stat, now, attention));
+    if (watched == nullptr && ancestry.owner != nullptr) {
+        if (!stat->dead() && ((attention && nccl) || is_worker(pid, *stat, ancestry, now))) adopt(pid, now);
+        if (find_alive(pid) != nullptr) {
+            visited_.erase(pid);
+            return visit(pid, ancestry, now, attention);
+        }
+        ancestry.owner->helpers.push_back(pid);
+        // Until attention makes it a process of its own, the program is measured as part of its script.
+        ancestry.owner->process.nccl_loaded |= nccl;
+    } else if (watched != nullptr) {
+        watched->process.nccl_loaded = nccl;
+        watched->launcher = ancestry.owner != nullptr ? ancestry.owner->process.pid : watched->launcher;
+        watched->helpers.clear();
+        if (!watched->stands_still(now)) return;
+        ancestry.owner = watched;
+        ancestry.within_worker |= watched->process.declared_rank || watched->process.local_rank;
+        ancestry.nccl_above = false;
+    }
+    ancestry.nccl_above |= nccl;
+    ancestry.parent = pid;
+    if (!ancestry.within_worker) ancestry.parent_ranks = images_.ranks(pid, *stat);
+    for (const int child : ProcessTable().children(pid)) {
+        visit(child, ancestry, now, attention);
+    }
+}
+
+bool Roster::is_mere_launcher(const WatchedProcess& watched) const {
+    const Process& process = watched.process;
+    if (process.probed || !process.communicators.empty()) return false;
+    return std::ranges::any_of(processes_, [&](const WatchedProcess& worker) {
+        // Lightning's rank 0 starts the other local ranks itself.
+        const bool could_be_peer = process.nccl_loaded && worker.process.local_rank > 0;
+        return worker.alive() && worker.launcher == process.pid && !could_be_peer;
+    });
+}
+
+}  // namespace nccl_diag

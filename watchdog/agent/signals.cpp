@@ -1,0 +1,33 @@
+#include "agent/signals.h"
+
+#include <sys/signalfd.h>
+
+#include <algorithm>
+#include <csignal>
+
+namespace nccl_diag {
+
+Signals::Signals() {
+    sigset_t all;
+    sigfillset(&all);
+    sigprocmask(SIG_BLOCK, &all, nullptr);
+    signals_.reset(signalfd(-1, &all, SFD_NONBLOCK | SFD_CLOEXEC));
+}
+
+bool Signals::drain(Task& task, Moment now) {
+    bool news = false;
+    signalfd_siginfo info{};
+    while (read(signals_.get(), &info, sizeof info) == sizeof info) {
+        const auto number = static_cast<int>(info.ssi_signo);
+        if (number == SIGCHLD || number == SIGPIPE) continue;  // Of our own making.
+        if (number == SIGTSTP) suspending_until_ = now + 5;
+        if (number == SIGCONT) suspending_until_ = {};
+        if ((number == SIGTERM || number == SIGINT) && !task.terminated_at) task.terminated_at = now;
+        const bool first = std::ranges::find(task.signals, number) == task.signals.end();
+        if (first) task.signals.push_back(number);
+        news |= first || number == SIGTSTP || number == SIGCONT;
+    }
+    return news;
+}
+
+}  // namespace nccl_diag

@@ -1,0 +1,192 @@
+#include "agent/watched_process.h"
+
+#include <sys/wait.h>
+
+#include "host/text.h"
+
+namespace nccl_diag {
+namespace {
+
+constexpr Seconds still_after = 1;
+constexpr Seconds relay_limit = 5;
+constexpr std::size_t most_retired = 64;
+
+std::uint64_t newest_serials(const Process& process) {
+    const auto& all = process.communicators;
+    const auto logged = std::ranges::lower_bound(all, first_logged_serial, {}, &Communicator::serial);
+    return (logged == all.begin() ? 0 : std::prev(logged)->serial) +
+           std::uint64_t{logged == all.end() ? 0 : all.back().serial};
+}
+
+std::string variable(const Process& process, const std::string& name) {
+    const auto found = process.environment.find(name);
+    return found != process.environment.end() ? found->second : "";
+}
+
+}  // namespace
+
+WatchedProcess::WatchedProcess(const AgentOptions& options, int pid, Moment now, std::uint64_t oom_kills)
+    : process{.pid = pid, .is_task = pid == options.task_pid, .started_at = now},
+      log(options, pid),
+      pidfd_(open_pidfd(pid)),
+      oom_kills_{oom_kills, oom_kills} {
+    log.configure({});
+    if (const auto stat = ProcessTable().thread_stat(pid, pid)) {
+        started_ = stat->started;
+        process.started_at = now + -age_of(*stat);
+        note_exec(*stat);
+    }
+    process.state_since = process.advanced_at = process.started_at;
+}
+
+bool WatchedProcess::stands_still(Moment now) const {
+    return (!process.probed && process.communicators.empty()) || now - process.advanced_at >= still_after;
+}
+
+void WatchedProcess::note_exec(const ProcessStat& stat) {
+    // PyTorch renames the main thread.
+    if (!stat.name.starts_with("pt_")) {
+        process.program = stat.name;
+    } else if (process.program.empty()) {
+        const std::string path = link_target(ProcessTable().path(process.pid, "exe"));
+        process.program = path.substr(path.rfind('/') + 1);
+    }
+    // Reading the memory of a process that is held in the kernel could hold us too.
+    if (stat.stack_base == stack_base_ || stat.state == 'D') return;
+    Variables variables = ProcessTable().environment(process.pid);
+    if (variables.empty() && stat.exiting) return;
+    stack_base_ = variables.empty() && age_of(stat) < 5 ? 0 : stat.stack_base;  // Mid-exec: look again.
+    inherited_log_settings_ = {variables["NCCL_DEBUG"], variables["NCCL_DEBUG_FILE"]};
+    if (!ledger_) log.configure(inherited_log_settings_);
+}
+
+void WatchedProcess::take_ledger(Handover handover, Moment now) {
+    auto ledger = LedgerReader::open(std::move(handover.ledger));
+    if (handover.output) log.write_to(std::move(handover.output));
+    process.nccl_loaded = true;
+    if (!ledger) return;
+    if (ledger_) retire_ledger(now);
+    ledger_ = std::move(ledger);
+    process.probed = true;
+}
+
+/// The new ledger numbers its communicators afresh, while the collector remembers the old ones.
+void WatchedProcess::retire_ledger(Moment now) {
+    if (ledger_) ledger_->refresh(process, now, false);
+    retired_ = evidence().communicators;
+    std::erase_if(retired_, [](const Communicator& old) { return old.serial >= first_logged_serial; });
+    std::erase_if(process.communicators,
+                  [](const Communicator& old) { return old.serial < first_logged_serial; });
+    if (retired_.size() > most_retired) retired_.erase(retired_.begin(), retired_.end() - most_retired);
+    for (Communicator& old : retired_) {
+        serial_offset_ = old.serial;
+        if (old.state == CommunicatorState::destroyed || old.state == CommunicatorState::aborted) continue;
+        old.state = CommunicatorState::destroyed;
+        old.changed_at = now;
+        old.in_call = old.transferring = false;
+        old.running = 0;
+    }
+    process.advanced_at = now;
+    meter.reset();
+}
+
+bool WatchedProcess::look(Moment now, std::uint64_t oom_kills, bool being_captured) {
+    if (!alive()) return false;
+    auto stat = ProcessTable().thread_stat(process.pid, process.pid);
+    if (stat && stat->started != started_) stat.reset();
+    if (stat && !stat->dead()) {
+        if (!stat->exiting) oom_kills_ = {oom_kills_[1], oom_kills};
+        note_exec(*stat);
+        if (!being_captured) note_state(stat->state, now);
+        return false;
+    }
+    // A read can also fail for want of descriptors or memory, which is no death.
+    if (!stat && pidfd_ && !wait_until(pidfd_.get(), POLLIN, 0)) return false;
+    process.exit = {.at = now};
+    const auto status = stat ? std::optional(stat->wait_status) : reaped_status(pidfd_);
+    if (status) set_wait_status(*status, now, oom_kills);
+    pidfd_.reset();
+    return true;
+}
+
+void WatchedProcess::set_wait_status(int status, Moment now, std::uint64_t oom_kills) {
+    Exit exit{.at = process.exit ? process.exit->at : now};
+    if (WIFSIGNALED(status)) {
+        exit.signal = WTERMSIG(status);
+        exit.out_of_memory = exit.signal == SIGKILL && oom_kills > oom_kills_[0];
+    } else {
+        exit.status = WEXITSTATUS(status);
+    }
+    process.exit = exit;
+    pidfd_.reset();
+}
+
+void WatchedProcess::note_state(char letter, Moment now) {
+    in_kernel_since_ = letter == 'D' ? in_kernel_since_.value_or(now) : std::optional<Moment>();
+    RunState state = RunState::running;
+    if (letter == 'T') state = RunState::stopped;
+    if (letter == 't') state = RunState::debugged;
+    if (in_kernel_since_ && now - *in_kernel_since_ >= 1) state = RunState::in_kernel;
+    if (state == process.state) return;
+    process.state = state;
+    process.state_since = in_kernel_since_.value_or(now);
+}
+
+WatchedProcess::News WatchedProcess::refresh(Moment now, bool detail) {
+    if (released_) return {};
+    const Moment advanced_at = process.advanced_at;
+    const std::uint64_t serials = newest_serials(process);
+    if (ledger_) {
+        ledger_->refresh(process, now, detail || !alive());
+        const LogSettings recorded{variable(process, "NCCL_DEBUG"), variable(process, "NCCL_DEBUG_FILE")};
+        log.configure(recorded == LogSettings{} ? inherited_log_settings_ : recorded);
+    }
+    const bool logged = log.absorb(process, now);
+    if (logged) {
+        process.nccl_loaded = true;
+        for (const Communicator& communicator : process.communicators) {
+            process.advanced_at = std::max(process.advanced_at, communicator.changed_at);
+        }
+    }
+    if (process.advanced_at != advanced_at) {
+        meter.reset();
+        stacks.reset();
+    }
+    if (!alive()) conclude(now);
+    return {.init_began = newest_serials(process) > serials, .logged = logged};
+}
+
+void WatchedProcess::conclude(Moment now) {
+    if (!process.exit) return;
+    Exit& exit = *process.exit;
+    if (!exit.status && !exit.signal && ledger_) exit.status = ledger_->exit_status();
+    process.connections.clear();
+    // Its last lines, or the name of its file, may have come after the read that was just absorbed.
+    log.read();
+    log.absorb(process, now);
+    process.log.tail = log.tail();
+    if (log.behind() && now - exit.at < relay_limit) return;
+    log.close();
+    ledger_.reset();
+    released_ = true;
+}
+
+void WatchedProcess::interrupt(Moment now) {
+    meter.reset();
+    in_kernel_since_.reset();
+    if (alive() && process.state != RunState::running) process.state_since = now;
+}
+
+Process WatchedProcess::evidence() const {
+    Process reported = process;
+    if (alive()) reported.activity = meter.activity();
+    for (Communicator& communicator : reported.communicators) {
+        if (communicator.serial >= first_logged_serial) continue;
+        communicator.serial += serial_offset_;
+        if (communicator.parent_serial != 0) communicator.parent_serial += serial_offset_;
+    }
+    reported.communicators.insert(reported.communicators.begin(), retired_.begin(), retired_.end());
+    return reported;
+}
+
+}  // namespace nccl_diag

@@ -1,0 +1,76 @@
+#pragma once
+
+#include <array>
+#include <optional>
+#include <vector>
+
+#include "agent/activity.h"
+#include "agent/handover.h"
+#include "agent/ledger_reader.h"
+#include "agent/process_log.h"
+#include "host/processes.h"
+
+namespace nccl_diag {
+
+/// One process that the agent reports on, from its discovery until after its death.
+class WatchedProcess {
+  public:
+    /// It may already have gone.
+    WatchedProcess(const AgentOptions& options, int pid, Moment now, std::uint64_t oom_kills);
+
+    Process process;  ///< Without its stacks and activity.
+    std::optional<Stacks> stacks;
+    ActivityMeter meter;
+    ProcessLog log;
+    std::vector<int> helpers;  ///< Its descendants that are not watched themselves.
+    int launcher = 0;          ///< The nearest watched ancestor.
+
+    bool alive() const { return !process.exit; }
+    /// Dead, with its log passed on and its descriptors closed.
+    bool released() const { return released_; }
+    int pidfd() const { return pidfd_.get(); }
+    /// It has no ledger, or one that has not changed for a second.
+    bool stands_still(Moment now) const;
+
+    void take_ledger(Handover handover, Moment now);
+
+    /// Reads its run state, or how it ended. `oom_kills` must have been read just before. True if it has
+    /// just been found dead.
+    bool look(Moment now, std::uint64_t oom_kills, bool being_captured);
+
+    /// How it ended, from its parent.
+    void set_wait_status(int status, Moment now, std::uint64_t oom_kills);
+
+    struct News {
+        bool init_began = false;
+        bool logged = false;
+    };
+    /// Brings it up to date from its ledger and the log lines that have been read.
+    News refresh(Moment now, bool detail);
+
+    /// The agent has not run for a while, so no stretch of observations goes on.
+    void interrupt(Moment now);
+
+    /// The process as it is reported, without its stacks.
+    Process evidence() const;
+
+  private:
+    void note_exec(const ProcessStat& stat);
+    void note_state(char letter, Moment now);
+    void retire_ledger(Moment now);
+    void conclude(Moment now);
+
+    Descriptor pidfd_;
+    std::optional<Seconds> started_;
+    std::uint64_t stack_base_ = 0;
+    std::optional<Moment> in_kernel_since_;
+    /// At the last two looks that found it well. A victim may take a moment to begin dying.
+    std::array<std::uint64_t, 2> oom_kills_;
+    std::optional<LedgerReader> ledger_;
+    LogSettings inherited_log_settings_;
+    std::vector<Communicator> retired_;  ///< Those of the programs that it ran before an exec.
+    std::uint32_t serial_offset_ = 0;
+    bool released_ = false;
+};
+
+}  // namespace nccl_diag
