@@ -119,7 +119,8 @@ struct Communicator {
     CommunicatorState state = CommunicatorState::initialising;
     int error = 0;  ///< The first ncclResult_t that was neither success nor in-progress.
     Moment entered_at;
-    Moment changed_at;  ///< When the state or any counter last changed.
+    Moment changed_at;                ///< When the state or any counter last changed.
+    Seconds waited_before_abort = 0;  ///< How long an operation had stood still. Noted by the collector.
 
     bool wrapped = false;      ///< The preloaded wrappers see its calls.
     bool profiled = false;     ///< The profiler sees its launches, and the GPU starting and finishing them.

@@ -53,7 +53,8 @@ NCCL_DIAG_FIELDS(Communicator, F(serial), F(id), F(nccl_hash), F(address), F(ori
     F(init_call),
     F(parent_serial), F(child_number), F(excluded), F(children), F(state), F(error), F(entered_at),
     F(changed_at), F(wrapped), F(profiled), F(thread), F(in_call), F(calls), F(launches), F(started),
-    F(running), F(time_inside), F(peers), F(peers_incomplete), F(transferring), F(transfers))
+    F(running), F(time_inside), F(peers), F(peers_incomplete), F(transferring), F(transfers),
+    F(waited_before_abort))
 
 NCCL_DIAG_NAMES(InitStage, "none", "interface_chosen", "network_chosen", "rendezvous", "topology", "channels",
     "connecting", "complete")

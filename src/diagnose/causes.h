@@ -1,0 +1,58 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "diagnose/stalls.h"
+
+// The rules, one file each under causes/. None asks whether its verdict is due yet.
+
+namespace nccl_diag {
+
+/// A verdict on a stall that these ranks hold up, with the waits that lead to them. The summary is left to
+/// fill.
+Verdict blame(const Scene& scene, const Stall& stall, const SeatIds& culprits, Cause cause, Hold hold);
+
+/// "NCCL init" or "collective 12".
+std::string stage_of(const Wait& wait);
+
+/// rank-missing or rank-behind, for a stall whose roots are alive.
+Verdict absent_ranks(const Scene& scene, const Stall& stall);
+Verdict frozen_ranks(const Scene& scene, const Stall& stall, const SeatIds& frozen);
+Verdict lost_nodes(const Scene& scene, const Stall& stall, const SeatIds& unreachable);
+Verdict dead_ranks(const Scene& scene, const Stall& stall, const SeatIds& dead);
+
+/// Whether NCCL had told it of trouble with a peer or a device, so that its death is an effect.
+bool died_of_an_error(const Process& process);
+
+/// The death that brought down a step which has ended without a stall.
+std::optional<Verdict> fatal_death(const Scene& scene);
+
+/// For a stall without roots. Nothing if its waits form no cycle.
+std::optional<Verdict> deadlock(const Scene& scene, const Stall& stall);
+
+/// init-stall, collective-stall or p2p-stall: only the place is known.
+Verdict unexplained(const Scene& scene, const Stall& stall, const Wait& wait);
+bool moves_bytes(const Scene& scene, const Stall& stall);
+
+/// network-unreachable or wrong-interface, from the connections of these ranks. The hold is left to fill.
+std::optional<Verdict> network_fault(const Scene& scene, const SeatIds& ranks);
+
+/// rdma-error or gpu-error, from what these ranks logged after `since` and what the nodes of `local` saw.
+std::optional<Verdict> hardware_fault(const Scene& scene, const SeatIds& ranks, const SeatIds& local,
+                                      Moment since);
+
+std::optional<Verdict> init_mismatch(const Scene& scene, const Group& group);
+
+struct Mismatch {
+    Verdict verdict;
+    std::uint64_t seen_at = 0;  ///< The count at which digests differ.
+    bool settled = false;       ///< Every history that can come has come.
+    bool decided = false;       ///< Enough ranks have come that far to say who is at fault.
+};
+std::optional<Mismatch> collective_mismatch(const Scene& scene, const Group& group);
+
+std::vector<Verdict> stragglers(const Scene& scene);
+
+}  // namespace nccl_diag

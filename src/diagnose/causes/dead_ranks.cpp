@@ -1,0 +1,179 @@
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <csignal>
+
+#include "diagnose/causes.h"
+#include "diagnose/condition.h"
+#include "evidence/wording.h"
+
+namespace nccl_diag {
+namespace {
+
+constexpr int remote_error = 6;
+/// Deaths this close together cannot be put in order, nor can one have caused the other.
+constexpr Seconds simultaneous = 0.02;
+
+const Exit& exit_of(const Scene& scene, SeatId id) {
+    return *scene.process(id).exit;
+}
+
+bool has_event(const Process& process, EventKind kind) {
+    return std::ranges::count(process.log.events, kind, &Event::kind) != 0;
+}
+
+bool lost_a_peer(const Process& process) {
+    return has_event(process, EventKind::peer_closed) ||
+           std::ranges::count(process.communicators, remote_error, &Communicator::error) != 0;
+}
+
+/// A launcher sends SIGTERM to the rest once one worker has failed.
+bool stopped_by_launcher(const Scene& scene, SeatId id) {
+    const Exit& exit = exit_of(scene, id);
+    return exit.signal == SIGTERM &&
+           std::ranges::any_of(scene.seat(id).task->processes, [&](const Process& other) {
+               return other.exit && other.exit->at <= exit.at && other.exit->signal != SIGTERM &&
+                      other.exit->status != 0;
+           });
+}
+
+/// Those whose death nothing before it explains. Alike deaths that saw no error are all named.
+SeatIds first_to_die(const Scene& scene, SeatIds dead) {
+    const auto order = [&](SeatId id) {
+        const Process& process = scene.process(id);
+        const bool effect = died_of_an_error(process) || stopped_by_launcher(scene, id);
+        return std::tuple(effect, effect && lost_a_peer(process), process.exit->at);
+    };
+    std::ranges::sort(dead, {}, order);
+    const SeatId first = dead.front();
+    const Exit& exit = exit_of(scene, first);
+    std::erase_if(dead, [&](SeatId id) {
+        const Exit& other = exit_of(scene, id);
+        const bool alike = other.status == exit.status && other.signal == exit.signal &&
+                           std::get<0>(order(id)) == std::get<0>(order(first));
+        const bool before_nccl = !uses_nccl(scene.process(id)) && !uses_nccl(scene.process(first));
+        return !alike || (other.at - exit.at > simultaneous && !before_nccl);
+    });
+    sort_unique(dead);
+    return dead;
+}
+
+std::string advice(const Scene& scene, SeatId id) {
+    const Exit& exit = exit_of(scene, id);
+    const std::string who = scene.short_name({id});
+    if (exit.out_of_memory)
+        return "Ask for more memory with --mem, or use less: the kernel had none left for " + who + ".";
+    if (exit.signal == SIGKILL)
+        return fmt::format("Find who killed {}: `dmesg` on {} shows whether it was for memory.", who,
+                           scene.seat(id).host());
+    if (exit.status == 0)
+        return fmt::format(
+            "{} finished before the others: look for an early return, or a shorter share of the data.", who);
+    return fmt::format("Read the last output of {}. What the other ranks report after it is an effect.", who);
+}
+
+void describe(const Scene& scene, const SeatIds& culprits, const std::string& circumstance,
+              Verdict& verdict) {
+    const SeatId first = culprits.front();
+    const Process& process = scene.process(first);
+    verdict.summary = fmt::format("{} {} {}", scene.name(culprits), exit_text(*process.exit), circumstance);
+    if (const auto was = verdict.summary.find(" was killed");
+        was != std::string::npos && culprits.size() > 1) {
+        verdict.summary.replace(was, 4, " were");
+    }
+    verdict.details.push_back(identity_text(scene, first) + " " + exit_text(*process.exit));
+    if (!process.log.events.empty())
+        verdict.details.push_back("NCCL had told it: " + process.log.events.front().text);
+    verdict.next = {advice(scene, first)};
+    verdict.place.clear();
+    if (died_of_an_error(process) && lost_a_peer(process)) {
+        verdict.certainty = Certainty::possible;
+        verdict.culprits.clear();
+        verdict.next = {
+            "It only reported that a peer had gone. Look in the job's output for the first error."};
+    }
+}
+
+/// Whether it ended with work outstanding that its peers had issued.
+bool left_early(const Scene& scene, SeatId id) {
+    return std::ranges::any_of(scene.process(id).communicators, [&](const Communicator& view) {
+        if (view.id == 0 || !view.wrapped) return false;
+        return view.state == CommunicatorState::initialising ||
+               std::ranges::any_of(scene.group(view.id).members, [&](const Member& member) {
+                   return member.view->calls.count > view.calls.count;
+               });
+    });
+}
+
+bool is_done_with_nccl(const Process& process) {
+    return !process.communicators.empty() &&
+           std::ranges::all_of(process.communicators, [](const Communicator& view) {
+               return view.state == CommunicatorState::destroyed;
+           });
+}
+
+/// Whether its end may be Slurm's doing: a signal for the whole step, or a SIGKILL that took the agent too.
+bool ended_by_slurm(const Scene& scene, SeatId id) {
+    const Task& task = *scene.seat(id).task;
+    const Exit& exit = exit_of(scene, id);
+    if (exit.signal == SIGINT || (exit.signal && std::ranges::count(task.signals, *exit.signal) != 0))
+        return true;
+    const bool killed = exit.signal == SIGKILL || (!exit.signal && !exit.status);
+    return killed && !exit.out_of_memory && task.contact == Contact::lost && task.heard_at - exit.at < 0.5;
+}
+
+}  // namespace
+
+bool died_of_an_error(const Process& process) {
+    const bool outright = process.exit->signal && process.exit->signal != SIGABRT &&
+                          process.exit->signal != SIGTERM && process.exit->signal != SIGPIPE;
+    if (outright || process.exit->status == 0) return false;
+    return lost_a_peer(process) || has_event(process, EventKind::connect_failed) ||
+           has_event(process, EventKind::rdma_error) || has_event(process, EventKind::gpu_error) ||
+           std::ranges::any_of(process.communicators,
+                               [](const Communicator& view) { return view.error != 0; });
+}
+
+Verdict dead_ranks(const Scene& scene, const Stall& stall, const SeatIds& dead) {
+    const SeatIds culprits = first_to_die(scene, dead);
+    Verdict verdict = blame(scene, stall, culprits, Cause::rank_died, Hold::forever);
+    verdict.stalled_for = std::min(stall.age, scene.since(exit_of(scene, culprits.front()).at));
+    describe(scene, culprits, "while the others wait in " + stage_of(stall.wait_for(culprits)), verdict);
+    return verdict;
+}
+
+std::optional<Verdict> fatal_death(const Scene& scene) {
+    SeatIds dead;
+    for (const SeatId id : scene.seats()) {
+        if (!scene.dead(id) || scene.seat(id).role == Role::launcher || ended_by_slurm(scene, id)) continue;
+        const Exit& exit = exit_of(scene, id);
+        if (exit.at < scene.recovered_at() && uses_nccl(scene.process(id))) continue;
+        if (exit.status == 0 ? left_early(scene, id) : !is_done_with_nccl(scene.process(id)))
+            dead.push_back(id);
+    }
+    if (dead.empty()) return std::nullopt;
+    const SeatIds culprits = first_to_die(scene, dead);
+    const Process& first = scene.process(culprits.front());
+    if (died_of_an_error(first)) return std::nullopt;
+
+    // If all fail alike and for reasons of their own, or the others finish, no rank has brought them down.
+    const auto brought_down = std::ranges::count_if(scene.ranks(), [&](SeatId id) {
+        const Process& other = scene.process(id);
+        if (std::ranges::binary_search(culprits, id) || !uses_nccl(other) || is_done_with_nccl(other))
+            return false;
+        if (!other.exit) return scene.seat(id).task->contact == Contact::lost;
+        const bool alike =
+            other.exit->status == first.exit->status && other.exit->signal == first.exit->signal;
+        return other.exit->status != 0 &&
+               (died_of_an_error(other) || !alike || left_early(scene, culprits.front()));
+    });
+    if (brought_down == 0) return std::nullopt;
+
+    Verdict verdict{
+        .cause = Cause::rank_died, .certainty = Certainty::likely, .culprits = scene.culprits(culprits)};
+    describe(scene, culprits, "before the others failed", verdict);
+    verdict.details.push_back(count_text(brought_down, "other rank") + " failed or were ended after it");
+    return verdict;
+}
+
+}  // namespace nccl_diag

@@ -1,0 +1,179 @@
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <map>
+#include <set>
+
+#include "diagnose/causes.h"
+#include "diagnose/condition.h"
+
+namespace nccl_diag {
+namespace {
+
+constexpr std::size_t most_links_shown = 8;
+
+using Cycle = std::vector<const Wait*>;
+using WaitsOfRank = std::map<SeatId, std::vector<const Wait*>>;
+
+/// The shortest way from a wait, through awaited ranks and their own waits, back to itself.
+Cycle cycle_through(const Wait& start, const WaitsOfRank& waits_of) {
+    std::map<const Wait*, const Wait*> came_from;
+    Cycle queue{&start};
+    for (std::size_t head = 0; head < queue.size(); ++head) {
+        const Wait* wait = queue[head];
+        for (const SeatId awaited : wait->awaited) {
+            for (const Wait* next : waits_of.at(awaited)) {
+                if (next != &start) {
+                    if (came_from.emplace(next, wait).second) queue.push_back(next);
+                    continue;
+                }
+                Cycle cycle;
+                for (; wait != &start; wait = came_from.at(wait)) {
+                    cycle.push_back(wait);
+                }
+                cycle.push_back(&start);
+                std::ranges::reverse(cycle);
+                return cycle;
+            }
+        }
+    }
+    return {};
+}
+
+/// Drops the waits that lead only to ranks inside an operation, until all that are left lead to a cycle.
+std::set<const Wait*> leading_to_cycles(const Stall& stall, const WaitsOfRank& waits_of) {
+    std::set<const Wait*> left;
+    for (const Wait& wait : stall.waits) {
+        left.insert(&wait);
+    }
+    const auto dead_end = [&](const Wait* wait) {
+        return std::ranges::none_of(wait->awaited, [&](SeatId id) {
+            return std::ranges::any_of(waits_of.at(id),
+                                       [&](const Wait* next) { return left.contains(next); });
+        });
+    };
+    for (std::size_t before = 0; before != left.size();) {
+        before = left.size();
+        for (auto wait = stall.waits.rbegin(); wait != stall.waits.rend(); ++wait) {
+            if (left.contains(&*wait) && dead_end(&*wait)) left.erase(&*wait);
+        }
+    }
+    return left;
+}
+
+Cycle find_cycle(const Stall& stall) {
+    WaitsOfRank waits_of;
+    for (const Wait& wait : stall.waits) {
+        for (const SeatId id : wait.waiters) {
+            waits_of[id].push_back(&wait);
+        }
+    }
+    const std::set<const Wait*> left = leading_to_cycles(stall, waits_of);
+    if (left.empty()) return {};
+    std::set<const Wait*> visited;
+    const Wait* wait = *left.begin();
+    while (visited.insert(wait).second) {
+        const Wait* from = wait;
+        for (auto id = from->awaited.begin(); wait == from && id != from->awaited.end(); ++id) {
+            const auto& own = waits_of.at(*id);
+            const auto next =
+                std::ranges::find_if(own, [&](const Wait* other) { return left.contains(other); });
+            if (next != own.end()) wait = *next;
+        }
+    }
+    return cycle_through(*wait, waits_of);
+}
+
+/// The ranks that one wait of the cycle needs and that are held in the next.
+SeatIds link_after(const Cycle& cycle, std::size_t index) {
+    SeatIds link;
+    std::ranges::set_intersection(cycle[index]->awaited, cycle[(index + 1) % cycle.size()]->waiters,
+                                  std::back_inserter(link));
+    return link;
+}
+
+std::uint64_t thread_on(const Process& process, const Wait& wait) {
+    const auto view = std::ranges::find(process.communicators, wait.view->id, &Communicator::id);
+    return view == process.communicators.end() ? 0 : view->thread;
+}
+
+enum class Grip { free, unknown, other_thread, held };
+
+/// Whether a rank's own wait keeps it from what it is needed for. It may only have posted a receive early.
+Grip grip_on(const Scene& scene, SeatId id, const Wait& needed_in, const Wait& held_in) {
+    if (std::ranges::count(needed_in.enqueued, id) != 0) return Grip::held;
+    const Process& process = scene.process(id);
+    const std::optional<bool> blocked = is_blocked(process);
+    if (blocked != true) return blocked ? Grip::free : Grip::unknown;
+    const std::uint64_t needed = thread_on(process, needed_in);
+    const std::uint64_t held = thread_on(process, held_in);
+    return needed == 0 || held == 0 || needed == held ? Grip::held : Grip::other_thread;
+}
+
+}  // namespace
+
+std::optional<Verdict> deadlock(const Scene& scene, const Stall& stall) {
+    const Cycle cycle = find_cycle(stall);
+    if (cycle.empty()) return std::nullopt;
+
+    std::vector<SeatIds> links;
+    SeatIds all;
+    SeatIds free;
+    Grip weakest = Grip::held;
+    Hold firmest = Hold::forever;
+    for (std::size_t i = 0; i < cycle.size(); ++i) {
+        links.push_back(link_after(cycle, i));
+        Grip strongest = Grip::free;
+        for (const SeatId id : links.back()) {
+            const Grip grip = grip_on(scene, id, *cycle[i], *cycle[(i + 1) % cycle.size()]);
+            strongest = std::max(strongest, grip);
+            all.push_back(id);
+        }
+        if (strongest == Grip::free) free.insert(free.end(), links.back().begin(), links.back().end());
+        weakest = std::min(weakest, strongest);
+        firmest = std::min({firmest, cycle[i]->firmest, cycle[i]->needed != 0 ? Hold::idle : Hold::forever});
+    }
+    sort_unique(all);
+    sort_unique(free);
+
+    // Whoever could break the cycle is the end of the chain after all.
+    Stall broken = stall;
+    if (!free.empty() && free.size() < all.size()) broken.roots = free;
+    if (weakest == Grip::other_thread) {
+        std::ranges::copy_if(all, std::back_inserter(broken.roots),
+                             [&](SeatId id) { return condition_of(scene, id) == Condition::working; });
+    }
+    if (!broken.roots.empty()) return absent_ranks(scene, broken);
+
+    const bool has_minority = links.size() == 2 && links[0].size() != links[1].size();
+    const SeatIds& culprits = has_minority ? *std::ranges::min_element(links, {}, &SeatIds::size) : all;
+    const Hold hold = weakest == Grip::held           ? Hold::forever
+                      : weakest == Grip::other_thread ? Hold::stuck
+                                                      : Hold::idle;
+    Verdict verdict{.cause = Cause::deadlock,
+                    .summary = fmt::format("{} wait for each other in a cycle", scene.short_name(all)),
+                    .culprits = scene.culprits(culprits),
+                    .hold = std::min(hold, firmest),
+                    .stalled_for = stall.age,
+                    .place = present_place(scene.process(culprits.front()))};
+    if (verdict.hold != Hold::forever) verdict.certainty = Certainty::likely;
+    if (has_minority) verdict.summary += fmt::format(", where {} went another way", scene.name(culprits));
+    for (std::size_t i = 0; i < std::min(cycle.size(), most_links_shown); ++i) {
+        const SeatIds& waiters = links[(i + links.size() - 1) % links.size()];
+        verdict.details.push_back(fmt::format("{} {} for {} in {}", scene.short_name(waiters),
+                                              waiters.size() == 1 ? "waits" : "wait",
+                                              scene.short_name(links[i]), wait_text(*cycle[i])));
+    }
+    if (cycle.size() > most_links_shown)
+        verdict.details.push_back(
+            fmt::format("and {} more waits close the cycle", cycle.size() - most_links_shown));
+    const bool transfers =
+        std::ranges::all_of(cycle, [](const Wait* wait) { return wait->kind == WaitKind::transfer; });
+    verdict.next = {transfers
+                        ? "Put sends and receives that must meet between one ncclGroupStart and ncclGroupEnd "
+                          "(batch_isend_irecv in PyTorch), and check each one's peer."
+                        : "Make every rank use its communicators in the same order."};
+    return verdict;
+}
+
+}  // namespace nccl_diag

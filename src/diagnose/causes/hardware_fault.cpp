@@ -1,0 +1,126 @@
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <set>
+
+#include "diagnose/causes.h"
+#include "diagnose/links.h"
+#include "evidence/wording.h"
+
+namespace nccl_diag {
+namespace {
+
+constexpr std::size_t most_quoted = 3;
+
+struct Sighting {
+    SeatId seat;
+    const Event* event;
+    bool by_rank;  ///< NCCL told this rank, rather than the node's kernel or a device telling its agent.
+};
+
+std::vector<Sighting> sightings_of(EventKind kind, const Scene& scene, const SeatIds& ranks,
+                                   const SeatIds& local, Moment since) {
+    std::vector<Sighting> found;
+    for (const SeatId id : ranks) {
+        for (const Event& event : scene.process(id).log.events) {
+            if (event.kind == kind && event.at >= since) found.push_back({id, &event, true});
+        }
+    }
+    for (const SeatId id : local) {
+        const auto& gpus = scene.process(id).log.gpus;
+        for (const Event& event : scene.seat(id).task->events) {
+            // Another job's GPU may fail on the same node. The kernel leaves out the PCI function.
+            const bool foreign =
+                kind == EventKind::gpu_error && !gpus.empty() && !event.device.empty() &&
+                std::ranges::none_of(gpus, [&](auto& gpu) { return gpu.starts_with(event.device); });
+            if (event.kind == kind && event.at >= since && !foreign) found.push_back({id, &event, false});
+        }
+    }
+    std::ranges::stable_sort(found, {}, [](const Sighting& sighting) { return sighting.event->at; });
+    return found;
+}
+
+std::string device_text(const Culprit& culprit) {
+    return culprit.device.empty() ? culprit.host : culprit.device + " on " + culprit.host;
+}
+
+Verdict verdict_on(const Scene& scene, Cause cause, const std::vector<Sighting>& sightings,
+                   const std::set<Culprit>& culprits, std::string_view what) {
+    Verdict verdict{
+        .cause = cause, .certainty = Certainty::likely, .culprits = {culprits.begin(), culprits.end()}};
+    std::vector<std::string> devices;
+    std::ranges::transform(culprits, std::back_inserter(devices), device_text);
+    verdict.summary = fmt::format("{} {}", what, list_text(devices));
+    for (const auto& [seat, event, by_rank] : sightings) {
+        const std::string line =
+            fmt::format("{}: {}", by_rank ? scene.name({seat}) : scene.seat(seat).host(), event->text);
+        if (verdict.details.size() < most_quoted && std::ranges::count(verdict.details, line) == 0)
+            verdict.details.push_back(line);
+    }
+    return verdict;
+}
+
+std::set<Culprit> own_devices(const Scene& scene, const std::vector<Sighting>& sightings, bool with_rank) {
+    std::set<Culprit> culprits;
+    for (const auto& [seat, event, by_rank] : sightings) {
+        const auto& gpus = scene.process(seat).log.gpus;
+        const bool own_gpu = with_rank && gpus.size() == 1;
+        culprits.insert({.rank = with_rank && (by_rank || own_gpu) ? scene.seat(seat).rank : std::nullopt,
+                         .host = scene.seat(seat).host(),
+                         .device = own_gpu ? gpus.front() : event->device});
+    }
+    return culprits;
+}
+
+/// Both ends of a failing link, unless one node is an end of several.
+std::set<Culprit> link_ends(const Scene& scene, const std::vector<Sighting>& sightings) {
+    const AddressBook addresses(scene);
+    std::set<Culprit> culprits = own_devices(scene, sightings, false);
+    std::set<HostPair> pairs;
+    for (const auto& [seat, event, by_rank] : sightings) {
+        const std::string& host = scene.seat(seat).host();
+        if (const std::string peer = addresses.owner(event->peer, host); !peer.empty())
+            pairs.insert(pair_of(host, peer));
+    }
+    const std::set<std::string> ends = hosts_at_fault(pairs);
+    if (ends.size() == 1)
+        std::erase_if(culprits, [&](const Culprit& culprit) { return !ends.contains(culprit.host); });
+    for (const std::string& host : ends) {
+        if (std::ranges::count(culprits, host, &Culprit::host) == 0) culprits.insert({.host = host});
+    }
+    return culprits;
+}
+
+}  // namespace
+
+std::optional<Verdict> hardware_fault(const Scene& scene, const SeatIds& ranks, const SeatIds& local,
+                                      Moment since) {
+    if (const auto seen = sightings_of(EventKind::gpu_error, scene, ranks, local, since); !seen.empty()) {
+        Verdict verdict =
+            verdict_on(scene, Cause::gpu_error, seen, own_devices(scene, seen, true), "a GPU failed:");
+        const bool full = seen.front().event->text.find("out of memory") != std::string::npos;
+        verdict.next = {
+            full ? "The GPU's memory is full. Leave NCCL a few hundred MB, and check for other processes on "
+                   "it."
+                 : fmt::format("Read `nvidia-smi -q` and `dmesg` on {0}, and run again with --exclude={0}.",
+                               verdict.culprits.front().host)};
+        return verdict;
+    }
+    if (const auto seen = sightings_of(EventKind::port_down, scene, ranks, local, since); !seen.empty()) {
+        Verdict verdict =
+            verdict_on(scene, Cause::rdma_error, seen, own_devices(scene, seen, false), "a port went down:");
+        verdict.next = {fmt::format("Check the cable and `ibstat` on {0}, and run again with --exclude={0}.",
+                                    verdict.culprits.front().host)};
+        return verdict;
+    }
+    if (const auto seen = sightings_of(EventKind::rdma_error, scene, ranks, {}, since); !seen.empty()) {
+        Verdict verdict =
+            verdict_on(scene, Cause::rdma_error, seen, link_ends(scene, seen), "RDMA failed at");
+        verdict.next = {
+            "Test that link with ib_write_bw, and read the error counters of its ports and its switch."};
+        return verdict;
+    }
+    return std::nullopt;
+}
+
+}  // namespace nccl_diag

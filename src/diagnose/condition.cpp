@@ -1,0 +1,173 @@
+#include "diagnose/condition.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "evidence/places.h"
+#include "evidence/wording.h"
+
+namespace nccl_diag {
+namespace {
+
+/// Samples must span this long before they show that a process is idle.
+constexpr Seconds shortest_idleness = 1;
+constexpr Seconds sample_lag = 1.5;
+
+bool is_recent(const Scene& scene, const Activity& activity, const std::optional<Moment>& moment) {
+    // Samples may be seconds apart, and nothing is known of the time since the last.
+    const Moment known_until = std::min(scene.now(), activity.until + sample_lag);
+    return moment && known_until - *moment < std::max(scene.notice(), 2 * sample_lag);
+}
+
+/// The GPU is asked only along with the stacks, so its answer holds until the next time.
+bool gpu_is_busy(const Process& process) {
+    const Stacks* stacks = present_stacks(process);
+    return stacks != nullptr && process.activity && process.activity->gpu_at &&
+           stacks->taken_at - *process.activity->gpu_at < 3;
+}
+
+bool in_debugger(const Process& process) {
+    const Stacks* stacks = present_stacks(process);
+    return process.state == RunState::debugged ||
+           (stacks != nullptr && std::ranges::any_of(stacks->threads, in_python_debugger));
+}
+
+/// Empty if it is doing none.
+std::string_view work_text(const Scene& scene, const Process& process) {
+    if (in_debugger(process)) return "is in a debugger";
+    if (!process.activity) return {};
+    const Activity& activity = *process.activity;
+    if (is_recent(scene, activity, activity.files_at)) return "is reading or writing files";
+    if (is_recent(scene, activity, activity.children_at)) return "has child processes at work";
+    if (is_recent(scene, activity, activity.network_at)) return "is using the network";
+    if (gpu_is_busy(process)) return "is using its GPU";
+    if (is_recent(scene, activity, activity.computed_at)) return "is computing";
+    return {};
+}
+
+std::string_view idleness_text(const Process& process) {
+    switch (present_wait(process).value_or(KnownWait::none)) {
+        case KnownWait::cuda:
+            return "is waiting for its GPU";
+        case KnownWait::nccl:
+            return "is held in an NCCL call";
+        case KnownWait::mpi:
+            return "is waiting in MPI or another library's collective";
+        case KnownWait::pmix:
+            return "is waiting in PMIx";
+        case KnownWait::store_clients:
+        case KnownWait::store_host:
+        case KnownWait::store_key:
+        case KnownWait::unique_id:
+            return "is waiting in PyTorch's store";
+        default:
+            return "is idle";
+    }
+}
+
+}  // namespace
+
+Condition condition_of(const Scene& scene, SeatId id) {
+    const Process& process = scene.process(id);
+    if (scene.dead(id)) return Condition::dead;
+    if (!scene.in_sight(id)) {
+        return scene.seat(id).task->contact == Contact::unreachable ? Condition::unreachable
+                                                                    : Condition::unseen;
+    }
+    if (process.state == RunState::stopped) return Condition::stopped;
+    if (!work_text(scene, process).empty()) return Condition::working;
+    if (!process.activity || process.activity->until - process.activity->since < shortest_idleness) {
+        return Condition::unmeasured;
+    }
+    return process.state == RunState::in_kernel ? Condition::in_kernel : Condition::idle;
+}
+
+bool is_out_of_action(const Scene& scene, SeatId id) {
+    const RunState state = scene.process(id).state;
+    return scene.dead(id) || !scene.in_sight(id) || state == RunState::stopped || state == RunState::debugged;
+}
+
+std::optional<Moment> last_work(const Process& process) {
+    if (!process.activity) return std::nullopt;
+    const Activity& activity = *process.activity;
+    return std::max({activity.computed_at, activity.children_at, activity.files_at, activity.network_at,
+                     activity.gpu_at});
+}
+
+Seconds resting_for(const Scene& scene, SeatId id) {
+    const Process& process = scene.process(id);
+    if (!process.activity || is_out_of_action(scene, id)) return 0;
+    const std::optional<Moment> worked = last_work(process);
+    if (process.activity->until - worked.value_or(process.activity->since) < shortest_idleness) return 0;
+    return scene.since(worked.value_or(process.advanced_at));
+}
+
+bool may_be_spinning(const Scene& scene, SeatId id) {
+    const Process& process = scene.process(id);
+    if (!process.activity || process.state == RunState::debugged) return false;
+    const Activity& activity = *process.activity;
+    return !is_recent(scene, activity,
+                      std::max({activity.files_at, activity.children_at, activity.network_at}));
+}
+
+const Stacks* present_stacks(const Process& process) {
+    return process.stacks && process.stacks->taken_at >= process.advanced_at ? &*process.stacks : nullptr;
+}
+
+std::optional<KnownWait> present_wait(const Process& process) {
+    const Stacks* stacks = present_stacks(process);
+    const ThreadStack* thread = stacks != nullptr ? leading_thread(*stacks) : nullptr;
+    if (thread == nullptr) return std::nullopt;
+    return thread->moved ? KnownWait::none : known_wait(*thread);
+}
+
+std::optional<bool> is_blocked(const Process& process) {
+    const auto held = [](const Communicator& view) {
+        return view.in_call || view.state == CommunicatorState::initialising;
+    };
+    const std::optional<KnownWait> wait = present_wait(process);
+    if (wait == KnownWait::nccl || wait == KnownWait::cuda) return true;
+    // A non-blocking init or call goes on in NCCL's own threads, and leaves the program free.
+    if (wait) return false;
+    return std::ranges::any_of(process.communicators, held) ? std::optional(true) : std::nullopt;
+}
+
+std::string present_place(const Process& process) {
+    const Stacks* stacks = present_stacks(process);
+    const ThreadStack* thread = stacks != nullptr ? leading_thread(*stacks) : nullptr;
+    return thread != nullptr ? place_of(*thread) : "";
+}
+
+std::string doing_text(const Scene& scene, SeatId id) {
+    const Process& process = scene.process(id);
+    switch (condition_of(scene, id)) {
+        case Condition::dead:
+            return exit_text(*process.exit);
+        case Condition::unreachable:
+            return "does not answer";
+        case Condition::stopped:
+            return "is stopped by a signal";
+        case Condition::in_kernel:
+            return "is held in the kernel (state D)";
+        case Condition::working:
+            return std::string(work_text(scene, process));
+        case Condition::unmeasured:
+            return "is running";
+        case Condition::unseen:
+            return scene.seat(id).task->contact == Contact::never ? "has never reported"
+                                                                  : "is no longer watched";
+        case Condition::idle:
+            break;
+    }
+    return std::string(idleness_text(process));
+}
+
+std::string identity_text(const Scene& scene, SeatId id) {
+    const Seat& seat = scene.seat(id);
+    return fmt::format("{} ({}{}task {}{})", scene.short_name({id}), seat.host(),
+                       seat.host().empty() ? "" : ", ", seat.task->id,
+                       seat.process->pid != 0 ? fmt::format(", pid {}", seat.process->pid) : "");
+}
+
+}  // namespace nccl_diag

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "diagnose/scene.h"
+
+namespace nccl_diag {
+
+/// What a rank is doing, apart from NCCL.
+enum class Condition { dead, unreachable, stopped, in_kernel, working, unmeasured, unseen, idle };
+
+Condition condition_of(const Scene& scene, SeatId id);
+
+/// Dead, stopped or out of sight: it may hold up an operation that it has entered.
+bool is_out_of_action(const Scene& scene, SeatId id);
+
+/// The last work seen since its ledger stood still.
+std::optional<Moment> last_work(const Process& process);
+
+/// For how long a rank in action has been seen to do no work; 0 if it has not.
+Seconds resting_for(const Scene& scene, SeatId id);
+
+/// Whether the only sign of work is CPU time, which a stack may yet show to be spinning.
+bool may_be_spinning(const Scene& scene, SeatId id);
+
+/// Its stacks, if they were taken since its ledger stood still.
+const Stacks* present_stacks(const Process& process);
+
+/// The wait that holds its leading thread. Nothing if its stacks are not known.
+std::optional<KnownWait> present_wait(const Process& process);
+
+/// Whether a thread is held in NCCL or waits for the GPU. Nothing if that is not known.
+std::optional<bool> is_blocked(const Process& process);
+
+/// Where it is in the user's code; empty if unknown.
+std::string present_place(const Process& process);
+
+/// "is idle", "is writing or reading files".
+std::string doing_text(const Scene& scene, SeatId id);
+
+/// "rank 93 (gpu12, task 93, pid 51822)".
+std::string identity_text(const Scene& scene, SeatId id);
+
+}  // namespace nccl_diag

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <vector>
+
+#include "evidence/step.h"
+#include "evidence/verdict.h"
+
+namespace nccl_diag {
+
+/// What to find out next.
+struct Inquiry {
+    bool attention = false;
+    std::vector<int> stacks;                        ///< Task ids.
+    std::map<int, std::vector<ReachTest>> reaches;  ///< By the task that is to try them.
+    /// By communicator id, the count whose histories explain a mismatch and must not be replaced.
+    std::map<std::uint64_t, std::uint64_t> keep_histories;
+};
+
+struct Assessment {
+    Diagnosis diagnosis;
+    std::vector<Verdict> pending;  ///< Stalls that are too young to be told.
+    Inquiry inquiry;
+};
+
+/// Pure: the same evidence gives the same result, live or saved.
+Assessment assess(const Evidence& evidence);
+
+inline Diagnosis diagnose(const Evidence& evidence) {
+    return assess(evidence).diagnosis;
+}
+
+}  // namespace nccl_diag

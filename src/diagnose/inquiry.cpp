@@ -1,0 +1,149 @@
+#include "diagnose/inquiry.h"
+
+#include <algorithm>
+
+#include "diagnose/causes.h"
+#include "diagnose/condition.h"
+#include "diagnose/links.h"
+#include "diagnose/policy.h"
+
+namespace nccl_diag {
+namespace {
+
+/// Time for one round of stacks from the awaited, and another from everyone.
+constexpr Seconds head_start = 4;
+constexpr std::size_t most_nodes_tested = 8;
+constexpr std::size_t most_addresses_tested = 4;
+
+Seconds look_after(const Scene& scene) {
+    return std::max(shortest_wait, scene.notice() - head_start);
+}
+
+void want_stacks(const Scene& scene, SeatId id, std::optional<Seconds> no_older_than, Inquiry& inquiry) {
+    const Process& process = scene.process(id);
+    if (process.exit || !scene.in_sight(id) || process.state == RunState::debugged) return;
+    const Stacks* stacks = present_stacks(process);
+    if (stacks == nullptr ||
+        (no_older_than && scene.now() - stacks->taken_at > std::max(*no_older_than, head_start))) {
+        inquiry.stacks.push_back(scene.seat(id).task->id);
+    }
+}
+
+/// The ends of failing connections and the nodes on odd interfaces, and then others as witnesses.
+SeatIds nodes_to_test(const Scene& scene, const SeatIds& ranks) {
+    std::set<std::string> suspects;
+    for (const FailedConnection& failure : failed_connections(scene, ranks)) {
+        if (suspects.size() < most_nodes_tested / 2) suspects.insert({failure.from, failure.to});
+    }
+    std::map<std::string, std::size_t> users_of;
+    for (const SeatId id : ranks) {
+        ++users_of[scene.process(id).log.interface];
+    }
+    SeatIds order = ranks;
+    std::ranges::stable_sort(order, {}, [&](SeatId id) {
+        return std::pair(!suspects.contains(scene.seat(id).host()),
+                         users_of[scene.process(id).log.interface]);
+    });
+    SeatIds chosen;
+    std::set<std::string> hosts;
+    for (const SeatId id : order) {
+        const bool ready =
+            scene.seat(id).task->contact == Contact::live && scene.seat(id).task->reach_port != 0;
+        if (ready && chosen.size() < most_nodes_tested && hosts.insert(scene.seat(id).host()).second)
+            chosen.push_back(id);
+    }
+    return chosen;
+}
+
+void want_reach_tests(const Scene& scene, const SeatIds& ranks, Inquiry& inquiry) {
+    const SeatIds nodes = nodes_to_test(scene, ranks);
+    for (const SeatId target : nodes) {
+        const Task& task = *scene.seat(target).task;
+        const std::string offered = offered_address(scene.process(target));
+        if (offered.empty()) continue;
+        std::vector<std::string> addresses{offered};
+        for (const Interface& interface : task.interfaces) {
+            const bool usable = !interface.host_local && interface.address != offered &&
+                                !interface.address.starts_with("fe80");
+            if (usable && addresses.size() < most_addresses_tested) addresses.push_back(interface.address);
+        }
+        for (const SeatId source : nodes) {
+            const Task& from = *scene.seat(source).task;
+            if (source == target || !from.reach_tests.empty()) continue;
+            for (const std::string& address : addresses) {
+                inquiry.reaches[from.id].push_back(
+                    {.task = task.id, .address = address, .port = task.reach_port});
+            }
+        }
+    }
+}
+
+}  // namespace
+
+void inquire_into(const Scene& scene, const Stall& stall, const Verdict& verdict, Inquiry& inquiry) {
+    if (verdict.hold != Hold::forever && stall.age < look_after(scene)) return;
+    const Seconds to_telling = told_after(verdict, scene.evidence().thresholds) - verdict.stalled_for;
+    const bool soon_told = to_telling <= head_start;
+    // A rank that spins may go back to work, and the reverse; only a new stack tells which it does now.
+    const Seconds refresh =
+        verdict.hold == Hold::working ? std::max(scene.notice(), stall.age / 4) : scene.notice();
+    for (const SeatId id : stall.roots.empty() ? stall.waiters : stall.roots) {
+        const bool busy = !stall.roots.empty() || is_blocked(scene.process(id)) != true;
+        if (soon_told || may_be_spinning(scene, id))
+            want_stacks(scene, id, busy ? std::optional(refresh) : std::nullopt, inquiry);
+    }
+    if (!soon_told) return;
+    for (const SeatId id : stall.waiters) {
+        want_stacks(scene, id, std::nullopt, inquiry);
+    }
+    const bool network_in_doubt =
+        verdict.cause == Cause::network_unreachable || verdict.cause == Cause::wrong_interface ||
+        (stall.inside() != nullptr && stall.roots.empty() && verdict.hold == Hold::stuck);
+    if (network_in_doubt) want_reach_tests(scene, stall.everyone(), inquiry);
+}
+
+void inquire_around(const Scene& scene, const Stalls& found, Inquiry& inquiry) {
+    for (const SeatId id : found.working_ahead) {
+        if (!may_be_spinning(scene, id)) continue;
+        want_stacks(scene, id, std::max(scene.notice(), scene.since(scene.process(id).advanced_at) / 4),
+                    inquiry);
+    }
+    inquiry.attention = inquiry.attention || found.any_pending;
+    const bool ledgers_tell = std::ranges::any_of(
+        found.stalls, [](const Stall& stall) { return stall.waits.front().kind != WaitKind::rendezvous; });
+    if (ledgers_tell || scene.ranks().size() < 2) return;
+
+    Seconds quiet = scene.since({});
+    Seconds longest_rest = 0;
+    bool crashed = false;
+    bool loaded = false;
+    for (const SeatId id : scene.ranks()) {
+        const Process& process = scene.process(id);
+        quiet = std::min(quiet, scene.since(process.advanced_at));
+        const bool gone = is_out_of_action(scene, id) &&
+                          !(scene.dead(id) && !process.communicators.empty() && process.exit->status == 0);
+        longest_rest =
+            std::max(longest_rest, gone ? scene.since(process.advanced_at) : resting_for(scene, id));
+        crashed = crashed || (scene.dead(id) && (process.exit->status != 0 || scene.groups().empty()));
+        loaded = loaded || (process.nccl_loaded && !process.exit);
+    }
+    if (!loaded || std::min(quiet, longest_rest) < shortest_wait) return;
+    inquiry.attention = true;
+
+    const Seconds patience = crashed ? shortest_wait : look_after(scene);
+    for (const SeatId id : scene.ranks()) {
+        const Process& process = scene.process(id);
+        const Seconds rest = resting_for(scene, id);
+        // MPI hands out the id at full CPU, and without a profiler only a stack shows a wait for the GPU.
+        const bool blind = std::ranges::none_of(process.communicators, &Communicator::profiled) &&
+                           (scene.groups().empty() || crashed);
+        const bool suspect = rest >= patience || (rest == 0 && blind && may_be_spinning(scene, id) &&
+                                                  std::min(quiet, longest_rest) >= patience);
+        if (!process.nccl_loaded || !suspect) continue;
+        const bool worked_since = rest > 0 && process.stacks && last_work(process) > process.stacks->taken_at;
+        want_stacks(scene, id, worked_since ? 0 : std::max(scene.notice(), (rest > 0 ? rest : quiet) / 2),
+                    inquiry);
+    }
+}
+
+}  // namespace nccl_diag

@@ -1,0 +1,107 @@
+#include "diagnose/links.h"
+
+#include <algorithm>
+
+namespace nccl_diag {
+namespace {
+
+/// Whether the node is known not to listen there. A refusal is then no fault of the network.
+bool nobody_listens(const Scene& scene, const std::string& host, int port) {
+    bool looked = false;
+    for (const SeatId id : scene.seats()) {
+        if (scene.seat(id).host() != host) continue;
+        if (scene.dead(id) && uses_nccl(scene.process(id)) && !scene.evidence().over) looked = true;
+        for (const Connection& socket : scene.process(id).connections) {
+            if (socket.state != ConnectionState::listening) continue;
+            if (socket.local_port == port) return false;
+            looked = true;
+        }
+    }
+    return looked;
+}
+
+}  // namespace
+
+AddressBook::AddressBook(const Scene& scene) {
+    for (const SeatId id : scene.seats()) {
+        const Seat& seat = scene.seat(id);
+        offered_[offered_address(*seat.process)].insert(seat.host());
+        owned_[seat.task->hostname].insert(seat.host());
+        for (const Interface& interface : seat.task->interfaces) {
+            owned_[interface.address].insert(seat.host());
+        }
+    }
+}
+
+std::string AddressBook::owner(const std::string& address, const std::string& asker) const {
+    for (const auto* book : {&offered_, &owned_}) {
+        const auto entry = book->find(address);
+        if (address.empty() || entry == book->end()) continue;
+        return entry->second.size() == 1 && !entry->second.contains(asker) ? *entry->second.begin() : "";
+    }
+    return {};
+}
+
+std::string offered_address(const Process& process) {
+    if (!process.log.address.empty() || process.communicators.empty()) return process.log.address;
+    // NCCL binds several listeners to it; other libraries bind one, or every address.
+    std::map<std::string, int> listeners;
+    for (const Connection& socket : process.connections) {
+        const std::string& address = socket.local_address;
+        const bool anywhere =
+            address == "0.0.0.0" || address == "::" || address == "::1" || address.starts_with("127.");
+        if (socket.state == ConnectionState::listening && !anywhere) ++listeners[address];
+    }
+    const auto most = std::ranges::max_element(listeners, {}, [](const auto& entry) { return entry.second; });
+    return most == listeners.end() ? "" : most->first;
+}
+
+std::set<FailedConnection> failed_connections(const Scene& scene, const SeatIds& ranks) {
+    const AddressBook addresses(scene);
+    std::set<std::string> offered;
+    for (const SeatId id : ranks) {
+        offered.insert(offered_address(scene.process(id)));
+    }
+    std::set<FailedConnection> failures;
+    for (const SeatId id : ranks) {
+        const std::string& host = scene.seat(id).host();
+        for (const Connection& socket : scene.process(id).connections) {
+            const bool unanswered = socket.state == ConnectionState::unanswered;
+            if (!unanswered && socket.state != ConnectionState::unacknowledged) continue;
+            const std::string to = addresses.owner(socket.peer_address, host);
+            if (to.empty() && !offered.contains(socket.peer_address)) continue;
+            failures.insert({host, to, socket.peer_address, socket.peer_port,
+                             unanswered ? "is unanswered" : "no longer acknowledges data"});
+        }
+        for (const Event& event : scene.process(id).log.events) {
+            if (event.kind != EventKind::connect_failed || event.peer.empty()) continue;
+            const std::string to = addresses.owner(event.peer, host);
+            if (to.empty() && !offered.contains(event.peer)) continue;
+            const bool refused = event.text.find("refused") != std::string::npos;
+            if (refused && !to.empty() && nobody_listens(scene, to, event.peer_port)) continue;
+            failures.insert(
+                {host, to, event.peer, event.peer_port, refused ? "is refused" : "cannot be reached"});
+        }
+    }
+    return failures;
+}
+
+HostPair pair_of(const std::string& one, const std::string& other) {
+    return std::minmax(one, other);
+}
+
+std::set<std::string> hosts_at_fault(const std::set<HostPair>& pairs) {
+    std::map<std::string, std::size_t> ends;
+    for (const auto& [one, other] : pairs) {
+        ++ends[one];
+        ++ends[other];
+    }
+    std::set<std::string> hosts;
+    for (const auto& [host, count] : ends) {
+        if (pairs.size() > 1 && count == pairs.size()) return {host};
+        hosts.insert(host);
+    }
+    return hosts;
+}
+
+}  // namespace nccl_diag

@@ -1,0 +1,52 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "evidence/step.h"
+#include "evidence/verdict.h"
+
+namespace nccl_diag {
+
+/// How old a stall must be before its verdict or note is told.
+Seconds told_after(const Verdict& verdict, const Thresholds& thresholds);
+
+/// How old it must be before the step is ended; nothing for never.
+std::optional<Seconds> ended_after(const Verdict& verdict, const Thresholds& thresholds);
+
+struct Decision {
+    bool withdraw = false;  ///< Say that the standing verdict no longer holds.
+    bool save = false;      ///< The verdict has changed, told or not.
+    bool tell = false;
+    bool end = false;
+    std::vector<Verdict> notes;  ///< Findings not told before.
+};
+
+/// Turns each diagnosis in turn into what to say and do. It has a memory, but no clock, file or socket.
+class Policy {
+  public:
+    Decision decide(const Evidence& evidence, const Diagnosis& diagnosis);
+
+    /// Whether the last verdict saved still stands, and so must outlast whatever the step's end looks like.
+    bool has_standing_verdict() const { return standing_.has_value(); }
+
+  private:
+    struct Standing {
+        Verdict verdict;
+        Moment since;
+        bool told = false;
+    };
+
+    bool is_familiar(const Verdict& verdict, const Thresholds& thresholds) const;
+
+    std::optional<Standing> standing_;
+    std::map<std::string, Seconds>
+        longest_pause_;  ///< Of those that were told and then ended well, by place.
+    std::set<std::string> notes_told_;
+    bool ended_ = false;
+};
+
+}  // namespace nccl_diag

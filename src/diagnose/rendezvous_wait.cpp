@@ -1,0 +1,107 @@
+#include <algorithm>
+#include <map>
+#include <set>
+
+#include "diagnose/condition.h"
+#include "diagnose/waits.h"
+#include "evidence/places.h"
+
+namespace nccl_diag {
+namespace {
+
+/// The MPI calls through which programs hand out NCCL's id.
+bool shares_id_by_mpi(const Process& process) {
+    return std::ranges::any_of(leading_thread(*process.stacks)->frames, [](const Frame& frame) {
+        const std::string_view name = frame.function;
+        return known_wait(frame) == KnownWait::mpi &&
+               (name.ends_with("_Bcast") || name.ends_with("_Barrier") || name.ends_with("_Allgather") ||
+                name.ends_with("_Recv") || name.find("MPI_Init") != std::string_view::npos);
+    });
+}
+
+KnownWait rendezvous_of(const Scene& scene, SeatId id) {
+    const Process& process = scene.process(id);
+    if (!process.nccl_loaded || resting_for(scene, id) == 0) return KnownWait::none;
+    const KnownWait wait = present_wait(process).value_or(KnownWait::none);
+    if (wait == KnownWait::none || last_work(process) > process.stacks->taken_at) return KnownWait::none;
+    switch (wait) {
+        case KnownWait::pmix:
+        case KnownWait::store_clients:
+        case KnownWait::store_host:
+        case KnownWait::unique_id:
+            return wait;
+        // Once NCCL works, these are as likely to be any other barrier.
+        case KnownWait::store_key:
+            return scene.groups().empty() ? wait : KnownWait::none;
+        case KnownWait::mpi:
+            return scene.groups().empty() && shares_id_by_mpi(process) ? wait : KnownWait::none;
+        default:
+            return KnownWait::none;
+    }
+}
+
+/// A rank that has joined the store keeps its connection to it.
+SeatIds not_connected_to(const Scene& scene, SeatId host, const SeatIds& candidates) {
+    std::set<int> ports;
+    for (const Connection& socket : scene.process(host).connections) {
+        if (socket.state == ConnectionState::listening) ports.insert(socket.local_port);
+    }
+    SeatIds found;
+    for (const SeatId id : candidates) {
+        const bool joined = std::ranges::any_of(scene.process(id).connections, [&](const Connection& socket) {
+            return socket.state == ConnectionState::established && ports.contains(socket.peer_port);
+        });
+        if (!joined) found.push_back(id);
+    }
+    return found.empty() ? candidates : found;
+}
+
+void drop_finished(const Scene& scene, SeatIds& ids) {
+    const auto finished = [&](SeatId id) { return scene.dead(id) && scene.process(id).exit->status == 0; };
+    if (!std::ranges::all_of(ids, finished)) std::erase_if(ids, finished);
+}
+
+}  // namespace
+
+void add_rendezvous_wait(const Scene& scene, std::vector<Wait>& waits) {
+    Wait wait{.kind = WaitKind::rendezvous, .certainty = Certainty::likely};
+    std::map<KnownWait, SeatIds> waiting_in;
+    for (const SeatId id : scene.ranks()) {
+        const KnownWait kind = rendezvous_of(scene, id);
+        if (kind == KnownWait::none) {
+            wait.awaited.push_back(id);
+            continue;
+        }
+        const Process& process = scene.process(id);
+        waiting_in[kind].push_back(id);
+        wait.waiters.push_back(id);
+        wait.since = std::max(wait.since, last_work(process).value_or(process.advanced_at));
+    }
+    if (wait.waiters.empty() || wait.awaited.empty()) return;
+
+    const bool for_first =
+        waiting_in.contains(KnownWait::store_host) || waiting_in.contains(KnownWait::unique_id);
+    if (waiting_in.contains(KnownWait::store_clients)) {
+        wait.what = "PyTorch's store, for every rank to join";
+        wait.awaited = not_connected_to(scene, waiting_in[KnownWait::store_clients].front(), wait.awaited);
+    } else if (for_first && scene.groups().empty() && scene.seat(wait.awaited.front()).rank == 0) {
+        wait.what = waiting_in.contains(KnownWait::unique_id) ? "PyTorch's store, for NCCL's id"
+                                                              : "connecting to PyTorch's store";
+        wait.awaited.resize(1);
+    } else {
+        wait.what = waiting_in.contains(KnownWait::mpi)    ? "MPI, before NCCL init"
+                    : waiting_in.contains(KnownWait::pmix) ? "PMIx, before NCCL init"
+                                                           : "PyTorch's store, before NCCL init";
+        drop_finished(scene, wait.awaited);
+        // The stacks do not say for whom they wait, so only a minority that stays away is named.
+        if (wait.awaited.size() > wait.waiters.size()) wait.needed = 1;
+        const bool surely_for_nccl = for_first || waiting_in.contains(KnownWait::pmix);
+        if (!surely_for_nccl &&
+            !std::ranges::all_of(wait.awaited, [&](SeatId id) { return scene.dead(id); })) {
+            wait.firmest = Hold::idle;
+        }
+    }
+    waits.push_back(std::move(wait));
+}
+
+}  // namespace nccl_diag

@@ -1,0 +1,152 @@
+#include "diagnose/scene.h"
+
+#include <algorithm>
+#include <csignal>
+
+#include "diagnose/condition.h"
+#include "evidence/wording.h"
+
+namespace nccl_diag {
+namespace {
+
+/// Slurm reaches a task and the agents of other nodes in any order.
+constexpr Seconds signal_spread = 0.5;
+/// No framework's timeout is shorter.
+constexpr Seconds shortest_timeout = 5;
+
+/// With a static NCCL, the log and the profiler each tell of the same communicator.
+bool repeats_ledger(const Process& process, const Communicator& view) {
+    return !view.wrapped && !view.profiled &&
+           std::ranges::any_of(process.communicators, [&](const Communicator& other) {
+               return (other.wrapped || other.profiled) && other.id == view.id && other.rank == view.rank;
+           });
+}
+
+Seconds waited_in(const Process& process, const Communicator& view) {
+    if (view.state == CommunicatorState::aborted) return view.waited_before_abort;
+    const bool pending = view.running != 0 || view.in_call || (view.transferring && process.exit->signal);
+    return view.state == CommunicatorState::ready && pending ? process.exit->at - process.advanced_at : 0;
+}
+
+}  // namespace
+
+void sort_unique(SeatIds& ids) {
+    std::ranges::sort(ids);
+    ids.erase(std::unique(ids.begin(), ids.end()), ids.end());
+}
+
+bool is_sound(const Communicator& view) {
+    using enum CommunicatorState;
+    return view.error == 0 && (view.state == ready || view.state == closing || view.state == destroyed);
+}
+
+Scene::Scene(const Evidence& evidence)
+    : evidence_(evidence), roster_(roster_of(evidence)), now_(evidence.now) {
+    for (std::size_t index = 0; index < roster_.size(); ++index) {
+        const auto id = static_cast<SeatId>(index);
+        seats_.push_back(id);
+        if (seat(id).role == Role::rank) ranks_.push_back(id);
+        for (const Communicator& view : process(id).communicators) {
+            if (view.id == 0 || repeats_ledger(process(id), view)) continue;
+            const auto [entry, fresh] = group_index_.emplace(view.id, groups_.size());
+            if (fresh) groups_.emplace_back();
+            groups_[entry->second].members.push_back({id, &view});
+            if (is_sound(view) && view.size > 1) recovered_at_ = std::max(recovered_at_, view.entered_at);
+        }
+    }
+    find_cut_off();
+}
+
+void Scene::find_cut_off() {
+    std::optional<Moment> signalled;
+    for (const Task& task : evidence_.tasks) {
+        if (task.terminated_at)
+            signalled = std::min(signalled.value_or(*task.terminated_at), *task.terminated_at);
+    }
+    terminated_ = cut_off_ = signalled.has_value();
+    if (signalled) {
+        now_ = *signalled;
+        // With --kill-on-bad-exit the signal follows a death at once, and that death is the cause.
+        for (const SeatId id : seats_) {
+            const auto& exit = process(id).exit;
+            const bool by_slurm =
+                exit && (exit->signal == SIGTERM || exit->signal == SIGINT ||
+                         (seat(id).task->terminated_at && *seat(id).task->terminated_at <= exit->at + 0.02));
+            if (by_slurm && exit->at > *signalled + -signal_spread) now_ = std::min(now_, exit->at);
+        }
+    }
+    for (const SeatId id : seats_) {
+        if (!gave_up(id) || process(id).exit->at >= now_) continue;
+        now_ = process(id).exit->at;
+        given_up_at_ = now_;
+        cut_off_ = true;
+    }
+}
+
+bool Scene::gave_up(SeatId id) const {
+    const Process& rank = process(id);
+    if (!rank.exit || rank.exit->at < recovered_at_) return false;
+    const bool by_itself = rank.exit->signal == SIGABRT || rank.exit->status.value_or(0) != 0;
+    // One that was at work beside its operation has failed for reasons of its own.
+    const bool was_working = is_blocked(rank) == false && last_work(rank) > rank.exit->at + -shortest_timeout;
+    return by_itself && !was_working &&
+           std::ranges::any_of(rank.communicators, [&](const Communicator& view) {
+               return waited_in(rank, view) >= shortest_timeout;
+           });
+}
+
+Seconds Scene::since(Moment moment) const {
+    return std::max(0.0, now_ - std::max(moment, evidence_.resumed_at));
+}
+
+bool Scene::dead(SeatId id) const {
+    const auto& exit = process(id).exit;
+    return exit && (!cut_off_ || exit->at < now_);
+}
+
+bool Scene::in_sight(SeatId id) const {
+    const Task& task = *seat(id).task;
+    if (task.contact == Contact::never) return false;
+    return task.contact == Contact::live || process(id).exit ||
+           (cut_off_ && now_ - task.heard_at < shortest_wait);
+}
+
+std::string Scene::short_name(const SeatIds& ids) const {
+    std::vector<int> numbers;
+    std::vector<std::string> parts;
+    for (const SeatId id : ids) {
+        if (seat(id).rank) {
+            numbers.push_back(*seat(id).rank);
+        } else {
+            parts.push_back(seat(id).role == Role::launcher ? "task " + std::to_string(seat(id).task->id)
+                                                            : "process " + std::to_string(process(id).pid));
+        }
+    }
+    if (!numbers.empty()) {
+        const std::string ranges = ranges_text(numbers);
+        parts.insert(parts.begin(),
+                     (ranges.find_first_of(",-") == std::string::npos ? "rank " : "ranks ") + ranges);
+    }
+    return list_text(parts);
+}
+
+std::string Scene::name(const SeatIds& ids) const {
+    std::vector<std::string> hosts;
+    for (const SeatId id : ids) {
+        if (!seat(id).host().empty()) hosts.push_back(seat(id).host());
+    }
+    return short_name(ids) + (hosts.empty() ? "" : " on " + list_text(hosts));
+}
+
+std::vector<Culprit> Scene::culprits(const SeatIds& ids) const {
+    std::vector<Culprit> found;
+    found.reserve(ids.size());
+    for (const SeatId id : ids) {
+        found.push_back({.rank = seat(id).rank, .host = seat(id).host()});
+    }
+    std::ranges::sort(found);
+    found.erase(std::unique(found.begin(), found.end()), found.end());
+    return found;
+}
+
+}  // namespace nccl_diag

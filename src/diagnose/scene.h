@@ -1,0 +1,89 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include "evidence/roster.h"
+#include "evidence/verdict.h"
+
+namespace nccl_diag {
+
+/// A place in the roster: neither a job-wide rank nor a rank within a communicator.
+enum class SeatId : std::uint32_t {};
+using SeatIds = std::vector<SeatId>;
+
+struct Member {
+    SeatId seat;
+    const Communicator* view;
+};
+
+/// All the views of one communicator.
+struct Group {
+    std::vector<Member> members;
+};
+
+/// A rank that stands still for less than this is only between two operations.
+inline constexpr Seconds shortest_wait = 1;
+
+/// The evidence, indexed for the rules.
+///
+/// Once Slurm has signalled the step, or a rank has given up waiting, all that follows is an effect. The
+/// scene then shows that moment: those who died after it still count as alive.
+class Scene {
+  public:
+    explicit Scene(const Evidence& evidence);
+
+    const Evidence& evidence() const { return evidence_; }
+    Seconds notice() const { return evidence_.thresholds.notice; }
+    const Seat& seat(SeatId id) const { return roster_[static_cast<std::size_t>(id)]; }
+    const Process& process(SeatId id) const { return *seat(id).process; }
+    const SeatIds& seats() const { return seats_; }
+    /// The seats of Role::rank, in order.
+    const SeatIds& ranks() const { return ranks_; }
+    const std::vector<Group>& groups() const { return groups_; }
+    const Group& group(std::uint64_t id) const { return groups_[group_index_.at(id)]; }
+
+    Moment now() const { return now_; }
+    /// The time from `moment` until now, less any before the last suspension.
+    Seconds since(Moment moment) const;
+    const std::optional<Moment>& given_up_at() const { return given_up_at_; }
+    bool terminated() const { return terminated_; }
+    /// When a communicator that later worked was last begun: the job has got over whatever came before.
+    Moment recovered_at() const { return recovered_at_; }
+
+    bool dead(SeatId id) const;
+    /// Whether the ledger that we hold is its present one.
+    bool in_sight(SeatId id) const;
+
+    /// "rank 2 on n3", "ranks 4-7 on n2".
+    std::string name(const SeatIds& ids) const;
+    /// "rank 2", "ranks 0-1,3".
+    std::string short_name(const SeatIds& ids) const;
+    std::vector<Culprit> culprits(const SeatIds& ids) const;
+
+  private:
+    void find_cut_off();
+    bool gave_up(SeatId id) const;
+
+    const Evidence& evidence_;
+    std::vector<Seat> roster_;
+    SeatIds seats_;
+    SeatIds ranks_;
+    std::vector<Group> groups_;
+    std::unordered_map<std::uint64_t, std::size_t> group_index_;
+    Moment now_;
+    Moment recovered_at_;
+    std::optional<Moment> given_up_at_;
+    bool terminated_ = false;
+    bool cut_off_ = false;
+};
+
+void sort_unique(SeatIds& ids);
+
+/// Whether init has succeeded and nothing has gone wrong since.
+bool is_sound(const Communicator& view);
+
+}  // namespace nccl_diag

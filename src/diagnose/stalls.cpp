@@ -1,0 +1,187 @@
+#include "diagnose/stalls.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <map>
+#include <numeric>
+
+#include "diagnose/condition.h"
+#include "evidence/wording.h"
+
+namespace nccl_diag {
+namespace {
+
+constexpr std::size_t most_links_shown = 5;
+
+class Components {
+  public:
+    explicit Components(std::size_t size) : parent_(size) { std::iota(parent_.begin(), parent_.end(), 0); }
+
+    std::size_t of(SeatId id) {
+        auto node = static_cast<std::size_t>(id);
+        while (parent_[node] != node) {
+            node = parent_[node] = parent_[parent_[node]];
+        }
+        return node;
+    }
+
+    void join(SeatId anchor, const SeatIds& ids) {
+        for (const SeatId id : ids) {
+            const std::size_t target = of(anchor);
+            parent_[of(id)] = target;
+        }
+    }
+
+  private:
+    std::vector<std::size_t> parent_;
+};
+
+bool works_ahead(const Scene& scene, SeatId id) {
+    if (scene.given_up_at() || condition_of(scene, id) != Condition::working) return false;
+    const Process& process = scene.process(id);
+    // Where tracing is forbidden, only work that spinning cannot explain counts.
+    return !is_blocked(process).value_or(present_stacks(process) == nullptr || may_be_spinning(scene, id));
+}
+
+bool has_pending(const Process& process) {
+    return std::ranges::any_of(process.communicators, [](const Communicator& view) {
+        const bool unknown_to_gpu = !view.profiled && view.transfers != 0;
+        return view.state == CommunicatorState::ready &&
+               (view.transferring || view.in_call || unknown_to_gpu);
+    });
+}
+
+void find_ends(const Scene& scene, Stall& stall) {
+    SeatIds self_awaited;
+    Moment last_advance;
+    for (const Wait& wait : stall.waits) {
+        stall.waiters.insert(stall.waiters.end(), wait.waiters.begin(), wait.waiters.end());
+        stall.roots.insert(stall.roots.end(), wait.awaited.begin(), wait.awaited.end());
+        std::ranges::set_intersection(wait.waiters, wait.awaited, std::back_inserter(self_awaited));
+        last_advance = std::max(last_advance, wait.since);
+    }
+    sort_unique(stall.waiters);
+    sort_unique(stall.roots);
+    sort_unique(self_awaited);
+    // A process that waits for another of its own threads is where the chain ends.
+    std::erase_if(stall.waiters, [&](SeatId id) { return std::ranges::binary_search(self_awaited, id); });
+    std::erase_if(stall.roots, [&](SeatId id) { return std::ranges::binary_search(stall.waiters, id); });
+    for (const SeatId id : stall.everyone()) {
+        last_advance = std::max(last_advance, scene.process(id).advanced_at);
+    }
+    stall.age = scene.since(last_advance);
+}
+
+bool overlap(const SeatIds& sorted, const SeatIds& ids) {
+    return std::ranges::any_of(ids, [&](SeatId id) { return std::ranges::binary_search(sorted, id); });
+}
+
+}  // namespace
+
+const Wait& Stall::wait_for(const SeatIds& ids) const {
+    SeatIds sorted = ids;
+    sort_unique(sorted);
+    return *std::ranges::max_element(waits, {}, [&](const Wait& wait) {
+        return std::tuple(overlap(sorted, wait.awaited), wait.needed == 0, wait.kind != WaitKind::transfer,
+                          wait.waiters.size());
+    });
+}
+
+SeatIds Stall::surely_awaited() const {
+    SeatIds sure;
+    for (const Wait& wait : waits) {
+        if (wait.needed != 0) continue;
+        std::ranges::copy_if(wait.awaited, std::back_inserter(sure),
+                             [&](SeatId id) { return std::ranges::binary_search(roots, id); });
+    }
+    sort_unique(sure);
+    return sure;
+}
+
+const Wait* Stall::inside() const {
+    const auto found = std::ranges::find_if(waits, &Wait::all_inside);
+    return found == waits.end() ? nullptr : &*found;
+}
+
+SeatIds Stall::everyone() const {
+    SeatIds all = waiters;
+    all.insert(all.end(), roots.begin(), roots.end());
+    sort_unique(all);
+    return all;
+}
+
+Stalls find_stalls(const Scene& scene) {
+    std::vector<Wait> waits;
+    add_init_waits(scene, waits);
+    for (const Group& group : scene.groups()) {
+        add_collective_wait(scene, group, waits);
+        add_transfer_waits(scene, group, waits);
+    }
+    Stalls found;
+    found.any_pending = !waits.empty() || std::ranges::any_of(scene.ranks(), [&](SeatId id) {
+        return stands_still(scene, id) && has_pending(scene.process(id));
+    });
+    if (waits.empty()) add_rendezvous_wait(scene, waits);
+
+    Components components(scene.seats().size());
+    for (Wait& wait : waits) {
+        std::erase_if(wait.waiters, [&](SeatId id) {
+            if (!works_ahead(scene, id)) return false;
+            found.working_ahead.push_back(id);
+            return true;
+        });
+        if (wait.waiters.empty()) continue;
+        components.join(wait.waiters.front(), wait.waiters);
+        components.join(wait.waiters.front(), wait.awaited);
+    }
+    sort_unique(found.working_ahead);
+
+    std::map<std::size_t, Stall> by_component;
+    for (Wait& wait : waits) {
+        if (!wait.waiters.empty())
+            by_component[components.of(wait.waiters.front())].waits.push_back(std::move(wait));
+    }
+    for (auto& [component, stall] : by_component) {
+        find_ends(scene, stall);
+        found.stalls.push_back(std::move(stall));
+    }
+    return found;
+}
+
+std::vector<std::string> waits_text(const Scene& scene, const Stall& stall, const Wait& lead) {
+    const std::size_t of =
+        lead.view != nullptr && lead.view->size > 0 ? lead.view->size : scene.ranks().size();
+    const std::string who = lead.kind == WaitKind::transfer
+                                ? scene.short_name(lead.waiters)
+                                : fmt::format("{} of {} ranks", lead.waiters.size(), of);
+    std::vector<std::string> lines{fmt::format("{} {} waited {} in {}", who,
+                                               lead.waiters.size() == 1 ? "has" : "have",
+                                               duration_text(stall.age), wait_text(lead))};
+
+    // Outward from the lead, so that each line's awaited ranks have been met in the lines before.
+    std::vector<const Wait*> chain{&lead};
+    SeatIds reached = lead.waiters;
+    reached.insert(reached.end(), lead.awaited.begin(), lead.awaited.end());
+    sort_unique(reached);
+    while (chain.size() <= most_links_shown) {
+        const auto next = std::ranges::find_if(stall.waits, [&](const Wait& wait) {
+            return std::ranges::count(chain, &wait) == 0 && wait.needed == 0 &&
+                   overlap(reached, wait.awaited);
+        });
+        if (next == stall.waits.end()) break;
+        chain.push_back(&*next);
+        reached.insert(reached.end(), next->waiters.begin(), next->waiters.end());
+        sort_unique(reached);
+        lines.push_back(fmt::format("{} {} for {} in {}", scene.short_name(next->waiters),
+                                    next->waiters.size() == 1 ? "waits" : "wait",
+                                    scene.short_name(next->awaited), wait_text(*next)));
+    }
+    if (chain.size() < stall.waits.size()) {
+        lines.push_back(fmt::format("in all, {} are held up in {}", count_text(stall.waiters.size(), "rank"),
+                                    count_text(stall.waits.size(), "wait")));
+    }
+    return lines;
+}
+
+}  // namespace nccl_diag

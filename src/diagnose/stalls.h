@@ -1,0 +1,38 @@
+#pragma once
+
+#include <vector>
+
+#include "diagnose/waits.h"
+
+namespace nccl_diag {
+
+/// Waits that hang together, followed to where they end.
+struct Stall {
+    std::vector<Wait> waits;
+    SeatIds waiters;  ///< Those who wait for someone else, or are inside with everyone.
+    SeatIds roots;    ///< Those who are awaited and wait for nobody.
+    Seconds age = 0;  ///< Since any of them last advanced.
+
+    /// The wait that says most about these ranks: a sure one, and then the one with most waiters.
+    const Wait& wait_for(const SeatIds& ids) const;
+    /// The roots that some wait needs beyond doubt.
+    SeatIds surely_awaited() const;
+    /// A wait in which all are inside, if any.
+    const Wait* inside() const;
+    /// Waiters, roots and all others awaited.
+    SeatIds everyone() const;
+};
+
+struct Stalls {
+    std::vector<Stall> stalls;
+    /// Ranks with an operation pending, but at work on something else: they have only posted it early.
+    SeatIds working_ahead;
+    bool any_pending = false;  ///< Some ledger stands still in an init or operation.
+};
+
+Stalls find_stalls(const Scene& scene);
+
+/// "3 of 4 ranks have waited 10 s in ...", and the chain of waits that leads to `culprits`.
+std::vector<std::string> waits_text(const Scene& scene, const Stall& stall, const Wait& lead);
+
+}  // namespace nccl_diag

@@ -1,0 +1,144 @@
+#include "evidence/places.h"
+
+#include <algorithm>
+#include <initializer_list>
+#include <string_view>
+
+namespace nccl_diag {
+namespace {
+
+constexpr std::size_t longest_path = 8;
+
+bool has_part(std::string_view text, std::initializer_list<std::string_view> parts) {
+    return std::ranges::any_of(parts, [&](auto part) { return text.find(part) != std::string_view::npos; });
+}
+
+bool has_start(std::string_view text, std::initializer_list<std::string_view> starts) {
+    return std::ranges::any_of(starts, [&](auto start) { return text.starts_with(start); });
+}
+
+bool is_start_up(const Frame& frame) {
+    return has_start(frame.function, {"_start", "__libc_start", "start_thread", "clone", "__clone"}) &&
+           !frame.python;
+}
+
+bool is_users(const Frame& frame) {
+    if (frame.python)
+        return !has_part(frame.file, {"site-packages/", "dist-packages/", "/lib/python", "<frozen"});
+    return !frame.function.empty() && !is_start_up(frame) && known_wait(frame) == KnownWait::none &&
+           !has_start(frame.function, {"std::", "__", "operator()"}) &&
+           !frame.file.starts_with("/usr/include/") &&
+           !has_start(
+               frame.module,
+               {"libc.",   "libc-",  "libc10",     "libpthread", "libstdc++", "libgcc",   "libm.",  "libgomp",
+                "ld-",     "[",      "linux-vdso", "libpython",  "python",    "libtorch", "libcu",  "libnccl",
+                "librccl", "libmpi", "libopen-",   "libpmix",    "mca_",      "libjax",   "libxla", "xla_"});
+}
+
+/// Frames past this one belong to a known wait.
+std::size_t wait_depth(const ThreadStack& thread) {
+    const auto waits = [](const Frame& frame) { return known_wait(frame) != KnownWait::none; };
+    return std::ranges::find_if(thread.frames, waits) - thread.frames.begin();
+}
+
+/// Where there are Python frames, the native ones are libraries'.
+std::vector<std::size_t> users_frames(const ThreadStack& thread) {
+    const bool python = std::ranges::any_of(thread.frames, &Frame::python);
+    std::vector<std::size_t> found;
+    for (std::size_t i = 0, end = wait_depth(thread); i < end; ++i) {
+        if (thread.frames[i].python == python && is_users(thread.frames[i])) found.push_back(i);
+    }
+    return found;
+}
+
+std::string source_line(const Frame& frame) {
+    if (frame.file.empty() || frame.line <= 0) return {};
+    return frame.file.substr(frame.file.rfind('/') + 1) + ':' + std::to_string(frame.line);
+}
+
+/// NCCL and MPI export each function under a second name that starts with p, and libc with underscores.
+std::string public_name(std::string name) {
+    if (name.starts_with("pnccl") || name.starts_with("PMPI_")) return name.substr(1);
+    for (const std::string_view mark : {"__GI_", "__libc_", "__"}) {
+        if (name.starts_with(mark)) name.erase(0, mark.size());
+    }
+    return name.substr(0, name.find('@'));
+}
+
+void add_callees(const ThreadStack& thread, std::size_t from, std::vector<std::string>& steps) {
+    const auto& frames = thread.frames;
+    const std::size_t wait = wait_depth(thread);
+    const auto named = [](const Frame& frame) { return !frame.function.empty() && !is_start_up(frame); };
+    const auto add = [&](const Frame& frame) {
+        std::string name = public_name(frame.function);
+        if (steps.empty() || steps.back() != name) steps.push_back(std::move(name));
+    };
+    // Decorators come first, so the innermost Python frame names the call better than the outermost.
+    const auto end = frames.rend() - static_cast<std::ptrdiff_t>(from);
+    const auto python = std::find_if(frames.rbegin(), end, [](const Frame& frame) { return frame.python; });
+    if (python != end) add(*python);
+
+    if (wait < frames.size()) {
+        add(frames[wait]);
+        const auto bootstrap =
+            std::find_if(frames.begin() + static_cast<std::ptrdiff_t>(wait), frames.end(),
+                         [](const Frame& frame) { return frame.function.starts_with("bootstrap"); });
+        if (bootstrap != frames.end()) add(*bootstrap);
+    } else if (!thread.busy) {
+        // The call that the program made into libc, not libc's inner workings.
+        auto call = std::find_if(frames.rbegin(), end, named);
+        for (auto outer = call; outer != end && outer->module == call->module && !outer->python; ++outer) {
+            if (named(*outer)) call = outer;
+        }
+        if (call != end) add(*call);
+    }
+}
+
+}  // namespace
+
+const ThreadStack* leading_thread(const Stacks& stacks) {
+    const auto weight = [](const ThreadStack& thread) {
+        const KnownWait wait = known_wait(thread);
+        if (thread.frames.empty()) return 0;
+        if (wait == KnownWait::nccl_helper) return 1;
+        return 2 + (wait != KnownWait::none ? 4 : thread.busy ? 2 : 0) + (thread.main ? 1 : 0);
+    };
+    const auto best = std::ranges::max_element(stacks.threads, {}, weight);
+    return best == stacks.threads.end() || best->frames.empty() ? nullptr : &*best;
+}
+
+std::string place_of(const ThreadStack& thread) {
+    const std::vector<std::size_t> own = users_frames(thread);
+    for (auto index = own.rbegin(); index != own.rend(); ++index) {
+        if (std::string line = source_line(thread.frames[*index]); !line.empty()) return line;
+    }
+    return own.empty() ? "" : thread.frames[own.back()].function;
+}
+
+std::string path_of(const ThreadStack& thread) {
+    const std::vector<std::size_t> own = users_frames(thread);
+    std::vector<std::string> steps;
+    for (const std::size_t index : own) {
+        const std::string line = source_line(thread.frames[index]);
+        steps.push_back(line + (line.empty() ? "" : " ") + thread.frames[index].function);
+    }
+    add_callees(thread, own.empty() ? 0 : own.back() + 1, steps);
+    if (steps.size() > longest_path) {
+        steps.erase(steps.begin() + 2, steps.end() - (longest_path - 2));
+        steps[1] = "...";
+    }
+    std::string path;
+    for (const std::string& step : steps) {
+        path += (path.empty() ? "" : " > ") + step;
+    }
+    return path.empty() ? "(no symbols)" : path;
+}
+
+bool in_python_debugger(const ThreadStack& thread) {
+    return std::ranges::any_of(thread.frames, [](const Frame& frame) {
+        return frame.python && ((frame.function == "interaction" && has_part(frame.file, {"pdb", "pudb"})) ||
+                                frame.function == "do_wait_suspend" || frame.function == "wait_for_client");
+    });
+}
+
+}  // namespace nccl_diag

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <string>
+
+#include "evidence/stack.h"
+
+namespace nccl_diag {
+
+/// The thread that says most about where the program is: the main one, unless it only waits for another
+/// that is in NCCL, in CUDA or at work. Null if no thread has frames.
+const ThreadStack* leading_thread(const Stacks& stacks);
+
+/// "data.py:40": the innermost frame of the user's own code. Empty if there is none.
+std::string place_of(const ThreadStack& thread);
+
+/// "train.py:88 main > all_reduce > ncclCommInitRankConfig > bootstrapInit": the frames that matter, the same
+/// for ranks that spin in the same wait.
+std::string path_of(const ThreadStack& thread);
+
+/// Whether the thread is at a Python debugger's prompt or breakpoint.
+bool in_python_debugger(const ThreadStack& thread);
+
+}  // namespace nccl_diag

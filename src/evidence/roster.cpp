@@ -1,0 +1,115 @@
+#include "evidence/roster.h"
+
+#include <algorithm>
+#include <climits>
+#include <set>
+
+namespace nccl_diag {
+namespace {
+
+bool ended_badly(const Process& process) {
+    return process.exit && process.exit->status != 0;
+}
+
+/// Whether `other` has taken the place of `worker`, as after a restart or under a wrapper script.
+bool replaces(const Process& other, const Process& worker) {
+    if (&other == &worker) return false;
+    if (worker.declared_rank) {
+        if (other.is_task || other.declared_rank != worker.declared_rank) return false;
+        if (worker.exit && other.started_at > worker.exit->at) return true;
+        if (other.exit && worker.started_at > other.exit->at) return false;
+        return uses_nccl(other) != uses_nccl(worker) ? uses_nccl(other) : &other > &worker;
+    }
+    if (!worker.exit) return false;
+    return other.started_at > worker.exit->at || (other.is_task && uses_nccl(other) && !ended_badly(worker));
+}
+
+/// Lightning's first process starts the others and is itself local rank 0.
+bool lacks_local_rank_0(const std::vector<Seat*>& workers) {
+    return std::ranges::all_of(workers, [](const Seat* seat) { return seat->process->local_rank > 0; });
+}
+
+std::vector<Seat> seats_of(const Task& task) {
+    static const Process unseen;
+    if (task.processes.empty()) return {{.task = &task, .process = &unseen}};
+
+    std::vector<Seat> seats;
+    seats.reserve(task.processes.size());
+    std::vector<Seat*> workers;
+    Seat* own = nullptr;
+    for (const Process& process : task.processes) {
+        Seat& seat =
+            seats.emplace_back(Seat{.task = &task, .process = &process, .rank = process.declared_rank});
+        if (process.is_task) {
+            own = &seat;
+        } else if (std::ranges::any_of(task.processes,
+                                       [&](auto& other) { return replaces(other, process); })) {
+            seat.role = Role::retired;
+        } else {
+            workers.push_back(&seat);
+        }
+    }
+    if (own == nullptr || uses_nccl(*own->process) || lacks_local_rank_0(workers)) return seats;
+
+    // A script whose only program has ended may well start another.
+    const Process& only = *workers.front()->process;
+    const bool script_goes_on = workers.size() == 1 && only.exit && !only.declared_rank &&
+                                (!own->process->exit || (!ended_badly(only) && ended_badly(*own->process)));
+    if (script_goes_on) {
+        workers.front()->role = Role::retired;
+    } else {
+        own->role = Role::launcher;
+    }
+    return seats;
+}
+
+std::optional<int> rank_in_world(const Process& process, int world_size) {
+    for (const Communicator& view : process.communicators) {
+        if (view.size >= world_size && view.rank >= 0 && view.origin != Origin::init_all) return view.rank;
+    }
+    return std::nullopt;
+}
+
+}  // namespace
+
+bool uses_nccl(const Process& process) {
+    return !process.communicators.empty() || process.probed || process.log.stage != InitStage::none;
+}
+
+bool uses_nccl(const Evidence& evidence) {
+    return std::ranges::any_of(evidence.tasks, [](const Task& task) {
+        return std::ranges::any_of(task.processes, [](const Process& process) { return uses_nccl(process); });
+    });
+}
+
+std::vector<Seat> roster_of(const Evidence& evidence) {
+    std::vector<Seat> roster;
+    int world_size = 0;
+    int most_in_task = 0;
+    for (const Task& task : evidence.tasks) {
+        const std::vector<Seat> seats = seats_of(task);
+        const auto ranks = static_cast<int>(std::ranges::count(seats, Role::rank, &Seat::role));
+        world_size += ranks;
+        most_in_task = std::max(most_in_task, ranks);
+        roster.insert(roster.end(), seats.begin(), seats.end());
+    }
+
+    std::set<int> taken;
+    bool distinct = true;
+    for (Seat& seat : roster) {
+        if (seat.role == Role::launcher) {
+            seat.rank.reset();
+            continue;
+        }
+        if (!seat.rank)
+            seat.rank = most_in_task <= 1 ? seat.task->id : rank_in_world(*seat.process, world_size);
+        if (seat.rank && seat.role == Role::rank) distinct = taken.insert(*seat.rank).second && distinct;
+    }
+    // Ranks repeat when each task runs a job of its own; those stay together.
+    std::ranges::stable_sort(roster, {}, [&](const Seat& seat) {
+        return std::pair(distinct ? 0 : seat.task->id, seat.rank.value_or(INT_MAX));
+    });
+    return roster;
+}
+
+}  // namespace nccl_diag
