@@ -1,0 +1,29 @@
+#pragma once
+
+#include <string>
+
+#include "launcher/installation.h"
+#include "launcher/ranks.h"
+#include "launcher/variables.h"
+#include "settings/settings.h"
+
+namespace nccl_diag {
+
+/// All that an agent needs to know of its task.
+struct TaskLaunch {
+    Settings settings;
+    RankPlace place;
+    std::string step;  ///< "4211.0".
+    std::string node;
+    std::string collector;  ///< "HOST:PORT"; empty if there is none.
+    std::string key;
+    std::string home;        ///< The user's, by the password database.
+    std::string log_folder;  ///< From fresh_log_folder_name.
+    int exit_fd = -1;        ///< From ExitLinks, if the task's parent will tell its status.
+};
+
+/// Starts an agent as the sibling of this process, which is about to become the task, and returns the
+/// variables that the task must gain. Throws std::system_error, and then the task must gain none.
+Variables start_agent(const Installation& installation, const TaskLaunch& task, const Variables& user);
+
+}  // namespace nccl_diag

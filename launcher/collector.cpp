@@ -1,0 +1,115 @@
+#include "launcher/collector.h"
+
+#include <netinet/in.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+
+#include <array>
+#include <climits>
+#include <csignal>
+
+#include "launcher/spawn.h"
+#include "posix/clock.h"
+
+namespace nccl_diag {
+namespace {
+
+Descriptor listen_on(int family, unsigned port) {
+    Descriptor listener(socket(family, SOCK_STREAM | SOCK_CLOEXEC, 0));
+    const int yes = 1;
+    const int no = 0;
+    setsockopt(listener.get(), SOL_SOCKET, SO_REUSEADDR, &yes, sizeof yes);
+    if (family == AF_INET6) setsockopt(listener.get(), IPPROTO_IPV6, IPV6_V6ONLY, &no, sizeof no);
+    // Both families begin with these two fields, and in both the zeros that follow mean every address.
+    const sockaddr_in6 address{.sin6_family = static_cast<sa_family_t>(family), .sin6_port = htons(port)};
+    const bool listening =
+        bind(listener.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address) == 0 &&
+        listen(listener.get(), INT_MAX) == 0;
+    return listening ? std::move(listener) : Descriptor();
+}
+
+unsigned port_of(const Descriptor& listener) {
+    sockaddr_in6 address{};
+    socklen_t size = sizeof address;
+    getsockname(listener.get(), reinterpret_cast<sockaddr*>(&address), &size);
+    return ntohs(address.sin6_port);
+}
+
+void send_before(const Descriptor& socket, std::string_view bytes, double deadline) {
+    while (!bytes.empty() && wait_until(socket.get(), POLLOUT, deadline)) {
+        const ssize_t sent = send(socket.get(), bytes.data(), bytes.size(), MSG_NOSIGNAL | MSG_DONTWAIT);
+        if (sent < 0) return;
+        bytes.remove_prefix(sent);
+    }
+}
+
+std::string absolute_path(const std::string& path) {
+    if (path.starts_with('/')) return path;
+    std::array<char, PATH_MAX> folder{};
+    if (getcwd(folder.data(), folder.size()) == nullptr) throw_system_error("cannot name the working folder");
+    return folder.data() + ("/" + path.substr(path.starts_with("./") ? 2 : 0));
+}
+
+}  // namespace
+
+CollectorSocket CollectorSocket::open(std::optional<PortRange> range) {
+    const int family = Descriptor(socket(AF_INET6, SOCK_STREAM | SOCK_CLOEXEC, 0)) ? AF_INET6 : AF_INET;
+    const auto [first, last] = range.value_or(PortRange{0, 0});
+    const unsigned count = last - first + 1;
+    // Launchers that start together begin their search at different ports.
+    for (unsigned tried = 0; tried < count; ++tried) {
+        if (Descriptor listener = listen_on(family, first + (getpid() + tried) % count)) {
+            const unsigned port = port_of(listener);
+            return {std::move(listener), port};
+        }
+    }
+    throw_system_error("no port is free for the collector");
+}
+
+CollectorProcess::CollectorProcess(const Installation& installation, const StepLaunch& launch,
+                                   Descriptor listener) {
+    std::array<int, 2> ends{};
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0)
+        throw_system_error("socketpair");
+    control_.reset(ends[0]);
+    Descriptor other_end(ends[1]);
+
+    Variables environment = variables_from(environ);
+    std::erase_if(environment, [&](const auto& variable) { return variable.second == launch.key; });
+    environment["NCCL_DIAG_KEY"] = launch.key;
+    pid_ = spawn_program(
+        {installation.collector(), "--listen-fd", std::to_string(first_passed_descriptor), "--control-fd",
+         std::to_string(first_passed_descriptor + 1), "--step", launch.step, "--settings",
+         to_text(launch.settings), "--kill-wait", std::to_string(launch.kill_wait)},
+        environment, {listener.get(), other_end.get()}, Kinship::detached_child);
+    other_end.reset();
+
+    std::string lines;
+    for (const auto& node : launch.task_nodes) {
+        lines += node + "\n";
+    }
+    send_before(control_, lines + "\n", monotonic_seconds() + 5);
+}
+
+bool CollectorProcess::finish(Seconds patience) {
+    shutdown(control_.get(), SHUT_WR);
+    const double deadline = monotonic_seconds() + patience;
+    bool ended_step = false;
+    char letter = 0;
+    while (wait_until(control_.get(), POLLIN, deadline) && read(control_.get(), &letter, 1) == 1) {
+        ended_step = ended_step || letter == 'E';
+    }
+    // A stopped collector would hold the user's stderr open for ever. A busy one may finish its report.
+    int status = 0;
+    if (waitpid(pid_, &status, WNOHANG | WUNTRACED) == pid_ && WIFSTOPPED(status)) kill(pid_, SIGKILL);
+    return ended_step;
+}
+
+Settings with_absolute_paths(Settings settings) {
+    settings.dir = absolute_path(settings.dir);
+    // A bare name is for PATH to find.
+    if (settings.hook.find('/') != std::string::npos) settings.hook = absolute_path(settings.hook);
+    return settings;
+}
+
+}  // namespace nccl_diag

@@ -1,0 +1,53 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "launcher/installation.h"
+#include "posix/descriptor.h"
+#include "settings/settings.h"
+
+namespace nccl_diag {
+
+struct PortRange {
+    unsigned first, last;
+};
+
+/// The collector's TCP socket. It is made first, because the tasks' environment must hold its port.
+struct CollectorSocket {
+    Descriptor listener;
+    unsigned port = 0;
+
+    /// Listens on every address, IPv6 too where there is any. Throws std::system_error.
+    static CollectorSocket open(std::optional<PortRange> range);
+};
+
+struct StepLaunch {
+    Settings settings;
+    std::string step;  ///< "4211.0".
+    std::string key;
+    unsigned kill_wait = 0;
+    std::vector<std::string> task_nodes;  ///< In order of task id.
+};
+
+/// A running collector, as its parent sees it.
+class CollectorProcess {
+  public:
+    /// Throws std::system_error.
+    CollectorProcess(const Installation& installation, const StepLaunch& launch, Descriptor listener);
+
+    /// Says that the step is over and waits for the last report. True if the collector ended the step.
+    bool finish(Seconds patience = 5);
+
+  private:
+    Descriptor control_;
+    pid_t pid_;
+};
+
+/// `settings` with paths that mean the same from any working folder. Throws std::system_error.
+Settings with_absolute_paths(Settings settings);
+
+}  // namespace nccl_diag

@@ -1,0 +1,52 @@
+#include "launcher/exit_links.h"
+
+#include <sys/socket.h>
+
+#include <algorithm>
+#include <array>
+
+#include "launcher/spawn.h"
+#include "posix/clock.h"
+
+namespace nccl_diag {
+namespace {
+
+/// An answer this quick uses up no patience, however many tasks a node has.
+constexpr Seconds prompt_answer = 0.05;
+
+/// With the last task Slurm kills all agents, so that one is waited for even when patience has run out.
+constexpr Seconds last_wait = 0.3;
+
+}  // namespace
+
+ExitLinks::ExitLinks(std::size_t tasks, Seconds patience)
+    : links_(tasks), running_(tasks), patience_(patience) {
+    for (Link& link : links_) {
+        std::array<int, 2> ends{};
+        if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0)
+            throw_system_error("socketpair");
+        link = {Descriptor(ends[0]), Descriptor(ends[1])};
+    }
+}
+
+Descriptor ExitLinks::keep_agent_end(std::size_t task) {
+    Descriptor kept = std::move(links_.at(task).agent);
+    links_.clear();
+    return kept;
+}
+
+void ExitLinks::drop_agent_end(std::size_t task) {
+    links_.at(task).agent.reset();
+}
+
+void ExitLinks::tell_exit(std::size_t task, int wait_status) {
+    const Descriptor& link = links_.at(task).parent;
+    const Seconds limit = std::max(patience_, --running_ == 0 ? last_wait : 0);
+    if (send(link.get(), &wait_status, sizeof wait_status, MSG_NOSIGNAL | MSG_DONTWAIT) < 0) return;
+    const double start = monotonic_seconds();
+    if (limit > 0) wait_until(link.get(), POLLRDHUP, start + limit);
+    const Seconds waited = monotonic_seconds() - start;
+    if (waited > prompt_answer) patience_ -= waited;
+}
+
+}  // namespace nccl_diag

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <cstddef>
+#include <vector>
+
+#include "evidence/moment.h"
+#include "posix/descriptor.h"
+
+namespace nccl_diag {
+
+/// How the parent of a node's tasks tells each agent its task's wait status, which only a parent learns, and
+/// gives it time to pass that on before the step is torn down. Made before the tasks are forked.
+class ExitLinks {
+  public:
+    /// `patience` is for all slow agents together. Throws std::system_error.
+    explicit ExitLinks(std::size_t tasks, Seconds patience = 2);
+
+    /// In a forked task: closes every end but the one for its agent.
+    Descriptor keep_agent_end(std::size_t task);
+
+    /// In the parent, once the task is forked.
+    void drop_agent_end(std::size_t task);
+
+    /// In the parent: sends the status, and waits for the agent to close its end.
+    void tell_exit(std::size_t task, int wait_status);
+
+  private:
+    struct Link {
+        Descriptor parent, agent;
+    };
+
+    std::vector<Link> links_;
+    std::size_t running_;
+    Seconds patience_;
+};
+
+}  // namespace nccl_diag

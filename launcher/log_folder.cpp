@@ -1,0 +1,44 @@
+#include "launcher/log_folder.h"
+
+#include <dirent.h>
+#include <fcntl.h>
+#include <sys/fsuid.h>
+#include <sys/stat.h>
+
+#include "launcher/spawn.h"
+#include "posix/descriptor.h"
+
+namespace nccl_diag {
+namespace {
+
+void remove_flat_folder(const std::string& path, uid_t owner) noexcept {
+    Descriptor folder(open(path.c_str(), O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC));
+    struct stat found {};
+    if (!folder || fstat(folder.get(), &found) != 0 || found.st_uid != owner) return;
+    DIR* listing = fdopendir(folder.get());
+    if (listing == nullptr) return;
+    const int fd = folder.release();
+    while (const dirent* entry = readdir(listing)) {
+        unlinkat(fd, entry->d_name, 0);
+    }
+    closedir(listing);
+    rmdir(path.c_str());
+}
+
+}  // namespace
+
+std::string fresh_log_folder_name() {
+    return "/tmp/nccl-diag." + random_hex(8);
+}
+
+void remove_log_folder(const std::string& path, uid_t user, gid_t group) {
+    // Unlike seteuid, these leave the process's other threads alone.
+    const gid_t own_group = setfsgid(group);
+    const uid_t own_user = setfsuid(user);
+    // Only a second call tells whether the first worked.
+    if (static_cast<uid_t>(setfsuid(user)) == user) remove_flat_folder(path, user);
+    setfsuid(own_user);
+    setfsgid(own_group);
+}
+
+}  // namespace nccl_diag

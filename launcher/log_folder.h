@@ -1,0 +1,15 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <string>
+
+namespace nccl_diag {
+
+/// A path under /tmp that nobody can guess. The folder is not made.
+std::string fresh_log_folder_name();
+
+/// Removes what a killed agent left. It acts with the rights of `user` alone, and follows no link.
+void remove_log_folder(const std::string& path, uid_t user, gid_t group);
+
+}  // namespace nccl_diag

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <string>
+
+#include "launcher/variables.h"
+
+namespace nccl_diag {
+
+/// A task's place in its step.
+struct RankPlace {
+    unsigned rank = 0;
+    unsigned world_size = 1;
+    unsigned local_rank = 0;
+    unsigned local_world_size = 1;
+    unsigned node_rank = 0;
+    std::string master_address;  ///< The node of rank 0.
+    unsigned master_port = 0;
+};
+
+/// The same on every node, and different for the steps of a job and for jobs submitted together.
+unsigned master_port_of(unsigned job, unsigned step);
+
+/// NCCL_DIAG_RANK and its kin, and with `torch` those of PyTorch's names that `user` has not set.
+Variables rank_variables(const RankPlace& place, bool torch, const Variables& user);
+
+}  // namespace nccl_diag

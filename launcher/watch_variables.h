@@ -1,0 +1,25 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "launcher/variables.h"
+
+// The variables that make a task watchable.
+namespace nccl_diag {
+
+/// What the user has told NCCL, in the environment or in its config files. Ours would override the files.
+struct NcclWishes {
+    std::optional<std::string> debug, debug_subsystems, debug_file, profiler;
+
+    /// `home` is the one in the password database.
+    static NcclWishes read(const Variables& user, const std::string& home);
+
+    /// Whether the agent can have NCCL's INFO log and still give the user all that they asked for.
+    bool leave_room_for_log() const;
+};
+
+Variables log_variables(const std::string& folder);
+Variables probe_variables(const std::string& probe, const Variables& user, const NcclWishes& wishes);
+
+}  // namespace nccl_diag

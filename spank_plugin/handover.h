@@ -1,0 +1,18 @@
+#pragma once
+
+#include <array>
+
+// The variables by which srun tells the nodes about a step. Only names that begin with SLURM_ survive
+// --export=NONE. No task sees them.
+namespace nccl_diag::handover {
+
+constexpr const char* settings = "SLURM_NCCL_DIAG_SETTINGS";
+constexpr const char* key = "SLURM_NCCL_DIAG_KEY";
+constexpr const char* port = "SLURM_NCCL_DIAG_PORT";
+constexpr const char* home = "SLURM_NCCL_DIAG_HOME";
+/// The node of task 0. Of a heterogeneous step, only the first component gets it.
+constexpr const char* master = "SLURM_NCCL_DIAG_MASTER";
+
+constexpr std::array all{settings, key, port, home, master};
+
+}  // namespace nccl_diag::handover

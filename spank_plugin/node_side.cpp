@@ -1,0 +1,129 @@
+#include "spank_plugin/node_side.h"
+
+#include "launcher/log_folder.h"
+#include "settings/site.h"
+#include "slurm/hostlist.h"
+#include "spank_plugin/handover.h"
+#include "spank_plugin/layout.h"
+
+namespace nccl_diag {
+namespace {
+
+Variables job_variables(spank_t spank) {
+    return variables_from(spank_item_of<char**>(spank, S_JOB_ENV));
+}
+
+std::size_t local_task(spank_t spank) {
+    return spank_item_of<int>(spank, S_TASK_ID);
+}
+
+/// SPANK's ids and counts are those of one component of a heterogeneous step; Slurm's variables cover it all.
+unsigned whole_step(const Variables& variables, const std::string& name) {
+    if (const auto number = variable_number(variables, name)) return *number;
+    throw std::runtime_error("Slurm did not set " + name);
+}
+
+/// The job by which srun's side names the step.
+unsigned leading_job(spank_t spank, const Variables& variables) {
+    const bool whole =
+        spank_item_of(spank, S_JOB_TOTAL_TASK_COUNT) == whole_step(variables, "SLURM_STEP_NUM_TASKS");
+    return whole ? spank_item_of(spank, S_JOB_ID) : whole_step(variables, "SLURM_JOB_ID");
+}
+
+/// Task 0 need not be on the first node of the step's list, which is sorted.
+std::string node_of_first_task(spank_t spank, const Variables& variables) {
+    if (variables.contains(handover::master)) return variables.at(handover::master);
+    auto nodes = ask_task_nodes(leading_job(spank, variables), spank_item_of(spank, S_JOB_STEPID));
+    if (nodes.empty()) nodes = expand_hostlist(variable_text(variables, "SLURM_STEP_NODELIST"));
+    return nodes.empty() ? "" : nodes.front();
+}
+
+std::string collector_address(const Variables& variables) {
+    const std::string host = variable_text(variables, "SLURM_LAUNCH_NODE_IPADDR");
+    const std::string port = variable_text(variables, handover::port);
+    return host.empty() || port.empty() ? "" : host + ":" + port;
+}
+
+void change_task_environment(spank_t spank, const VariableChanges& changes) {
+    for (const auto& [name, value] : changes) {
+        if (value) {
+            spank_setenv(spank, name.c_str(), value->c_str(), 1);
+        } else {
+            spank_unsetenv(spank, name.c_str());
+        }
+    }
+}
+
+}  // namespace
+
+void NodeSide::prepare(spank_t spank, const std::string& site_path) {
+    if (!is_ordinary_step(spank)) return;
+    const Variables variables = job_variables(spank);
+    if (!variables.contains(handover::settings) || !load_site(site_path).enabled) return;
+    master_ = node_of_first_task(spank, variables);
+    log_folders_.resize(spank_item_of(spank, S_JOB_LOCAL_TASK_COUNT));
+    for (std::string& folder : log_folders_) {
+        folder = fresh_log_folder_name();
+    }
+    wanted_ = true;
+    exit_links_.emplace(log_folders_.size());
+}
+
+TaskLaunch NodeSide::describe_task(spank_t spank, const Variables& variables) const {
+    const unsigned job = leading_job(spank, variables);
+    const unsigned step = spank_item_of(spank, S_JOB_STEPID);
+    // PMIX_RANK is the same number, but one inherited from an outer step survives --mpi=none.
+    const RankPlace place{.rank = whole_step(variables, "SLURM_PROCID"),
+                          .world_size = whole_step(variables, "SLURM_STEP_NUM_TASKS"),
+                          .local_rank = static_cast<unsigned>(local_task(spank)),
+                          .local_world_size = spank_item_of(spank, S_JOB_LOCAL_TASK_COUNT),
+                          .node_rank = whole_step(variables, "SLURM_NODEID"),
+                          .master_address = master_,
+                          .master_port = master_port_of(job, step)};
+    return {.settings = parse_settings(variables.at(handover::settings)),
+            .place = place,
+            .step = std::to_string(job) + "." + std::to_string(step),
+            .node = variable_text(variables, "SLURMD_NODENAME"),
+            .collector = collector_address(variables),
+            .key = variable_text(variables, handover::key),
+            .home = variable_text(variables, handover::home),
+            .log_folder = log_folders_.at(place.local_rank)};
+}
+
+void NodeSide::start_task(spank_t spank, const Installation& installation) {
+    const Descriptor exit_link = exit_links_ ? exit_links_->keep_agent_end(local_task(spank)) : Descriptor();
+    const Variables received = job_variables(spank);
+    for (const char* name : handover::all) {
+        if (received.contains(name)) spank_unsetenv(spank, name);
+    }
+    if (!wanted_) return;
+
+    TaskLaunch task = describe_task(spank, received);
+    task.exit_fd = exit_link.get();
+    const Variables user = job_variables(spank);
+    Variables added = rank_variables(task.place, task.settings.torch_ranks, user);
+    try {
+        if (task.settings.mode != Mode::off) added.merge(start_agent(installation, task, user));
+    } catch (const std::exception& error) {
+        if (task.place.local_rank == 0)
+            slurm_spank_log("nccl-diag: %s is not watched: %s", task.node.c_str(), error.what());
+    }
+    change_task_environment(spank, undoable_changes(user, added));
+}
+
+void NodeSide::task_forked(spank_t spank) {
+    if (exit_links_) exit_links_->drop_agent_end(local_task(spank));
+}
+
+void NodeSide::task_exited(spank_t spank) {
+    if (exit_links_) exit_links_->tell_exit(local_task(spank), spank_item_of<int>(spank, S_TASK_EXIT_STATUS));
+}
+
+void NodeSide::clean_up(spank_t spank) {
+    for (const std::string& folder : log_folders_) {
+        remove_log_folder(folder, spank_item_of<uid_t>(spank, S_JOB_UID),
+                          spank_item_of<gid_t>(spank, S_JOB_GID));
+    }
+}
+
+}  // namespace nccl_diag

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <slurm/spank.h>
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "launcher/agent.h"
+#include "launcher/exit_links.h"
+
+namespace nccl_diag {
+
+/// The plugin inside slurmstepd. What the user sent is read only in prepare and start_task, with the user's
+/// rights.
+class NodeSide {
+  public:
+    /// Before the tasks are forked.
+    void prepare(spank_t spank, const std::string& site_path);
+
+    /// In each forked task, just before it is executed.
+    void start_task(spank_t spank, const Installation& installation);
+
+    void task_forked(spank_t spank);
+    void task_exited(spank_t spank);
+
+    /// After Slurm has killed whatever was left of the step.
+    void clean_up(spank_t spank);
+
+  private:
+    TaskLaunch describe_task(spank_t spank, const Variables& variables) const;
+
+    bool wanted_ = false;
+    std::string master_;
+    std::optional<ExitLinks> exit_links_;
+    std::vector<std::string> log_folders_;  ///< By local task id.
+};
+
+}  // namespace nccl_diag

@@ -1,0 +1,117 @@
+#include "spank_plugin/submit_side.h"
+
+#include <pwd.h>
+#include <slurm/slurm.h>
+
+#include <cstdlib>
+
+#include "launcher/spawn.h"
+#include "launcher/variables.h"
+#include "settings/values.h"
+#include "spank_plugin/handover.h"
+#include "spank_plugin/layout.h"
+
+namespace nccl_diag {
+namespace {
+
+/// What Slurm exits with after a bad option.
+constexpr int refusal_status = 255;
+
+struct ClusterFacts {
+    std::optional<PortRange> srun_ports;
+    unsigned kill_wait = 30;
+};
+
+ClusterFacts ask_cluster_facts() {
+    ClusterFacts facts;
+    slurm_conf_t* config = nullptr;
+    if (slurm_load_ctl_conf(0, &config) != SLURM_SUCCESS) return facts;
+    const std::uint16_t* ports = config->srun_port_range;
+    if (ports != nullptr && ports[0] != 0) facts.srun_ports = PortRange{ports[0], ports[1]};
+    facts.kill_wait = config->kill_wait;
+    slurm_free_ctl_conf(config);
+    return facts;
+}
+
+std::optional<std::string> request_in_environment() {
+    const char* value = std::getenv("NCCL_DIAG");
+    if (value == nullptr || trim_blanks(value).empty()) return std::nullopt;
+    return value;
+}
+
+}  // namespace
+
+bool SubmitSide::take_option(const std::string& value) {
+    try {
+        parse_settings(value);
+    } catch (const SettingsError& error) {
+        slurm_error("--nccl-diag: %s", error.what());
+        return false;
+    }
+    option_ = value;
+    return true;
+}
+
+std::optional<Settings> SubmitSide::resolve(const std::string& site_path) {
+    const Site site = load_site(site_path);
+    try {
+        auto settings = resolve_settings(site, option_ ? option_ : request_in_environment());
+        if (settings && !site.problems.empty() && !std::exchange(site_problems_told_, true)) {
+            slurm_info("nccl-diag: will end no step until %s is mended: %s", site_path.c_str(),
+                       site.problems.front().c_str());
+        }
+        return settings;
+    } catch (const SettingsError& error) {
+        slurm_error("%s: %s", option_ ? "--nccl-diag" : "NCCL_DIAG", error.what());
+        // Slurm ignores the errors that an optional plugin returns.
+        std::exit(refusal_status);
+    }
+}
+
+void SubmitSide::prepare(const std::string& site_path, bool launches_tasks) {
+    change_own_environment(undo_changes(variables_from(environ)));
+    for (const char* name : handover::all) {
+        unsetenv(name);
+    }
+    settings_.reset();
+    const auto settings = resolve(site_path);
+    if (settings && launches_tasks) hand_over(with_absolute_paths(*settings));
+}
+
+/// Variables set any later would reach only the first component of a heterogeneous step.
+void SubmitSide::hand_over(const Settings& settings) {
+    settings_ = settings;
+    setenv(handover::settings, to_text(settings).c_str(), 1);
+    if (settings.mode == Mode::off) return;
+    if (const passwd* user = getpwuid(getuid())) setenv(handover::home, user->pw_dir, 1);
+    if (launch_.key.empty()) launch_.key = random_hex(32);
+    setenv(handover::key, launch_.key.c_str(), 1);
+    if (!socket_.listener) {
+        const ClusterFacts facts = ask_cluster_facts();
+        launch_.kill_wait = facts.kill_wait;
+        socket_ = CollectorSocket::open(facts.srun_ports);
+    }
+    setenv(handover::port, std::to_string(socket_.port).c_str(), 1);
+}
+
+void SubmitSide::start_collector(spank_t spank, const Installation& installation) {
+    Descriptor listener = std::move(socket_.listener);
+    if (!settings_ || !is_ordinary_step(spank)) return;
+    const auto job = spank_item_of(spank, S_JOB_ID);
+    const auto step = spank_item_of(spank, S_JOB_STEPID);
+    launch_.settings = *settings_;
+    launch_.step = std::to_string(job) + "." + std::to_string(step);
+    launch_.task_nodes = ask_task_nodes(job, step);
+    if (!launch_.task_nodes.empty()) setenv(handover::master, launch_.task_nodes.front().c_str(), 1);
+    if (settings_->mode == Mode::off || !listener) return;
+    collector_.emplace(installation, launch_, std::move(listener));
+    owner_ = getpid();
+}
+
+int SubmitSide::finish(int status) {
+    if (!collector_ || getpid() != owner_) return status;
+    const bool ended_step = collector_->finish();
+    return ended_step && (status & 0xff) == 0 ? 1 : status;
+}
+
+}  // namespace nccl_diag
