@@ -1,0 +1,26 @@
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/workloads)
+
+add_executable(scenario scenario.cpp world.cpp blocked_rank.cpp out_of_order.cpp busy_rank.cpp uneven_work.cpp
+                        process_shapes.cpp recovery.cpp differences.cpp)
+target_link_libraries(scenario PRIVATE example_job)
+
+# Linking train's own objects with the sanitizer's runtime is enough to make it fussy about preloads.
+add_executable(train_asan $<TARGET_OBJECTS:train>)
+target_link_libraries(train_asan PRIVATE example_job)
+target_link_options(train_asan PRIVATE -fsanitize=address)
+target_sources(train_asan PRIVATE asan_options.cpp)
+set_source_files_properties(asan_options.cpp PROPERTIES COMPILE_OPTIONS -fsanitize=address)
+
+add_custom_target(workloads DEPENDS scenario train_asan)
+
+pkg_check_modules(MPI IMPORTED_TARGET mpi-c)
+if(MPI_FOUND)
+    add_executable(mpi_hello mpi_hello.c)
+    target_link_libraries(mpi_hello PRIVATE PkgConfig::MPI)
+    add_executable(mpi_wait mpi_wait.cpp)
+    target_compile_definitions(mpi_wait PRIVATE OMPI_SKIP_MPICXX MPICH_SKIP_MPICXX)
+    target_link_libraries(mpi_wait PRIVATE example_job PkgConfig::MPI)
+    add_dependencies(workloads mpi_hello mpi_wait)
+else()
+    message(STATUS "Left out the MPI workloads: pkg-config finds no mpi-c")
+endif()
