@@ -71,17 +71,20 @@ NCCL_DIAG_NAMES(RunState, "running", "stopped", "debugged", "in_kernel")
 NCCL_DIAG_FIELDS(Exit, F(at), F(status), F(signal), F(out_of_memory))
 NCCL_DIAG_FIELDS(Activity, F(since), F(until), F(computed_at), F(children_at), F(files_at), F(network_at),
     F(gpu_at))
+NCCL_DIAG_FIELDS(StageTime, F(stage), F(at))
 NCCL_DIAG_FIELDS(LogFacts, F(version), F(stage), F(interface), F(address), F(network), F(gpus), F(links),
-    F(events), F(tail))
+    F(events), F(tail), F(stages), F(adapters), F(channels), F(versions))
 NCCL_DIAG_FIELDS(Process, F(pid), F(is_task), F(declared_rank), F(local_rank), F(program), F(started_at),
     F(state), F(state_since), F(exit), F(nccl_loaded), F(probed), F(advanced_at), F(communicators),
     F(activity), F(log), F(environment), F(connections), F(stacks))
 
 NCCL_DIAG_NAMES(Contact, "never", "live", "silent", "unreachable", "lost", "finished")
 NCCL_DIAG_FIELDS(Task, F(id), F(node), F(hostname), F(contact), F(heard_at), F(terminated_at), F(signals),
-    F(processes), F(interfaces), F(events), F(reach_port), F(reach_tests))
+    F(processes), F(interfaces), F(events), F(reach_port), F(reach_tests), F(versions), F(hardware))
 NCCL_DIAG_FIELDS(Thresholds, F(notice), F(grace), F(timeout), F(idle_timeout), F(limit), F(may_end))
-NCCL_DIAG_FIELDS(Evidence, F(step), F(thresholds), F(now), F(resumed_at), F(over), F(tasks))
+NCCL_DIAG_FIELDS(Launch, F(time), F(user), F(folder), F(command), F(commit), F(edits))
+NCCL_DIAG_FIELDS(Evidence, F(step), F(thresholds), F(now), F(resumed_at), F(over), F(launch), F(untimed),
+    F(tasks))
 
 #undef F
 // clang-format on

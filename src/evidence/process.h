@@ -43,6 +43,13 @@ struct Activity {
     bool operator==(const Activity&) const = default;
 };
 
+struct StageTime {
+    InitStage stage = InitStage::none;
+    Moment at;
+
+    bool operator==(const StageTime&) const = default;
+};
+
 /// What NCCL's own log says about a process.
 struct LogFacts {
     std::string version;  ///< "2.28.9+cuda13.0".
@@ -54,6 +61,12 @@ struct LogFacts {
     std::vector<std::string> links;  ///< The distinct transports connected: "P2P", "SHM", "NET/IB/GDRDMA".
     std::vector<Event> events;       ///< The first few of each kind.
     std::vector<std::string> tail;   ///< The last lines; sent with stacks and at exit.
+
+    std::vector<StageTime> stages;      ///< When each stage of the latest init was reached.
+    std::vector<std::string> adapters;  ///< Those that NCCL's verbs transport uses: "mlx5_0:1/IB".
+    int channels = 0;                   ///< For collectives, in its first communicator; 0 if unknown.
+    /// Of all but NCCL, by name: "CUDA driver", "PyTorch", "net plugin".
+    std::map<std::string, std::string> versions;
 
     bool operator==(const LogFacts&) const = default;
 };

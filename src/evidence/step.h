@@ -1,5 +1,7 @@
 #pragma once
 
+#include <cstdint>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -34,6 +36,9 @@ struct Task {
     int reach_port = 0;         ///< Where the agent listens for reach tests, while attention is paid.
     std::vector<ReachTest> reach_tests;
 
+    std::map<std::string, std::string> versions;  ///< The node's, by name: "GPU driver", "kernel".
+    std::map<std::string, std::string> hardware;  ///< From a topology dump, by name: "NVLinks per GPU".
+
     bool operator==(const Task&) const = default;
 };
 
@@ -49,6 +54,19 @@ struct Thresholds {
     bool operator==(const Thresholds&) const = default;
 };
 
+/// How a step was started. Whatever is not known stays empty.
+struct Launch {
+    std::int64_t time = 0;  ///< In seconds since 1970.
+    std::string user;
+    std::string folder;
+    std::vector<std::string> command;  ///< With its secrets left out.
+    std::string commit;                ///< Of the git work tree that holds `folder`.
+    /// Stands for the edits to tracked files since that commit: empty for none, absent if git did not tell.
+    std::optional<std::string> edits;
+
+    bool operator==(const Launch&) const = default;
+};
+
 /// All that is known about one step at one moment.
 struct Evidence {
     std::string step;  ///< "4211.0".
@@ -57,6 +75,9 @@ struct Evidence {
     Moment resumed_at;        ///< The end of the last suspension, or `now` during one. No wait is older.
     bool over = false;        ///< The step has ended.
     std::vector<Task> tasks;  ///< Every task that should exist, ordered by id.
+
+    Launch launch;
+    bool untimed = false;  ///< Its moments give only an order, as in a log without time stamps.
 
     bool operator==(const Evidence&) const = default;
 };

@@ -124,6 +124,34 @@ bool absorb_event(LogFacts& log, const NcclLine& line, Moment now) {
     return keep_event(log.events, std::move(*event));
 }
 
+/// Reads "[0]mlx5_0:1/IB [1]mlx5_2:1/IB ; OOB ...", or "[0]={[0] mlx5_2:1/RoCE, [1] mlx5_3:1/RoCE} ...".
+bool absorb_adapters(LogFacts& log, std::string_view list) {
+    bool changed = advance_to(log, InitStage::network_chosen);
+    for (list = until(list, ";"); has(list, "]");) {
+        list = scan::trimmed(after(list, "]"));
+        if (const auto name = until(list, " ,}["); has(name, ":")) changed |= add_fact(log.adapters, name);
+    }
+    return changed;
+}
+
+/// 13020 is 13.2.
+bool absorb_driver(LogFacts& log, std::string_view text) {
+    const auto number = scan::number(text);
+    return number &&
+           set_fact(log.versions["CUDA driver"], fmt::format("{}.{}", *number / 1000, *number % 1000 / 10));
+}
+
+bool absorb_plugin(LogFacts& log, const char* name, std::string_view version) {
+    return !version.empty() && set_fact(log.versions[name], version);
+}
+
+/// A step back is the start of another communicator's init.
+void time_stage(LogFacts& log, Moment now) {
+    if (!log.stages.empty() && log.stages.back().stage > log.stage) log.stages.clear();
+    if (log.stage != InitStage::none && (log.stages.empty() || log.stages.back().stage != log.stage))
+        log.stages.push_back({log.stage, now});
+}
+
 bool absorb_info(Process& process, const NcclLine& line, Moment now) {
     LogFacts& log = process.log;
     const auto message = line.message;
@@ -140,8 +168,17 @@ bool absorb_info(Process& process, const NcclLine& line, Moment now) {
         const bool changed = set_fact(log.network, after(message, "Using network "));
         return restart_at(log, InitStage::network_chosen) || changed;
     }
-    if (begins("NET/IB : Using [0]", "NET/Socket : Using [0]"))
-        return advance_to(log, InitStage::network_chosen);
+    if (begins("NET/IB : Using [0]")) return absorb_adapters(log, message);
+    if (begins("NET/Socket : Using [0]")) return advance_to(log, InitStage::network_chosen);
+    if (begins("cudaDriverVersion ")) return absorb_driver(log, after(message, " "));
+    if (begins("NET/Plugin: Loaded net plugin "))
+        return absorb_plugin(log, "net plugin", after(message, "net plugin "));
+    if (begins("NET/OFI Initializing aws-ofi-nccl ", "NET/OFI Using aws-ofi-nccl "))
+        return absorb_plugin(log, "aws-ofi-nccl", after(message, "aws-ofi-nccl "));
+    if (begins("NET/OFI Using Libfabric version "))
+        return absorb_plugin(log, "Libfabric", after(message, "version "));
+    if (log.channels == 0 && after(message, " ").starts_with("coll channels"))
+        return (log.channels = scan::number(message).value_or(0)) != 0;
     if (begins("init.cc:")) {
         const int error = scan::number(after(message, " -> ")).value_or(0);
         return error != 0 && error != nccl_in_progress && record_failed_init(process, error, now);
@@ -154,7 +191,9 @@ bool absorb_info(Process& process, const NcclLine& line, Moment now) {
 bool absorb_nccl_line(Process& process, const NcclLine& line, Moment now) {
     switch (line.level) {
         case NcclLine::Level::info:
-            return absorb_info(process, line, now);
+            if (!absorb_info(process, line, now)) return false;
+            time_stage(process.log, now);
+            return true;
         case NcclLine::Level::warn:
             return absorb_event(process.log, line, now);
         case NcclLine::Level::version:

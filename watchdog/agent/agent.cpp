@@ -9,6 +9,7 @@
 #include "agent/survey.h"
 #include "host/interfaces.h"
 #include "host/text.h"
+#include "host/versions.h"
 
 namespace nccl_diag {
 namespace {
@@ -41,8 +42,11 @@ Agent::Agent(AgentOptions options)
       roster_(options_, began_at_),
       link_(options_.collector, options_.key, options_.task),
       exit_socket_(options_.exit_fd),
-      task_{
-          .id = options_.task, .node = options_.node, .hostname = this_host_name(), .contact = Contact::live},
+      task_{.id = options_.task,
+            .node = options_.node,
+            .hostname = this_host_name(),
+            .contact = Contact::live,
+            .versions = node_versions()},
       awake_at_(began_at_),
       resumed_at_(began_at_),
       heard_exit_(!exit_socket_) {}

@@ -230,3 +230,28 @@ TEST_CASE("the kernel's lines count only where they point at hardware or its dri
           "nvidia-nvswitch0: SXid (PCI:0000:05:00.0): 12028, Non-fatal, Link 32"})
         CHECK_FALSE(parse_kernel_line(line));
 }
+
+TEST_CASE("versions, adapters and channels are kept for comparing runs") {
+    LoggedProcess process;
+    process.info("cudaDriverVersion 12040");
+    process.info("NET/Plugin: Loaded net plugin AWS Libfabric (v6)");
+    process.info(
+        "NET/IB : Using [0]={[0] mlx5_2:1/RoCE, [1] mlx5_3:1/RoCE} [1]mlx5_0:1/IB [RO]; OOB e:1.2.3.4<0>");
+    process.info("32 coll channels, 32 p2p channels, 2 p2p channels per peer");
+    process.info("2 coll channels, 2 p2p channels, 2 p2p channels per peer");
+    CHECK(process.log.versions.at("CUDA driver") == "12.4");
+    CHECK(process.log.versions.at("net plugin") == "AWS Libfabric (v6)");
+    CHECK(process.log.adapters == Strings{"mlx5_2:1/RoCE", "mlx5_3:1/RoCE", "mlx5_0:1/IB"});
+    CHECK(process.log.channels == 32);
+}
+
+TEST_CASE("the stages of the latest init are timed") {
+    Process process;
+    double now = 0;
+    for (const std::string& message :
+         {world + "START", world + "COMPLETE", world + "START", std::string("Bootstrap timings total 0.1")}) {
+        absorb_nccl_line(process, parsed("gpu01:10:11 [0] NCCL INFO " + message), Moment{++now});
+    }
+    CHECK(process.log.stages ==
+          std::vector<StageTime>{{InitStage::rendezvous, {3}}, {InitStage::topology, {4}}});
+}
