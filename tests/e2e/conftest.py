@@ -1,0 +1,46 @@
+import functools
+import os
+import re
+import subprocess
+from collections.abc import Iterator
+from pathlib import Path
+
+import pytest
+
+from harness import ON_GPU, Cluster
+
+
+@functools.cache
+def has_torch() -> bool:
+    look = "import importlib.util, sys; sys.exit(importlib.util.find_spec('torch') is None)"
+    return subprocess.run(["python3", "-c", look], timeout=60).returncode == 0
+
+
+def pytest_report_header() -> str:
+    return "NCCL: " + ("real, on a GPU" if ON_GPU else "the CPU stand-in")
+
+
+def pytest_runtest_setup(item: pytest.Item) -> None:
+    marks = {mark.name for mark in item.iter_markers()}
+    if marks & {"gpu", "torch"} and not ON_GPU:
+        pytest.skip("needs real NCCL on a GPU; see scripts/gpu-test")
+    if "standin" in marks and ON_GPU:
+        pytest.skip("needs what only the stand-in can do")
+    if "torch" in marks and not has_torch():
+        pytest.skip("python3 has no PyTorch")
+
+
+@pytest.fixture(scope="session")
+def worker_cluster() -> Iterator[Cluster]:
+    cluster = Cluster()
+    yield cluster
+    cluster.remove()
+
+
+@pytest.fixture
+def cluster(worker_cluster: Cluster, request: pytest.FixtureRequest) -> Iterator[Cluster]:
+    """Four idle nodes, no site file, and an empty working folder."""
+    worker_cluster.begin_test()
+    yield worker_cluster
+    keep = os.environ.get("E2E_KEEP")
+    worker_cluster.end_test(Path(keep, re.sub(r"[^\w.-]+", "_", request.node.name)) if keep else None)
