@@ -1,4 +1,4 @@
-add_library(nccl-diag-probe MODULE
+add_library(nccl-diag-probe SHARED
     agent_link.cpp dlsym_hook.cpp environment.cpp init_record.cpp launches.cpp libc.cpp lifecycle.cpp loaded.cpp
     profiler.cpp profiler_choice.cpp profiler_contexts.cpp registry.cpp routes.cpp session.cpp wrappers.cpp)
 # Linked as C, so that any use of libstdc++ is an error. Before glibc 2.34, dlopen lives in libdl.

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <memory>
+
+#include "protocol/channel.h"
+#include "started.h"
+#include "testing.h"
+
+/// A task and its real agent, with the test in the place of both Slurm and the collector.
+class WatchedTask {
+  public:
+    struct Setup {
+        std::string script;  ///< For sh, in which $SUBJECT is agent_subject.
+        std::string user_level;
+        bool probe = true;
+        bool collector = true;
+    };
+
+    explicit WatchedTask(const Setup& setup);
+
+    /// Plays Slurm and the collector until `condition` holds. False if it never does.
+    bool until(const std::function<bool()>& condition);
+    bool until_agent_has_left();
+    void send(const nccl_diag::Message& message) { channel_->send(message); }
+    /// Closes the connection and forgets all that came by it.
+    void drop_connection();
+
+    /// The first one with that declared rank; an empty one if there is none yet.
+    const nccl_diag::Process& rank(std::optional<int> declared_rank = {}) const;
+
+    TempFolder folder;
+    std::unique_ptr<Started> task;
+    std::unique_ptr<Started> agent;
+    nccl_diag::Task seen;  ///< All Updates so far, merged.
+    std::vector<nccl_diag::Update> updates;
+
+  private:
+    void converse();
+    void merge(const nccl_diag::Update& update);
+
+    nccl_diag::Descriptor listener_;
+    nccl_diag::Descriptor connection_;
+    nccl_diag::Descriptor exit_socket_;
+    std::unique_ptr<nccl_diag::Channel> channel_;
+    bool status_sent_ = false;
+};

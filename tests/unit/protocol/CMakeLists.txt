@@ -1,0 +1,1 @@
+nccl_diag_test(protocol SOURCES channel_test.cpp saved_test.cpp USES diag_protocol)
