@@ -13,6 +13,7 @@ struct Version {
     int minor = 0;
     int patch = 0;
 
+    // NOLINTNEXTLINE(modernize-use-nullptr): clang-tidy 14 takes the generated 0 for a pointer.
     auto operator<=>(const Version&) const = default;
 };
 

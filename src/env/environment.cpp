@@ -3,11 +3,11 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <array>
 #include <cerrno>
 #include <cstdlib>
 
 #include "env/text.h"
+#include "evidence/fields.h"
 
 namespace nccl_diag::env {
 namespace {
@@ -29,8 +29,7 @@ std::optional<Finding> misread_config_line(std::string_view name, std::string_vi
 }  // namespace
 
 std::string_view id_of(Source source) {
-    constexpr std::array ids{"user", "config", "site", "preset", "nccl-diag"};
-    return ids.at(static_cast<std::size_t>(source));
+    return names_of(source).at(static_cast<std::size_t>(source));
 }
 
 Environment environment_from(const char* const* entries) {

@@ -11,7 +11,7 @@
 
 namespace nccl_diag::env {
 
-enum class Source { user, config_file, site, preset, nccl_diag };
+using Source = SetBy;
 
 std::string_view id_of(Source source);
 

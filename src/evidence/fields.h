@@ -73,14 +73,26 @@ NCCL_DIAG_FIELDS(Activity, F(since), F(until), F(computed_at), F(children_at), F
     F(gpu_at))
 NCCL_DIAG_FIELDS(StageTime, F(stage), F(at))
 NCCL_DIAG_FIELDS(LogFacts, F(version), F(stage), F(interface), F(address), F(network), F(gpus), F(links),
-    F(events), F(tail), F(stages), F(adapters), F(channels), F(versions))
+    F(events), F(tail), F(stages), F(adapters), F(channels), F(versions), F(init_seconds))
 NCCL_DIAG_FIELDS(Process, F(pid), F(is_task), F(declared_rank), F(local_rank), F(program), F(started_at),
     F(state), F(state_since), F(exit), F(nccl_loaded), F(probed), F(advanced_at), F(communicators),
     F(activity), F(log), F(environment), F(connections), F(stacks))
 
+NCCL_DIAG_NAMES(Cause, "healthy", "unknown", "rank-missing", "rank-behind", "rank-frozen", "rank-died",
+    "straggler", "node-lost", "collective-mismatch", "init-mismatch", "deadlock", "duplicate-gpu", "bad-env",
+    "wrong-interface", "transport-mismatch", "version-mismatch", "shm-exhausted", "memlock-limit",
+    "network-unreachable", "rdma-error", "gpu-error", "p2p-stall", "init-stall", "collective-stall")
+NCCL_DIAG_NAMES(SetupSeverity, "note", "warning", "error")
+NCCL_DIAG_FIELDS(SetupFinding, F(variable), F(severity), F(message), F(fix), F(place), F(cause), F(ranks))
+NCCL_DIAG_NAMES(SetBy, "user", "config", "site", "preset", "nccl-diag")
+NCCL_DIAG_FIELDS(LaunchVariable, F(name), F(value), F(set_by), F(place), F(reason))
+NCCL_DIAG_FIELDS(ProcessSetup, F(pid), F(unrecorded), F(findings), F(slow_paths))
+NCCL_DIAG_FIELDS(Setup, F(variables), F(findings), F(checked), F(refused), F(network_id), F(processes))
+
 NCCL_DIAG_NAMES(Contact, "never", "live", "silent", "unreachable", "lost", "finished")
 NCCL_DIAG_FIELDS(Task, F(id), F(node), F(hostname), F(contact), F(heard_at), F(terminated_at), F(signals),
-    F(processes), F(interfaces), F(events), F(reach_port), F(reach_tests), F(versions), F(hardware))
+    F(processes), F(interfaces), F(events), F(reach_port), F(reach_tests), F(versions), F(hardware),
+    F(setup))
 NCCL_DIAG_FIELDS(Thresholds, F(notice), F(grace), F(timeout), F(idle_timeout), F(limit), F(may_end))
 NCCL_DIAG_FIELDS(Launch, F(time), F(user), F(folder), F(command), F(commit), F(edits))
 NCCL_DIAG_FIELDS(Evidence, F(step), F(thresholds), F(now), F(resumed_at), F(over), F(launch), F(untimed),

@@ -67,6 +67,8 @@ struct LogFacts {
     int channels = 0;                   ///< For collectives, in its first communicator; 0 if unknown.
     /// Of all but NCCL, by name: "CUDA driver", "PyTorch", "net plugin".
     std::map<std::string, std::string> versions;
+    /// NCCL's own timings of its slowest init, from 2.23: "total", "bootstrap", "kernels".
+    std::map<std::string, Seconds> init_seconds;
 
     bool operator==(const LogFacts&) const = default;
 };

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "evidence/process.h"
+#include "evidence/setup.h"
 
 namespace nccl_diag {
 
@@ -35,6 +36,7 @@ struct Task {
     std::vector<Event> events;  ///< From the node's kernel and devices, since the task began.
     int reach_port = 0;         ///< Where the agent listens for reach tests, while attention is paid.
     std::vector<ReachTest> reach_tests;
+    std::optional<Setup> setup;
 
     std::map<std::string, std::string> versions;  ///< The node's, by name: "GPU driver", "kernel".
     std::map<std::string, std::string> hardware;  ///< From a topology dump, by name: "NVLinks per GPU".

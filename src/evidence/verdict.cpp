@@ -2,15 +2,12 @@
 
 #include <array>
 
+#include "evidence/fields.h"
+
 namespace nccl_diag {
 
 std::string_view id_of(Cause cause) {
-    constexpr std::array ids{
-        "healthy",          "unknown",       "rank-missing",  "rank-behind",         "rank-frozen",
-        "rank-died",        "straggler",     "node-lost",     "collective-mismatch", "init-mismatch",
-        "deadlock",         "duplicate-gpu", "bad-env",       "wrong-interface",     "transport-mismatch",
-        "version-mismatch", "shm-exhausted", "memlock-limit", "network-unreachable", "rdma-error",
-        "gpu-error",        "p2p-stall",     "init-stall",    "collective-stall"};
+    constexpr auto ids = names_of(Cause{});
     static_assert(ids.size() == static_cast<std::size_t>(Cause::collective_stall) + 1);
     return ids.at(static_cast<std::size_t>(cause));
 }

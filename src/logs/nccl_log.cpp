@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <charconv>
 #include <utility>
 
 #include "logs/nccl_communicators.h"
@@ -145,6 +146,24 @@ bool absorb_plugin(LogFacts& log, const char* name, std::string_view version) {
     return !version.empty() && set_fact(log.versions[name], version);
 }
 
+/// Reads "total 0.52 (kernels 0.31, alloc 0.05, bootstrap 0.01, ...)".
+bool absorb_timings(LogFacts& log, std::string_view text) {
+    constexpr std::size_t most_timings = 16;
+    std::map<std::string, Seconds> timings;
+    for (; !text.empty() && timings.size() < most_timings;
+         text = after(text, timings.size() == 1 ? "(" : ", ")) {
+        const auto digits = after(text, " ");
+        Seconds seconds = 0;
+        std::from_chars(digits.begin(), digits.end(), seconds, std::chars_format::fixed);
+        if (!(seconds >= 0 && seconds < 1e9)) return false;
+        timings[std::string(until(text, " ").substr(0, longest_fact))] = seconds;
+    }
+    if (timings.empty() || (!log.init_seconds.empty() && timings["total"] <= log.init_seconds["total"]))
+        return false;
+    log.init_seconds = std::move(timings);
+    return true;
+}
+
 /// A step back is the start of another communicator's init.
 void time_stage(LogFacts& log, Moment now) {
     if (!log.stages.empty() && log.stages.back().stage > log.stage) log.stages.clear();
@@ -170,6 +189,8 @@ bool absorb_info(Process& process, const NcclLine& line, Moment now) {
     }
     if (begins("NET/IB : Using [0]")) return absorb_adapters(log, message);
     if (begins("NET/Socket : Using [0]")) return advance_to(log, InitStage::network_chosen);
+    if (begins("Init timings") && has(message, " total "))
+        return absorb_timings(log, message.substr(message.find(" total ") + 1));
     if (begins("cudaDriverVersion ")) return absorb_driver(log, after(message, " "));
     if (begins("NET/Plugin: Loaded net plugin "))
         return absorb_plugin(log, "net plugin", after(message, "net plugin "));

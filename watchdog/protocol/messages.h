@@ -14,7 +14,7 @@ inline constexpr Seconds heartbeat_period = 0.5;
 
 /// Agent to collector: the task as it is now, less what the collector already has from this connection.
 /// Processes and communicators that have not changed are left out. So are a process's `environment`, `stacks`
-/// and `log.tail`, a track's `history` and the task's `interfaces`, where empty means unchanged.
+/// and `log.tail`, a track's `history` and the task's `interfaces` and `setup`, where empty means unchanged.
 struct Update {
     Moment sent_at;
     int task_count = 0;  ///< In the whole step.

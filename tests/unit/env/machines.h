@@ -33,7 +33,7 @@ inline std::string told(const Findings& findings) {
     std::string text;
     for (const Finding& each : findings) {
         if (each.severity != Severity::note)
-            text += std::string(id_of(each.severity)) + ": " + each.message + " => " + each.fix + "\n";
+            text += std::string(env::id_of(each.severity)) + ": " + each.message + " => " + each.fix + "\n";
     }
     return text;
 }
