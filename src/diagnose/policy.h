@@ -30,8 +30,8 @@ class Policy {
   public:
     Decision decide(const Evidence& evidence, const Diagnosis& diagnosis);
 
-    /// Whether the last verdict saved still stands, and so must outlast whatever the step's end looks like.
-    bool has_standing_verdict() const { return standing_.has_value(); }
+    /// The last verdict saved, if it still stands and so must outlast whatever the step's end looks like.
+    const Verdict* standing_verdict() const { return standing_ ? &standing_->verdict : nullptr; }
 
   private:
     struct Standing {
@@ -43,8 +43,8 @@ class Policy {
     bool is_familiar(const Verdict& verdict, const Thresholds& thresholds) const;
 
     std::optional<Standing> standing_;
-    std::map<std::string, Seconds>
-        longest_pause_;  ///< Of those that were told and then ended well, by place.
+    /// Of those that were told and then ended well, by place.
+    std::map<std::string, Seconds> longest_pause_;
     std::set<std::string> notes_told_;
     bool ended_ = false;
 };

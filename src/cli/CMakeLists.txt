@@ -1,0 +1,17 @@
+find_package(CLI11 2.1 REQUIRED)
+add_executable(nccl-diag
+    command.cpp
+    inputs.cpp
+    main.cpp
+    report.cpp
+    saved_step.cpp
+    status.cpp
+    status_query.cpp)
+target_link_libraries(nccl-diag PRIVATE
+    CLI11::CLI11
+    diag_diagnose
+    diag_protocol
+    diag_report
+    diag_slurm)
+target_compile_definitions(nccl-diag PRIVATE NCCL_DIAG_VERSION="${PROJECT_VERSION}")
+nccl_diag_ship(nccl-diag ${NCCL_DIAG_BIN})

@@ -1,0 +1,66 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <stdexcept>
+#include <string>
+#include <vector>
+
+// CLI11 is too heavy to compile once for each subcommand.
+namespace CLI {
+class App;
+}
+
+namespace nccl_diag {
+
+inline constexpr int status_fine = 0;
+inline constexpr int status_found = 1;    ///< A verdict other than healthy, an error or a failed check.
+inline constexpr int status_refused = 2;  ///< Bad usage or unreadable input.
+
+/// Bad usage or unreadable input. Its message is printed, and the command exits with status_refused.
+struct Refusal : std::runtime_error {
+    using std::runtime_error::runtime_error;
+};
+
+/// One subcommand's arguments. The variables must outlive the parsing.
+class Command {
+  public:
+    explicit Command(CLI::App& app) : app_(app) {}
+
+    Command& flag(const std::string& name, bool& value, const std::string& help);
+    /// `kind` names the value in the help: "FILE".
+    Command& option(const std::string& name, const std::string& kind, std::string& value,
+                    const std::string& help);
+    Command& option(const std::string& name, const std::string& kind, int& value, int least, int most,
+                    const std::string& help);
+    Command& argument(const std::string& name, std::string& value, const std::string& help,
+                      bool required = true);
+    Command& arguments(const std::string& name, std::vector<std::string>& values, const std::string& help,
+                       bool required = true);
+
+  private:
+    CLI::App& app_;
+};
+
+class Commands {
+  public:
+    Commands();
+    ~Commands();
+
+    /// `action` runs after parsing, and returns the exit status.
+    Command add(const std::string& name, const std::string& description, std::function<int()> action);
+
+    int run(int argc, char** argv);
+
+  private:
+    std::unique_ptr<CLI::App> app_;
+    std::function<int()> chosen_;
+};
+
+/// Writes to stdout. Throws Refusal if it cannot.
+void print(const std::string& text);
+
+/// One line on stderr, after the program's name.
+void complain(const std::string& line);
+
+}  // namespace nccl_diag

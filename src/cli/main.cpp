@@ -1,0 +1,9 @@
+#include "cli/subcommands.h"
+
+int main(int argc, char** argv) {
+    using namespace nccl_diag;
+    Commands commands;
+    add_status(commands);
+    add_report(commands);
+    return commands.run(argc, argv);
+}

@@ -1,0 +1,78 @@
+#include "cli/saved_step.h"
+
+#include <algorithm>
+#include <cstring>
+#include <filesystem>
+
+#include "cli/command.h"
+#include "evidence/clocks.h"
+#include "evidence/saved.h"
+#include "posix/files.h"
+
+namespace nccl_diag {
+namespace {
+
+constexpr std::size_t largest_saved_step = std::size_t{2} << 30;
+
+Evidence read_evidence_file(const std::string& path) try {
+    const auto text = read_file(path, largest_saved_step);
+    if (!text) throw Refusal(path + ": " + (errno == EFBIG ? "larger than 2 GiB" : std::strerror(errno)));
+    return from_saved(*text);
+} catch (const UnreadableEvidence& error) {
+    throw Refusal(path + ": " + error.what());
+}
+
+bool is_agents_file(const std::filesystem::path& path) {
+    return path.filename().string().starts_with("task-") && path.extension() == ".json";
+}
+
+/// Nodes share no clock. Agents save at the same age of a stall or at the same end, so those moments are
+/// taken to be one.
+void add_own_evidence(Evidence own, Evidence& step) {
+    for (Task& task : own.tasks) {
+        if (task.id < 0 || task.id >= most_tasks) continue;
+        shift_moments(task, step.now - own.now);
+        while (std::ssize(step.tasks) <= task.id) {
+            step.tasks.push_back({.id = static_cast<int>(step.tasks.size())});
+        }
+        Task& known = step.tasks[task.id];
+        if (known.contact != Contact::live && known.contact != Contact::finished) known = std::move(task);
+    }
+}
+
+}  // namespace
+
+std::optional<Evidence> read_saved_step(const std::string& path) {
+    namespace fs = std::filesystem;
+    std::error_code error;
+    fs::path folder = path;
+    const fs::file_status status = fs::status(folder, error);
+    if (error) throw Refusal(path + ": " + error.message());
+    if (!fs::is_directory(status)) {
+        const std::string name = folder.filename();
+        const bool ours = name == evidence_file_name || name == "report.json" || name == "report.txt" ||
+                          name == "report.html" || is_agents_file(folder);
+        if (!ours) return std::nullopt;
+        folder = fs::absolute(folder).parent_path();
+    }
+
+    std::optional<Evidence> step;
+    std::vector<std::string> agents_files;
+    for (const auto& entry : fs::directory_iterator(folder, error)) {
+        if (!entry.is_regular_file()) continue;
+        if (entry.path().filename() == evidence_file_name) step = read_evidence_file(entry.path());
+        if (is_agents_file(entry.path())) agents_files.push_back(entry.path());
+    }
+    if (error) throw Refusal(folder.string() + ": " + error.message());
+    std::ranges::sort(agents_files);
+    const bool collected = step.has_value();
+    for (const std::string& file : agents_files) {
+        Evidence own = read_evidence_file(file);
+        if (!step) step = Evidence{.step = own.step, .now = own.now, .over = true};
+        if (!collected) step->over = step->over && own.over;
+        add_own_evidence(std::move(own), *step);
+    }
+    return step;
+}
+
+}  // namespace nccl_diag

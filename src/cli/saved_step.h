@@ -1,0 +1,14 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "evidence/step.h"
+
+namespace nccl_diag {
+
+/// The step saved in the folder `path`, or in the one that holds the report or evidence file `path`, with
+/// what its agents saved by themselves. Nothing if there is none. Throws Refusal if it cannot be read.
+std::optional<Evidence> read_saved_step(const std::string& path);
+
+}  // namespace nccl_diag

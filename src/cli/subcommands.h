@@ -1,0 +1,10 @@
+#pragma once
+
+#include "cli/command.h"
+
+namespace nccl_diag {
+
+void add_report(Commands& commands);
+void add_status(Commands& commands);
+
+}  // namespace nccl_diag

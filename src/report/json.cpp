@@ -1,0 +1,74 @@
+#include "report/json.h"
+
+#include <nlohmann/json.hpp>
+
+#include "report/sources.h"
+#include "report/stack_groups.h"
+
+namespace nccl_diag {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+Json culprit_json(const Culprit& culprit) {
+    Json json = Json::object();
+    if (culprit.rank) json["rank"] = *culprit.rank;
+    if (!culprit.host.empty()) json["host"] = culprit.host;
+    if (!culprit.device.empty()) json["device"] = culprit.device;
+    return json;
+}
+
+Json verdict_json(const Verdict& verdict) {
+    Json json{{"cause", id_of(verdict.cause)}, {"certainty", id_of(verdict.certainty)},
+              {"summary", verdict.summary},    {"culprits", Json::array()},
+              {"evidence", verdict.details},   {"next", verdict.next}};
+    for (const Culprit& culprit : verdict.culprits) {
+        json["culprits"].push_back(culprit_json(culprit));
+    }
+    if (!verdict.place.empty()) json["place"] = verdict.place;
+    if (verdict.stalled_for > 0) json["stalled_seconds"] = std::round(verdict.stalled_for * 10) / 10;
+    return json;
+}
+
+Json report_json(const Evidence& evidence, const Diagnosis& diagnosis) {
+    Json json{{"schema", report_schema}};
+    if (!evidence.step.empty()) json["step"] = evidence.step;
+    json["verdict"] = verdict_json(diagnosis.verdict);
+    json["findings"] = Json::array();
+    for (const Verdict& finding : diagnosis.findings) {
+        json["findings"].push_back(verdict_json(finding));
+    }
+    json["sources"] = sources_of(evidence);
+    json["stacks"] = Json::array();
+    for (const StackGroup& group : stack_groups(evidence)) {
+        json["stacks"].push_back({{"ranks", group.ranks}, {"path", group.path}});
+    }
+    json["stack_problems"] = stack_problems(evidence);
+    return json;
+}
+
+std::string dumped(const Json& json) {
+    return json.dump(1, ' ', true, Json::error_handler_t::replace) + '\n';
+}
+
+}  // namespace
+
+std::string json_report(const Evidence& evidence, const Diagnosis& diagnosis) {
+    return dumped(report_json(evidence, diagnosis));
+}
+
+std::string json_status(const Evidence& evidence, const Diagnosis& diagnosis,
+                        const std::vector<Whereabouts>& ranks) {
+    Json json = report_json(evidence, diagnosis);
+    Json& list = json["ranks"] = Json::array();
+    for (const Whereabouts& rank : ranks) {
+        Json entry = culprit_json({.rank = rank.rank, .host = rank.host});
+        entry.update({{"task", rank.task}, {"nccl", rank.nccl}, {"doing", rank.doing}});
+        if (rank.pid != 0) entry["pid"] = rank.pid;
+        if (!rank.place.empty()) entry["place"] = rank.place;
+        list.push_back(std::move(entry));
+    }
+    return dumped(json);
+}
+
+}  // namespace nccl_diag

@@ -1,0 +1,21 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "evidence/step.h"
+#include "evidence/verdict.h"
+#include "evidence/whereabouts.h"
+
+namespace nccl_diag {
+
+inline constexpr int report_schema = 1;
+
+/// The content of report.json.
+std::string json_report(const Evidence& evidence, const Diagnosis& diagnosis);
+
+/// The same, with where each rank is.
+std::string json_status(const Evidence& evidence, const Diagnosis& diagnosis,
+                        const std::vector<Whereabouts>& ranks);
+
+}  // namespace nccl_diag

@@ -1,0 +1,52 @@
+#include "report/stack_groups.h"
+
+#include <algorithm>
+#include <map>
+#include <set>
+
+#include "evidence/places.h"
+#include "evidence/roster.h"
+
+namespace nccl_diag {
+namespace {
+
+const Stacks* stacks_to_show(const Seat& seat) {
+    const Process& process = *seat.process;
+    const bool present = process.stacks && process.stacks->taken_at >= process.advanced_at;
+    return present && seat.role != Role::retired ? &*process.stacks : nullptr;
+}
+
+}  // namespace
+
+std::vector<StackGroup> stack_groups(const Evidence& evidence) {
+    std::map<std::string, StackGroup> by_path;
+    for (const Seat& seat : roster_of(evidence)) {
+        const Stacks* stacks = seat.role == Role::rank ? stacks_to_show(seat) : nullptr;
+        const ThreadStack* thread = stacks != nullptr ? leading_thread(*stacks) : nullptr;
+        if (thread == nullptr) continue;
+        StackGroup& group = by_path[path_of(*thread)];
+        ++group.size;
+        if (seat.rank) group.ranks.push_back(*seat.rank);
+    }
+    std::vector<StackGroup> groups;
+    groups.reserve(by_path.size());
+    for (auto& [path, group] : by_path) {
+        group.path = path;
+        groups.push_back(std::move(group));
+    }
+    std::ranges::sort(groups, [](const StackGroup& one, const StackGroup& other) {
+        return one.size != other.size ? one.size > other.size : one.ranks < other.ranks;
+    });
+    return groups;
+}
+
+std::vector<std::string> stack_problems(const Evidence& evidence) {
+    std::set<std::string> problems;
+    for (const Seat& seat : roster_of(evidence)) {
+        const Stacks* stacks = stacks_to_show(seat);
+        if (stacks != nullptr && !stacks->problem.empty()) problems.insert(stacks->problem);
+    }
+    return {problems.begin(), problems.end()};
+}
+
+}  // namespace nccl_diag

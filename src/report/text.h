@@ -1,0 +1,26 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "evidence/step.h"
+#include "evidence/verdict.h"
+
+namespace nccl_diag {
+
+struct TextOptions {
+    std::optional<Seconds> ending_in;  ///< How long until the step is ended, if it will be.
+    std::string report_path;
+};
+
+/// The verdict, its evidence and the next step. It fits a screen at any job size.
+std::string text_report(const Evidence& evidence, const Diagnosis& diagnosis,
+                        const TextOptions& options = {});
+
+/// A finding that is no hang, as told while the step runs.
+std::string text_note(const Evidence& evidence, const Verdict& finding);
+
+/// The merged stacks, a line for each group, with the middle ones left out beyond `most`.
+std::string text_stacks(const Evidence& evidence, std::size_t most);
+
+}  // namespace nccl_diag

@@ -1,0 +1,19 @@
+find_package(Boost 1.74 REQUIRED)
+nccl_diag_library(collector
+    SOURCES
+        aftermath.cpp
+        archive.cpp
+        collector.cpp
+        gatherer.cpp
+        inquirer.cpp
+        merge.cpp
+        server.cpp
+        unwatched.cpp
+        voice.cpp
+        worker.cpp
+    USES diag_diagnose diag_protocol diag_report diag_settings diag_slurm Threads::Threads
+    PRIVATE Boost::headers spdlog::spdlog)
+
+add_executable(nccl-diag-collector main.cpp)
+target_link_libraries(nccl-diag-collector PRIVATE diag_collector)
+nccl_diag_ship(nccl-diag-collector ${NCCL_DIAG_LIBEXEC})

@@ -1,0 +1,114 @@
+#include "collector/aftermath.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <set>
+#include <utility>
+
+#include "collector/voice.h"
+#include "diagnose/requeue.h"
+#include "posix/command.h"
+#include "report/cost.h"
+#include "slurm/commands.h"
+#include "slurm/hostlist.h"
+
+namespace nccl_diag {
+namespace {
+
+constexpr Seconds hook_limit = 60;
+constexpr Seconds save_limit = 10;
+constexpr Seconds slurm_limit = 60;
+/// A requeue ends the job, and with it a hook that is still at work.
+constexpr Seconds hook_head_start = 3;
+constexpr std::size_t most_hosts_recorded = 64;
+
+std::vector<std::string> culprit_hosts(const Verdict& verdict) {
+    std::set<std::string> hosts;
+    for (const Culprit& culprit : verdict.culprits) {
+        if (!culprit.host.empty()) hosts.insert(culprit.host);
+    }
+    return {hosts.begin(), hosts.end()};
+}
+
+void complain_of(std::string_view attempt, const std::string& problem) {
+    if (!problem.empty()) say_directly(fmt::format("could not {}: {}", attempt, problem));
+}
+
+void requeue(const std::string& job, int most, const std::vector<std::string>& avoid) {
+    const auto facts = job_facts(job);
+    if (!facts) return complain_of("requeue the job", "Slurm does not answer");
+    if (!facts->batch) return say_directly("not requeued: only a batch job can be");
+    if (facts->restarts >= most)
+        return say_directly(fmt::format("not requeued: job {} has used up requeue={}", job, most));
+    say_directly(fmt::format("requeueing job {} ({} of {}){}", job, facts->restarts + 1, most,
+                             avoid.empty() ? "" : ", avoiding " + compress_hostlist(avoid)));
+    complain_of("requeue the job", requeue_job(job, avoid));
+}
+
+}  // namespace
+
+std::string finding_record(const Evidence& evidence, const Verdict& finding) {
+    std::vector<std::string> hosts = culprit_hosts(finding);
+    hosts.resize(std::min(hosts.size(), most_hosts_recorded));
+    return fmt::format("step={} cause={} hosts={} gpu_hours={:.2f}", evidence.step, id_of(finding.cause),
+                       fmt::join(hosts, ","), gpu_hours_lost(evidence, finding));
+}
+
+void Aftermath::run_hook(const Saving& saving, const Verdict& verdict) {
+    if (settings_.hook.empty() || verdict.cause == Cause::healthy) return;
+    last_hook_ = hooks_.post([hook = settings_.hook, saving] {
+        if (!is_done_within(saving.done, save_limit) || !saving.problem->empty())
+            return complain_of("run the hook", "there is no report to give it");
+        const CommandResult result = run_command({hook, saving.json_path}, hook_limit);
+        if (result.succeeded()) return;
+        say_directly(
+            fmt::format("the hook {} failed{}{}{}", hook,
+                        result.status < 0 ? "" : fmt::format(" with status {}", result.status),
+                        result.errors.empty() ? "" : ": ",
+                        result.errors.substr(0, std::min<std::size_t>(result.errors.find('\n'), 300))));
+    });
+}
+
+void Aftermath::settle(const SharedSnapshot& snapshot, const Saving& saving, bool ended_by_us) {
+    if (std::exchange(settled_, true)) return;
+    const int most = settings_.mode == Mode::on ? settings_.requeue : 0;
+    if (most == 0 && !ended_by_us) return;
+    slurm_.post([snapshot, saving, most, hook = last_hook_, job = step_.substr(0, step_.find('.'))] {
+        const auto& [evidence, diagnosis] = *snapshot;
+        const std::vector<std::string> hosts = culprit_hosts(diagnosis.verdict);
+        complain_of("note the cause in the job's comment",
+                    append_comment(job, fmt::format("nccl-diag: {}{}", id_of(diagnosis.verdict.cause),
+                                                    hosts.empty() ? "" : " on " + compress_hostlist(hosts))));
+        if (most == 0) return;
+        const auto avoid = nodes_to_avoid(evidence, diagnosis.verdict);
+        if (!avoid) return say_directly("not requeued: the job would fail in the same way on any node");
+        is_done_within(saving.done, save_limit);
+        is_done_within(hook, hook_head_start);
+        requeue(job, most, *avoid);
+    });
+}
+
+void Aftermath::kill_what_is_left() {
+    slurm_.post([step = step_] { complain_of("kill the step", kill_step(step)); });
+}
+
+void Aftermath::record_in_syslog(const Evidence& evidence, const Diagnosis& diagnosis) {
+    if (!settings_.syslog) return;
+    std::vector<std::string> records;
+    if (diagnosis.verdict.cause != Cause::healthy)
+        records.push_back(finding_record(evidence, diagnosis.verdict));
+    for (const Verdict& finding : diagnosis.findings) {
+        if (finding.hold != Hold::working) records.push_back(finding_record(evidence, finding));
+    }
+    syslog_.post([records] { std::ranges::for_each(records, send_to_syslog); });
+}
+
+void Aftermath::drain() const {
+    syslog_.drain(1);
+    slurm_.drain(slurm_limit);
+    hooks_.drain(save_limit + hook_limit);
+}
+
+}  // namespace nccl_diag

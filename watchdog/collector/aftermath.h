@@ -1,0 +1,40 @@
+#pragma once
+
+#include "collector/archive.h"
+#include "settings/settings.h"
+
+namespace nccl_diag {
+
+/// What a verdict sets off beyond the report: the user's hook, the job's comment, a requeue and syslog.
+class Aftermath {
+  public:
+    Aftermath(Settings settings, std::string step) : settings_(std::move(settings)), step_(std::move(step)) {}
+
+    void run_hook(const Saving& saving, const Verdict& verdict);
+
+    /// The step is lost to this verdict. Only the first call counts.
+    void settle(const SharedSnapshot& snapshot, const Saving& saving, bool ended_by_us);
+
+    /// SIGKILL through Slurm, for tasks that have no agent or outlive it.
+    void kill_what_is_left();
+
+    void record_in_syslog(const Evidence& evidence, const Diagnosis& diagnosis);
+
+    /// Whether Slurm has been told all that there is to tell, or has had `limit` to listen.
+    bool drain_slurm(Seconds limit) const { return slurm_.drain(limit); }
+    void drain() const;
+
+  private:
+    Settings settings_;
+    std::string step_;
+    bool settled_ = false;
+    std::shared_future<void> last_hook_;
+    Worker hooks_;
+    Worker slurm_;
+    Worker syslog_;
+};
+
+/// "step=4211.0 cause=rank-missing hosts=n3,n4 gpu_hours=1.25".
+std::string finding_record(const Evidence& evidence, const Verdict& finding);
+
+}  // namespace nccl_diag

@@ -1,0 +1,299 @@
+#include "collector/collector.h"
+
+#include <fmt/core.h>
+#include <netinet/in.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <utility>
+
+#include "collector/unwatched.h"
+#include "evidence/roster.h"
+#include "evidence/wording.h"
+#include "posix/clock.h"
+
+namespace nccl_diag {
+namespace {
+
+constexpr Seconds turn_period = 0.25;
+/// Deliberating takes at most this share of the time, however large the step.
+constexpr double deliberation_share = 0.25;
+constexpr Seconds longest_own_gap = 2;
+constexpr Seconds unreachable_after = 3;
+/// How long a verdict waits for stacks and reach tests that have been asked for.
+constexpr Seconds patience_when_proved = 1.5;
+constexpr Seconds patience_otherwise = 2.25;
+constexpr Seconds least_between_saves = 30;
+/// Two samples of each rank's activity.
+constexpr Seconds status_sampling = 1.25;
+constexpr Seconds status_limit = 15;
+constexpr Seconds requeue_head_start = 10;
+constexpr Seconds kill_margin = 2;
+constexpr Seconds goodbye_limit = 1;
+constexpr Seconds last_save_limit = 60;
+
+CollectorAddress own_address(const CollectorOptions& options) {
+    std::array<char, 256> host{};
+    gethostname(host.data(), host.size() - 1);
+    sockaddr_in6 bound{};
+    socklen_t size = sizeof bound;
+    getsockname(options.listen_fd, reinterpret_cast<sockaddr*>(&bound), &size);
+    return {options.step, host.data(), ntohs(bound.sin6_port), options.key};
+}
+
+bool any_task(const Evidence& evidence, bool (*test)(const Task&)) {
+    return std::ranges::any_of(evidence.tasks, test);
+}
+
+bool is_same_fault(const Verdict& one, const Verdict& other) {
+    return one.cause == other.cause && one.culprits == other.culprits;
+}
+
+bool was_signalled(const Task& task) {
+    return task.terminated_at.has_value();
+}
+
+bool has_failed(const Task& task) {
+    return std::ranges::any_of(task.processes, [](const Process& process) {
+        return process.is_task && process.exit && process.exit->status != 0;
+    });
+}
+
+}  // namespace
+
+Collector::Collector(CollectorOptions options)
+    : options_(std::move(options)),
+      began_at_(monotonic_seconds()),
+      gatherer_(options_.step, options_.settings.thresholds, options_.task_nodes),
+      inquirer_([this](int task, const Message& message) { send(task, message); }),
+      archive_(options_.settings.dir, options_.step),
+      aftermath_(options_.settings, options_.step),
+      server_(options_.listen_fd, options_.control_fd, options_.key,
+              {.received = [this](PeerId peer, Message message) { receive(peer, std::move(message)); },
+               .closed = [this](PeerId peer) { part_with(peer); },
+               .troubled = [this](const std::string& line) { voice_.say_once(line); }}) {}
+
+Moment Collector::now() const {
+    return {monotonic_seconds() - began_at_};
+}
+
+void Collector::run() {
+    archive_.publish(own_address(options_));
+    for (Seconds pause = turn_period; serve_for(pause), !server_.launcher_gone();) {
+        const Moment began = now();
+        check_contact();
+        if (ended_at_) {
+            tend_ending();
+        } else {
+            deliberate();
+            tell_unwatched();
+        }
+        answer_status();
+        pause = std::clamp((now() - began) * (1 / deliberation_share - 1), turn_period, longest_own_gap);
+    }
+    finish();
+}
+
+void Collector::serve_for(Seconds duration) {
+    const Moment due = now() + duration;
+    server_.serve_for(duration);
+    if (now() - due > longest_own_gap) gatherer_.resume(now());
+}
+
+void Collector::receive(PeerId peer, Message message) {
+    if (auto* update = std::get_if<Update>(&message)) return receive_update(peer, std::move(*update));
+    if (const auto* request = std::get_if<StatusRequest>(&message)) {
+        inquirer_.ask_everyone(evidence(), request->stacks);
+        status_queries_.push_back({peer, now() + status_sampling, now() + status_limit});
+    }
+}
+
+void Collector::receive_update(PeerId peer, Update update) {
+    const int task = update.task.id;
+    inquirer_.hear(update);
+    if (!gatherer_.take(std::move(update), now())) return;
+    if (!task_of_.emplace(peer, task).second) return;
+    if (const PeerId earlier = std::exchange(peer_of_[task], peer); earlier != PeerId::none) {
+        task_of_.erase(earlier);
+        server_.disconnect(earlier);
+    }
+    inquirer_.welcome(task);
+    if (signalled_) send(task, End{.kill_wait = options_.kill_wait});
+}
+
+void Collector::part_with(PeerId peer) {
+    const auto known = task_of_.extract(peer);
+    if (!known) return;
+    peer_of_.erase(known.mapped());
+    gatherer_.part_with(known.mapped());
+}
+
+void Collector::send(int task, const Message& message) {
+    if (const auto peer = peer_of_.find(task); peer != peer_of_.end()) server_.send(peer->second, message);
+}
+
+void Collector::check_contact() {
+    for (const int task : gatherer_.advance(now())) {
+        const auto peer = peer_of_.find(task);
+        if (peer == peer_of_.end()) continue;
+        gatherer_.set_unreachable(task, server_.is_unresponsive(peer->second, unreachable_after));
+        server_.send(peer->second, Ping{});
+    }
+}
+
+void Collector::deliberate() {
+    Assessment assessment = assess(evidence());
+    gatherer_.pin_histories(assessment.inquiry.keep_histories);
+    if (!any_task(evidence(), was_signalled)) inquirer_.ask(evidence(), assessment.inquiry);
+    if (should_await_answers(assessment.diagnosis)) return;
+    const Decision decision = policy_.decide(evidence(), assessment.diagnosis);
+    if (decision.save || !decision.notes.empty()) {
+        carry_out(decision, std::move(assessment.diagnosis));
+    } else {
+        refresh_saved_stall(assessment.diagnosis);
+    }
+}
+
+/// What is about to be said may change with the answers, and reads better with them.
+bool Collector::should_await_answers(const Diagnosis& diagnosis) {
+    const bool news = inquirer_.awaits_answers(evidence()) && [&] {
+        const Decision trial = Policy(policy_).decide(evidence(), diagnosis);
+        return trial.tell || !trial.notes.empty();
+    }();
+    if (!news) {
+        awaiting_answers_since_.reset();
+        return false;
+    }
+    const Moment since = awaiting_answers_since_.value_or(evidence().now);
+    const bool proved = diagnosis.verdict.hold == Hold::forever;
+    const bool patient = evidence().now - since < (proved ? patience_when_proved : patience_otherwise);
+    awaiting_answers_since_ = patient ? std::optional(since) : std::nullopt;
+    return patient;
+}
+
+void Collector::save(Snapshot snapshot) {
+    saved_ = std::make_shared<const Snapshot>(std::move(snapshot));
+    saving_ = archive_.save(saved_);
+    saved_without_answers_ = inquirer_.awaits_answers(evidence());
+}
+
+void Collector::carry_out(const Decision& decision, Diagnosis diagnosis) {
+    const Verdict* standing = policy_.standing_verdict();
+    const bool keeps_verdict = standing == nullptr || is_same_fault(*standing, diagnosis.verdict);
+    const SharedSnapshot present =
+        std::make_shared<const Snapshot>(Snapshot{evidence(), std::move(diagnosis)});
+    if (keeps_verdict) save(*present);
+    if (decision.withdraw)
+        voice_.say(fmt::format("step {} has moved on, so the verdict above is withdrawn", options_.step));
+    for (const Verdict& note : decision.notes) {
+        voice_.tell_note(present, saving_, note);
+    }
+    const Verdict& verdict = present->diagnosis.verdict;
+    if (decision.tell) {
+        std::optional<Seconds> ending_in =
+            evidence().over ? std::nullopt : ended_after(verdict, evidence().thresholds);
+        if (ending_in) *ending_in -= verdict.stalled_for;
+        voice_.tell_verdict(present, saving_, ending_in);
+        aftermath_.run_hook(saving_, verdict);
+    }
+    if (decision.end) end_step();
+}
+
+/// The saved stall gains the answers that came late, and keeps up with how long it has lasted.
+void Collector::refresh_saved_stall(const Diagnosis& diagnosis) {
+    const Verdict* standing = policy_.standing_verdict();
+    if (standing == nullptr || standing->hold == Hold::none || !is_same_fault(*standing, diagnosis.verdict) ||
+        archive_.is_busy() || any_task(evidence(), was_signalled)) {
+        return;
+    }
+    const bool answered = saved_without_answers_ && !inquirer_.awaits_answers(evidence());
+    const Seconds period = std::max(least_between_saves, diagnosis.verdict.stalled_for / 10);
+    if (answered || evidence().now - saved_->evidence.now >= period) save({evidence(), diagnosis});
+}
+
+void Collector::end_step() {
+    const Verdict& verdict = saved_->diagnosis.verdict;
+    voice_.say(fmt::format("ending step {} after {} without progress  [{}]", options_.step,
+                           duration_text(verdict.stalled_for), id_of(verdict.cause)));
+    if (write(options_.control_fd, "E", 1) != 1)
+        voice_.say("srun's status may not show that the step was ended");
+    aftermath_.record_in_syslog(saved_->evidence, saved_->diagnosis);
+    aftermath_.settle(saved_, saving_, true);
+    ended_at_ = evidence().now;
+    tend_ending();
+}
+
+void Collector::tend_ending() {
+    if (!ended_at_) return;
+    if (!signalled_) {
+        // A batch script that ends with its step can no longer be requeued.
+        const bool requeue_pending = options_.settings.requeue > 0 && !aftermath_.drain_slurm(0);
+        if (requeue_pending && now() - *ended_at_ < requeue_head_start) return;
+        signalled_ = true;
+        ended_at_ = now();
+        for (const Task& task : evidence().tasks) {
+            send(task.id, End{.kill_wait = options_.kill_wait});
+        }
+    } else if (!killed_ && now() - *ended_at_ >= options_.kill_wait + kill_margin) {
+        killed_ = true;
+        aftermath_.kill_what_is_left();
+    }
+}
+
+void Collector::tell_unwatched() {
+    const auto tell = [this](const std::string& line) {
+        if (!line.empty()) voice_.say(line);
+        return !line.empty();
+    };
+    told_unwatched_ = told_unwatched_ || (!evidence().over && tell(unwatched_tasks_text(evidence())));
+    told_unprobed_ = told_unprobed_ || tell(unprobed_ranks_text(evidence(), options_.settings.probe));
+}
+
+void Collector::answer_status() {
+    std::erase_if(status_queries_, [this](const StatusQuery& query) {
+        const Moment at = evidence().now;
+        if (at < query.earliest || (at < query.latest && inquirer_.awaits_answers(evidence()))) return false;
+        server_.send(query.peer, StatusReply{evidence()});
+        return true;
+    });
+}
+
+void Collector::finish() {
+    const Moment deadline = now() + goodbye_limit;
+    const auto may_speak = [](const Task& task) { return task.contact == Contact::live; };
+    do {
+        server_.serve_for(0.002);
+    } while (any_task(evidence(), may_speak) && now() < deadline);
+    gatherer_.advance(now());
+    gatherer_.end_step();
+
+    const bool launched =
+        any_task(evidence(), [](const Task& task) { return task.contact != Contact::never; }) ||
+        evidence().now.seconds >= evidence().thresholds.notice;
+    if (launched && !ended_at_) {
+        tell_unwatched();
+        Diagnosis diagnosis = diagnose(evidence());
+        const Decision decision = policy_.decide(evidence(), diagnosis);
+        const Verdict* standing = policy_.standing_verdict();
+        const bool keeps_stall =
+            standing != nullptr && !decision.save &&
+            (standing->hold != Hold::none || !is_same_fault(*standing, diagnosis.verdict));
+        if (decision.save || !decision.notes.empty()) {
+            carry_out(decision, std::move(diagnosis));
+        } else if (!keeps_stall && (uses_nccl(evidence()) || archive_.has_saved())) {
+            save(slimmed({evidence(), std::move(diagnosis)}));
+            voice_.tell_if_unsaved(saving_);
+        }
+        if (saved_) aftermath_.record_in_syslog(saved_->evidence, saved_->diagnosis);
+        // A job that its owner has cancelled must stay cancelled.
+        const bool failed = any_task(evidence(), has_failed) && !any_task(evidence(), was_signalled);
+        if (standing != nullptr && failed) aftermath_.settle(saved_, saving_, false);
+    }
+    if (!archive_.close(last_save_limit))
+        voice_.say("the report was not saved: " + options_.settings.dir + " does not answer");
+    voice_.drain(last_save_limit);
+    aftermath_.drain();
+}
+
+}  // namespace nccl_diag

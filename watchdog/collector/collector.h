@@ -1,0 +1,88 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include "collector/aftermath.h"
+#include "collector/gatherer.h"
+#include "collector/inquirer.h"
+#include "collector/server.h"
+#include "collector/voice.h"
+#include "diagnose/policy.h"
+
+namespace nccl_diag {
+
+struct CollectorOptions {
+    int listen_fd = -1;
+    int control_fd = -1;  ///< To the launcher, which closes it when the step is over.
+    std::string step;
+    std::string key;
+    Settings settings;
+    Seconds kill_wait = 30;
+    std::vector<std::string> task_nodes;
+};
+
+/// One step's collector: it gathers, has the rules decide, and carries the decision out.
+class Collector {
+  public:
+    explicit Collector(CollectorOptions options);
+
+    /// Returns when the step is over and its report is written.
+    void run();
+
+  private:
+    struct StatusQuery {
+        PeerId peer;
+        Moment earliest;
+        Moment latest;
+    };
+
+    Moment now() const;
+    const Evidence& evidence() const { return gatherer_.evidence(); }
+
+    void receive(PeerId peer, Message message);
+    void receive_update(PeerId peer, Update update);
+    void part_with(PeerId peer);
+    void send(int task, const Message& message);
+
+    void serve_for(Seconds duration);
+    void check_contact();
+    void deliberate();
+    bool should_await_answers(const Diagnosis& diagnosis);
+    void carry_out(const Decision& decision, Diagnosis diagnosis);
+    void refresh_saved_stall(const Diagnosis& diagnosis);
+    void save(Snapshot snapshot);
+    void end_step();
+    void tend_ending();
+    void tell_unwatched();
+    void answer_status();
+    void finish();
+
+    CollectorOptions options_;
+    Seconds began_at_;
+    Gatherer gatherer_;
+    Inquirer inquirer_;
+    Policy policy_;
+    Archive archive_;
+    Voice voice_;
+    Aftermath aftermath_;
+    Server server_;
+
+    std::unordered_map<PeerId, int> task_of_;
+    std::unordered_map<int, PeerId> peer_of_;
+    std::vector<StatusQuery> status_queries_;
+
+    SharedSnapshot saved_;
+    Saving saving_;
+    bool saved_without_answers_ = false;
+    std::optional<Moment> awaiting_answers_since_;
+    std::optional<Moment> ended_at_;
+    bool signalled_ = false;
+    bool killed_ = false;
+    bool told_unwatched_ = false;
+    bool told_unprobed_ = false;
+};
+
+}  // namespace nccl_diag

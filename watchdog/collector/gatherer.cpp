@@ -1,0 +1,80 @@
+#include "collector/gatherer.h"
+
+#include <algorithm>
+
+#include "evidence/clocks.h"
+
+namespace nccl_diag {
+namespace {
+
+constexpr Seconds overdue_after = 3.5 * heartbeat_period;
+constexpr Seconds tidy_period = 5;
+/// Two clocks drift apart by less than this share of the time.
+constexpr double greatest_drift = 0.001;
+
+}  // namespace
+
+Gatherer::Gatherer(std::string step, const Thresholds& thresholds, const std::vector<std::string>& task_nodes)
+    : evidence_{.step = std::move(step), .thresholds = thresholds} {
+    grow_to(static_cast<int>(task_nodes.size()));
+    for (std::size_t task = 0; task < task_nodes.size(); ++task) {
+        evidence_.tasks[task].node = task_nodes[task];
+    }
+}
+
+void Gatherer::grow_to(int task_count) {
+    while (std::ssize(evidence_.tasks) < task_count) {
+        evidence_.tasks.push_back({.id = static_cast<int>(evidence_.tasks.size())});
+    }
+    links_.resize(evidence_.tasks.size());
+}
+
+bool Gatherer::take(Update update, Moment now) {
+    const int id = update.task.id;
+    if (id < 0 || id >= update.task_count || update.task_count > most_tasks) return false;
+    // Slurm tells srun's side only of a heterogeneous step's first component.
+    grow_to(update.task_count);
+    Task& task = evidence_.tasks[id];
+    Link& link = links_[id];
+
+    // The message that was least delayed gives the best offset.
+    const Seconds apparent = now - update.sent_at;
+    link.clock_offset =
+        std::min(apparent, link.clock_offset.value_or(apparent) + greatest_drift * (now - task.heard_at));
+    link.connected = !update.goodbye;
+    shift_moments(update.task, *link.clock_offset);
+    merge_update(task, std::move(update.task), pinned_);
+    // A backlog that is read late shows the task as it was when sent.
+    const bool stale = now - task.heard_at > overdue_after;
+    task.contact = update.goodbye ? Contact::finished : stale ? Contact::silent : Contact::live;
+    if (update.suspended) resume(now);
+    evidence_.now = now;
+    return true;
+}
+
+void Gatherer::part_with(int task) {
+    Contact& contact = evidence_.tasks[task].contact;
+    links_[task].connected = false;
+    if (contact == Contact::live || contact == Contact::silent) contact = Contact::lost;
+}
+
+std::vector<int> Gatherer::advance(Moment now) {
+    evidence_.now = now;
+    std::vector<int> overdue;
+    for (Task& task : evidence_.tasks) {
+        if (!links_[task.id].connected || now - task.heard_at <= overdue_after) continue;
+        if (task.contact == Contact::live) task.contact = Contact::silent;
+        overdue.push_back(task.id);
+    }
+    if (now - tidied_at_ >= tidy_period) {
+        forget_the_past(evidence_, pinned_);
+        tidied_at_ = now;
+    }
+    return overdue;
+}
+
+void Gatherer::set_unreachable(int task, bool unreachable) {
+    evidence_.tasks[task].contact = unreachable ? Contact::unreachable : Contact::silent;
+}
+
+}  // namespace nccl_diag

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "collector/merge.h"
+#include "protocol/messages.h"
+
+namespace nccl_diag {
+
+/// Builds a step's evidence from its agents' updates, on one clock. It reads no clock itself.
+class Gatherer {
+  public:
+    Gatherer(std::string step, const Thresholds& thresholds, const std::vector<std::string>& task_nodes);
+
+    const Evidence& evidence() const { return evidence_; }
+
+    /// False if the update names no possible task.
+    bool take(Update update, Moment now);
+
+    /// The task's connection has closed.
+    void part_with(int task);
+
+    /// Moves the evidence to `now`, and returns the tasks whose agents are connected but overdue.
+    std::vector<int> advance(Moment now);
+    void set_unreachable(int task, bool unreachable);
+
+    /// Nothing was watched until `now`, so no wait is older.
+    void resume(Moment now) { evidence_.resumed_at = now; }
+    void end_step() { evidence_.over = true; }
+
+    /// The first count at which a mismatch was seen stays, since later histories say less about it.
+    void pin_histories(const PinnedHistories& counts) { pinned_.insert(counts.begin(), counts.end()); }
+
+  private:
+    struct Link {
+        std::optional<Seconds> clock_offset;
+        bool connected = false;
+    };
+
+    void grow_to(int task_count);
+
+    Evidence evidence_;
+    std::vector<Link> links_;
+    PinnedHistories pinned_;
+    Moment tidied_at_;
+};
+
+}  // namespace nccl_diag

@@ -1,0 +1,80 @@
+#include "collector/inquirer.h"
+
+#include <algorithm>
+
+namespace nccl_diag {
+namespace {
+
+/// A job that pauses at every step must not switch attention on and off at every step.
+constexpr Seconds attention_lingers = 3;
+constexpr Seconds answer_limit = 15;
+constexpr Seconds least_between_captures = 2;
+
+}  // namespace
+
+void Inquirer::set_attention(const Evidence& evidence, bool wanted) {
+    const bool was_on = attention_wanted_at_.has_value();
+    if (wanted) {
+        attention_wanted_at_ = evidence.now;
+    } else if (attention_wanted_at_ && evidence.now - *attention_wanted_at_ >= attention_lingers) {
+        attention_wanted_at_.reset();
+        reaches_.clear();
+    }
+    if (was_on == attention_wanted_at_.has_value()) return;
+    for (const Task& task : evidence.tasks) {
+        send_(task.id, Attention{.on = !was_on});
+    }
+}
+
+void Inquirer::capture(int task, Moment now) {
+    captures_[task] = {.at = now, .number = ++captures_asked_};
+    send_(task, Capture{.number = captures_asked_});
+}
+
+void Inquirer::ask(const Evidence& evidence, const Inquiry& inquiry) {
+    set_attention(evidence, inquiry.attention || !inquiry.stacks.empty() || !inquiry.reaches.empty());
+    for (const int task : inquiry.stacks) {
+        const auto last = captures_.find(task);
+        const bool due =
+            last == captures_.end() ||
+            evidence.now - last->second.at >= (last->second.answered ? least_between_captures : answer_limit);
+        if (due) capture(task, evidence.now);
+    }
+    for (const auto& [task, targets] : inquiry.reaches) {
+        const auto last = reaches_.find(task);
+        if (last != reaches_.end() && evidence.now - last->second.at < answer_limit) continue;
+        reaches_[task] = {.at = evidence.now};
+        send_(task, Reach{.targets = targets});
+    }
+}
+
+void Inquirer::ask_everyone(const Evidence& evidence, bool stacks) {
+    set_attention(evidence, true);
+    for (const Task& task : evidence.tasks) {
+        if (stacks && task.contact == Contact::live) capture(task.id, evidence.now);
+    }
+}
+
+void Inquirer::welcome(int task) {
+    captures_.erase(task);
+    reaches_.erase(task);
+    if (attention_wanted_at_) send_(task, Attention{.on = true});
+}
+
+void Inquirer::hear(const Update& update) {
+    if (const auto asked = captures_.find(update.task.id); asked != captures_.end())
+        asked->second.answered = update.captured >= asked->second.number;
+    if (const auto asked = reaches_.find(update.task.id); asked != reaches_.end())
+        asked->second.answered = !update.task.reach_tests.empty();
+}
+
+bool Inquirer::awaits_answers(const Evidence& evidence) const {
+    const auto owed = [&](const auto& entry) {
+        const auto& [task, asked] = entry;
+        return !asked.answered && evidence.now - asked.at < answer_limit &&
+               evidence.tasks[task].contact == Contact::live;
+    };
+    return std::ranges::any_of(captures_, owed) || std::ranges::any_of(reaches_, owed);
+}
+
+}  // namespace nccl_diag

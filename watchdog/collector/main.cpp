@@ -1,0 +1,99 @@
+#include <fcntl.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include <array>
+#include <csignal>
+#include <cstdlib>
+
+#include "collector/collector.h"
+#include "posix/clock.h"
+#include "posix/named_arguments.h"
+
+namespace nccl_diag {
+namespace {
+
+/// The launcher sends each task's node on a line, and then an empty one.
+std::vector<std::string> read_task_nodes(int fd) {
+    const double deadline = monotonic_seconds() + 10;
+    std::vector<std::string> nodes(1);
+    std::array<char, 16384> block;
+    while (wait_until(fd, POLLIN, deadline)) {
+        const ssize_t size = read(fd, block.data(), block.size());
+        if (size <= 0) break;
+        for (const char letter : std::string_view(block.data(), size)) {
+            if (letter != '\n') {
+                nodes.back() += letter;
+            } else if (nodes.back().empty()) {
+                nodes.pop_back();
+                return nodes;
+            } else {
+                nodes.emplace_back();
+            }
+        }
+    }
+    throw std::runtime_error("the launcher did not list the step's tasks");
+}
+
+CollectorOptions read_options(const std::vector<std::string>& arguments) {
+    NamedArguments given(arguments);
+    CollectorOptions options{.listen_fd = given.number("--listen-fd", 0),
+                             .control_fd = given.number("--control-fd", 0),
+                             .step = given.text("--step"),
+                             .settings = parse_settings(given.text("--settings")),
+                             .kill_wait = static_cast<Seconds>(given.number("--kill-wait", 0))};
+    given.refuse_the_rest();
+    const char* key = std::getenv("NCCL_DIAG_KEY");
+    if (key == nullptr || *key == '\0') throw std::invalid_argument("NCCL_DIAG_KEY is required");
+    options.key = key;
+    unsetenv("NCCL_DIAG_KEY");
+    // Slurm's commands and the user's hook must not keep the step's sockets open.
+    for (const int fd : {options.listen_fd, options.control_fd}) {
+        fcntl(fd, F_SETFD, FD_CLOEXEC);
+    }
+    options.task_nodes = read_task_nodes(options.control_fd);
+    return options;
+}
+
+/// The collector outlives the signals that end a job, to write its report. Unlike ignoring them, a handler
+/// is not inherited by the programs that it runs.
+void outlive_signals() {
+    struct sigaction nothing {};
+    nothing.sa_handler = [](int) {};
+    nothing.sa_flags = SA_RESTART;
+    for (const int signal : {SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGPIPE, SIGALRM, SIGXFSZ}) {
+        sigaction(signal, &nothing, nullptr);
+    }
+    std::signal(SIGTTOU, SIG_IGN);
+    std::signal(SIGCHLD, SIG_DFL);
+}
+
+void allow_a_connection_per_task() {
+    rlimit files{};
+    getrlimit(RLIMIT_NOFILE, &files);
+    files.rlim_cur = files.rlim_max;
+    setrlimit(RLIMIT_NOFILE, &files);
+}
+
+}  // namespace
+}  // namespace nccl_diag
+
+int main(int argc, char** argv) {
+    using namespace nccl_diag;
+    int status = 1;
+    try {
+        outlive_signals();
+        allow_a_connection_per_task();
+        Collector collector(read_options({argv + 1, argv + argc}));
+        collector.run();
+        // A worker may be held for ever by a file system, so nothing is torn down.
+        std::_Exit(0);
+    } catch (const std::invalid_argument& error) {
+        say_directly(std::string(error.what()) +
+                     ". The collector is started by srun --nccl-diag, not by hand");
+        status = 2;
+    } catch (const std::exception& error) {
+        say_directly(std::string("the step goes on unwatched: ") + error.what());
+    }
+    std::_Exit(status);
+}

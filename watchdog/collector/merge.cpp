@@ -1,0 +1,127 @@
+#include "collector/merge.h"
+
+#include <algorithm>
+#include <set>
+#include <unordered_set>
+#include <utility>
+
+namespace nccl_diag {
+namespace {
+
+constexpr std::ptrdiff_t most_closed_communicators = 64;
+constexpr std::ptrdiff_t most_ended_processes = 256;
+/// Long enough for a mismatch to have been noticed.
+constexpr Seconds least_memory = 10;
+
+void carry_history(Track& known, Track& update, std::optional<std::uint64_t> pinned_at) {
+    const bool explains_mismatch = pinned_at && known.history && known.history->digest.count >= *pinned_at;
+    if (!update.history || explains_mismatch) update.history = std::move(known.history);
+}
+
+Seconds waited_before_abort(const Process& process, const Communicator& known, const Communicator& update) {
+    if (update.state != CommunicatorState::aborted || known.state != CommunicatorState::ready)
+        return known.waited_before_abort;
+    const bool pending = known.running != 0 || known.in_call || known.transferring;
+    return pending ? update.changed_at - process.advanced_at : 0;
+}
+
+void merge_communicator(Process& process, Communicator update, const PinnedHistories& pinned) {
+    auto& all = process.communicators;
+    const auto known = std::ranges::lower_bound(all, update.serial, {}, &Communicator::serial);
+    if (known == all.end() || known->serial != update.serial) {
+        all.insert(known, std::move(update));
+        return;
+    }
+    const auto pin = pinned.find(update.id);
+    const auto pinned_at = pin == pinned.end() ? std::nullopt : std::optional(pin->second);
+    carry_history(known->calls, update.calls, pinned_at);
+    carry_history(known->launches, update.launches, pinned_at);
+    update.waited_before_abort = waited_before_abort(process, *known, update);
+    *known = std::move(update);
+}
+
+void merge_process(Task& task, Process update, const PinnedHistories& pinned) {
+    const auto known = std::find_if(task.processes.rbegin(), task.processes.rend(),
+                                    [&](const Process& process) { return process.pid == update.pid; });
+    const bool pid_reused = known != task.processes.rend() && known->exit && !update.exit;
+    if (known == task.processes.rend() || pid_reused) {
+        task.processes.push_back(std::move(update));
+        return;
+    }
+    for (Communicator& communicator : update.communicators) {
+        merge_communicator(*known, std::move(communicator), pinned);
+    }
+    update.communicators = std::move(known->communicators);
+    if (update.environment.empty()) update.environment = std::move(known->environment);
+    if (update.log.tail.empty()) update.log.tail = std::move(known->log.tail);
+    // Stacks from before the last advance show a place that the rank has left.
+    const bool stacks_hold = known->stacks && known->stacks->taken_at >= update.advanced_at;
+    if (!update.stacks && stacks_hold) update.stacks = std::move(known->stacks);
+    *known = std::move(update);
+}
+
+bool is_closed(const Communicator& view) {
+    return view.state == CommunicatorState::destroyed || view.state == CommunicatorState::aborted;
+}
+
+bool ended_well(const Process& process) {
+    return !process.is_task && process.exit && process.exit->status == 0;
+}
+
+std::unordered_set<std::uint64_t> ids_in_use(const Evidence& evidence) {
+    std::unordered_set<std::uint64_t> ids;
+    for (const Task& task : evidence.tasks) {
+        for (const Process& process : task.processes) {
+            for (const Communicator& view : process.communicators) {
+                const bool open = !is_closed(view) && !process.exit;
+                if (open || evidence.now - view.changed_at < least_memory) ids.insert(view.id);
+            }
+        }
+    }
+    return ids;
+}
+
+void forget_communicators(Process& process, const std::unordered_set<std::uint64_t>& in_use,
+                          const PinnedHistories& pinned) {
+    auto& all = process.communicators;
+    std::ptrdiff_t excess = std::ranges::count_if(all, is_closed) - most_closed_communicators;
+    // The first usually spans the job, and so tells the process's job-wide rank.
+    std::set<std::uint32_t> needed{all.front().serial};
+    for (const Communicator& view : all) {
+        if (!is_closed(view)) needed.insert(view.parent_serial);
+    }
+    std::erase_if(all, [&](const Communicator& view) {
+        return is_closed(view) && !in_use.contains(view.id) && !pinned.contains(view.id) &&
+               !needed.contains(view.serial) && excess-- > 0;
+    });
+}
+
+}  // namespace
+
+void merge_update(Task& known, Task update, const PinnedHistories& pinned) {
+    for (Process& process : update.processes) {
+        merge_process(known, std::move(process), pinned);
+    }
+    update.processes = std::move(known.processes);
+    if (update.interfaces.empty()) update.interfaces = std::move(known.interfaces);
+    if (!update.setup) update.setup = std::move(known.setup);
+    if (update.node.empty()) update.node = std::move(known.node);
+    known = std::move(update);
+}
+
+void forget_the_past(Evidence& evidence, const PinnedHistories& pinned) {
+    std::optional<std::unordered_set<std::uint64_t>> in_use;
+    for (Task& task : evidence.tasks) {
+        std::ptrdiff_t excess = std::ranges::count_if(task.processes, ended_well) - most_ended_processes;
+        std::erase_if(task.processes,
+                      [&](const Process& process) { return ended_well(process) && excess-- > 0; });
+        for (Process& process : task.processes) {
+            if (std::ranges::count_if(process.communicators, is_closed) <= most_closed_communicators)
+                continue;
+            if (!in_use) in_use = ids_in_use(evidence);
+            forget_communicators(process, *in_use, pinned);
+        }
+    }
+}
+
+}  // namespace nccl_diag

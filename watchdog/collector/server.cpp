@@ -1,0 +1,213 @@
+#include "collector/server.h"
+
+#include <netinet/tcp.h>
+
+#include <boost/asio/io_context.hpp>
+#include <boost/asio/ip/tcp.hpp>
+#include <boost/asio/posix/stream_descriptor.hpp>
+#include <boost/asio/steady_timer.hpp>
+#include <map>
+#include <unordered_map>
+#include <utility>
+
+#include "posix/clock.h"
+#include "protocol/channel.h"
+
+namespace nccl_diag {
+namespace {
+
+namespace asio = boost::asio;
+using asio::ip::tcp;
+using boost::system::error_code;
+
+constexpr Seconds proof_limit = 10;
+/// Time enough for an agent to prove itself, after which a stranger may be closed to make room.
+constexpr Seconds proof_allowance = 0.25;
+constexpr std::size_t most_strangers = 4096;
+constexpr auto accept_pause = std::chrono::milliseconds(50);
+
+struct Peer {
+    tcp::socket socket;
+    Channel channel;
+    std::string unsent;
+    std::size_t sent = 0;
+    bool awaits_room = false;
+};
+
+}  // namespace
+
+class Server::Loop {
+  public:
+    Loop(int listen_fd, int launcher_fd, std::string key, Handlers handlers)
+        : acceptor_(io_, tcp::v6(), listen_fd),
+          launcher_(io_, launcher_fd),
+          pause_(io_),
+          key_(std::move(key)),
+          handlers_(std::move(handlers)),
+          block_(std::size_t{1} << 16, '\0') {
+        acceptor_.non_blocking(true);
+        launcher_.async_wait(asio::posix::stream_descriptor::wait_read, [this](error_code) {
+            launcher_gone = true;
+            io_.stop();
+        });
+        await_callers();
+    }
+
+    void serve_for(Seconds duration) {
+        io_.restart();
+        io_.run_for(std::chrono::microseconds(static_cast<long>(duration * 1e6)));
+        while (drop_stranger_older_than(proof_limit)) {
+        }
+    }
+
+    Peer* find(PeerId id) {
+        const auto found = peers_.find(id);
+        return found == peers_.end() ? nullptr : &found->second;
+    }
+
+    void flush(PeerId id, Peer& peer) {
+        peer.unsent += peer.channel.take_output();
+        if (peer.awaits_room || peer.unsent.empty()) return;
+        error_code error;
+        peer.sent += peer.socket.write_some(asio::buffer(peer.unsent) + peer.sent, error);
+        // Reading finds out about a broken connection, after whatever the peer had still sent.
+        if (peer.sent == peer.unsent.size() || (error && error != asio::error::would_block)) {
+            peer.unsent = std::string();
+            peer.sent = 0;
+            return;
+        }
+        peer.awaits_room = true;
+        peer.socket.async_wait(tcp::socket::wait_write, [this, id](error_code) {
+            Peer* waiting = find(id);
+            if (waiting == nullptr) return;
+            waiting->awaits_room = false;
+            flush(id, *waiting);
+        });
+    }
+
+    void drop(PeerId id) {
+        peers_.erase(id);
+        strangers_.erase(id);
+    }
+
+    bool launcher_gone = false;
+
+  private:
+    void await_callers() {
+        acceptor_.async_wait(tcp::acceptor::wait_read, [this](error_code) { admit_callers(); });
+    }
+
+    void admit_callers() {
+        for (int admitted = 0; admitted < 256; ++admitted) {
+            error_code error = asio::error::no_descriptors;
+            tcp::socket socket(io_);
+            if (strangers_.size() < most_strangers) acceptor_.accept(socket, error);
+            if (error == asio::error::would_block) break;
+            if (!error) {
+                greet(std::move(socket));
+            } else if (!drop_stranger_older_than(proof_allowance)) {
+                if (error == asio::error::no_descriptors && strangers_.empty()) {
+                    handlers_.troubled(
+                        "some tasks are not watched: the collector has too few file descriptors. Raise the "
+                        "hard limit (ulimit -Hn) above the number of tasks");
+                }
+                pause_.expires_after(accept_pause);
+                pause_.async_wait([this](error_code) { admit_callers(); });
+                return;
+            }
+        }
+        await_callers();
+    }
+
+    void greet(tcp::socket socket) {
+        error_code ignored;
+        socket.non_blocking(true, ignored);
+        socket.set_option(tcp::no_delay(true), ignored);
+        const auto id = static_cast<PeerId>(++admitted_);
+        strangers_[id] = monotonic_seconds();
+        Peer peer{std::move(socket), Channel(Channel::End::collector, key_)};
+        flush(id, peers_.emplace(id, std::move(peer)).first->second);
+        await_bytes(id);
+    }
+
+    bool drop_stranger_older_than(Seconds age) {
+        if (strangers_.empty() || monotonic_seconds() - strangers_.begin()->second < age) return false;
+        drop(strangers_.begin()->first);
+        return true;
+    }
+
+    void await_bytes(PeerId id) {
+        find(id)->socket.async_wait(tcp::socket::wait_read, [this, id](error_code) {
+            Peer* peer = find(id);
+            if (peer == nullptr) return;
+            if (read_from(id, *peer)) return await_bytes(id);
+            const bool known = !strangers_.contains(id);
+            drop(id);
+            if (known) handlers_.closed(id);
+        });
+    }
+
+    /// False once the connection is of no further use.
+    bool read_from(PeerId id, Peer& peer) try {
+        error_code error;
+        const std::size_t size = peer.socket.read_some(asio::buffer(block_), error);
+        if (error) return error == asio::error::would_block;
+        peer.channel.receive({block_.data(), size});
+        while (auto message = peer.channel.next()) {
+            strangers_.erase(id);
+            handlers_.received(id, std::move(*message));
+            if (find(id) == nullptr) return false;
+        }
+        if (peer.channel.authenticated()) strangers_.erase(id);
+        flush(id, peer);
+        return true;
+    } catch (const ProtocolError&) {
+        return false;
+    }
+
+    asio::io_context io_{1};
+    tcp::acceptor acceptor_;
+    asio::posix::stream_descriptor launcher_;
+    asio::steady_timer pause_;
+    std::string key_;
+    Handlers handlers_;
+    std::string block_;  ///< One buffer serves every connection.
+    std::uint64_t admitted_ = 0;
+    std::unordered_map<PeerId, Peer> peers_;
+    std::map<PeerId, Seconds> strangers_;  ///< When each came that has not proved itself, the oldest first.
+};
+
+Server::Server(int listen_fd, int launcher_fd, std::string key, Handlers handlers)
+    : loop_(std::make_unique<Loop>(listen_fd, launcher_fd, std::move(key), std::move(handlers))) {}
+
+Server::~Server() = default;
+
+void Server::serve_for(Seconds duration) {
+    loop_->serve_for(duration);
+}
+
+bool Server::launcher_gone() const {
+    return loop_->launcher_gone;
+}
+
+void Server::send(PeerId id, const Message& message) {
+    Peer* peer = loop_->find(id);
+    if (peer == nullptr) return;
+    peer->channel.send(message);
+    loop_->flush(id, *peer);
+}
+
+void Server::disconnect(PeerId id) {
+    loop_->drop(id);
+}
+
+bool Server::is_unresponsive(PeerId id, Seconds duration) const {
+    Peer* peer = loop_->find(id);
+    tcp_info info{};
+    socklen_t size = sizeof info;
+    return peer != nullptr &&
+           getsockopt(peer->socket.native_handle(), IPPROTO_TCP, TCP_INFO, &info, &size) == 0 &&
+           info.tcpi_unacked > 0 && info.tcpi_retransmits >= 2 && info.tcpi_last_ack_recv >= duration * 1000;
+}
+
+}  // namespace nccl_diag

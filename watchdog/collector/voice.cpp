@@ -1,0 +1,84 @@
+#include "collector/voice.h"
+
+#include <spdlog/sinks/syslog_sink.h>
+#include <spdlog/spdlog.h>
+#include <termios.h>
+#include <unistd.h>
+
+#include "evidence/wording.h"
+#include "posix/files.h"
+#include "report/text.h"
+
+namespace nccl_diag {
+namespace {
+
+constexpr Seconds wait_for_files = 2;
+
+void write_to_user(const std::string& text) {
+    // Under --pty, srun has put the terminal in raw mode.
+    termios terminal{};
+    const bool raw = tcgetattr(STDERR_FILENO, &terminal) == 0 && (terminal.c_oflag & OPOST) == 0;
+    std::string bytes;
+    for (const char letter : text) {
+        if (raw && letter == '\n') bytes += '\r';
+        bytes += letter;
+    }
+    write_all(STDERR_FILENO, bytes);
+}
+
+std::string problem_of(const Saving& saving) {
+    return is_done_within(saving.done, wait_for_files) ? *saving.problem : "";
+}
+
+std::string as_typed(const std::string& path) {
+    const std::unique_ptr<char, void (*)(void*)> folder(getcwd(nullptr, 0), std::free);
+    const std::string prefix = folder ? std::string(folder.get()) + "/" : "";
+    return path.starts_with(prefix) ? path.substr(prefix.size()) : path;
+}
+
+void say_unsaved(const std::string& problem) {
+    if (!problem.empty())
+        say_directly("the report was not saved: " + problem + ". Choose another folder with dir=");
+}
+
+}  // namespace
+
+void say_directly(const std::string& line) {
+    write_to_user("nccl-diag: " + printable(line) + '\n');
+}
+
+void Voice::say(const std::string& line) {
+    terminal_.post([line] { say_directly(line); });
+}
+
+void Voice::say_once(const std::string& line) {
+    if (said_.insert(line).second) say(line);
+}
+
+void Voice::tell_verdict(const SharedSnapshot& snapshot, const Saving& saving,
+                         std::optional<Seconds> ending_in) {
+    terminal_.post([=] {
+        const std::string problem = problem_of(saving);
+        write_to_user(text_report(snapshot->evidence, snapshot->diagnosis,
+                                  {ending_in, problem.empty() ? as_typed(saving.report_path) : ""}));
+        say_unsaved(problem);
+    });
+}
+
+void Voice::tell_note(const SharedSnapshot& snapshot, const Saving& saving, const Verdict& note) {
+    terminal_.post([=] {
+        is_done_within(saving.done, wait_for_files);
+        write_to_user(text_note(snapshot->evidence, note));
+    });
+}
+
+void Voice::tell_if_unsaved(const Saving& saving) {
+    terminal_.post([=] { say_unsaved(problem_of(saving)); });
+}
+
+void send_to_syslog(const std::string& record) {
+    const auto sink = std::make_shared<spdlog::sinks::syslog_sink_mt>("nccl-diag", LOG_PID, LOG_USER, false);
+    spdlog::logger("findings", sink).warn("{}", printable(record));
+}
+
+}  // namespace nccl_diag

@@ -1,0 +1,71 @@
+#include "protocol/address_file.h"
+
+#include <dirent.h>
+#include <fcntl.h>
+#include <pwd.h>
+#include <sys/stat.h>
+
+#include <algorithm>
+#include <array>
+#include <memory>
+#include <sstream>
+#include <system_error>
+
+#include "posix/descriptor.h"
+#include "posix/files.h"
+
+namespace nccl_diag {
+namespace {
+
+std::vector<std::string> address_folders(unsigned uid) {
+    std::vector<std::string> folders;
+    if (const passwd* user = getpwuid(uid)) folders.push_back(std::string(user->pw_dir) + "/.nccl-diag");
+    folders.push_back("/tmp/nccl-diag-" + std::to_string(uid));
+    return folders;
+}
+
+/// Root reads these too, so the file must be the user's own, and no link, device or pipe.
+std::string read_address(int folder, const std::string& name, unsigned uid) {
+    struct stat found {};
+    if (fstatat(folder, name.c_str(), &found, AT_SYMLINK_NOFOLLOW) != 0 || !S_ISREG(found.st_mode)) return {};
+    const Descriptor file(openat(folder, name.c_str(), O_RDONLY | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK));
+    if (fstat(file.get(), &found) != 0 || !S_ISREG(found.st_mode) || found.st_uid != uid) return {};
+    std::array<char, 512> text{};
+    return {text.data(),
+            static_cast<std::size_t>(std::max<ssize_t>(0, read(file.get(), text.data(), text.size())))};
+}
+
+}  // namespace
+
+std::string publish_address(const CollectorAddress& address) {
+    for (const std::string& folder : address_folders(geteuid())) {
+        try {
+            make_private_folder(folder);
+            std::string path = folder + "/" + address.step;
+            replace_file(path, address.host + ' ' + std::to_string(address.port) + ' ' + address.key + '\n');
+            return path;
+        } catch (const std::system_error&) {
+            continue;
+        }
+    }
+    return {};
+}
+
+std::vector<CollectorAddress> find_collectors(unsigned uid, const std::string& job_or_step) {
+    std::vector<CollectorAddress> found;
+    for (const std::string& path : address_folders(uid)) {
+        const std::unique_ptr<DIR, int (*)(DIR*)> folder(opendir(path.c_str()), closedir);
+        while (const dirent* entry = folder ? readdir(folder.get()) : nullptr) {
+            CollectorAddress address{.step = entry->d_name};
+            if (address.step != job_or_step && address.step.substr(0, address.step.rfind('.')) != job_or_step)
+                continue;
+            std::istringstream words(read_address(dirfd(folder.get()), address.step, uid));
+            if (words >> address.host >> address.port >> address.key) found.push_back(std::move(address));
+        }
+    }
+    std::ranges::sort(found, std::greater(),
+                      [](const CollectorAddress& one) { return std::pair(one.step.size(), one.step); });
+    return found;
+}
+
+}  // namespace nccl_diag

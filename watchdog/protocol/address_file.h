@@ -1,0 +1,23 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+// How `nccl-diag status` finds a collector: a file that only the step's owner can read, in the home folder,
+// which login nodes share with compute nodes, or failing that in /tmp.
+namespace nccl_diag {
+
+struct CollectorAddress {
+    std::string step;
+    std::string host;
+    unsigned port = 0;
+    std::string key;
+};
+
+/// Returns the file's path, for the caller to remove; empty if it could be written nowhere.
+std::string publish_address(const CollectorAddress& address);
+
+/// The collectors of user `uid` for the step "JOB.STEP", or for all steps of "JOB", the newest first.
+std::vector<CollectorAddress> find_collectors(unsigned uid, const std::string& job_or_step);
+
+}  // namespace nccl_diag
