@@ -18,6 +18,16 @@ add_compile_options(-Wall -Wextra -Wshadow -Wno-missing-field-initializers -ffun
                     $<$<BOOL:${NCCL_DIAG_WERROR}>:-Werror>)
 add_link_options(LINKER:--as-needed LINKER:--gc-sections)
 
+# Compiling each target as one file is several times faster from scratch; a debug build rebuilds file by file.
+if(NOT DEFINED CMAKE_UNITY_BUILD AND NOT CMAKE_BUILD_TYPE STREQUAL Debug)
+    set(CMAKE_UNITY_BUILD ON)
+endif()
+if(CMAKE_UNITY_BUILD)
+    set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
+    # g++ takes the included sources for headers.
+    add_compile_options($<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-subobject-linkage>)
+endif()
+
 include(cmake/targets.cmake)
 
 find_package(PkgConfig REQUIRED)

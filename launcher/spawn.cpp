@@ -13,7 +13,7 @@ namespace nccl_diag {
 namespace {
 
 /// Shared with the new process, which runs in our memory until it executes or exits.
-struct Launch {
+struct Execution {
     std::vector<char*> argv;
     std::vector<char*> environment;
     std::vector<int> descriptors;
@@ -57,7 +57,7 @@ bool detach() {
 }
 
 int execute(void* argument) {
-    auto& launch = *static_cast<Launch*>(argument);
+    auto& launch = *static_cast<Execution*>(argument);
     if (renumber(launch.descriptors) && open_null_as(STDIN_FILENO) &&
         (launch.kinship == Kinship::sibling || detach())) {
         execve(launch.argv[0], launch.argv.data(), launch.environment.data());
@@ -71,7 +71,7 @@ int execute(void* argument) {
 pid_t spawn_program(const std::vector<std::string>& argv, const Variables& environment,
                     const std::vector<int>& descriptors, Kinship kinship) {
     const std::vector<std::string> entries = entries_of(environment);
-    Launch launch{pointers_to(argv), pointers_to(entries), descriptors, kinship};
+    Execution launch{pointers_to(argv), pointers_to(entries), descriptors, kinship};
     std::vector<char> stack(std::size_t{128} << 10);
 
     sigset_t all;

@@ -8,12 +8,22 @@ from pathlib import Path
 import pytest
 
 from harness import ON_GPU, Cluster
+from harness.table import ResultTable, verdicts_told
 
 
 @functools.cache
 def has_torch() -> bool:
     look = "import importlib.util, sys; sys.exit(importlib.util.find_spec('torch') is None)"
     return subprocess.run(["python3", "-c", look], timeout=60).returncode == 0
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    parser.addoption("--table", action="store_true", help="end with a Markdown table of the results")
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    if config.getoption("table"):
+        config.pluginmanager.register(ResultTable())
 
 
 def pytest_report_header() -> str:
@@ -42,5 +52,6 @@ def cluster(worker_cluster: Cluster, request: pytest.FixtureRequest) -> Iterator
     """Four idle nodes, no site file, and an empty working folder."""
     worker_cluster.begin_test()
     yield worker_cluster
+    request.node.user_properties.append(("verdicts", verdicts_told(worker_cluster.commands)))
     keep = os.environ.get("E2E_KEEP")
     worker_cluster.end_test(Path(keep, re.sub(r"[^\w.-]+", "_", request.node.name)) if keep else None)

@@ -86,7 +86,7 @@ Result finalize(void* opaque) {
     if (context.phase.get() == Phase::unclaimed) stand_alone(*session, context);
 }
 
-Record* record_of(void* opaque) {
+Record* record_of_context(void* opaque) {
     auto* context = static_cast<ProfilerContext*>(opaque);
     if (!context) return nullptr;
     if (context->phase.get() == Phase::unclaimed) settle_now(*context);
@@ -122,7 +122,7 @@ Result start_v5(void* context, void** handle, const EventDescription* event) {
     Ticket ticket{};
     if (event->type == channel_event) {
         ticket = start_channel(Ticket::from(event->parent), event->channel.id, event->channel.timer_ns);
-    } else if (Record* record = record_of(context)) {
+    } else if (Record* record = record_of_context(context)) {
         if (event->type == collective_event && !record->sees_replays)
             check_sequence(*record, event->collective);
         ticket = start_on_host(*record, *event);
@@ -133,7 +133,8 @@ Result start_v5(void* context, void** handle, const EventDescription* event) {
 
 void start_without_gpu(void* context, int type, const CollectiveFields& collective,
                        const TransferFields& transfer) {
-    Record* record = type == collective_event || type == transfer_event ? record_of(context) : nullptr;
+    Record* record =
+        type == collective_event || type == transfer_event ? record_of_context(context) : nullptr;
     if (!record) return;
     if (type == collective_event) {
         check_sequence(*record, collective);

@@ -10,7 +10,7 @@
 namespace nccl_diag {
 namespace {
 
-constexpr std::size_t most_links_shown = 8;
+constexpr std::size_t most_waits_shown = 8;
 
 using Cycle = std::vector<const Wait*>;
 using WaitsOfRank = std::map<SeatId, std::vector<const Wait*>>;
@@ -158,15 +158,15 @@ std::optional<Verdict> deadlock(const Scene& scene, const Stall& stall) {
                     .place = present_place(scene.process(culprits.front()))};
     if (verdict.hold != Hold::forever) verdict.certainty = Certainty::likely;
     if (has_minority) verdict.summary += fmt::format(", where {} went another way", scene.name(culprits));
-    for (std::size_t i = 0; i < std::min(cycle.size(), most_links_shown); ++i) {
+    for (std::size_t i = 0; i < std::min(cycle.size(), most_waits_shown); ++i) {
         const SeatIds& waiters = links[(i + links.size() - 1) % links.size()];
         verdict.details.push_back(fmt::format("{} {} for {} in {}", scene.short_name(waiters),
                                               waiters.size() == 1 ? "waits" : "wait",
                                               scene.short_name(links[i]), wait_text(*cycle[i])));
     }
-    if (cycle.size() > most_links_shown)
+    if (cycle.size() > most_waits_shown)
         verdict.details.push_back(
-            fmt::format("and {} more waits close the cycle", cycle.size() - most_links_shown));
+            fmt::format("and {} more waits close the cycle", cycle.size() - most_waits_shown));
     const bool transfers =
         std::ranges::all_of(cycle, [](const Wait* wait) { return wait->kind == WaitKind::transfer; });
     verdict.next = {transfers

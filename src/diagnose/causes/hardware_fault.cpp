@@ -10,7 +10,7 @@
 namespace nccl_diag {
 namespace {
 
-constexpr std::size_t most_quoted = 3;
+constexpr std::size_t most_lines_quoted = 3;
 
 struct Sighting {
     SeatId seat;
@@ -54,7 +54,7 @@ Verdict verdict_on(const Scene& scene, Cause cause, const std::vector<Sighting>&
     for (const auto& [seat, event, by_rank] : sightings) {
         const std::string line =
             fmt::format("{}: {}", by_rank ? scene.name({seat}) : scene.seat(seat).host(), event->text);
-        if (verdict.details.size() < most_quoted && std::ranges::count(verdict.details, line) == 0)
+        if (verdict.details.size() < most_lines_quoted && std::ranges::count(verdict.details, line) == 0)
             verdict.details.push_back(line);
     }
     return verdict;

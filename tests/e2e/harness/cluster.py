@@ -34,7 +34,7 @@ class Cluster:
         self.site_file = self._top / "site.conf"
         self.folder = self._top  # Each test gets its own, in which its commands start.
         self.env: dict[str, str] = {}
-        self._commands: list[Command] = []
+        self.commands: list[Command] = []
         self._altered = True
 
     def start(
@@ -50,8 +50,8 @@ class Cluster:
         print(f"$ {shlex.join(words)}")
         where = [*(["-u", user] if user and USER else []), *(["-n", node] if node else [])]
         argv = [SCRIPT, "run", str(self.dir), *where, "--", *words]
-        self._commands.append(Command(argv, self.folder, self.env | (env or {}), stdin))
-        return self._commands[-1]
+        self.commands.append(Command(argv, self.folder, self.env | (env or {}), stdin))
+        return self.commands[-1]
 
     def run(
         self,
@@ -171,7 +171,7 @@ class Cluster:
             self._altered = altered
         if self._altered:
             self._stop()
-        self._commands.clear()
+        self.commands.clear()
         self.site_file.unlink(missing_ok=True)
         shutil.rmtree(self.folder)
 
@@ -188,6 +188,6 @@ class Cluster:
 
     def _stop(self) -> None:
         subprocess.run([SCRIPT, "down", self.dir], check=True, timeout=PATIENCE)
-        for command in self._commands:
+        for command in self.commands:
             command.process.kill()
             command.process.wait(PATIENCE)

@@ -1,0 +1,65 @@
+"""Checks that each folder includes only the folders that it may use."""
+
+import re
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+# Every folder but the probe and its ledger may also use these.
+COMMON = {"src/evidence", "src/posix"}
+IN_WORKLOAD = {"watchdog/probe", "watchdog/ledger"}
+USES_ALL = "src/cli"
+MAY_USE = {
+    "src/posix": "",
+    "src/evidence": "",
+    "src/settings": "",
+    "src/host": "",
+    "src/slurm": "",
+    "src/env": "",
+    "src/logs": "",
+    "src/diagnose": "src/env",
+    "src/report": "",
+    "watchdog/ledger": "",
+    "watchdog/protocol": "",
+    "watchdog/probe": "watchdog/ledger",
+    "watchdog/agent": "watchdog/ledger watchdog/protocol src/settings src/host src/logs",
+    "watchdog/collector": "watchdog/protocol src/settings src/slurm src/diagnose src/report",
+    "launcher": "src/settings src/env",
+    "spank_plugin": "launcher src/settings src/slurm",
+}
+
+
+def folder_of(path: Path) -> str:
+    return "/".join(path.parts[: 2 if path.parts[0] in ("src", "watchdog") else 1])
+
+
+def included_folders(top: Path, file: Path) -> Iterator[tuple[int, str]]:
+    for number, line in enumerate(file.read_text().splitlines(), 1):
+        if include := re.match(r'\s*#\s*include\s*["<](.+?)[">]', line):
+            places = (
+                (root / include[1]).resolve() for root in (file.parent, top / "src", top / "watchdog", top)
+            )
+            if header := next((place for place in places if place.is_file()), None):
+                yield number, folder_of(header.relative_to(top))
+
+
+def violations(top: Path) -> Iterator[str]:
+    for part in ("src", "watchdog", "launcher", "spank_plugin"):
+        for file in sorted(
+            file for file in (top / part).rglob("*") if file.suffix in (".c", ".cpp", ".cu", ".h")
+        ):
+            name = file.relative_to(top)
+            folder = folder_of(name)
+            if folder == USES_ALL:
+                continue
+            if folder not in MAY_USE:
+                yield f"{name}: add {folder} to the table in scripts/check_includes.py"
+                continue
+            allowed = {folder, *MAY_USE[folder].split(), *([] if folder in IN_WORKLOAD else COMMON)}
+            for number, used in included_folders(top, file):
+                if used not in allowed:
+                    yield f"{name}:{number}: {folder} may not use {used}"
+
+
+if __name__ == "__main__":
+    sys.exit("\n".join(violations(Path(__file__).resolve().parents[1])) or None)

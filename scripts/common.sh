@@ -1,0 +1,27 @@
+# shellcheck shell=bash
+# What the scripts share. They run from the top of the source.
+set -euo pipefail
+cd "$(dirname "${BASH_SOURCE[0]}")/.."
+PATH=$PATH:/usr/sbin:/sbin
+
+die() {
+    echo "${0##*/}: $*" >&2
+    exit 1
+}
+
+# Prints the comment at the top of the script.
+usage() {
+    sed -n '2,/^[^#]/s/^# \?//p' "scripts/${0##*/}" | grep -v '^shellcheck' >&2
+    exit 2
+}
+
+# Without sudo the command runs as it is: the private cluster can also live in a user namespace.
+as_root() {
+    if ((EUID != 0)) && command -v sudo >/dev/null; then
+        sudo env "PATH=$PATH" "LD_LIBRARY_PATH=${LD_LIBRARY_PATH-}" "$@"
+    else
+        env "$@"
+    fi
+}
+
+heading() { printf '\n== %s (%d:%02d)\n' "$*" $((SECONDS / 60)) $((SECONDS % 60)); }
