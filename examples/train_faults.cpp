@@ -10,13 +10,13 @@
 // Each way to block has a function of its own, whose name a report's stack will show.
 [[noreturn, gnu::noinline]] static void wait_for_dataset_lock() {
     while (true) {
-        sleep_seconds(3600);
+        sleep(3600);
     }
 }
 
 [[noreturn, gnu::noinline]] static void wait_for_next_batch() {
     while (true) {
-        sleep_seconds(1800);
+        sleep(1800);
     }
 }
 

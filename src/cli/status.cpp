@@ -70,9 +70,20 @@ Evidence ask_newest_step(const StatusArguments& arguments) {
                     arguments.step));
 }
 
+/// A rank that moves has left the place in its stacks at once, but they are what was asked for.
+void accept_stacks_of_moving_ranks(Evidence& evidence) {
+    for (Task& task : evidence.tasks) {
+        for (Process& process : task.processes) {
+            if (process.stacks)
+                process.stacks->taken_at = std::max(process.stacks->taken_at, process.advanced_at);
+        }
+    }
+}
+
 int run_status(const StatusArguments& arguments) {
-    const Evidence evidence = ask_newest_step(arguments);
+    Evidence evidence = ask_newest_step(arguments);
     const Diagnosis diagnosis = diagnose(evidence);
+    if (arguments.stacks) accept_stacks_of_moving_ranks(evidence);
     const std::vector<Whereabouts> ranks = whereabouts(evidence);
     const bool healthy = diagnosis.verdict.cause == Cause::healthy;
     if (arguments.json) {

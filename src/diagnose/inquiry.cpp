@@ -6,6 +6,7 @@
 #include "diagnose/condition.h"
 #include "diagnose/links.h"
 #include "diagnose/policy.h"
+#include "evidence/places.h"
 
 namespace nccl_diag {
 namespace {
@@ -23,6 +24,10 @@ void want_stacks(const Scene& scene, SeatId id, std::optional<Seconds> no_older_
     const Process& process = scene.process(id);
     if (process.exit || !scene.in_sight(id) || process.state == RunState::debugged) return;
     const Stacks* stacks = present_stacks(process);
+    const bool partial =
+        stacks != nullptr && leading_thread(*stacks) == nullptr &&
+        !std::ranges::all_of(stacks->threads, [](auto& thread) { return thread.frames.empty(); });
+    if (partial) no_older_than = std::min(no_older_than.value_or(scene.notice()), scene.notice());
     if (stacks == nullptr ||
         (no_older_than && scene.now() - stacks->taken_at > std::max(*no_older_than, head_start))) {
         inquiry.stacks.push_back(scene.seat(id).task->id);

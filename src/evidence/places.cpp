@@ -99,8 +99,9 @@ void add_callees(const ThreadStack& thread, std::size_t from, std::vector<std::s
 const ThreadStack* leading_thread(const Stacks& stacks) {
     const auto weight = [](const ThreadStack& thread) {
         const KnownWait wait = known_wait(thread);
-        if (thread.frames.empty()) return 0;
-        if (wait == KnownWait::nccl_helper) return 1;
+        // A main thread that could not be read still says more than one of NCCL's own.
+        if (thread.frames.empty()) return thread.main ? 1 : 0;
+        if (wait == KnownWait::nccl_helper) return thread.main ? 1 : 0;
         return 2 + (wait != KnownWait::none ? 4 : thread.busy ? 2 : 0) + (thread.main ? 1 : 0);
     };
     const auto best = std::ranges::max_element(stacks.threads, {}, weight);

@@ -148,10 +148,9 @@ WatchedProcess::News WatchedProcess::refresh(Moment now, bool detail) {
             process.advanced_at = std::max(process.advanced_at, communicator.changed_at);
         }
     }
-    if (process.advanced_at != advanced_at) {
-        meter.reset();
-        stacks.reset();
-    }
+    if (process.advanced_at != advanced_at) meter.reset();
+    // Those of a rank that moves are out of date at once, but `status --stacks` has asked for them.
+    if (stacks && stacks->taken_at + still_after < process.advanced_at) stacks.reset();
     if (!alive()) conclude(now);
     return {.init_began = newest_serials(process) > serials, .logged = logged};
 }

@@ -36,9 +36,8 @@ void complain_of(std::string_view attempt, const std::string& problem) {
     if (!problem.empty()) say_directly(fmt::format("could not {}: {}", attempt, problem));
 }
 
-void requeue(const std::string& job, int most, const std::vector<std::string>& avoid) {
-    const auto facts = job_facts(job);
-    if (!facts) return complain_of("requeue the job", "Slurm does not answer");
+void requeue(const std::string& job, const JobFacts* facts, int most, const std::vector<std::string>& avoid) {
+    if (facts == nullptr) return complain_of("requeue the job", "Slurm does not answer");
     if (!facts->batch) return say_directly("not requeued: only a batch job can be");
     if (facts->restarts >= most)
         return say_directly(fmt::format("not requeued: job {} has used up requeue={}", job, most));
@@ -75,9 +74,13 @@ void Aftermath::settle(const SharedSnapshot& snapshot, const Saving& saving, boo
     if (std::exchange(settled_, true)) return;
     const int most = settings_.mode == Mode::on ? settings_.requeue : 0;
     if (most == 0 && !ended_by_us) return;
-    slurm_.post([snapshot, saving, most, hook = last_hook_, job = step_.substr(0, step_.find('.'))] {
+    slurm_.post([snapshot, saving, most, ended_by_us, hook = last_hook_,
+                 job = step_.substr(0, step_.find('.'))] {
         const auto& [evidence, diagnosis] = *snapshot;
         const std::vector<std::string> hosts = culprit_hosts(diagnosis.verdict);
+        const std::optional<JobFacts> facts = most > 0 ? job_facts(job) : std::nullopt;
+        // Any other job has ended with its step.
+        if (!ended_by_us && !(facts && facts->batch)) return;
         complain_of("note the cause in the job's comment",
                     append_comment(job, fmt::format("nccl-diag: {}{}", id_of(diagnosis.verdict.cause),
                                                     hosts.empty() ? "" : " on " + compress_hostlist(hosts))));
@@ -86,7 +89,7 @@ void Aftermath::settle(const SharedSnapshot& snapshot, const Saving& saving, boo
         if (!avoid) return say_directly("not requeued: the job would fail in the same way on any node");
         is_done_within(saving.done, save_limit);
         is_done_within(hook, hook_head_start);
-        requeue(job, most, *avoid);
+        requeue(job, facts ? &*facts : nullptr, most, *avoid);
     });
 }
 

@@ -28,6 +28,7 @@ constexpr Seconds least_between_saves = 30;
 /// Two samples of each rank's activity.
 constexpr Seconds status_sampling = 1.25;
 constexpr Seconds status_limit = 15;
+constexpr Seconds comment_head_start = 2;
 constexpr Seconds requeue_head_start = 10;
 constexpr Seconds kill_margin = 2;
 constexpr Seconds goodbye_limit = 1;
@@ -227,9 +228,9 @@ void Collector::end_step() {
 void Collector::tend_ending() {
     if (!ended_at_) return;
     if (!signalled_) {
-        // A batch script that ends with its step can no longer be requeued.
-        const bool requeue_pending = options_.settings.requeue > 0 && !aftermath_.drain_slurm(0);
-        if (requeue_pending && now() - *ended_at_ < requeue_head_start) return;
+        // A job that ends with its step can no longer be commented on or requeued.
+        const Seconds head_start = options_.settings.requeue > 0 ? requeue_head_start : comment_head_start;
+        if (!aftermath_.drain_slurm(0) && now() - *ended_at_ < head_start) return;
         signalled_ = true;
         ended_at_ = now();
         for (const Task& task : evidence().tasks) {

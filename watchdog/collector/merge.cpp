@@ -12,6 +12,8 @@ constexpr std::ptrdiff_t most_closed_communicators = 64;
 constexpr std::ptrdiff_t most_ended_processes = 256;
 /// Long enough for a mismatch to have been noticed.
 constexpr Seconds least_memory = 10;
+/// Stacks of a rank that has moved on are kept only while `status` may be waiting for the other ranks'.
+constexpr Seconds stacks_memory = 20;
 
 void carry_history(Track& known, Track& update, std::optional<std::uint64_t> pinned_at) {
     const bool explains_mismatch = pinned_at && known.history && known.history->digest.count >= *pinned_at;
@@ -54,9 +56,8 @@ void merge_process(Task& task, Process update, const PinnedHistories& pinned) {
     update.communicators = std::move(known->communicators);
     if (update.environment.empty()) update.environment = std::move(known->environment);
     if (update.log.tail.empty()) update.log.tail = std::move(known->log.tail);
-    // Stacks from before the last advance show a place that the rank has left.
-    const bool stacks_hold = known->stacks && known->stacks->taken_at >= update.advanced_at;
-    if (!update.stacks && stacks_hold) update.stacks = std::move(known->stacks);
+    const bool stacks_matter = known->stacks && update.advanced_at - known->stacks->taken_at < stacks_memory;
+    if (!update.stacks && stacks_matter) update.stacks = std::move(known->stacks);
     *known = std::move(update);
 }
 

@@ -140,10 +140,23 @@ void number_unseen_ranks(const Scene& scene, const SeatIds& ids, const Wait& wai
                     ranges_text(wait.missing_ranks), host);
 }
 
+/// Whether it had been waiting with the others when we lost sight of it.
+bool was_waiting(const Scene& scene, SeatId id, const Wait& wait) {
+    const Process& process = scene.process(id);
+    return wait.view != nullptr && scene.seat(id).task->heard_at - process.advanced_at >= shortest_wait &&
+           std::ranges::any_of(process.communicators, [&](const Communicator& view) {
+               return view.id == wait.view->id && view.state == wait.view->state &&
+                      (wait.before_operations() || (view.running != 0 && view.running == wait.view->running));
+           });
+}
+
 Hold hold_of(const Scene& scene, const Stall& stall, const Wait& wait) {
+    const bool some_in_sight =
+        std::ranges::any_of(stall.roots, [&](SeatId id) { return scene.in_sight(id); });
     const auto unknown = [&](SeatId id) {
         const Condition condition = condition_of(scene, id);
-        return condition == Condition::unseen || condition == Condition::unmeasured;
+        if (condition == Condition::unseen) return !some_in_sight || !was_waiting(scene, id, wait);
+        return condition == Condition::unmeasured;
     };
     if (std::ranges::any_of(stall.roots, unknown)) return Hold::unseen;
     // An idle rank may be waiting, by means of its own, for one that is at work.
