@@ -139,6 +139,7 @@ void add_transfer(const Scene& scene, const Member& member, const Member& peer, 
     }
     await_if_broken(scene, peer, wait);
     sort_unique(wait.awaited);
+    if (wait.awaited.empty()) wait.since = peer.view->changed_at;
     if (wait.awaited.empty() && !traffic_is_known(*peer.view)) {
         wait.unplaced = true;
         wait.firmest = Hold::unseen;
@@ -168,6 +169,10 @@ void add_collective_wait(const Scene& scene, const Group& group, std::vector<Wai
     for (const Member& member : group.members) {
         await_if_broken(scene, member, wait);
         all_visible = all_visible && member.view->profiled == wait.view->profiled;
+    }
+    // All are inside only since the last came, however long the others had waited for it.
+    for (const Member& member : group.members) {
+        if (wait.awaited.empty()) wait.since = std::max(wait.since, member.view->changed_at);
     }
     if (wait.awaited.empty() && !all_visible) {
         wait.unplaced = true;
