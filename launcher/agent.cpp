@@ -57,6 +57,8 @@ Variables start_agent(const Installation& installation, const TaskLaunch& task, 
     if (task.exit_fd >= 0) descriptors.push_back(task.exit_fd);
     Variables environment = user;
     environment["NCCL_DIAG_KEY"] = task.key;
+    const std::string dump_pipes = task.settings.probe ? fresh_dump_pipe_stem(user) : "";
+    environment["NCCL_DIAG_DUMP_PIPES"] = dump_pipes;
 
     const bool logged = wishes.leave_room_for_log() && mkdir(task.log_folder.c_str(), 0700) == 0;
     pid_t agent = 0;
@@ -70,6 +72,7 @@ Variables start_agent(const Installation& installation, const TaskLaunch& task, 
 
     Variables added{{"NCCL_DIAG_AGENT", fmt::format("{}:{}", agent, socket_name)}};
     if (logged) added.merge(log_variables(task.log_folder));
+    if (!dump_pipes.empty()) added[dump_pipe_variable] = dump_pipes;
     // A preload that is missing would print an error at every exec.
     if (task.settings.probe && access(installation.probe().c_str(), R_OK) == 0) {
         added.merge(probe_variables(installation.probe(), user, wishes));

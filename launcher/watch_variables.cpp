@@ -1,8 +1,10 @@
 #include "launcher/watch_variables.h"
 
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include "env/environment.h"
+#include "launcher/spawn.h"
 #include "posix/files.h"
 #include "settings/values.h"
 
@@ -49,6 +51,13 @@ bool NcclWishes::leave_room_for_log() const {
 Variables log_variables(const std::string& folder) {
     // NCCL ignores case, and this spelling tells our value from a later assignment.
     return {{"NCCL_DEBUG", "iNfO"}, {"NCCL_DEBUG_FILE", folder + "/%p.log"}};
+}
+
+std::string fresh_dump_pipe_stem(const Variables& user) {
+    // PyTorch ends the job if it cannot make its pipe. This folder is also there in a container, and a name
+    // that nobody can guess is not taken.
+    if (user.contains(dump_pipe_variable) || access("/dev/shm", W_OK) != 0) return {};
+    return "/dev/shm/nccl-diag." + random_hex(8) + ".";
 }
 
 Variables probe_variables(const std::string& probe, const Variables& user, const NcclWishes& wishes) {

@@ -22,4 +22,10 @@ struct NcclWishes {
 Variables log_variables(const std::string& folder);
 Variables probe_variables(const std::string& probe, const Variables& user, const NcclWishes& wishes);
 
+inline constexpr const char* dump_pipe_variable = "TORCH_NCCL_DEBUG_INFO_PIPE_FILE";
+
+/// A value for it, through which the agent can ask PyTorch's flight recorder. Empty if the user has their
+/// own.
+std::string fresh_dump_pipe_stem(const Variables& user);
+
 }  // namespace nccl_diag

@@ -5,6 +5,7 @@
 #include <cstdio>
 #include <ctime>
 
+#include "agent/flight_recorder.h"
 #include "agent/own_evidence.h"
 #include "agent/survey.h"
 #include "host/interfaces.h"
@@ -160,6 +161,8 @@ void Agent::obey(Message& message, Moment now) {
         stacks_wanted_ = true;
     } else if (auto* reach = std::get_if<Reach>(&message)) {
         attempts_.emplace(std::move(reach->targets), now);
+    } else if (std::holds_alternative<Consult>(message)) {
+        if (!consultation_) consultation_.emplace(options_, roster_);
     } else if (const auto* end = std::get_if<End>(&message); end != nullptr && !ending_) {
         std::vector<int> roots;
         for (const WatchedProcess& watched : roster_.processes()) {
@@ -222,6 +225,7 @@ void Agent::tend_capture(Moment now) {
 
 void Agent::tend_own_evidence(Moment now) {
     if (saver_ && saver_->finished()) saver_.reset();
+    if (consultation_ && consultation_->finished()) consultation_.reset();
     const auto stalled = [&](const WatchedProcess& watched) {
         return now - std::max(watched.process.advanced_at, resumed_at_) >= stall_to_save &&
                waits_in_nccl(watched.process);
@@ -290,6 +294,7 @@ Evidence Agent::own_evidence(bool over) const {
 /// Slurm waits two seconds for us at most, and a healthy task needs none of these waits.
 void Agent::finish() {
     round_.reset();
+    consultation_.reset();
     if (ending_) {
         if (exit_socket_) ending_->kill_by(clock_now() + 1);
         turn_until([&] { return all_ended_; }, exit_socket_ ? 1.5 : ending_->kill_at() - clock_now() + 1);
@@ -322,6 +327,7 @@ void Agent::finish() {
                          problem.c_str());
     }
     remove_log_folder(options_.log_dir);
+    remove_dump_pipes(options_.dump_pipes);
     exit_socket_.reset();
 }
 

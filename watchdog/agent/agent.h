@@ -6,6 +6,7 @@
 
 #include "agent/capture.h"
 #include "agent/collector_link.h"
+#include "agent/consultation.h"
 #include "agent/delta.h"
 #include "agent/devices.h"
 #include "agent/ending.h"
@@ -80,6 +81,7 @@ class Agent {
 
     enum class StallRecord { none, awaiting_stacks, saved } stall_record_ = StallRecord::none;
     std::unique_ptr<Child> saver_;
+    std::optional<Consultation> consultation_;
 };
 
 }  // namespace nccl_diag

@@ -34,6 +34,7 @@ int main(int argc, char** argv) try {
     nccl_diag::AgentOptions options = nccl_diag::parse_agent_options({argv + 1, argv + argc});
     if (const char* key = std::getenv("NCCL_DIAG_KEY")) options.key = key;
     unsetenv("NCCL_DIAG_KEY");
+    if (const char* stem = std::getenv("NCCL_DIAG_DUMP_PIPES")) options.dump_pipes = stem;
     stand_apart(options);
     nccl_diag::Agent(std::move(options)).run();
     return 0;

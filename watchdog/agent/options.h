@@ -18,6 +18,7 @@ struct AgentOptions {
     std::string step;
     std::string dir;
     std::string key;
+    std::string dump_pipes;  ///< The stem that the launcher gave PyTorch for its pipes, if any.
 };
 
 /// From the arguments after the program's name. Throws std::invalid_argument.

@@ -20,11 +20,14 @@ bool waits_in_nccl(const Process& process) {
     });
 }
 
+void save_in_step_folder(const AgentOptions& options, const std::string& name, std::string_view content) {
+    replace_file(make_step_folder(options.dir, options.step) + "/" + name, content);
+}
+
 std::unique_ptr<Child> start_saving(const AgentOptions& options, const Evidence& evidence, Seconds allowed) {
     return std::make_unique<Child>(allowed, [&]() -> std::string {
         try {
-            const std::string folder = make_step_folder(options.dir, options.step);
-            replace_file(fmt::format("{}/task-{}.json", folder, options.task), to_saved(evidence));
+            save_in_step_folder(options, fmt::format("task-{}.json", options.task), to_saved(evidence));
             return {};
         } catch (const std::system_error& error) {
             return error.what();

@@ -11,6 +11,9 @@ namespace nccl_diag {
 /// Whether the process is inside an init or an operation, by its ledger.
 bool waits_in_nccl(const Process& process);
 
+/// Writes DIR/STEP/NAME, and makes the folders for it. Throws std::system_error.
+void save_in_step_folder(const AgentOptions& options, const std::string& name, std::string_view content);
+
 /// Starts writing DIR/STEP/task-ID.json, in a child, as the folder may hang. The child's result is the
 /// reason why it could not, or empty.
 std::unique_ptr<Child> start_saving(const AgentOptions& options, const Evidence& evidence, Seconds allowed);

@@ -11,18 +11,18 @@ constexpr Seconds reach_limit = 1.5;
 constexpr std::size_t most_targets = 256;
 constexpr int quiet_stream = SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC;
 
-Descriptor begin_connecting(const ReachTest& test) {
+}  // namespace
+
+Descriptor begin_connecting(const std::string& address, int port) {
     const addrinfo wanted{.ai_flags = AI_NUMERICHOST | AI_NUMERICSERV, .ai_socktype = SOCK_STREAM};
     addrinfo* found = nullptr;
-    if (getaddrinfo(test.address.c_str(), std::to_string(test.port).c_str(), &wanted, &found) != 0) return {};
+    if (getaddrinfo(address.c_str(), std::to_string(port).c_str(), &wanted, &found) != 0) return {};
     Descriptor attempt(socket(found->ai_family, quiet_stream, 0));
     if (connect(attempt.get(), found->ai_addr, found->ai_addrlen) != 0 && errno != EINPROGRESS)
         attempt.reset();
     freeaddrinfo(found);
     return attempt;
 }
-
-}  // namespace
 
 ReachListener::ReachListener() : socket_(socket(AF_INET6, quiet_stream, 0)) {
     const int off = 0;
@@ -53,7 +53,7 @@ ReachAttempts::ReachAttempts(std::vector<ReachTest> targets, Moment now)
     tests_.resize(std::min(tests_.size(), most_targets));
     for (ReachTest& test : tests_) {
         test.reached = false;
-        sockets_.push_back(begin_connecting(test));
+        sockets_.push_back(begin_connecting(test.address, test.port));
     }
 }
 

@@ -9,6 +9,9 @@
 
 namespace nccl_diag {
 
+/// A non-blocking socket on its way to a numeric address; none if that has failed already.
+Descriptor begin_connecting(const std::string& address, int port);
+
 /// Where other agents test whether this node can be reached. It accepts and closes, and reads nothing.
 class ReachListener {
   public:

@@ -196,6 +196,7 @@ void Collector::carry_out(const Decision& decision, Diagnosis diagnosis) {
             evidence().over ? std::nullopt : ended_after(verdict, evidence().thresholds);
         if (ending_in) *ending_in -= verdict.stalled_for;
         voice_.tell_verdict(present, saving_, ending_in);
+        inquirer_.consult(evidence(), verdict);
         aftermath_.run_hook(saving_, verdict);
     }
     if (decision.end) end_step();

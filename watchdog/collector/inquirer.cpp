@@ -1,6 +1,7 @@
 #include "collector/inquirer.h"
 
 #include <algorithm>
+#include <set>
 
 namespace nccl_diag {
 namespace {
@@ -52,6 +53,27 @@ void Inquirer::ask_everyone(const Evidence& evidence, bool stacks) {
     set_attention(evidence, true);
     for (const Task& task : evidence.tasks) {
         if (stacks && task.contact == Contact::live) capture(task.id, evidence.now);
+    }
+}
+
+void Inquirer::consult(const Evidence& evidence, const Verdict& verdict) {
+    // A rank's dump can be a megabyte.
+    constexpr std::size_t most_consulted = 128;
+    if (evidence.over || verdict.hold <= Hold::working || evidence.tasks.empty()) return;
+    std::set<std::string> hosts;
+    for (const Culprit& culprit : verdict.culprits) {
+        hosts.insert(culprit.host);
+    }
+    // These two ask RAS.
+    std::set<int> chosen{evidence.tasks.front().id, evidence.tasks.back().id};
+    for (const bool only_culprits : {true, false}) {
+        for (const Task& task : evidence.tasks) {
+            if (chosen.size() < most_consulted && (!only_culprits || hosts.contains(task.node)))
+                chosen.insert(task.id);
+        }
+    }
+    for (const int task : chosen) {
+        send_(task, Consult{});
     }
 }
 

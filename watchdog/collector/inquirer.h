@@ -21,6 +21,9 @@ class Inquirer {
     /// Gathers detail from every task for a while, and stacks if wanted.
     void ask_everyone(const Evidence& evidence, bool stacks);
 
+    /// Has agents keep what PyTorch's flight recorder and RAS say of a stall: in a large step, only some.
+    void consult(const Evidence& evidence, const Verdict& verdict);
+
     /// An agent has connected, perhaps anew, and knows nothing of earlier questions.
     void welcome(int task);
     void hear(const Update& update);

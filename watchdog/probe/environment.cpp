@@ -45,6 +45,8 @@ bool begins_with(const char* text, const char* beginning) {
 
 bool is_private(const char* variable) {
     if (begins_with(variable, "NCCL_DIAG")) return true;
+    // Ours too, and different for every task.
+    if (begins_with(variable, "TORCH_NCCL_DEBUG_INFO_PIPE_FILE=/dev/shm/nccl-diag.")) return true;
     const char* name_end = variable + std::strcspn(variable, "=");
     for (const char* word : secret_words) {
         const char* found = strcasestr(variable, word);

@@ -58,7 +58,12 @@ struct StatusReply {
     Evidence evidence;
 };
 
+/// Collector to agent: a stall has been told. Ask PyTorch's flight recorder and NCCL's RAS, and keep what
+/// they say in the step's folder.
+struct Consult {};
+
 /// A message's place in this list is its number on the wire: only append.
-using Message = std::variant<Update, Attention, Capture, Reach, End, Ping, StatusRequest, StatusReply>;
+using Message =
+    std::variant<Update, Attention, Capture, Reach, End, Ping, StatusRequest, StatusReply, Consult>;
 
 }  // namespace nccl_diag

@@ -16,6 +16,7 @@ NCCL_DIAG_FIELDS(Capture, F(number))
 NCCL_DIAG_FIELDS(Reach, F(targets))
 NCCL_DIAG_FIELDS(End, F(kill_wait))
 NCCL_DIAG_FIELDS(Ping)
+NCCL_DIAG_FIELDS(Consult)
 NCCL_DIAG_FIELDS(StatusRequest, F(stacks))
 NCCL_DIAG_FIELDS(StatusReply, F(evidence))
 #undef F

@@ -74,37 +74,39 @@ WatchedTask::WatchedTask(const Setup& setup)
         prepare_task(setup, folder.path());
     });
     const std::string program = BUILD_DIR "/libexec/nccl-diag/nccl-diag-agent";
-    agent = std::make_unique<Started>(std::vector<std::string>{program,
-                                                               "--task-pid",
-                                                               std::to_string(task->pid()),
-                                                               "--task",
-                                                               "2",
-                                                               "--task-count",
-                                                               "4",
-                                                               "--node",
-                                                               "n3",
-                                                               "--ledger-fd",
-                                                               std::to_string(ledgers.get()),
-                                                               "--exit-fd",
-                                                               std::to_string(agent_end.get()),
-                                                               "--collector",
-                                                               "127.0.0.1:" + std::to_string(port),
-                                                               "--log-dir",
-                                                               folder.path() + "/logs",
-                                                               "--user-level",
-                                                               setup.user_level,
-                                                               "--step",
-                                                               "7.0",
-                                                               "--dir",
-                                                               folder.path() + "/reports"},
-                                      [&] {
-                                          fcntl(ledgers.get(), F_SETFD, 0);
-                                          fcntl(agent_end.get(), F_SETFD, 0);
-                                          setenv("NCCL_DIAG_KEY", key, 1);
-                                          sigset_t all;
-                                          sigfillset(&all);
-                                          sigprocmask(SIG_BLOCK, &all, nullptr);
-                                      });
+    agent =
+        std::make_unique<Started>(std::vector<std::string>{program,
+                                                           "--task-pid",
+                                                           std::to_string(task->pid()),
+                                                           "--task",
+                                                           std::to_string(setup.task),
+                                                           "--task-count",
+                                                           "4",
+                                                           "--node",
+                                                           "n3",
+                                                           "--ledger-fd",
+                                                           std::to_string(ledgers.get()),
+                                                           "--exit-fd",
+                                                           std::to_string(agent_end.get()),
+                                                           "--collector",
+                                                           "127.0.0.1:" + std::to_string(port),
+                                                           "--log-dir",
+                                                           folder.path() + "/logs",
+                                                           "--user-level",
+                                                           setup.user_level,
+                                                           "--step",
+                                                           "7.0",
+                                                           "--dir",
+                                                           folder.path() + "/reports"},
+                                  [&] {
+                                      fcntl(ledgers.get(), F_SETFD, 0);
+                                      fcntl(agent_end.get(), F_SETFD, 0);
+                                      setenv("NCCL_DIAG_KEY", key, 1);
+                                      setenv("NCCL_DIAG_DUMP_PIPES", (folder.path() + "/ask.").c_str(), 1);
+                                      sigset_t all;
+                                      sigfillset(&all);
+                                      sigprocmask(SIG_BLOCK, &all, nullptr);
+                                  });
     replace_file(folder.path() + "/agent", std::to_string(agent->pid()) + ":" + socket_name);
 }
 

@@ -14,6 +14,7 @@ class WatchedTask {
         std::string user_level;
         bool probe = true;
         bool collector = true;
+        int task = 2;  ///< Of 4.
     };
 
     explicit WatchedTask(const Setup& setup);

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "agent/roster.h"
+#include "host/child.h"
+
+namespace nccl_diag {
+
+/// Asks the job's own recorders about a stall, in children, and keeps their answers in the step's folder.
+class Consultation {
+  public:
+    Consultation(const AgentOptions& options, const Roster& roster);
+
+    /// Never waits. True once every child has ended or run out of time.
+    bool finished();
+
+  private:
+    std::vector<std::unique_ptr<Child>> children_;
+};
+
+}  // namespace nccl_diag
