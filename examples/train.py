@@ -7,13 +7,16 @@ Under torchrun:     srun --nccl-diag=on torchrun --nproc-per-node=8 train.py
 
 import argparse
 import os
+import signal
 import time
+from datetime import timedelta
 
 import torch
 import torch.distributed as dist
 from torch.nn.parallel import DistributedDataParallel
 
 WIDTH = 256
+FAULTS = ["skip-store", "skip-init", "withhold-id", "skip-op", "wrong-op", "wrong-count", "stop", "kill"]
 
 
 def wait_for_dataset_lock() -> None:
@@ -27,9 +30,12 @@ def wait_for_next_batch() -> None:
 
 
 def parse_options() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     parser.add_argument("--steps", type=int, default=10)
-    parser.add_argument("--fault", choices=["skip-store", "skip-init", "withhold-id", "skip-op", "wrong-op"])
+    parser.add_argument("--timeout", type=float, default=600, help="PyTorch's own, in seconds (default: 600)")
+    parser.add_argument("--fault", choices=FAULTS)
     parser.add_argument("--fault-rank", type=int, help="default: 2, or 0 for withhold-id")
     parser.add_argument("--fault-step", type=int, default=3, help="counted from 1 (default: 3)")
     options = parser.parse_args()
@@ -50,6 +56,8 @@ def train(options: argparse.Namespace, fault: str | None, device: torch.device) 
         fault_now = fault if step == options.fault_step else None
         if fault_now == "skip-op":
             wait_for_next_batch()
+        if fault_now in ("stop", "kill"):
+            signal.raise_signal(signal.SIGSTOP if fault_now == "stop" else signal.SIGKILL)
         batch = torch.randn(64, WIDTH, device=device)
         errors = (model(batch) - batch).square()
         optimizer.zero_grad()
@@ -60,7 +68,7 @@ def train(options: argparse.Namespace, fault: str | None, device: torch.device) 
         if fault_now == "wrong-op":
             dist.broadcast(totals, src=0)
         else:
-            dist.all_reduce(totals)
+            dist.all_reduce(totals[: WIDTH // 2] if fault_now == "wrong-count" else totals)
         loss = totals.mean().item() / dist.get_world_size()
         if rank == 0:
             print(f"step {step} of {options.steps}: loss {loss:.3f}", flush=True)
@@ -76,7 +84,9 @@ def main() -> None:
 
     if fault == "skip-store":
         wait_for_dataset_lock()
-    dist.init_process_group("nccl")
+    dist.init_process_group("nccl", timeout=timedelta(seconds=options.timeout))
+    if rank == 0:
+        print(f"train.py: {dist.get_world_size()} ranks, PyTorch {torch.__version__}", flush=True)
     # Without rank 0 the others wait for the id in the store. Without another rank they wait in NCCL's init.
     if fault in ("skip-init", "withhold-id"):
         wait_for_dataset_lock()

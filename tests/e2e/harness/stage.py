@@ -14,8 +14,9 @@ ON_GPU = os.environ.get("E2E_GPU") == "1"
 FOLDERS = [
     *(
         (BUILD / name, name)
-        for name in ("bin", "lib", "libexec", "share", "standin", "examples", "workloads")
+        for name in ("bin", "lib", "libexec", "share", "standin", "examples", "workloads", "benchmarks")
     ),
+    (SOURCE / "benchmarks", "benchmarks"),
     (SOURCE / "examples", "examples"),
     (SOURCE / "tests/workloads", "workloads"),
 ]

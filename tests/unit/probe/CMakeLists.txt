@@ -2,7 +2,6 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/probe-tests)
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/probe-tests)
 set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)
 
-# The benchmarks use these two as well.
 add_library(fake_agent STATIC fake_agent.cpp
     ${PROJECT_SOURCE_DIR}/watchdog/agent/ledger_reader.cpp ${PROJECT_SOURCE_DIR}/watchdog/agent/ledger_records.cpp)
 target_include_directories(fake_agent PUBLIC .)

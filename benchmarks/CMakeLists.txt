@@ -1,0 +1,12 @@
+set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)
+
+add_library(idle_nccl SHARED ${PROJECT_SOURCE_DIR}/tests/unit/probe/null_nccl.cpp)
+target_include_directories(idle_nccl PUBLIC ${PROJECT_SOURCE_DIR}/tests/unit/probe)
+target_link_libraries(idle_nccl PUBLIC diag_ledger)
+
+add_executable(probe_cost probe_cost.cpp)
+target_link_libraries(probe_cost PRIVATE idle_nccl ${CMAKE_DL_LIBS})
+target_compile_options(probe_cost PRIVATE -O2)
+
+add_executable(launch_loop launch_loop.cpp)
+target_link_libraries(launch_loop PRIVATE example_job)

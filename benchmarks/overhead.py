@@ -1,0 +1,85 @@
+"""What watching adds to a program's own timings.
+
+Several copies run with and without the option. All stay alive and take turns, so that drift favours none.
+"""
+
+import json
+import statistics
+from collections import defaultdict
+
+from tables import heading, row
+
+from harness import Cluster, Command
+
+# What each variant puts before the program.
+PLAIN = {"without": "srun"}
+WATCHED = {"with": "srun --nccl-diag=watch"}
+WRAPPERS_ONLY = {"with, no profiler": "env NCCL_PROFILER_PLUGIN=none srun --nccl-diag=watch"}
+
+
+def median_times(copy: Command) -> dict[str, float]:
+    times = defaultdict(list)
+    for line in copy.stdout.splitlines():
+        name, tab, nanoseconds = line.partition("\t")
+        if tab:
+            times[name].append(float(nanoseconds))
+    return {name: statistics.median(each) for name, each in times.items()}
+
+
+def expect_both_hooks(copy: Command) -> None:
+    """A probe that saw nothing costs nothing."""
+    steps = [json.loads(file.read_text()) for file in copy.saved("evidence.json")]
+    processes = [process for step in steps for task in step["tasks"] for process in task.get("processes", [])]
+    seen = [view for process in processes for view in process.get("communicators", [])]
+    assert any(view.get("wrapped") and view.get("profiled") for view in seen), "the probe's hooks saw nothing"
+
+
+def compare(
+    cluster: Cluster,
+    program: str,
+    variants: dict[str, str],
+    copies: int,
+    rounds: int,
+    unit: str,
+    ranks: int = 1,
+) -> None:
+    where = f"-N{ranks} -w n[1-{ranks}] {cluster.stage}/benchmarks/{program}"
+    running = [
+        (name, cluster.start(f"{srun} {where}")) for _ in range(copies) for name, srun in variants.items()
+    ]
+    for _, copy in running:
+        copy.wait_for("^ready")
+    for number in range(rounds):
+        for _, copy in running[:: 1 if number % 2 == 0 else -1]:
+            copy.send("go\n")
+            copy.wait_for("^ready", count=number + 2)
+    results = defaultdict(list)
+    for name, copy in running:
+        copy.send("", close=True)
+        results[name].append(median_times(copy))
+    for _, copy in running:
+        assert copy.wait().status == 0, copy.stderr
+    expect_both_hooks(running[0][1])
+
+    scale = {"ns": 1, "µs": 1e3, "ms": 1e6}[unit]
+    heading(program, "Variant", f"{unit}, median of {copies} copies (range)", "Added", "Ratio")
+    for what in results["without"][0]:
+        base = statistics.median(times[what] for times in results["without"]) / scale
+        for name, all_times in results.items():
+            each = sorted(times[what] / scale for times in all_times)
+            middle = statistics.median(each)
+            added = ["", ""] if name == "without" else [f"{middle - base:.2f}", f"{middle / base:.3f}"]
+            row([what, name, f"{middle:.2f} ({each[0]:.2f} to {each[-1]:.2f})", *added])
+
+
+def probe(cluster: Cluster) -> None:
+    compare(cluster, "probe_cost", PLAIN | WATCHED, copies=3, rounds=3, unit="ns")
+
+
+def launch(cluster: Cluster) -> None:
+    compare(cluster, "launch_loop", PLAIN | WATCHED | WRAPPERS_ONLY, copies=5, rounds=4, unit="µs")
+
+
+def training(cluster: Cluster) -> None:
+    compare(cluster, "training_step.py", PLAIN | WATCHED, copies=3, rounds=8, unit="ms")
+    compare(cluster, "training_step.py", PLAIN | WATCHED, copies=3, rounds=4, unit="ms", ranks=2)

@@ -1,0 +1,70 @@
+#!/usr/bin/env python3
+"""Measures what watching costs and how soon it answers, on a private Slurm. Run it as root.
+
+It reads E2E_BUILD and E2E_GPU as the end-to-end tests do. On a GPU: scripts/gpu-test --run benchmarks/run.py
+"""
+
+import argparse
+import contextlib
+import io
+import sys
+import time
+import traceback
+from pathlib import Path
+
+sys.path.append(str(Path(__file__).resolve().parents[1] / "tests/e2e"))
+
+import overhead
+import race
+import step_cost
+from tables import show
+
+from harness import ON_GPU, Cluster
+
+PARTS = {
+    "probe": overhead.probe,
+    "launch": overhead.launch,
+    "training": overhead.training,
+    "agent": step_cost.agent,
+    "idle": step_cost.idle,
+    "start": step_cost.start,
+    "race": race.race,
+}
+NEED_A_GPU = {"launch", "training"}
+
+
+def run_part(cluster: Cluster, name: str) -> bool:
+    began, account = time.monotonic(), io.StringIO()
+    with contextlib.redirect_stdout(account):
+        cluster.begin_test()
+        try:
+            PARTS[name](cluster)
+            show(f"\n({name} took {time.monotonic() - began:.0f} s)")
+            return True
+        except Exception:
+            show(f"{name} failed after:\n{account.getvalue()[-2000:]}{traceback.format_exc(limit=-2)}")
+            return False
+        finally:
+            cluster.end_test(None)
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", metavar="PART", help=f"{', '.join(PARTS)} (default: all)")
+    names = parser.parse_args().parts or [name for name in PARTS if ON_GPU or name not in NEED_A_GPU]
+    for name in names:
+        if name not in PARTS:
+            parser.error(f"there is no part '{name}'; choose from {', '.join(PARTS)}")
+        if name in NEED_A_GPU and not ON_GPU:
+            parser.error(f"'{name}' needs real NCCL: use scripts/gpu-test --run")
+    show("NCCL: " + ("real, on a GPU" if ON_GPU else "the CPU stand-in"))
+    cluster = Cluster()
+    try:
+        passed = [run_part(cluster, name) for name in names]
+    finally:
+        cluster.remove()
+    return 0 if all(passed) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

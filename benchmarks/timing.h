@@ -1,0 +1,32 @@
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <chrono>
+#include <cstdio>
+
+/// Prints "NAME<tab>NANOSECONDS" for each of the `calls` that one `batch` makes: the median of many batches.
+template <typename Batch>
+void report_time(const char* name, int calls, Batch batch) {
+    std::array<double, 21> times{};
+    batch();
+    for (double& time : times) {
+        const auto start = std::chrono::steady_clock::now();
+        batch();
+        time = std::chrono::duration<double, std::nano>(std::chrono::steady_clock::now() - start).count();
+    }
+    std::ranges::sort(times);
+    std::printf("%s\t%.2f\n", name, times[times.size() / 2] / calls);
+}
+
+/// Runs `round` once for each line of input, so that several copies of a benchmark can take turns.
+template <typename Round>
+void on_each_request(Round round) {
+    std::array<char, 64> line{};
+    while (true) {
+        std::puts("ready");
+        std::fflush(stdout);
+        if (std::fgets(line.data(), line.size(), stdin) == nullptr) return;
+        round();
+    }
+}
