@@ -26,7 +26,9 @@ def call(library: ctypes.CDLL, name: str, *arguments: object) -> None:
 def find_runtime(nccl: str) -> str:
     """The CUDA runtime that lies beside the library or above it, else the loader's."""
     folders = Path(nccl).parents[:2] if "/" in nccl else ()
-    return next((str(path) for folder in folders for path in folder.glob("libcudart.so.*")), "libcudart.so.13")
+    return next(
+        (str(path) for folder in folders for path in folder.glob("libcudart.so.*")), "libcudart.so.13"
+    )
 
 
 def share_id(nccl: ctypes.CDLL, rank: int, size: int) -> UniqueId:

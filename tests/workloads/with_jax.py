@@ -24,7 +24,9 @@ def main() -> None:
     mesh = Mesh(np.array(jax.devices()), ("rank",))
     by_rank = PartitionSpec("rank")
     total = jax.jit(
-        jax.shard_map(lambda part: jax.lax.psum(part, "rank"), mesh=mesh, in_specs=by_rank, out_specs=PartitionSpec())
+        jax.shard_map(
+            lambda part: jax.lax.psum(part, "rank"), mesh=mesh, in_specs=by_rank, out_specs=PartitionSpec()
+        )
     )
     for step in range(1, steps.count + 1):
         steps.begin(step, rank)

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Trains with Lightning's DDP strategy, which finds its ranks in Slurm's variables. Needs --ntasks-per-node."""
+"""Trains with Lightning's DDP, which finds its ranks in Slurm's variables. Needs --ntasks-per-node."""
 
 import os
 

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Replays a CUDA graph that holds PyTorch's all-reduce, as inference servers do. Needs ranks=torch or torchrun."""
+"""Replays a CUDA graph that holds PyTorch's all-reduce, as inference servers do. Needs ranks=torch."""
 
 import os
 import sys
