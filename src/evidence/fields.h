@@ -62,6 +62,22 @@ NCCL_DIAG_NAMES(EventKind, "warning", "connect_failed", "peer_closed", "rdma_err
 NCCL_DIAG_FIELDS(Event, F(kind), F(at), F(text), F(device), F(peer), F(peer_port), F(code), F(repeats),
     F(file), F(line))
 
+NCCL_DIAG_NAMES(Sign, "warning", "init_refused", "operations_differ", "gpu_fault", "gpu_full", "cuda_failed",
+    "p2p_failed", "link_failed", "adapter_failed", "port_down", "odd_hardware",
+    "connect_retried", "connect_failed",
+    "peer_lost", "nccl_failed", "clients_missing", "store_unreachable", "id_awaited", "key_awaited",
+    "ranks_absent", "timed_out", "watchdog_stuck", "exception", "exited", "killed", "out_of_memory",
+    "node_failed", "cancelled", "test_began", "test_passed", "test_wrong", "ras_behind", "ras_silent",
+    "ras_gone", "ras_empty")
+NCCL_DIAG_FIELDS(Speaker, F(rank), F(host), F(task))
+NCCL_DIAG_FIELDS(Quote, F(file), F(line), F(text))
+NCCL_DIAG_FIELDS(Clue, F(sign), F(speaker), F(quote), F(time), F(peer), F(device), F(from_nccl), F(code),
+    F(total), F(ranks), F(after_cancel), F(survived), F(earlier_run))
+NCCL_DIAG_FIELDS(Standing, F(speaker), F(group), F(whole_job), F(rank), F(size), F(members), F(issued),
+    F(waits_in), F(idle), F(timed_out), F(transfer), F(transfer_peer), F(calls), F(place), F(quote))
+NCCL_DIAG_FIELDS(Testimony, F(files), F(clues), F(standings), F(world_size), F(earlier_runs),
+    F(lines_missing), F(watched))
+
 NCCL_DIAG_FIELDS(Interface, F(name), F(address), F(prefix_length), F(host_local))
 NCCL_DIAG_NAMES(ConnectionState, "listening", "established", "unanswered", "unacknowledged")
 NCCL_DIAG_FIELDS(Connection, F(state), F(local_address), F(local_port), F(peer_address), F(peer_port))
@@ -96,7 +112,7 @@ NCCL_DIAG_FIELDS(Task, F(id), F(node), F(hostname), F(contact), F(heard_at), F(t
 NCCL_DIAG_FIELDS(Thresholds, F(notice), F(grace), F(timeout), F(idle_timeout), F(limit), F(may_end))
 NCCL_DIAG_FIELDS(Launch, F(time), F(user), F(folder), F(command), F(commit), F(edits))
 NCCL_DIAG_FIELDS(Evidence, F(step), F(thresholds), F(now), F(resumed_at), F(over), F(launch), F(untimed),
-    F(tasks))
+    F(tasks), F(testimony))
 
 #undef F
 // clang-format on

@@ -94,6 +94,8 @@ std::vector<Seat> roster_of(const Evidence& evidence) {
         roster.insert(roster.end(), seats.begin(), seats.end());
     }
 
+    // Logs may show only some of a job's processes, so neither of those would hold.
+    const bool from_logs = evidence.testimony && !evidence.testimony->watched;
     std::set<int> taken;
     bool distinct = true;
     for (Seat& seat : roster) {
@@ -101,7 +103,7 @@ std::vector<Seat> roster_of(const Evidence& evidence) {
             seat.rank.reset();
             continue;
         }
-        if (!seat.rank)
+        if (!seat.rank && !from_logs)
             seat.rank = most_in_task <= 1 ? seat.task->id : rank_in_world(*seat.process, world_size);
         if (seat.rank && seat.role == Role::rank) distinct = taken.insert(*seat.rank).second && distinct;
     }

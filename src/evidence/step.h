@@ -8,6 +8,7 @@
 
 #include "evidence/process.h"
 #include "evidence/setup.h"
+#include "evidence/testimony.h"
 
 namespace nccl_diag {
 
@@ -77,6 +78,7 @@ struct Evidence {
     Moment resumed_at;        ///< The end of the last suspension, or `now` during one. No wait is older.
     bool over = false;        ///< The step has ended.
     std::vector<Task> tasks;  ///< Every task that should exist, ordered by id.
+    std::optional<Testimony> testimony;  ///< If plain logs or dumps were read.
 
     Launch launch;
     bool untimed = false;  ///< Its moments give only an order, as in a log without time stamps.
