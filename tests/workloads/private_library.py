@@ -24,11 +24,10 @@ def call(library: ctypes.CDLL, name: str, *arguments: object) -> None:
 
 
 def find_runtime(nccl: str) -> str:
-    """The CUDA runtime that lies beside the library or above it, else the loader's."""
-    folders = Path(nccl).parents[:2] if "/" in nccl else ()
-    return next(
-        (str(path) for folder in folders for path in folder.glob("libcudart.so.*")), "libcudart.so.13"
-    )
+    """The CUDA runtime that lies beside the library, above it or on the loader's path."""
+    folders = list(Path(nccl).parents[:2]) if "/" in nccl else []
+    folders += map(Path, filter(None, os.environ.get("LD_LIBRARY_PATH", "").split(":")))
+    return next((str(path) for folder in folders for path in folder.glob("libcudart.so.*")), "libcudart.so")
 
 
 def share_id(nccl: ctypes.CDLL, rank: int, size: int) -> UniqueId:

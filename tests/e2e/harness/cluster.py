@@ -94,6 +94,9 @@ class Cluster:
         file.chmod(0o755)
         return file
 
+    def which(self, program: str) -> str:
+        return self.run(["sh", "-c", f"command -v {program}"]).stdout.strip()
+
     def set_site(self, text: str) -> None:
         self.site_file.write_text(text)
         self.site_file.chmod(0o644)

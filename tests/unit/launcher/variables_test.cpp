@@ -1,0 +1,100 @@
+#include "launcher/variables.h"
+
+#include <set>
+
+#include "launcher/ranks.h"
+#include "launcher/watch_variables.h"
+#include "testing.h"
+
+namespace nccl_diag {
+namespace {
+
+Variables changed(Variables variables, const VariableChanges& changes) {
+    for (const auto& [name, value] : changes) {
+        variables.erase(name);
+        if (value) variables[name] = *value;
+    }
+    return variables;
+}
+
+const RankPlace sixth_of_eight{5, 8, 1, 4, 1, "n1", 20001};
+
+TEST_CASE("An environment is read as getenv would") {
+    const char* entries[] = {"A=1", "A=2", "B=x=y", "broken", "C=", "D=12 ", nullptr};
+    const Variables variables = variables_from(entries);
+    CHECK(variables == Variables{{"A", "1"}, {"B", "x=y"}, {"C", ""}, {"D", "12 "}});
+    CHECK(variable_number(variables, "A") == 1U);
+    for (const char* name : {"B", "C", "D", "E"}) {
+        CHECK_FALSE(variable_number(variables, name));
+    }
+}
+
+TEST_CASE("Our changes can be undone, except where the user has made another since") {
+    const Variables user{{"KEPT", "1"}, {"EMPTY", ""}, {"LIST", "3:a:b"}};
+    const Variables ours{{"NEW", "x"}, {"EMPTY", "y"}, {"LIST", "3:a:b:ours"}};
+    Variables task = changed(user, undoable_changes(user, ours));
+    CHECK(task.at("LIST") == "3:a:b:ours");
+    CHECK(changed(task, undo_changes(task)) == user);
+    task["NEW"] = "theirs";
+    CHECK(changed(task, undo_changes(task)).at("NEW") == "theirs");
+}
+
+TEST_CASE("A damaged record of changes removes only itself") {
+    for (const char* record : {"x", "9999:A", "1:A1:1", "1:A1:199999999999999999999999:"}) {
+        const Variables task{{"A", "1"}, {"NCCL_DIAG_UNDO", record}};
+        CHECK(changed(task, undo_changes(task)) == Variables{{"A", "1"}});
+    }
+}
+
+TEST_CASE("PyTorch's names are set only on request, and never over the user's") {
+    CHECK(rank_variables(sixth_of_eight, false, {}) == Variables{{"NCCL_DIAG_RANK", "5"},
+                                                                 {"NCCL_DIAG_WORLD_SIZE", "8"},
+                                                                 {"NCCL_DIAG_LOCAL_RANK", "1"},
+                                                                 {"NCCL_DIAG_LOCAL_WORLD_SIZE", "4"},
+                                                                 {"NCCL_DIAG_NODE_RANK", "1"},
+                                                                 {"NCCL_DIAG_MASTER_ADDR", "n1"},
+                                                                 {"NCCL_DIAG_MASTER_PORT", "20001"}});
+    const Variables added = rank_variables(sixth_of_eight, true, {{"MASTER_PORT", "1"}});
+    CHECK(added.at("RANK") == "5");
+    CHECK_FALSE(added.contains("MASTER_PORT"));
+}
+
+TEST_CASE("LOCAL_RANK is a device that the task can see") {
+    for (const auto& [devices, expected] : Variables{{"3", "0"}, {"0,1,2,3", "1"}, {"", "1"}}) {
+        const Variables added = rank_variables(sixth_of_eight, true, {{"CUDA_VISIBLE_DEVICES", devices}});
+        CHECK(added.at("LOCAL_RANK") == expected);
+        CHECK(added.at("NCCL_DIAG_LOCAL_RANK") == "1");
+    }
+}
+
+TEST_CASE("Neighbouring jobs and their steps get ports of their own") {
+    std::set<unsigned> ports;
+    for (unsigned job = 67'000'000; job < 67'000'080; ++job) {
+        for (unsigned step = 0; step < 90; ++step) {
+            ports.insert(master_port_of(job, step));
+        }
+    }
+    CHECK(ports.size() == 80 * 90);
+    CHECK(*ports.begin() >= 20000);
+    CHECK(*ports.rbegin() < 28000);
+}
+
+TEST_CASE("We take NCCL's log only if the user loses nothing by it") {
+    CHECK(NcclWishes{}.leave_room_for_log());
+    CHECK(NcclWishes{.debug = "WARN"}.leave_room_for_log());
+    CHECK(NcclWishes{.debug = "Info", .debug_subsystems = "ALL"}.leave_room_for_log());
+    CHECK_FALSE(NcclWishes{.debug = "WARN", .debug_subsystems = "ALL"}.leave_room_for_log());
+    CHECK_FALSE(NcclWishes{.debug = "TRACE"}.leave_room_for_log());
+    CHECK_FALSE(NcclWishes{.debug_file = "mine.log"}.leave_room_for_log());
+}
+
+TEST_CASE("The probe joins the user's preloads and profiler") {
+    const Variables added = probe_variables("/p.so", {{"LD_PRELOAD", "/mine.so"}}, {.profiler = "theirs"});
+    CHECK(added.at("LD_PRELOAD") == "/mine.so:/p.so");
+    CHECK(added.at("NCCL_PROFILER_PLUGIN") == "/p.so");
+    CHECK(added.at("NCCL_DIAG_USER_PROFILER") == "theirs");
+    CHECK_FALSE(probe_variables("/my files/p.so", {}, {}).contains("LD_PRELOAD"));
+}
+
+}  // namespace
+}  // namespace nccl_diag
