@@ -43,6 +43,16 @@ void send_before(const Descriptor& socket, std::string_view bytes, double deadli
     }
 }
 
+/// For a variable: as arguments, the words would make `pkill -f train.py` match the collector.
+std::string packed_command(const std::vector<std::string>& words) {
+    constexpr std::size_t longest = 32 << 10;
+    std::string text;
+    for (const std::string& word : words) {
+        text += word + '\x1f';
+    }
+    return text.size() <= longest ? text : text.substr(0, longest) + "...\x1f";
+}
+
 std::string absolute_path(const std::string& path) {
     if (path.starts_with('/')) return path;
     std::array<char, PATH_MAX> folder{};
@@ -77,6 +87,7 @@ CollectorProcess::CollectorProcess(const Installation& installation, const StepL
     Variables environment = variables_from(environ);
     std::erase_if(environment, [&](const auto& variable) { return variable.second == launch.key; });
     environment["NCCL_DIAG_KEY"] = launch.key;
+    environment["NCCL_DIAG_COMMAND"] = packed_command(launch.command);
     pid_ = spawn_program(
         {installation.collector(), "--listen-fd", std::to_string(first_passed_descriptor), "--control-fd",
          std::to_string(first_passed_descriptor + 1), "--step", launch.step, "--settings",

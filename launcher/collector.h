@@ -31,6 +31,7 @@ struct StepLaunch {
     std::string key;
     unsigned kill_wait = 0;
     std::vector<std::string> task_nodes;  ///< In order of task id.
+    std::vector<std::string> command;     ///< The tasks' program and its arguments.
 };
 
 /// A running collector, as its parent sees it.

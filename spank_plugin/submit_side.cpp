@@ -102,6 +102,10 @@ void SubmitSide::start_collector(spank_t spank, const Installation& installation
     launch_.settings = *settings_;
     launch_.step = std::to_string(job) + "." + std::to_string(step);
     launch_.task_nodes = ask_task_nodes(job, step);
+    int count = 0;
+    char** words = nullptr;
+    if (spank_get_item(spank, S_JOB_ARGV, &count, &words) == ESPANK_SUCCESS && words != nullptr)
+        launch_.command.assign(words, words + count);
     if (!launch_.task_nodes.empty()) setenv(handover::master, launch_.task_nodes.front().c_str(), 1);
     if (settings_->mode == Mode::off || !listener) return;
     collector_.emplace(installation, launch_, std::move(listener));

@@ -1,15 +1,20 @@
 find_package(CLI11 2.1 REQUIRED)
 add_executable(nccl-diag
     command.cpp
+    diff.cpp
     inputs.cpp
+    job_inputs.cpp
     main.cpp
     report.cpp
     saved_step.cpp
+    summary.cpp
+    syslog_records.cpp
     status.cpp
     status_query.cpp)
 target_link_libraries(nccl-diag PRIVATE
     CLI11::CLI11
     diag_diagnose
+    diag_logs
     diag_protocol
     diag_report
     diag_slurm)

@@ -5,5 +5,6 @@ int main(int argc, char** argv) {
     Commands commands;
     add_status(commands);
     add_report(commands);
+    add_diff(commands);
     return commands.run(argc, argv);
 }

@@ -1,7 +1,19 @@
+#include <fcntl.h>
+#include <sys/stat.h>
+
+#include <cstring>
+
 #include "cli/inputs.h"
+#include "cli/redaction.h"
 #include "cli/subcommands.h"
+#include "cli/summary.h"
 #include "diagnose/diagnose.h"
+#include "diagnose/overview/overview.h"
+#include "posix/descriptor.h"
+#include "posix/files.h"
+#include "report/html.h"
 #include "report/json.h"
+#include "report/redact.h"
 #include "report/text.h"
 
 namespace nccl_diag {
@@ -9,23 +21,69 @@ namespace {
 
 struct ReportArguments {
     std::vector<std::string> paths;
+    std::string html;
     bool json = false;
+    bool redact = false;
+    bool summary = false;
 };
 
+/// `report --html *.out` would take the first log for the page's name.
+void refuse_to_overwrite(const std::string& path) {
+    struct stat status {};
+    if (path.ends_with(".html") || path.ends_with(".htm") || path == "-" || stat(path.c_str(), &status) != 0)
+        return;
+    if (S_ISREG(status.st_mode) && status.st_size > 0 && !path.starts_with("/dev/"))
+        throw Refusal("--html would overwrite " + path +
+                      ": name the page to write, as in --html report.html");
+}
+
+void write_page(const std::string& path, const std::string& page) {
+    const Descriptor file(open(path.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666));
+    if (!file || !write_all(file.get(), page))
+        throw Refusal("cannot write " + path + ": " + std::strerror(errno));
+}
+
 int run_report(const ReportArguments& arguments) {
-    const Evidence evidence = read_inputs(arguments.paths);
-    const Diagnosis diagnosis = diagnose(evidence);
-    print(arguments.json ? json_report(evidence, diagnosis) : text_report(evidence, diagnosis));
-    return diagnosis.verdict.cause == Cause::healthy ? status_fine : status_found;
+    if (arguments.summary && !arguments.html.empty())
+        throw Refusal("--html shows one job, and cannot go with --summary");
+    if (arguments.html == "-" && arguments.json) throw Refusal("--html - and --json cannot share the output");
+    if (arguments.summary) return run_summary(arguments.paths, arguments.json, arguments.redact);
+    refuse_to_overwrite(arguments.html);
+
+    Evidence evidence = read_inputs(arguments.paths);
+    Diagnosis diagnosis = diagnose(evidence);
+    if (arguments.redact) {
+        Pseudonyms names;
+        learn_names(evidence, diagnosis, names);
+        learn_own_names(names);
+        redact(evidence, diagnosis, names);
+    }
+    const int status = diagnosis.verdict.cause == Cause::healthy ? status_fine : status_found;
+    if (!arguments.html.empty()) {
+        const std::string page = html_report(evidence, diagnosis, overview_of(evidence, diagnosis));
+        if (arguments.html == "-") return print(page), status;
+        write_page(arguments.html, page);
+    }
+    print(arguments.json
+              ? json_report(evidence, diagnosis)
+              : text_report(evidence, diagnosis, {.report_path = arguments.redact ? "" : arguments.html}));
+    return status;
 }
 
 }  // namespace
 
 void add_report(Commands& commands) {
     const auto arguments = std::make_shared<ReportArguments>();
-    commands.add("report", "Post-mortem of a saved step", [=] { return run_report(*arguments); })
-        .arguments("PATH", arguments->paths, "A step's folder, such as nccl-diag/4211.0")
-        .flag("--json", arguments->json, "Print JSON");
+    commands
+        .add("report", "Post-mortem of a saved step, plain logs or dumps",
+             [=] { return run_report(*arguments); })
+        .arguments("PATH", arguments->paths,
+                   "A step's folder, logs, dumps or folders of them; - for standard input")
+        .flag("--json", arguments->json, "Print JSON")
+        .option("--html", "FILE", arguments->html, "Also write a self-contained page; - prints it instead")
+        .flag("--redact", arguments->redact, "Replace hosts, addresses, users and paths, for a public report")
+        .flag("--summary", arguments->summary,
+              "Count causes, GPU hours and nodes over many jobs or syslog records");
 }
 
 }  // namespace nccl_diag

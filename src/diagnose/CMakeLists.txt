@@ -5,4 +5,6 @@ nccl_diag_library(diagnose
         causes/absent_ranks.cpp causes/blame.cpp causes/collective_mismatch.cpp causes/dead_ranks.cpp
         causes/deadlock.cpp causes/frozen_ranks.cpp causes/hardware_fault.cpp causes/init_mismatch.cpp
         causes/lost_nodes.cpp causes/network_fault.cpp causes/stragglers.cpp causes/unexplained.cpp
+        overview/operation_tables.cpp overview/overview.cpp overview/seating.cpp overview/wait_rows.cpp
+        runs/changes.cpp runs/compare.cpp runs/parting.cpp runs/traits.cpp
     USES diag_evidence)

@@ -1,9 +1,33 @@
+# The page's style and scripts go into its template, and that into the program.
+set(script_names common verdict map waits stacks timeline operations logs differences main)
+file(GLOB page_files page/*)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${page_files})
+file(READ page/page.html page)
+file(READ page/page.css style)
+set(scripts "")
+foreach(name IN LISTS script_names)
+    file(READ page/${name}.js script)
+    string(APPEND scripts "${script}")
+endforeach()
+string(CONFIGURE "${page}" page @ONLY)
+file(CONFIGURE OUTPUT page.inc CONTENT "R\"page(@page@)page\"\n" @ONLY)
+
 nccl_diag_library(report
     SOURCES
+        comparison_report.cpp
         cost.cpp
+        html.cpp
         json.cpp
+        line_forms.cpp
+        name_shapes.cpp
+        pseudonyms.cpp
+        redact.cpp
         sources.cpp
         stack_groups.cpp
+        stack_tree.cpp
+        tally.cpp
+        tally_report.cpp
         text.cpp
     USES diag_evidence
     PRIVATE nlohmann_json::nlohmann_json)
+target_include_directories(diag_report PRIVATE ${CMAKE_CURRENT_BINARY_DIR})

@@ -1,32 +1,19 @@
 #include "report/json.h"
 
-#include <nlohmann/json.hpp>
-
+#include "report/json_text.h"
 #include "report/sources.h"
 #include "report/stack_groups.h"
 
 namespace nccl_diag {
 namespace {
 
-using Json = nlohmann::ordered_json;
+using Json = ReportJson;
 
 Json culprit_json(const Culprit& culprit) {
     Json json = Json::object();
     if (culprit.rank) json["rank"] = *culprit.rank;
     if (!culprit.host.empty()) json["host"] = culprit.host;
     if (!culprit.device.empty()) json["device"] = culprit.device;
-    return json;
-}
-
-Json verdict_json(const Verdict& verdict) {
-    Json json{{"cause", id_of(verdict.cause)}, {"certainty", id_of(verdict.certainty)},
-              {"summary", verdict.summary},    {"culprits", Json::array()},
-              {"evidence", verdict.details},   {"next", verdict.next}};
-    for (const Culprit& culprit : verdict.culprits) {
-        json["culprits"].push_back(culprit_json(culprit));
-    }
-    if (!verdict.place.empty()) json["place"] = verdict.place;
-    if (verdict.stalled_for > 0) json["stalled_seconds"] = std::round(verdict.stalled_for * 10) / 10;
     return json;
 }
 
@@ -47,14 +34,26 @@ Json report_json(const Evidence& evidence, const Diagnosis& diagnosis) {
     return json;
 }
 
-std::string dumped(const Json& json) {
+}  // namespace
+
+Json verdict_json(const Verdict& verdict) {
+    Json json{{"cause", id_of(verdict.cause)}, {"certainty", id_of(verdict.certainty)},
+              {"summary", verdict.summary},    {"culprits", Json::array()},
+              {"evidence", verdict.details},   {"next", verdict.next}};
+    for (const Culprit& culprit : verdict.culprits) {
+        json["culprits"].push_back(culprit_json(culprit));
+    }
+    if (!verdict.place.empty()) json["place"] = verdict.place;
+    if (verdict.stalled_for > 0) json["stalled_seconds"] = std::round(verdict.stalled_for * 10) / 10;
+    return json;
+}
+
+std::string json_text(const Json& json) {
     return json.dump(1, ' ', true, Json::error_handler_t::replace) + '\n';
 }
 
-}  // namespace
-
 std::string json_report(const Evidence& evidence, const Diagnosis& diagnosis) {
-    return dumped(report_json(evidence, diagnosis));
+    return json_text(report_json(evidence, diagnosis));
 }
 
 std::string json_status(const Evidence& evidence, const Diagnosis& diagnosis,
@@ -68,7 +67,7 @@ std::string json_status(const Evidence& evidence, const Diagnosis& diagnosis,
         if (!rank.place.empty()) entry["place"] = rank.place;
         list.push_back(std::move(entry));
     }
-    return dumped(json);
+    return json_text(json);
 }
 
 }  // namespace nccl_diag

@@ -8,15 +8,12 @@
 #include "evidence/roster.h"
 
 namespace nccl_diag {
-namespace {
 
 const Stacks* stacks_to_show(const Seat& seat) {
     const Process& process = *seat.process;
     const bool present = process.stacks && process.stacks->taken_at >= process.advanced_at;
     return present && seat.role != Role::retired ? &*process.stacks : nullptr;
 }
-
-}  // namespace
 
 std::vector<StackGroup> stack_groups(const Evidence& evidence) {
     std::map<std::string, StackGroup> by_path;

@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "evidence/step.h"
+#include "evidence/roster.h"
 
 namespace nccl_diag {
 
@@ -13,6 +13,9 @@ struct StackGroup {
     std::vector<int> ranks;  ///< Job-wide, of those that have one.
     std::size_t size = 0;
 };
+
+/// Null unless they show where the process is now.
+const Stacks* stacks_to_show(const Seat& seat);
 
 /// Of the ranks whose stacks show where they are now: the largest group first, the outliers last.
 std::vector<StackGroup> stack_groups(const Evidence& evidence);

@@ -6,7 +6,9 @@ nccl_diag_library(collector
         collector.cpp
         gatherer.cpp
         inquirer.cpp
+        launch_record.cpp
         merge.cpp
+        secrets.cpp
         server.cpp
         unwatched.cpp
         voice.cpp

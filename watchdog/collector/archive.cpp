@@ -3,9 +3,11 @@
 #include <unistd.h>
 
 #include "diagnose/diagnose.h"
+#include "diagnose/overview/overview.h"
 #include "evidence/saved.h"
 #include "evidence/step_folder.h"
 #include "posix/files.h"
+#include "report/html.h"
 #include "report/json.h"
 #include "report/text.h"
 
@@ -22,7 +24,11 @@ bool has_finding(const Diagnosis& diagnosis) {
 void write_files(const std::string& folder, const Snapshot& snapshot, bool for_people) {
     const auto& [evidence, diagnosis] = snapshot;
     replace_file(folder + "/" + std::string(evidence_file_name), to_saved(evidence));
-    if (for_people) replace_file(folder + "/report.txt", text_report(evidence, diagnosis));
+    if (for_people) {
+        replace_file(folder + "/report.txt", text_report(evidence, diagnosis));
+        replace_file(folder + "/report.html",
+                     html_report(evidence, diagnosis, overview_of(evidence, diagnosis)));
+    }
     replace_file(folder + "/report.json", json_report(evidence, diagnosis));
 }
 
@@ -40,7 +46,7 @@ Saving Archive::save(const SharedSnapshot& snapshot) {
         }
     };
     const std::string folder = dir_ + "/" + step_;
-    return {files_.post(job), problem, folder + "/report.txt", folder + "/report.json"};
+    return {files_.post(job), problem, folder + "/report.html", folder + "/report.json"};
 }
 
 void Archive::publish(const CollectorAddress& address) {

@@ -32,6 +32,7 @@ constexpr Seconds comment_head_start = 2;
 constexpr Seconds requeue_head_start = 10;
 constexpr Seconds kill_margin = 2;
 constexpr Seconds goodbye_limit = 1;
+constexpr Seconds launch_record_limit = 0.2;
 constexpr Seconds last_save_limit = 60;
 
 CollectorAddress own_address(const CollectorOptions& options) {
@@ -66,6 +67,7 @@ bool has_failed(const Task& task) {
 Collector::Collector(CollectorOptions options)
     : options_(std::move(options)),
       began_at_(monotonic_seconds()),
+      launch_(options_.command),
       gatherer_(options_.step, options_.settings.thresholds, options_.task_nodes),
       inquirer_([this](int task, const Message& message) { send(task, message); }),
       archive_(options_.settings.dir, options_.step),
@@ -174,6 +176,7 @@ bool Collector::should_await_answers(const Diagnosis& diagnosis) {
 }
 
 void Collector::save(Snapshot snapshot) {
+    snapshot.evidence.launch = launch_.known(evidence().over ? launch_record_limit : 0);
     saved_ = std::make_shared<const Snapshot>(std::move(snapshot));
     saving_ = archive_.save(saved_);
     saved_without_answers_ = inquirer_.awaits_answers(evidence());

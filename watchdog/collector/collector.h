@@ -8,6 +8,7 @@
 #include "collector/aftermath.h"
 #include "collector/gatherer.h"
 #include "collector/inquirer.h"
+#include "collector/launch_record.h"
 #include "collector/server.h"
 #include "collector/voice.h"
 #include "diagnose/policy.h"
@@ -22,6 +23,7 @@ struct CollectorOptions {
     Settings settings;
     Seconds kill_wait = 30;
     std::vector<std::string> task_nodes;
+    std::vector<std::string> command;
 };
 
 /// One step's collector: it gathers, has the rules decide, and carries the decision out.
@@ -62,6 +64,7 @@ class Collector {
 
     CollectorOptions options_;
     Seconds began_at_;
+    LaunchRecord launch_;
     Gatherer gatherer_;
     Inquirer inquirer_;
     Policy policy_;

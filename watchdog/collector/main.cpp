@@ -35,6 +35,17 @@ std::vector<std::string> read_task_nodes(int fd) {
     throw std::runtime_error("the launcher did not list the step's tasks");
 }
 
+/// The launcher ends each word with a unit separator.
+std::vector<std::string> take_command() {
+    const char* text = std::getenv("NCCL_DIAG_COMMAND");
+    std::vector<std::string> words;
+    for (std::string_view rest = text != nullptr ? text : ""; rest.find('\x1f') != rest.npos;) {
+        rest.remove_prefix(words.emplace_back(rest.substr(0, rest.find('\x1f'))).size() + 1);
+    }
+    unsetenv("NCCL_DIAG_COMMAND");
+    return words;
+}
+
 CollectorOptions read_options(const std::vector<std::string>& arguments) {
     NamedArguments given(arguments);
     CollectorOptions options{.listen_fd = given.number("--listen-fd", 0),
@@ -47,6 +58,7 @@ CollectorOptions read_options(const std::vector<std::string>& arguments) {
     if (key == nullptr || *key == '\0') throw std::invalid_argument("NCCL_DIAG_KEY is required");
     options.key = key;
     unsetenv("NCCL_DIAG_KEY");
+    options.command = take_command();
     // Slurm's commands and the user's hook must not keep the step's sockets open.
     for (const int fd : {options.listen_fd, options.control_fd}) {
         fcntl(fd, F_SETFD, FD_CLOEXEC);

@@ -1,0 +1,13 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "report/tally.h"
+
+namespace nccl_diag {
+
+/// Adds the records that collectors have sent to syslog. False if the file holds none.
+bool read_syslog_records(const std::string& path, std::vector<RunRecord>& records);
+
+}  // namespace nccl_diag

@@ -1,0 +1,221 @@
+#include <algorithm>
+#include <map>
+#include <set>
+
+#include "diagnose/digests.h"
+#include "diagnose/overview/parts.h"
+#include "evidence/wording.h"
+
+namespace nccl_diag {
+namespace {
+
+constexpr std::uint64_t operations_before = 5;
+constexpr std::uint64_t operations_after = 3;
+constexpr std::size_t most_tables = 6;
+constexpr std::size_t most_tracks_compared = 64;
+
+struct Issuer {
+    std::size_t row;
+    const Track* track;
+    std::uint64_t issued;
+};
+
+struct Issuers {
+    std::string group;
+    std::vector<Issuer> all;
+    bool digested = true;  ///< Logs and dumps have operations, but no digests.
+    bool any_order = false;
+};
+
+/// Where ranks first differ, and what each kind of track had there, though its ring may have moved on.
+struct Parting {
+    std::uint64_t first = 0;
+    std::uint64_t last = 0;
+    std::map<const Track*, const Operation*> operations;
+};
+
+std::optional<Divergence> divergence_of(const Track& one, const Track& other, bool any_order) {
+    std::set<std::uint64_t> counts{std::min(one.count, other.count)};
+    for (const Track* track : {&one, &other}) {
+        for (const Digest& digest : track->digests) {
+            counts.insert(digest.count);
+        }
+        if (track->history) counts.insert(track->history->digest.count);
+    }
+    for (const std::uint64_t count : counts) {
+        const auto ours = digest_at(one, count);
+        const auto theirs = digest_at(other, count);
+        if (ours && theirs && !agree(*ours, *theirs, any_order))
+            return find_divergence(one, other, count, any_order);
+    }
+    return std::nullopt;
+}
+
+Parting parting_by_digests(const Issuers& issuers) {
+    std::map<std::pair<std::uint64_t, std::uint64_t>, std::vector<const Track*>> by_digest;
+    for (const Issuer& issuer : issuers.all) {
+        const Digest digest = digest_at(*issuer.track, issuer.issued).value_or(Digest{});
+        by_digest[{issuer.issued, issuers.any_order ? digest.sum : digest.weighted}].push_back(issuer.track);
+    }
+    std::vector<std::vector<const Track*>> kinds;
+    kinds.reserve(by_digest.size());
+    for (auto& [digest, tracks] : by_digest) {
+        std::ranges::stable_partition(tracks, [](const Track* track) { return track->history.has_value(); });
+        kinds.push_back(std::move(tracks));
+    }
+    std::ranges::stable_sort(kinds, std::greater(), &std::vector<const Track*>::size);
+    Parting parting;
+    for (std::size_t i = 1; i < std::min(kinds.size(), most_tracks_compared); ++i) {
+        const auto found = divergence_of(*kinds[0].front(), *kinds[i].front(), issuers.any_order);
+        if (!found || (parting.last != 0 && found->last > parting.last)) continue;
+        if (found->last != parting.last) parting = {found->first, found->last};
+        for (const auto& [kind, operation] : {std::pair(&kinds[0], found->one), {&kinds[i], found->other}}) {
+            for (const Track* track : *kind) {
+                if (operation != nullptr) parting.operations[track] = operation;
+            }
+        }
+    }
+    return parting;
+}
+
+Parting parting_by_operations(const Issuers& issuers) {
+    std::map<std::uint64_t, std::uint64_t> first_seen;
+    std::uint64_t earliest = 0;
+    for (const Issuer& issuer : issuers.all) {
+        std::uint64_t number = issuer.track->history ? issuer.track->history->digest.count : 0;
+        for (std::size_t left = number == 0 ? 0 : issuer.track->history->recent.size();
+             left > 0 && number > 0; --left, --number) {
+            const Operation* operation = operation_at(*issuer.track, number);
+            if (operation == nullptr || operation->fingerprint == 0) continue;
+            const bool same =
+                first_seen.emplace(number, operation->fingerprint).first->second == operation->fingerprint;
+            if (!same && (earliest == 0 || number < earliest)) earliest = number;
+        }
+    }
+    return {earliest, earliest};
+}
+
+const Operation* operation_of(const Issuer& issuer, std::uint64_t number, const Parting& parting) {
+    const auto recalled = parting.operations.find(issuer.track);
+    if (number == parting.last && recalled != parting.operations.end()) return recalled->second;
+    return operation_at(*issuer.track, number);
+}
+
+/// The fingerprint of the largest side, or 0 in a tie.
+std::uint64_t usual_at(const Issuers& issuers, std::uint64_t number, const Parting& parting) {
+    std::map<std::uint64_t, std::size_t> votes;
+    for (const Issuer& issuer : issuers.all) {
+        const Operation* operation = operation_of(issuer, number, parting);
+        if (operation != nullptr && operation->fingerprint != 0) ++votes[operation->fingerprint];
+    }
+    const auto count = [](const auto& vote) { return vote.second; };
+    const auto best = std::ranges::max_element(votes, {}, count);
+    return best != votes.end() && std::ranges::count(votes, best->second, count) == 1 ? best->first : 0;
+}
+
+void fill_columns(const Issuers& issuers, const Parting& parting, std::uint64_t last, OperationTable& table) {
+    std::vector<std::uint64_t> usual;
+    for (std::uint64_t offset = 0; offset <= last - table.first; ++offset) {
+        usual.push_back(usual_at(issuers, table.first + offset, parting));
+    }
+    std::map<std::vector<OperationCell>, Rows> columns;
+    for (const Issuer& issuer : issuers.all) {
+        std::vector<OperationCell> cells;
+        for (std::size_t offset = 0; offset < usual.size(); ++offset) {
+            const std::uint64_t number = table.first + offset;
+            OperationCell& cell = cells.emplace_back(OperationCell{.issued = number <= issuer.issued});
+            const Operation* operation = operation_of(issuer, number, parting);
+            if (operation == nullptr) continue;
+            cell.text = operation_text(*operation);
+            cell.odd = table.mismatch && number >= table.focus && operation->fingerprint != 0 &&
+                       operation->fingerprint != usual[offset];
+        }
+        columns[std::move(cells)].push_back(issuer.row);
+    }
+    for (auto& [cells, ranks] : columns) {
+        sort_unique(ranks);
+        table.columns.push_back({std::move(ranks), cells});
+    }
+    std::ranges::stable_sort(table.columns, std::greater(), [](auto& column) { return column.ranks.size(); });
+}
+
+struct Candidate {
+    Issuers issuers;
+    Parting parting;
+    std::uint64_t fewest = 0;
+    std::uint64_t most = 0;
+};
+
+OperationTable table_of(const Candidate& candidate) {
+    const auto& [issuers, parting, fewest, most] = candidate;
+    OperationTable table{.group = issuers.group,
+                         .mismatch = parting.last != 0,
+                         .uneven = fewest != most,
+                         .earliest = parting.first};
+    table.focus = table.mismatch ? parting.last : table.uneven ? fewest + 1 : most;
+    table.first = table.focus > operations_before ? table.focus - operations_before : 1;
+    fill_columns(issuers, parting,
+                 table.focus + std::min(operations_after, most - std::min(most, table.focus)), table);
+    return table;
+}
+
+Candidate candidate_of(Issuers issuers) {
+    if (issuers.all.empty()) return {};
+    const auto [fewest, most] = std::ranges::minmax(issuers.all, {}, &Issuer::issued);
+    Parting parting = issuers.digested ? parting_by_digests(issuers) : parting_by_operations(issuers);
+    return {std::move(issuers), std::move(parting), fewest.issued, most.issued};
+}
+
+Candidate watched_candidate(const Group& group, const Seating& seating, bool launches) {
+    Issuers issuers{.group = communicator_text(*group.members.front().view), .any_order = launches};
+    for (const auto& [seat, view] : group.members) {
+        const auto row = seating.row_of(seat);
+        if (!row || !(launches ? view->profiled : view->wrapped)) continue;
+        const Track& track = launches ? view->launches : view->calls;
+        issuers.all.push_back({*row, &track, track.count});
+        issuers.any_order = issuers.any_order || track.regrouped;
+    }
+    return candidate_of(std::move(issuers));
+}
+
+auto interest_of(const Candidate& candidate) {
+    return std::tuple(candidate.parting.last != 0, candidate.fewest != candidate.most, candidate.most != 0,
+                      candidate.issuers.all.size());
+}
+
+}  // namespace
+
+std::vector<OperationTable> operation_tables(const Scene& scene, const Seating& seating) {
+    std::vector<Candidate> candidates;
+    for (const Group& group : scene.groups()) {
+        // Only the profiler sees graph replays and a static NCCL.
+        Candidate calls = watched_candidate(group, seating, false);
+        Candidate launches = calls.parting.last != 0 ? Candidate{} : watched_candidate(group, seating, true);
+        candidates.push_back(std::move(interest_of(launches) > interest_of(calls) ? launches : calls));
+    }
+    if (is_from_logs(scene.evidence())) {
+        std::map<std::string, Issuers> groups;
+        for (const Standing& standing : scene.evidence().testimony->standings) {
+            const auto row = seating.row_of(standing.speaker);
+            const Issuers fresh{.group = standing.group.empty() ? "the job" : standing.group,
+                                .digested = false};
+            if (row)
+                groups.emplace(standing.group, fresh)
+                    .first->second.all.push_back(
+                        {*row, &standing.calls, std::max(standing.issued, standing.waits_in)});
+        }
+        for (auto& [name, issuers] : groups) {
+            candidates.push_back(candidate_of(std::move(issuers)));
+        }
+    }
+    std::erase_if(candidates, [](const Candidate& candidate) { return candidate.most == 0; });
+    std::ranges::stable_sort(candidates, std::greater(), interest_of);
+    std::vector<OperationTable> tables;
+    for (const Candidate& candidate : candidates) {
+        const bool notable = candidate.parting.last != 0 || candidate.fewest != candidate.most;
+        if (tables.empty() || (notable && tables.size() < most_tables)) tables.push_back(table_of(candidate));
+    }
+    return tables;
+}
+
+}  // namespace nccl_diag

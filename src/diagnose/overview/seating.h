@@ -1,0 +1,38 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <vector>
+
+#include "diagnose/scene.h"
+#include "evidence/overview.h"
+
+namespace nccl_diag {
+
+/// Whether the tasks were made from plain logs, so that no ledger or agent stands behind them.
+bool is_from_logs(const Evidence& evidence);
+
+/// A row for each rank of the job, and the ways to find it.
+class Seating {
+  public:
+    /// Ranks that only the verdict or the job's size tells of get a row too.
+    Seating(const Scene& scene, const Verdict& verdict);
+
+    const std::vector<RankRow>& rows() const { return rows_; }
+    std::optional<std::size_t> row_of(SeatId id) const;
+    std::optional<std::size_t> row_of(const Speaker& speaker) const;
+    Rows rows_of(const SeatIds& ids) const;
+    Rows rows_of(const std::vector<Culprit>& culprits) const;
+
+  private:
+    void add_absent_ranks(const Evidence& evidence, const Verdict& verdict);
+
+    std::vector<RankRow> rows_;
+    std::map<std::size_t, std::size_t> by_seat_;
+    std::multimap<int, std::size_t> by_rank_;
+    std::map<int, std::size_t> by_task_;  ///< By place in Evidence::tasks.
+};
+
+void sort_unique(Rows& rows);
+
+}  // namespace nccl_diag

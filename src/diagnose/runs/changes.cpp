@@ -1,0 +1,299 @@
+#include "diagnose/runs/changes.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <set>
+
+#include "diagnose/runs/traits.h"
+#include "evidence/run_facts.h"
+#include "evidence/wording.h"
+
+namespace nccl_diag {
+namespace {
+
+using Names = std::set<std::string>;
+using HostsByValue = std::map<std::string, Names>;
+
+struct RunFacts {
+    const Evidence& evidence;
+    std::vector<Seat> ranks;
+    std::map<std::string, int> ranks_on;
+    std::map<TraitName, HostsByValue> traits;
+    bool has_all_settings = false;
+    bool through_init = true;
+};
+
+/// Output folders and the like are often named after the job, which is no change.
+std::string without_job_id(std::string text, const Evidence& evidence) {
+    const std::string job = evidence.step.substr(0, evidence.step.find('.'));
+    if (job.size() < 3) return text;
+    const auto is_digit_at = [&](std::size_t at) {
+        return at < text.size() && text[at] >= '0' && text[at] <= '9';
+    };
+    for (std::size_t at = 0; (at = text.find(job, at)) != std::string::npos; ++at) {
+        const bool within_word =
+            at > 0 && std::string_view("/-_.").find(text[at - 1]) != std::string_view::npos;
+        if (within_word && !is_digit_at(at + job.size())) text.replace(at, job.size(), "%j");
+    }
+    return text;
+}
+
+RunFacts facts_of(const Evidence& evidence) {
+    RunFacts facts{evidence, roster_of(evidence)};
+    std::erase_if(facts.ranks, [](const Seat& seat) { return seat.role != Role::rank; });
+    for (const Seat& seat : facts.ranks) {
+        if (!seat.host().empty()) ++facts.ranks_on[seat.host()];
+        facts.has_all_settings = facts.has_all_settings || has_all_settings(seat);
+        facts.through_init = facts.through_init && seat.process->log.stage == InitStage::complete;
+        for (const auto& [name, value] : traits_of(seat)) {
+            facts.traits[name][name.first == Aspect::settings ? without_job_id(value, evidence) : value]
+                .insert(seat.host());
+        }
+    }
+    return facts;
+}
+
+/// A log may be an excerpt, or lack the ranks that never spoke.
+bool shows_every_rank(const RunFacts& facts) {
+    const auto& testimony = facts.evidence.testimony;
+    const bool placed =
+        std::ranges::none_of(facts.ranks, [](const Seat& seat) { return seat.host().empty(); });
+    return placed && !facts.ranks.empty() &&
+           (!testimony || testimony->watched || std::ssize(facts.ranks) == testimony->world_size);
+}
+
+std::size_t size_of(const RunFacts& facts) {
+    const auto& testimony = facts.evidence.testimony;
+    return testimony && !testimony->watched ? std::max(testimony->world_size, 0) : facts.ranks.size();
+}
+
+Names words_of(const HostsByValue& values) {
+    Names words;
+    for (const auto& [value, hosts] : values) {
+        for (std::size_t at = 0, end = 0; at < value.size(); at = end + 1) {
+            end = std::min(value.find(' ', at), value.size());
+            words.insert(value.substr(at, end - at));
+        }
+    }
+    return words;
+}
+
+std::string spaced(const Names& words) {
+    return fmt::format("{}", fmt::join(words, " "));
+}
+
+class ChangeFinder {
+  public:
+    ChangeFinder(const Evidence& good, const Evidence& bad, HostList host_list, Comparison& comparison)
+        : good_(facts_of(good)), bad_(facts_of(bad)), host_list_(host_list), comparison_(comparison) {}
+
+    void compare_nodes();
+    void compare_size();
+    void compare_traits();
+    void compare_launches();
+    void sum_up();
+
+  private:
+    void compare(Aspect aspect, const std::string& name, const std::string& good, const std::string& bad,
+                 std::optional<Suspect> suspect);
+    void compare_trait(const TraitName& name);
+    HostsByValue values_of(const RunFacts& run, const RunFacts& other, const TraitName& name) const;
+    std::string values_text(const HostsByValue& values) const;
+    std::optional<Suspect> suspect_of(const TraitName& name, const HostsByValue& good,
+                                      const HostsByValue& bad) const;
+    bool is_new(const std::string& host) const { return !good_.ranks_on.contains(host); }
+
+    RunFacts good_;
+    RunFacts bad_;
+    HostList host_list_;
+    Comparison& comparison_;
+    std::set<Aspect> compared_;
+    std::map<Aspect, std::vector<std::string>> one_sided_;
+    bool on_other_nodes_ = false;
+};
+
+/// An empty value is not known.
+void ChangeFinder::compare(Aspect aspect, const std::string& name, const std::string& good,
+                           const std::string& bad, std::optional<Suspect> suspect) {
+    if (good.empty() != bad.empty()) one_sided_[aspect].push_back(name);
+    if (good.empty() || bad.empty()) return;
+    compared_.insert(aspect);
+    if (good != bad) comparison_.changes.push_back({aspect, name, good, bad, suspect});
+}
+
+void ChangeFinder::compare_nodes() {
+    const std::vector<std::string> before = hosts_in(good_.evidence);
+    const std::vector<std::string> after = hosts_in(bad_.evidence);
+    if (before.empty() || after.empty()) return;
+    std::vector<std::string> gone;
+    std::vector<std::string> added;
+    std::ranges::set_difference(before, after, std::back_inserter(gone));
+    std::ranges::set_difference(after, before, std::back_inserter(added));
+    if (added.empty() && (gone.empty() || !shows_every_rank(bad_))) {
+        if (gone.empty()) compared_.insert(Aspect::nodes);
+        return;
+    }
+    on_other_nodes_ = !added.empty();
+    const bool overlap = added.size() < after.size();
+    const auto text = [&](const std::vector<std::string>& all, const std::vector<std::string>& own,
+                          const char* label) {
+        return host_list_(all) +
+               (overlap && !own.empty() ? fmt::format(" ({}: {})", label, host_list_(own)) : "");
+    };
+    compare(Aspect::nodes, "nodes", text(before, gone, "only here"), text(after, added, "new"),
+            on_other_nodes_ ? std::optional(Suspect::nodes) : std::nullopt);
+}
+
+void ChangeFinder::compare_size() {
+    const auto size_text = [](const RunFacts& run) {
+        return size_of(run) == 0 ? "" : std::to_string(size_of(run));
+    };
+    compare(Aspect::size, "ranks", size_text(good_), size_text(bad_), Suspect::size);
+    if (!shows_every_rank(good_) || !shows_every_rank(bad_)) return;
+    const auto per_node = [](const RunFacts& run) {
+        std::vector<int> counts;
+        counts.reserve(run.ranks_on.size());
+        for (const auto& [host, count] : run.ranks_on) {
+            counts.push_back(count);
+        }
+        return ranges_text(counts);
+    };
+    compare(Aspect::size, "ranks per node", per_node(good_), per_node(bad_), Suspect::size);
+}
+
+HostsByValue ChangeFinder::values_of(const RunFacts& run, const RunFacts& other,
+                                     const TraitName& name) const {
+    const auto found = run.traits.find(name);
+    HostsByValue values = found == run.traits.end() ? HostsByValue{} : found->second;
+    if (name.first != Aspect::settings) return values;
+    // The probe records variables that NCCL would never log.
+    if (other.has_all_settings && !run.has_all_settings) return values;
+    Names with_it;
+    for (const auto& [value, hosts] : values) {
+        with_it.insert(hosts.begin(), hosts.end());
+    }
+    for (const Seat& seat : run.ranks) {
+        // A log that shows it for some ranks may well have lost the line for others.
+        const bool conclusive = with_it.empty() || run.has_all_settings;
+        if (conclusive && !with_it.contains(seat.host()) && would_show(seat, name.second))
+            values[unset_value].insert(seat.host());
+    }
+    return values;
+}
+
+std::string ChangeFinder::values_text(const HostsByValue& values) const {
+    if (values.size() == 1) return values.begin()->first;
+    std::vector<std::string> parts;
+    for (const auto& [value, hosts] : values) {
+        parts.push_back(hosts.contains("") ? value
+                                           : value + " on " + host_list_({hosts.begin(), hosts.end()}));
+    }
+    return list_text(parts, 6);
+}
+
+std::optional<Suspect> ChangeFinder::suspect_of(const TraitName& name, const HostsByValue& good,
+                                                const HostsByValue& bad) const {
+    const auto& [aspect, what] = name;
+    const bool only_on_new_nodes =
+        on_other_nodes_ && std::ranges::all_of(bad, [&](const auto& entry) {
+            return good.contains(entry.first) ||
+                   std::ranges::all_of(entry.second, [&](auto& host) { return is_new(host); });
+        });
+    if (aspect == Aspect::settings) {
+        const bool harmless = what.starts_with("NCCL_DEBUG") || what.starts_with("TORCH_FR_") ||
+                              what.ends_with("TRACE_BUFFER_SIZE");
+        return harmless ? std::nullopt : std::optional(Suspect::settings);
+    }
+    if (aspect == Aspect::versions) {
+        // A library travels with the job, unless some of its nodes still have the old one.
+        const bool of_the_node =
+            what == "kernel" || what.ends_with(" driver") ||
+            std::ranges::any_of(bad, [&](auto& entry) { return good.contains(entry.first); });
+        return only_on_new_nodes && of_the_node ? Suspect::nodes : Suspect::versions;
+    }
+    // NCCL chooses these from the nodes, the size and the settings.
+    if (aspect == Aspect::transports || what == "channels" || what == "adapters") return std::nullopt;
+    if (is_each_ranks_own(name) && size_of(good_) != size_of(bad_)) return std::nullopt;
+    return Suspect::nodes;
+}
+
+void ChangeFinder::compare_trait(const TraitName& name) {
+    const HostsByValue good = values_of(good_, bad_, name);
+    const HostsByValue bad = values_of(bad_, good_, name);
+    const auto suspect = suspect_of(name, good, bad);
+    if (is_each_ranks_own(name)) {
+        const Names before = words_of(good);
+        const Names after = words_of(bad);
+        // What a run has not connected or logged yet, it has not lost.
+        const bool cut_short = before != after && std::ranges::includes(before, after) &&
+                               (!bad_.through_init || !shows_every_rank(bad_));
+        return compare(name.first, name.second, spaced(before), cut_short ? "" : spaced(after), suspect);
+    }
+    const bool same =
+        std::ranges::equal(good, bad, {}, &HostsByValue::value_type::first, &HostsByValue::value_type::first);
+    compare(name.first, name.second, values_text(good), values_text(same ? good : bad), suspect);
+}
+
+void ChangeFinder::compare_traits() {
+    std::set<TraitName> names;
+    bool both_show_settings = true;
+    for (const RunFacts* run : {&good_, &bad_}) {
+        for (const auto& [name, values] : run->traits) {
+            names.insert(name);
+        }
+        both_show_settings = both_show_settings && std::ranges::any_of(run->ranks, [](const Seat& seat) {
+                                 return would_show(seat, "NCCL_P2P_DISABLE");
+                             });
+    }
+    if (both_show_settings) compared_.insert(Aspect::settings);
+    for (const TraitName& name : names) {
+        compare_trait(name);
+    }
+}
+
+void ChangeFinder::compare_launches() {
+    const Launch& good = good_.evidence.launch;
+    const Launch& bad = bad_.evidence.launch;
+    compare(Aspect::command, "command line", without_job_id(command_text(good.command), good_.evidence),
+            without_job_id(command_text(bad.command), bad_.evidence), Suspect::code);
+    const bool same_commit = !good.commit.empty() && good.commit == bad.commit;
+    compare(Aspect::command, "working folder", without_job_id(good.folder, good_.evidence),
+            without_job_id(bad.folder, bad_.evidence),
+            same_commit ? std::nullopt : std::optional(Suspect::code));
+    if (same_commit && (!good.edits || !bad.edits)) {
+        compared_.insert(Aspect::commit);
+        one_sided_[Aspect::commit].emplace_back("uncommitted edits");
+    } else {
+        compare(Aspect::commit, "git commit", commit_text(good), commit_text(bad), Suspect::code);
+    }
+}
+
+void ChangeFinder::sum_up() {
+    for (int index = 0; index <= static_cast<int>(Aspect::commit); ++index) {
+        const auto aspect = static_cast<Aspect>(index);
+        const std::string id(id_of(aspect));
+        if (!compared_.contains(aspect)) {
+            comparison_.not_compared.push_back(id);
+            continue;
+        }
+        if (std::ranges::count(comparison_.changes, aspect, &Change::aspect) == 0)
+            comparison_.unchanged.push_back(aspect);
+        if (const auto& names = one_sided_[aspect]; !names.empty())
+            comparison_.not_compared.push_back(
+                fmt::format("some {} ({})", aspect == Aspect::commit ? "code" : id, list_text(names)));
+    }
+}
+
+}  // namespace
+
+void find_changes(const Evidence& good, const Evidence& bad, HostList host_list, Comparison& comparison) {
+    ChangeFinder finder(good, bad, host_list, comparison);
+    finder.compare_nodes();
+    finder.compare_size();
+    finder.compare_traits();
+    finder.compare_launches();
+    finder.sum_up();
+}
+
+}  // namespace nccl_diag

@@ -1,0 +1,254 @@
+#include "report/html.h"
+
+#include <fmt/core.h>
+
+#include <cmath>
+#include <nlohmann/json.hpp>
+
+#include "evidence/places.h"
+#include "evidence/roster.h"
+#include "evidence/run_facts.h"
+#include "evidence/wording.h"
+#include "report/line_forms.h"
+#include "report/sources.h"
+#include "report/stack_groups.h"
+#include "report/stack_tree.h"
+#include "report/text.h"
+
+// The page gets its data as JSON, and its scripts put every text into the document as text.
+
+namespace nccl_diag {
+namespace {
+
+using PageJson = nlohmann::ordered_json;
+using Roster = std::vector<Seat>;
+
+constexpr std::string_view page_template =
+#include "page.inc"
+    ;
+
+constexpr std::size_t most_notable_lines = 20000;
+
+/// Pairs of first and last.
+PageJson spans_json(const Rows& rows) {
+    Rows spans;
+    for (const std::size_t row : rows) {
+        if (spans.empty() || spans.back() + 1 != row) spans.insert(spans.end(), 2, row);
+        spans.back() = row;
+    }
+    return spans;
+}
+
+PageJson finding_json(const Verdict& verdict) {
+    PageJson culprits = PageJson::array();
+    for (const Culprit& culprit : verdict.culprits) {
+        culprits.push_back(
+            {{"rank", culprit.rank ? PageJson(*culprit.rank) : PageJson()}, {"host", culprit.host}});
+    }
+    return {{"cause", id_of(verdict.cause)}, {"certainty", id_of(verdict.certainty)},
+            {"summary", verdict.summary},    {"details", verdict.details},
+            {"next", verdict.next},          {"culprits", std::move(culprits)}};
+}
+
+PageJson facts_json(const Evidence& evidence, const Verdict& verdict) {
+    PageJson facts = PageJson::array();
+    const auto add = [&](const char* name, const std::string& value) {
+        if (!value.empty()) facts.push_back(PageJson::array({name, value}));
+    };
+    if (verdict.stalled_for > 0) add("Stalled for", duration_text(verdict.stalled_for));
+    add("Sources", list_text(sources_of(evidence), 10));
+    if (evidence.testimony) add("Files", list_text(evidence.testimony->files));
+    add("Command", command_text(evidence.launch.command));
+    add("Commit", commit_text(evidence.launch));
+    return facts;
+}
+
+/// A row is [rank, host, state, pid, where in NCCL, doing, place, stages, log], with its texts in `texts`.
+void add_ranks(const Overview& overview, const Roster& roster, PageJson& page) {
+    std::map<std::string, std::size_t> index;
+    std::vector<std::string> texts;
+    const auto text = [&](const std::string& value) {
+        const auto [entry, fresh] = index.try_emplace(value, texts.size());
+        if (fresh) texts.push_back(value);
+        return entry->second;
+    };
+    LineForms forms;
+    PageJson ranks = PageJson::array();
+    for (const auto& [where, state, seat] : overview.ranks) {
+        std::vector<std::int64_t> stages;
+        std::string log;
+        if (seat) {
+            const auto& [task, process, role, rank] = roster[*seat];
+            for (const StageTime& time : process->log.stages) {
+                stages.insert(stages.end(),
+                              {static_cast<int>(time.stage), std::llround(time.at.seconds * 1000)});
+            }
+            const std::string host = task->hostname.substr(0, task->hostname.find('.'));
+            for (const std::string& line : process->log.tail) {
+                log += (log.empty() ? "" : ";") + forms.encode(line, host);
+            }
+        }
+        ranks.push_back(PageJson::array({where.rank ? PageJson(*where.rank) : PageJson(), text(where.host),
+                                         static_cast<int>(state), where.pid, text(where.nccl),
+                                         text(where.doing), text(where.place), stages, log}));
+    }
+    page["ranks"] = std::move(ranks);
+    page["texts"] = texts;
+    page["forms"] = PageJson::array();
+    for (const auto& [fixed, words] : forms.forms()) {
+        page["forms"].push_back(PageJson::array({fixed, words}));
+    }
+}
+
+PageJson tree_json(const StackTree& tree) {
+    PageJson nodes = PageJson::array();
+    for (const auto& [parent, function, source, rows] : tree.nodes()) {
+        nodes.push_back(PageJson::array({parent, function, source, spans_json(rows)}));
+    }
+    return nodes;
+}
+
+PageJson stacks_json(const Evidence& evidence, const Overview& overview, const Roster& roster) {
+    StackTree leading;
+    StackTree others;
+    for (std::size_t row = 0; row < overview.ranks.size(); ++row) {
+        const auto& seat = overview.ranks[row].seat;
+        const Stacks* stacks = seat ? stacks_to_show(roster[*seat]) : nullptr;
+        if (stacks == nullptr) continue;
+        const ThreadStack* leader = leading_thread(*stacks);
+        for (const ThreadStack& thread : stacks->threads) {
+            (&thread == leader ? leading : others).add(thread, row);
+        }
+    }
+    return {{"leading", tree_json(leading)},
+            {"others", tree_json(others)},
+            {"problems", stack_problems(evidence)}};
+}
+
+PageJson waits_json(const Overview& overview) {
+    PageJson waits = PageJson::array();
+    for (const WaitRow& wait : overview.waits) {
+        waits.push_back({{"waiters", spans_json(wait.waiters)},
+                         {"awaited", spans_json(wait.awaited)},
+                         {"what", wait.what},
+                         {"guessed", wait.guessed},
+                         {"unplaced", wait.unplaced}});
+    }
+    return waits;
+}
+
+PageJson operations_json(const Overview& overview) {
+    PageJson tables = PageJson::array();
+    for (const OperationTable& table : overview.operations) {
+        PageJson columns = PageJson::array();
+        for (const OperationColumn& column : table.columns) {
+            PageJson cells = PageJson::array();
+            for (const OperationCell& cell : column.cells) {
+                cells.push_back(PageJson::array({cell.text, cell.issued, cell.odd}));
+            }
+            columns.push_back({{"ranks", spans_json(column.ranks)}, {"cells", std::move(cells)}});
+        }
+        tables.push_back({{"group", table.group},
+                          {"first", table.first},
+                          {"focus", table.focus},
+                          {"earliest", table.earliest},
+                          {"mismatch", table.mismatch},
+                          {"uneven", table.uneven},
+                          {"columns", std::move(columns)}});
+    }
+    return tables;
+}
+
+PageJson traits_json(const Overview& overview) {
+    PageJson traits = PageJson::array();
+    for (const TraitRow& trait : overview.traits) {
+        PageJson sides = PageJson::array();
+        for (const TraitSide& side : trait.sides) {
+            sides.push_back({{"value", side.value}, {"ranks", spans_json(side.ranks)}});
+        }
+        traits.push_back({{"name", trait.name}, {"sides", std::move(sides)}});
+    }
+    return traits;
+}
+
+/// Warnings and errors, as [rank, host, place, text].
+PageJson notable_json(const Evidence& evidence, const Roster& roster) {
+    PageJson lines = PageJson::array();
+    const auto add = [&](std::optional<int> rank, const std::string& host, const Quote& quote) {
+        if (lines.size() == most_notable_lines) return;
+        const std::string place = quote.line == 0 ? quote.file : fmt::format("{}:{}", quote.file, quote.line);
+        lines.push_back(
+            PageJson::array({rank ? PageJson(*rank) : PageJson(), host, place, printable(quote.text)}));
+    };
+    if (evidence.testimony) {
+        for (const Clue& clue : evidence.testimony->clues) {
+            if (!clue.earlier_run) add(clue.speaker.rank, clue.speaker.host, clue.quote);
+        }
+        if (!evidence.testimony->watched) return lines;
+    }
+    for (const Seat& seat : roster) {
+        for (const Event& event : seat.process->log.events) {
+            add(seat.rank, seat.host(), {event.file, event.line, event.text});
+        }
+    }
+    for (const Task& task : evidence.tasks) {
+        for (const Event& event : task.events) {
+            add({}, Seat{.task = &task}.host(), {event.file, event.line, event.text});
+        }
+    }
+    return lines;
+}
+
+std::string with_replaced(std::string_view text, std::string_view letters,
+                          std::initializer_list<std::string_view> replacements) {
+    std::string result;
+    for (std::size_t at = 0; (at = text.find_first_of(letters)) != std::string_view::npos;
+         text.remove_prefix(at + 1)) {
+        result.append(text.substr(0, at)).append(replacements.begin()[letters.find(text[at])]);
+    }
+    return result.append(text);
+}
+
+/// The template names each gap once, in this order.
+std::string filled(std::initializer_list<std::pair<std::string_view, std::string>> gaps) {
+    std::string page;
+    std::string_view rest = page_template;
+    for (const auto& [gap, content] : gaps) {
+        const std::size_t at = rest.find(gap);
+        page.append(rest.substr(0, at)).append(content);
+        rest.remove_prefix(at + gap.size());
+    }
+    return page.append(rest);
+}
+
+}  // namespace
+
+std::string html_report(const Evidence& evidence, const Diagnosis& diagnosis, const Overview& overview) {
+    const Roster roster = roster_of(evidence);
+    PageJson page{{"step", evidence.step},
+                  {"now", std::llround(evidence.now.seconds * 1000)},
+                  {"untimed", evidence.untimed},
+                  {"facts", facts_json(evidence, diagnosis.verdict)},
+                  {"verdict", finding_json(diagnosis.verdict)},
+                  {"findings", PageJson::array()}};
+    for (const Verdict& finding : diagnosis.findings) {
+        page["findings"].push_back(finding_json(finding));
+    }
+    add_ranks(overview, roster, page);
+    page["waits"] = waits_json(overview);
+    page["stacks"] = stacks_json(evidence, overview, roster);
+    page["operations"] = operations_json(overview);
+    page["notable"] = notable_json(evidence, roster);
+    page["traits"] = traits_json(overview);
+
+    const auto dumped = [](const PageJson& json) {
+        return json.dump(-1, ' ', false, PageJson::error_handler_t::replace);
+    };
+    // The way through JSON mends bytes that are not UTF-8.
+    const auto text = PageJson::parse(dumped(text_report(evidence, diagnosis))).get<std::string>();
+    return filled({{"{{cause}}", std::string(id_of(diagnosis.verdict.cause))},
+                   {"{{text}}", with_replaced(text, "&<>", {"&amp;", "&lt;", "&gt;"})},
+                   {"{{data}}", with_replaced(dumped(page), "<", {"\\u003c"})}});
+}
+
+}  // namespace nccl_diag

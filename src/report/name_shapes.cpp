@@ -1,0 +1,150 @@
+#include "report/name_shapes.h"
+
+#include <arpa/inet.h>
+
+#include <algorithm>
+#include <array>
+
+namespace nccl_diag::shapes {
+namespace {
+
+constexpr std::size_t longest_address = INET6_ADDRSTRLEN;
+constexpr std::string_view hex_digits = "0123456789abcdefABCDEF";
+
+bool is_decimal(char letter) {
+    return letter >= '0' && letter <= '9';
+}
+
+bool is_among(std::string_view word, std::initializer_list<std::string_view> words) {
+    return std::ranges::find(words, word) != words.end();
+}
+
+std::string_view extension_of(std::string_view name) {
+    const auto dot = name.find_last_of("./");
+    return dot == std::string_view::npos || name[dot] == '/' ? "" : name.substr(dot + 1);
+}
+
+/// In `pattern`, x is any hexadecimal digit.
+bool begins_like(std::string_view text, std::string_view pattern) {
+    return text.size() >= pattern.size() &&
+           std::ranges::equal(pattern, text.substr(0, pattern.size()), [](char wanted, char letter) {
+               return wanted == 'x' ? hex_digits.find(letter) != std::string_view::npos : wanted == letter;
+           });
+}
+
+bool parse_address(std::string_view text, in6_addr& address) {
+    const bool four = text.find(':') == std::string_view::npos;
+    return inet_pton(AF_INET6, ((four ? "::ffff:" : "") + std::string(text)).c_str(), &address) == 1;
+}
+
+bool is_path_letter(char letter) {
+    return is_name_letter(letter) || (letter & 0x80) != 0 ||
+           std::string_view("/~+%@$").find(letter) != std::string_view::npos;
+}
+
+}  // namespace
+
+bool is_alphanumeric(char letter) {
+    return is_decimal(letter) || (letter >= 'a' && letter <= 'z') || (letter >= 'A' && letter <= 'Z');
+}
+
+bool is_name_letter(char letter) {
+    return is_alphanumeric(letter) || letter == '.' || letter == '-' || letter == '_';
+}
+
+std::string_view leading_name(std::string_view text) {
+    text = text.substr(0, std::ranges::find_if_not(text, is_name_letter) - text.begin());
+    return text.substr(0, text.find_last_not_of('.') + 1);
+}
+
+std::string lower_case(std::string_view text) {
+    std::string lower(text);
+    for (char& letter : lower) {
+        if (letter >= 'A' && letter <= 'Z') letter += 'a' - 'A';
+    }
+    return lower;
+}
+
+std::string family_of(std::string_view name) {
+    std::string family;
+    for (const char letter : name) {
+        if (!is_decimal(letter) || !family.ends_with('#')) family += is_decimal(letter) ? '#' : letter;
+    }
+    return family;
+}
+
+std::string_view leading_address(std::string_view text) {
+    if (begins_like(text, "GPU-xxxxxxxx-xxxx-xxxx-xxxx-xxxxxxxxxxxx")) return text.substr(0, 40);
+    const auto run =
+        text.substr(0, text.substr(0, longest_address).find_first_not_of("0123456789abcdefABCDEF:."));
+    if (std::ranges::count(run, ':') < 2 && std::ranges::count(run, '.') < 3) return {};
+    const auto ends_at = [&](std::size_t size) {
+        return size == text.size() || !is_alphanumeric(text[size]);
+    };
+    for (std::size_t size = run.size(); size > 2; --size) {
+        const auto candidate = run.substr(0, size);
+        const bool more_numbers = size + 1 < run.size() && run[size] == '.' && is_decimal(run[size + 1]);
+        // Without a digit it is C++: "Add::face".
+        if (in6_addr address{}; ends_at(size) && !more_numbers &&
+                                std::ranges::any_of(candidate, is_decimal) &&
+                                parse_address(candidate, address))
+            return candidate;
+    }
+    for (const std::string_view pattern : {"xx:xx:xx:xx:xx:xx", "xxxx:xxxx:xxxx:xxxx"}) {
+        if (begins_like(run, pattern) && ends_at(pattern.size())) return run.substr(0, pattern.size());
+    }
+    return {};
+}
+
+std::string canonical_address(std::string_view address) {
+    in6_addr parsed{};
+    if (!parse_address(address, parsed)) return lower_case(address);
+    std::array<char, longest_address> buffer{};
+    const std::string text = inet_ntop(AF_INET6, &parsed, buffer.data(), buffer.size());
+    const bool common =
+        text == "::1" || text == "::" || text == "::ffff:0.0.0.0" || text.starts_with("::ffff:127.");
+    return common ? "" : text;
+}
+
+bool is_code_file(std::string_view name) {
+    return name.find(".so.") != std::string_view::npos ||
+           is_among(extension_of(name), {"py", "pyx", "c", "cc", "cpp", "cxx", "cu", "cuh", "h", "hpp", "hip",
+                                         "so", "S", "rs", "go", "jl", "f90"});
+}
+
+bool has_host_ending(std::string_view name) {
+    const auto ending = extension_of(name);
+    const auto dots = std::ranges::count(name, '.');
+    // A country's ending counts only after two labels, and these are more often files or modules.
+    const bool country =
+        ending.size() == 2 && dots > 1 && !is_code_file(name) &&
+        std::ranges::all_of(ending, [](char letter) { return letter >= 'a' && letter <= 'z'; }) &&
+        !is_among(ending, {"pt", "sh", "gz", "xz", "md", "nn", "fx", "mp", "to", "op"});
+    return country ||
+           is_among(ending, {"com", "org", "edu", "gov", "mil", "net", "io", "ai", "cloud", "internal",
+                             "local", "localdomain", "lan", "cluster", "corp", "svc", "example"});
+}
+
+std::string_view leading_path(std::string_view text) {
+    std::size_t size = 0;
+    // A folder may be called "lr=0.1", but not the option before a path.
+    for (bool inside = false;
+         size < text.size() && (is_path_letter(text[size]) || (inside && text[size] == '=')); ++size) {
+        inside = inside || text[size] == '/';
+    }
+    const auto path = text.substr(0, text.substr(0, size).find_last_not_of('.') + 1);
+    const auto slash = path.find('/');
+    if (slash == std::string_view::npos || path.find_first_not_of('/', slash) == std::string_view::npos)
+        return {};
+    const auto first = path.substr(0, slash);
+    if (first.empty() || first == "." || first == ".." || first.starts_with('~') || first.starts_with('$'))
+        return path;
+    if (is_among(first, {"misc", "transport", "graph", "include", "ras", "plugin", "register", "os", "device",
+                         "torch", "c10", "aten"}))
+        return {};
+    const auto extension = extension_of(path);
+    return is_code_file(path) || (!extension.empty() && !is_decimal(extension.front())) ? path
+                                                                                        : std::string_view{};
+}
+
+}  // namespace nccl_diag::shapes

@@ -1,0 +1,66 @@
+const LONGEST_RUN = 12;
+
+// A node is [parent, function, source, the ranks whose stack ends in it], and follows its parent.
+function treeOf(nodes, members) {
+  const tree = nodes.map(([, name, source, spans]) => {
+    const ending = ranksIn(spans).filter((rank) => members.has(rank));
+    return { name, source, ending, used: ending.length > 0, children: [] };
+  });
+  for (let index = tree.length - 1; index > 0; --index) {
+    const parent = tree[nodes[index][0]];
+    if (!tree[index].used) continue;
+    parent.used = true;
+    parent.children.push(tree[index]);
+  }
+  return tree[0];
+}
+
+function ranksBelow(top) {
+  const found = new Set();
+  const queue = [top];
+  for (const node of queue) {
+    for (const rank of node.ending) found.add(rank);
+    for (const child of node.children) queue.push(child);
+  }
+  return [...found];
+}
+
+const frameLine = ({ name, source }) =>
+  el("div", { class: "frame mono" }, name || "(no symbol)", " ", el("span", { class: "faint" }, source));
+
+function framesOf(run) {
+  if (run.length <= LONGEST_RUN) return run.map(frameLine);
+  const middle = run.slice(3, 4 - LONGEST_RUN);
+  const unfold = el("button", { onclick: () => unfold.replaceWith(...middle.map(frameLine)) }, `${middle.length} more frames`);
+  return [run.slice(0, 3).map(frameLine), unfold, run.slice(4 - LONGEST_RUN).map(frameLine)];
+}
+
+// Branches are built when they are opened. The crowd's and the culprits' are open from the start.
+function branchesOf(parent, depth) {
+  const branches = columnsToShow(parent.children.map((node) => ({ node, some: ranksBelow(node) })), (one) => one.some, Infinity);
+  const list = el("div");
+  return [list, paged(list, branches.filter(Boolean), 8, (branch) => {
+    const run = [branch.node];
+    while (run.at(-1).children.length === 1 && run.at(-1).ending.length === 0) run.push(run.at(-1).children[0]);
+    const culprit = holdsCulprit(branch.some);
+    const open = depth < 2 ? branches.length <= 3 || branch === branches[0] || culprit : culprit && branches.indexOf(branch) < 2;
+    const body = el("div");
+    const build = () => body.hasChildNodes() || filled(body, {}, [framesOf(run), branchesOf(run.at(-1), depth + 1)]);
+    if (open) build();
+    return el("details", { class: branch.some.every((rank) => rank.blamed) ? "branch holds-culprit" : "branch", open, ontoggle: build },
+      el("summary", {}, ranksButton(branch.some), " ", el("span", { class: "faint mono" }, `in ${run.at(-1).name || run.at(-1).source}`)),
+      body);
+  })];
+}
+
+function stacksView() {
+  const { leading, others, problems } = data.stacks;
+  const trouble = problems.slice(0, 4).map((problem) => note(`Missing or incomplete: ${problem}`));
+  if (leading.length === 1) return [note("No stacks were captured."), trouble];
+  return [following(({ members }) => {
+    const [main, rest] = [treeOf(leading, members), treeOf(others, members)];
+    const more = el("details", { ontoggle: () => more.children.length > 1 || filled(more, {}, branchesOf(rest, 2)) },
+      el("summary", {}, "Other threads"));
+    return [main.used ? branchesOf(main, 0) : note("No stacks of these ranks."), rest.used && more];
+  }), trouble];
+}

@@ -1,0 +1,77 @@
+#include "report/redact.h"
+
+#include <algorithm>
+
+#include "evidence/fields.h"
+
+namespace nccl_diag {
+namespace {
+
+bool is_named(std::string_view field, std::initializer_list<std::string_view> names) {
+    return std::ranges::find(names, field) != names.end();
+}
+
+/// Calls `action` with each string and the name of its field, so that a new field is redacted by default.
+template <class T, class Action>
+void for_each_text(T& value, std::string_view field, const Action& action) {
+    using Plain = std::remove_const_t<T>;
+    if constexpr (std::is_same_v<Plain, std::string>) {
+        // A version may look like an address, and a function like a host.
+        if (!value.empty() &&
+            !is_named(field, {"function", "type", "reduction", "version", "versions", "commit"}))
+            action(value, field);
+    } else if constexpr (std::is_same_v<Plain, Diagnosis>) {
+        for_each_text(value.verdict, field, action);
+        for_each_text(value.findings, field, action);
+    } else if constexpr (std::is_same_v<Plain, Verdict>) {
+        for (auto& culprit : value.culprits) {
+            for_each_text(culprit.host, "host", action);
+            for_each_text(culprit.device, "device", action);
+        }
+        for_each_text(value.summary, field, action);
+        for_each_text(value.details, field, action);
+        for_each_text(value.next, field, action);
+        for_each_text(value.place, field, action);
+    } else if constexpr (Record<Plain>) {
+        fields([&](const char* name, auto& inner) { for_each_text(inner, name, action); }, value);
+    } else if constexpr (is_a<Plain, std::optional>) {
+        if (value) for_each_text(*value, field, action);
+    } else if constexpr (is_a<Plain, std::vector>) {
+        for (auto& item : value) {
+            for_each_text(item, field, action);
+        }
+    } else if constexpr (is_a<Plain, std::map>) {
+        for (auto& entry : value) {
+            for_each_text(entry.second, field, action);
+        }
+    }
+}
+
+}  // namespace
+
+void learn_names(const Evidence& evidence, const Diagnosis& diagnosis, Pseudonyms& names) {
+    // Slurm's nodes come first, so that they are numbered in their own order.
+    for (const Task& task : evidence.tasks) {
+        names.add_host(task.node.empty() ? task.hostname : task.node);
+    }
+    const auto learn = [&](const std::string& text, std::string_view field) {
+        if (is_named(field, {"node", "hostname", "host", "peer"})) names.add_host(text);
+        if (field == "user") names.add_user(text);
+        if (is_named(field, {"folder", "files"}) || (field == "command" && text.find('/') != text.npos))
+            names.add_path(text);
+        names.learn_from(text);
+    };
+    for_each_text(evidence, "", learn);
+    for_each_text(diagnosis, "", learn);
+}
+
+void redact(Evidence& evidence, Diagnosis& diagnosis, Pseudonyms& names) {
+    const auto replace = [&](std::string& text, std::string_view field) {
+        text = field == "file" || field == "files" || field == "folder" ? names.path(text)
+                                                                        : names.redacted(text);
+    };
+    for_each_text(evidence, "", replace);
+    for_each_text(diagnosis, "", replace);
+}
+
+}  // namespace nccl_diag

@@ -1,0 +1,30 @@
+#include "report/stack_tree.h"
+
+namespace nccl_diag {
+namespace {
+
+/// Deeper than this is runaway recursion.
+constexpr std::size_t deepest_frame = 512;
+
+std::string source_of(const Frame& frame) {
+    if (frame.file.empty()) return frame.module;
+    const std::string name = frame.file.substr(frame.file.rfind('/') + 1);
+    return frame.line > 0 ? name + ':' + std::to_string(frame.line) : name;
+}
+
+}  // namespace
+
+void StackTree::add(const ThreadStack& thread, std::size_t row) {
+    std::size_t node = 0;
+    for (std::size_t depth = 0; depth < std::min(thread.frames.size(), deepest_frame); ++depth) {
+        const Frame& frame = thread.frames[depth];
+        const auto [entry, fresh] =
+            index_.try_emplace({node, frame.function, source_of(frame)}, nodes_.size());
+        if (fresh) nodes_.push_back({node, frame.function, source_of(frame)});
+        node = entry->second;
+    }
+    Rows& rows = nodes_[node].ending_here;
+    if (node != 0 && (rows.empty() || rows.back() != row)) rows.push_back(row);
+}
+
+}  // namespace nccl_diag

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <map>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "evidence/overview.h"
+#include "evidence/stack.h"
+
+namespace nccl_diag {
+
+/// Many stacks, merged from the outermost frame inward.
+class StackTree {
+  public:
+    struct Node {
+        std::size_t parent = 0;  ///< Before this one. The root is its own.
+        std::string function;
+        std::string source;  ///< "train.py:88", or the library.
+        Rows ending_here;
+    };
+
+    /// Rows must come in rising order.
+    void add(const ThreadStack& thread, std::size_t row);
+
+    /// The first is the root, which is no frame.
+    const std::vector<Node>& nodes() const { return nodes_; }
+
+  private:
+    std::vector<Node> nodes_{1};
+    std::map<std::tuple<std::size_t, std::string, std::string>, std::size_t> index_;
+};
+
+}  // namespace nccl_diag

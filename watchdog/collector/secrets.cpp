@@ -1,0 +1,104 @@
+#include "collector/secrets.h"
+
+#include <algorithm>
+#include <cctype>
+#include <string_view>
+
+namespace nccl_diag {
+namespace {
+
+constexpr std::string_view hidden = "***";
+constexpr std::string_view breaks = " \t\n=:;,&?|'\"(){}[]";
+
+bool is_letter(char letter) {
+    return std::isalpha(static_cast<unsigned char>(letter)) != 0;
+}
+
+/// By whole words, since "--tokenizer" and "--max-tokens" hold no secret.
+bool names_a_secret(std::string_view name) {
+    constexpr std::string_view endings[] = {"token",      "password",   "passwd",     "passphrase",
+                                            "secret",     "apikey",     "accesskey",  "secretkey",
+                                            "privatekey", "credential", "credentials"};
+    constexpr std::string_view whole_words[] = {
+        "key", "pass", "pwd", "pw", "auth", "authorization", "bearer", "cookie", "signature", "sig", "pat"};
+    if (name.find('/') != std::string_view::npos) return false;
+    std::string word;
+    for (std::size_t at = 0; at <= name.size(); ++at) {
+        if (at < name.size() && is_letter(name[at])) {
+            word += static_cast<char>(std::tolower(name[at]));
+            continue;
+        }
+        if (std::ranges::count(whole_words, word) != 0 ||
+            std::ranges::any_of(endings, [&](std::string_view ending) { return word.ends_with(ending); }))
+            return true;
+        word.clear();
+    }
+    return false;
+}
+
+bool looks_like_a_secret(std::string_view word) {
+    constexpr std::string_view starts[] = {"hf_",         "sk-",    "ghp_",   "gho_",      "ghs_",
+                                           "github_pat_", "glpat-", "xoxb-",  "xoxp-",     "AKIA",
+                                           "ASIA",        "AIza",   "nvapi-", "wandb_v1_", "eyJ"};
+    // Weights & Biases' keys have 40 hexadecimal digits.
+    if (word.size() == 40 && word.find_first_not_of("0123456789abcdef") == std::string_view::npos)
+        return true;
+    const bool mixed = word.find_first_of("0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZ") != std::string_view::npos;
+    return word.size() >= 20 && mixed && word.find('/') == std::string_view::npos &&
+           std::ranges::any_of(starts, [&](std::string_view start) { return word.starts_with(start); });
+}
+
+/// Where the value at `at` ends: at its closing quote if it has one.
+std::size_t end_of_value(const std::string& text, std::size_t at) {
+    if (text[at] == '"' || text[at] == '\'')
+        return std::min(text.find(text[at], at + 1), text.size() - 1) + 1;
+    return std::min(text.find_first_of(" \t\n", at), text.size());
+}
+
+void hide_logins(std::string& text) {
+    for (std::size_t at = 0; (at = text.find("://", at)) != std::string::npos;) {
+        at += 3;
+        const auto sign = text.substr(0, text.find_first_of("/ ", at)).rfind('@');
+        if (sign != std::string::npos && sign > at) text.replace(at, sign - at, hidden);
+    }
+}
+
+/// One argument may be a whole script, as after `bash -c`, or JSON or a URL.
+void hide_within(std::string& text) {
+    hide_logins(text);
+    for (std::size_t at = 0; (at = text.find_first_not_of(breaks, at)) != std::string::npos;) {
+        const std::size_t end = std::min(text.find_first_of(breaks, at), text.size());
+        const std::string word = text.substr(at, end - at);
+        const bool whole_argument = at == 0;
+        if (looks_like_a_secret(word)) text.replace(at, word.size(), hidden);
+        at = looks_like_a_secret(word) ? at + hidden.size() : end;
+        const std::size_t sign = text.find_first_not_of("\"'", at);
+        if (sign == std::string::npos || !names_a_secret(word)) continue;
+        const bool assigned = text[sign] == '=' || text[sign] == ':';
+        const std::size_t value = text.find_first_not_of(" \t", sign + 1);
+        if (value == std::string::npos) continue;
+        if (!assigned && (text[sign] != ' ' || !(word.starts_with('-') || word == "Bearer") ||
+                          text.compare(value, 2, "--") == 0))
+            continue;
+        // "--password=two words" is one value, and so is all of a header's.
+        const bool to_the_end =
+            (whole_argument && word.starts_with('-') && assigned) || (text[sign] == ':' && sign == end);
+        text.replace(value, (to_the_end ? text.size() : end_of_value(text, value)) - value, hidden);
+        at = value + hidden.size();
+    }
+}
+
+}  // namespace
+
+std::vector<std::string> without_secrets(std::vector<std::string> words) {
+    bool value_is_secret = false;
+    for (std::string& word : words) {
+        if (value_is_secret && !word.starts_with("--")) word = hidden;
+        value_is_secret =
+            word.starts_with('-') && word.find_first_of(breaks) == std::string::npos && names_a_secret(word);
+        hide_within(word);
+    }
+    return words;
+}
+
+}  // namespace nccl_diag

@@ -1,0 +1,11 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+namespace nccl_diag {
+
+/// A command line with "***" for each value that its name or its look gives away as a secret.
+std::vector<std::string> without_secrets(std::vector<std::string> words);
+
+}  // namespace nccl_diag
