@@ -1,4 +1,4 @@
-#include <array>
+#include <fmt/format.h>
 
 #include "cli/inputs.h"
 #include "cli/redaction.h"
@@ -11,6 +11,8 @@
 
 namespace nccl_diag {
 namespace {
+
+constexpr std::size_t most_hosts_spelled_out = 16;
 
 struct DiffArguments {
     std::string good;
@@ -25,24 +27,25 @@ Run read_run(const std::string& path) {
     return run;
 }
 
-void redact_alike(std::array<Run, 2>& runs) {
-    Pseudonyms names;
-    for (const Run& run : runs) {
-        learn_names(run.evidence, run.diagnosis, names);
-    }
-    learn_own_names(names);
-    for (Run& run : runs) {
-        redact(run.evidence, run.diagnosis, names);
-        run.name = names.path(run.name);
-    }
+/// Redaction sees each host of a plain list, where it can only replace "n[1-4]" as a whole.
+std::string spelled_out(const std::vector<std::string>& hosts) {
+    return hosts.size() > most_hosts_spelled_out ? compress_hostlist(hosts)
+                                                 : fmt::format("{}", fmt::join(hosts, ","));
 }
 
 int run_diff(const DiffArguments& arguments) {
     if (arguments.good == "-" && arguments.bad == "-")
         throw Refusal("only one run can come from standard input");
-    std::array runs{read_run(arguments.good), read_run(arguments.bad)};
-    if (arguments.redact) redact_alike(runs);
-    const Comparison comparison = compare_runs(runs[0], runs[1], compress_hostlist);
+    const Run good = read_run(arguments.good);
+    const Run bad = read_run(arguments.bad);
+    Comparison comparison = compare_runs(good, bad, arguments.redact ? spelled_out : compress_hostlist);
+    if (arguments.redact) {
+        Pseudonyms names;
+        learn_names(good.evidence, good.diagnosis, names);
+        learn_names(bad.evidence, bad.diagnosis, names);
+        learn_own_names(names);
+        redact(comparison, names);
+    }
     print(arguments.json ? json_comparison(comparison) : text_comparison(comparison));
     return comparison.bad.verdict.cause == Cause::healthy ? status_fine : status_found;
 }

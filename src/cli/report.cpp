@@ -1,5 +1,6 @@
 #include <fcntl.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include <cstring>
 
@@ -43,7 +44,12 @@ void write_page(const std::string& path, const std::string& page) {
         throw Refusal("cannot write " + path + ": " + std::strerror(errno));
 }
 
-int run_report(const ReportArguments& arguments) {
+int run_report(ReportArguments arguments) {
+    if (arguments.paths.empty()) {
+        if (isatty(STDIN_FILENO) != 0)
+            throw Refusal("name a step's folder or a job's log, as in `nccl-diag report slurm-4211.out`");
+        arguments.paths = {"-"};
+    }
     if (arguments.summary && !arguments.html.empty())
         throw Refusal("--html shows one job, and cannot go with --summary");
     if (arguments.html == "-" && arguments.json) throw Refusal("--html - and --json cannot share the output");
@@ -61,7 +67,10 @@ int run_report(const ReportArguments& arguments) {
     const int status = diagnosis.verdict.cause == Cause::healthy ? status_fine : status_found;
     if (!arguments.html.empty()) {
         const std::string page = html_report(evidence, diagnosis, overview_of(evidence, diagnosis));
-        if (arguments.html == "-") return print(page), status;
+        if (arguments.html == "-") {
+            print(page);
+            return status;
+        }
         write_page(arguments.html, page);
     }
     print(arguments.json
@@ -78,7 +87,7 @@ void add_report(Commands& commands) {
         .add("report", "Post-mortem of a saved step, plain logs or dumps",
              [=] { return run_report(*arguments); })
         .arguments("PATH", arguments->paths,
-                   "A step's folder, logs, dumps or folders of them; - for standard input")
+                   "A step's folder, logs, dumps or folders of them; - or none for standard input", false)
         .flag("--json", arguments->json, "Print JSON")
         .option("--html", "FILE", arguments->html, "Also write a self-contained page; - prints it instead")
         .flag("--redact", arguments->redact, "Replace hosts, addresses, users and paths, for a public report")

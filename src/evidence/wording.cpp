@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <csignal>
 #include <set>
 
@@ -33,6 +34,28 @@ std::string_view signal_name(int signal) {
         if (number == signal) return name;
     }
     return {};
+}
+
+/// Its size in UTF-8 and its code point. A byte that begins none counts as a NUL.
+std::pair<std::size_t, char32_t> leading_character(std::string_view text) {
+    const auto first = static_cast<unsigned char>(text.front());
+    const auto size = static_cast<std::size_t>(std::countl_one(first));
+    if (size == 0) return {1, first};
+    if (size == 1 || size > 4 || size > text.size()) return {1, 0};
+    char32_t code = first & (0x7f >> size);
+    for (const char byte : text.substr(1, size - 1)) {
+        if ((byte & 0xc0) != 0x80) return {1, 0};
+        code = code << 6 | (byte & 0x3f);
+    }
+    constexpr std::array<char32_t, 3> least{0x80, 0x800, 0x10000};
+    const bool valid = code >= least.at(size - 2) && code <= 0x10ffff && (code < 0xd800 || code > 0xdfff);
+    return {size, valid ? code : 0};
+}
+
+/// C0 and C1, and those that end a line or reverse the direction of what follows.
+bool is_control(char32_t code) {
+    return code < 0x20 || (code >= 0x7f && code < 0xa0) || (code >= 0x2028 && code <= 0x202e) ||
+           (code >= 0x2066 && code <= 0x2069);
 }
 
 }  // namespace
@@ -116,12 +139,16 @@ std::string_view stage_text(InitStage stage) {
 }
 
 std::string printable(std::string_view text) {
-    std::string safe(text);
-    for (std::size_t i = 0; i < safe.size(); ++i) {
-        const auto byte = static_cast<unsigned char>(safe[i]);
-        if (byte < 0x20 || byte == 0x7f) safe[i] = byte == '\t' ? ' ' : '?';
-        // Terminals also obey the C1 controls, U+0080 to U+009F.
-        if (byte == 0xc2 && i + 1 < safe.size() && (safe[i + 1] & 0xe0) == 0x80) safe.replace(i, 2, "?");
+    std::string safe;
+    safe.reserve(text.size());
+    while (!text.empty()) {
+        const auto [size, code] = leading_character(text);
+        if (is_control(code)) {
+            safe += code == '\t' ? ' ' : '?';
+        } else {
+            safe += text.substr(0, size);
+        }
+        text.remove_prefix(size);
     }
     return safe;
 }

@@ -22,6 +22,8 @@ nccl_diag_library(report
         name_shapes.cpp
         pseudonyms.cpp
         redact.cpp
+        screen.cpp
+        secrets.cpp
         sources.cpp
         stack_groups.cpp
         stack_tree.cpp
@@ -31,3 +33,6 @@ nccl_diag_library(report
     USES diag_evidence
     PRIVATE nlohmann_json::nlohmann_json)
 target_include_directories(diag_report PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
+
+configure_file(report.schema.json ${PROJECT_BINARY_DIR}/${NCCL_DIAG_SHARE}/report.schema.json COPYONLY)
+install(FILES report.schema.json DESTINATION ${NCCL_DIAG_SHARE})

@@ -7,18 +7,20 @@
 #include "evidence/wording.h"
 #include "report/json.h"
 #include "report/json_text.h"
+#include "report/screen.h"
 
 namespace nccl_diag {
 namespace {
 
-constexpr std::size_t most_changes_shown = 24;
+constexpr std::size_t most_changes_shown = 12;
 constexpr std::size_t longest_value = 160;
 constexpr std::size_t longest_pair = 70;
 constexpr std::size_t context_kept = 30;
 
 std::string run_lines(const char* label, const RunOutline& run) {
-    return fmt::format("  {:<5}{}: {}  [{}]\n       {}\n", label, printable(run.name),
-                       printable(run.verdict.summary), id_of(run.verdict.cause), printable(run.progress));
+    return fmt::format("  {:<5}{}: {}  [{}]\n       {}\n", label, end_of(run.name, longest_pair),
+                       start_of(run.verdict.summary, longest_value), id_of(run.verdict.cause),
+                       start_of(run.progress, longest_value));
 }
 
 /// A long value, from shortly before the place where it differs from `other`.
@@ -26,12 +28,12 @@ std::string telling_part(const std::string& value, const std::string& other) {
     const std::size_t same = std::ranges::mismatch(value, other).in1 - value.begin();
     const bool long_pair = std::max(value.size(), other.size()) > longest_value;
     const std::size_t from = long_pair && same > context_kept ? same - context_kept : 0;
-    return (from > 0 ? "..." : "") + printable(value.substr(from, longest_value)) +
-           (value.size() - from > longest_value ? "..." : "");
+    return start_of(end_of(value, value.size() - from), longest_value);
 }
 
 std::string change_lines(const Change& change) {
-    const std::string name = change.name == id_of(change.aspect) ? "" : printable(change.name) + ": ";
+    const std::string name =
+        change.name == id_of(change.aspect) ? "" : start_of(change.name, longest_pair) + ": ";
     const std::string good = telling_part(change.good, change.bad);
     const std::string bad = telling_part(change.bad, change.good);
     const std::string line = fmt::format("    {:<12}{}{}", id_of(change.aspect), name, good);

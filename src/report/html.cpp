@@ -241,14 +241,11 @@ std::string html_report(const Evidence& evidence, const Diagnosis& diagnosis, co
     page["notable"] = notable_json(evidence, roster);
     page["traits"] = traits_json(overview);
 
-    const auto dumped = [](const PageJson& json) {
-        return json.dump(-1, ' ', false, PageJson::error_handler_t::replace);
-    };
-    // The way through JSON mends bytes that are not UTF-8.
-    const auto text = PageJson::parse(dumped(text_report(evidence, diagnosis))).get<std::string>();
+    const std::string data = page.dump(-1, ' ', false, PageJson::error_handler_t::replace);
+    const std::string text = text_report(evidence, diagnosis);
     return filled({{"{{cause}}", std::string(id_of(diagnosis.verdict.cause))},
                    {"{{text}}", with_replaced(text, "&<>", {"&amp;", "&lt;", "&gt;"})},
-                   {"{{data}}", with_replaced(dumped(page), "<", {"\\u003c"})}});
+                   {"{{data}}", with_replaced(data, "<", {"\\u003c"})}});
 }
 
 }  // namespace nccl_diag

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <climits>
 
 namespace nccl_diag::shapes {
 namespace {
@@ -126,6 +127,7 @@ bool has_host_ending(std::string_view name) {
 }
 
 std::string_view leading_path(std::string_view text) {
+    text = text.substr(0, PATH_MAX);
     std::size_t size = 0;
     // A folder may be called "lr=0.1", but not the option before a path.
     for (bool inside = false;

@@ -89,10 +89,10 @@ void Pseudonyms::add_user(std::string_view name) {
 
 void Pseudonyms::add_path(std::string_view path) {
     const bool option = path.starts_with('-') || path.find_first_of("=:") < path.find('/');
-    if (has_letter(path) && !option && leading_path(path) != path) paths_.emplace(path);
+    if (has_letter(path) && !option && leading_path(path) != path) paths_[path.size()].emplace(path);
     // With a space in it, a folder does not show where the paths below it end.
     if (path.starts_with('/') && path.rfind('/') > path.find(' '))
-        paths_.emplace(path.substr(0, path.rfind('/')));
+        paths_[path.rfind('/')].emplace(path.substr(0, path.rfind('/')));
 }
 
 void Pseudonyms::learn_from(std::string_view text) {
@@ -150,14 +150,11 @@ std::size_t Pseudonyms::replace_path(std::string_view text, std::size_t at, std:
         return slash + tail.size();
     }
     std::size_t size = leading_path(rest).size();
-    // In this order the candidates begin at the first that is not after `rest`.
-    for (auto known = paths_.lower_bound(rest); known != paths_.end() && known->front() == rest.front();
-         ++known) {
-        if (!rest.starts_with(*known)) continue;
-        const auto beyond = rest.substr(known->size());
+    for (const auto& [length, known] : paths_) {
+        if (!known.contains(rest.substr(0, length))) continue;
+        const auto beyond = rest.substr(length);
         if (leading_name(beyond).empty())
-            size =
-                std::max(size, known->size() + (beyond.starts_with('/') ? leading_path(beyond).size() : 0));
+            size = std::max(size, length + (beyond.starts_with('/') ? leading_path(beyond).size() : 0));
     }
     // Python quotes its files, spaces and all.
     if (size > 0 && text.substr(0, at).ends_with("File \"") && rest.find('"') != nowhere)

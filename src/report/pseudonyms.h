@@ -38,7 +38,7 @@ class Pseudonyms {
     std::unordered_set<std::string> host_families_;  ///< "gpu#" stands for gpu07, which no field may name.
     std::set<std::string> domains_;
     std::unordered_set<std::string> users_;
-    std::set<std::string, std::greater<>> paths_;
+    std::map<std::size_t, std::set<std::string, std::less<>>> paths_;  ///< By length.
 };
 
 }  // namespace nccl_diag

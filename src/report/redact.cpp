@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "evidence/fields.h"
+#include "report/secrets.h"
 
 namespace nccl_diag {
 namespace {
@@ -47,6 +48,20 @@ void for_each_text(T& value, std::string_view field, const Action& action) {
     }
 }
 
+/// Thousands of ranks have the same frames and settings, so each text is worked through once.
+struct Replacer {
+    Pseudonyms& names;
+    std::unordered_map<std::string, std::string> paths;
+    std::unordered_map<std::string, std::string> texts;
+
+    void replace(std::string& text, std::string_view field) {
+        const bool is_path = is_named(field, {"file", "files", "folder"});
+        const auto [entry, fresh] = (is_path ? paths : texts).try_emplace(text);
+        if (fresh) entry->second = is_path ? names.path(text) : names.redacted(without_secrets(text));
+        text = entry->second;
+    }
+};
+
 }  // namespace
 
 void learn_names(const Evidence& evidence, const Diagnosis& diagnosis, Pseudonyms& names) {
@@ -54,24 +69,38 @@ void learn_names(const Evidence& evidence, const Diagnosis& diagnosis, Pseudonym
     for (const Task& task : evidence.tasks) {
         names.add_host(task.node.empty() ? task.hostname : task.node);
     }
+    std::unordered_set<std::string_view> seen;
     const auto learn = [&](const std::string& text, std::string_view field) {
         if (is_named(field, {"node", "hostname", "host", "peer"})) names.add_host(text);
         if (field == "user") names.add_user(text);
         if (is_named(field, {"folder", "files"}) || (field == "command" && text.find('/') != text.npos))
             names.add_path(text);
-        names.learn_from(text);
+        if (seen.insert(text).second) names.learn_from(text);
     };
     for_each_text(evidence, "", learn);
     for_each_text(diagnosis, "", learn);
 }
 
 void redact(Evidence& evidence, Diagnosis& diagnosis, Pseudonyms& names) {
-    const auto replace = [&](std::string& text, std::string_view field) {
-        text = field == "file" || field == "files" || field == "folder" ? names.path(text)
-                                                                        : names.redacted(text);
-    };
+    Replacer replacer{names};
+    const auto replace = [&](std::string& text, std::string_view field) { replacer.replace(text, field); };
     for_each_text(evidence, "", replace);
     for_each_text(diagnosis, "", replace);
+}
+
+void redact(Comparison& comparison, Pseudonyms& names) {
+    Replacer replacer{names};
+    const auto replace = [&](std::string& text, std::string_view field) { replacer.replace(text, field); };
+    for (RunOutline* run : {&comparison.good, &comparison.bad}) {
+        replace(run->name, "file");
+        replace(run->progress, "");
+        for_each_text(run->verdict, "", replace);
+    }
+    for (Change& change : comparison.changes) {
+        for_each_text(change.good, id_of(change.aspect), replace);
+        for_each_text(change.bad, id_of(change.aspect), replace);
+    }
+    for_each_text(comparison.next, "", replace);
 }
 
 }  // namespace nccl_diag

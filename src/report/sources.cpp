@@ -5,7 +5,7 @@ namespace nccl_diag {
 std::vector<std::string> sources_of(const Evidence& evidence) {
     bool wrappers = false;
     bool profiler = false;
-    bool logs = false;
+    bool logs = evidence.testimony && !evidence.testimony->files.empty();
     bool stacks = false;
     for (const Task& task : evidence.tasks) {
         for (const Process& process : task.processes) {

@@ -4,24 +4,32 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 
 #include "evidence/roster.h"
 #include "evidence/wording.h"
+#include "report/screen.h"
 #include "report/sources.h"
 #include "report/stack_groups.h"
 
 namespace nccl_diag {
 namespace {
 
-constexpr std::size_t most_details = 12;
-constexpr std::size_t most_stack_groups = 6;
-constexpr std::size_t most_other_findings = 4;
-constexpr std::size_t most_problems = 2;
-constexpr std::size_t longest_line = 400;
+// With two blank rows, the sources and the closing line, these make 40.
+constexpr std::size_t headline_rows = 3;
+constexpr std::size_t detail_rows = 12;
+constexpr std::size_t stage_rows = 1;
+constexpr std::size_t stack_rows = 7;
+constexpr std::size_t problem_rows = 3;
+constexpr std::size_t finding_rows = 4;
+constexpr std::size_t next_rows = 6;
 
-std::string indented(std::string_view text) {
-    if (text.size() <= longest_line) return "  " + printable(text) + '\n';
-    return "  " + printable(text.substr(0, longest_line)) + "...\n";
+constexpr std::size_t least_room_for_path = 40;
+
+/// The cause's id survives the cut.
+std::string with_cause(const std::string& text, Cause cause, std::size_t columns) {
+    const std::string id = fmt::format("  [{}]", id_of(cause));
+    return start_of(text, columns - id.size()) + id;
 }
 
 std::string headline(const Evidence& evidence, const Verdict& verdict) {
@@ -30,16 +38,16 @@ std::string headline(const Evidence& evidence, const Verdict& verdict) {
                         : verdict.hold <= Hold::working ? " is waiting"
                                                         : " is stuck";
     const std::string subject = evidence.step.empty() ? "" : fmt::format("step {}{}: ", evidence.step, state);
-    return printable(fmt::format("nccl-diag: {}{}  [{}]", subject, verdict.summary, id_of(verdict.cause))) +
+    return with_cause("nccl-diag: " + subject + verdict.summary, verdict.cause,
+                      headline_rows * screen_columns) +
            '\n';
 }
 
-std::string details_of(const Verdict& verdict) {
-    std::string text;
-    for (std::size_t i = 0; i < std::min(verdict.details.size(), most_details); ++i) {
-        text += indented(verdict.details[i]);
+std::vector<std::string> each_after(const std::string& label, std::vector<std::string> lines) {
+    for (std::string& line : lines) {
+        line.insert(0, label);
     }
-    return text;
+    return lines;
 }
 
 /// Empty once every rank's log is through init.
@@ -57,7 +65,41 @@ std::string init_stages(const Evidence& evidence) {
         text += fmt::format("{}[{}] {}", text.empty() ? "" : "; ", ranges_text(ranks, 4),
                             stage == InitStage::none ? "nothing logged" : stage_text(stage));
     }
-    return indented("Init reached: " + text);
+    // Those that came least far say most, and stand last.
+    constexpr std::string_view label = "  Init reached: ";
+    return fmt::format("{}{}\n", label, end_of(text, stage_rows * screen_columns - label.size()));
+}
+
+/// The crowd, the culprits and the outliers say most.
+std::set<std::size_t> groups_to_show(const std::vector<StackGroup>& groups, std::size_t most,
+                                     const std::vector<Culprit>& culprits) {
+    std::set<int> named;
+    for (const Culprit& culprit : culprits) {
+        if (culprit.rank) named.insert(*culprit.rank);
+    }
+    const auto is_named = [&](int rank) { return named.contains(rank); };
+    std::set<std::size_t> shown;
+    for (std::size_t i = 0; i < std::min(most / 3, groups.size()); ++i) {
+        shown.insert(i);
+    }
+    for (const bool any : {false, true}) {
+        for (std::size_t i = groups.size(); shown.size() < most && i-- > 0;) {
+            if (any || std::ranges::any_of(groups[i].ranks, is_named)) shown.insert(i);
+        }
+    }
+    return shown;
+}
+
+std::string other_findings(const std::vector<Verdict>& findings) {
+    const std::size_t rows_each =
+        std::max<std::size_t>(1, finding_rows / std::max<std::size_t>(1, findings.size()));
+    std::vector<std::string> lines;
+    lines.reserve(findings.size());
+    for (const Verdict& finding : findings) {
+        lines.push_back(
+            with_cause("Also: " + finding.summary, finding.cause, rows_each * screen_columns - 2));
+    }
+    return fitted(lines, finding_rows);
 }
 
 std::string closing_line(const TextOptions& options) {
@@ -74,72 +116,57 @@ std::string closing_line(const TextOptions& options) {
 
 }  // namespace
 
-std::string text_stacks(const Evidence& evidence, std::size_t most) {
+std::string text_stacks(const Evidence& evidence, std::size_t rows, const std::vector<Culprit>& culprits) {
     const std::vector<StackGroup> groups = stack_groups(evidence);
-    // The crowd and the outliers say most.
-    const auto shown = [&](std::size_t i) { return i < most / 3 || i + (most - most / 3) >= groups.size(); };
-    const auto ranks_of = [](const StackGroup& group) { return '[' + ranges_text(group.ranks, 4) + ']'; };
+    const auto shown = groups_to_show(groups, groups.size() <= rows ? rows : rows - 1, culprits);
+    const auto ranks_of = [&](std::size_t i) {
+        return groups[i].ranks.empty() ? "" : '[' + ranges_text(groups[i].ranks, 3) + ']';
+    };
     std::size_t width = 0;
-    for (std::size_t i = 0; i < groups.size(); ++i) {
-        if (shown(i)) width = std::max(width, ranks_of(groups[i]).size());
+    for (const std::size_t i : shown) {
+        width = std::max(width, ranks_of(i).size());
     }
     std::string text;
-    for (std::size_t i = 0; i < groups.size(); ++i) {
-        if (shown(i)) {
-            text += indented(fmt::format(
-                "{:>{}} {:<5} {:<{}}  {}", groups[i].size, std::to_string(groups.front().size).size(),
-                groups[i].size == 1 ? "rank" : "ranks", ranks_of(groups[i]), width, groups[i].path));
-        } else if (i == most / 3) {
-            text += indented(fmt::format("... {} more places ...", groups.size() - most));
-        }
+    for (const std::size_t i : shown) {
+        const std::string who =
+            fmt::format("  {:>{}} {:<5} {:<{}}  ", groups[i].size, std::to_string(groups.front().size).size(),
+                        groups[i].size == 1 ? "rank" : "ranks", ranks_of(i), width);
+        const std::size_t columns =
+            std::max(rows / shown.size() * screen_columns, who.size() + least_room_for_path);
+        text += who + end_of(groups[i].path, columns - who.size()) + '\n';
     }
-    const std::vector<std::string> problems = stack_problems(evidence);
-    for (std::size_t i = 0; i < std::min(problems.size(), most_problems); ++i) {
-        text += indented("Stacks are missing or incomplete: " + problems[i]);
-    }
-    return text;
+    if (shown.size() < groups.size())
+        text += fmt::format("  ... and {} more places\n", groups.size() - shown.size());
+    return text +
+           fitted(each_after("Stacks are missing or incomplete: ", stack_problems(evidence)), problem_rows);
 }
 
 std::string text_report(const Evidence& evidence, const Diagnosis& diagnosis, const TextOptions& options) {
     const Verdict& verdict = diagnosis.verdict;
-    std::string text = headline(evidence, verdict) + details_of(verdict);
+    std::string text = headline(evidence, verdict) + fitted(verdict.details, detail_rows);
     const bool waits = verdict.cause != Cause::healthy ||
                        std::ranges::count(diagnosis.findings, Hold::working, &Verdict::hold) != 0;
     if (waits) {
         text += init_stages(evidence);
-        if (const std::string stacks = text_stacks(evidence, most_stack_groups); !stacks.empty())
+        if (const std::string stacks = text_stacks(evidence, stack_rows, verdict.culprits); !stacks.empty())
             text += '\n' + stacks;
         text += '\n';
     }
-    for (std::size_t i = 0; i < std::min(diagnosis.findings.size(), most_other_findings); ++i) {
-        const Verdict& finding = diagnosis.findings[i];
-        text += indented(fmt::format("Also: {}  [{}]", finding.summary, id_of(finding.cause)));
-    }
-    if (diagnosis.findings.size() > most_other_findings) {
-        text += indented(
-            fmt::format("... and {} in the JSON report",
-                        count_text(diagnosis.findings.size() - most_other_findings, "more finding")));
-    }
+    text += other_findings(diagnosis.findings);
     if (const auto sources = sources_of(evidence); !sources.empty())
-        text += indented("Sources: " + list_text(sources, sources.size()));
-    for (const std::string& step : verdict.next) {
-        text += indented("Next: " + step);
-    }
-    return text + closing_line(options);
+        text += "  Sources: " + list_text(sources, sources.size()) + '\n';
+    return text + fitted(each_after("Next: ", verdict.next), next_rows) + closing_line(options);
 }
 
 std::string text_note(const Evidence& evidence, const Verdict& finding) {
     // A cause's id would make a rank at work read like a hang.
     const bool working = finding.hold == Hold::working;
-    std::string text =
-        printable(fmt::format("nccl-diag: note on step {}: {}{}", evidence.step, finding.summary,
-                              working ? "" : fmt::format("  [{}]", id_of(finding.cause))));
-    text += '\n' + details_of(finding);
-    if (working) text += text_stacks(evidence, most_stack_groups);
-    for (const std::string& step : finding.next) {
-        text += indented("Next: " + step);
-    }
-    return text;
+    const std::string note = fmt::format("nccl-diag: note on step {}: {}", evidence.step, finding.summary);
+    constexpr std::size_t columns = headline_rows * screen_columns;
+    std::string text = working ? start_of(note, columns) : with_cause(note, finding.cause, columns);
+    text += '\n' + fitted(finding.details, detail_rows);
+    if (working) text += text_stacks(evidence, stack_rows, finding.culprits);
+    return text + fitted(each_after("Next: ", finding.next), next_rows);
 }
 
 }  // namespace nccl_diag

@@ -13,14 +13,16 @@ struct TextOptions {
     std::string report_path;
 };
 
-/// The verdict, its evidence and the next step. It fits a screen at any job size.
+/// The verdict, its evidence and the next step. It takes at most 40 rows of a screen at any job size.
 std::string text_report(const Evidence& evidence, const Diagnosis& diagnosis,
                         const TextOptions& options = {});
 
 /// A finding that is no hang, as told while the step runs.
 std::string text_note(const Evidence& evidence, const Verdict& finding);
 
-/// The merged stacks, a line for each group, with the middle ones left out beyond `most`.
-std::string text_stacks(const Evidence& evidence, std::size_t most);
+/// The merged stacks, a line for each group. If `rows` are too few, the largest groups, the culprits' and the
+/// smallest are shown.
+std::string text_stacks(const Evidence& evidence, std::size_t rows,
+                        const std::vector<Culprit>& culprits = {});
 
 }  // namespace nccl_diag

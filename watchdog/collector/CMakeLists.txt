@@ -8,7 +8,6 @@ nccl_diag_library(collector
         inquirer.cpp
         launch_record.cpp
         merge.cpp
-        secrets.cpp
         server.cpp
         unwatched.cpp
         voice.cpp

@@ -9,9 +9,9 @@
 #include <ctime>
 #include <mutex>
 
-#include "collector/secrets.h"
 #include "collector/worker.h"
 #include "posix/command.h"
+#include "report/secrets.h"
 
 namespace nccl_diag {
 namespace {
@@ -31,7 +31,7 @@ std::string working_folder() {
     return getcwd(folder.data(), folder.size()) != nullptr ? folder.data() : "";
 }
 
-/// Takes no lock in the user's repository, and starts none of the programs that its configuration names.
+/// Takes no lock in the user's repository, and starts no file monitor there.
 CommandResult ask_git(std::initializer_list<std::string> question) {
     std::vector<std::string> argv{"git", "--no-optional-locks", "-c", "core.fsmonitor=false"};
     argv.insert(argv.end(), question);

@@ -1,4 +1,4 @@
-#include "collector/secrets.h"
+#include "report/secrets.h"
 
 #include <algorithm>
 #include <cctype>
@@ -58,8 +58,8 @@ std::size_t end_of_value(const std::string& text, std::size_t at) {
 void hide_logins(std::string& text) {
     for (std::size_t at = 0; (at = text.find("://", at)) != std::string::npos;) {
         at += 3;
-        const auto sign = text.substr(0, text.find_first_of("/ ", at)).rfind('@');
-        if (sign != std::string::npos && sign > at) text.replace(at, sign - at, hidden);
+        const auto sign = std::string_view(text).substr(at, text.find_first_of("/ ", at) - at).rfind('@');
+        if (sign != std::string::npos && sign > 0) text.replace(at, sign, hidden);
     }
 }
 
@@ -99,6 +99,11 @@ std::vector<std::string> without_secrets(std::vector<std::string> words) {
         hide_within(word);
     }
     return words;
+}
+
+std::string without_secrets(std::string line) {
+    hide_within(line);
+    return line;
 }
 
 }  // namespace nccl_diag
