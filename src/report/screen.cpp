@@ -39,6 +39,15 @@ std::string end_of(std::string_view text, std::size_t columns) {
     return safe.replace(0, start, ellipsis);
 }
 
+std::size_t rows_of(std::string_view text) {
+    std::size_t rows = 0;
+    for (std::size_t end = 0; (end = text.find('\n')) != std::string_view::npos;
+         text.remove_prefix(end + 1)) {
+        rows += end == 0 ? 1 : (end + screen_columns - 1) / screen_columns;
+    }
+    return rows;
+}
+
 std::string fitted(const std::vector<std::string>& lines, std::size_t rows) {
     const std::size_t shown = lines.size() <= rows ? lines.size() : rows - 1;
     const std::size_t room = shown < lines.size() ? shown : rows;

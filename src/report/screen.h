@@ -16,6 +16,9 @@ std::string start_of(std::string_view text, std::size_t columns);
 /// Likewise, without the start.
 std::string end_of(std::string_view text, std::size_t columns);
 
+/// How many rows whole lines take.
+std::size_t rows_of(std::string_view text);
+
 /// The lines, indented and printable, in at most `rows` rows. The longest are cut first; with more lines
 /// than rows, the last row counts those left out.
 std::string fitted(const std::vector<std::string>& lines, std::size_t rows);

@@ -15,14 +15,15 @@
 namespace nccl_diag {
 namespace {
 
-// With two blank rows, the sources and the closing line, these make 40.
+// The evidence gets the rows that the other parts leave.
+constexpr std::size_t report_rows = 40;
 constexpr std::size_t headline_rows = 3;
-constexpr std::size_t detail_rows = 12;
+constexpr std::size_t least_detail_rows = 10;
 constexpr std::size_t stage_rows = 1;
 constexpr std::size_t stack_rows = 7;
 constexpr std::size_t problem_rows = 3;
 constexpr std::size_t finding_rows = 4;
-constexpr std::size_t next_rows = 6;
+constexpr std::size_t next_rows = 8;
 
 constexpr std::size_t least_room_for_path = 40;
 
@@ -143,7 +144,7 @@ std::string text_stacks(const Evidence& evidence, std::size_t rows, const std::v
 
 std::string text_report(const Evidence& evidence, const Diagnosis& diagnosis, const TextOptions& options) {
     const Verdict& verdict = diagnosis.verdict;
-    std::string text = headline(evidence, verdict) + fitted(verdict.details, detail_rows);
+    std::string text;
     const bool waits = verdict.cause != Cause::healthy ||
                        std::ranges::count(diagnosis.findings, Hold::working, &Verdict::hold) != 0;
     if (waits) {
@@ -155,7 +156,11 @@ std::string text_report(const Evidence& evidence, const Diagnosis& diagnosis, co
     text += other_findings(diagnosis.findings);
     if (const auto sources = sources_of(evidence); !sources.empty())
         text += "  Sources: " + list_text(sources, sources.size()) + '\n';
-    return text + fitted(each_after("Next: ", verdict.next), next_rows) + closing_line(options);
+    text += fitted(each_after("Next: ", verdict.next), next_rows) + closing_line(options);
+
+    const std::string head = headline(evidence, verdict);
+    const std::size_t taken = std::min(rows_of(head + text), report_rows - least_detail_rows);
+    return head + fitted(verdict.details, report_rows - taken) + text;
 }
 
 std::string text_note(const Evidence& evidence, const Verdict& finding) {
@@ -164,7 +169,7 @@ std::string text_note(const Evidence& evidence, const Verdict& finding) {
     const std::string note = fmt::format("nccl-diag: note on step {}: {}", evidence.step, finding.summary);
     constexpr std::size_t columns = headline_rows * screen_columns;
     std::string text = working ? start_of(note, columns) : with_cause(note, finding.cause, columns);
-    text += '\n' + fitted(finding.details, detail_rows);
+    text += '\n' + fitted(finding.details, least_detail_rows);
     if (working) text += text_stacks(evidence, stack_rows, finding.culprits);
     return text + fitted(each_after("Next: ", finding.next), next_rows);
 }

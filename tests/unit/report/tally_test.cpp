@@ -1,0 +1,78 @@
+#include "report/tally.h"
+
+#include "diagnose/diagnose.h"
+#include "report/tally_report.h"
+#include "sample_jobs.h"
+#include "testing.h"
+
+namespace nccl_diag {
+namespace {
+
+using Source = RunRecord::Source;
+
+RunRecord one_run(const std::string& step, const CountedFinding& finding, Source source = Source::saved,
+                  const std::vector<std::string>& nodes = {}) {
+    return {.source = source, .step = step, .findings = {finding}, .nodes = nodes};
+}
+
+}  // namespace
+
+TEST_CASE("a summary counts causes, GPU hours and the nodes that keep turning up") {
+    CHECK(text_tally(tally_of({one_run("1.0", {"gpu-error", {"n3"}, 8}),
+                               one_run("2.0", {"rdma-error", {"n3", "n4"}, 2}),
+                               one_run("3.0", {"gpu-error", {"n3"}, 0.5}),
+                               one_run("4.0", {"healthy"}, Source::saved, {"n3", "n4"})})) ==
+          R"(nccl-diag: 4 runs, 3 with a finding; 10.50 GPU hours lost
+
+  CAUSE                   RUNS  GPU HOURS
+  gpu-error                  2       8.50
+  rdma-error                 1       2.00
+  healthy                    1       0.00
+
+  Nodes that keep turning up:
+  NODE  NAMED  HEALTHY  GPU HOURS  CAUSES
+  n3        3        1      10.50  2 gpu-error, 1 rdma-error
+
+  Next: have these checked, and until then run with --exclude=n3
+)");
+}
+
+TEST_CASE("a node is not excluded for the faults of programs") {
+    const Tally tally =
+        tally_of({one_run("1.0", {"rank-behind", {"n1"}}), one_run("2.0", {"collective-mismatch", {"n1"}})});
+    CHECK(tally.nodes.at(0).recurs);
+    CHECK(tally.exclude.empty());
+}
+
+TEST_CASE("a run counts once, whatever tells of it") {
+    const CountedFinding lost{"node-lost", {"n3"}, 4};
+    const Tally tally =
+        tally_of({one_run("7", lost, Source::log), one_run("7.0", lost, Source::syslog), one_run("7.0", lost),
+                  one_run("7.0", lost), one_run("8.0", lost, Source::syslog),
+                  one_run("8.0", {"straggler", {"n1"}, 1}, Source::syslog)});
+    CHECK((tally.runs == 2 && tally.gpu_hours == 8));
+    CHECK(tally.causes.size() == 2);
+    CHECK(tally_of({one_run("", lost, Source::log), one_run("", lost, Source::log)}).runs == 2);
+}
+
+TEST_CASE("a node that all unexplained stalls share turns up, unless all their nodes are shared") {
+    const auto stall = [](const char* step, const char* other) {
+        return one_run(step, {"collective-stall"}, Source::saved, {"n1", other});
+    };
+    const Tally varied = tally_of({stall("1.0", "n2"), stall("2.0", "n3"), stall("3.0", "n4")});
+    REQUIRE(varied.nodes.size() == 1);
+    CHECK(contains(json_tally(varied), R"("host": "n1")"));
+    CHECK(varied.exclude.empty());
+    CHECK(tally_of({stall("1.0", "n2"), stall("2.0", "n2"), stall("3.0", "n2")}).nodes.empty());
+}
+
+TEST_CASE("a saved step's record has its culprit's node and its cost") {
+    const Evidence evidence = with_rank_behind(watched_job(4), 2);
+    const RunRecord record = record_of(evidence, diagnose(evidence));
+    const CountedFinding& verdict = record.findings.at(0);
+    CHECK((verdict.cause == "rank-behind" && verdict.hosts == std::vector<std::string>{"n3"}));
+    CHECK(verdict.gpu_hours == 4 * 58.0 / 3600);
+    CHECK(record.nodes.size() == 4);
+}
+
+}  // namespace nccl_diag
