@@ -35,6 +35,8 @@ bool begins_like(std::string_view text, std::string_view pattern) {
 
 bool parse_address(std::string_view text, in6_addr& address) {
     const bool four = text.find(':') == std::string_view::npos;
+    // These are a PCI domain, and C++: "c10d::".
+    if (four ? text.find('.') == std::string_view::npos : text.ends_with(':')) return false;
     return inet_pton(AF_INET6, ((four ? "::ffff:" : "") + std::string(text)).c_str(), &address) == 1;
 }
 
@@ -102,8 +104,7 @@ std::string canonical_address(std::string_view address) {
     if (!parse_address(address, parsed)) return lower_case(address);
     std::array<char, longest_address> buffer{};
     const std::string text = inet_ntop(AF_INET6, &parsed, buffer.data(), buffer.size());
-    const bool common =
-        text == "::1" || text == "::" || text == "::ffff:0.0.0.0" || text.starts_with("::ffff:127.");
+    const bool common = text == "::1" || text == "::ffff:0.0.0.0" || text.starts_with("::ffff:127.");
     return common ? "" : text;
 }
 

@@ -98,11 +98,16 @@ void Pseudonyms::add_path(std::string_view path) {
 void Pseudonyms::learn_from(std::string_view text) {
     for (std::size_t at = 0; at < text.size(); ++at) {
         if (!is_alphanumeric(text[at])) continue;
+        if (const auto address = leading_address(text.substr(at)); !address.empty()) {
+            at += address.size() - 1;
+            continue;
+        }
         const auto name = leading_name(text.substr(at));
         const auto before = text.substr(0, at);
         const auto after = text.substr(at + name.size());
         at += name.size() - 1;
-        if (!has_letter(name)) continue;
+        // After '%' stands an address's interface.
+        if (!has_letter(name) || before.ends_with('%')) continue;
         if (stands_where_users_do(before, after)) {
             add_user(name);
         } else if (!(before.ends_with('@') && name.starts_with("GLIBC")) &&

@@ -15,6 +15,8 @@
 namespace nccl_diag {
 namespace {
 
+constexpr std::size_t longest_quoted = 100;
+
 std::string suspect_text(Suspect suspect) {
     constexpr std::array texts{"the code", "the nodes", "the settings", "the versions", "the job's size"};
     return texts.at(static_cast<std::size_t>(suspect));
@@ -32,6 +34,8 @@ std::string undoing(Suspect suspect, const Comparison& comparison, const Run& go
                                                        : change.name + '=' + change.good);
         } else if (change.aspect == Aspect::size) {
             parts.push_back(change.good + ' ' + change.name);
+        } else if (change.good.size() > longest_quoted) {
+            parts.push_back("its " + change.name);
         } else {
             parts.push_back(change.name + ' ' +
                             (change.name == "command line" ? '`' + change.good + '`' : change.good));

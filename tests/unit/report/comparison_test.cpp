@@ -135,7 +135,8 @@ TEST_CASE("long and many changes are shown where they differ, as text") {
     const std::string text = text_comparison(compared(good, bad));
     INFO(text);
     CHECK(std::ranges::count(text, '\n') < 30);
-    CHECK((contains(text, "xxx --lr=1\n") && contains(text, "xxx --lr=2?\n")));
+    CHECK((contains(text, "xxx --lr=1") && contains(text, "xxx --lr=2?\n")));
+    CHECK(text.size() < 2000);
     CHECK(contains(text, "and 88 more settings"));
 }
 

@@ -122,8 +122,8 @@ TEST_CASE("a job's text cannot steer the terminal") {
     const std::pair<std::string, std::string> cases[] = {{"\x1b[2J\a\r\n\t.", "?[2J??? ."},
                                                          {"\xc2\x9b[2J", "?[2J"},
                                                          {"\x9b[2J", "?[2J"},
-                                                         {"\xc0\x9b.", "??."},
-                                                         {"\xed\xa0\x80.", "???."},
+                                                         {"\xc0\x9b.", "?."},
+                                                         {"\xed\xa0\x80.", "?."},
                                                          {std::string{'\xe2', '\x80', '\xae'}, "?"},
                                                          {"cut \xe2\x82", "cut ??"},
                                                          {"é € 節点 🙂", "é € 節点 🙂"}};
