@@ -59,19 +59,20 @@ int spawn(pid_t& child, const std::vector<std::string>& argv, const Streams& str
     return error;
 }
 
-std::optional<int> reap(pid_t child, double seconds) {
+std::optional<int> reap(pid_t child, double seconds, const std::stop_token& stop = {}) {
     const double deadline = monotonic_seconds() + seconds;
     do {
         int status = 0;
         if (waitpid(child, &status, WNOHANG) == child) return status;
         usleep(2000);
-    } while (monotonic_seconds() < deadline);
+    } while (monotonic_seconds() < deadline && !stop.stop_requested());
     return std::nullopt;
 }
 
 }  // namespace
 
-CommandResult run_command(const std::vector<std::string>& argv, double seconds, const std::string& input) {
+CommandResult run_command(const std::vector<std::string>& argv, double seconds, const std::string& input,
+                          const std::stop_token& stop) {
     const Streams streams;
     write_all(streams.input.get(), input);
     lseek(streams.input.get(), 0, SEEK_SET);
@@ -80,7 +81,7 @@ CommandResult run_command(const std::vector<std::string>& argv, double seconds, 
     if (const int error = spawn(child, argv, streams)) {
         return {.errors = "cannot run " + argv.front() + ": " + std::strerror(error)};
     }
-    const auto status = reap(child, seconds);
+    const auto status = reap(child, seconds, stop);
     if (!status) {
         kill(-child, SIGKILL);
         reap(child, 0.5);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <stop_token>
 #include <string>
 #include <vector>
 
@@ -14,8 +15,8 @@ struct CommandResult {
 };
 
 /// Runs `argv`, found through PATH, without a shell, and kills its process group after `seconds`.
-/// `input` is its stdin.
-CommandResult run_command(const std::vector<std::string>& argv, double seconds,
-                          const std::string& input = {});
+/// `input` is its stdin. A request to `stop` ends its time at once.
+CommandResult run_command(const std::vector<std::string>& argv, double seconds, const std::string& input = {},
+                          const std::stop_token& stop = {});
 
 }  // namespace nccl_diag

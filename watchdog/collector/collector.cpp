@@ -295,6 +295,7 @@ void Collector::finish() {
         const bool failed = any_task(evidence(), has_failed) && !any_task(evidence(), was_signalled);
         if (standing != nullptr && failed) aftermath_.settle(saved_, saving_, false);
     }
+    launch_.stop();
     if (!archive_.close(last_save_limit))
         voice_.say("the report was not saved: " + options_.settings.dir + " does not answer");
     voice_.drain(last_save_limit);

@@ -17,6 +17,7 @@ namespace nccl_diag {
 namespace {
 
 constexpr Seconds git_limit = 10;
+constexpr Seconds stop_limit = 0.1;
 
 std::string own_user() {
     passwd entry{};
@@ -32,10 +33,10 @@ std::string working_folder() {
 }
 
 /// Takes no lock in the user's repository, and starts no file monitor there.
-CommandResult ask_git(std::initializer_list<std::string> question) {
+CommandResult ask_git(std::initializer_list<std::string> question, const std::stop_token& stop) {
     std::vector<std::string> argv{"git", "--no-optional-locks", "-c", "core.fsmonitor=false"};
     argv.insert(argv.end(), question);
-    return run_command(argv, git_limit);
+    return run_command(argv, git_limit, {}, stop);
 }
 
 /// FNV-1a, which unlike std::hash is the same in every build.
@@ -62,16 +63,22 @@ struct LaunchRecord::Shared {
 
 LaunchRecord::LaunchRecord(const std::vector<std::string>& command) : shared_(std::make_shared<Shared>()) {
     shared_->launch = {.time = std::time(nullptr), .command = without_secrets(command)};
-    done_ = Worker().post([shared = shared_] {
+    done_ = Worker().post([shared = shared_, stop = stop_.get_token()] {
         shared->set(&Launch::folder, working_folder());
-        if (const CommandResult head = ask_git({"rev-parse", "--verify", "-q", "HEAD"}); head.succeeded()) {
+        if (const CommandResult head = ask_git({"rev-parse", "--verify", "-q", "HEAD"}, stop);
+            head.succeeded()) {
             shared->set(&Launch::commit, head.output.substr(0, head.output.find('\n')));
             const CommandResult edits =
-                ask_git({"diff-index", "--patch", "--no-ext-diff", "--no-textconv", "HEAD", "--"});
+                ask_git({"diff-index", "--patch", "--no-ext-diff", "--no-textconv", "HEAD", "--"}, stop);
             if (edits.succeeded()) shared->set(&Launch::edits, digest_of(edits.output));
         }
-        shared->set(&Launch::user, own_user());
+        if (!stop.stop_requested()) shared->set(&Launch::user, own_user());
     });
+}
+
+void LaunchRecord::stop() {
+    stop_.request_stop();
+    is_done_within(done_, stop_limit);
 }
 
 Launch LaunchRecord::known(Seconds patience) const {

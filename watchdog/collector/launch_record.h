@@ -2,6 +2,7 @@
 
 #include <future>
 #include <memory>
+#include <stop_token>
 #include <string>
 #include <vector>
 
@@ -18,9 +19,13 @@ class LaunchRecord {
     /// As much as is known within `patience`.
     Launch known(Seconds patience = 0) const;
 
+    /// Kills a git that still runs, so that none outlives the step.
+    void stop();
+
   private:
     struct Shared;
     std::shared_ptr<Shared> shared_;
+    std::stop_source stop_;
     std::shared_future<void> done_;
 };
 
