@@ -142,6 +142,14 @@ std::string escape_value(Text value) {
 
 }  // namespace
 
+std::string word_of(Net net) {
+    return std::string(net == Net::unset ? "" : net_words.at(static_cast<std::size_t>(net)));
+}
+
+std::string word_of(Tune tune) {
+    return std::string(tune == Tune::unset ? "" : tune_words.at(static_cast<std::size_t>(tune)));
+}
+
 Mode parse_mode(std::string_view key, std::string_view value) {
     return static_cast<Mode>(parse_word(key, value, mode_words));
 }

@@ -48,6 +48,10 @@ Settings parse_settings(std::string_view text, const Settings& defaults = {});
 /// Text from which parse_settings, with no defaults, makes the same settings.
 std::string to_text(const Settings& settings);
 
+/// As the option spells it; empty if it is unset.
+std::string word_of(Net net);
+std::string word_of(Tune tune);
+
 /// Throws SettingsError, in which the value is called `key`.
 Mode parse_mode(std::string_view key, std::string_view value);
 

@@ -3,10 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <cerrno>
-#include <cstring>
 
-#include "posix/files.h"
 #include "settings/values.h"
 
 namespace nccl_diag {
@@ -57,12 +54,6 @@ Site parse_site(std::string_view text) {
         }
     }
     return site;
-}
-
-Site load_site(const std::string& path) {
-    if (const auto text = read_file(path, std::size_t{1} << 20)) return parse_site(*text);
-    if (errno == ENOENT) return {};
-    return {.problems = {fmt::format("cannot be read: {}", std::strerror(errno))}};
 }
 
 std::optional<Settings> resolve_settings(const Site& site, const std::optional<std::string>& request) {

@@ -23,7 +23,7 @@ struct Site {
 /// Lines of KEY=VALUE. Mistakes become `problems`, because a broken file must never stop jobs.
 Site parse_site(std::string_view text);
 
-/// A file that does not exist says nothing.
+/// What holds for every step (see site_sections.h). A file that does not exist says nothing.
 Site load_site(const std::string& path);
 
 /// The settings of a step whose user asked for `request`, or nothing if the step is to be left untouched.

@@ -4,7 +4,10 @@
 
 #include <algorithm>
 #include <cctype>
+#include <cerrno>
+#include <cstring>
 
+#include "posix/files.h"
 #include "settings/values.h"
 
 namespace nccl_diag {
@@ -34,7 +37,7 @@ bool meets(std::string_view condition, const StepTraits& step) {
         if (key == "partition") return lists_any(value, {step.partition});
         if (key == "account") return lists_any(value, {step.account});
         if (key == "feature") return lists_any(value, step.features);
-        if (key == "gpus") return parse_switch(key, value) == step.has_gpus;
+        if (key == "gpus") return parse_switch(key, value) == step.has_gpus && !step.unknown;
     }
     refuse_value("a condition",
                  "partition=A,B, account=A,B, feature=A,B, gpus=on|off or all, with no blanks inside",
@@ -49,6 +52,13 @@ bool heading_fits(std::string_view heading, const StepTraits& step) {
             fits = meets(condition, step) && fits;
     }
     return fits;
+}
+
+/// Whether the line could change or refuse a job that has nothing to do with NCCL.
+bool is_for_gpus(std::string_view line) {
+    const std::string key = lower_case(trim_blanks(take_piece(line, "=")));
+    return key == "net" || key == "tune" || key.starts_with("env.") ||
+           (key == "env" && lower_case(line).find("strict") != std::string::npos);
 }
 
 SiteVariable variable_in(std::string_view line) {
@@ -80,10 +90,15 @@ SiteForStep parse_site_for(std::string_view text, const StepTraits& step) {
     for (int number = 1; !text.empty(); ++number, everything += '\n') {
         const auto whole = take_piece(text, "\n");
         const auto line = trim_blanks(whole.substr(0, std::min(whole.find(" #"), whole.find("\t#"))));
+        // A heading that fits a step without GPUs and names them has asked for such a step.
+        const bool applies = fits && (step.has_gpus || !is_for_gpus(line) ||
+                                      lower_case(heading).find("gpus=") != std::string::npos);
+        result.depends_on_step |= line.starts_with('[') || is_for_gpus(line);
         try {
             if (line.starts_with('[')) {
                 heading = line;
                 heading_line = number;
+                result.depends_on_features |= lower_case(line).find("feature=") != std::string::npos;
                 fits = false;  // Stays so if the heading is refused.
                 fits = heading_fits(line, step);
             } else if (lower_case(line.substr(0, 4)) == "env.") {
@@ -91,11 +106,11 @@ SiteForStep parse_site_for(std::string_view text, const StepTraits& step) {
                 variable.line = number;
                 variable.section = heading;
                 variable.section_line = heading_line;
-                if (fits && step.has_gpus) result.variables.push_back(variable);
+                if (applies) result.variables.push_back(variable);
                 result.all_variables.push_back(std::move(variable));
             } else {
                 everything += line;
-                if (fits) chosen.append(line) += '\n';
+                if (applies) chosen.append(line) += '\n';
                 if (heading.empty()) top.append(line) += '\n';
             }
         } catch (const SettingsError& error) {
@@ -108,6 +123,16 @@ SiteForStep parse_site_for(std::string_view text, const StepTraits& step) {
     result.site.problems.insert(result.site.problems.end(), problems.begin(), problems.end());
     if (!result.site.enabled) result.variables.clear();
     return result;
+}
+
+SiteForStep load_site_for(const std::string& path, const StepTraits& step) {
+    if (const auto text = read_file(path, std::size_t{1} << 20)) return parse_site_for(*text, step);
+    if (errno == ENOENT) return {};
+    return {.site = {.problems = {fmt::format("cannot be read: {}", std::strerror(errno))}}};
+}
+
+Site load_site(const std::string& path) {
+    return load_site_for(path, {.unknown = true}).site;
 }
 
 }  // namespace nccl_diag
