@@ -16,16 +16,17 @@ MAY_USE = {
     "src/host": "",
     "src/slurm": "",
     "src/env": "",
+    "src/preflight": "src/env src/host src/settings",
     "src/logs": "",
     "src/diagnose": "src/env",
     "src/report": "",
     "watchdog/ledger": "",
     "watchdog/protocol": "",
     "watchdog/probe": "watchdog/ledger",
-    "watchdog/agent": "watchdog/ledger watchdog/protocol src/settings src/host src/logs",
+    "watchdog/agent": "watchdog/ledger watchdog/protocol src/settings src/host src/logs src/env src/preflight",
     "watchdog/collector": "watchdog/protocol src/settings src/slurm src/diagnose src/report",
-    "launcher": "src/settings src/env",
-    "spank_plugin": "launcher src/settings src/slurm",
+    "launcher": "src/settings src/env src/slurm",
+    "spank_plugin": "launcher src/settings src/slurm src/env",
 }
 
 

@@ -39,7 +39,7 @@ void apply_option(std::string_view option, const Word& value, Allocation& alloca
     if (is_one_of(option, {"-A", "--account"})) allocation.account = value.text;
     if (is_one_of(option, {"-C", "--constraint"})) allocation.constraint = value.text;
     if (option == "--nccl-diag" && !value.computed) allocation.request = value.text;
-    if (option.starts_with("--container")) job.elsewhere = true;
+    if (option.starts_with("--container")) job.elsewhere = job.in_container = true;
     if (option != "--export") return;
     for (const auto& item : split(value.text, ","))
         exported.push_back({item, value.computed && item.find_first_of("$`") != std::string::npos});

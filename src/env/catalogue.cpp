@@ -118,4 +118,15 @@ bool is_relevant(std::string_view name) {
            find_entry(name) != nullptr;
 }
 
+bool is_private(std::string_view name) {
+    if (name.starts_with("NCCL_DIAG_")) return true;
+    constexpr std::array words{"TOKEN", "PASSW", "PASSPHRASE", "SECRET",    "CREDENTIAL",
+                               "AUTH",  "_KEY",  "APIKEY",     "ACCESSKEY", "PRIVATE"};
+    const std::string capitals = upper(name);
+    if (std::none_of(words.begin(), words.end(), [&](auto word) { return has(capitals, word); }))
+        return false;
+    const Entry* entry = find_entry(name);
+    return entry == nullptr || entry->name != name;
+}
+
 }  // namespace nccl_diag::env

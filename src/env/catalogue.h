@@ -81,4 +81,7 @@ const Entry* find_entry(std::string_view name);
 /// Whether a name is in the catalogue or has the prefix of a family that is.
 bool is_relevant(std::string_view name);
 
+/// Whether the value may be a secret, and so is neither recorded nor quoted.
+bool is_private(std::string_view name);
+
 }  // namespace nccl_diag::env

@@ -40,7 +40,7 @@ void add_interface_finding(Review& review, Severity severity, std::string_view m
 
 /// For when there are only names to go by.
 void check_names_lead_out(Review& review, const NameList& list, const std::string& value) {
-    if (review.job.nodes == 1) return;
+    if (review.job.nodes == 1 || review.job.one_machine) return;
     const auto severity = [&](Severity across_nodes) {
         return review.spans_nodes() ? across_nodes : Severity::note;
     };
@@ -87,7 +87,7 @@ void compare_library(Review& review, std::string_view variable, std::string_view
     if (host != nullptr && !any_of_them(host->interfaces))
         return review.warn(
             variable, fmt::format("{} needs exact names, and this node has no such interface", library), fix);
-    if (!review.spans_nodes()) return;
+    if (!review.spans_machines()) return;
     if (is_host_local_name(names.front()))
         return review.warn(
             variable, fmt::format("{} cannot reach other nodes through {}", library, names.front()), fix);
@@ -149,7 +149,7 @@ void check_host_interfaces(Review& review, const HostFacts& host) {
             outward_fix(review));
     }
     // Left to itself, NCCL prefers the subnet of NCCL_COMM_ID.
-    if (!review.spans_nodes() || (review.is_set("NCCL_COMM_ID") && !review.is_set(ifname))) return;
+    if (!review.spans_machines() || (review.is_set("NCCL_COMM_ID") && !review.is_set(ifname))) return;
     const auto stays_inside = [](const Interface& each) { return each.host_local; };
     if (stays_inside(chosen.front()))
         return add_interface_finding(review, review.error_on_this_host(),

@@ -184,7 +184,7 @@ void check_address(Review& review, const Entry& entry, const std::string& value)
         review.add(rendezvous && (colon == 0 || has(value, "://")) ? Severity::error : Severity::warning,
                    entry.name, "it must be HOST:PORT or [IPV6]:PORT, with a port from 1 to 65535",
                    review.set(entry.name, "HOST:PORT"));
-    } else if (rendezvous && review.spans_nodes() &&
+    } else if (rendezvous && review.spans_machines() &&
                starts_with_any(value, {"127.", "localhost:", "[::1]"})) {
         review.add(Severity::error, entry.name, "every node would look for rank 0 on itself",
                    review.set(entry.name, fmt::format("FIRST_NODE:{}", port)), Cause::wrong_interface);

@@ -125,7 +125,7 @@ bool all_initialised(const Ranks& ranks) {
     });
 }
 
-void compare_software(Findings& findings, const Ranks& ranks) {
+void compare_software(Findings& findings, const Ranks& ranks, Differences which) {
     const auto logged = [](const RankSetup& rank, std::string LogFacts::*fact) {
         return rank.log != nullptr ? rank.log->*fact : "";
     };
@@ -142,18 +142,26 @@ void compare_software(Findings& findings, const Ranks& ranks) {
                 const auto version = parse_version(logged(rank, &LogFacts::version));
                 return if_known(version ? to_text(*version) : "");
             });
+    compare("NCCL chose different networks, which cannot connect to each other", Severity::warning,
+            Cause::transport_mismatch,
+            "mend the odd node's adapter or plugin, or export NCCL_NET=Socket everywhere",
+            [&](auto& rank) { return if_known(logged(rank, &LogFacts::network)); });
+    if (which == Differences::grave) return;
     compare("NCCL was built for different CUDA or ROCm releases", Severity::warning, Cause::version_mismatch,
             "load the same libnccl.so on every node", [&](auto& rank) {
                 const auto parts = split(logged(rank, &LogFacts::version), "+");
                 return if_known(parts.size() > 1 ? parts[1] : "");
             });
-    compare("the GPU driver differs", Severity::warning, Cause::version_mismatch,
-            "install the same driver on every node",
+    constexpr std::string_view same_driver = "install the same GPU driver on every node";
+    const std::size_t before = findings.size();
+    compare("the GPU driver differs", Severity::warning, Cause::version_mismatch, same_driver,
             [](auto& rank) { return if_known(rank.driver_version); });
-    compare("NCCL chose different networks, which cannot connect to each other", Severity::warning,
-            Cause::transport_mismatch,
-            "mend the odd node's adapter or plugin, or export NCCL_NET=Socket everywhere",
-            [&](auto& rank) { return if_known(logged(rank, &LogFacts::network)); });
+    if (findings.size() > before) return;
+    compare("the GPU driver supports different CUDA releases", Severity::warning, Cause::version_mismatch,
+            same_driver, [](auto& rank) {
+                const bool told = rank.log != nullptr && rank.log->versions.contains("CUDA driver");
+                return if_known(told ? rank.log->versions.at("CUDA driver") : "");
+            });
 }
 
 /// "10.0.0.0/24"; empty for IPv6.
@@ -193,6 +201,13 @@ bool on_several_hosts(const std::vector<const RankSetup*>& ranks) {
                        [&](auto* rank) { return rank->host != ranks.front()->host; });
 }
 
+bool on_several_machines(const std::vector<const RankSetup*>& ranks) {
+    const std::string& first = ranks.front()->network_id;
+    return on_several_hosts(ranks) &&
+           (first.empty() ||
+            std::any_of(ranks.begin(), ranks.end(), [&](auto* rank) { return rank->network_id != first; }));
+}
+
 /// Subnets may well be routed to each other, so a rank is odd only if it could have joined the others'.
 void compare_subnets(Findings& findings, const Ranks& ranks) {
     const auto sides = sides_by(ranks, [](const RankSetup& rank) {
@@ -218,7 +233,7 @@ void compare_addresses(Findings& findings, const Ranks& ranks) {
     const bool met = std::any_of(ranks.begin(), ranks.end(), [](auto& rank) {
         return rank.log != nullptr && rank.log->stage >= InitStage::topology;
     });
-    if (everyone.empty() || met || !on_several_hosts(everyone.front().members)) return;
+    if (everyone.empty() || met || !on_several_machines(everyone.front().members)) return;
     const auto trapped = sides_by(ranks, [](const RankSetup& rank) -> std::optional<Trait> {
         const Interface* own = bootstrap_interface(rank);
         if (rank.log == nullptr ||
@@ -235,7 +250,7 @@ void compare_addresses(Findings& findings, const Ranks& ranks) {
     if (!trapped.empty()) return add(trapped.front(), "other nodes cannot reach");
     for (const Side& side :
          sides_by(ranks, [](auto& rank) { return if_known(rank.log != nullptr ? rank.log->address : ""); })) {
-        if (on_several_hosts(side.members))
+        if (on_several_machines(side.members))
             return add(side, "several nodes have, so it cannot tell them apart");
     }
     const auto families = sides_by(ranks, [](const RankSetup& rank) {
@@ -253,7 +268,7 @@ std::string variable_of(const RankSetup& rank, const std::string& name) {
     return rank.environment != nullptr && rank.environment->contains(name) ? rank.environment->at(name) : "";
 }
 
-void compare_identities(Findings& findings, const Ranks& ranks) {
+void compare_identities(Findings& findings, const Ranks& ranks, Differences which) {
     for (const Side& side :
          sides_by(ranks, [](auto& rank) { return if_known(variable_of(rank, "NCCL_HOSTID")); })) {
         if (!on_several_hosts(side.members)) continue;
@@ -263,7 +278,8 @@ void compare_identities(Findings& findings, const Ranks& ranks) {
              fmt::format("NCCL_HOSTID is {} on {}, so NCCL takes their nodes for one", side.label, who(side)),
              "unset NCCL_HOSTID"});
     }
-    if (all_initialised(ranks)) return;
+    // NCCL itself refuses a shared GPU, so that explains no hang.
+    if (which == Differences::grave || all_initialised(ranks)) return;
     const auto gpu_of = [](const RankSetup& rank) -> std::optional<Trait> {
         if (rank.log == nullptr || rank.log->gpus.size() != 1 ||
             !variable_of(rank, "NCCL_MULTI_RANK_GPU_ENABLE").empty())
@@ -281,7 +297,7 @@ void compare_identities(Findings& findings, const Ranks& ranks) {
 
 }  // namespace
 
-Findings compare_ranks(const Ranks& ranks) {
+Findings compare_ranks(const Ranks& ranks, Differences which) {
     std::set<std::string_view> names;
     for (const RankSetup& rank : ranks) {
         if (rank.environment == nullptr) continue;
@@ -290,13 +306,14 @@ Findings compare_ranks(const Ranks& ranks) {
     }
     Findings found;
     for (const Entry& entry : catalogue()) {
-        if ((entry.role == Role::must_agree || entry.role == Role::should_agree) &&
+        if ((entry.role == Role::must_agree ||
+             (entry.role == Role::should_agree && which == Differences::all)) &&
             names.contains(entry.name))
             compare_variable(found, ranks, entry);
     }
-    compare_software(found, ranks);
+    compare_software(found, ranks, which);
     compare_addresses(found, ranks);
-    compare_identities(found, ranks);
+    compare_identities(found, ranks, which);
     Findings findings;
     merge(findings, found);
     return findings;

@@ -18,9 +18,14 @@ struct RankSetup {
     const LogFacts* log = nullptr;
     const std::vector<Interface>* interfaces = nullptr;
     std::string driver_version;
+    std::string
+        network_id;  ///< Equal for ranks that share a loopback interface, whatever their hosts are called.
 };
 
+/// The grave ones can keep ranks from working together.
+enum class Differences { grave, all };
+
 /// Where ranks that share a communicator differ in what they must or should agree on.
-Findings compare_ranks(const std::vector<RankSetup>& ranks);
+Findings compare_ranks(const std::vector<RankSetup>& ranks, Differences which = Differences::all);
 
 }  // namespace nccl_diag::env

@@ -69,13 +69,19 @@ std::optional<long long> integer_of(const Environment& environment, std::string_
     return parse_integer(value_of(environment, name).value_or("")).value;
 }
 
-std::vector<std::string> config_paths(const Environment& environment, Version nccl, const std::string& home,
-                                      bool rccl) {
+std::vector<std::string> config_paths(const Environment& environment, Version nccl,
+                                      const std::vector<std::string>& homes, bool rccl) {
     const std::string file = rccl ? "rccl.conf" : "nccl.conf";
     const std::string named = value_of(environment, "NCCL_CONF_FILE").value_or("");
     if (!named.empty() && nccl >= Version{2, 23}) return {named, "/etc/" + file};
-    if (home.empty()) return {"/etc/" + file};
-    return {home + "/." + file, "/etc/" + file};
+    std::vector<std::string> paths;
+    for (const std::string& home : homes) {
+        const std::string path = fmt::format("{}/.{}", home, file);
+        if (!home.empty() && std::find(paths.begin(), paths.end(), path) == paths.end())
+            paths.push_back(path);
+    }
+    paths.push_back("/etc/" + file);
+    return paths;
 }
 
 Findings apply_config(Environment& environment, const std::string& path, std::string_view text) {

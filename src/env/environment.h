@@ -46,10 +46,12 @@ Integer parse_integer(const std::string& text);
 /// What the variable's reader makes of it; nothing if it is unset, computed or left at its default.
 std::optional<long long> integer_of(const Environment& environment, std::string_view name);
 
-/// The config files that NCCL, or RCCL, reads, the strongest first. NCCL takes `home` from the password
+/// The config files that NCCL, or RCCL, reads, the strongest first. NCCL takes its home from the password
 /// database before 2.30, and from HOME since.
-std::vector<std::string> config_paths(const Environment& environment, Version nccl, const std::string& home,
-                                      bool rccl);
+std::vector<std::string> config_paths(const Environment& environment, Version nccl,
+                                      const std::vector<std::string>& homes, bool rccl);
+
+inline constexpr std::size_t longest_config_file = std::size_t{1} << 20;
 
 /// Adds what a config file sets and `environment` lacks, as NCCL does. Returns the lines that miss their aim.
 Findings apply_config(Environment& environment, const std::string& path, std::string_view text);

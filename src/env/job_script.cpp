@@ -207,8 +207,10 @@ class Walk {
             const auto program = program_of(word);
             assigning = program == "env";
             if (is_launcher(program)) started();
-            if (is_one_of(program, {"singularity", "apptainer", "docker", "podman", "enroot"}))
-                started().allocation.job.elsewhere = true;
+            if (is_one_of(program, {"singularity", "apptainer", "docker", "podman", "enroot"})) {
+                Job& job = started().allocation.job;
+                job.elsewhere = job.in_container = true;
+            }
             if (program == "srun") index += apply_slurm_options(words.subspan(index + 1), started());
             if (is_one_of(program, {"bash", "sh"}) && index + 2 < words.size() &&
                 is_one_of(words[index + 1].text, {"-c", "-lc"}) && depth_ < deepest_shell)

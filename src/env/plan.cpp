@@ -198,7 +198,6 @@ Plan make_plan(const Environment& user, const Wishes& wishes, const Job& job, co
     }
     if (!wishes.net.empty() && !plan.refused && job.nodes > 1 && host != nullptr)
         steer(plan, wishes.net, with_plan(user, plan), job, *host);
-    plan.additions.insert(wishes.ours.begin(), wishes.ours.end());
     std::erase_if(plan.additions, [&](const auto& each) { return user.contains(each.first); });
     return plan;
 }

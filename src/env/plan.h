@@ -9,7 +9,6 @@ struct Wishes {
     std::string net;   ///< "auto", "ib", "ethernet", "socket", "nvlink", "pcie" or "shm"; empty for none.
     std::string tune;  ///< "conservative", "balanced" or "aggressive"; empty for none.
     Environment site;  ///< The site's defaults for this step.
-    Environment ours;  ///< What the watchdog itself needs.
 };
 
 struct Plan {
@@ -18,7 +17,7 @@ struct Plan {
     bool refused = false;  ///< The transport asked for cannot carry this job.
 };
 
-/// The user's settings come first, then a named preset's, the site's, those of net=auto, and ours.
+/// The user's settings come first, then a named preset's, the site's, and those of net=auto.
 /// With no `host`, a preset's hardware is taken on trust.
 Plan make_plan(const Environment& user, const Wishes& wishes, const Job& job, const HostFacts* host);
 

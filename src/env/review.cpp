@@ -17,7 +17,10 @@ bool Review::is_from_file(std::string_view name) const {
 }
 
 std::string Review::rename(std::string_view name, std::string_view new_name, std::string_view value) const {
-    if (is_from_file(name)) return fmt::format("{}={}", new_name, value);
+    if (is_from_file(name)) {
+        const bool site = environment.find(name)->second.source == Source::site;
+        return fmt::format("{}{}={}", site ? "env." : "", new_name, value);
+    }
     return fmt::format("export {}={}", new_name, shell_word(value));
 }
 

@@ -25,6 +25,7 @@ class Review {
     std::optional<long long> integer(std::string_view name) const { return integer_of(environment, name); }
     bool is_on(std::string_view name) const { return integer(name).value_or(0) != 0; }
     bool spans_nodes() const { return job.nodes > 1; }
+    bool spans_machines() const { return spans_nodes() && !job.one_machine; }
     /// Whether NCCL_NET asks for a network that is not built into NCCL.
     bool wants_plugin_network() const;
     bool verbs_disabled() const;

@@ -14,7 +14,9 @@ Findings find_slow_paths(const LogFacts& log, const Environment& environment, co
         return std::any_of(log.links.begin(), log.links.end(),
                            [&](const std::string& link) { return has(link, part); });
     };
-    const auto ports = working_ports(host);
+    // Those that libibverbs cannot open count too: that is the usual reason for sockets.
+    auto ports = host.rdma_ports.value_or(std::vector<RdmaPort>{});
+    std::erase_if(ports, [](const RdmaPort& port) { return !port.active || port.link == LinkLayer::other; });
     const std::string fast = !ports.empty()                ? name_of(ports.front())
                              : host.efa_adapters > 0       ? "EFA"
                              : host.slingshot_adapters > 0 ? "Slingshot"

@@ -10,6 +10,7 @@ namespace nccl_diag::env {
 Findings validate(const Environment& environment, const Job& job, const HostFacts* host) {
     Review review(environment, job, host);
     for (const auto& [name, variable] : environment) {
+        if (is_private(name)) continue;
         const Entry* entry = check_name(review, name);
         if (entry != nullptr && !variable.computed) check_value(review, *entry, name, variable.value);
     }

@@ -13,6 +13,8 @@ struct Job {
     std::optional<int> gpus_per_node;  ///< Those allocated, which may be fewer than the node has.
     /// The workload will run on another machine or in a container, so the host's facts prove nothing.
     bool elsewhere = false;
+    bool in_container = false;  ///< It has files of its own, which cannot be seen from here.
+    bool one_machine = false;   ///< Its nodes may share a loopback interface, as a test cluster's do.
 
     bool operator==(const Job&) const = default;
 };

@@ -51,10 +51,11 @@ void read_drivers(HostFacts& facts, const std::string& root) {
                       !folder_entries(root + "/sys/kernel/mm/memory_peers").empty();
 }
 
-void read_limits(HostFacts& facts, const std::string& root) {
-    if (rlimit limit{}; getrlimit(RLIMIT_MEMLOCK, &limit) == 0 && limit.rlim_cur != RLIM_INFINITY)
-        facts.locked_memory_limit = limit.rlim_cur;
-    const std::string folder = root + "/dev/shm";
+void read_limits(HostFacts& facts, const HostReading& reading) {
+    rlimit limit{RLIM_INFINITY, RLIM_INFINITY};
+    if (reading.limits_of) prlimit(*reading.limits_of, RLIMIT_MEMLOCK, nullptr, &limit);
+    if (limit.rlim_cur != RLIM_INFINITY) facts.locked_memory_limit = limit.rlim_cur;
+    const std::string folder = reading.root + "/dev/shm";
     struct statvfs space {};
     if (access(folder.c_str(), W_OK) != 0)
         facts.shared_memory_free = 0;
@@ -142,7 +143,7 @@ HostFacts read_host_facts(const HostQuestions& questions, const HostReading& rea
     Child ports(reading.allowed,
                 [&] { return packed(read_rdma_ports(reading.root, reading.verbs_library)); });
     read_drivers(facts, reading.root);
-    read_limits(facts, reading.root);
+    read_limits(facts, reading);
     facts.interfaces = network_interfaces();
     const auto answer_of = [&](Child& child, const char* subject) {
         child.wait();

@@ -6,12 +6,13 @@
 namespace nccl_diag {
 
 struct HostReading {
-    /// Holds /sys, /proc, /dev and the files asked about. Interfaces and limits are always this process's.
+    /// Holds /sys, /proc, /dev and the files asked about. Interfaces are always this process's.
     std::string root;
     /// The vendors' libraries say more than /sys, but take up to seconds. An empty name leaves one out.
     std::string verbs_library = "libibverbs.so.1";
     std::string nvml_library = "libnvidia-ml.so.1";
     Seconds allowed = 5;
+    std::optional<int> limits_of = 0;  ///< The process whose limits count: 0 for this one.
 };
 
 /// Whatever can hang is read in children, so this returns within `allowed`. For single-threaded programs.

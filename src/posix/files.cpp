@@ -31,6 +31,12 @@ std::optional<std::string> read_file(const std::string& path, std::size_t limit)
     }
 }
 
+std::optional<std::string> read_plain_file(const std::string& path, std::size_t limit) {
+    struct stat found {};
+    if (stat(path.c_str(), &found) != 0 || !S_ISREG(found.st_mode)) return std::nullopt;
+    return read_file(path, limit);
+}
+
 bool write_all(int fd, std::string_view bytes) {
     while (!bytes.empty()) {
         const ssize_t written = write(fd, bytes.data(), bytes.size());

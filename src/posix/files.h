@@ -10,6 +10,9 @@ namespace nccl_diag {
 /// The whole file, or nothing with errno set: EFBIG if it is longer than `limit`. Suits /proc too.
 std::optional<std::string> read_file(const std::string& path, std::size_t limit = std::size_t{16} << 20);
 
+/// The same, but nothing for a pipe or device, which could block or give what was meant for another reader.
+std::optional<std::string> read_plain_file(const std::string& path, std::size_t limit);
+
 /// False, with errno set, if not everything was written.
 bool write_all(int fd, std::string_view bytes);
 

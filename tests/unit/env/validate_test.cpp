@@ -118,9 +118,9 @@ TEST_CASE("a value is read as the release in use reads it") {
 TEST_CASE("config files are read as NCCL reads them") {
     Environment environment =
         environment_from(Values{{"NCCL_DEBUG", "WARN"}, {"NCCL_CONF_FILE", "/my.conf"}});
-    CHECK(config_paths(environment, {2, 22}, "/home/a", false) ==
+    CHECK(config_paths(environment, {2, 22}, {"/home/a"}, false) ==
           Strings{"/home/a/.nccl.conf", "/etc/nccl.conf"});
-    CHECK(config_paths(environment, {2, 23}, "/home/a", false) == Strings{"/my.conf", "/etc/nccl.conf"});
+    CHECK(config_paths(environment, {2, 23}, {"/home/a"}, false) == Strings{"/my.conf", "/etc/nccl.conf"});
     const auto findings =
         apply_config(environment, "c",
                      "#NCCL_NET=x\nNCCL_DEBUG=INFO\nexport "

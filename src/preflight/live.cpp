@@ -1,0 +1,169 @@
+#include "preflight/live.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+
+#include "env/packing.h"
+#include "env/slow_paths.h"
+#include "env/text.h"
+#include "host/processes.h"
+#include "host/text.h"
+#include "posix/files.h"
+
+namespace nccl_diag {
+namespace {
+
+constexpr Seconds device_limit = 3;
+
+std::string network_id() {
+    const std::string boot = read_file("/proc/sys/kernel/random/boot_id").value_or("");
+    const std::string space = link_target("/proc/self/ns/net");
+    return boot.empty() || space.empty() ? "" : boot.substr(0, boot.find('\n')) + " " + space;
+}
+
+Workload workload_of(const LiveTask& task, env::Environment environment) {
+    std::erase_if(environment, [](const auto& entry) { return env::is_private(entry.first); });
+    Workload workload{.environment = std::move(environment), .job = task.job, .home = task.home};
+    workload.rccl = access("/dev/kfd", F_OK) == 0 && access("/dev/nvidiactl", F_OK) != 0;
+    workload.reading.allowed = device_limit;
+    // The vendors' libraries take their time, and eight tasks would all ask them the same.
+    if (!task.first_on_node) workload.reading.verbs_library.clear();
+    return workload;
+}
+
+void drop_notes(env::Findings& findings) {
+    std::erase_if(findings, [](const env::Finding& each) { return each.severity == env::Severity::note; });
+}
+
+/// Only the ranks themselves can show that tasks which outnumber a node's GPUs share one.
+bool guesses_at_sharing(const env::Finding& finding) {
+    return finding.cause == Cause::duplicate_gpu && finding.variable.empty();
+}
+
+void record(Setup& setup, const env::Environment& environment) {
+    for (const auto& [name, variable] : environment) {
+        const bool added = variable.source != SetBy::user;
+        if (added || env::is_relevant(name))
+            setup.variables.push_back(
+                {name, variable.value, variable.source, variable.place, variable.reason});
+    }
+}
+
+env::Findings findings_to_tell(const LiveTask& task, const Preflight& preflight) {
+    env::Findings findings =
+        task.settings.env == EnvCheck::off ? preflight.plan.findings : preflight.findings;
+    drop_notes(findings);
+    std::erase_if(findings, [&](const env::Finding& finding) {
+        if (guesses_at_sharing(finding)) return !task.job.gpus_per_node;
+        // A step that may have nothing to do with NCCL hears of the node only once it begins to use it.
+        const bool about_node = !preflight.environment.contains(finding.variable) && finding.place.empty();
+        return about_node && !task.has_gpus && !task.waits;
+    });
+    return findings;
+}
+
+/// What NCCL reads in the process, less what we set, and with the source of whatever is as it was at launch.
+env::Environment environment_of(const Process& process, const Setup& launch) {
+    env::Environment environment = env::environment_from(process.environment);
+    for (const auto& [name, value] : ProcessTable().environment(process.pid)) {
+        if (process.environment.empty() || name == "HOME" || name == "LD_LIBRARY_PATH")
+            environment.emplace(name, env::Variable{value});
+    }
+    for (auto& [name, variable] : environment)
+        variable.place = "set after launch";
+    // Ours come last, so going backwards first removes each, and then restores what it stood in for.
+    env::Strings ours;
+    for (auto known = launch.variables.rbegin(); known != launch.variables.rend(); ++known) {
+        const bool unchanged = env::value_of(environment, known->name) == known->value;
+        if (known->set_by == SetBy::nccl_diag) {
+            if (unchanged && environment.erase(known->name) != 0) ours.push_back(known->name);
+        } else if (unchanged || std::ranges::count(ours, known->name) != 0) {
+            environment[known->name] = {known->value, known->set_by.value_or(SetBy::user), known->place};
+        }
+    }
+    return environment;
+}
+
+bool is_linked_by(const Process& process, std::string_view transport) {
+    return std::ranges::any_of(process.log.links, [&](auto& link) { return link.starts_with(transport); });
+}
+
+}  // namespace
+
+Setup check_launch(const LiveTask& task) {
+    const env::Environment given = env::environment_from(environ);
+    Workload workload = workload_of(task, given);
+    const auto handed_over = [&](const char* name) {
+        return env::unpacked(env::value_of(given, name).value_or(""));
+    };
+    workload.wishes.site = handed_over(env::site_variable);
+    workload.wishes.net = word_of(task.settings.net);
+    workload.wishes.tune = word_of(task.settings.tune);
+
+    const bool checks = task.settings.env != EnvCheck::off;
+    const bool needs_nvlink = task.settings.net == Net::nvlink || task.settings.tune != Tune::unset;
+    workload.with_host = checks || task.waits;
+    workload.reading.limits_of.reset();  // Slurm has yet to set them.
+    if (task.waits) workload.reading.verbs_library.clear();
+    if (!needs_nvlink) workload.reading.nvml_library.clear();
+    Preflight preflight = run_preflight(workload);
+    if (checks && !task.job.in_container && release_matters(preflight.environment, task.job)) {
+        find_release(workload);
+        if (workload.job.nccl) preflight = run_preflight(workload);
+    }
+
+    Setup setup{.findings = findings_to_tell(task, preflight), .checked = checks, .network_id = network_id()};
+    const bool strict = task.settings.env == EnvCheck::strict;
+    setup.refused = task.settings.mode == Mode::on &&
+                    (preflight.plan.refused || (strict && env::has_error(setup.findings)));
+    record(setup, preflight.environment);
+    record(setup, handed_over(env::ours_variable));
+    return setup;
+}
+
+env::Environment additions_in(const Setup& launch) {
+    env::Environment additions;
+    for (const LaunchVariable& variable : launch.variables) {
+        if (variable.set_by == SetBy::site || variable.set_by == SetBy::preset)
+            additions[variable.name] = {variable.value};
+    }
+    return additions;
+}
+
+ProcessSetup check_process(const LiveTask& task, const Setup& launch, const Process& process) {
+    const ProcessTable table;
+    const auto space_of = [&](const char* kind) { return link_target(table.path(process.pid, kind)); };
+    const std::string mounts = space_of("ns/mnt");
+    const std::string network = space_of("ns/net");
+    Workload workload = workload_of(task, environment_of(process, launch));
+    workload.job.nccl = env::parse_version(process.log.version);
+    workload.reading.limits_of = process.pid;
+    workload.with_host = network.empty() || network == link_target("/proc/self/ns/net");
+    // A process that has gone has taken its root, its folder and its search path with it.
+    workload.job.in_container = mounts.empty() || chdir(table.path(process.pid, "cwd").c_str()) != 0;
+    workload.job.elsewhere = workload.job.in_container && task.job.in_container;
+    if (!workload.job.in_container && mounts != link_target("/proc/self/ns/mnt")) {
+        workload.reading.root = table.path(process.pid, "root");
+        workload.reading.verbs_library.clear();
+    }
+    if (!is_linked_by(process, "SHM") || is_linked_by(process, "P2P")) workload.reading.nvml_library.clear();
+
+    Preflight preflight = run_preflight(workload);
+    if (!workload.reading.root.empty() && space_of("ns/mnt").empty()) {
+        workload.with_host = false;
+        preflight = run_preflight(workload);
+    }
+    ProcessSetup setup{.pid = process.pid, .findings = std::move(preflight.findings)};
+    drop_notes(setup.findings);
+    std::erase_if(setup.findings, guesses_at_sharing);
+    if (preflight.host)
+        setup.slow_paths = env::find_slow_paths(process.log, preflight.environment, *preflight.host);
+    for (const auto& [name, variable] : preflight.environment) {
+        if (env::is_relevant(name) && !process.environment.contains(name))
+            setup.unrecorded[name] = variable.value;
+    }
+    return setup;
+}
+
+}  // namespace nccl_diag

@@ -1,0 +1,66 @@
+#include "preflight/preflight.h"
+
+#include <algorithm>
+
+#include "host/libraries.h"
+#include "posix/files.h"
+
+namespace nccl_diag {
+namespace {
+
+constexpr env::Version oldest_known{2, 12, 7};
+constexpr Seconds release_limit = 2;
+
+env::Findings read_config_files(const Workload& workload, env::Environment& environment) {
+    const env::Version nccl = workload.job.nccl.value_or(env::newest_known);
+    const std::string home = env::value_of(environment, "HOME").value_or(workload.home);
+    // An unknown release may be on either side of the one that changed where home is.
+    std::vector<std::string> homes;
+    if (nccl >= env::Version{2, 30} || workload.home.empty()) homes.push_back(home);
+    if (!workload.job.nccl || nccl < env::Version{2, 30}) homes.push_back(workload.home);
+    env::Findings findings;
+    for (const std::string& path : env::config_paths(environment, nccl, homes, workload.rccl)) {
+        const auto text = read_plain_file(under_root(workload.reading.root, path), env::longest_config_file);
+        if (text) env::merge(findings, env::apply_config(environment, path, *text));
+    }
+    return findings;
+}
+
+}  // namespace
+
+Preflight run_preflight(const Workload& workload) {
+    Preflight result{.environment = workload.environment};
+    result.findings = read_config_files(workload, result.environment);
+    if (workload.with_host) {
+        env::Environment named = result.environment;
+        named.insert(workload.wishes.site.begin(), workload.wishes.site.end());
+        // This machine's files say nothing of a container's.
+        const bool unseen = workload.job.in_container;
+        result.host = read_host_facts(unseen ? HostQuestions{} : env::questions_for(named), workload.reading);
+        if (unseen) result.host->shared_memory_free.reset();
+    }
+    const HostFacts* host = result.host ? &*result.host : nullptr;
+    result.plan = env::make_plan(result.environment, workload.wishes, workload.job, host);
+    result.environment = env::with_plan(std::move(result.environment), result.plan);
+    env::merge(result.findings, result.plan.findings);
+    env::merge(result.findings, env::validate(result.environment, workload.job, host));
+    return result;
+}
+
+bool release_matters(const env::Environment& environment, env::Job job) {
+    job.nccl = oldest_known;
+    const env::Findings of_oldest = env::validate(environment, job, nullptr);
+    job.nccl = env::newest_known;
+    return std::ranges::any_of(env::validate(environment, job, nullptr), [&](const env::Finding& finding) {
+        return finding.severity != env::Severity::note && std::ranges::count(of_oldest, finding) == 0;
+    });
+}
+
+void find_release(Workload& workload) {
+    const auto installed = installed_nccl(release_limit);
+    if (!installed) return;
+    workload.job.nccl = env::parse_version(installed->version);
+    workload.rccl = installed->is_rccl;
+}
+
+}  // namespace nccl_diag
