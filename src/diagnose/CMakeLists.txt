@@ -7,4 +7,7 @@ nccl_diag_library(diagnose
         causes/lost_nodes.cpp causes/network_fault.cpp causes/stragglers.cpp causes/unexplained.cpp
         overview/operation_tables.cpp overview/overview.cpp overview/seating.cpp overview/wait_rows.cpp
         runs/changes.cpp runs/compare.cpp runs/parting.cpp runs/traits.cpp
-    USES diag_evidence)
+        setup_notices.cpp setups.cpp causes/refusal.cpp causes/setup_faults.cpp causes/setup_warnings.cpp
+        causes/slow_init.cpp
+    USES diag_evidence
+    PRIVATE diag_env)

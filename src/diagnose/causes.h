@@ -43,6 +43,25 @@ std::optional<Verdict> network_fault(const Scene& scene, const SeatIds& ranks);
 std::optional<Verdict> hardware_fault(const Scene& scene, const SeatIds& ranks, const SeatIds& local,
                                       Moment since);
 
+/// The fault of the set-up that one of NCCL's warnings points to, with no culprits. The setting behind it is
+/// looked for among `known`, or else in the process, which may be empty.
+std::optional<Verdict> setup_warning(std::string_view warning, const Process& process,
+                                     const std::vector<SetupFinding>* known = nullptr);
+
+/// The fault of the set-up for which NCCL failed some of these ranks. The hold is left to fill.
+std::optional<Verdict> setup_failure(const Scene& scene, const SeatIds& ranks);
+std::optional<Verdict> failed_setup(const Scene& scene, const Stall& stall);
+
+/// A difference that keeps these ranks, which are sorted, from working together. The hold is left to fill.
+/// `only_logged` leaves out all but the releases and networks that NCCL itself has named.
+std::optional<Verdict> setup_mismatch(const Scene& scene, const SeatIds& ranks, bool only_logged = false);
+
+bool was_refused(const Task& task);
+/// For a step with a task that was not run. It is `healthy` while the other tasks may yet be refused too.
+std::optional<Verdict> refusal(const Evidence& evidence);
+
+std::optional<SetupFinding> slow_init(const Scene& scene);
+
 std::optional<Verdict> init_mismatch(const Scene& scene, const Group& group);
 
 struct Mismatch {

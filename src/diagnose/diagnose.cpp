@@ -7,6 +7,7 @@
 #include "diagnose/explain.h"
 #include "diagnose/inquiry.h"
 #include "diagnose/policy.h"
+#include "diagnose/setup_notices.h"
 
 namespace nccl_diag {
 namespace {
@@ -133,6 +134,7 @@ Verdict nothing_wrong(const Evidence& evidence) {
 }  // namespace
 
 Assessment assess(const Evidence& evidence) {
+    if (auto verdict = refusal(evidence)) return {.diagnosis = {.verdict = std::move(*verdict)}};
     const Scene scene(evidence);
     const Stalls found = find_stalls(scene);
     std::vector<Case> cases;
@@ -179,6 +181,12 @@ Assessment assess(const Evidence& evidence) {
         if (findings.size() < most_findings) findings.push_back(std::move(straggler));
     }
     return assessment;
+}
+
+Diagnosis diagnose(const Evidence& evidence) {
+    Diagnosis diagnosis = assess(evidence).diagnosis;
+    add_setup_findings(evidence, diagnosis);
+    return diagnosis;
 }
 
 }  // namespace nccl_diag

@@ -27,8 +27,7 @@ struct Assessment {
 /// Pure: the same evidence gives the same result, live or saved.
 Assessment assess(const Evidence& evidence);
 
-inline Diagnosis diagnose(const Evidence& evidence) {
-    return assess(evidence).diagnosis;
-}
+/// The same, with what is amiss in the set-up among its findings.
+Diagnosis diagnose(const Evidence& evidence);
 
 }  // namespace nccl_diag

@@ -38,7 +38,9 @@ std::optional<Verdict> transport_fault(const Scene& scene, const Stall& stall, c
                       [&](SeatId id) { return present_wait(scene.process(id)) == KnownWait::none; });
     std::optional<Verdict> verdict =
         hardware_fault(scene, suspects, suspects, scene.now() + -(stall.age + error_lead));
+    if (!verdict && held) verdict = setup_mismatch(scene, everyone, true);
     if (!verdict && held) verdict = network_fault(scene, everyone);
+    if (!verdict && held) verdict = setup_mismatch(scene, everyone);
     if (!verdict) return std::nullopt;
 
     const Verdict waits =
@@ -66,6 +68,7 @@ Verdict explain_without_roots(const Scene& scene, const Stall& stall) {
 }  // namespace
 
 Verdict explain(const Scene& scene, const Stall& stall) {
+    if (auto verdict = failed_setup(scene, stall)) return *verdict;
     if (stall.roots.empty()) return explain_without_roots(scene, stall);
 
     SeatIds sure = stall.surely_awaited();
@@ -88,6 +91,7 @@ Verdict explain(const Scene& scene, const Stall& stall) {
 }
 
 std::optional<Verdict> explain_failure(const Scene& scene) {
+    if (auto verdict = setup_failure(scene, scene.seats())) return verdict;
     if (auto verdict = fatal_death(scene)) return verdict;
     SeatIds failed;
     std::ranges::copy_if(scene.seats(), std::back_inserter(failed), [&](SeatId id) {
@@ -96,7 +100,9 @@ std::optional<Verdict> explain_failure(const Scene& scene) {
     });
     if (failed.empty()) return std::nullopt;
     if (auto verdict = hardware_fault(scene, failed, scene.ranks(), scene.recovered_at())) return verdict;
+    if (auto verdict = setup_mismatch(scene, failed, true)) return verdict;
     if (auto verdict = network_fault(scene, scene.ranks())) return verdict;
+    if (auto verdict = setup_mismatch(scene, failed)) return verdict;
 
     Verdict verdict{.cause = Cause::unknown,
                     .certainty = Certainty::possible,

@@ -1,0 +1,140 @@
+#include "diagnose/setup_notices.h"
+
+#include <algorithm>
+#include <map>
+#include <set>
+
+#include "diagnose/causes.h"
+#include "diagnose/setups.h"
+#include "evidence/wording.h"
+
+namespace nccl_diag {
+namespace {
+
+constexpr std::size_t most_notices = 30;
+
+/// Nodes word one mistake differently, by their own devices and numbers.
+std::string notice_key(const env::Finding& finding) {
+    if (!finding.variable.empty()) return finding.variable;
+    std::string words = finding.message;
+    std::erase_if(words, [](char letter) { return letter >= '0' && letter <= '9'; });
+    return words;
+}
+
+/// The gravest form of each finding, in order of appearance, and who has it.
+template <typename Who>
+class Tally {
+  public:
+    void add(const env::Findings& findings, const Who& who) {
+        for (const env::Finding& finding : findings) {
+            const auto [place, fresh] = places_.try_emplace(notice_key(finding), entries.size());
+            if (fresh) entries.push_back({finding, {}});
+            auto& [kept, owners] = entries[place->second];
+            if (finding.severity > kept.severity) entries[place->second] = {finding, {}};
+            if (finding.severity == kept.severity && (owners.empty() || owners.back() != who))
+                owners.push_back(who);
+        }
+    }
+
+    std::vector<std::pair<env::Finding, std::vector<Who>>> entries;
+
+  private:
+    std::map<std::string, std::size_t> places_;
+};
+
+void add_launch_notices(const Evidence& evidence, std::vector<SetupNotice>& notices) {
+    const bool refused = std::ranges::any_of(evidence.tasks, was_refused);
+    Tally<std::string> tally;
+    std::set<std::string> hosts;
+    for (const Task& task : evidence.tasks) {
+        const std::string& host = task.node.empty() ? task.hostname : task.node;
+        if (!task.setup) continue;
+        hosts.insert(host);
+        tally.add(task.setup->findings, host);
+    }
+    for (const auto& [finding, owners] : tally.entries) {
+        // The verdict tells those.
+        if (refused && finding.severity == env::Severity::error) continue;
+        SetupNotice& notice = notices.emplace_back(
+            SetupNotice{.key = notice_key(finding), .finding = finding, .at_launch = true});
+        const std::set<std::string> distinct(owners.begin(), owners.end());
+        if (distinct.size() == hosts.size()) continue;
+        notice.where = "on " + list_text(owners);
+        for (const std::string& host : distinct) {
+            notice.culprits.push_back({.host = host});
+        }
+    }
+}
+
+void add_process_notices(const Scene& scene, std::vector<SetupNotice>& notices) {
+    Tally<SeatId> tally;
+    for (const SeatId id : scene.seats()) {
+        const ProcessSetup* checked = checked_setup(scene.seat(id));
+        if (checked == nullptr) continue;
+        tally.add(checked->findings, id);
+        tally.add(checked->slow_paths, id);
+    }
+    for (const auto& [finding, owners] : tally.entries) {
+        const bool everywhere = owners.size() >= scene.ranks().size();
+        notices.push_back({notice_key(finding), finding, everywhere ? "" : scene.name(owners),
+                           everywhere ? std::vector<Culprit>{} : scene.culprits(owners)});
+    }
+}
+
+void add_differences(const Scene& scene, std::vector<SetupNotice>& notices) {
+    for (const SeatIds& members : whole_communicators(scene)) {
+        // Until init is over, a rank's log may just not have come that far.
+        const bool through = scene.evidence().over || std::ranges::all_of(members, [&](SeatId id) {
+                                 return std::ranges::any_of(scene.process(id).communicators, is_sound);
+                             });
+        if (!through) continue;
+        for (env::Finding& finding : compare_seats(scene, members, env::Differences::all)) {
+            std::string key = "between ranks: " +
+                              notice_key({.message = finding.message.substr(0, finding.message.find(": "))});
+            std::vector<Culprit> culprits = scene.culprits(seats_named(scene, members, finding));
+            notices.push_back({std::move(key), std::move(finding), "", std::move(culprits)});
+        }
+    }
+}
+
+}  // namespace
+
+std::vector<std::string> SetupNotice::lines() const {
+    return env::lines_of(finding, where);
+}
+
+std::vector<SetupNotice> setup_notices(const Evidence& evidence) {
+    std::vector<SetupNotice> notices;
+    add_launch_notices(evidence, notices);
+    if (std::ranges::any_of(evidence.tasks,
+                            [](const Task& task) { return task.setup && task.setup->checked; })) {
+        const Scene scene(evidence);
+        add_process_notices(scene, notices);
+        add_differences(scene, notices);
+        if (auto slow = slow_init(scene)) notices.push_back({"slow init", std::move(*slow)});
+    }
+    std::set<std::string> keys;
+    std::erase_if(notices, [&](const SetupNotice& notice) { return !keys.insert(notice.key).second; });
+    std::ranges::stable_sort(notices, std::greater(),
+                             [](const SetupNotice& each) { return each.finding.severity; });
+    if (notices.size() > most_notices) notices.resize(most_notices);
+    return notices;
+}
+
+void add_setup_findings(const Evidence& evidence, Diagnosis& diagnosis) {
+    const Verdict& verdict = diagnosis.verdict;
+    for (SetupNotice& notice : setup_notices(evidence)) {
+        const env::Finding& finding = notice.finding;
+        if (verdict.summary.ends_with(finding.message) ||
+            std::ranges::count(verdict.details, finding.message) != 0)
+            continue;
+        diagnosis.findings.push_back(
+            {.cause = finding.cause,
+             .certainty = finding.severity == env::Severity::error ? Certainty::likely : Certainty::possible,
+             .summary = (notice.where.empty() ? "" : notice.where + ": ") + finding.message,
+             .culprits = std::move(notice.culprits)});
+        if (!finding.fix.empty()) diagnosis.findings.back().next = {change_text(finding)};
+    }
+}
+
+}  // namespace nccl_diag
