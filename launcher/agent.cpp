@@ -5,8 +5,11 @@
 #include <sys/stat.h>
 #include <sys/un.h>
 
+#include <array>
 #include <cstddef>
 
+#include "env/packing.h"
+#include "launcher/injection.h"
 #include "launcher/spawn.h"
 #include "launcher/watch_variables.h"
 #include "posix/descriptor.h"
@@ -28,7 +31,7 @@ Descriptor listen_for_ledgers(const std::string& name) {
 }
 
 std::vector<std::string> agent_command(const Installation& installation, const TaskLaunch& task,
-                                       const NcclWishes& wishes, bool logged) {
+                                       const env::Job& job, const NcclWishes& wishes, bool logged) {
     std::vector<std::string> argv{installation.agent()};
     const auto add = [&](const char* option, const std::string& value) {
         if (!value.empty()) argv.insert(argv.end(), {option, value});
@@ -44,39 +47,87 @@ std::vector<std::string> agent_command(const Installation& installation, const T
     add("--user-level", wishes.debug.value_or(""));
     add("--step", task.step);
     add("--dir", task.settings.dir);
+    add("--settings", to_text(task.settings));
+    add("--home", task.home);
+    add("--local-task", std::to_string(task.place.local_rank));
+    add("--local-tasks", std::to_string(task.place.local_world_size));
+    add("--nodes", std::to_string(job.nodes.value_or(0)));
+    add("--gpus", std::to_string(job.gpus_per_node.value_or(0)));
+    if (job.in_container) add("--container", "1");
     return argv;
+}
+
+Variables values_of(const env::Environment& environment) {
+    Variables values;
+    for (const auto& [name, variable] : environment) {
+        values[name] = variable.value;
+    }
+    return values;
+}
+
+/// The task's end and the agent's.
+std::pair<Descriptor, Descriptor> preflight_link() {
+    std::array<int, 2> ends{};
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0)
+        throw_system_error("socketpair");
+    return {Descriptor(ends[0]), Descriptor(ends[1])};
 }
 
 }  // namespace
 
 Variables start_agent(const Installation& installation, const TaskLaunch& task, const Variables& user) {
-    const NcclWishes wishes = NcclWishes::read(user, task.home);
+    const env::Environment configured = with_config_files(user, task.home);
+    const env::Job job = job_of(user, task.place.world_size, task.place.local_world_size);
+    env::Environment site = task.site;
+    std::erase_if(site, [&](const auto& entry) { return configured.contains(entry.first); });
+    // Without the node's facts. It stands unless the task waits for the agent's.
+    env::Plan plan = env::make_plan(configured, wishes_of(task.settings, site), job, nullptr);
+    const NcclWishes wishes = NcclWishes::of(env::with_plan(configured, plan));
+
     const std::string socket_name = "nccl-diag." + random_hex(12);
     const Descriptor ledgers = listen_for_ledgers(socket_name);
     std::vector<int> descriptors{ledgers.get()};
     if (task.exit_fd >= 0) descriptors.push_back(task.exit_fd);
-    Variables environment = user;
-    environment["NCCL_DIAG_KEY"] = task.key;
-    const std::string dump_pipes = task.settings.probe ? fresh_dump_pipe_stem(user) : "";
-    environment["NCCL_DIAG_DUMP_PIPES"] = dump_pipes;
+    auto [answers, agent_end] =
+        needs_preflight(task.settings) ? preflight_link() : std::pair<Descriptor, Descriptor>();
 
     const bool logged = wishes.leave_room_for_log() && mkdir(task.log_folder.c_str(), 0700) == 0;
-    pid_t agent = 0;
+    Variables added = logged ? log_variables(task.log_folder) : Variables{};
+    // A preload that is missing would print an error at every exec.
+    if (task.settings.probe && access(installation.probe().c_str(), R_OK) == 0) {
+        Variables planned = user;
+        planned.merge(values_of(plan.additions));
+        added.merge(probe_variables(installation.probe(), planned, wishes));
+    }
+    const std::string dump_pipes = task.settings.probe ? fresh_dump_pipe_stem(user) : "";
+    if (!dump_pipes.empty()) added[dump_pipe_variable] = dump_pipes;
+    Variables ours = rank_variables(task.place, task.settings.torch_ranks, user);
+    ours.insert(added.begin(), added.end());
+    Variables environment = user;
+    environment["NCCL_DIAG_KEY"] = task.key;
+    environment["NCCL_DIAG_DUMP_PIPES"] = dump_pipes;
+    environment[env::site_variable] = env::packed(site);
+    environment[env::ours_variable] = env::packed(with_reasons(ours));
+
+    std::vector<std::string> argv = agent_command(installation, task, job, wishes, logged);
+    if (agent_end) {
+        argv.insert(argv.end(),
+                    {"--preflight-fd", std::to_string(first_passed_descriptor + descriptors.size())});
+        descriptors.push_back(agent_end.get());
+    }
     try {
-        agent = spawn_program(agent_command(installation, task, wishes, logged), environment, descriptors,
-                              Kinship::sibling);
+        const pid_t agent = spawn_program(argv, environment, descriptors, Kinship::sibling);
+        added["NCCL_DIAG_AGENT"] = fmt::format("{}:{}", agent, socket_name);
     } catch (const std::exception&) {
         if (logged) rmdir(task.log_folder.c_str());
         throw;
     }
-
-    Variables added{{"NCCL_DIAG_AGENT", fmt::format("{}:{}", agent, socket_name)}};
-    if (logged) added.merge(log_variables(task.log_folder));
-    if (!dump_pipes.empty()) added[dump_pipe_variable] = dump_pipes;
-    // A preload that is missing would print an error at every exec.
-    if (task.settings.probe && access(installation.probe().c_str(), R_OK) == 0) {
-        added.merge(probe_variables(installation.probe(), user, wishes));
+    agent_end.reset();
+    if (auto answer = answers ? await_preflight(answers) : std::nullopt) {
+        if (answer->refused) _exit(1);
+        plan.additions = std::move(answer->additions);
     }
+    added.merge(values_of(plan.additions));
     return added;
 }
 

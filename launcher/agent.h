@@ -2,6 +2,7 @@
 
 #include <string>
 
+#include "env/environment.h"
 #include "launcher/installation.h"
 #include "launcher/ranks.h"
 #include "launcher/variables.h"
@@ -20,10 +21,12 @@ struct TaskLaunch {
     std::string home;        ///< The user's, by the password database.
     std::string log_folder;  ///< From fresh_log_folder_name.
     int exit_fd = -1;        ///< From ExitLinks, if the task's parent will tell its status.
+    env::Environment site;   ///< The site's defaults for this step.
 };
 
 /// Starts an agent as the sibling of this process, which is about to become the task, and returns the
 /// variables that the task must gain. Throws std::system_error, and then the task must gain none.
+/// If env=strict or a net= refuses the task, this process exits with status 1, and the agent tells why.
 Variables start_agent(const Installation& installation, const TaskLaunch& task, const Variables& user);
 
 }  // namespace nccl_diag

@@ -4,28 +4,14 @@
 #include <cstdlib>
 #include <string_view>
 
+#include "posix/counted_texts.h"
+
 namespace nccl_diag {
 namespace {
 
-/// For each variable three fields, each written as LENGTH:TEXT: its name, our value, and "=" followed by its
+/// For each variable three counted texts: its name, our value, and "=" followed by its
 /// earlier value if it had one.
 constexpr const char* undo_variable = "NCCL_DIAG_UNDO";
-
-std::string undo_field(const std::string& text) {
-    return std::to_string(text.size()) + ":" + text;
-}
-
-std::vector<std::string> undo_fields(std::string_view record) {
-    std::vector<std::string> fields;
-    for (;;) {
-        std::size_t size = 0;
-        const auto [colon, error] = std::from_chars(record.begin(), record.end(), size);
-        record.remove_prefix(colon - record.begin());
-        if (error != std::errc{} || !record.starts_with(':') || size >= record.size()) return fields;
-        fields.emplace_back(record.substr(1, size));
-        record.remove_prefix(size + 1);
-    }
-}
 
 }  // namespace
 
@@ -65,8 +51,7 @@ VariableChanges undoable_changes(const Variables& before, const Variables& ours)
     VariableChanges changes(ours.begin(), ours.end());
     std::string record;
     for (const auto& [name, value] : ours) {
-        record += undo_field(name) + undo_field(value);
-        record += undo_field(before.contains(name) ? "=" + before.at(name) : "");
+        record += counted_texts({name, value, before.contains(name) ? "=" + before.at(name) : ""});
     }
     changes[undo_variable] = record;
     return changes;
@@ -75,7 +60,7 @@ VariableChanges undoable_changes(const Variables& before, const Variables& ours)
 VariableChanges undo_changes(const Variables& current) {
     if (!current.contains(undo_variable)) return {};
     VariableChanges changes{{undo_variable, std::nullopt}};
-    const auto fields = undo_fields(current.at(undo_variable));
+    const auto fields = uncounted_texts(current.at(undo_variable));
     for (std::size_t at = 0; at + 2 < fields.size(); at += 3) {
         const std::string& name = fields[at];
         const std::string& earlier = fields[at + 2];

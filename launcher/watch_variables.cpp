@@ -1,22 +1,12 @@
 #include "launcher/watch_variables.h"
 
-#include <sys/stat.h>
 #include <unistd.h>
 
-#include "env/environment.h"
 #include "launcher/spawn.h"
-#include "posix/files.h"
 #include "settings/values.h"
 
 namespace nccl_diag {
 namespace {
-
-void apply_config_file(env::Environment& environment, const std::string& path) {
-    struct stat found {};
-    // Reading a pipe would hold up the task, and take what was meant for NCCL.
-    if (stat(path.c_str(), &found) != 0 || !S_ISREG(found.st_mode)) return;
-    env::apply_config(environment, path, read_file(path, std::size_t{1} << 20).value_or(""));
-}
 
 std::string with_entry(const std::string& list, const std::string& entry) {
     if (list.find(entry) != std::string::npos) return list;
@@ -25,16 +15,7 @@ std::string with_entry(const std::string& list, const std::string& entry) {
 
 }  // namespace
 
-NcclWishes NcclWishes::read(const Variables& user, const std::string& home) {
-    env::Environment environment = env::environment_from(user);
-    // Which library the task will load is not known yet, so every file that one might read counts.
-    for (const bool rccl : {false, true}) {
-        for (const std::string& folder : {home, variable_text(user, "HOME")}) {
-            for (const auto& path : env::config_paths(environment, env::newest_known, folder, rccl)) {
-                apply_config_file(environment, path);
-            }
-        }
-    }
+NcclWishes NcclWishes::of(const env::Environment& environment) {
     return {.debug = env::value_of(environment, "NCCL_DEBUG"),
             .debug_subsystems = env::value_of(environment, "NCCL_DEBUG_SUBSYS"),
             .debug_file = env::value_of(environment, "NCCL_DEBUG_FILE"),
@@ -69,6 +50,23 @@ Variables probe_variables(const std::string& probe, const Variables& user, const
     // AddressSanitizer otherwise refuses to start behind any preloaded library.
     added["ASAN_OPTIONS"] = with_entry(variable_text(user, "ASAN_OPTIONS"), "verify_asan_link_order=0");
     return added;
+}
+
+env::Environment with_reasons(const Variables& ours) {
+    const Variables reasons{
+        {"ASAN_OPTIONS", "lets AddressSanitizer start behind the probe"},
+        {"LD_PRELOAD", "the probe sees NCCL's calls"},
+        {"NCCL_DEBUG", "the log shows init's stages; what your own level would print is passed on"},
+        {"NCCL_DEBUG_FILE", "keeps that log out of the job's output"},
+        {"NCCL_PROFILER_PLUGIN", "the probe sees the GPU start and finish operations"},
+        {dump_pipe_variable, "lets the agent ask PyTorch's flight recorder"}};
+    env::Environment described;
+    for (const auto& [name, value] : ours) {
+        if (name.starts_with("NCCL_DIAG")) continue;
+        described[name] = {value, SetBy::nccl_diag, "",
+                           reasons.contains(name) ? reasons.at(name) : "ranks=torch"};
+    }
+    return described;
 }
 
 }  // namespace nccl_diag

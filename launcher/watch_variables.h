@@ -3,6 +3,7 @@
 #include <optional>
 #include <string>
 
+#include "env/environment.h"
 #include "launcher/variables.h"
 
 // The variables that make a task watchable.
@@ -12,8 +13,7 @@ namespace nccl_diag {
 struct NcclWishes {
     std::optional<std::string> debug, debug_subsystems, debug_file, profiler;
 
-    /// `home` is the one in the password database.
-    static NcclWishes read(const Variables& user, const std::string& home);
+    static NcclWishes of(const env::Environment& environment);
 
     /// Whether the agent can have NCCL's INFO log and still give the user all that they asked for.
     bool leave_room_for_log() const;
@@ -27,5 +27,8 @@ inline constexpr const char* dump_pipe_variable = "TORCH_NCCL_DEBUG_INFO_PIPE_FI
 /// A value for it, through which the agent can ask PyTorch's flight recorder. Empty if the user has their
 /// own.
 std::string fresh_dump_pipe_stem(const Variables& user);
+
+/// Ours, each with why it is set, for the record.
+env::Environment with_reasons(const Variables& ours);
 
 }  // namespace nccl_diag

@@ -10,9 +10,11 @@ constexpr const char* settings = "SLURM_NCCL_DIAG_SETTINGS";
 constexpr const char* key = "SLURM_NCCL_DIAG_KEY";
 constexpr const char* port = "SLURM_NCCL_DIAG_PORT";
 constexpr const char* home = "SLURM_NCCL_DIAG_HOME";
+/// The site's variables for this step, packed.
+constexpr const char* site = "SLURM_NCCL_DIAG_SITE";
 /// The node of task 0. Of a heterogeneous step, only the first component gets it.
 constexpr const char* master = "SLURM_NCCL_DIAG_MASTER";
 
-constexpr std::array all{settings, key, port, home, master};
+constexpr std::array all{settings, key, port, home, site, master};
 
 }  // namespace nccl_diag::handover

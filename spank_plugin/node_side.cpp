@@ -1,5 +1,6 @@
 #include "spank_plugin/node_side.h"
 
+#include "env/packing.h"
 #include "launcher/log_folder.h"
 #include "settings/site.h"
 #include "slurm/hostlist.h"
@@ -87,7 +88,8 @@ TaskLaunch NodeSide::describe_task(spank_t spank, const Variables& variables) co
             .collector = collector_address(variables),
             .key = variable_text(variables, handover::key),
             .home = variable_text(variables, handover::home),
-            .log_folder = log_folders_.at(place.local_rank)};
+            .log_folder = log_folders_.at(place.local_rank),
+            .site = env::unpacked(variable_text(variables, handover::site))};
 }
 
 void NodeSide::start_task(spank_t spank, const Installation& installation) {

@@ -5,7 +5,10 @@
 
 #include <cstdlib>
 
+#include "env/packing.h"
+#include "launcher/injection.h"
 #include "launcher/spawn.h"
+#include "launcher/step_site.h"
 #include "launcher/variables.h"
 #include "settings/values.h"
 #include "spank_plugin/handover.h"
@@ -39,6 +42,12 @@ std::optional<std::string> request_in_environment() {
     return value;
 }
 
+void clear_handover() {
+    for (const char* name : handover::all) {
+        unsetenv(name);
+    }
+}
+
 }  // namespace
 
 bool SubmitSide::take_option(const std::string& value) {
@@ -52,12 +61,11 @@ bool SubmitSide::take_option(const std::string& value) {
     return true;
 }
 
-std::optional<Settings> SubmitSide::resolve(const std::string& site_path) {
-    const Site site = load_site(site_path);
+std::optional<Settings> SubmitSide::resolve(const Site& site) {
     try {
         auto settings = resolve_settings(site, option_ ? option_ : request_in_environment());
         if (settings && !site.problems.empty() && !std::exchange(site_problems_told_, true)) {
-            slurm_info("nccl-diag: will end no step until %s is mended: %s", site_path.c_str(),
+            slurm_info("nccl-diag: will end no step until %s is mended: %s", site_path_.c_str(),
                        site.problems.front().c_str());
         }
         return settings;
@@ -70,11 +78,13 @@ std::optional<Settings> SubmitSide::resolve(const std::string& site_path) {
 
 void SubmitSide::prepare(const std::string& site_path, bool launches_tasks) {
     change_own_environment(undo_changes(variables_from(environ)));
-    for (const char* name : handover::all) {
-        unsetenv(name);
-    }
+    clear_handover();
     settings_.reset();
-    const auto settings = resolve(site_path);
+    site_path_ = site_path;
+    ++components_;
+    const SiteForStep general = load_site_for(site_path, {.unknown = true});
+    site_depends_on_step_ = general.depends_on_step;
+    const auto settings = resolve(general.site);
     if (settings && launches_tasks) hand_over(with_absolute_paths(*settings));
 }
 
@@ -94,14 +104,34 @@ void SubmitSide::hand_over(const Settings& settings) {
     setenv(handover::port, std::to_string(socket_.port).c_str(), 1);
 }
 
+/// Only now are the job's partition and nodes known.
+void SubmitSide::apply_site_sections(const std::string& job) {
+    const SiteForStep site = load_site_for_job(site_path_, job, launch_.task_nodes);
+    const auto settings = resolve(site.site);
+    if (components_ > 1) {
+        // The other components already have their settings, and all must have the same. A cap still holds.
+        if (settings_)
+            settings_->set_mode(
+                std::min(settings_->mode, settings && settings->mode == Mode::on ? Mode::on : Mode::watch));
+        return;
+    }
+    clear_handover();
+    settings_.reset();
+    if (!settings) return;
+    hand_over(with_absolute_paths(*settings));
+    setenv(handover::site, env::packed(site_environment(site.variables, site_path_)).c_str(), 1);
+}
+
 void SubmitSide::start_collector(spank_t spank, const Installation& installation) {
-    Descriptor listener = std::move(socket_.listener);
-    if (!settings_ || !is_ordinary_step(spank)) return;
     const auto job = spank_item_of(spank, S_JOB_ID);
     const auto step = spank_item_of(spank, S_JOB_STEPID);
+    const bool wanted = (settings_ || site_depends_on_step_) && is_ordinary_step(spank);
+    if (wanted) launch_.task_nodes = ask_task_nodes(job, step);
+    if (wanted && site_depends_on_step_) apply_site_sections(std::to_string(job));
+    Descriptor listener = std::move(socket_.listener);
+    if (!wanted || !settings_) return;
     launch_.settings = *settings_;
     launch_.step = std::to_string(job) + "." + std::to_string(step);
-    launch_.task_nodes = ask_task_nodes(job, step);
     int count = 0;
     char** words = nullptr;
     if (spank_get_item(spank, S_JOB_ARGV, &count, &words) == ESPANK_SUCCESS && words != nullptr)

@@ -30,11 +30,15 @@ class SubmitSide {
     int finish(int status);
 
   private:
-    std::optional<Settings> resolve(const std::string& site_path);
+    std::optional<Settings> resolve(const Site& site);
+    void apply_site_sections(const std::string& job);
     void hand_over(const Settings& settings);
 
     std::optional<std::string> option_;
     std::optional<Settings> settings_;
+    std::string site_path_;
+    int components_ = 0;
+    bool site_depends_on_step_ = false;
     bool site_problems_told_ = false;
     StepLaunch launch_;
     CollectorSocket socket_;

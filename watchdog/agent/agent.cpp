@@ -21,6 +21,7 @@ constexpr Seconds close_attention = 15;
 constexpr Seconds longest_survey_period = 4.5;
 constexpr double survey_share_of_core = 0.0008;
 constexpr Seconds stall_to_save = 10;
+constexpr Seconds wait_for_collector = 10;
 
 Seconds cpu_used() {
     return static_cast<double>(std::clock()) / CLOCKS_PER_SEC;
@@ -40,6 +41,7 @@ void remove_log_folder(const std::string& folder) {
 Agent::Agent(AgentOptions options)
     : options_(std::move(options)),
       began_at_(clock_now()),
+      setup_check_(options_),
       roster_(options_, began_at_),
       link_(options_.collector, options_.key, options_.task),
       exit_socket_(options_.exit_fd),
@@ -65,6 +67,7 @@ PollSet Agent::wait(Moment latest) const {
     if (!heard_exit_) polled.add(exit_socket_.get());
     roster_.watch(polled);
     link_.watch(polled);
+    setup_check_.watch(polled);
     if (listener_) polled.add(listener_->descriptor());
     if (attempts_) attempts_->watch(polled);
     if (round_) round_->watch(polled);
@@ -81,6 +84,8 @@ void Agent::turn(Moment latest) {
     if (polled.ready(signals_.descriptor())) urgent_ |= signals_.drain(task_, now);
     converse(polled, now);
     tend_network(polled, now);
+    if (setup_check_.tend(roster_, now)) setup_unsent_ = urgent_ = true;
+    if (connection_number_ == 0 && now - began_at_ > wait_for_collector) setup_check_.tell_user();
     if (roster_.task().alive()) {
         if (now >= survey_at_ && !urgent_) run_survey(now);
         tend_capture(now);
@@ -149,6 +154,7 @@ void Agent::converse(const PollSet& polled, Moment now) {
     if (link_.connection_number() == connection_number_) return;
     connection_number_ = link_.connection_number();
     delta_ = {};
+    setup_unsent_ = true;
     task_.interfaces = network_interfaces();
     urgent_ = true;
 }
@@ -261,6 +267,7 @@ void Agent::publish(bool goodbye) {
     update.task.heard_at = now;
     update.task.interfaces = delta_.changes(task_.interfaces);
     update.task.events = devices_.events();
+    if (std::exchange(setup_unsent_, false)) update.task.setup = setup_check_.setup();
     for (const WatchedProcess& watched : roster_.processes()) {
         auto change = delta_.changes(watched.evidence(), watched.stacks);
         if (change) update.task.processes.push_back(std::move(*change));
@@ -285,6 +292,7 @@ Evidence Agent::own_evidence(bool over) const {
     task.contact = over ? Contact::finished : Contact::live;
     task.heard_at = evidence.now;
     task.events = devices_.events();
+    task.setup = setup_check_.setup();
     for (const WatchedProcess& watched : roster_.processes()) {
         task.processes.emplace_back(watched.evidence()).stacks = watched.stacks;
     }
@@ -310,12 +318,16 @@ void Agent::finish() {
     };
     if (std::ranges::any_of(roster_.processes(), failed)) devices_.check(clock_now());
 
+    setup_unsent_ |= setup_check_.tend(roster_, clock_now());
+    turn_until([&] { return setup_check_.settled(); }, 0.5);
+
     // A task can be over before its agent has been greeted.
     turn_until([&] { return !link_.connecting(); }, clock_now() - began_at_ < 1 ? 0.25 : 0.05);
     publish(true);
     link_.hang_up();
     turn_until([&] { return !link_.connected(); }, 0.05);
     turn_until([&] { return !link_.connected() || link_.delivered(); }, 0.5);
+    if (connection_number_ == 0) setup_check_.tell_user();
     if (!link_.delivered() && used_nccl()) {
         signals_.drain(task_, clock_now());
         saver_.reset();

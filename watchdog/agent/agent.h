@@ -12,6 +12,7 @@
 #include "agent/ending.h"
 #include "agent/reach.h"
 #include "agent/roster.h"
+#include "agent/setup_check.h"
 #include "agent/signals.h"
 
 namespace nccl_diag {
@@ -46,11 +47,12 @@ class Agent {
     AgentOptions options_;
     Signals signals_;
     Moment began_at_;
+    SetupCheck setup_check_;
     Roster roster_;
     CollectorLink link_;
     Descriptor exit_socket_;
     Devices devices_;
-    Task task_;  ///< Without its processes and events.
+    Task task_;  ///< Without its processes, events and setup.
     Delta delta_;
     int connection_number_ = 0;
 
@@ -61,6 +63,7 @@ class Agent {
     Moment survey_at_;
     Moment heartbeat_at_;
     bool urgent_ = false;
+    bool setup_unsent_ = false;
     bool woke_ = false;
     bool heard_exit_ = false;
     bool said_goodbye_ = false;

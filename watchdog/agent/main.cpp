@@ -16,7 +16,8 @@ void stand_apart(const nccl_diag::AgentOptions& options) {
     for (const std::string& name : nccl_diag::folder_entries("/proc/self/fd")) {
         const int fd = std::stoi(name);
         const bool output = fd == STDOUT_FILENO || fd == STDERR_FILENO;
-        if (!output && fd != options.ledger_fd && fd != options.exit_fd) close(fd);
+        if (!output && fd != options.ledger_fd && fd != options.exit_fd && fd != options.preflight_fd)
+            close(fd);
     }
     for (int fd = 0; fd <= STDERR_FILENO; ++fd) {
         if (fcntl(fd, F_GETFD) < 0) open("/dev/null", O_RDWR);

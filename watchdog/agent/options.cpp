@@ -16,7 +16,15 @@ AgentOptions parse_agent_options(const std::vector<std::string>& arguments) {
                          .log_dir = given.text("--log-dir", ""),
                          .user_level = given.text("--user-level", ""),
                          .step = given.text("--step"),
-                         .dir = given.text("--dir")};
+                         .dir = given.text("--dir"),
+                         .settings = given.text("--settings", ""),
+                         .home = given.text("--home", ""),
+                         .local_task = given.number("--local-task", 0, 0),
+                         .local_tasks = given.number("--local-tasks", 0, 0),
+                         .nodes = given.number("--nodes", 0, 0),
+                         .gpus = given.number("--gpus", 0, 0),
+                         .in_container = given.number("--container", 0, 0) != 0,
+                         .preflight_fd = given.number("--preflight-fd", 0, -1)};
     given.refuse_the_rest();
     return options;
 }

@@ -19,6 +19,16 @@ struct AgentOptions {
     std::string dir;
     std::string key;
     std::string dump_pipes;  ///< The stem that the launcher gave PyTorch for its pipes, if any.
+
+    // For checking the task's settings, which is left out if `settings` is empty. A count of 0 is unknown.
+    std::string settings;
+    std::string home;
+    int local_task = 0;
+    int local_tasks = 0;
+    int nodes = 0;
+    int gpus = 0;
+    bool in_container = false;
+    int preflight_fd = -1;  ///< To the task, if it waits for the result.
 };
 
 /// From the arguments after the program's name. Throws std::invalid_argument.

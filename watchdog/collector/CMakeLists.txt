@@ -9,6 +9,7 @@ nccl_diag_library(collector
         launch_record.cpp
         merge.cpp
         server.cpp
+        setup_teller.cpp
         unwatched.cpp
         voice.cpp
         worker.cpp

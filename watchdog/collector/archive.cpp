@@ -4,6 +4,7 @@
 
 #include "diagnose/diagnose.h"
 #include "diagnose/overview/overview.h"
+#include "diagnose/setup_notices.h"
 #include "evidence/saved.h"
 #include "evidence/step_folder.h"
 #include "posix/files.h"
@@ -22,7 +23,10 @@ bool has_finding(const Diagnosis& diagnosis) {
 
 /// report.json comes last, so that whoever sees it finds the rest.
 void write_files(const std::string& folder, const Snapshot& snapshot, bool for_people) {
-    const auto& [evidence, diagnosis] = snapshot;
+    const Evidence& evidence = snapshot.evidence;
+    Diagnosis diagnosis = snapshot.diagnosis;
+    add_setup_findings(evidence, diagnosis);
+    for_people = for_people || has_finding(diagnosis);
     replace_file(folder + "/" + std::string(evidence_file_name), to_saved(evidence));
     if (for_people) {
         replace_file(folder + "/report.txt", text_report(evidence, diagnosis));
@@ -76,7 +80,7 @@ Snapshot slimmed(Snapshot snapshot) {
         }
     }
     // A saved step must replay to the same verdict.
-    if (diagnose(slim) == snapshot.diagnosis) snapshot.evidence = std::move(slim);
+    if (assess(slim).diagnosis == snapshot.diagnosis) snapshot.evidence = std::move(slim);
     return snapshot;
 }
 

@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "collector/unwatched.h"
+#include "diagnose/causes.h"
 #include "evidence/roster.h"
 #include "evidence/wording.h"
 #include "posix/clock.h"
@@ -62,6 +63,12 @@ bool has_failed(const Task& task) {
     });
 }
 
+/// The tasks that did start would wait for the others for ever.
+bool is_partly_refused(const Evidence& evidence) {
+    const auto refused = std::ranges::count_if(evidence.tasks, was_refused);
+    return !evidence.over && refused != 0 && refused != std::ssize(evidence.tasks);
+}
+
 }  // namespace
 
 Collector::Collector(CollectorOptions options)
@@ -89,6 +96,7 @@ void Collector::run() {
         if (ended_at_) {
             tend_ending();
         } else {
+            setup_teller_.tell(evidence(), voice_);
             deliberate();
             tell_unwatched();
         }
@@ -188,6 +196,7 @@ void Collector::carry_out(const Decision& decision, Diagnosis diagnosis) {
     const SharedSnapshot present =
         std::make_shared<const Snapshot>(Snapshot{evidence(), std::move(diagnosis)});
     if (keeps_verdict) save(*present);
+    if (decision.tell) setup_teller_.tell(evidence(), voice_, true);
     if (decision.withdraw)
         voice_.say(fmt::format("step {} has moved on, so the verdict above is withdrawn", options_.step));
     for (const Verdict& note : decision.notes) {
@@ -202,7 +211,7 @@ void Collector::carry_out(const Decision& decision, Diagnosis diagnosis) {
         inquirer_.consult(evidence(), verdict);
         aftermath_.run_hook(saving_, verdict);
     }
-    if (decision.end) end_step();
+    if (decision.end || (decision.tell && is_partly_refused(evidence()))) end_step();
 }
 
 /// The saved stall gains the answers that came late, and keeps up with how long it has lasted.
@@ -219,8 +228,10 @@ void Collector::refresh_saved_stall(const Diagnosis& diagnosis) {
 
 void Collector::end_step() {
     const Verdict& verdict = saved_->diagnosis.verdict;
-    voice_.say(fmt::format("ending step {} after {} without progress  [{}]", options_.step,
-                           duration_text(verdict.stalled_for), id_of(verdict.cause)));
+    const std::string why = is_partly_refused(evidence()) ? ", of which some tasks were refused"
+                                                          : fmt::format(" after {} without progress",
+                                                                        duration_text(verdict.stalled_for));
+    voice_.say(fmt::format("ending step {}{}  [{}]", options_.step, why, id_of(verdict.cause)));
     if (write(options_.control_fd, "E", 1) != 1)
         voice_.say("srun's status may not show that the step was ended");
     aftermath_.record_in_syslog(saved_->evidence, saved_->diagnosis);
@@ -278,7 +289,8 @@ void Collector::finish() {
         evidence().now.seconds >= evidence().thresholds.notice;
     if (launched && !ended_at_) {
         tell_unwatched();
-        Diagnosis diagnosis = diagnose(evidence());
+        setup_teller_.tell(evidence(), voice_);
+        Diagnosis diagnosis = assess(evidence()).diagnosis;
         const Decision decision = policy_.decide(evidence(), diagnosis);
         const Verdict* standing = policy_.standing_verdict();
         const bool keeps_stall =

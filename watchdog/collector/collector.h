@@ -10,6 +10,7 @@
 #include "collector/inquirer.h"
 #include "collector/launch_record.h"
 #include "collector/server.h"
+#include "collector/setup_teller.h"
 #include "collector/voice.h"
 #include "diagnose/policy.h"
 
@@ -70,6 +71,7 @@ class Collector {
     Policy policy_;
     Archive archive_;
     Voice voice_;
+    SetupTeller setup_teller_;
     Aftermath aftermath_;
     Server server_;
 

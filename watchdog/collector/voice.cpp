@@ -51,6 +51,14 @@ void Voice::say(const std::string& line) {
     terminal_.post([line] { say_directly(line); });
 }
 
+void Voice::say(const std::vector<std::string>& lines) {
+    std::string text = "nccl-diag: ";
+    for (const std::string& line : lines) {
+        text += printable(line) + '\n';
+    }
+    terminal_.post([text] { write_to_user(text); });
+}
+
 void Voice::say_once(const std::string& line) {
     if (said_.insert(line).second) say(line);
 }

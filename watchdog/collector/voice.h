@@ -13,6 +13,7 @@ class Voice {
   public:
     /// One line, after the program's name.
     void say(const std::string& line);
+    void say(const std::vector<std::string>& lines);
     void say_once(const std::string& line);
 
     /// These wait a moment for the files that they point to.

@@ -1,0 +1,102 @@
+#include "launcher/injection.h"
+
+#include <fmt/core.h>
+
+#include <array>
+
+#include "env/packing.h"
+#include "launcher/installation.h"
+#include "launcher/watch_variables.h"
+#include "posix/clock.h"
+#include "posix/files.h"
+
+namespace nccl_diag {
+namespace {
+
+/// Longer than the agent gives its own checks.
+constexpr Seconds preflight_limit = 12;
+
+std::optional<int> count_in_variable(const Variables& user, const std::string& name) {
+    const auto number = variable_number(user, name);
+    return number > 0U ? std::optional(static_cast<int>(*number)) : std::nullopt;
+}
+
+bool asks_for_container(const Variables& user) {
+    return user.contains("SLURM_CONTAINER") ||
+           user.contains("SLURM_SPANK__SLURM_SPANK_OPTION_pyxis_container_image") ||
+           user.contains("SLURM_SPANK__SLURM_SPANK_OPTION_pyxis_container_name");
+}
+
+}  // namespace
+
+env::Environment site_environment(const std::vector<SiteVariable>& variables, const std::string& path) {
+    env::Environment environment;
+    for (const SiteVariable& variable : variables) {
+        environment[variable.name] = {
+            variable.value, SetBy::site, fmt::format("{}:{}", path, variable.line),
+            "the default for " + (variable.section.empty() ? "steps with GPUs" : variable.section)};
+    }
+    return environment;
+}
+
+env::Wishes wishes_of(const Settings& settings, env::Environment site) {
+    return {.net = word_of(settings.net), .tune = word_of(settings.tune), .site = std::move(site)};
+}
+
+env::Environment with_config_files(const Variables& user, const std::string& home) {
+    env::Environment environment = env::environment_from(user);
+    // Which library the task will load is not known yet.
+    for (const bool rccl : {false, true}) {
+        for (const auto& path :
+             env::config_paths(environment, env::newest_known, {home, variable_text(user, "HOME")}, rccl)) {
+            env::apply_config(environment, path,
+                              read_plain_file(path, env::longest_config_file).value_or(""));
+        }
+    }
+    return environment;
+}
+
+env::Job job_of(const Variables& user, unsigned world_size, unsigned local_world_size) {
+    env::Job job{.nodes = count_in_variable(user, "SLURM_STEP_NUM_NODES"),
+                 .tasks_per_node = static_cast<int>(local_world_size),
+                 .in_container = asks_for_container(user)};
+    // A task that is alone may be a launcher with peers on other nodes.
+    if (!job.nodes && world_size > 1 && local_world_size > 0)
+        job.nodes = static_cast<int>((world_size + local_world_size - 1) / local_world_size);
+    // Where GPUs are bound to tasks, Slurm may count only the task's own.
+    const bool bound = user.contains("SLURM_GPUS_PER_TASK") || user.contains("SLURM_GPU_BIND") ||
+                       variable_text(user, "SLURM_TRES_PER_TASK").find("gpu") != std::string::npos;
+    if (!bound) job.gpus_per_node = count_in_variable(user, "SLURM_GPUS_ON_NODE");
+    return job;
+}
+
+bool needs_preflight(const Settings& settings) {
+    const bool may_refuse = settings.env == EnvCheck::strict && settings.mode == Mode::on;
+    return may_refuse || settings.net != Net::unset || settings.tune != Tune::unset;
+}
+
+std::optional<PreflightAnswer> await_preflight(const Descriptor& agent) {
+    const double deadline = monotonic_seconds() + preflight_limit;
+    std::string text;
+    std::array<char, 4096> block;
+    for (ssize_t size = 1; size != 0; text.append(block.data(), size)) {
+        if (!wait_until(agent.get(), POLLIN, deadline)) return std::nullopt;
+        size = read(agent.get(), block.data(), block.size());
+        if (size < 0) return std::nullopt;
+    }
+    if (!text.ends_with(env::run_mark) && !text.ends_with(env::refusal_mark)) return std::nullopt;
+    return PreflightAnswer{text.ends_with(env::refusal_mark), env::unpacked(text)};
+}
+
+env::Environment watch_preview(const Settings& settings, const env::Environment& environment) {
+    Variables user;
+    for (const auto& [name, variable] : environment)
+        user[name] = variable.value;
+    const NcclWishes wishes = NcclWishes::of(environment);
+    Variables added = wishes.leave_room_for_log() ? log_variables("PRIVATE_FOLDER") : Variables{};
+    if (settings.probe)
+        added.merge(probe_variables(Installation::around("/proc/self/exe", "bin").probe(), user, wishes));
+    return with_reasons(added);
+}
+
+}  // namespace nccl_diag

@@ -1,0 +1,165 @@
+#include "agent/setup_check.h"
+
+#include <algorithm>
+
+#include "env/packing.h"
+#include "posix/files.h"
+#include "preflight/live.h"
+#include "protocol/wire.h"
+
+namespace nccl_diag {
+namespace {
+
+constexpr Seconds check_limit = 10;
+/// NCCL logs its links in a burst, and half of them would look like a slow path.
+constexpr Seconds quiet_before_recheck = 0.5;
+
+LiveTask live_task(const AgentOptions& options) {
+    const auto if_known = [](int count) { return count > 0 ? std::optional(count) : std::nullopt; };
+    return {.settings = parse_settings(options.settings),
+            .job = {.nodes = if_known(options.nodes),
+                    .tasks_per_node = if_known(options.local_tasks),
+                    .gpus_per_node = if_known(options.gpus),
+                    .elsewhere = options.in_container,
+                    .in_container = options.in_container,
+                    // On a real cluster, at most one node reaches srun this way.
+                    .one_machine = options.collector.starts_with("127.")},
+            .home = options.home,
+            .has_gpus = std::getenv("SLURM_GPUS_ON_NODE") != nullptr,
+            .first_on_node = options.local_task == 0,
+            .waits = options.preflight_fd >= 0};
+}
+
+std::string carried(Setup setup) {
+    return encode(Update{.task = {.setup = std::move(setup)}});
+}
+
+std::optional<Setup> setup_from(const Child& child) {
+    if (!child.result()) return std::nullopt;
+    return std::get<Update>(decode(*child.result())).task.setup;
+}
+
+}  // namespace
+
+SetupCheck::SetupCheck(const AgentOptions& options) : options_(options), waiting_task_(options.preflight_fd) {
+    if (options.settings.empty()) return;
+    child_ = std::make_unique<Child>(check_limit, [&] { return carried(check_launch(live_task(options))); });
+}
+
+void SetupCheck::watch(PollSet& polled) const {
+    if (child_) polled.add(child_->descriptor());
+}
+
+bool SetupCheck::tend(const Roster& roster, Moment now) {
+    bool changed = false;
+    if (child_ && child_->finished()) {
+        const std::optional<Setup> before = setup_;
+        auto result = setup_from(*child_);
+        child_.reset();
+        if (!setup_) {
+            take_launch(std::move(result));
+        } else if (result) {
+            take_processes(*result);
+        }
+        changed = setup_ != before;
+    }
+    if (!setup_ || !setup_->checked) return changed;
+    for (const WatchedProcess& watched : roster.processes()) {
+        note_changes(watched.process, now);
+    }
+    if (subjects_.size() > roster.processes().size()) {
+        std::erase_if(subjects_, [&](const auto& entry) {
+            return std::ranges::none_of(roster.processes(),
+                                        [&](auto& each) { return each.process.pid == entry.first; });
+        });
+    }
+    if (!child_) start_processes(now, !roster.processes().front().alive());
+    pending_ = std::ranges::any_of(subjects_, [](const auto& entry) { return entry.second.due.has_value(); });
+    return changed;
+}
+
+void SetupCheck::take_launch(std::optional<Setup> result) {
+    if (result && waiting_task_) {
+        write_all(waiting_task_.get(),
+                  env::packed(additions_in(*result)) + (result->refused ? env::refusal_mark : env::run_mark));
+    }
+    waiting_task_.reset();
+    setup_ = std::move(result).value_or(Setup{
+        .findings = {{.message = "the settings were not checked, as this node's files gave no answer in time",
+                      .fix = "look at the node's kernel log"}}});
+}
+
+void SetupCheck::take_processes(const Setup& result) {
+    if (!setup_) return;
+    auto& all = setup_->processes;
+    std::erase_if(all, [&](const ProcessSetup& old) {
+        return !subjects_.contains(old.pid) ||
+               std::ranges::count(result.processes, old.pid, &ProcessSetup::pid) != 0;
+    });
+    all.insert(all.end(), result.processes.begin(), result.processes.end());
+    std::ranges::sort(all, {}, &ProcessSetup::pid);
+}
+
+void SetupCheck::note_changes(const Process& process, Moment now) {
+    const bool uses_nccl =
+        !process.environment.empty() || process.log.stage != InitStage::none || !process.log.events.empty();
+    if (!uses_nccl) return;
+    const auto [entry, fresh] = subjects_.try_emplace(process.pid);
+    Subject& subject = entry->second;
+    // What changes once init has begun is a network plugin's doing, not the user's.
+    const bool set_anew = !subject.began_init && subject.process.environment != process.environment;
+    subject.began_init = !process.communicators.empty() && (!process.environment.empty() || !process.probed);
+    if (fresh || set_anew) {
+        subject.process.pid = process.pid;
+        subject.process.environment = process.environment;
+        subject.due = now;
+    }
+    LogFacts& log = subject.process.log;
+    if (log.version == process.log.version && log.links == process.log.links) return;
+    log.version = process.log.version;
+    log.links = process.log.links;
+    if (!subject.due || *subject.due > now) subject.due = now + quiet_before_recheck;
+}
+
+void SetupCheck::start_processes(Moment now, bool at_once) {
+    std::vector<const Process*> due;
+    for (auto& [pid, subject] : subjects_) {
+        if (!subject.due || (*subject.due > now && !at_once)) continue;
+        subject.due.reset();
+        due.push_back(&subject.process);
+    }
+    if (due.empty()) return;
+    child_ = std::make_unique<Child>(check_limit, [&] {
+        LiveTask task = live_task(options_);
+        Setup result;
+        for (const Process* process : due) {
+            result.processes.push_back(check_process(task, setup_.value_or(Setup{}), *process));
+            task.first_on_node = false;
+        }
+        return carried(std::move(result));
+    });
+}
+
+std::optional<Setup> SetupCheck::setup() const {
+    std::optional<Setup> reported = setup_;
+    if (!reported) return reported;
+    std::erase_if(reported->variables, [&](const LaunchVariable& variable) {
+        return options_.local_task != 0 || env::is_private(variable.name);
+    });
+    return reported;
+}
+
+void SetupCheck::tell_user() {
+    if (!setup_ || told_ || (setup_->refused ? options_.local_task : options_.task) != 0) return;
+    told_ = true;
+    std::string text;
+    for (const SetupFinding& finding : setup_->findings) {
+        text += "nccl-diag: ";
+        for (const std::string& line : env::lines_of(finding, options_.node)) {
+            text += line + '\n';
+        }
+    }
+    write_all(STDERR_FILENO, text);
+}
+
+}  // namespace nccl_diag

@@ -1,0 +1,55 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <optional>
+
+#include "agent/roster.h"
+#include "evidence/setup.h"
+#include "host/child.h"
+
+namespace nccl_diag {
+
+/// Validates the task's settings at launch, and again for each process that uses NCCL. The work is done in
+/// children, so that no device or file system can hold the agent up.
+class SetupCheck {
+  public:
+    explicit SetupCheck(const AgentOptions& options);
+
+    void watch(PollSet& polled) const;
+
+    /// Takes a child's result, and starts the next if there is more to check. True if setup() has changed.
+    bool tend(const Roster& roster, Moment now);
+
+    /// Nothing was left to check at the last tend().
+    bool settled() const { return !child_ && !pending_; }
+
+    /// Nothing before the launch has been checked.
+    std::optional<Setup> setup() const;
+
+    /// For when there is no collector to do so. One task speaks for all, and only once.
+    void tell_user();
+
+  private:
+    /// A process as it was last handed to a child, or is about to be.
+    struct Subject {
+        Process process;
+        bool began_init = false;
+        std::optional<Moment> due;
+    };
+
+    void take_launch(std::optional<Setup> result);
+    void take_processes(const Setup& result);
+    void note_changes(const Process& process, Moment now);
+    void start_processes(Moment now, bool at_once);
+
+    const AgentOptions& options_;
+    Descriptor waiting_task_;
+    std::unique_ptr<Child> child_;
+    std::optional<Setup> setup_;
+    std::map<int, Subject> subjects_;
+    bool pending_ = false;
+    bool told_ = false;
+};
+
+}  // namespace nccl_diag
