@@ -2,6 +2,8 @@ find_package(CLI11 2.1 REQUIRED)
 add_executable(nccl-diag
     command.cpp
     diff.cpp
+    env.cpp
+    env_output.cpp
     inputs.cpp
     job_inputs.cpp
     main.cpp
@@ -15,6 +17,8 @@ target_link_libraries(nccl-diag PRIVATE
     CLI11::CLI11
     diag_diagnose
     diag_logs
+    diag_launcher
+    diag_preflight
     diag_protocol
     diag_report
     diag_slurm)

@@ -6,5 +6,6 @@ int main(int argc, char** argv) {
     add_status(commands);
     add_report(commands);
     add_diff(commands);
+    add_env(commands);
     return commands.run(argc, argv);
 }

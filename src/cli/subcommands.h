@@ -5,6 +5,7 @@
 namespace nccl_diag {
 
 void add_diff(Commands& commands);
+void add_env(Commands& commands);
 void add_report(Commands& commands);
 void add_status(Commands& commands);
 
