@@ -166,6 +166,7 @@ int run_env(const EnvArguments& arguments) {
         workload.job = launch.allocation.job;
         if (!arguments.release.empty() || !changes_libraries(launch, own))
             workload.job.nccl = common.job.nccl;
+        workload.job.rccl = common.job.rccl;
         if (arguments.nodes > 0) workload.job.nodes = arguments.nodes;
         if (watched) workload.wishes = wishes_of(*settings, site_environment(site.variables, site_path));
         workload.with_host = --left < launches_with_host && !arguments.no_host;

@@ -165,12 +165,19 @@ void check_adapter_list(Review& review, const std::string& value) {
     if (list.truncated)
         review.warn(hca, fmt::format("NCCL reads only the first {} names", most_adapters),
                     "list prefixes instead");
+    const bool unseen = review.host == nullptr || !review.host->rdma_ports;
+    if (const auto doubt = list.doubt(value); doubt && unseen)
+        review.warn(hca, doubt->why,
+                    doubt->mended.empty() ? review.unset(hca) : review.set(hca, doubt->mended));
     for (const auto& item : list.items) {
+        if (unseen && !list.exact && item.name == "mlx5_1")
+            review.add(Severity::note, hca, "without = names are prefixes, so mlx5_1 stands for mlx5_10 too",
+                       review.set(hca, std::string(value).insert(list.excludes ? 1 : 0, "=")));
         if (item.port == 0)
             review.warn(
                 hca, fmt::format("ports are numbered from 1, so the entry for {} matches nothing", item.name),
                 review.set(hca, item.name + ":1"));
-        if (is_ip_interface_name(item.name) && (review.host == nullptr || !review.host->rdma_ports))
+        if (is_ip_interface_name(item.name) && unseen)
             review.warn(hca,
                         fmt::format("{} is an IP interface, which belongs in NCCL_SOCKET_IFNAME; this "
                                     "variable takes RDMA devices, as ibv_devices "

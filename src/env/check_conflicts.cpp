@@ -22,9 +22,18 @@ void check_network_name(Review& review) {
         return fail("no network has quotes or blanks around its name", review.set(net, cleaned(value)));
     if (plain == "IB" && review.is_on("NCCL_IB_DISABLE"))
         return fail("NCCL_IB_DISABLE turns that network off", review.unset("NCCL_IB_DISABLE"));
-    if (review.wants_plugin_network() && upper(review.text("NCCL_NET_PLUGIN")) == "NONE")
-        fail("only a plugin can provide that network, and NCCL_NET_PLUGIN is none",
-             review.unset("NCCL_NET_PLUGIN"));
+    if (!review.wants_plugin_network()) return;
+    if (upper(review.text("NCCL_NET_PLUGIN")) == "NONE")
+        return fail("only a plugin can provide that network, and NCCL_NET_PLUGIN is none",
+                    review.unset("NCCL_NET_PLUGIN"));
+    // A plugin may call its network anything, so these are not certain.
+    const bool is_socket = is_one_slip_from(plain, "SOCKET") || starts_with_any(plain, {"ETH", "ENS", "ENP"});
+    const bool is_verbs = starts_with_any(plain, {"MLX", "IB0", "IBVERBS", "ROCEV"});
+    if (is_socket || is_verbs || intended_number(plain) ||
+        is_one_of(plain, {"AUTO", "NONE", "NVLINK", "SHM", "P2P"}) || has(plain, ","))
+        review.warn(net,
+                    "it must name one network: IB, Socket or a plugin's. With no such network init fails",
+                    is_socket || is_verbs ? review.set(net, is_socket ? "Socket" : "IB") : review.unset(net));
 }
 
 void check_transports(Review& review) {
@@ -141,6 +150,11 @@ void check_debugging(Review& review) {
     if (is_one_of(level, {"INFO", "ABORT", "TRACE"}) && logs_every_call(review.text("NCCL_DEBUG_SUBSYS")))
         left_on("NCCL_DEBUG_SUBSYS", "NCCL logs a line for every collective",
                 review.set("NCCL_DEBUG_SUBSYS", "INIT,ENV,NET,GRAPH"));
+    if (!review.text("NCCL_DEBUG_SUBSYS").empty() && is_one_of(level, {"", "VERSION", "WARN"}) &&
+        !review.is_computed("NCCL_DEBUG"))
+        review.add(Severity::note, "NCCL_DEBUG_SUBSYS",
+                   "it chooses among the lines of NCCL_DEBUG=INFO, which is not set",
+                   review.set("NCCL_DEBUG", "INFO"));
     check_log_file(review, level);
 }
 

@@ -16,7 +16,7 @@ bool is_verbs_name(std::string_view name) {
 
 bool is_host_local_name(std::string_view name) {
     return name == "lo" ||
-           starts_with_any(name, {"docker", "virbr", "br-", "cni", "podman", "lxcbr", "lxdbr"});
+           starts_with_any(name, {"docker", "virbr", "br-", "cni", "veth", "podman", "lxcbr", "lxdbr"});
 }
 
 template <typename Test>
@@ -53,7 +53,7 @@ void check_names_lead_out(Review& review, const NameList& list, const std::strin
                 review.set(ifname, mended_list(value + ",lo")));
     } else if (!local.empty()) {
         const bool certain =
-            local.size() == list.items.size() && !starts_with_any(local.front(), {"br-", "cni"});
+            local.size() == list.items.size() && !starts_with_any(local.front(), {"br-", "cni", "veth"});
         add_interface_finding(
             review, severity(certain ? Severity::error : Severity::warning),
             fmt::format(
@@ -126,6 +126,10 @@ void check_interface_list(Review& review, const std::string& value) {
         review.warn(ifname, fmt::format("NCCL reads only the first {} names", most_interfaces),
                     "list prefixes instead");
     if (review.host != nullptr) return;
+    if (const auto doubt = list.doubt(value))
+        add_interface_finding(
+            review, Severity::warning, doubt->why,
+            doubt->mended.empty() ? review.unset(ifname) : review.set(ifname, doubt->mended));
     if (const auto verbs = names_that(list, is_verbs_name); !verbs.empty())
         add_interface_finding(review, Severity::warning,
                               fmt::format("{} is an RDMA device, which belongs in NCCL_IB_HCA; this variable "
@@ -179,8 +183,12 @@ void check_host_interfaces(Review& review, const HostFacts& host) {
 
 void check_other_libraries(Review& review) {
     constexpr std::string_view gloo = "GLOO_SOCKET_IFNAME";
-    if (review.text(gloo).find_first_of("^=*") != std::string::npos)
+    const NameList for_gloo(review.text(gloo), most_interfaces);
+    if (for_gloo.excludes || for_gloo.exact || !for_gloo.impossible_names().empty())
         review.warn(gloo, "Gloo takes only exact names, with none of NCCL's marks",
+                    review.set(gloo, "INTERFACE"));
+    if (const auto verbs = names_that(for_gloo, is_verbs_name); !verbs.empty())
+        review.warn(gloo, fmt::format("{} is an RDMA device, and Gloo takes IP interfaces", verbs.front()),
                     review.set(gloo, "INTERFACE"));
     if (review.is_set("OMPI_MCA_btl_tcp_if_include") && review.is_set("OMPI_MCA_btl_tcp_if_exclude"))
         review.warn("OMPI_MCA_btl_tcp_if_exclude",

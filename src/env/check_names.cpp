@@ -67,7 +67,34 @@ bool is_meant_for_nccl(const std::string& name) {
            starts_with_any(name, {"NCLL_", "NCL_", "NCC_", "NNCL_", "NCCCL_", "NCCLL_", "NCLC_"});
 }
 
+/// For a name outside the families, which may well be another program's: CUDA_VISIBLE_DEVICE, NCCLDEBUG.
+void check_outsider(Review& review, const std::string& name) {
+    if (!starts_with_any(name, {"NC", "CUDA_V", "TORCH_", "PYTORCH_NCCL_", "UCX_", "FI_", "GLO"})) return;
+    const std::string_view plain = std::string_view(name).substr(name.starts_with("PY") ? 2 : 0);
+    for (const Entry& entry : catalogue()) {
+        if (!is_real(&entry) || entry.reader == "installation" || !is_one_slip_from(plain, entry.name))
+            continue;
+        if (review.is_set(entry.name)) return;
+        return review.warn(name, fmt::format("this looks like a slip for {}", entry.name),
+                           review.rename(name, entry.name, review.text(name)));
+    }
+}
+
+/// NCCL_NVLS_DISABLE=1 is one slip from NCCL_NVB_DISABLE, but means NCCL_NVLS_ENABLE=0.
+bool check_opposite(Review& review, const std::string& name) {
+    const auto cut = name.rfind('_') + 1;
+    const bool enables = name.substr(cut).starts_with("ENABLE");
+    if (!enables && !name.substr(cut).starts_with("DISABLE")) return false;
+    const std::string opposite = name.substr(0, cut) + (enables ? "DISABLE" : "ENABLE");
+    const Entry* entry = find_entry(opposite);
+    if (!is_real(entry)) return false;
+    review.warn(name, fmt::format("no known release reads this name; the switch is {}", opposite),
+                review.rename(name, opposite, intended_number(review.text(name)) == 0 ? "1" : "0"));
+    return true;
+}
+
 void check_unknown(Review& review, const std::string& name) {
+    if (check_opposite(review, name)) return;
     const std::string guess = review.findings().size() < most_guesses ? nearest_name(name) : "";
     if (guess.empty() && !is_relevant(name)) return;
     const bool newer = review.nccl > newest_known;
@@ -124,7 +151,10 @@ void check_renamed(Review& review, const Entry& entry, const std::string& name) 
 const Entry* check_name(Review& review, const std::string& name) {
     const Entry* entry = find_entry(name);
     if (entry == nullptr) {
-        if (is_meant_for_nccl(name)) check_unknown(review, name);
+        if (is_meant_for_nccl(name))
+            check_unknown(review, name);
+        else
+            check_outsider(review, name);
         return nullptr;
     }
     if (entry->kind == Kind::unread) {

@@ -66,6 +66,7 @@ bool can_run(const Review& review, std::string_view algorithm, std::string_view 
     // A program can turn CollNet on through its communicator's config, but seldom does.
     if (algorithm.starts_with("CollNet") && !review.is_on("NCCL_COLLNET_ENABLE")) return false;
     if (algorithm.starts_with("NVLS") && review.integer("NCCL_NVLS_ENABLE") == 0) return false;
+    if (algorithm == "NVLS" && review.spans_nodes() && !review.is_on("NCCL_COLLNET_ENABLE")) return false;
     if (algorithm == "NVLSTree" && review.job.nodes == 1) return false;
     return collective == "AllReduce" ? algorithm != "PAT"
                                      : is_one_of(algorithm, {"PAT", "NVLS", "CollNetDirect"});

@@ -1,5 +1,6 @@
+#include <arpa/inet.h>
+
 #include <algorithm>
-#include <cmath>
 #include <cstdlib>
 
 #include "env/review.h"
@@ -20,29 +21,6 @@ std::string listed(const std::vector<std::string_view>& words) {
 
 bool is_among(const std::vector<std::string_view>& words, std::string_view word) {
     return std::any_of(words.begin(), words.end(), [&](auto known) { return upper(known) == upper(word); });
-}
-
-/// The number behind "true", "4M", "1e6", "1,000" or "010".
-std::optional<long long> intended_number(const std::string& value) {
-    std::string text = upper(cleaned(value.substr(0, value.find('#'))));
-    if (is_one_of(text, {"TRUE", "T", "YES", "Y", "ON", "ENABLE", "ENABLED"})) return 1;
-    if (is_one_of(text, {"FALSE", "F", "NO", "N", "OFF", "DISABLE", "DISABLED"})) return 0;
-    const auto groups = split(text, ",_");
-    if (!groups.empty() &&
-        std::all_of(groups.begin() + 1, groups.end(), [](auto& group) { return group.size() == 3; }))
-        text = join(groups, "");
-    char* end = nullptr;
-    double number = std::strtod(text.c_str(), &end);
-    if (end == text.c_str()) return std::nullopt;
-    const std::string unit = cleaned(end);
-    if (!unit.empty()) {
-        const auto power = std::string_view("KMG").find(unit.front());
-        if (power == std::string_view::npos || !is_one_of(unit.substr(1), {"", "B", "IB"}))
-            return std::nullopt;
-        number = std::ldexp(number, 10 * static_cast<int>(power + 1));
-    }
-    if (!(std::abs(number) < 1e18) || number != std::floor(number)) return std::nullopt;
-    return static_cast<long long>(number);
 }
 
 std::string fix_to(const Review& review, const Entry& entry, std::optional<long long> number) {
@@ -67,8 +45,9 @@ void check_range(Review& review, const Entry& entry, long long number) {
     if (entry.kind == Kind::threads) return check_threads(review, entry, number, *range);
     const bool counts_channels =
         has(entry.name, "CHANNELS") || has(entry.name, "RINGS") || has(entry.name, "CTAS");
-    if (counts_channels && review.nccl < Version{2, 25} && review.job.nccl &&
-        (review.host == nullptr || review.host->amd_gpus == 0))
+    if (counts_channels && review.may_be_rccl())
+        range->high = 128;
+    else if (counts_channels && review.nccl < Version{2, 25} && review.job.nccl)
         range->high = std::min(range->high, 32LL);
     if (number >= range->low && number <= range->high) return;
     const bool explained = !entry.remark.empty() && entry.role != Role::debug;
@@ -180,14 +159,32 @@ void check_address(Review& review, const Entry& entry, const std::string& value)
     const bool rendezvous = entry.name == "NCCL_COMM_ID";
     const auto colon = value.starts_with('[') ? value.find(':', value.find(']')) : value.find(':');
     const auto port = colon == std::string::npos ? 0 : std::strtol(value.c_str() + colon + 1, nullptr, 10);
-    if (colon == 0 || port < 1 || port > 65535 || has(value, "://")) {
-        review.add(rendezvous && (colon == 0 || has(value, "://")) ? Severity::error : Severity::warning,
-                   entry.name, "it must be HOST:PORT or [IPV6]:PORT, with a port from 1 to 65535",
+    const bool no_host =
+        colon == 0 || value.size() < 2 || has(value, "://") || starts_with_any(value, {"\"", "'"});
+    if (no_host || port < 1 || port > 65535) {
+        review.add(rendezvous && no_host ? Severity::error : Severity::warning, entry.name,
+                   "it must be HOST:PORT or [IPV6]:PORT, with a port from 1 to 65535",
                    review.set(entry.name, "HOST:PORT"));
     } else if (rendezvous && review.spans_machines() &&
                starts_with_any(value, {"127.", "localhost:", "[::1]"})) {
         review.add(Severity::error, entry.name, "every node would look for rank 0 on itself",
                    review.set(entry.name, fmt::format("FIRST_NODE:{}", port)), Cause::wrong_interface);
+    }
+}
+
+/// NCCL_IB_ADDR_RANGE, which must be of NCCL_IB_ADDR_FAMILY.
+void check_address_range(Review& review, const std::string& name, const std::string& value) {
+    constexpr std::string_view family = "NCCL_IB_ADDR_FAMILY";
+    const auto slash = value.find('/');
+    const bool six = has(value, ":");
+    in6_addr address{};
+    if (slash == std::string::npos ||
+        inet_pton(six ? AF_INET6 : AF_INET, value.substr(0, slash).c_str(), &address) != 1 ||
+        std::strtol(value.c_str() + slash + 1, nullptr, 10) > (six ? 128 : 32)) {
+        review.warn(name, "it is not one ADDRESS/BITS, so NCCL ignores it", review.set(name, "ADDRESS/BITS"));
+    } else if (six != (review.text(family) == "AF_INET6") && !review.is_computed(family)) {
+        review.warn(name, fmt::format("it is not of {}, so NCCL ignores it", family),
+                    review.rename(name, family, six ? "AF_INET6" : "AF_INET"));
     }
 }
 
@@ -210,8 +207,14 @@ void check_value(Review& review, const Entry& entry, const std::string& name, co
     if (value.empty()) {
         if (name == "NCCL_DEBUG_SUBSYS" && review.nccl < typed_parser)
             review.warn(name, "an empty list silences NCCL's log, warnings included", review.unset(name));
+        if (name == "NCCL_COMM_ID")
+            review.add(Severity::error, name, "NCCL finds no address in it, so init fails",
+                       review.unset(name));
+        if (entry.reader == "torch" && (entry.kind == Kind::boolean || entry.kind == Kind::integer))
+            review.warn(name, "PyTorch refuses an empty value", review.unset(name));
         return;
     }
+    if (name == "NCCL_IB_ADDR_RANGE") return check_address_range(review, name, value);
     switch (entry.kind) {
         case Kind::typed_flag:
             return review.nccl >= typed_parser ? check_boolean(review, entry, value)

@@ -54,6 +54,7 @@ class Walk {
             const auto plain = cleaned(line);
             if (!plain.empty() && !plain.starts_with('#')) return;
             if (!line.starts_with("#SBATCH")) continue;
+            under_slurm_ = true;
             const auto command =
                 ShellReader(line.substr(7), line_, [](auto&) { return std::nullopt; }).next();
             if (command) apply_slurm_options(command->words, now_);
@@ -211,6 +212,7 @@ class Walk {
                 Job& job = started().allocation.job;
                 job.elsewhere = job.in_container = true;
             }
+            if (program == "mpirun" && !under_slurm_) check_passed_on(words.subspan(index + 1));
             if (program == "srun") index += apply_slurm_options(words.subspan(index + 1), started());
             if (is_one_of(program, {"bash", "sh"}) && index + 2 < words.size() &&
                 is_one_of(words[index + 1].text, {"-c", "-lc"}) && depth_ < deepest_shell)
@@ -221,9 +223,33 @@ class Walk {
         record(*launch);
     }
 
+    /// Open MPI starts other hosts through ssh, with only the variables that -x names.
+    void check_passed_on(Words arguments) {
+        bool has_hosts = false;
+        std::set<std::string> passed;
+        for (std::size_t index = 0; index < arguments.size(); ++index) {
+            const std::string& text = arguments[index].text;
+            // Another MPI's option, or a list that cannot be seen.
+            if (starts_with_any(text, {"-genv", "-ppn", "mca_base_env_list", "--tune"}) ||
+                (text.starts_with('$') && (index == 0 || !arguments[index - 1].text.starts_with('-'))))
+                return;
+            has_hosts = has_hosts || is_one_of(text, {"-H", "--host", "-host", "--hostfile", "-hostfile"});
+            if (index > 0 && arguments[index - 1].text == "-x") passed.insert(text.substr(0, text.find('=')));
+        }
+        for (const auto& [name, variable] : now_.environment) {
+            if (has_hosts && name.starts_with("NCCL_") && !variable.place.empty() && !passed.contains(name) &&
+                unpassed_.insert(name).second)
+                script_.findings.push_back(
+                    {name, Severity::warning,
+                     fmt::format("outside Slurm, Open MPI gives {} only to the ranks on this host", name),
+                     "mpirun -x " + name, shown(place())});
+        }
+    }
+
     void run_shell(std::string_view text, const Launch& launch) {
         launched_ = true;
         Walk inner(script_, path_, launch, depth_ + 1);
+        inner.under_slurm_ = under_slurm_;
         inner.read_commands(text, line_);
         inner.finish();
     }
@@ -247,6 +273,8 @@ class Walk {
     int line_ = 0;
     Environment unexported_;
     std::set<std::string> used_;
+    std::set<std::string> unpassed_;
+    bool under_slurm_ = now_.environment.contains("SLURM_JOB_ID");
     bool exports_all_ = false;
     bool launched_ = false;
     bool noted_hidden_ = false;

@@ -1,5 +1,7 @@
 #include "env/name_list.h"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <cstdlib>
 
@@ -15,7 +17,7 @@ bool take_mark(std::string_view& text, char mark) {
 bool is_possible_name(std::string_view name) {
     const bool is_address = name.find_first_not_of("0123456789./") == std::string_view::npos;
     return !is_address && std::all_of(name.begin(), name.end(), [](char letter) {
-        return letter > ' ' && letter <= '~' && !has("^=*?[]{}\"';/$", {&letter, 1});
+        return letter > ' ' && letter <= '~' && !has("^=*?[]{}\"';/$<>()|\\&!~@`", {&letter, 1});
     });
 }
 
@@ -63,16 +65,37 @@ Strings NameList::impossible_names() const {
     return names;
 }
 
+std::optional<NameList::Doubt> NameList::doubt(std::string_view text) const {
+    const auto is_stem = [](std::string_view name) {
+        return is_one_of(name, {"mlx", "mlx4", "mlx5", "mlx5_", "mlx5_bond", "bnxt_re", "eth", "en", "eno",
+                                "enp", "ens", "ib", "ibp", "bond", "hsn", "docker", "veth", "virbr", "br-"});
+    };
+    const std::string_view marks = excludes ? "^" : "";
+    if (excludes && items.empty()) return Doubt{"an empty list stands for all, so this excludes everything"};
+    for (const Item& item : items) {
+        if (exact && is_stem(item.name))
+            return Doubt{fmt::format("after = names are whole, and {} is only how some begin", item.name),
+                         std::string(marks).append(text.substr(marks.size() + 1))};
+        const std::string small = lower(item.name);
+        if (starts_with_any(item.name, {"MLX", "Mlx", "ETH", "Eth", "EN", "IB", "BOND", "Bond"}))
+            return Doubt{fmt::format("case matters, and devices have names like {}", small),
+                         std::string(text).replace(text.find(item.name), small.size(), small)};
+        if (!excludes && is_one_of(small, {"all", "any", "auto", "none", "default", "true", "false"}))
+            return Doubt{fmt::format("NCCL takes \"{}\" for the name of a device", item.name)};
+    }
+    return std::nullopt;
+}
+
 std::string mended_list(std::string_view text) {
     const std::string plain = cleaned(text.substr(0, text.find(" #")));
-    const bool excludes = starts_with_any(plain, {"^", "=^"});
+    const bool excludes = starts_with_any(plain, {"^", "=^", "!", "~"});
     const bool exact = starts_with_any(plain, {"=", "^="}) && !has(plain, "*");
     Strings names;
-    for (auto name : split(plain, ",; \t")) {
+    for (auto name : split(plain, ",;| \t")) {
         // A list that includes some names already leaves out all others.
         if (name.starts_with('^') && !excludes) continue;
-        name.erase(0, name.find_first_not_of("^="));
-        name = name.substr(0, name.find_first_of("*?[{"));
+        name.erase(0, name.find_first_not_of("^=!~"));
+        name = name.substr(0, name.find_first_of("*?[{@"));
         if (is_possible_name(name.substr(0, name.find(':')))) names.push_back(name);
     }
     if (names.empty()) return "";

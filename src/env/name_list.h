@@ -26,6 +26,13 @@ struct NameList {
     bool selects(std::string_view name, int port = -1) const;
     /// The items that no device can be called, such as "^docker", " eth1" or "eth*".
     Strings impossible_names() const;
+
+    struct Doubt {
+        std::string why;
+        std::string mended;  ///< Empty if the variable is better left unset.
+    };
+    /// For when the devices are not known: a likely mistake in `text`, from which the list was read.
+    std::optional<Doubt> doubt(std::string_view text) const;
 };
 
 /// The list that its author probably meant by `text`; empty if nothing is left of it.

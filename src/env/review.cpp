@@ -1,5 +1,7 @@
 #include "env/review.h"
 
+#include <algorithm>
+
 namespace nccl_diag::env {
 
 bool Review::wants_plugin_network() const {
@@ -8,6 +10,13 @@ bool Review::wants_plugin_network() const {
 
 bool Review::verbs_disabled() const {
     return is_on("NCCL_IB_DISABLE") || upper(text("NCCL_NET")) == "SOCKET";
+}
+
+bool Review::may_be_rccl() const {
+    if (job.rccl || (host != nullptr && host->amd_gpus > 0)) return true;
+    return std::ranges::any_of(environment, [](const auto& entry) {
+        return starts_with_any(entry.first, {"RCCL_", "HSA_", "ROCM_"});
+    });
 }
 
 bool Review::is_from_file(std::string_view name) const {

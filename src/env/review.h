@@ -29,6 +29,7 @@ class Review {
     /// Whether NCCL_NET asks for a network that is not built into NCCL.
     bool wants_plugin_network() const;
     bool verbs_disabled() const;
+    bool may_be_rccl() const;
 
     /// The severity of a failure that depends on NCCL's release, or on the host.
     Severity error_in_this_release() const { return job.nccl ? Severity::error : Severity::warning; }

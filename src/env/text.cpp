@@ -3,6 +3,8 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <cmath>
+#include <cstdlib>
 #include <numeric>
 
 namespace nccl_diag::env {
@@ -55,6 +57,14 @@ std::string upper(std::string_view text) {
     return result;
 }
 
+std::string lower(std::string_view text) {
+    std::string result(text);
+    for (char& letter : result) {
+        if (letter >= 'A' && letter <= 'Z') letter += 'a' - 'A';
+    }
+    return result;
+}
+
 bool has(std::string_view text, std::string_view part) {
     return text.find(part) != std::string_view::npos;
 }
@@ -90,6 +100,28 @@ std::string cleaned(std::string_view text) {
     return result.erase(0, result.find_first_not_of(" \t\r\n"));
 }
 
+std::optional<long long> intended_number(const std::string& value) {
+    std::string text = upper(cleaned(value.substr(0, value.find('#'))));
+    if (is_one_of(text, {"TRUE", "T", "YES", "Y", "ON", "ENABLE", "ENABLED"})) return 1;
+    if (is_one_of(text, {"FALSE", "F", "NO", "N", "OFF", "DISABLE", "DISABLED"})) return 0;
+    const auto groups = split(text, ",_");
+    if (!groups.empty() &&
+        std::all_of(groups.begin() + 1, groups.end(), [](auto& group) { return group.size() == 3; }))
+        text = join(groups, "");
+    char* end = nullptr;
+    double number = std::strtod(text.c_str(), &end);
+    if (end == text.c_str()) return std::nullopt;
+    const std::string unit = cleaned(end);
+    if (!unit.empty()) {
+        const auto power = std::string_view("KMG").find(unit.front());
+        if (power == std::string_view::npos || !is_one_of(unit.substr(1), {"", "B", "IB"}))
+            return std::nullopt;
+        number = std::ldexp(number, 10 * static_cast<int>(power + 1));
+    }
+    if (!(std::abs(number) < 1e18) || number != std::floor(number)) return std::nullopt;
+    return static_cast<long long>(number);
+}
+
 std::string shown(std::string_view text) {
     constexpr std::size_t longest = 1000;
     std::string result;
@@ -111,6 +143,11 @@ std::string shell_word(std::string_view text) {
     for (const char letter : text)
         word += letter == '\'' ? std::string("'\\''") : std::string(1, letter);
     return word + "'";
+}
+
+bool is_one_slip_from(std::string_view word, std::string_view other) {
+    return word.size() <= other.size() + 1 && other.size() <= word.size() + 1 &&
+           slips_between(word, other) <= 1;
 }
 
 std::string_view nearest(std::string_view word, const std::vector<std::string_view>& candidates) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <initializer_list>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -13,6 +14,7 @@ using Strings = std::vector<std::string>;
 Strings split(std::string_view text, std::string_view separators);
 std::string join(const Strings& pieces, std::string_view separator);
 std::string upper(std::string_view text);
+std::string lower(std::string_view text);
 bool has(std::string_view text, std::string_view part);
 bool is_one_of(std::string_view text, std::initializer_list<std::string_view> words);
 bool starts_with_any(std::string_view text, std::initializer_list<std::string_view> starts);
@@ -21,11 +23,17 @@ bool is_variable_name(std::string_view text);
 /// Without quotes, straight or curly, and without blanks at its ends: what its author probably meant.
 std::string cleaned(std::string_view text);
 
+/// The number behind "true", "4M", "1e6", "1,000" or "010".
+std::optional<long long> intended_number(const std::string& value);
+
 /// Harmless in a terminal, and shortened if it is very long.
 std::string shown(std::string_view text);
 
 /// One word that a POSIX shell reads back as `text`.
 std::string shell_word(std::string_view text);
+
+/// Whether they differ by at most one letter, or two that are swapped.
+bool is_one_slip_from(std::string_view word, std::string_view other);
 
 /// The candidate that `word` is most likely a slip for, whatever its case; empty if none is close.
 std::string_view nearest(std::string_view word, const std::vector<std::string_view>& candidates);

@@ -15,6 +15,7 @@ struct Job {
     bool elsewhere = false;
     bool in_container = false;  ///< It has files of its own, which cannot be seen from here.
     bool one_machine = false;   ///< Its nodes may share a loopback interface, as a test cluster's do.
+    bool rccl = false;
 
     bool operator==(const Job&) const = default;
 };

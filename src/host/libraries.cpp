@@ -19,21 +19,30 @@ std::string own_variable(const char* name) {
     return value != nullptr ? value : "";
 }
 
+void add_python_packages(std::vector<std::string>& candidates, const std::string& prefix) {
+    if (prefix.empty()) return;
+    for (const auto& name : folder_entries(prefix + "/lib")) {
+        if (!name.starts_with("python")) continue;
+        for (const char* packages : {"site-packages", "dist-packages"})
+            candidates.push_back(
+                fmt::format("{}/lib/{}/{}/nvidia/nccl/lib/libnccl.so.2", prefix, name, packages));
+    }
+}
+
 std::vector<std::string> nccl_candidates() {
     std::vector<std::string> candidates;
     const std::string preloaded = own_variable("LD_PRELOAD");
     for (const auto entry : pieces_of(preloaded, ": ")) {
         if (entry.find("ccl.so") != std::string_view::npos) candidates.emplace_back(entry);
     }
-    for (const auto& prefix : {own_variable("VIRTUAL_ENV"), own_variable("CONDA_PREFIX")}) {
-        if (prefix.empty()) continue;
-        for (const auto& name : folder_entries(prefix + "/lib")) {
-            if (name.starts_with("python"))
-                candidates.push_back(
-                    fmt::format("{}/lib/{}/site-packages/nvidia/nccl/lib/libnccl.so.2", prefix, name));
-        }
-    }
+    add_python_packages(candidates, own_variable("VIRTUAL_ENV"));
+    add_python_packages(candidates, own_variable("CONDA_PREFIX"));
     candidates.insert(candidates.end(), {"libnccl.so.2", "librccl.so.1"});
+    const std::string programs = own_variable("PATH");
+    for (const auto folder : pieces_of(programs, ":")) {
+        if (folder.ends_with("/bin"))
+            add_python_packages(candidates, std::string(folder.substr(0, folder.size() - 4)));
+    }
     return candidates;
 }
 

@@ -25,7 +25,7 @@ std::string network_id() {
 Workload workload_of(const LiveTask& task, env::Environment environment) {
     std::erase_if(environment, [](const auto& entry) { return env::is_private(entry.first); });
     Workload workload{.environment = std::move(environment), .job = task.job, .home = task.home};
-    workload.rccl = access("/dev/kfd", F_OK) == 0 && access("/dev/nvidiactl", F_OK) != 0;
+    workload.job.rccl = access("/dev/kfd", F_OK) == 0 && access("/dev/nvidiactl", F_OK) != 0;
     workload.reading.allowed = device_limit;
     // The vendors' libraries take their time, and eight tasks would all ask them the same.
     if (!task.first_on_node) workload.reading.verbs_library.clear();

@@ -19,7 +19,7 @@ env::Findings read_config_files(const Workload& workload, env::Environment& envi
     if (nccl >= env::Version{2, 30} || workload.home.empty()) homes.push_back(home);
     if (!workload.job.nccl || nccl < env::Version{2, 30}) homes.push_back(workload.home);
     env::Findings findings;
-    for (const std::string& path : env::config_paths(environment, nccl, homes, workload.rccl)) {
+    for (const std::string& path : env::config_paths(environment, nccl, homes, workload.job.rccl)) {
         const auto text = read_plain_file(under_root(workload.reading.root, path), env::longest_config_file);
         if (text) env::merge(findings, env::apply_config(environment, path, *text));
     }
@@ -60,7 +60,7 @@ void find_release(Workload& workload) {
     const auto installed = installed_nccl(release_limit);
     if (!installed) return;
     workload.job.nccl = env::parse_version(installed->version);
-    workload.rccl = installed->is_rccl;
+    workload.job.rccl = installed->is_rccl;
 }
 
 }  // namespace nccl_diag

@@ -11,7 +11,6 @@ struct Workload {
     env::Environment environment;
     env::Wishes wishes;
     env::Job job;
-    bool rccl = false;
     std::string home;  ///< By the password database.
     HostReading reading;
     bool with_host = true;  ///< False to leave out all of the host but NCCL's config files.

@@ -50,9 +50,13 @@ constexpr std::array symptoms{
             Certainty::likely, "NCCL could not lock memory for RDMA",
             "Run with `ulimit -l unlimited`. Under Slurm that needs LimitMEMLOCK=infinity for slurmd, and "
             "PropagateResourceLimitsExcept=MEMLOCK; for a container, --ulimit memlock=-1."},
-    Symptom{"NO SOCKET INTERFACE FOUND|NO INTERFACE FOUND|NO USABLE LISTENING INTERFACE",
-            Cause::wrong_interface, Certainty::proved, "NCCL found no network interface to use",
-            name_an_interface, "NCCL_SOCKET_IFNAME NCCL_SOCKET_FAMILY NCCL_COMM_ID"},
+    Symptom{
+        "NO SOCKET INTERFACE FOUND|NO INTERFACE FOUND|NO IP INTERFACE FOUND|NO USABLE LISTENING INTERFACE",
+        Cause::wrong_interface, Certainty::proved, "NCCL found no network interface to use",
+        name_an_interface, "NCCL_SOCKET_IFNAME NCCL_SOCKET_FAMILY NCCL_COMM_ID"},
+    Symptom{"VERIFY NCCL_OOB_NET_IFNAME", Cause::wrong_interface, Certainty::proved,
+            "NCCL_OOB_NET_IFNAME selects none of the network's devices", "Mend or unset NCCL_OOB_NET_IFNAME.",
+            "NCCL_OOB_NET_IFNAME"},
     Symptom{"IS NEITHER AF_INET", Cause::wrong_interface, Certainty::likely,
             "NCCL was left with no address to use", name_an_interface,
             "NCCL_SOCKET_IFNAME NCCL_SOCKET_FAMILY"},

@@ -96,7 +96,7 @@ std::optional<SetupFinding> slow_init(const Scene& scene) {
                             .fix = std::string(advice),
                             .cause = Cause::init_stall};
     };
-    if (own < slow && whole < patience_with_latecomers * slow) return std::nullopt;
+    if (own < slow && whole < std::max(slow, patience_with_latecomers * scene.notice())) return std::nullopt;
     if (own < whole / 2 && whole - own >= slow)
         return told(fmt::format("the rendezvous, to which {} came {} after the first",
                                 scene.name({last->first}), duration_text(whole - own)),
