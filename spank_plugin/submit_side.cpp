@@ -83,8 +83,9 @@ void SubmitSide::prepare(const std::string& site_path, bool launches_tasks) {
     site_path_ = site_path;
     ++components_;
     const SiteForStep general = load_site_for(site_path, {.unknown = true});
-    site_depends_on_step_ = general.depends_on_step;
     const auto settings = resolve(general.site);
+    // Otherwise every srun of the cluster would put a question to the controller.
+    site_depends_on_step_ = general.depends_on_step && (settings || general.may_start_watching);
     if (settings && launches_tasks) hand_over(with_absolute_paths(*settings));
 }
 

@@ -54,9 +54,18 @@ bool heading_fits(std::string_view heading, const StepTraits& step) {
     return fits;
 }
 
+std::string key_in(std::string_view line) {
+    return lower_case(trim_blanks(take_piece(line, "=")));
+}
+
+bool is_about_watching(std::string_view line) {
+    const std::string key = key_in(line);
+    return key == "mode" || key == "max_mode" || key == "enabled";
+}
+
 /// Whether the line could change or refuse a job that has nothing to do with NCCL.
 bool is_for_gpus(std::string_view line) {
-    const std::string key = lower_case(trim_blanks(take_piece(line, "=")));
+    const std::string key = key_in(line);
     return key == "net" || key == "tune" || key.starts_with("env.") ||
            (key == "env" && lower_case(line).find("strict") != std::string::npos);
 }
@@ -112,13 +121,14 @@ SiteForStep parse_site_for(std::string_view text, const StepTraits& step) {
                 everything += line;
                 if (applies) chosen.append(line) += '\n';
                 if (heading.empty()) top.append(line) += '\n';
+                result.may_start_watching |= !heading.empty() && is_about_watching(line);
             }
         } catch (const SettingsError& error) {
             problems.push_back(fmt::format("line {}: {}", number, error.what()));
         }
     }
     result.site = parse_site(chosen);
-    result.site.enabled = result.site.enabled && parse_site(top).enabled;
+    if (!parse_site(top).enabled) result.site.enabled = result.depends_on_step = false;
     result.site.problems = parse_site(everything).problems;
     result.site.problems.insert(result.site.problems.end(), problems.begin(), problems.end());
     if (!result.site.enabled) result.variables.clear();

@@ -30,6 +30,7 @@ struct SiteForStep {
     std::vector<SiteVariable> variables;      ///< For this step, if it has GPUs. A later one wins.
     std::vector<SiteVariable> all_variables;  ///< Of every section.
     bool depends_on_step = false;
+    bool may_start_watching = false;  ///< A section could watch a step that the lines above it would not.
     bool depends_on_features = false;
 };
 

@@ -98,6 +98,10 @@ TEST_CASE("a site's sections apply to the steps that they fit") {
     CHECK(parse_site_for(text, {"b", "y", {}, true}).variables.size() == 1);
     CHECK(parse_site_for(text, {"b", "y", {"ib"}, false}).variables.empty());
     CHECK_FALSE(parse_site_for(text, {"c", "x"}).site.enabled);
+    CHECK(parse_site_for("env=strict", {.has_gpus = true}).site.defaults.env == EnvCheck::strict);
+    CHECK(parse_site_for("env=strict", {}).site.defaults.env == EnvCheck::warn);
+    CHECK(parse_site_for("[partition=a]\nmode=watch", {}).may_start_watching);
+    CHECK_FALSE(parse_site_for("[partition=a]\nnotice=5", {}).may_start_watching);
     CHECK_FALSE(parse_site_for("enabled=off\n[all]\nenabled=on", {}).site.enabled);
 }
 
