@@ -15,7 +15,7 @@ target_link_libraries(standin_cudart_objects PUBLIC standin_gpu)
 add_library(standin_nccl_objects OBJECT
     nccl/address.cpp nccl/arithmetic.cpp nccl/bootstrap.cpp nccl/communicator.cpp nccl/connect.cpp
     nccl/faults.cpp nccl/group.cpp nccl/init.cpp nccl/init_log.cpp nccl/kernel.cpp nccl/log.cpp
-    nccl/operations.cpp nccl/profiler.cpp nccl/ring.cpp nccl/root.cpp nccl/socket.cpp nccl/transfer.cpp)
+    nccl/operations.cpp nccl/profiler.cpp nccl/ring.cpp nccl/root.cpp nccl/setup.cpp nccl/socket.cpp nccl/transfer.cpp)
 target_include_directories(standin_nccl_objects PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(standin_nccl_objects PUBLIC standin_gpu ${CMAKE_DL_LIBS})
 

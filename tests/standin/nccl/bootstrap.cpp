@@ -5,6 +5,7 @@
 #include <chrono>
 #include <cstring>
 
+#include "nccl/faults.h"
 #include "nccl/release.h"
 
 using namespace standin;
@@ -55,7 +56,8 @@ static uint64_t host_hash() {
 
 [[gnu::noinline]] static void ringAllInfo(ncclComm& comm) {
     comm.peers.resize(comm.size);
-    comm.peers[comm.rank] = {comm.listener->address(), host_hash(), comm.device};
+    comm.peers[comm.rank] = {comm.listener->address(), host_hash(), comm.device, release_imitated.version,
+                             claimed_transport() == Transport::infiniband};
     bootstrapAllGather(comm, comm.peers.data(), sizeof(Peer));
 }
 

@@ -24,6 +24,8 @@ struct Peer {
     Address address;
     uint64_t host;
     int device;
+    int version;
+    bool infiniband;
 };
 
 /// The connections of one purpose, by peer.

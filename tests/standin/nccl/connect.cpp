@@ -3,6 +3,7 @@
 
 #include "nccl/faults.h"
 #include "nccl/release.h"
+#include "nccl/setup.h"
 #include "nccl/task.h"
 
 using namespace standin;
@@ -33,6 +34,7 @@ static void log_connection(const ncclComm& comm, int from, int to, bool p2p) {
     }
     for (const int peer : to) {
         log_connection(comm, comm.rank, peer, p2p);
+        check_link(comm, peer);
         links.to[peer] =
             Socket::connect(comm.peers[peer].address, {comm.magic, purpose, comm.rank}, comm.patience());
     }

@@ -27,6 +27,7 @@ Fault parse_fault(const char* text) {
 
 struct Knobs {
     Fault fault = parse_fault(setting("STANDIN_FAULT"));
+    bool infiniband = setting("STANDIN_NET") != nullptr && setting("STANDIN_NET") == std::string_view("IB");
     int64_t rank = integer_setting("STANDIN_FAULT_RANK", 2);
     int64_t operation = integer_setting("STANDIN_FAULT_OP", 3);
     int64_t rate = integer_setting("STANDIN_RATE", 0);
@@ -53,7 +54,7 @@ const Knobs& knobs() {
 }  // namespace
 
 Transport claimed_transport() {
-    if (knobs().fault == Fault::verbs_error || knobs().fault == Fault::port_down)
+    if (knobs().infiniband || knobs().fault == Fault::verbs_error || knobs().fault == Fault::port_down)
         return Transport::infiniband;
     return knobs().fault == Fault::hang_p2p ? Transport::p2p : Transport::socket;
 }

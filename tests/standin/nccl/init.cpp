@@ -12,6 +12,7 @@
 #include "nccl/init_log.h"
 #include "nccl/profiler.h"
 #include "nccl/release.h"
+#include "nccl/setup.h"
 
 using namespace standin;
 
@@ -83,11 +84,13 @@ struct Origin {
 [[gnu::noinline]] static void ncclCommInitRankFunc(ncclComm& comm, const Origin& origin,
                                                    const std::function<void()>& rendezvous) {
     const auto start = std::chrono::steady_clock::now();
+    check_network();
     log_network();
     if (!release_imitated.old) log_init(comm, origin.call, origin.text, origin.start);
     rendezvous();
     if (release_imitated.old) log_init(comm, origin.call, origin.text, origin.start);
     refuse_shared_gpu(comm);
+    check_setup(comm);
     log_topology(comm);
     profiler::attach(comm);
     for (auto* links : {&comm.ring.to, &comm.ring.from, &comm.p2p.to, &comm.p2p.from}) {
