@@ -1,0 +1,232 @@
+"""Validating, injecting and comparing NCCL's settings in a step, and the causes that lie in its set-up."""
+
+import json
+import re
+
+import pytest
+
+from harness import wait_until
+from harness.verdicts import RANK_2, evidence_of, hosts_of, told
+
+ON = "--nccl-diag=on,notice=3"
+SHOW = "sh -c 'echo $NCCL_NET/$NCCL_P2P_DISABLE/$NCCL_IB_SL/$NCCL_IB_TC'"
+BRIDGE = (
+    "ip link add ibr-c0ffee up type bridge; ip addr add 172.18.0.1/16 dev ibr-c0ffee;"
+    "ip link add inner up master ibr-c0ffee type veth peer name outer; ip link set outer up"
+)
+
+
+def notices(step):
+    return re.findall(r"^nccl-diag: ((?:warning|error).*)", step.stderr, re.MULTILINE)
+
+
+def on_rank_2(cluster, line):
+    """A wrapper that runs a line of shell on rank 2 only, after the launch."""
+    return cluster.write("wrapper", f'#!/bin/sh\n[ "$SLURM_PROCID" != 2 ] || {line}\nexec "$@"\n')
+
+
+def describe_infiniband(cluster):
+    """Only the cluster's own mount namespace sees this port."""
+    cluster.as_root(
+        "mount -t tmpfs -o mode=755 tmpfs /sys/class; p=/sys/class/infiniband/mlx5_0/ports/1; mkdir -p $p;"
+        "echo '4: ACTIVE' >$p/state; echo InfiniBand >$p/link_layer; echo '200 Gb/sec' >$p/rate"
+    )
+
+
+def expect_idle_nodes(cluster):
+    wait_until(lambda: cluster.run("sinfo -ho %t").stdout == "idle\n", "idle nodes")
+
+
+def test_a_mistake_is_told_once_and_the_step_runs(cluster):
+    settings = {"NCCL_IB_DISABLE": "true", "NCCL_SHM_DISABLED": "1"}
+    step = cluster.run(f"srun -N4 {ON},env=strict train", env=settings)
+    assert "all sums correct" in step.stdout
+    assert [line.split("=")[0] for line in notices(step)] == [f"warning: {name}" for name in settings]
+    assert "fix: export NCCL_SHM_DISABLE=1" in step.stderr
+    assert len(step.report("healthy")["findings"]) == 2
+
+
+def test_a_mistake_is_told_at_launch(cluster):
+    step = cluster.start(f"srun -N2 -n4 {ON} sh -c 'read line'", env={"NCCL_BUFFSIZE": "8M"})
+    step.wait_for("fix: export NCCL_BUFFSIZE=8388608")
+    step.send("\n", close=True)
+    assert len(notices(step.wait())) == 1
+
+
+def test_env_off_is_silent(cluster):
+    step = cluster.run(f"srun -N2 {ON},env=off train", env={"NCCL_IB_DISABLE": "true"})
+    assert "nccl-diag" not in step.stderr
+
+
+def test_the_workload_may_still_mend_an_error(cluster):
+    settings = {"NCCL_SOCKET_IFNAME": "ens99"}
+    step = cluster.run(f"srun -N2 {ON} env NCCL_SOCKET_IFNAME=eth0 train", env=settings)
+    assert [line[:32] for line in notices(step)] == ["error: NCCL_SOCKET_IFNAME=ens99:"]
+    assert step.verdict()["cause"] == "healthy"
+
+
+@pytest.mark.parametrize(
+    ("setting", "cause", "fix"),
+    [
+        ("NCCL_SOCKET_IFNAME=ens99", "wrong-interface", "export NCCL_SOCKET_IFNAME='=eth0'"),
+        ("NCCL_ALGO=Rign", "bad-env", "export NCCL_ALGO=Ring"),
+        ("NCCL_NET=tcp", "bad-env", "export NCCL_NET=Socket"),
+    ],
+)
+def test_nccl_fails_on_a_value(cluster, setting, cause, fix):
+    step = cluster.start(f"env {setting} srun -N4 {ON} train")
+    verdict = told(cluster, step, cause)
+    assert verdict["culprits"] == []
+    assert setting in evidence_of(verdict) and fix in verdict["next"][0]
+    assert len(notices(step)) == 1
+
+
+def test_loopback_across_nodes(cluster):
+    step = cluster.start(f"srun -N4 {ON} train", env={"NCCL_SOCKET_IFNAME": "lo"})
+    assert "NCCL_SOCKET_IFNAME" in told(cluster, step, "wrong-interface")["next"][0]
+    assert "other nodes cannot reach" in notices(step)[0]
+
+
+def test_a_bad_value_set_later_on_one_rank(cluster):
+    step = cluster.start(f"srun -N4 {ON} {on_rank_2(cluster, 'export NCCL_SOCKET_IFNAME=ens99')} train")
+    verdict = told(cluster, step, "wrong-interface")
+    assert verdict["culprits"] == RANK_2
+    assert "NCCL_SOCKET_IFNAME=ens99" in evidence_of(verdict)
+
+
+def test_a_task_prolog_counts(cluster):
+    prolog = cluster.write("prolog", "#!/bin/sh\necho export NCCL_IB_SL=99\n")
+    (line,) = notices(cluster.run(f"srun -N2 {ON} --task-prolog={prolog} train"))
+    assert line.startswith("warning: NCCL_IB_SL=99: ") and "set after launch" in line
+
+
+@pytest.mark.torch
+def test_os_environ_counts(cluster):
+    script = cluster.write(
+        "late.py",
+        "import os, runpy, sys\nos.environ['NCCL_IB_SL'] = '99'\n"
+        f"runpy.run_path('{cluster.stage}/examples/train.py', run_name='__main__')\n",
+    )
+    step = cluster.run(f"srun -N2 --nccl-diag=on,ranks=torch python3 {script}", timeout=120)
+    assert sum(line.startswith("warning: NCCL_IB_SL=99: ") for line in notices(step)) == 1
+
+
+@pytest.mark.parametrize("how", ["export NCCL_CROSS_NIC=1", "export NCCL_CONF_FILE=own.conf"])
+def test_ranks_are_compared(cluster, how):
+    cluster.write("own.conf", "NCCL_CROSS_NIC=1\n")
+    step = cluster.run(f"srun -N4 {ON} {on_rank_2(cluster, how)} train")
+    (line,) = notices(step)
+    assert "NCCL_CROSS_NIC should be the same" in line and "1 on rank 2 (n3)" in line
+    assert [finding["culprits"] for finding in step.report("healthy")["findings"]] == [RANK_2]
+
+
+@pytest.mark.standin
+def test_a_setting_that_must_agree_explains_a_hang(cluster):
+    wrapper = on_rank_2(cluster, "export NCCL_PROTO=LL")
+    step = cluster.start(f"srun -N4 {ON} {wrapper} train", env={"STANDIN_FAULT": "hang"})
+    verdict = told(cluster, step, "bad-env")
+    assert verdict["culprits"] == RANK_2 and "unset NCCL_PROTO" in verdict["next"][0]
+
+
+@pytest.mark.parametrize(
+    ("option", "setting", "words"),
+    [
+        ("env=strict", "NCCL_SOCKET_IFNAME=ens99", "no interface"),
+        ("env=strict", "NCCL_ALGO=Rign", "fails init"),
+        ("net=shm", "A=1", "only within one node"),
+        ("net=ib,env=off", "A=1", "needs an active InfiniBand port"),
+    ],
+)
+def test_a_step_is_refused_and_no_node_drained(cluster, option, setting, words):
+    step = cluster.run(f"env {setting} srun -N2 -n4 --nccl-diag=on,{option} echo ran", status=1)
+    assert step.stdout == ""
+    assert step.stderr.count(words) == 1 and "refused" in step.stderr
+    expect_idle_nodes(cluster)
+
+
+def test_watch_refuses_nothing(cluster):
+    step = cluster.run("srun -N2 --nccl-diag=watch,env=strict,net=shm echo ran", env={"NCCL_NET": "tcp"})
+    assert step.stdout == "ran\nran\n" and len(notices(step)) == 2
+
+
+def test_a_refusal_on_one_node_ends_the_rest(cluster):
+    cluster.as_root("ip link set eth0 name ens7 || ip link set eth0 down name ens7 up", "n2")
+    step = cluster.run(f"srun -N2 {ON},env=strict sleep 50", env={"NCCL_SOCKET_IFNAME": "eth0"}, status=None)
+    assert step.status != 0 and step.elapsed < 50
+    assert hosts_of(step.verdict("wrong-interface")) == {"n2"}
+    expect_idle_nodes(cluster)
+
+
+def test_presets_add_only_what_the_user_left_open(cluster):
+    assert cluster.run(f"srun {ON} {SHOW}").stdout == "///\n"
+    assert cluster.run(f"srun {ON},net=socket {SHOW}").stdout == "Socket/1//\n"
+    assert cluster.run(f"srun -N2 {ON},net=socket {SHOW}").stdout == "Socket///\n" * 2
+    step = cluster.run(f"srun {ON},net=socket {SHOW}", env={"NCCL_P2P_DISABLE": "0"})
+    assert step.stdout == "/0//\n" and "net=socket is not applied" in step.stderr
+
+
+def test_net_auto_steers_around_a_container_bridge(cluster):
+    cluster.as_root(BRIDGE, "n3")
+    step = cluster.run(f"srun -N4 {ON},net=auto train")
+    assert "all sums correct" in step.stdout and notices(step) == []
+
+
+def test_the_sites_defaults_reach_steps_with_gpus_and_are_recorded(cluster):
+    (cluster.dir / "gres.conf").write_text("Name=gpu File=/dev/null Flags=no_gpu_env\n")
+    cluster.restart(slurm_conf="GresTypes=gpu\nNodeName=DEFAULT Gres=gpu:1 Features=ndr,big\n")
+    site = "env.NCCL_IB_SL=1\n[partition=main feature=ndr]\nmode=watch\nenv.NCCL_IB_TC=96\n"
+    cluster.set_site(site + "[partition=other]\nenv.NCCL_IB_TC=8\n[account=a]\nenabled=off\n")
+    assert cluster.run(f"srun {SHOW}").stdout == "///\n"
+    assert cluster.run(f"srun --gres=gpu:1 {SHOW}").stdout == "//1/96\n"
+    assert cluster.run(f"srun --gres=gpu:1 --account=a {ON} {SHOW}").stdout == "///\n"
+
+    step = cluster.run(f"srun -N2 --gres=gpu:1 {ON},net=socket train", env={"NCCL_IB_SL": "2"})
+    saved = json.loads(step.saved("evidence.json")[-1].read_text())
+    recorded = {each["name"]: each for each in saved["tasks"][0]["setup"]["variables"]}
+    sources = {"NCCL_IB_SL": "user", "NCCL_IB_TC": "site", "NCCL_NET": "preset", "NCCL_DEBUG": "nccl-diag"}
+    assert {name: recorded[name]["set_by"] for name in sources} == sources
+    assert recorded["NCCL_IB_TC"]["place"] == f"{cluster.site_file}:4"
+
+    cluster.set_site("enabled=off\n" + site)
+    assert cluster.run(f"srun --gres=gpu:1 {ON} {SHOW}").stdout == "///\n"
+    (cluster.dir / "gres.conf").unlink()
+
+
+def test_two_ranks_on_one_gpu(cluster):
+    step = cluster.start(f"srun -N1 -n2 {ON} train", env={"STANDIN_GPUS": "1", "CUDA_VISIBLE_DEVICES": "0"})
+    assert [culprit["rank"] for culprit in told(cluster, step, "duplicate-gpu")["culprits"]] == [0, 1]
+
+
+def test_no_room_in_shared_memory(cluster):
+    cluster.as_root("mount -t tmpfs -o size=1m,mode=1777 tmpfs /dev/shm")
+    verdict = told(cluster, cluster.start(f"srun -N2 {ON} train"), "shm-exhausted")
+    assert "/dev/shm" in verdict["next"][0]
+
+
+@pytest.mark.standin
+@pytest.mark.parametrize(
+    ("line", "network", "cause", "words"),
+    [
+        ("ulimit -l 64", "IB", "memlock-limit", "ulimit -l unlimited"),
+        ("export STANDIN_NET=IB", "Socket", "transport-mismatch", "IB on rank 2"),
+        ("export LD_PRELOAD=$LD_PRELOAD:$OLD", "Socket", "version-mismatch", "2.18.3 on rank 2"),
+    ],
+)
+def test_one_rank_is_set_up_otherwise(cluster, line, network, cause, words):
+    settings = {"STANDIN_NET": network, "OLD": str(cluster.stage / "standin/rccl/librccl.so.1")}
+    step = cluster.start(f"srun -N4 {ON} {on_rank_2(cluster, line)} train", env=settings)
+    verdict = told(cluster, step, cause)
+    assert verdict["culprits"] == RANK_2 and words in evidence_of(verdict)
+
+
+def test_sockets_beside_a_fast_adapter_are_told(cluster):
+    describe_infiniband(cluster)
+    step = cluster.run(f"srun -N2 {ON} train --step-seconds 0.1")
+    assert sum("sends data over TCP, although this node has mlx5_0:1" in line for line in notices(step)) == 1
+    assert notices(cluster.run(f"srun -N2 {ON},net=socket train")) == []
+
+
+def test_a_slow_init_has_its_slowest_stage_named(cluster):
+    step = cluster.run("srun -N2 --nccl-diag=on,notice=1 train --fault late --fault-seconds 13")
+    (line,) = notices(step)
+    assert re.search(r"init took 1\d s; its slowest stage was the rendezvous, to which rank 1", line)
