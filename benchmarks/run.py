@@ -17,6 +17,7 @@ sys.path.append(str(Path(__file__).resolve().parents[1] / "tests/e2e"))
 import overhead
 import race
 import step_cost
+import validation
 from tables import show
 
 from harness import ON_GPU, Cluster
@@ -28,6 +29,7 @@ PARTS = {
     "agent": step_cost.agent,
     "idle": step_cost.idle,
     "start": step_cost.start,
+    "validation": validation.validation,
     "race": race.race,
 }
 NEED_A_GPU = {"launch", "training"}

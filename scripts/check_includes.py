@@ -23,7 +23,9 @@ MAY_USE = {
     "watchdog/ledger": "",
     "watchdog/protocol": "",
     "watchdog/probe": "watchdog/ledger",
-    "watchdog/agent": "watchdog/ledger watchdog/protocol src/settings src/host src/logs src/env src/preflight",
+    "watchdog/agent": (
+        "watchdog/ledger watchdog/protocol src/settings src/host src/logs src/env src/preflight"
+    ),
     "watchdog/collector": "watchdog/protocol src/settings src/slurm src/diagnose src/report",
     "launcher": "src/settings src/env src/slurm",
     "spank_plugin": "launcher src/settings src/slurm src/env",
