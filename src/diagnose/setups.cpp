@@ -41,6 +41,32 @@ const Values* effective_environment(const Seat& seat, std::deque<Values>& kept) 
     return &kept.back();
 }
 
+/// Up to 2.21 only rank 0 logs its release, but a newer peer tells it. By rank in the first communicator.
+std::map<int, std::string> releases_told_by_peers(const Scene& scene, const SeatIds& ids) {
+    std::map<int, std::string> releases;
+    for (const SeatId id : ids) {
+        for (const Event& event : scene.process(id).log.events) {
+            if (!event.text.starts_with("Mismatched NCCL version")) continue;
+            const env::Strings words = env::split(event.text.substr(event.text.find(':') + 1), " ");
+            if (words.size() < 4) continue;
+            const auto rank = env::parse_integer(words[1]).value.value_or(-1);
+            const auto code = env::parse_integer(words[3]).value.value_or(0);
+            releases[static_cast<int>(rank)] =
+                fmt::format("{}.{}.{}", code / 10000, code / 100 % 100, code % 100);
+        }
+    }
+    return releases;
+}
+
+const LogFacts* log_with_release(const Process& process, const std::map<int, std::string>& releases,
+                                 std::deque<LogFacts>& kept) {
+    if (!process.log.version.empty() || process.communicators.empty()) return &process.log;
+    const auto told = releases.find(process.communicators.front().rank);
+    if (told == releases.end()) return &process.log;
+    kept.emplace_back(process.log).version = told->second;
+    return &kept.back();
+}
+
 int number_of(const Scene& scene, SeatId id) {
     return scene.seat(id).rank.value_or(static_cast<int>(id));
 }
@@ -80,6 +106,8 @@ env::Findings own_findings(const Seat& seat) {
 env::Findings compare_seats(const Scene& scene, const SeatIds& ids, env::Differences which) {
     const bool comparable = settings_are_comparable(scene, ids);
     std::deque<Values> kept;
+    std::deque<LogFacts> completed_logs;
+    const auto releases = releases_told_by_peers(scene, ids);
     std::vector<env::RankSetup> ranks;
     ranks.reserve(ids.size());
     for (const SeatId id : ids) {
@@ -88,7 +116,7 @@ env::Findings compare_seats(const Scene& scene, const SeatIds& ids, env::Differe
         ranks.push_back({.rank = number_of(scene, id),
                          .host = seat.host(),
                          .environment = comparable ? effective_environment(seat, kept) : nullptr,
-                         .log = &seat.process->log,
+                         .log = log_with_release(*seat.process, releases, completed_logs),
                          .interfaces = &seat.task->interfaces,
                          .driver_version = driver == seat.task->versions.end() ? "" : driver->second,
                          .network_id = seat.task->setup ? seat.task->setup->network_id : ""});
