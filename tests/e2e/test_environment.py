@@ -230,3 +230,27 @@ def test_a_slow_init_has_its_slowest_stage_named(cluster):
     step = cluster.run("srun -N2 --nccl-diag=on,notice=1 train --fault late --fault-seconds 13")
     (line,) = notices(step)
     assert re.search(r"init took 1\d s; its slowest stage was the rendezvous, to which rank 1", line)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    "setting",
+    [
+        *(
+            f"NCCL_ALGO={value}"
+            for value in ["ring,TREE", "^CollNet", "Ring;Tree", "allreduce:^ring", "Ring,"]
+        ),
+        *(f"NCCL_PROTO={value}" for value in ["^LL128", "LL, Simple", "^LL,LL128,Simple", "gather:LL"]),
+        *(f"NCCL_SOCKET_IFNAME={value}" for value in ["eth", "=eth", "^lo,^docker", "eth*", "x,eth0", "e"]),
+        *(f"NCCL_NET={value}" for value in ["socket", "", "IB"]),
+        "NCCL_COMM_ID=",
+        "NCCL_GRAPH_FILE=/no/graph.xml",
+        "NCCL_TOPO_FILE=/no/topology.xml",
+        "NCCL_NET_PLUGIN=absent",
+        "NCCL_NTHREADS=16",
+    ],
+)
+def test_an_error_is_what_real_nccl_fails_on(cluster, setting):
+    checked = cluster.run(["env", setting, "nccl-diag", "env", "--nodes", "2"], status=None, node="n1")
+    step = cluster.run(["env", setting, "srun", "-N2", "--kill-on-bad-exit", "train"], status=None)
+    assert checked.status == (step.status != 0)
