@@ -41,16 +41,6 @@ std::size_t wait_depth(const ThreadStack& thread) {
     return std::ranges::find_if(thread.frames, waits) - thread.frames.begin();
 }
 
-/// Where there are Python frames, the native ones are libraries'.
-std::vector<std::size_t> users_frames(const ThreadStack& thread) {
-    const bool python = std::ranges::any_of(thread.frames, &Frame::python);
-    std::vector<std::size_t> found;
-    for (std::size_t i = 0, end = wait_depth(thread); i < end; ++i) {
-        if (thread.frames[i].python == python && is_users(thread.frames[i])) found.push_back(i);
-    }
-    return found;
-}
-
 std::string source_line(const Frame& frame) {
     if (frame.file.empty() || frame.line <= 0) return {};
     return frame.file.substr(frame.file.rfind('/') + 1) + ':' + std::to_string(frame.line);
@@ -95,6 +85,16 @@ void add_callees(const ThreadStack& thread, std::size_t from, std::vector<std::s
 }
 
 }  // namespace
+
+/// Where there are Python frames, the native ones are libraries'.
+std::vector<std::size_t> users_frames(const ThreadStack& thread) {
+    const bool python = std::ranges::any_of(thread.frames, &Frame::python);
+    std::vector<std::size_t> found;
+    for (std::size_t i = 0, end = wait_depth(thread); i < end; ++i) {
+        if (thread.frames[i].python == python && is_users(thread.frames[i])) found.push_back(i);
+    }
+    return found;
+}
 
 const ThreadStack* leading_thread(const Stacks& stacks) {
     const auto weight = [](const ThreadStack& thread) {

@@ -10,6 +10,9 @@ namespace nccl_diag {
 /// that is in NCCL, in CUDA or at work. Null if no thread has frames.
 const ThreadStack* leading_thread(const Stacks& stacks);
 
+/// The places in `thread.frames` of the user's own code, in rising order.
+std::vector<std::size_t> users_frames(const ThreadStack& thread);
+
 /// "data.py:40": the innermost frame of the user's own code. Empty if there is none.
 std::string place_of(const ThreadStack& thread);
 

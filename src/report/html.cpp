@@ -102,8 +102,8 @@ void add_ranks(const Overview& overview, const Roster& roster, PageJson& page) {
 
 PageJson tree_json(const StackTree& tree) {
     PageJson nodes = PageJson::array();
-    for (const auto& [parent, function, source, rows] : tree.nodes()) {
-        nodes.push_back(PageJson::array({parent, function, source, spans_json(rows)}));
+    for (const auto& [parent, function, source, rows, users] : tree.nodes()) {
+        nodes.push_back(PageJson::array({parent, function, source, spans_json(rows), users}));
     }
     return nodes;
 }

@@ -1,5 +1,9 @@
 #include "report/stack_tree.h"
 
+#include <algorithm>
+
+#include "evidence/places.h"
+
 namespace nccl_diag {
 namespace {
 
@@ -15,6 +19,7 @@ std::string source_of(const Frame& frame) {
 }  // namespace
 
 void StackTree::add(const ThreadStack& thread, std::size_t row) {
+    const std::vector<std::size_t> users = users_frames(thread);
     std::size_t node = 0;
     for (std::size_t depth = 0; depth < std::min(thread.frames.size(), deepest_frame); ++depth) {
         const Frame& frame = thread.frames[depth];
@@ -22,6 +27,7 @@ void StackTree::add(const ThreadStack& thread, std::size_t row) {
             index_.try_emplace({node, frame.function, source_of(frame)}, nodes_.size());
         if (fresh) nodes_.push_back({node, frame.function, source_of(frame)});
         node = entry->second;
+        if (std::ranges::binary_search(users, depth)) nodes_[node].users = true;
     }
     Rows& rows = nodes_[node].ending_here;
     if (node != 0 && (rows.empty() || rows.back() != row)) rows.push_back(row);

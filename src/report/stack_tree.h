@@ -18,6 +18,7 @@ class StackTree {
         std::string function;
         std::string source;  ///< "train.py:88", or the library.
         Rows ending_here;
+        bool users = false;  ///< It is the user's own code.
     };
 
     /// Rows must come in rising order.

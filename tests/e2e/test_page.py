@@ -1,5 +1,6 @@
 """report.html in headless Chromium. These need no cluster."""
 
+import json
 import os
 import shutil
 import subprocess
@@ -8,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from harness import BUILD
-from harness.saved_jobs import save_job
+from harness.saved_jobs import calls_of, save_job
 
 playwright = pytest.importorskip("playwright.sync_api", reason="scripts/setup installs Playwright")
 
@@ -72,6 +73,20 @@ def test_the_filter_and_the_map_choose_ranks(show, tmp_path):
     assert page.input_value("#filter") == "21"
     assert texts(page, "#logs .aligned td")[-1].endswith("rank 21 nranks 32 - Init COMPLETE")
     assert "load_batch" not in page.inner_text("#stacks")
+
+
+def test_a_chain_of_waits_is_drawn_towards_the_culprit(show, tmp_path):
+    # Rank 13's node waits for it in a group of its own, and the other nodes wait for that node.
+    file = save_job(tmp_path, 32, 13, BEHIND) / "evidence.json"
+    evidence = json.loads(file.read_text())
+    for task in evidence["tasks"][8:16]:
+        views = task["processes"][0]["communicators"]
+        views.append(views[0] | {"serial": 2, "id": 2, "rank": task["id"] - 8, "size": 8})
+        views[0]["calls"] = calls_of(BEHIND)
+    file.write_text(json.dumps(evidence))
+    boxes = show(tmp_path).locator("#waits svg g").all()
+    boxes.sort(key=lambda box: box.bounding_box()["x"])
+    assert [box.locator("text").first.text_content() for box in boxes] == ["24 ranks", "7 ranks", "rank 13"]
 
 
 def test_16384_ranks(show, tmp_path):

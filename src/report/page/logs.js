@@ -31,6 +31,12 @@ function aligned(rows, lines, column) {
   return merged;
 }
 
+// NCCL's prefix is the same on each of a rank's lines, and recedes.
+function logLine(text = "") {
+  const [prefix = ""] = /^.{0,80}?NCCL INFO /.exec(text) ?? [];
+  return [prefix && el("span", { class: "faint" }, prefix), text.slice(prefix.length)];
+}
+
 function logColumns({ some, everyone }) {
   const logged = some.filter((rank) => rank.log);
   const silent = some.filter((rank) => !rank.log);
@@ -43,11 +49,11 @@ function logColumns({ some, everyone }) {
   const heads = columns.map((group) =>
     [ranksButton(group), group.length > 1 && el("span", { class: "faint" }, `, as on ${rankName(group[0])}`)]);
   return [
-    table(heads, rows, 200, ({ texts }) => {
+    el("div", { class: "from-end" }, table(heads, rows, rows.length, ({ texts }) => {
       const own = columns.length > 1 && texts.filter(Boolean).length === 1;
       return el("tr", {}, columns.map((group, column) =>
-        el("td", { class: column in texts ? (own ? "own mono" : "mono") : "gap" }, texts[column])));
-    }, { class: "aligned" }),
+        el("td", { class: column in texts ? (own ? "own mono" : "mono") : "gap" }, logLine(texts[column]))));
+    }, { class: "aligned" })),
     groups.length > columns.length && note(`And ${counted(groups.length - columns.length, "other log")}: filter by rank to see them.`),
     silent.length > 0 && el("p", { class: "faint" }, "No lines from ", ranksButton(silent), "."),
   ];

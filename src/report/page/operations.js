@@ -22,7 +22,7 @@ function operationTable(operations, members) {
     el("h3", {}, operationsHeading(operations)),
     table(["Number", ...columns.map(({ some }) => ranksButton(some))], numbers, numbers.length, (number) =>
       el("tr", { class: marked(number) && "focus" }, el("td", {}, number),
-        columns.map(({ cells }) => operationCell(cells[number - operations.first])))),
+        columns.map(({ cells }) => operationCell(cells[number - operations.first]))), { class: columns.length > 2 && "wide" }),
     all.length > columns.length && note(`And ${counted(all.length - columns.length, "other sequence")}: filter by rank to see them.`),
   ];
 }

@@ -1,10 +1,11 @@
-const LONGEST_RUN = 12;
+const SHORTEST_FOLD = 3;
+const INNERMOST_SHOWN = 3;
 
-// A node is [parent, function, source, the ranks whose stack ends in it], and follows its parent.
+// A node is [parent, function, source, the ranks whose stack ends in it, whether it is the user's code], and follows its parent.
 function treeOf(nodes, members) {
-  const tree = nodes.map(([, name, source, spans]) => {
+  const tree = nodes.map(([, name, source, spans, users]) => {
     const ending = ranksIn(spans).filter((rank) => members.has(rank));
-    return { name, source, ending, used: ending.length > 0, children: [] };
+    return { name, source, users, ending, used: ending.length > 0, children: [] };
   });
   for (let index = tree.length - 1; index > 0; --index) {
     const parent = tree[nodes[index][0]];
@@ -25,14 +26,29 @@ function ranksBelow(top) {
   return [...found];
 }
 
-const frameLine = ({ name, source }) =>
-  el("div", { class: "frame mono" }, name || "(no symbol)", " ", el("span", { class: "faint" }, source));
+const frameLine = ({ name, source, users }) =>
+  el("div", { class: users ? "frame mono users" : "frame mono" }, name || "(no symbol)", " ", el("span", { class: "faint" }, source));
 
+// The user's frames, what they call and the innermost stay in sight. The libraries' between them are folded.
 function framesOf(run) {
-  if (run.length <= LONGEST_RUN) return run.map(frameLine);
-  const middle = run.slice(3, 4 - LONGEST_RUN);
-  const unfold = el("button", { onclick: () => unfold.replaceWith(...middle.map(frameLine)) }, `${middle.length} more frames`);
-  return [run.slice(0, 3).map(frameLine), unfold, run.slice(4 - LONGEST_RUN).map(frameLine)];
+  const ends = run.at(-1).children.length === 0;
+  const stretches = [];
+  run.forEach((frame, index) => {
+    const kept = frame.users || !!run[index - 1]?.users || (ends && index >= run.length - INNERMOST_SHOWN);
+    if (stretches.at(-1)?.kept !== kept) stretches.push({ kept, frames: [] });
+    stretches.at(-1).frames.push(frame);
+  });
+  return stretches.map(({ kept, frames }) => {
+    if (kept || frames.length < SHORTEST_FOLD) return frames.map(frameLine);
+    const unfold = el("button", { class: "fold", onclick: () => unfold.replaceWith(...frames.map(frameLine)) },
+      `${frames.length} library frames`);
+    return unfold;
+  });
+}
+
+function runTitle(run) {
+  const { name, source } = run.findLast((frame) => frame.users) ?? run.at(-1);
+  return `in ${name || source}`;
 }
 
 // Branches are built when they are opened. The crowd's and the culprits' are open from the start.
@@ -48,7 +64,7 @@ function branchesOf(parent, depth) {
     const build = () => body.hasChildNodes() || filled(body, {}, [framesOf(run), branchesOf(run.at(-1), depth + 1)]);
     if (open) build();
     return el("details", { class: branch.some.every((rank) => rank.blamed) ? "branch holds-culprit" : "branch", open, ontoggle: build },
-      el("summary", {}, ranksButton(branch.some), " ", el("span", { class: "faint mono" }, `in ${run.at(-1).name || run.at(-1).source}`)),
+      el("summary", {}, ranksButton(branch.some), " ", el("span", { class: "faint mono" }, runTitle(run))),
       body);
   })];
 }

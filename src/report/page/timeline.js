@@ -7,6 +7,7 @@ const lastStage = (rank) => rank.stages.at(-2) ?? 0;
 const lastTime = (rank) => rank.stages.at(-1) ?? 0;
 
 function spanText(milliseconds) {
+  if (milliseconds < 1000) return `${Math.round(milliseconds)} ms`;
   const seconds = milliseconds / 1000;
   if (seconds < 120) return `${seconds.toFixed(seconds < 10 ? 2 : 0)} s`;
   return seconds < 7200 ? `${(seconds / 60).toFixed(0)} min` : `${(seconds / 3600).toFixed(1)} h`;
@@ -16,7 +17,9 @@ function outcomeText(rank) {
   const stage = lastStage(rank);
   if (stage === 0) return rank.nccl || STAGES[0];
   if (data.untimed) return stage === COMPLETE ? "complete" : `got as far as ${STAGES[stage]}`;
-  if (stage === COMPLETE) return `complete after ${spanText(lastTime(rank) - rank.stages[1])}`;
+  // Lines that were read at once, or stamped in the same second, show no duration.
+  const took = lastTime(rank) - rank.stages[1];
+  if (stage === COMPLETE) return took > 0 ? `complete after ${spanText(took)}` : "complete";
   return `${STAGES[stage]}, then no further for ${spanText(Math.max(0, data.now - lastTime(rank)))}`;
 }
 

@@ -48,32 +48,54 @@ function boxesOf(waits, distances) {
   return [...groups.values()].map((some) => ({ some, layer: layerOf(some[0]) }));
 }
 
+// Gives each box its `targets`: those that it waits for, each with one such wait.
+function connect(boxes, waits) {
+  const boxOf = new Map(boxes.flatMap((box) => box.some.map((rank) => [rank, box])));
+  const boxesIn = (some) => new Set(some.map((rank) => boxOf.get(rank)));
+  for (const box of boxes) box.targets = new Map();
+  for (const wait of waits) {
+    const targets = boxesIn(wait.awaited);
+    for (const from of boxesIn(wait.waiters)) {
+      for (const to of targets) from.targets.set(to, wait);
+    }
+  }
+}
+
+// A box stands left of all that it waits for, except where that closes a cycle.
+function arrange(boxes) {
+  function columnOf(box) {
+    if ("column" in box) return box.column;
+    box.column = -1;
+    box.column = Math.max(-1, ...[...box.targets.keys()].map(columnOf)) + 1;
+    return box.column;
+  }
+  [...boxes].sort((a, b) => b.layer - a.layer).forEach(columnOf);
+}
+
 function waitGraph(waits, distances) {
   const [width, height, across, down] = [150, 42, 222, 70];
   const boxes = boxesOf(waits, distances);
-  const boxOf = new Map(boxes.flatMap((box) => box.some.map((rank) => [rank, box])));
-  const deepest = Math.max(...boxes.map((box) => box.layer));
-  for (const [layer, own] of grouped(boxes, (box) => box.layer)) {
-    own.forEach((box, index) => Object.assign(box, { x: 2 + (deepest - layer) * across, y: 2 + index * down }));
+  connect(boxes, waits);
+  arrange(boxes);
+  const deepest = Math.max(...boxes.map((box) => box.column));
+  for (const [column, own] of grouped(boxes, (box) => box.column)) {
+    own.forEach((box, index) => Object.assign(box, { x: 2 + (deepest - column) * across, y: 2 + index * down }));
   }
   const arrows = new Map();
   let bottom = Math.max(...boxes.map((box) => box.y)) + height + 2;
-  for (const wait of waits) {
-    const targets = new Set(wait.awaited.map((rank) => boxOf.get(rank)));
-    for (const from of new Set(wait.waiters.map((rank) => boxOf.get(rank)))) {
-      for (const to of targets) {
-        const [x, y, dip] = [from.x + width / 2 - 20, from.y + height, 26 + 8 * Math.abs(from.layer - to.layer)];
-        const forward = from.layer === to.layer + 1;
-        const path = forward
-          ? `M${from.x + width},${from.y + height / 2} L${to.x - 2},${to.y + height / 2}`
-          : `M${x},${y} C${x},${y + dip} ${to.x + width / 2 + 20},${to.y + height + dip} ${to.x + width / 2 + 20},${to.y + height + 2}`;
-        if (!forward) bottom = Math.max(bottom, Math.max(from.y, to.y) + height + dip);
-        arrows.set(path, wait);
-      }
+  for (const from of boxes) {
+    for (const [to, wait] of from.targets) {
+      const [x, y, dip] = [from.x + width / 2 - 20, from.y + height, 16 + 14 * Math.abs(from.column - to.column)];
+      const beside = from.column === to.column + 1;
+      const path = beside
+        ? `M${from.x + width},${from.y + height / 2} L${to.x - 2},${to.y + height / 2}`
+        : `M${x},${y} C${x},${y + dip} ${to.x + width / 2 + 20},${to.y + height + dip} ${to.x + width / 2 + 20},${to.y + height + 2}`;
+      if (!beside) bottom = Math.max(bottom, Math.max(from.y, to.y) + height + dip);
+      arrows.set(path, wait);
     }
   }
   const cut = (text) => (text.length > 22 ? `${text.slice(0, 21)}\u2026` : text);
-  return svg("svg", { width: deepest * across + width + 4, height: bottom, role: "img", "aria-label": "Arrows lead from ranks that wait to those that they wait for" },
+  return svg("svg", { class: deepest > 2 && "wide", width: deepest * across + width + 4, height: bottom, role: "img", "aria-label": "Arrows lead from ranks that wait to those that they wait for" },
     svg("marker", { id: "head", viewBox: "0 0 8 8", refX: 7, refY: 4, markerWidth: 6, markerHeight: 6, orient: "auto" },
       svg("path", { d: "M0,0 L8,4 L0,8z" })),
     [...arrows].map(([d, wait]) => svg("path", { d, class: wait.guessed ? "arrow guessed" : "arrow" }, svg("title", {}, wait.what))),
