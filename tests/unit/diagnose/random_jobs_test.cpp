@@ -1,0 +1,271 @@
+#include <algorithm>
+#include <csignal>
+#include <map>
+#include <set>
+
+#include "diagnose/diagnose.h"
+#include "diagnose/policy.h"
+#include "observation.h"
+#include "testing.h"
+
+namespace nccl_diag::model {
+namespace {
+
+/// A job, and the rank and call at which something is to happen.
+struct Trial {
+    Random random;
+    Job job = random_job(random);
+    int rank = between(random, 0, static_cast<int>(job.ranks.size()) - 1);
+    Seconds age = between(random, 0, 1) == 0 ? between(random, 11, 30) : between(random, 31, 4000);
+    Evidence evidence;
+
+    Rank& subject() { return job.ranks[rank]; }
+    Process& process() { return process_of(evidence, job, rank); }
+    void look() { evidence = observe(job, age); }
+
+    std::size_t pick(std::initializer_list<Call::Kind> kinds) {
+        std::vector<std::size_t> places;
+        for (std::size_t index = 0; index < subject().program.size(); ++index) {
+            if (std::ranges::count(kinds, subject().program[index].kind) != 0) places.push_back(index);
+        }
+        return places[random() % places.size()];
+    }
+    std::size_t an_operation() {
+        return pick({Call::Kind::collective, Call::Kind::send, Call::Kind::receive});
+    }
+    std::size_t a_call() { return random() % subject().program.size(); }
+
+    void halt_at(std::size_t index) {
+        subject().host_stops_at = index;
+        look();
+    }
+    bool sees_everything() const { return job.profiled || job.traceable; }
+};
+
+struct Truth {
+    std::set<Cause> causes;   ///< Any of these is right.
+    std::set<int> may_blame;  ///< Nobody else is at fault, or in a tie with one who is.
+    bool must_name = true;    ///< The evidence suffices to find the trial's rank.
+};
+
+Truth fine(std::set<int> noted = {}) {
+    return {{Cause::healthy}, std::move(noted), false};
+}
+
+Truth finishes(Trial& trial) {
+    trial.look();
+    return fine();
+}
+
+Truth pauses_briefly(Trial& trial) {
+    trial.age = between(trial.random, 0, 95) / 10.0;
+    trial.halt_at(trial.a_call());
+    return fine();
+}
+
+Truth works_alone(Trial& trial) {
+    trial.halt_at(trial.a_call());
+    Activity& activity = *trial.process().activity;
+    const int work = between(trial.random, 0, 5);
+    std::optional<Moment>* const kinds[] = {&activity.computed_at, &activity.children_at, &activity.files_at,
+                                            &activity.network_at, &activity.gpu_at};
+    if (work < std::ssize(kinds)) {
+        *kinds[work] = trial.evidence.now + -between(trial.random, 0, 2);
+    } else {
+        trial.process().state = RunState::debugged;
+    }
+    return fine({trial.rank});
+}
+
+Truth has_a_long_operation(Trial& trial) {
+    const std::size_t slow = trial.subject().jams_at = trial.an_operation();
+    trial.look();
+    const Call& call = trial.subject().program[slow];
+    for (const int rank : call.peer < 0 ? trial.job.groups[call.group] : std::vector{trial.rank, call.peer}) {
+        process_of(trial.evidence, trial.job, rank).activity->network_at = trial.evidence.now;
+    }
+    return fine();
+}
+
+Truth is_suspended(Trial& trial) {
+    trial.halt_at(trial.a_call());
+    trial.process().state = RunState::stopped;
+    trial.evidence.resumed_at = trial.evidence.now + -between(trial.random, 0, 9);
+    return fine();
+}
+
+Truth misses_init(Trial& trial) {
+    trial.halt_at(trial.pick({Call::Kind::init}));
+    // Those outside the group that it misses may have gone on to a collective that needs it.
+    return {{Cause::rank_missing, Cause::rank_behind}, {trial.rank}};
+}
+
+Truth passes_another_size(Trial& trial) {
+    trial.subject().jams_at = 0;
+    trial.look();
+    ++trial.process().communicators.front().size;
+    return {{Cause::init_mismatch}, {trial.rank}};
+}
+
+Truth stays_behind(Trial& trial) {
+    trial.halt_at(trial.an_operation());
+    return {{Cause::rank_behind}, {trial.rank}, trial.sees_everything()};
+}
+
+Truth has_its_gpu_held(Trial& trial) {
+    trial.subject().gpu_stops_at = trial.an_operation();
+    trial.look();
+    return {{Cause::rank_behind}, {trial.rank}, trial.job.profiled};
+}
+
+Truth dies(Trial& trial) {
+    trial.halt_at(trial.a_call());
+    const Exit ends[] = {{.signal = SIGKILL}, {.signal = SIGSEGV}, {.status = 0}, {.status = 1}};
+    end_with(trial.process(), ends[trial.random() % std::size(ends)]);
+    trial.process().exit->at = stopped_at;
+    return {{Cause::rank_died}, {trial.rank}, trial.sees_everything()};
+}
+
+Truth is_stopped(Trial& trial) {
+    const std::size_t at = trial.a_call();
+    const bool inside = between(trial.random, 0, 1) == 0;
+    if (inside) trial.subject().jams_at = at;
+    trial.halt_at(inside ? at + 1 : at);
+    trial.process().state = RunState::stopped;
+    trial.process().state_since = stopped_at;
+    return {{Cause::rank_frozen}, {trial.rank}, trial.sees_everything()};
+}
+
+Truth loses_its_node(Trial& trial) {
+    const std::size_t at = trial.an_operation();
+    Truth truth{{Cause::node_lost}, {}, false};
+    for (int rank = 0; rank < std::ssize(trial.job.ranks); ++rank) {
+        if (host_of(trial.job, rank) != host_of(trial.job, trial.rank)) continue;
+        trial.job.ranks[rank].host_stops_at = at;
+        truth.may_blame.insert(rank);
+    }
+    trial.look();
+    for (const int rank : truth.may_blame) {
+        task_of(trial.evidence, trial.job, rank).contact = Contact::unreachable;
+        task_of(trial.evidence, trial.job, rank).heard_at = stopped_at;
+    }
+    truth.must_name = truth.may_blame.size() == 1 && trial.sees_everything();
+    return truth;
+}
+
+Truth passes_another_count(Trial& trial) {
+    const std::size_t at = trial.pick({Call::Kind::collective});
+    Call& call = trial.subject().program[at];
+    call.operation = all_reduce(call.operation.count + 1);
+    if (between(trial.random, 0, 1) == 0) trial.subject().jams_at = at;
+    trial.look();
+    const std::vector<int>& group = trial.job.groups[call.group];
+    return {{Cause::collective_mismatch},
+            group.size() == 2 ? std::set(group.begin(), group.end()) : std::set{trial.rank}};
+}
+
+bool waits_for_itself(const Job& job, int rank) {
+    std::set<int> reached;
+    for (std::vector<int> next = awaited_by(job, rank); !next.empty();) {
+        const int other = next.back();
+        next.pop_back();
+        if (reached.insert(other).second) std::ranges::copy(awaited_by(job, other), std::back_inserter(next));
+    }
+    return reached.contains(rank);
+}
+
+Truth swaps_two_calls(Trial& trial) {
+    std::vector<Call>& program = trial.subject().program;
+    const std::size_t at = trial.an_operation();
+    const bool both_collectives_of_one_group =
+        at + 1 == program.size() || (program[at].group == program[at + 1].group && program[at].peer < 0);
+    if (both_collectives_of_one_group) return finishes(trial);
+    std::swap(program[at], program[at + 1]);
+    trial.look();
+    if (trial.evidence.over) return fine();
+    Truth truth{{Cause::deadlock}, {}, trial.job.profiled};
+    for (int rank = 0; rank < std::ssize(trial.job.ranks); ++rank) {
+        if (waits_for_itself(trial.job, rank)) truth.may_blame.insert(rank);
+    }
+    return truth;
+}
+
+Truth jams_unexplained(Trial& trial) {
+    trial.subject().jams_at = trial.a_call();
+    trial.look();
+    return {{Cause::collective_stall, Cause::init_stall}, {}, false};
+}
+
+Truth has_a_gpu_fail(Trial& trial) {
+    trial.subject().jams_at = trial.an_operation();
+    trial.look();
+    trial.process().log.events = {{.kind = EventKind::gpu_error, .at = stopped_at, .text = "ECC error"}};
+    return {{Cause::gpu_error}, {trial.rank}, trial.job.profiled};
+}
+
+#define PLOT(name) \
+    { #name, name }
+constexpr std::pair<const char*, Truth (*)(Trial&)> plots[] = {PLOT(finishes),
+                                                               PLOT(pauses_briefly),
+                                                               PLOT(works_alone),
+                                                               PLOT(has_a_long_operation),
+                                                               PLOT(is_suspended),
+                                                               PLOT(misses_init),
+                                                               PLOT(passes_another_size),
+                                                               PLOT(stays_behind),
+                                                               PLOT(has_its_gpu_held),
+                                                               PLOT(dies),
+                                                               PLOT(is_stopped),
+                                                               PLOT(loses_its_node),
+                                                               PLOT(passes_another_count),
+                                                               PLOT(swaps_two_calls),
+                                                               PLOT(jams_unexplained),
+                                                               PLOT(has_a_gpu_fail)};
+
+/// Empty if the diagnosis is right.
+std::string fault_in(const Diagnosis& diagnosis, Trial& trial, const Truth& truth) {
+    const Verdict& verdict = diagnosis.verdict;
+    std::vector<Verdict> all = diagnosis.findings;
+    all.push_back(verdict);
+    for (const Verdict& one : all) {
+        for (const Culprit& culprit : one.culprits) {
+            const int rank = culprit.rank.value_or(-1);
+            if (!truth.may_blame.contains(rank) || culprit.host != host_of(trial.job, rank))
+                return "wrong culprit: " + one.summary;
+        }
+    }
+    if (truth.causes.contains(Cause::healthy)) {
+        if (verdict.cause != Cause::healthy) return "false alarm: " + verdict.summary;
+        return Policy().decide(trial.evidence, diagnosis).end ? "a healthy job was ended" : "";
+    }
+    const bool named = std::ranges::count(verdict.culprits, trial.rank, &Culprit::rank) != 0;
+    if (truth.must_name && !named) return "not named: " + verdict.summary;
+    const bool declined = verdict.culprits.empty() && !trial.job.profiled;
+    const bool nobody_left = truth.may_blame.size() == trial.job.ranks.size() && !truth.must_name;
+    if (!truth.causes.contains(verdict.cause) && !declined && !nobody_left)
+        return "wrong cause: " + std::string(id_of(verdict.cause)) + ", " + verdict.summary;
+    return "";
+}
+
+TEST_CASE("random jobs get no wrong culprit and no false alarm") {
+    const char* const more = std::getenv("RANDOM_JOBS");
+    const std::size_t cases = more != nullptr ? std::stoul(more) : 2000;
+    std::set<Cause> causes_met;
+    for (std::size_t seed = 0; seed < cases; ++seed) {
+        Trial trial{Random(seed)};
+        const auto [plot, plant] = plots[seed % std::size(plots)];
+        const Truth truth = plant(trial);
+        const Diagnosis diagnosis = diagnose(trial.evidence);
+        causes_met.insert(diagnosis.verdict.cause);
+        const Job& job = trial.job;
+        if (const std::string fault = fault_in(diagnosis, trial, truth); !fault.empty()) {
+            FAIL_CHECK("seed " << seed << ": rank " << trial.rank << " of " << job.ranks.size() << ' ' << plot
+                               << (job.wrapped ? "" : ", unwrapped") << (job.profiled ? "" : ", unprofiled")
+                               << (job.traceable ? "" : ", untraceable") << "; " << fault);
+        }
+    }
+    CHECK(causes_met.size() >= 12);
+}
+
+}  // namespace
+}  // namespace nccl_diag::model

@@ -1,0 +1,154 @@
+#include <csignal>
+
+#include "diagnose/diagnose.h"
+#include "observation.h"
+#include "testing.h"
+
+namespace nccl_diag::model {
+namespace {
+
+std::string all_said(const Verdict& verdict) {
+    std::string text = verdict.summary;
+    for (const std::string& line : verdict.details) {
+        text += '\n' + line;
+    }
+    return text;
+}
+
+bool says(const Verdict& verdict, std::string_view words) {
+    UNSCOPED_INFO(all_said(verdict));
+    return contains(all_said(verdict), words);
+}
+
+const std::vector<Culprit> rank_2{{.rank = 2, .host = "n2"}};
+
+TEST_CASE("one odd operation is found long after it has left the history") {
+    Job job = data_parallel_job(3, 700);
+    job.ranks[2].program[11].operation = all_reduce(512);
+    const Verdict verdict = diagnose(observe(job, 1)).verdict;
+    CHECK(verdict.culprits == rank_2);
+    CHECK(says(verdict, "is in collective 11"));
+    CHECK(says(verdict, "512"));
+    CHECK(says(verdict, "1024"));
+}
+
+TEST_CASE("of two differences the first is named, with its own culprit") {
+    Job job = data_parallel_job(5, 20);
+    job.ranks[2].program[4].operation = all_reduce(1);
+    job.ranks[0].program[9].operation = all_reduce(2);
+    const Verdict verdict = diagnose(observe(job, 1)).verdict;
+    CHECK(verdict.culprits == rank_2);
+    CHECK(says(verdict, "is in collective 4"));
+}
+
+TEST_CASE("the OOM killer is named") {
+    Job job = data_parallel_job(4, 8);
+    job.ranks[2].host_stops_at = 3;
+    Evidence evidence = observe(job, 3);
+    end_with(process_of(evidence, job, 2), {.at = stopped_at, .signal = SIGKILL, .out_of_memory = true});
+    const Verdict verdict = diagnose(evidence).verdict;
+    CHECK(verdict.culprits == rank_2);
+    CHECK(says(verdict, "(OOM) killer"));
+}
+
+TEST_CASE("a rank that gives up at its framework's timeout is not the culprit") {
+    Job job = data_parallel_job(4, 8);
+    job.ranks[2].host_stops_at = 3;
+    Evidence evidence = observe(job, 603);
+    end_with(process_of(evidence, job, 0), {.at = stopped_at + 600, .signal = SIGABRT});
+    const Verdict verdict = diagnose(evidence).verdict;
+    CHECK(verdict.cause == Cause::rank_behind);
+    CHECK(verdict.culprits == rank_2);
+}
+
+TEST_CASE("a rank that waits in MPI for another is not the culprit") {
+    Job job = data_parallel_job(4, 8);
+    job.ranks[1].host_stops_at = job.ranks[2].host_stops_at = 3;
+    Evidence evidence = observe(job, 15);
+    place_in(process_of(evidence, job, 1), "MPI_Barrier");
+    CHECK(diagnose(evidence).verdict.culprits == rank_2);
+}
+
+TEST_CASE("losing a task's agent blames nobody and ends nothing") {
+    Job job = data_parallel_job(4, 8);
+    job.ranks[2].host_stops_at = 3;
+    Evidence evidence = observe(job, 4000);
+    task_of(evidence, job, 2).contact = GENERATE(Contact::lost, Contact::silent);
+    task_of(evidence, job, 2).heard_at = stopped_at;
+    const Verdict verdict = diagnose(evidence).verdict;
+    CHECK(verdict.culprits.empty());
+    CHECK(verdict.hold == Hold::unseen);
+}
+
+TEST_CASE("a rank that NCCL is still starting up is at work, until that has lasted too long") {
+    Job job = data_parallel_job(4, 8);
+    job.ranks[0].jams_at = 0;
+    const auto verdict_after = [&](Seconds age) {
+        Evidence evidence = observe(job, age);
+        for (Task& task : evidence.tasks) {
+            task.processes.front().log.stage =
+                task.id == 2 ? InitStage::interface_chosen : InitStage::rendezvous;
+        }
+        return diagnose(evidence).verdict;
+    };
+    CHECK(verdict_after(200).cause == Cause::healthy);
+    CHECK(verdict_after(300).cause == Cause::init_stall);
+    CHECK(verdict_after(300).culprits == rank_2);
+}
+
+TEST_CASE("a GPU that was once seen busy is asked again") {
+    Job job = data_parallel_job(4, 8);
+    job.ranks[0].jams_at = 3;
+    Evidence evidence = observe(job, 30);
+    Process& process = process_of(evidence, job, 2);
+    process.activity->gpu_at = process.stacks->taken_at = stopped_at + 6;
+    CHECK(assess(evidence).inquiry.stacks == std::vector{2});
+}
+
+TEST_CASE("the host of PyTorch's store waits for the rank that has not joined, however busily it polls") {
+    Job job = data_parallel_job(4, 8);
+    for (Rank& rank : job.ranks) {
+        rank.host_stops_at = 0;
+    }
+    Evidence evidence = observe(job, 30);
+    for (const int rank : {1, 3}) {
+        place_in(process_of(evidence, job, rank), "c10d::ProcessGroupNCCL::broadcastUniqueNCCLID");
+    }
+    Process& host = process_of(evidence, job, 0);
+    host.activity->network_at = evidence.now;
+    place_in(host, "c10d::TCPStore::waitForWorkers");
+    CHECK(diagnose(evidence).verdict.culprits == rank_2);
+    host.stacks.reset();
+    CHECK(std::ranges::count(assess(evidence).inquiry.stacks, 0) == 1);
+}
+
+TEST_CASE("ranks joined only by peer-to-peer links stall there") {
+    Job job = data_parallel_job(4, 8);
+    job.ranks[0].jams_at = 3;
+    Evidence evidence = observe(job, 15);
+    CHECK(diagnose(evidence).verdict.cause == Cause::collective_stall);
+    for (Task& task : evidence.tasks) {
+        task.processes.front().log.links = {"P2P/CUMEM"};
+    }
+    CHECK(diagnose(evidence).verdict.cause == Cause::p2p_stall);
+}
+
+TEST_CASE("a device's error is told with host and device, unless it is another job's GPU") {
+    Job job = data_parallel_job(4, 8);
+    job.ranks[0].jams_at = 3;
+    Evidence evidence = observe(job, 15);
+    process_of(evidence, job, 2).log.gpus = {"0000:1b:00.0"};
+    const auto verdict_after = [&](EventKind kind, const std::string& device) {
+        task_of(evidence, job, 2).events = {{.kind = kind, .at = stopped_at, .device = device}};
+        return diagnose(evidence).verdict;
+    };
+    CHECK(verdict_after(EventKind::port_down, "mlx5_0:1").cause == Cause::rdma_error);
+    CHECK(verdict_after(EventKind::port_down, "mlx5_0:1").culprits ==
+          std::vector<Culprit>{{.host = "n2", .device = "mlx5_0:1"}});
+    CHECK(verdict_after(EventKind::gpu_error, "0000:1b:00").culprits ==
+          std::vector<Culprit>{{2, "n2", "0000:1b:00.0"}});
+    CHECK(verdict_after(EventKind::gpu_error, "0000:9c:00").cause == Cause::collective_stall);
+}
+
+}  // namespace
+}  // namespace nccl_diag::model
