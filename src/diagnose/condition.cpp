@@ -20,11 +20,17 @@ bool is_recent(const Scene& scene, const Activity& activity, const std::optional
     return moment && known_until - *moment < std::max(scene.notice(), 2 * sample_lag);
 }
 
-/// The GPU is asked only along with the stacks, so its answer holds until the next time.
-bool gpu_is_busy(const Process& process) {
+/// The host of PyTorch's store asks it a hundred times a second whether all have joined. That is not work.
+bool polls_the_store(const Process& process) {
+    return present_wait(process) == KnownWait::store_clients;
+}
+
+/// Where tracing is forbidden, a rank with work queued on its GPU is taken to spin while it waits for that.
+std::optional<Moment> computed_at(const Process& process) {
     const Stacks* stacks = present_stacks(process);
-    return stacks != nullptr && process.activity && process.activity->gpu_at &&
-           stacks->taken_at - *process.activity->gpu_at < 3;
+    const bool spins = stacks != nullptr && leading_thread(*stacks) == nullptr &&
+                       std::ranges::any_of(process.communicators, has_queued);
+    return spins ? std::nullopt : process.activity->computed_at;
 }
 
 bool in_debugger(const Process& process) {
@@ -36,13 +42,13 @@ bool in_debugger(const Process& process) {
 /// Empty if it is doing none.
 std::string_view work_text(const Scene& scene, const Process& process) {
     if (in_debugger(process)) return "is in a debugger";
-    if (!process.activity) return {};
+    if (!process.activity || polls_the_store(process)) return {};
     const Activity& activity = *process.activity;
     if (is_recent(scene, activity, activity.files_at)) return "is reading or writing files";
     if (is_recent(scene, activity, activity.children_at)) return "has child processes at work";
     if (is_recent(scene, activity, activity.network_at)) return "is using the network";
     if (gpu_is_busy(process)) return "is using its GPU";
-    if (is_recent(scene, activity, activity.computed_at)) return "is computing";
+    if (is_recent(scene, activity, computed_at(process))) return "is computing";
     return {};
 }
 
@@ -68,6 +74,19 @@ std::string_view idleness_text(const Process& process) {
 
 }  // namespace
 
+bool has_queued(const Communicator& view) {
+    return view.launches.count > view.started || std::ranges::any_of(view.peers, [](const PeerTraffic& peer) {
+               return peer.sends.launched > peer.sends.started ||
+                      peer.receives.launched > peer.receives.started;
+           });
+}
+
+bool gpu_is_busy(const Process& process) {
+    const Stacks* stacks = present_stacks(process);
+    return stacks != nullptr && process.activity && process.activity->gpu_at &&
+           stacks->taken_at - *process.activity->gpu_at < 3;
+}
+
 Condition condition_of(const Scene& scene, SeatId id) {
     const Process& process = scene.process(id);
     if (scene.dead(id)) return Condition::dead;
@@ -89,9 +108,9 @@ bool is_out_of_action(const Scene& scene, SeatId id) {
 }
 
 std::optional<Moment> last_work(const Process& process) {
-    if (!process.activity) return std::nullopt;
+    if (!process.activity || polls_the_store(process)) return std::nullopt;
     const Activity& activity = *process.activity;
-    return std::max({activity.computed_at, activity.children_at, activity.files_at, activity.network_at,
+    return std::max({computed_at(process), activity.children_at, activity.files_at, activity.network_at,
                      activity.gpu_at});
 }
 

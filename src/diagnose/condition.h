@@ -15,6 +15,12 @@ Condition condition_of(const Scene& scene, SeatId id);
 /// Dead, stopped or out of sight: it may hold up an operation that it has entered.
 bool is_out_of_action(const Scene& scene, SeatId id);
 
+/// Whether an operation has been handed to the GPU, which has not begun it.
+bool has_queued(const Communicator& view);
+
+/// The GPU is asked only along with the stacks, so its answer holds until they are taken again.
+bool gpu_is_busy(const Process& process);
+
 /// The last work seen since its ledger stood still.
 std::optional<Moment> last_work(const Process& process);
 

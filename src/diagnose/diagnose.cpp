@@ -119,6 +119,15 @@ int precedence(const Verdict& verdict) {
     return 2 * static_cast<int>(verdict.hold) + (mismatch ? 1 : 0);
 }
 
+/// A mismatch says more than a stall that nothing else explains, and takes over when that is ended.
+void put_mismatch_first(std::vector<Verdict>& due) {
+    const auto mismatch = std::ranges::find(due, Cause::collective_mismatch, &Verdict::cause);
+    if (mismatch == due.end() || due.front().cause != Cause::collective_stall) return;
+    mismatch->hold = due.front().hold;
+    mismatch->stalled_for = due.front().stalled_for;
+    std::iter_swap(mismatch, due.begin());
+}
+
 Verdict nothing_wrong(const Evidence& evidence) {
     const bool any_heard =
         std::ranges::any_of(evidence.tasks, [](const Task& task) { return task.contact != Contact::never; });
@@ -169,6 +178,7 @@ Assessment assess(const Evidence& evidence) {
         if (auto failure = explain_failure(scene)) due.push_back(std::move(*failure));
     }
     std::ranges::stable_sort(due, std::greater(), precedence);
+    put_mismatch_first(due);
     assessment.diagnosis.verdict = due.empty() ? nothing_wrong(evidence) : due.front();
     if (!due.empty()) findings.insert(findings.begin(), due.begin() + 1, due.end());
 

@@ -149,6 +149,16 @@ Wait wait_for_child(const Scene& scene, const Group& parent, const Communicator&
     return wait;
 }
 
+/// The ledger stands still all through init, but the log shows progress.
+Moment last_stage_reached(const Scene& scene, const SeatIds& ids) {
+    Moment last;
+    for (const SeatId id : ids) {
+        if (const auto& stages = scene.process(id).log.stages; !stages.empty())
+            last = std::max(last, stages.back().at);
+    }
+    return last;
+}
+
 void keep(Wait wait, std::vector<Wait>& waits) {
     sort_unique(wait.waiters);
     sort_unique(wait.awaited);
@@ -177,6 +187,7 @@ void add_init_waits(const Scene& scene, std::vector<Wait>& waits) {
             std::ranges::any_of(group.members, [](auto& member) { return is_sound(*member.view); });
         if (!met && view.origin != Origin::init_all) wait.missing_ranks = ranks_not_entered(group, view.size);
         if (!wait.missing_ranks.empty()) locate_missing(scene, group, wait);
+        if (wait.all_inside()) wait.since = last_stage_reached(scene, wait.waiters);
         keep(std::move(wait), waits);
     }
     for (const auto& [key, child] : children) {

@@ -93,7 +93,8 @@ void inquire_into(const Scene& scene, const Stall& stall, const Verdict& verdict
     const Seconds refresh =
         verdict.hold == Hold::working ? std::max(scene.notice(), stall.age / 4) : scene.notice();
     for (const SeatId id : stall.roots.empty() ? stall.waiters : stall.roots) {
-        const bool busy = !stall.roots.empty() || is_blocked(scene.process(id)) != true;
+        const Process& process = scene.process(id);
+        const bool busy = !stall.roots.empty() || is_blocked(process) != true || gpu_is_busy(process);
         if (soon_told || may_be_spinning(scene, id))
             want_stacks(scene, id, busy ? std::optional(refresh) : std::nullopt, inquiry);
     }
@@ -142,8 +143,10 @@ void inquire_around(const Scene& scene, const Stalls& found, Inquiry& inquiry) {
         // MPI hands out the id at full CPU, and without a profiler only a stack shows a wait for the GPU.
         const bool blind = std::ranges::none_of(process.communicators, &Communicator::profiled) &&
                            (scene.groups().empty() || crashed);
-        const bool suspect = rest >= patience || (rest == 0 && blind && may_be_spinning(scene, id) &&
-                                                  std::min(quiet, longest_rest) >= patience);
+        const bool may_host_store = scene.groups().empty() && scene.seat(id).rank == 0;
+        const bool may_only_seem_busy = may_host_store || (rest == 0 && blind && may_be_spinning(scene, id));
+        const bool suspect =
+            rest >= patience || (may_only_seem_busy && std::min(quiet, longest_rest) >= patience);
         if (!process.nccl_loaded || !suspect) continue;
         const bool worked_since = rest > 0 && process.stacks && last_work(process) > process.stacks->taken_at;
         want_stacks(scene, id, worked_since ? 0 : std::max(scene.notice(), (rest > 0 ? rest : quiet) / 2),

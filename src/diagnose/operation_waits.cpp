@@ -21,10 +21,11 @@ bool can_wait(const Scene& scene, const Member& member) {
 }
 
 /// Whether a lead in calls means that it waits. With a profiler the GPU's word is better: the calls may only
-/// have been captured in a graph, or be small enough to finish alone.
+/// have been captured in a graph, be small enough to finish alone, or be queued behind what really holds it.
 bool waits_by_calls(const Scene& scene, const Member& member) {
-    return member.view->wrapped && (member.view->in_call || !member.view->profiled || scene.given_up_at() ||
-                                    is_blocked(scene.process(member.seat)).value_or(false));
+    const Communicator& view = *member.view;
+    return view.wrapped && (view.in_call || !view.profiled || scene.given_up_at() ||
+                            (!has_queued(view) && is_blocked(scene.process(member.seat)).value_or(false)));
 }
 
 bool finished_in_peace(const Scene& scene, const Member& member) {
@@ -129,7 +130,8 @@ void add_transfer(const Scene& scene, const Member& member, const Member& peer, 
         peer.view->wrapped && own.called > theirs.called && surely_pending && waits_by_calls(scene, member);
     if (!own.running && !ahead_in_calls) return;
 
-    Wait wait{.kind = WaitKind::transfer, .waiters = {member.seat}, .view = member.view};
+    Wait wait{
+        .kind = WaitKind::transfer, .waiters = {member.seat}, .partners = {peer.seat}, .view = member.view};
     wait.what = fmt::format(sending ? fmt::runtime("a send to {}") : fmt::runtime("a receive from {}"),
                             scene.short_name({peer.seat}));
     const bool ahead_on_gpu = own.running && peer.view->profiled && own.started > theirs.started;

@@ -83,8 +83,8 @@ const Wait& Stall::wait_for(const SeatIds& ids) const {
     SeatIds sorted = ids;
     sort_unique(sorted);
     return *std::ranges::max_element(waits, {}, [&](const Wait& wait) {
-        return std::tuple(overlap(sorted, wait.awaited), wait.needed == 0, wait.kind != WaitKind::transfer,
-                          wait.waiters.size());
+        return std::tuple(overlap(sorted, wait.awaited), wait.needed == 0, wait.before_operations(),
+                          wait.kind != WaitKind::transfer, wait.waiters.size());
     });
 }
 
@@ -134,6 +134,7 @@ Stalls find_stalls(const Scene& scene) {
         if (wait.waiters.empty()) continue;
         components.join(wait.waiters.front(), wait.waiters);
         components.join(wait.waiters.front(), wait.awaited);
+        components.join(wait.waiters.front(), wait.partners);
     }
     sort_unique(found.working_ahead);
 

@@ -14,8 +14,8 @@ struct Wait {
     WaitKind kind = WaitKind::init;
     SeatIds waiters;
     SeatIds awaited;
-    SeatIds
-        enqueued;  ///< Of the awaited, those that have issued the operation, but whose GPU has not begun it.
+    SeatIds enqueued;  ///< Of the awaited, those that have issued it, but whose GPU has not begun it.
+    SeatIds partners;  ///< The other end of a transfer, awaited or not.
     const Communicator* view = nullptr;  ///< A waiter's. Null before init.
     std::string what;                    ///< "ncclCommInitRank", "AllReduce 12", "a receive".
     Moment since;                        ///< Where the ledgers cannot tell.

@@ -29,6 +29,20 @@ bool waits_elsewhere(const Process& process) {
     return wait != KnownWait::none && wait != KnownWait::cuda && wait != KnownWait::nccl;
 }
 
+/// Whether it may itself be held in an earlier operation, which only a profiler or a stack would show.
+bool may_be_inside(const Scene& scene, SeatId id) {
+    const Process& process = scene.process(id);
+    if (scene.given_up_at() || !is_blocked(process).value_or(condition_of(scene, id) == Condition::working))
+        return false;
+    return std::ranges::any_of(process.communicators, [&](const Communicator& view) {
+        // In a job's only communicator, the others have gone past every collective that it has issued.
+        const bool unseen =
+            view.transfers != 0 || (view.calls.count != 0 && process.communicators.size() > 1);
+        return view.state == CommunicatorState::ready &&
+               (view.profiled ? view.running != 0 || view.transferring : unseen);
+    });
+}
+
 std::string progress_text(const Process& process, const Wait& wait, bool enqueued) {
     if (enqueued) return "has issued it, but its GPU has not begun it,";
     if (!uses_nccl(process)) return "has made no NCCL call";
@@ -85,7 +99,8 @@ Verdict still_working(const Scene& scene, const Stall& stall, const SeatIds& wor
     Verdict verdict = blame(scene, stall, working, cause_of(wait), Hold::working);
     verdict.summary = fmt::format("the others wait in {} for {}, which {}", stage_of(wait),
                                   scene.name(working), doing_text(scene, working.front()));
-    if (wait.needed != 0) {
+    if (wait.needed != 0 ||
+        std::ranges::any_of(working, [&](SeatId id) { return may_be_inside(scene, id); })) {
         verdict.culprits.clear();
         verdict.summary = fmt::format("some ranks wait in {} while {} {}", stage_of(wait),
                                       scene.name(working), doing_text(scene, working.front()));
@@ -183,6 +198,7 @@ Verdict absent_ranks(const Scene& scene, const Stall& stall) {
         prefer(ids, [&](SeatId id) { return std::ranges::binary_search(sure, id); });
     }
     prefer(ids, [&](SeatId id) { return scene.in_sight(id); });
+    prefer(ids, [&](SeatId id) { return !may_be_inside(scene, id); });
     prefer(ids, [&](SeatId id) { return !waits_elsewhere(scene.process(id)); });
     const Wait& wait = stall.wait_for(ids);
     if (wait.needed != 0 && ids.size() > wait.needed) narrow_guess(scene, wait, ids);
@@ -192,10 +208,14 @@ Verdict absent_ranks(const Scene& scene, const Stall& stall) {
         scene.seat(ids.front()).task->contact == Contact::never && wait.before_operations();
     const bool known = scene.given_up_at() || std::ranges::none_of(ids, is(Condition::unmeasured));
     const bool nameable = (scene.in_sight(ids.front()) ? known : never_spoke) &&
-                          (wait.needed == 0 || ids.size() <= wait.needed);
+                          (wait.needed == 0 || ids.size() <= wait.needed) &&
+                          !may_be_inside(scene, ids.front());
     if (!nameable) {
         Verdict verdict = unexplained(scene, stall, wait);
         verdict.hold = std::min({Hold::idle, wait.firmest, hold_of(scene, stall, wait)});
+        // The part of the chain that cannot be seen may end at whoever is at work.
+        if (may_be_inside(scene, ids.front()) && std::ranges::any_of(scene.ranks(), is(Condition::working)))
+            verdict.hold = Hold::working;
         describe(scene, ids, wait, verdict);
         return verdict;
     }

@@ -114,7 +114,9 @@ Grip grip_on(const Scene& scene, SeatId id, const Wait& needed_in, const Wait& h
 
 std::optional<Verdict> deadlock(const Scene& scene, const Stall& stall) {
     const Cycle cycle = find_cycle(stall);
-    if (cycle.empty()) return std::nullopt;
+    // A guess at a subgroup's missing ranks closes cycles that are not there.
+    const bool guessed = std::ranges::any_of(cycle, [](const Wait* wait) { return wait->needed != 0; });
+    if (cycle.empty() || (guessed && stall.inside() != nullptr)) return std::nullopt;
 
     std::vector<SeatIds> links;
     SeatIds all;

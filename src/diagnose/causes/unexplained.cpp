@@ -4,6 +4,8 @@
 #include <map>
 
 #include "diagnose/causes.h"
+#include "diagnose/condition.h"
+#include "diagnose/policy.h"
 #include "evidence/wording.h"
 
 namespace nccl_diag {
@@ -30,6 +32,31 @@ void add_stages(const Scene& scene, const SeatIds& ranks, Verdict& verdict) {
     }
 }
 
+/// Before the rendezvous NCCL makes a CUDA context and loads or compiles its kernels, which can take minutes.
+bool is_starting_up(const Process& process) {
+    const InitStage stage = process.log.stage;
+    const Stacks* stacks = present_stacks(process);
+    const auto meets_peers = [](const ThreadStack& thread) {
+        return std::ranges::count(thread.frames, "bootstrapInit", &Frame::function) != 0;
+    };
+    return stage != InitStage::none && stage < InitStage::rendezvous &&
+           (stacks == nullptr || std::ranges::none_of(stacks->threads, meets_peers));
+}
+
+/// Start-up is work until it has lasted as long as other work may go unmentioned, twice over.
+Verdict slow_start(const Scene& scene, const Wait& wait, const SeatIds& starting, Verdict verdict) {
+    verdict.hold = Hold::working;
+    verdict.summary = fmt::format("NCCL is still starting CUDA and its network for {}", scene.name(starting));
+    if (verdict.stalled_for < 2 * told_after(verdict, scene.evidence().thresholds)) return verdict;
+    verdict.hold = std::min(Hold::stuck, wait.firmest);
+    verdict.certainty = Certainty::likely;
+    if (starting.size() < wait.waiters.size()) verdict.culprits = scene.culprits(starting);
+    verdict.next = {
+        fmt::format("Check that `nvidia-smi` and `ibv_devinfo` answer on {}, and read its `dmesg`.",
+                    scene.seat(starting.front()).host())};
+    return verdict;
+}
+
 void add_first_warning(const Scene& scene, const Stall& stall, Verdict& verdict) {
     for (const SeatId id : stall.everyone()) {
         for (const Event& event : scene.process(id).log.events) {
@@ -48,8 +75,7 @@ bool moves_bytes(const Scene& scene, const Stall& stall) {
                    const Process& process = scene.process(id);
                    if (!process.activity) return false;
                    const Activity& activity = *process.activity;
-                   const bool on_gpu =
-                       activity.gpu_at && process.stacks && process.stacks->taken_at - *activity.gpu_at < 3;
+                   const bool on_gpu = !wait.before_operations() && gpu_is_busy(process);
                    return on_gpu || (activity.network_at && activity.until - *activity.network_at < 3);
                });
     });
@@ -70,6 +96,11 @@ Verdict unexplained(const Scene& scene, const Stall& stall, const Wait& wait) {
             "Compare the stacks of the ranks that are not waiting with those of the ranks that are."};
         return verdict;
     }
+    SeatIds starting;
+    std::ranges::copy_if(wait.waiters, std::back_inserter(starting), [&](SeatId id) {
+        return wait.before_operations() && is_starting_up(scene.process(id));
+    });
+    if (!starting.empty()) return slow_start(scene, wait, starting, std::move(verdict));
     if (moves_bytes(scene, stall)) {
         verdict.hold = Hold::working;
         verdict.summary = fmt::format("{} is slow, but data still moves", stage_of(wait));
