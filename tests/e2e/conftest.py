@@ -51,7 +51,9 @@ def worker_cluster() -> Iterator[Cluster]:
 def cluster(worker_cluster: Cluster, request: pytest.FixtureRequest) -> Iterator[Cluster]:
     """Four idle nodes, no site file, and an empty working folder."""
     worker_cluster.begin_test()
+    failures = request.session.testsfailed
     yield worker_cluster
     request.node.user_properties.append(("verdicts", verdicts_told(worker_cluster.commands)))
     keep = os.environ.get("E2E_KEEP")
-    worker_cluster.end_test(Path(keep, re.sub(r"[^\w.-]+", "_", request.node.name)) if keep else None)
+    keep_in = Path(keep, re.sub(r"[^\w.-]+", "_", request.node.name)) if keep else None
+    worker_cluster.end_test(keep_in, failed=request.session.testsfailed > failures)

@@ -161,9 +161,12 @@ class Cluster:
         os.chown(self.folder, home.stat().st_uid, home.stat().st_gid)
         self.env = job_environment(self.stage) | {"HOME": str(self.folder)}
 
-    def end_test(self, keep_in: Path | None) -> None:
+    def end_test(self, keep_in: Path | None, failed: bool = False) -> None:
         altered, self._altered = self._altered, True
         if keep_in:
+            if failed:
+                look = "for job in $(squeue -ho %i); do nccl-diag status --stacks $job; done"
+                self.run(["sh", "-c", look], status=None)
             shutil.copytree(self.folder, keep_in, symlinks=True, dirs_exist_ok=True)
         with contextlib.suppress(TimeoutError):
             if self.leftovers():

@@ -44,5 +44,7 @@ def job_environment(stage: Path) -> dict[str, str]:
         "PATH": ":".join([*programs, os.environ["PATH"]]),
         "LD_LIBRARY_PATH": ":".join(libraries),
         "LANG": "C.UTF-8",
+        # A host's own PMIx may complain of its optional plugins, with a pid in each line.
+        "PMIX_MCA_mca_base_component_show_load_errors": "0",
         "PYTHONDONTWRITEBYTECODE": "1",
     }
