@@ -67,6 +67,14 @@ const LogFacts* log_with_release(const Process& process, const std::map<int, std
     return &kept.back();
 }
 
+bool may_still_hold(const env::Finding& at_launch, const Process& process) {
+    if (!process.probed) return true;
+    const auto value = process.environment.find(at_launch.variable);
+    return value != process.environment.end() &&
+           at_launch.message.starts_with(
+               env::shown(value->first + "=" + env::shell_word(value->second) + ":"));
+}
+
 int number_of(const Scene& scene, SeatId id) {
     return scene.seat(id).rank.value_or(static_cast<int>(id));
 }
@@ -89,15 +97,12 @@ env::Findings own_findings(const Process& process) {
 
 env::Findings own_findings(const Seat& seat) {
     const ProcessSetup* checked = checked_setup(seat);
-    if (checked == nullptr) return own_findings(*seat.process);
+    env::Findings findings = checked != nullptr ? checked->findings : own_findings(*seat.process);
+    if (!seat.task->setup) return findings;
     // A process that failed at once was gone before its files could be looked for.
-    env::Findings findings = checked->findings;
     for (const env::Finding& early : seat.task->setup->findings) {
-        const auto value = seat.process->environment.find(early.variable);
-        const bool still_set = value != seat.process->environment.end() &&
-                               early.message.starts_with(
-                                   env::shown(early.variable + "=" + env::shell_word(value->second) + ":"));
-        if (still_set && std::ranges::count(findings, early.variable, &env::Finding::variable) == 0)
+        if (may_still_hold(early, *seat.process) &&
+            std::ranges::count(findings, early.variable, &env::Finding::variable) == 0)
             findings.push_back(early);
     }
     return findings;

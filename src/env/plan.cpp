@@ -56,9 +56,11 @@ void use_ethernet(Preset& preset, const Environment& user, const Job& job, const
 }
 
 void use_local_transport(Preset& preset, std::string_view net, const Job& job, const HostFacts* host) {
-    if (job.nodes > 1)
+    if (job.nodes > 1) {
         preset.refusal =
             fmt::format("it works only within one node, and this step has {}", job.nodes.value_or(0));
+        return;
+    }
     if (net == "nvlink") {
         if (host != nullptr && host->nvlink == false)
             preset.refusal = "it needs NVLink, and this node has none";
@@ -127,7 +129,7 @@ void tell(Plan& plan, Severity severity, std::string_view variable, std::string_
 Strings apply_net(Plan& plan, const Preset& preset, const Environment& user) {
     if (!preset.refusal.empty()) {
         plan.refused = true;
-        tell(plan, Severity::error, "", fmt::format("{} is refused: {}", preset.name, preset.refusal),
+        tell(plan, Severity::error, "", fmt::format("{} cannot be used: {}", preset.name, preset.refusal),
              "net=auto");
         return {};
     }

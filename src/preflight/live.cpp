@@ -32,6 +32,16 @@ Workload workload_of(const LiveTask& task, env::Environment environment) {
     return workload;
 }
 
+/// Loading a library to ask its release takes time, so that is done only if the answer counts.
+Preflight preflight_for_release(const LiveTask& task, Workload& workload) {
+    Preflight preflight = run_preflight(workload);
+    const bool in_container = task.job.in_container || !workload.reading.root.empty();
+    if (workload.job.nccl || in_container || !release_matters(preflight.environment, workload.job))
+        return preflight;
+    find_release(workload);
+    return workload.job.nccl ? run_preflight(workload) : preflight;
+}
+
 void drop_notes(env::Findings& findings) {
     std::erase_if(findings, [](const env::Finding& each) { return each.severity == env::Severity::note; });
 }
@@ -107,11 +117,7 @@ Setup check_launch(const LiveTask& task) {
     workload.reading.limits_of.reset();  // Slurm has yet to set them.
     if (task.waits) workload.reading.verbs_library.clear();
     if (!needs_nvlink) workload.reading.nvml_library.clear();
-    Preflight preflight = run_preflight(workload);
-    if (checks && !task.job.in_container && release_matters(preflight.environment, task.job)) {
-        find_release(workload);
-        if (workload.job.nccl) preflight = run_preflight(workload);
-    }
+    const Preflight preflight = checks ? preflight_for_release(task, workload) : run_preflight(workload);
 
     Setup setup{.findings = findings_to_tell(task, preflight), .checked = checks, .network_id = network_id()};
     const bool strict = task.settings.env == EnvCheck::strict;
@@ -149,7 +155,7 @@ ProcessSetup check_process(const LiveTask& task, const Setup& launch, const Proc
     }
     if (!is_linked_by(process, "SHM") || is_linked_by(process, "P2P")) workload.reading.nvml_library.clear();
 
-    Preflight preflight = run_preflight(workload);
+    Preflight preflight = preflight_for_release(task, workload);
     if (!workload.reading.root.empty() && space_of("ns/mnt").empty()) {
         workload.with_host = false;
         preflight = run_preflight(workload);

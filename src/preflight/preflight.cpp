@@ -48,12 +48,14 @@ Preflight run_preflight(const Workload& workload) {
 }
 
 bool release_matters(const env::Environment& environment, env::Job job) {
+    job.nccl = env::newest_known;
+    env::Findings findings = env::validate(environment, job, nullptr);
+    std::erase_if(findings, [](const env::Finding& each) { return each.severity == env::Severity::note; });
+    if (findings.empty()) return false;
     job.nccl = oldest_known;
     const env::Findings of_oldest = env::validate(environment, job, nullptr);
-    job.nccl = env::newest_known;
-    return std::ranges::any_of(env::validate(environment, job, nullptr), [&](const env::Finding& finding) {
-        return finding.severity != env::Severity::note && std::ranges::count(of_oldest, finding) == 0;
-    });
+    return std::ranges::any_of(findings,
+                               [&](auto& each) { return std::ranges::count(of_oldest, each) == 0; });
 }
 
 void find_release(Workload& workload) {

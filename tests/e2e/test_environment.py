@@ -81,6 +81,25 @@ def test_nccl_fails_on_a_value(cluster, setting, cause, fix):
     assert len(notices(step)) == 1
 
 
+@pytest.mark.parametrize(
+    ("option", "settings", "cause", "fix"),
+    [
+        ("on", "NCCL_DEBUG_SUBSYS=NET NCCL_ALGO=Rign", "bad-env", "NCCL_ALGO=Ring"),
+        ("on", "NCCL_DEBUG_SUBSYS=NET NCCL_SOCKET_IFNAME=ens99", "wrong-interface", "'=eth0'"),
+        ("on,probe=off", "NCCL_SOCKET_IFNAME=ens99", "wrong-interface", "'=eth0'"),
+    ],
+)
+def test_the_line_to_change_is_found_without_the_log_or_the_probe(cluster, option, settings, cause, fix):
+    step = cluster.run(f"env {settings} srun -N2 --kill-on-bad-exit --nccl-diag={option} train", status=None)
+    verdict = step.verdict(cause)
+    assert verdict["culprits"] == [] and fix in verdict["next"][0]
+
+
+def test_a_failure_that_is_not_nccls_is_not_put_down_to_a_setting(cluster):
+    step = cluster.run(f"env NCCL_IB_SL=99 srun -N2 -K {ON} train --fault exit --fault-rank 1", status=None)
+    assert step.verdict("rank-died")["culprits"] == [{"rank": 1, "host": "n2"}]
+
+
 def test_loopback_across_nodes(cluster):
     step = cluster.start(f"srun -N4 {ON} train", env={"NCCL_SOCKET_IFNAME": "lo"})
     assert "NCCL_SOCKET_IFNAME" in told(cluster, step, "wrong-interface")["next"][0]
@@ -133,7 +152,7 @@ def test_a_setting_that_must_agree_explains_a_hang(cluster):
     [
         ("env=strict", "NCCL_SOCKET_IFNAME=ens99", "no interface"),
         ("env=strict", "NCCL_ALGO=Rign", "fails init"),
-        ("net=shm", "A=1", "only within one node"),
+        ("net=nvlink", "A=1", "only within one node"),
         ("net=ib,env=off", "A=1", "needs an active InfiniBand port"),
     ],
 )

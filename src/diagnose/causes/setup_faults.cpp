@@ -26,18 +26,13 @@ bool ended_itself(const Scene& scene, SeatId id) {
            (exit->signal == SIGABRT || exit->signal == SIGBUS || (!exit->signal && exit->status != 0));
 }
 
-std::optional<Verdict> by_warning(const Scene& scene, SeatId id) {
+std::optional<Verdict> by_warning(const Scene& scene, SeatId id, const env::Findings& findings) {
     const Process& process = scene.process(id);
     for (const Event& event : process.log.events) {
         if (event.at < scene.recovered_at()) continue;
-        static const env::Findings none;
-        const auto seen = setup_warning(event.text, {}, &none);
-        if (!seen || seen->certainty == Certainty::possible) continue;
-        const env::Findings findings =
-            checked_setup(scene.seat(id)) != nullptr ? own_findings(scene.seat(id)) : none;
         auto verdict = setup_warning(event.text, process, &findings);
-        if (verdict)
-            verdict->details.push_back(fmt::format("NCCL told {}: {}", scene.short_name({id}), event.text));
+        if (!verdict || verdict->certainty == Certainty::possible) continue;
+        verdict->details.push_back(fmt::format("NCCL told {}: {}", scene.short_name({id}), event.text));
         return verdict;
     }
     return std::nullopt;
@@ -47,8 +42,11 @@ std::optional<Verdict> by_warning(const Scene& scene, SeatId id) {
 std::optional<Verdict> by_finding(const Scene& scene, SeatId id) {
     const Process& process = scene.process(id);
     const bool bus_error = process.exit && process.exit->signal == SIGBUS;
+    // The environment is recorded at the first call, which may be the one that asks for an id.
     const bool in_nccl =
-        was_told_of_error(scene, process) && !std::ranges::any_of(process.communicators, is_sound);
+        process.communicators.empty()
+            ? !process.environment.empty()
+            : was_told_of_error(scene, process) && !std::ranges::any_of(process.communicators, is_sound);
     if (checked_setup(scene.seat(id)) == nullptr || (!bus_error && !(in_nccl && process.log.events.empty())))
         return std::nullopt;
     for (const env::Finding& finding : own_findings(scene.seat(id))) {
@@ -130,18 +128,12 @@ std::optional<Verdict> setup_failure(const Scene& scene, const SeatIds& ranks) {
     SeatIds failed;
     for (const SeatId id : ranks) {
         if (!was_told_of_error(scene, scene.process(id)) && !ended_itself(scene, id)) continue;
-        auto own = by_warning(scene, id);
-        if (!own) own = by_finding(scene, id);
+        const auto warned = by_warning(scene, id, {});
+        const auto own = warned ? warned : by_finding(scene, id);
         if (!own || (verdict && own->cause != verdict->cause)) continue;
         failed.push_back(id);
-        if (verdict) continue;
-        verdict = std::move(own);
-        // Validating is too slow to do for every rank.
-        if (checked_setup(scene.seat(id)) != nullptr) continue;
-        for (const Event& event : scene.process(id).log.events) {
-            const auto validated = setup_warning(event.text, scene.process(id));
-            if (validated && validated->summary == verdict->summary) verdict->next = validated->next;
-        }
+        // Looking for the setting behind it is too slow to do for every rank.
+        if (!verdict) verdict = warned ? by_warning(scene, id, own_findings(scene.seat(id))) : own;
     }
     if (!verdict) return std::nullopt;
 
