@@ -78,22 +78,22 @@ void find_parting(const Run& good, const Run& bad, Comparison& comparison) {
     const Cause cause = bad.diagnosis.verdict.cause;
     const bool in_operations = cause == Cause::rank_behind || cause == Cause::collective_mismatch ||
                                cause == Cause::collective_stall || cause == Cause::p2p_stall;
-    const auto lowest =
-        theirs.at_stage.empty() ? std::nullopt : std::optional(theirs.at_stage.begin()->first);
+    const bool shows_init = !theirs.at_stage.empty();
+    const InitStage lowest = shows_init ? theirs.at_stage.begin()->first : InitStage::complete;
     const bool alike = ours.text == theirs.text && good.diagnosis.verdict.cause == cause;
     if (cause == Cause::healthy || (alike && cause != Cause::unknown)) {
         comparison.stage = "none";
         comparison.parting =
             cause == Cause::healthy ? "nowhere: BAD shows no fault" : "nowhere: both fail in the same place";
-    } else if (!in_operations && lowest && lowest != InitStage::complete) {
-        part_in_init(*lowest, comparison);
+    } else if (!in_operations && lowest != InitStage::complete) {
+        part_in_init(lowest, comparison);
         if (cause == Cause::rank_missing && lowest <= InitStage::rendezvous) {
             part_in_init(InitStage::rendezvous, comparison);
             comparison.parting += ", which some ranks never joined";
         }
     } else if (cause == Cause::rank_missing) {
         part_in_init(InitStage::none, comparison);
-    } else if (in_operations || theirs.operations || (lowest && !alike)) {
+    } else if (in_operations || theirs.operations || (shows_init && !alike)) {
         comparison.stage = "operations";
         comparison.parting =
             "after init" +
