@@ -1,0 +1,352 @@
+#include "logs/assemble.h"
+
+#include <algorithm>
+#include <cctype>
+#include <climits>
+#include <csignal>
+
+#include "logs/identities.h"
+#include "logs/reading.h"
+#include "logs/stamps.h"
+
+namespace nccl_diag {
+namespace {
+
+using Identity = Identities::Identity;
+
+/// Clocks differ a little, and a fault may precede the last line that a job wrote by a long timeout.
+constexpr Seconds kernel_lead = 6 * 3600;
+constexpr Seconds kernel_lag = 3600;
+constexpr std::size_t most_copied_settings = 200'000;
+
+bool is_death(Sign sign) {
+    return sign == Sign::exited || sign == Sign::killed || sign == Sign::out_of_memory;
+}
+
+class Assembly {
+  public:
+    explicit Assembly(Casebook& book) : book_(book), runs_(book), who_(book, runs_) {
+        testimony_ = {.files = book.files,
+                      .world_size = who_.world_size(),
+                      .earlier_runs = runs_.earlier(),
+                      .lines_missing = book.lines_missing};
+    }
+
+    Evidence run() {
+        settle_times();
+        number_tasks();
+        add_clues();
+        add_standings();
+        add_stacks();
+        fill_tasks();
+        evidence_.step = book_.step;
+        evidence_.over = true;
+        evidence_.testimony = std::move(testimony_);
+        return std::move(evidence_);
+    }
+
+  private:
+    Seconds dated(Seconds time) const { return book_.dated.first ? with_year_of(time, book_.dated.last) : time; }
+
+    void settle_times() {
+        span_ = book_.dated;
+        if (book_.yearless.first) {
+            span_.add(dated(*book_.yearless.first));
+            span_.add(dated(book_.yearless.last));
+        }
+        evidence_.untimed = !book_.init_is_timed;
+        evidence_.now = {span_.last - span_.first.value_or(0)};
+        if (book_.dated.first) evidence_.launch.time = static_cast<std::int64_t>(*span_.first);
+    }
+
+    void number_tasks() {
+        std::vector<Identity> all;
+        std::set<int> unseen = runs_.earlier() == 0 ? book_.ranks_heard : std::set<int>();
+        for (const auto& [task, node] : book_.node_of_task) {
+            if (who_.tasks_are_ranks()) unseen.insert(task);
+        }
+        for (const Note& note : book_.notes) {
+            const auto rank = runs_.is_earlier(note.file, note.clue.quote.line) ? std::nullopt : who_.of(note.voice).rank;
+            if (rank && *rank >= 0) unseen.insert(*rank);
+        }
+        for (const NotedStacks& stacks : book_.stacks) {
+            const Identity owner = owner_of(stacks);
+            if (owner.rank) unseen.insert(*owner.rank);
+        }
+        for (const int index : who_.present()) {
+            all.push_back(who_.of({.witness = index}));
+            unseen.erase(all.back().rank.value_or(-1));
+        }
+        for (const int rank : unseen) {
+            all.push_back(who_.of({.rank = rank}));
+        }
+        std::ranges::stable_sort(all, {}, [](const Identity& one) { return one.rank.value_or(INT_MAX); });
+        evidence_.tasks.reserve(all.size());
+        for (const Identity& one : all) {
+            const int id = add_task(one);
+            if (one.witness >= 0) task_of_witness_[one.witness] = id;
+            if (one.rank) task_of_rank_.emplace(*one.rank, id);
+        }
+    }
+
+    int add_task(const Identity& one) {
+        const int id = static_cast<int>(evidence_.tasks.size());
+        evidence_.tasks.push_back({.id = id, .node = one.host, .contact = Contact::finished});
+        evidence_.tasks.back().processes.push_back({.is_task = true, .declared_rank = one.rank});
+        return id;
+    }
+
+    Speaker speaker_of(const Identity& one) const {
+        Speaker speaker{.rank = one.rank, .host = one.host};
+        if (const auto task = task_of_witness_.find(one.witness); task != task_of_witness_.end()) {
+            speaker.task = task->second;
+        } else if (one.rank && task_of_rank_.contains(*one.rank)) {
+            speaker.task = task_of_rank_.at(*one.rank);
+        }
+        return speaker;
+    }
+
+    /// The host that a file is named after, as in "dmesg-n3.txt" or "n3/topo.xml".
+    std::string host_in_name(int file) const {
+        std::string_view path = book_.files[file];
+        std::string best;
+        const auto is_edge = [&](std::size_t at) {
+            return at >= path.size() || std::isalnum(static_cast<unsigned char>(path[at])) == 0;
+        };
+        for (const std::string& host : hosts()) {
+            const std::size_t at = path.rfind(host);
+            if (at != std::string_view::npos && is_edge(at - 1) && is_edge(at + host.size()) && host.size() > best.size())
+                best = host;
+        }
+        return who_.node_for(best);
+    }
+
+    const std::set<std::string>& hosts() const {
+        if (!hosts_.empty()) return hosts_;
+        for (const int index : who_.present()) {
+            hosts_.insert(book_.witnesses[index].host);
+        }
+        for (const Task& task : evidence_.tasks) {
+            if (!task.node.empty()) hosts_.insert(task.node);
+        }
+        return hosts_;
+    }
+
+    /// A kernel's log also tells of other jobs' processes and GPUs, and of other days.
+    Identity place_in_job(const Note& note, Clue& clue) const {
+        Identity one = who_.of({.channel = note.voice.channel});
+        one = {.host = one.host.empty() ? host_in_name(note.file) : one.host};
+        bool foreign = !hosts().empty() && !one.host.empty() && !hosts().contains(one.host);
+        if (clue.time && span_.first && lacks_year(*clue.time) == lacks_year(*span_.first))
+            foreign = foreign || *clue.time < *span_.first - kernel_lead || *clue.time > span_.last + kernel_lag;
+        if (clue.sign == Sign::out_of_memory) {
+            one.witness = who_.with_pid(note.voice.pid, one.host);
+            foreign = foreign || (one.witness < 0 && !book_.worker_pids.contains(note.voice.pid));
+        }
+        std::vector<int> users;
+        bool all_known = !one.host.empty() && !who_.present().empty() && !clue.quote.text.starts_with("nvidia-nvswitch");
+        for (const int index : who_.present()) {
+            if (clue.sign != Sign::gpu_fault || clue.device.empty()) break;
+            if (!one.host.empty() && who_.node_for(book_.witnesses[index].host) != one.host) continue;
+            const auto& gpus = book_.witnesses[index].process.log.gpus;
+            all_known = all_known && !gpus.empty();
+            if (std::ranges::count(gpus, clue.device) != 0) users.push_back(index);
+        }
+        if (users.size() == 1) one.witness = users.front();
+        const bool whole_job_seen = who_.world_size() != 0 && std::ssize(who_.present()) >= who_.world_size();
+        foreign = foreign || (clue.sign == Sign::gpu_fault && !clue.device.empty() && users.empty() && all_known && whole_job_seen);
+        clue.earlier_run = foreign;
+        return one.witness >= 0 && !foreign ? who_.of({.witness = one.witness}) : Identity{.host = one.host};
+    }
+
+    /// PyTorch's store says how many have joined. Which have not shows only if all the others have spoken.
+    void name_absent_clients(Clue& clue) const {
+        if (book_.spawns_workers || clue.total > most_logged_ranks || book_.lines_missing) return;
+        for (int rank = 1; rank < clue.total; ++rank) {
+            if (!book_.ranks_heard.contains(rank) && !task_of_rank_.contains(rank)) clue.ranks.push_back(rank);
+        }
+        if (std::ssize(clue.ranks) != clue.total - clue.code) clue.ranks.clear();
+    }
+
+    void add_clues() {
+        std::map<int, const Clue*> cancels;  // By file.
+        std::map<int, const Clue*> soft_cancels;
+        std::optional<Seconds> cancelled_at;
+        for (Note& note : book_.notes) {
+            Clue& clue = note.clue;
+            if (clue.time) clue.time = dated(*clue.time);
+            clue.earlier_run = runs_.is_earlier(note.file, clue.quote.line);
+            if (clue.sign != Sign::cancelled || clue.earlier_run) continue;
+            (clue.code == cancelled_by_launcher ? soft_cancels : cancels).emplace(note.file, &clue);
+            if (clue.code == cancelled_from_outside && clue.time && !cancelled_at) cancelled_at = clue.time;
+        }
+        for (const Note& note : book_.notes) {
+            Clue clue = note.clue;
+            const auto follows = [&](const std::map<int, const Clue*>& first) {
+                return first.contains(note.file) && clue.quote.line > first.at(note.file)->quote.line;
+            };
+            clue.after_cancel = follows(cancels) || (follows(soft_cancels) && !is_death(clue.sign));
+            // Buffered lines come late, and other files have no order with this one.
+            if (clue.time && cancelled_at && lacks_year(*clue.time) == lacks_year(*cancelled_at) && !follows(soft_cancels)) {
+                const Seconds later = *clue.time - *cancelled_at;
+                if (later < -1 && later > -1500) clue.after_cancel = false;
+                if (later >= 0 && later < 120) clue.after_cancel = true;
+            }
+            const Identity one = note.from_kernel ? place_in_job(note, clue) : who_.of(note.voice);
+            clue.speaker = speaker_of(one);
+            if (clue.sign == Sign::odd_hardware) clue.speaker.host = host_in_name(note.file);
+            if (one.witness >= 0 && !note.from_kernel) {
+                const Witness& witness = book_.witnesses[one.witness];
+                clue.survived = note.voice.witness >= 0 && witness.file == note.file && witness.succeeded_at > clue.quote.line;
+            }
+            if (clue.sign == Sign::clients_missing) name_absent_clients(clue);
+            clue.quote.file = book_.files[note.file];
+            testimony_.clues.push_back(std::move(clue));
+        }
+        book_.notes.clear();
+    }
+
+    void add_standings() {
+        for (NotedStanding& noted : book_.standings) {
+            Standing& standing = noted.standing;
+            if (runs_.is_earlier(noted.file, standing.quote.line)) continue;
+            Identity one = who_.of(noted.voice);
+            if (!one.rank && standing.whole_job && standing.rank >= 0) one = who_.of({.rank = standing.rank});
+            if (standing.whole_job && standing.size == 0) standing.size = testimony_.world_size;
+            standing.speaker = speaker_of(one);
+            standing.quote.file = book_.files[noted.file];
+            testimony_.standings.push_back(std::move(standing));
+        }
+        book_.standings.clear();
+        for (const int index : who_.present()) {
+            const Witness& witness = book_.witnesses[index];
+            for (const LoggedCalls& calls : witness.calls) {
+                auto standing = book_.calls.standing_of(calls);
+                if (!standing || testimony_.standings.size() >= most_logged_ranks / 2) continue;
+                standing->speaker = speaker_of(who_.of({.witness = index}));
+                standing->quote.file = book_.files[witness.file];
+                testimony_.standings.push_back(std::move(*standing));
+            }
+        }
+    }
+
+    /// The number in a file's name is its rank if no log says otherwise of any such file.
+    bool stack_files_are_numbered_by_rank() const {
+        std::map<int, int> pid_of_number;
+        for (const NotedStacks& stacks : book_.stacks) {
+            const auto rank = who_.of({.pid = stacks.pid}).rank;
+            if (!stacks.number || stacks.number == stacks.pid || (rank && rank != stacks.number)) return false;
+            if (pid_of_number.emplace(*stacks.number, stacks.pid).first->second != stacks.pid) return false;
+        }
+        const auto ranks = std::max<std::ptrdiff_t>(who_.world_size(), std::ssize(pid_of_number));
+        return !pid_of_number.empty() && pid_of_number.rbegin()->first < ranks;
+    }
+
+    Identity owner_of(const NotedStacks& stacks) {
+        if (!numbered_) numbered_ = stack_files_are_numbered_by_rank();
+        return who_.of({.rank = *numbered_ ? stacks.number : std::nullopt, .pid = stacks.pid});
+    }
+
+    void add_stacks() {
+        std::map<int, int> task_of_pid;
+        for (NotedStacks& noted : book_.stacks) {
+            if (noted.threads.empty()) continue;
+            std::optional<int> task = speaker_of(owner_of(noted)).task;
+            if (!task) task = task_of_pid.contains(noted.pid) ? task_of_pid[noted.pid] : add_task({});
+            task_of_pid[noted.pid] = *task;
+            Process& process = evidence_.tasks[*task].processes.front();
+            process.pid = noted.pid;
+            if (!process.stacks) process.stacks = Stacks{.taken_at = evidence_.now + 1};
+            for (ThreadStack& thread : noted.threads) {
+                join_thread(process.stacks->threads, std::move(thread));
+            }
+        }
+    }
+
+    /// Python's frames go outside the native ones. A second dump of the same kind is left out.
+    static void join_thread(std::vector<ThreadStack>& threads, ThreadStack thread) {
+        const auto same = std::ranges::find_if(threads, [&](const ThreadStack& other) {
+            return (other.main && thread.main) || other.tid == thread.tid;
+        });
+        if (same == threads.end()) return threads.push_back(std::move(thread));
+        const bool python = std::ranges::any_of(thread.frames, &Frame::python);
+        if (python == std::ranges::any_of(same->frames, &Frame::python)) return;
+        same->frames.insert(python ? same->frames.begin() : same->frames.end(), thread.frames.begin(), thread.frames.end());
+        same->busy = same->busy || thread.busy;
+    }
+
+    void rebase(Moment& moment) const {
+        moment.seconds = moment.seconds > 1 ? moment.seconds - span_.first.value_or(0) : moment.seconds;
+    }
+
+    void take_process(Witness& witness, Task& task) {
+        Process& process = task.processes.front();
+        witness.process.declared_rank = process.declared_rank;
+        witness.process.local_rank = witness.local_rank;
+        witness.process.stacks = std::move(process.stacks);
+        process = std::move(witness.process);
+        if (witness.version_assumed && book_.banners.size() > 1) process.log.version.clear();
+        if (process.log.version.empty() && book_.banners.size() == 1) process.log.version = *book_.banners.begin();
+        rebase(process.advanced_at);
+        for (StageTime& stage : process.log.stages) {
+            rebase(stage.at);
+        }
+        for (Communicator& view : process.communicators) {
+            rebase(view.entered_at);
+            rebase(view.changed_at);
+        }
+        task.hostname = witness.host;
+        task.interfaces = std::move(witness.interfaces);
+    }
+
+    void fill_tasks() {
+        std::map<std::string, const std::map<std::string, std::string>*> hardware;
+        for (const auto& [file, facts] : book_.topologies) {
+            hardware[host_in_name(file)] = &facts;
+        }
+        if (evidence_.tasks.empty() && (!hardware.empty() || !book_.settings.empty())) add_task({});
+        for (const auto& [index, id] : task_of_witness_) {
+            take_process(book_.witnesses[index], evidence_.tasks[id]);
+        }
+        for (Task& task : evidence_.tasks) {
+            const auto own = hardware.find(hardware.contains(task.node) ? task.node : "");
+            if (own != hardware.end()) task.hardware = *own->second;
+            if (evidence_.tasks.size() * book_.settings.size() < most_copied_settings) task.processes.front().environment.insert(book_.settings.begin(), book_.settings.end());
+        }
+        for (const Clue& clue : testimony_.clues) {
+            if (clue.speaker.task && !clue.earlier_run) add_to_process(clue, evidence_.tasks[*clue.speaker.task].processes.front());
+        }
+    }
+
+    void add_to_process(const Clue& clue, Process& process) const {
+        auto& tail = process.log.tail;
+        const auto holds_it = [&](const std::string& line) { return scan::has(line, clue.quote.text.substr(0, 80)); };
+        if (!clue.from_nccl && evidence_.tasks.size() <= 4096 && std::ranges::none_of(tail, holds_it)) tail.push_back(clue.quote.text);
+        if (!is_death(clue.sign) || clue.after_cancel || process.exit) return;
+        const auto code = static_cast<int>(clue.code);
+        process.exit = {.at = evidence_.now,
+                        .status = clue.sign == Sign::exited ? std::optional(code) : std::nullopt,
+                        .signal = clue.sign == Sign::exited ? std::nullopt : std::optional(code != 0 ? code : SIGKILL),
+                        .out_of_memory = clue.sign == Sign::out_of_memory};
+    }
+
+    Casebook& book_;
+    Runs runs_;
+    Identities who_;
+    Evidence evidence_;
+    Testimony testimony_;
+    Span span_;
+    std::map<int, int> task_of_witness_;
+    std::map<int, int> task_of_rank_;
+    std::optional<bool> numbered_;
+    mutable std::set<std::string> hosts_;
+};
+
+}  // namespace
+
+Evidence assemble(Casebook& book) {
+    book.close();
+    return Assembly(book).run();
+}
+
+}  // namespace nccl_diag

@@ -1,0 +1,165 @@
+#pragma once
+
+#include <deque>
+#include <map>
+#include <set>
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include "evidence/step.h"
+#include "logs/logged_calls.h"
+#include "logs/prefixes.h"
+
+namespace nccl_diag {
+
+inline constexpr int most_logged_ranks = 1 << 17;
+
+/// What a line shows of whom it is about. Lines come in any order, so who that is gets settled at the end.
+struct Voice {
+    int channel = -1;
+    int witness = -1;
+    std::optional<int> rank;
+    std::optional<int> local_rank;
+    std::optional<int> task;
+    int pid = 0;
+    std::string host;
+
+    auto operator<=>(const Voice&) const = default;
+};
+
+/// A process that is known by host and pid.
+struct Witness {
+    std::uint64_t last_line = 0;
+    std::uint64_t links_seen = 0;  ///< A bit for each entry of Casebook::routes.
+    std::uint64_t succeeded_at = 0;  ///< The last line on which it finished an init or connected.
+    std::vector<LoggedCalls> calls;
+    std::size_t oldest_in_tail = 0;  ///< Until the end, its tail is a ring.
+    int file = 0;
+    int channel = -1;
+    std::uint64_t first_line = 0;
+    std::optional<int> rank;
+    std::optional<int> local_rank;
+    bool version_assumed = false;  ///< From a banner that named no process.
+    std::string host;
+    std::vector<Interface> interfaces;
+    Process process;
+};
+
+/// The lines that share their labels, or those of one file that have none.
+struct Channel {
+    std::optional<int> task;
+    std::optional<int> local_rank;
+    int pid = 0;
+    std::string host;
+    bool labelled = false;  ///< With something that no other node's lines have.
+    std::vector<int> witnesses;
+    std::set<int> ranks;  ///< The first few that PyTorch's prefix gave.
+
+    std::set<int> awaiting_error;  ///< Ranks, or -1, whose last line was PyTorch's "Last error:".
+    Voice subject;                 ///< Whom a launcher's report of several lines is about.
+};
+
+struct Note {
+    Clue clue;
+    Voice voice;
+    int file = 0;
+    bool from_kernel = false;
+};
+
+struct NotedStanding {
+    Standing standing;
+    Voice voice;
+    int file = 0;
+};
+
+struct NotedStacks {
+    int pid = 0;
+    std::optional<int> number;  ///< In the file's name, which may be a rank.
+    int file = 0;
+    std::vector<ThreadStack> threads;
+};
+
+/// The first and last of some time stamps.
+struct Span {
+    std::optional<Seconds> first;
+    Seconds last = 0;
+
+    void add(Seconds time) {
+        last = first ? std::max(last, time) : time;
+        first = std::min(first.value_or(time), time);
+    }
+};
+
+/// All that the inputs have said so far. Its size depends on the number of ranks, and not on that of lines.
+class Casebook {
+  public:
+    /// -1 past most_logged_ranks.
+    int witness_of(std::string_view host, int pid, std::uint64_t line);
+    int channel_of(const Prefixes& prefixes);
+    void join(int witness, int channel);
+    /// Keeps the first few different clues of each sign and voice.
+    void note(Note note);
+    void add_to_tail(Witness& witness, std::string_view line);
+    /// Forgets finished communicators, so that another fits.
+    void make_room(Witness& witness) const;
+    void saw_time(Seconds time);
+    void saw_rank(int rank);
+    void saw_world(std::int64_t size);
+    /// A launcher reports an end, or a program begins: processes that start after this may be a new run.
+    void mark_break(std::uint64_t line);
+    /// Gives each witness the spelling of its host that most lines had, and puts its tail in order.
+    void close();
+    int file() const { return static_cast<int>(files.size()) - 1; }
+
+    std::vector<std::string> files;  ///< The last is being read.
+    std::deque<Witness> witnesses;
+    std::deque<Channel> channels;
+    std::deque<Note> notes;
+    std::deque<NotedStanding> standings;
+    std::vector<NotedStacks> stacks;
+    std::map<int, std::map<std::string, std::string>> topologies;  ///< By file.
+    CallLedger calls;
+    std::vector<std::string> routes;  ///< How connections were said to go: "via NET/IB/0".
+
+    std::map<int, std::string> node_of_task;
+    std::set<int> ranks_heard;
+    std::set<std::string> job_ids;
+    std::set<std::string> banners;                ///< NCCL versions that name no process.
+    std::map<std::string, std::string> settings;  ///< From a listing of the environment.
+    std::map<int, std::vector<std::uint64_t>> breaks;  ///< Line numbers, by file.
+    std::string step;
+    int world_size = 0;
+    std::set<int> worker_pids;     ///< That a launcher reported on.
+    bool spawns_workers = false;  ///< A launcher runs within the tasks, so that they are not the ranks.
+    bool tasks_are_mpi = false;
+    bool lines_missing = false;
+    bool init_is_timed = false;
+    Span dated;
+    Span yearless;
+
+    /// Standings by voice and rank in the group.
+    std::map<std::pair<Voice, int>, std::vector<std::size_t>> standings_of;
+
+  private:
+    /// A line spliced into another gains or loses letters at the start of its host.
+    struct Alias {
+        std::string host;
+        int pid = 0;
+        int witness = 0;
+        std::uint64_t uses = 0;
+    };
+    Alias* find_alias(std::string_view host, int pid);
+    int witness_with_like_host(std::string_view host, int pid);
+    std::size_t tail_length() const;
+
+    std::unordered_multimap<std::size_t, Alias> aliases_;
+    std::unordered_map<int, int> latest_with_pid_;
+    std::set<std::string, std::less<>> hosts_;
+    std::unordered_map<std::size_t, int> channel_index_;
+    std::map<std::pair<Sign, Voice>, std::vector<std::size_t>> noted_;  ///< Hashes of what was said.
+    std::map<Sign, std::size_t> beyond_limit_;
+    bool broken_ = false;
+};
+
+}  // namespace nccl_diag

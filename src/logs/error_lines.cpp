@@ -1,0 +1,146 @@
+#include <utility>
+
+#include "logs/kernel_log.h"
+#include "logs/nccl_events.h"
+#include "logs/reading.h"
+
+namespace nccl_diag {
+namespace {
+
+using scan::has;
+using scan::has_any;
+
+bool is_hardware_error(std::string_view words) {
+    return has_any(words, {"ECC", "uncorrectable", "hardware error", "GPU is lost", "fallen off the bus",
+                           "system not yet initialized", "launch failure", "launch timed out",
+                           "busy or unavailable", "Unknown Error", "unknown error", "NVLink SHARP"});
+}
+
+Sign sign_of_warning(const Event& event, std::string_view message) {
+    if (has(message, "Got completion") || (has(message, "NET/OFI") && has(message, "completed with error")))
+        return Sign::link_failed;
+    if (event.kind == EventKind::connect_failed)
+        return has(message, "retrying") ? Sign::connect_retried : Sign::connect_failed;
+    if (event.kind == EventKind::peer_closed || has(message, "Socket recv failed")) return Sign::peer_lost;
+    if (event.kind == EventKind::rdma_error) return Sign::adapter_failed;
+    if (event.kind == EventKind::port_down) return Sign::port_down;
+    if (has_any(message, {"Call to recv", "Call to send"}) && has_any(message, {"timed out", "No route"}))
+        return Sign::connect_failed;
+    if (has(message, "Bootstrap Root :")) return Sign::init_refused;
+    if (has_any(message, {"essage truncated", "collective mismatch", "Mismatched collective"}))
+        return Sign::operations_differ;
+    if (has_any(message, {"open CUDA IPC handle", "failed to peer with", "peer access is not supported",
+                          "peer mapping resources", "cudaIpcGetMemHandle failed", "P2P is disabled between"}))
+        return Sign::p2p_failed;
+    const bool cuda = has_any(message, {"Cuda failure", "CUDA failure", "HIP failure", "NVLink SHARP"});
+    if ((cuda || has(message, "nvml")) && is_hardware_error(message)) return Sign::gpu_fault;
+    if (has_any(message, {"Failed to CUDA calloc", "Failed to CUDA malloc"}) || event.kind == EventKind::gpu_error)
+        return Sign::gpu_full;
+    return cuda ? Sign::cuda_failed : Sign::warning;
+}
+
+/// Launchers and frameworks raise these because of what happened to some other process.
+bool passes_on_a_failure(std::string_view name) {
+    return has_any(name, {"ChildFailed", "SignalException", "ProcessRaised", "ProcessExited", "CalledProcess",
+                          "Rendezvous", "RayTask", "RayActor", "ActorDied", "EngineDead", "Cancelled",
+                          "BrokenPipe", "ConnectionReset", "ConnectionRefused", "DistStore", "DistBackend"});
+}
+
+void read_exception(Reading& line, const Groups& groups) {
+    if (passes_on_a_failure(groups[1])) return;
+    Voice voice = line.voice;
+    const std::optional<int> spawned = std::exchange(line.channel().subject.local_rank, {});
+    if (spawned && !voice.rank) voice.local_rank = spawned;
+    // PyTorch puts the rank before a traceback only from its hook for uncaught exceptions.
+    line.note({.sign = Sign::exception, .device = std::string(groups[1].substr(0, 64)),
+               .code = voice.rank || spawned ? 1 : 0},
+              voice);
+}
+
+void read_kernel_line(Reading& line, const Groups&) {
+    const auto event = parse_kernel_line(line.text);
+    if (!event) return;
+    const Sign sign = event->kind == EventKind::gpu_error   ? Sign::gpu_fault
+                      : event->kind == EventKind::port_down ? Sign::port_down
+                                                            : Sign::adapter_failed;
+    line.note({.sign = sign, .quote = line.quote(event->text), .device = event->device, .code = event->code},
+              {.channel = line.voice.channel}, true);
+}
+
+void read_setting(Reading& line, const Groups& groups) {
+    if (line.book.settings.size() < 64)
+        line.book.settings[std::string(groups[1].substr(0, 64))] = groups[2].substr(0, 128);
+}
+
+void read_banner(Reading& line, const Groups& groups) {
+    const std::string version(groups[1].substr(0, 64));
+    if (line.book.banners.size() < 8) line.book.banners.insert(version);
+    const Channel& channel = line.channel();
+    if (!channel.labelled || channel.witnesses.size() != 1) return;
+    Witness& witness = line.book.witnesses[channel.witnesses.front()];
+    witness.process.log.version = version;
+    witness.version_assumed = false;
+}
+
+constexpr auto rules_of_kernel = std::to_array<LineRule>({
+    {R"(NVRM: |nvidia-nvswitch|amdgpu [0-9a-f]+:|mlx5_core [0-9a-f]+:)", read_kernel_line},
+    {R"([Oo]ut of memory: Kill(?:ed)? process (\d+))",
+     [](Reading& line, const Groups& groups) {
+         line.note({.sign = Sign::out_of_memory},
+                   {.channel = line.voice.channel, .pid = groups.number(1).value_or(0)}, true);
+     }},
+});
+
+constexpr auto rules_of_errors = std::to_array<LineRule>({
+    {R"(Last error:\s*$)",
+     [](Reading& line, const Groups&) { line.channel().awaiting_error.insert(line.voice.rank.value_or(-1)); }},
+    {R"((?:CL WARN|Last error:(?:\\n)?) *(\S.*))",
+     [](Reading& line, const Groups& groups) { note_nccl_message(line, groups[1]); }},
+    {R"(^\s*((?:(?:ncclOsS|s)ocket[A-Z]\w+|ncclSocket\w+|NET/\w+ ?|Net |Bootstrap (?:Root )?): |Duplicate GPU detected|Cuda failure|Call to ibv_|Message truncated|Error while \w+ shared memory).*)",
+     [](Reading& line, const Groups& groups) {
+         if (!has(groups[0], " Using ") && !has(groups[0], "No device found")) note_nccl_message(line, groups[0]);
+     }},
+    {R"((?:Error|exception|what\(\)): +.*(?:CUDA|HIP) (?:driver )?error: (.*))",
+     [](Reading& line, const Groups& groups) { note_cuda_error(line, groups[1], Sign::exception); }},
+    {R"(Unable to determine the device handle for GPU|Memory access fault by GPU node|GPU Hang$)",
+     [](Reading& line, const Groups&) { line.note({.sign = Sign::gpu_fault}); }},
+    {R"(ncclRemoteError|remote process exited or there was a network error)",
+     [](Reading& line, const Groups&) { line.note({.sign = Sign::peer_lost}); }},
+    {R"(nccl(?:System|Internal|UnhandledCuda)Error|ncclInvalid(?:Usage|Argument)|NCCL [Ee]rror(?::| in| \d)|NCCL communicator was aborted|NCCL operation .* failed|nccl[A-Z]\w+\(.*\) failed|[Ff]ailed[:,] NCCL error)",
+     [](Reading& line, const Groups&) { line.note({.sign = Sign::nccl_failed}); }},
+    {R"(^\s*(?:[a-z][\w-]*: )?(?:ERROR \d\d-\d\d \S+ \S+ )?((?:\w+\.)*\w*(?:Error|Exception))(?:: |$))", read_exception},
+    {R"(^[NR]CCL version (?:: )?(\d+\.\d+\.\d+\S*))", read_banner},
+    {R"(^(?:\++ )?(?:export |declare -x )?((?:TORCH_)?[NR]CCL_\w+)=["']?([^\s"']*)["']?$)", read_setting},
+    {R"(torch[./]distributed[./](?:run|elastic|launch)|torch/multiprocessing/spawn|\[launch\.py:\d+:main\]|accelerate/commands/launch)",
+     [](Reading& line, const Groups&) { line.book.spawns_workers = true; }},
+});
+
+}  // namespace
+
+void note_nccl_message(const Reading& line, std::string_view message, bool warning) {
+    const auto level = warning ? NcclLine::Level::warn : NcclLine::Level::info;
+    const auto event = event_of({.level = level, .message = message}, {});
+    if (!event) return;
+    line.note({.sign = sign_of_warning(*event, message),
+               .quote = line.quote(message),
+               .peer = event->peer,
+               .device = event->device,
+               .from_nccl = true,
+               .code = event->code});
+}
+
+void note_cuda_error(const Reading& line, std::string_view words, Sign otherwise) {
+    line.note({.sign = is_hardware_error(words) ? Sign::gpu_fault : otherwise,
+               .quote = line.quote(line.text.substr(line.text.rfind("] ", words.data() - line.text.data()) + 1)),
+               .code = otherwise == Sign::exception && !is_hardware_error(words) ? 1 : 0});
+}
+
+LineRules kernel_rules() {
+    return rules_of_kernel;
+}
+
+LineRules error_rules() {
+    return rules_of_errors;
+}
+
+}  // namespace nccl_diag

@@ -1,0 +1,166 @@
+#include <csignal>
+#include <utility>
+
+#include "logs/reading.h"
+
+namespace nccl_diag {
+namespace {
+
+std::string host_named(std::string_view text) {
+    return std::string(short_host(text).substr(0, 64));
+}
+
+/// `code` is Python's: a status, or minus a signal.
+void note_end(const Reading& line, int code, Voice voice) {
+    line.book.mark_break(line.number);
+    if (code == 0 || code == -SIGTERM || code == -SIGINT || code == -SIGHUP || code < -NSIG) return;
+    line.note({.sign = code < 0 ? Sign::killed : Sign::exited, .code = std::abs(code)}, std::move(voice));
+}
+
+void saw_worker(Casebook& book, int pid) {
+    book.spawns_workers = true;
+    if (pid != 0 && book.worker_pids.size() < most_logged_ranks) book.worker_pids.insert(pid);
+}
+
+void read_worker_failed(Reading& line, const Groups& groups) {
+    const int pid = groups.number(3).value_or(0);
+    saw_worker(line.book, pid);
+    note_end(line, groups.number(1).value_or(0),
+             {.channel = line.voice.channel, .local_rank = groups.number(2), .pid = pid});
+}
+
+/// The last of the lines on one worker in torchrun's summary, whose "Root Cause" is only the first seen.
+void read_summary_exit(Reading& line, const Groups& groups) {
+    Voice subject = std::exchange(line.channel().subject, {});
+    subject.channel = line.voice.channel;
+    subject.pid = groups.number(2).value_or(0);
+    saw_worker(line.book, subject.pid);
+    if (!subject.host.empty()) subject.witness = line.book.witness_of(subject.host, subject.pid, line.number);
+    if (subject.witness >= 0) {
+        Witness& witness = line.book.witnesses[subject.witness];
+        witness.rank = subject.rank;
+        witness.local_rank = subject.local_rank;
+        witness.last_line = std::max(witness.last_line, line.number);
+        if (witness.channel < 0) line.book.join(subject.witness, subject.channel);
+    }
+    note_end(line, groups.number(1).value_or(0), subject);
+}
+
+void read_launcher_cancel(Reading& line, const Groups& groups) {
+    saw_worker(line.book, groups.number(1).value_or(0));
+    line.note({.sign = Sign::cancelled, .code = cancelled_by_launcher}, {});
+}
+
+int signal_called(std::string_view name) {
+    constexpr std::array<std::pair<std::string_view, int>, 5> names{
+        {{"SIGKILL", SIGKILL}, {"SIGSEGV", SIGSEGV}, {"SIGABRT", SIGABRT}, {"SIGBUS", SIGBUS}, {"SIGFPE", SIGFPE}}};
+    const auto found = std::ranges::find(names, name, [](const auto& entry) { return entry.first; });
+    return found == names.end() ? 0 : found->second;
+}
+
+void read_spawned_end(Reading& line, const Groups& groups) {
+    saw_worker(line.book, 0);
+    note_end(line, groups.number(3).value_or(-signal_called(groups[2])),
+             {.channel = line.voice.channel, .local_rank = groups.number(1)});
+}
+
+void read_mpi_end(Reading& line, std::optional<int> rank, std::string_view host, int pid, int code) {
+    line.book.tasks_are_mpi = true;
+    if (rank >= most_logged_ranks) return;
+    note_end(line, code, {.task = rank, .pid = pid, .host = host_named(host)});
+}
+
+/// Open MPI's and UCX's handlers.
+void read_caught_signal(Reading& line, const Groups& groups) {
+    note_end(line, -groups.number(3).value_or(0),
+             {.channel = line.voice.channel,
+              .witness = line.book.witness_of(short_host(groups[1]), groups.number(2).value_or(0), line.number)});
+}
+
+void read_announced_rank(Reading& line, const Groups& groups) {
+    line.book.saw_rank(groups.number(1).value_or(-1));
+    line.book.saw_world(groups.number(2).value_or(0));
+}
+
+constexpr auto rules_of_launchers = std::to_array<LineRule>({
+    {R"(failed \(exitcode: (-?\d+)\) local_rank: (\d+) \(pid: (\d+)\))", read_worker_failed},
+    {R"(^\s*host +: (\S+)$)",
+     [](Reading& line, const Groups& groups) { line.channel().subject = {.host = host_named(groups[1])}; }},
+    {R"(^\s*rank +: (\d+) \(local_rank: (\d+)\))",
+     [](Reading& line, const Groups& groups) {
+         if (groups.number(1) < most_logged_ranks) line.channel().subject.rank = groups.number(1);
+         line.channel().subject.local_rank = groups.number(2);
+     }},
+    {R"(^\s*exitcode +: (-?\d+) \(pid: (\d+)\))", read_summary_exit},
+    {R"((?:Sending process|Killing subprocess) (\d+)(?: closing signal|$))", read_launcher_cancel},
+    {R"(Received (?:\S+ )?death signal|SignalException: Process \d+ got signal|^\s*KeyboardInterrupt|^\^C)",
+     [](Reading& line, const Groups&) {
+         line.note({.sign = Sign::cancelled, .code = cancelled_from_outside}, {});
+     }},
+    {R"(rocess (\d+) terminated with (?:signal (\w+)|exit code (\d+)))", read_spawned_end},
+    {R"(-- Process (\d+) terminated with the following error)",
+     [](Reading& line, const Groups& groups) {
+         saw_worker(line.book, 0);
+         line.channel().subject = {.local_rank = groups.number(1)};
+     }},
+    {R"(\[launch\.py:\d+:sigkill_handler\].* exits with return code = (-?\d+))",
+     [](Reading& line, const Groups& groups) {
+         saw_worker(line.book, 0);
+         note_end(line, groups.number(1).value_or(0), {.channel = line.voice.channel});
+     }},
+    {R"(\[rank: (\d+)\] Child process with PID (\d+) terminated with code (-?\d+))",
+     [](Reading& line, const Groups& groups) {
+         saw_worker(line.book, groups.number(2).value_or(0));
+         if (groups.number(1) < most_logged_ranks)
+             note_end(line, groups.number(3).value_or(0), {.rank = groups.number(1)});
+     }},
+    {R"(noticed that process rank (\d+) with PID (\d+) on node (\S+) exited on(?: signal (\d+))?)",
+     [](Reading& line, const Groups& groups) {
+         // The report wraps before the signal when the node's name is long.
+         line.channel().subject = {.task = groups.number(1), .host = host_named(groups[3])};
+         read_mpi_end(line, groups.number(1), groups[3], groups.number(2).value_or(0),
+                      -groups.number(4).value_or(0));
+     }},
+    {R"(^signal (\d+) \()",
+     [](Reading& line, const Groups& groups) {
+         const Voice subject = std::exchange(line.channel().subject, {});
+         if (subject.task) read_mpi_end(line, subject.task, subject.host, 0, -groups.number(1).value_or(0));
+     }},
+    {R"(^\s*Process name: +\[\S+,(\d+)\])",
+     [](Reading& line, const Groups& groups) { line.channel().subject = {.task = groups.number(1)}; }},
+    {R"(^\s*Exit code: +(\d+))",
+     [](Reading& line, const Groups& groups) {
+         const Voice subject = std::exchange(line.channel().subject, {});
+         if (subject.task) read_mpi_end(line, subject.task, {}, 0, groups.number(1).value_or(0));
+     }},
+    {R"(Primary job +terminated normally, but)",
+     [](Reading& line, const Groups&) {
+         line.note({.sign = Sign::cancelled, .code = cancelled_by_launcher}, {});
+     }},
+    {R"(^(?:(\S+): )?rank (\d+) (?:died from signal (\d+)|exited with code (\d+)))",
+     [](Reading& line, const Groups& groups) {
+         const std::string host = groups[1].empty() ? line.channel().host : host_named(groups[1]);
+         read_mpi_end(line, groups.number(2), host, 0, groups.number(4).value_or(-groups.number(3).value_or(0)));
+     }},
+    {R"(^\s*Remote daemon: \S+ on node (\S+))",
+     [](Reading& line, const Groups& groups) {
+         line.note({.sign = Sign::node_failed}, {.host = host_named(groups[1])});
+     }},
+    {R"(\[([\w.-]+) *: *(\d+) *(?::\d+:\d+)?\] (?:Caught signal |Signal: [\w ]+\()(\d+))", read_caught_signal},
+    {R"(^Fatal Python error: (Segmentation fault|Bus error))",
+     [](Reading& line, const Groups& groups) {
+         note_end(line, groups[1] == "Bus error" ? -SIGBUS : -SIGSEGV, line.voice);
+     }},
+    {R"(nitializing (?:distributed|ddp|deepspeed distributed): GLOBAL_RANK: (\d+), MEMBER: \d+/(\d+))",
+     read_announced_rank},
+    {R"(ProcessGroupNCCL initialization options: size: (\d+), global rank: \d+)",
+     [](Reading& line, const Groups& groups) { line.book.saw_world(groups.number(1).value_or(0)); }},
+});
+
+}  // namespace
+
+LineRules launcher_rules() {
+    return rules_of_launchers;
+}
+
+}  // namespace nccl_diag

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+
+#include "logs/byte_source.h"
+
+namespace nccl_diag {
+
+inline constexpr std::size_t longest_log_line = std::size_t{1} << 20;
+
+class LineSink {
+  public:
+    virtual ~LineSink() = default;
+    /// Without colours, NULs or its end. What a progress bar overwrote comes as lines of the same number.
+    /// `cut` says that the input ended before the line did.
+    virtual void line(std::string_view text, std::uint64_t number, bool cut) = 0;
+    /// All but the end of this line has been skipped.
+    virtual void too_long(std::uint64_t number) = 0;
+    /// Called after each block.
+    virtual void progress() = 0;
+};
+
+/// Holds one line at most. If the source throws, the lines before that have been handed on.
+void split_lines(ByteSource& source, LineSink& sink);
+
+}  // namespace nccl_diag

@@ -1,0 +1,151 @@
+#include "logs/logged_calls.h"
+
+#include <fmt/core.h>
+
+#include <array>
+
+#include "evidence/wording.h"
+#include "logs/scan.h"
+
+namespace nccl_diag {
+namespace {
+
+constexpr std::size_t most_call_groups = 1 << 16;
+constexpr std::size_t most_call_shapes = 1 << 16;
+constexpr std::size_t groups_per_process = 16;
+constexpr std::size_t ring_of_shapes = 1 << 16;
+constexpr std::size_t shapes_in_all_rings = 1 << 22;
+
+struct DataType {
+    std::string_view name;
+    std::uint64_t bytes;
+};
+constexpr auto data_types = std::to_array<DataType>({{"int8", 1},
+                                                     {"uint8", 1},
+                                                     {"int32", 4},
+                                                     {"uint32", 4},
+                                                     {"int64", 8},
+                                                     {"uint64", 8},
+                                                     {"float16", 2},
+                                                     {"float32", 4},
+                                                     {"float64", 8},
+                                                     {"bfloat16", 2},
+                                                     {"float8e4m3", 1},
+                                                     {"float8e5m2", 1},
+                                                     {"", 1}});
+constexpr std::array reductions{"sum", "prod", "max", "min", "avg", "custom"};
+
+std::optional<Operation> parse_call(std::string_view function, std::string_view arguments) {
+    const auto field = [&](std::string_view label) {
+        return scan::number<std::size_t>(scan::after(arguments, label));
+    };
+    const auto count = field("count ");
+    const auto type_number = field(" datatype ");
+    const auto reduction = field(" op ");
+    const auto root = scan::number(scan::after(arguments, " root "));
+    if (!count || !type_number || !reduction || !root) return std::nullopt;
+    const DataType& type = data_types.at(std::min(*type_number, data_types.size() - 1));
+    Operation operation{.function = std::string(function), .count = *count, .type = std::string(type.name)};
+    if (scan::has(function, "Reduce"))
+        operation.reduction = reductions.at(std::min(*reduction, reductions.size() - 1));
+    if (function == "Broadcast" || function == "Reduce") operation.root = *root;
+    // What only moves bytes may see them as different types.
+    operation.fingerprint =
+        fingerprint_of(fmt::format("{} {} {} {} {}", function, *count * type.bytes, operation.root.value_or(0),
+                                   operation.reduction, operation.reduction.empty() ? "" : type.name));
+    return operation;
+}
+
+}  // namespace
+
+std::uint64_t fingerprint_of(std::string_view description) {
+    return std::hash<std::string_view>{}(description) % (digest_modulus - 1) + 1;
+}
+
+Track track_of(std::uint64_t number, Operation operation) {
+    return {.count = number,
+            .history = History{.digest = {.count = number}, .shapes = {{std::move(operation)}}, .recent = {0}}};
+}
+
+void CallLedger::open(std::vector<LoggedCalls>& calls, const Process& process, const Communicator& view) {
+    std::erase_if(calls, [&](const LoggedCalls& old) { return old.address == view.address; });
+    // Releases before 2.18 log no id, so only each process's first communicator can be matched up.
+    const std::uint64_t id = view.id != 0 ? view.id : process.communicators.size() == 1 ? view.size : 0;
+    if (id == 0 || view.size < 2 || calls.size() >= groups_per_process || groups_.size() >= most_call_groups)
+        return;
+    const auto [entry, fresh] = group_index_.emplace(id, groups_.size());
+    if (fresh) groups_.push_back({.id = id, .size = view.size});
+    calls.push_back({.address = view.address, .group = entry->second, .rank = view.rank});
+}
+
+std::optional<std::uint32_t> CallLedger::shape_of(std::string_view function, std::string_view arguments) {
+    const std::hash<std::string_view> hash;
+    const std::size_t key = hash(function) * 31 + hash(arguments);
+    if (const auto known = shape_index_.find(key); known != shape_index_.end()) return known->second;
+    auto operation = shapes_.size() < most_call_shapes ? parse_call(function, arguments) : std::nullopt;
+    if (!operation) return std::nullopt;
+    shapes_.push_back(std::move(*operation));
+    return shape_index_[key] = static_cast<std::uint32_t>(shapes_.size() - 1);
+}
+
+void CallLedger::count(std::vector<LoggedCalls>& calls, std::string_view message, std::uint64_t line) {
+    const std::string_view function = message.substr(0, message.find(':'));
+    if (!trusted_ || function == "Send" || function == "Recv") return;
+    const std::size_t nranks = message.rfind(" [");
+    const std::size_t comm = message.rfind("comm ", nranks);
+    const std::size_t start = message.find("count ");
+    if (nranks == std::string_view::npos || comm == std::string_view::npos || start > comm) return distrust();
+    const auto address = scan::number<std::uint64_t>(message.substr(comm + 5), 16);
+    const auto own = std::ranges::find(calls, address.value_or(0), &LoggedCalls::address);
+    if (own == calls.end()) return;
+    const auto shape = shape_of(function, message.substr(start, comm - start));
+    if (!shape) return distrust();
+    if (shapes_[*shape].count == 0) return;
+    ++own->count;
+    own->last_shape = *shape;
+    if (own->odd_number != 0) return;
+    own->line = line;
+    compare(groups_[own->group], *own);
+}
+
+void CallLedger::compare(Group& group, LoggedCalls& calls) {
+    if (calls.count > group.count) {
+        const bool grows = group.shapes.size() == group.count && group.count < ring_of_shapes &&
+                           (remembered_ < shapes_in_all_rings || group.shapes.empty());
+        if (grows) group.shapes.resize(group.count + 1);
+        remembered_ += grows ? 1 : 0;
+        group.shapes[group.count++ % group.shapes.size()] = calls.last_shape;
+        return;
+    }
+    if (group.count - calls.count >= group.shapes.size()) return;
+    const std::uint32_t usual = group.shapes[(calls.count - 1) % group.shapes.size()];
+    if (shapes_[usual].fingerprint == shapes_[calls.last_shape].fingerprint) return;
+    calls.odd_number = calls.count;
+    calls.odd_shape = calls.last_shape;
+    if (group.first_difference != 0 && group.first_difference <= calls.count) return;
+    group.first_difference = calls.count;
+    group.usual_shape = usual;
+}
+
+std::optional<Standing> CallLedger::standing_of(const LoggedCalls& calls) const {
+    const Group& group = groups_[calls.group];
+    if (!trusted_ || group.count == 0) return std::nullopt;
+    Standing standing{.group = communicator_text({.id = group.id}),
+                      .rank = calls.rank,
+                      .size = group.size,
+                      .issued = calls.count,
+                      .quote = {.line = calls.line}};
+    if (calls.count == 0) return standing;
+    const std::uint64_t number =
+        group.first_difference != 0 ? std::min(group.first_difference, calls.count) : calls.count;
+    const std::uint32_t shape = number == calls.odd_number       ? calls.odd_shape
+                                : number == group.first_difference ? group.usual_shape
+                                                                   : calls.last_shape;
+    standing.calls = track_of(number, shapes_[shape]);
+    const std::uint64_t quoted = calls.odd_number != 0 ? calls.odd_number : calls.count;
+    standing.quote.text = fmt::format("collective {}: {}", quoted,
+                                      operation_text(shapes_[calls.odd_number != 0 ? calls.odd_shape : calls.last_shape]));
+    return standing;
+}
+
+}  // namespace nccl_diag

@@ -1,0 +1,59 @@
+#include "logs/reading.h"
+
+namespace nccl_diag {
+namespace {
+
+void read_device_line(Reading& line, const Groups& groups) {
+    const int rank = groups.number(1).value_or(0);
+    const int index = line.book.witness_of(short_host(groups[3]), groups.number(2).value_or(0), line.number);
+    if (index < 0 || rank >= most_logged_ranks) return;
+    line.book.saw_world(rank + 1);
+    Witness& witness = line.book.witnesses[index];
+    if (!witness.rank) witness.rank = rank;
+}
+
+/// The line's number keeps one run from being taken for a repeat of another.
+void note_run(Reading& line, Sign sign) {
+    line.note({.sign = sign, .total = static_cast<std::int64_t>(line.number)}, {});
+}
+
+void read_table_head(Reading& line, const Groups&) {
+    const std::size_t before = line.book.notes.size();
+    note_run(line, Sign::test_began);
+    if (line.book.notes.size() > before) line.state.test_note = before;
+}
+
+void read_test_failure(Reading& line, const Groups& groups) {
+    if (groups[1] == "NCCL") {
+        const bool remote = scan::has(line.text, "remote process exited");
+        return line.note({.sign = remote ? Sign::peer_lost : Sign::nccl_failed});
+    }
+    note_cuda_error(line, groups[2], Sign::cuda_failed);
+}
+
+constexpr auto rules_of_tests = std::to_array<LineRule>({
+    {R"(^# +Rank +(\d+) (?:Group +\d+ )?Pid +(\d+) on +(\S+) device)", read_device_line},
+    {R"(^# nThread \d+ nGpus)", [](Reading& line, const Groups&) { line.book.mark_break(line.number); }},
+    {R"(^# +size +count +type)", read_table_head},
+    {R"(^ *\d+ +\d+ +[a-z]\w+ .* \d+\.\d\d +\d+\.\d\d )",
+     [](Reading& line, const Groups&) {
+         if (line.state.test_note) ++line.book.notes[*line.state.test_note].clue.code;
+     }},
+    {R"(^# Out of bounds values : \d+ (OK|FAILED))",
+     [](Reading& line, const Groups& groups) {
+         note_run(line, groups[1] == "OK" ? Sign::test_passed : Sign::test_wrong);
+     }},
+    {R"(Test (NCCL|CUDA|HIP) failure \S+(.*))", read_test_failure},
+    {R"(Test timeout \((\d+)s\))",
+     [](Reading& line, const Groups& groups) {
+         line.note({.sign = Sign::timed_out, .code = groups.number(1).value_or(0)});
+     }},
+});
+
+}  // namespace
+
+LineRules nccl_test_rules() {
+    return rules_of_tests;
+}
+
+}  // namespace nccl_diag

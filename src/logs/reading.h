@@ -1,0 +1,74 @@
+#pragma once
+
+#include <span>
+#include <string_view>
+
+#include "logs/casebook.h"
+#include "logs/patterns.h"
+#include "logs/ras_report.h"
+
+namespace nccl_diag {
+
+/// What reports of several lines need remembered within a file.
+struct FileState {
+    RasReport ras;
+    bool in_stacks = false;
+    std::optional<std::size_t> test_note;  ///< Of the table that nccl-tests is printing.
+};
+
+/// One line on its way into the casebook.
+struct Reading {
+    Casebook& book;
+    FileState& state;
+    std::string_view text;  ///< Without its prefixes.
+    std::uint64_t number = 0;
+    Voice voice;
+    std::optional<Seconds> time;
+
+    Channel& channel() const { return book.channels[voice.channel]; }
+    Quote quote(std::string_view words = {}) const {
+        return {.line = number, .text = std::string(scan::trimmed(words.empty() ? text : words))};
+    }
+    /// Quotes the whole line, unless the clue has a quote.
+    void note(Clue clue) const { note(std::move(clue), voice); }
+    void note(Clue clue, Voice about, bool from_kernel = false) const {
+        if (clue.quote.text.empty()) clue.quote = quote();
+        if (!clue.time) clue.time = time;
+        book.note({.clue = std::move(clue), .voice = std::move(about), .from_kernel = from_kernel});
+    }
+};
+
+/// A line goes to the first rule whose pattern it holds.
+struct LineRule {
+    const char* pattern;
+    void (*read)(Reading& line, const Groups& groups);
+};
+using LineRules = std::span<const LineRule>;
+
+LineRules slurm_rules();
+LineRules launcher_rules();
+LineRules torch_watchdog_rules();
+LineRules torch_store_rules();
+LineRules nccl_test_rules();
+LineRules ras_rules();
+LineRules stack_rules();
+LineRules kernel_rules();
+/// NCCL's and CUDA's words without their prefix, and Python's exceptions. These must come last.
+LineRules error_rules();
+
+/// Notes what a warning or a retry of NCCL's says.
+void note_nccl_message(const Reading& line, std::string_view message, bool warning = true);
+
+/// Notes an error of CUDA's. Those that a program can cause get the sign `otherwise`.
+void note_cuda_error(const Reading& line, std::string_view words, Sign otherwise);
+
+/// "1, 2" or "0-3,7". Cut off at most_logged_ranks.
+std::vector<int> numbers_in(std::string_view list);
+
+/// Codes of Sign::cancelled.
+inline constexpr int cancelled_from_outside = 0;
+inline constexpr int cancelled_by_slurm_after_failure = 1;
+/// torchrun and mpirun end the other workers first, and then report the one that failed.
+inline constexpr int cancelled_by_launcher = 2;
+
+}  // namespace nccl_diag

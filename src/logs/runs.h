@@ -1,0 +1,27 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+
+#include "logs/casebook.h"
+
+namespace nccl_diag {
+
+/// A batch job's output may hold several steps, restarts or requeues, one after another.
+class Runs {
+  public:
+    explicit Runs(const Casebook& book);
+
+    bool is_earlier(int file, std::uint64_t line) const;
+    bool is_earlier(const Witness& witness) const { return is_earlier(witness.file, witness.last_line); }
+    int earlier() const { return earlier_; }
+
+  private:
+    std::map<int, std::uint64_t> last_begins_;  ///< By file.
+    int earlier_ = 0;
+};
+
+/// The first of its largest communicators; null if it has none.
+const Communicator* widest_view(const Process& process);
+
+}  // namespace nccl_diag

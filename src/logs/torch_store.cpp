@@ -1,0 +1,53 @@
+#include "logs/reading.h"
+
+namespace nccl_diag {
+namespace {
+
+void read_clients(Reading& line, std::optional<int> seconds, std::optional<int> joined,
+                  std::optional<int> expected) {
+    line.note({.sign = Sign::clients_missing, .code = joined.value_or(0), .total = expected.value_or(0)});
+    if (seconds) line.note({.sign = Sign::key_awaited, .code = *seconds});
+}
+
+void read_id_wait(Reading& line, const Groups& groups) {
+    const bool closed = scan::has_any(groups[2], {"reset by peer", "ailed to recv", "Broken pipe", "closed"});
+    line.note({.sign = closed ? Sign::peer_lost : Sign::id_awaited,
+               .quote = line.quote(groups[0]),
+               .code = groups.number(1).value_or(0)});
+}
+
+void read_store_unreachable(Reading& line, const Groups& groups) {
+    line.note({.sign = Sign::store_unreachable, .peer = std::string(short_host(groups[1]).substr(0, 64))});
+}
+
+void read_lost_peer(Reading& line, const Groups&) {
+    // Gloo writes "Connection closed by peer [10.0.0.2]:4711".
+    const std::string_view peer = scan::until(scan::after(line.text, "peer ["), "]");
+    line.note({.sign = Sign::peer_lost, .peer = std::string(peer.substr(0, 64))});
+}
+
+constexpr auto rules_of_store = std::to_array<LineRule>({
+    {R"(Timed out after (\d+) seconds waiting for clients\. (\d+)/(\d+) clients joined)",
+     [](Reading& line, const Groups& groups) {
+         read_clients(line, groups.number(1), groups.number(2), groups.number(3));
+     }},
+    {R"(Timed out initializing process group in store based barrier.*world_size=(\d+), \w+=(\d+))",
+     [](Reading& line, const Groups& groups) { read_clients(line, {}, groups.number(2), groups.number(1)); }},
+    {R"(\[(\d+)\] is setting up NCCL communicator and retr\w+ ncclUniqueId from \[0\](.*))", read_id_wait},
+    // Single attempts fail harmlessly while the store's host starts, or over IPv6.
+    {R"(client socket has timed out after \w+ while trying to connect to \(([^,]+),)", read_store_unreachable},
+    {R"(client socket has failed to connect to any network address of \(([^,]+),)", read_store_unreachable},
+    {R"(Error: connect\(\) timed out|The connection to the C10d store has failed())", read_store_unreachable},
+    {R"((?:Error|exception): .*(?:Socket Timeout|wait timeout after|Wait timeout|Timed out waiting \d+ms for)|RendezvousTimeoutError$)",
+     [](Reading& line, const Groups&) { line.note({.sign = Sign::key_awaited}); }},
+    {R"((?:Error|exception|what\(\)|TCPStore\]).*(?:Connection (?:reset|closed) by peer|[Ff]ailed to recv, got 0 bytes|Broken pipe))",
+     read_lost_peer},
+});
+
+}  // namespace
+
+LineRules torch_store_rules() {
+    return rules_of_store;
+}
+
+}  // namespace nccl_diag
