@@ -46,7 +46,9 @@ class Assembly {
     }
 
   private:
-    Seconds dated(Seconds time) const { return book_.dated.first ? with_year_of(time, book_.dated.last) : time; }
+    Seconds dated(Seconds time) const {
+        return book_.dated.first ? with_year_of(time, book_.dated.last) : time;
+    }
 
     void settle_times() {
         span_ = book_.dated;
@@ -66,7 +68,8 @@ class Assembly {
             if (who_.tasks_are_ranks()) unseen.insert(task);
         }
         for (const Note& note : book_.notes) {
-            const auto rank = runs_.is_earlier(note.file, note.clue.quote.line) ? std::nullopt : who_.of(note.voice).rank;
+            const auto rank =
+                runs_.is_earlier(note.file, note.clue.quote.line) ? std::nullopt : who_.of(note.voice).rank;
             if (rank && *rank >= 0) unseen.insert(*rank);
         }
         for (const NotedStacks& stacks : book_.stacks) {
@@ -115,7 +118,8 @@ class Assembly {
         };
         for (const std::string& host : hosts()) {
             const std::size_t at = path.rfind(host);
-            if (at != std::string_view::npos && is_edge(at - 1) && is_edge(at + host.size()) && host.size() > best.size())
+            if (at != std::string_view::npos && is_edge(at - 1) && is_edge(at + host.size()) &&
+                host.size() > best.size())
                 best = host;
         }
         return who_.node_for(best);
@@ -138,13 +142,15 @@ class Assembly {
         one = {.host = one.host.empty() ? host_in_name(note.file) : one.host};
         bool foreign = !hosts().empty() && !one.host.empty() && !hosts().contains(one.host);
         if (clue.time && span_.first && lacks_year(*clue.time) == lacks_year(*span_.first))
-            foreign = foreign || *clue.time < *span_.first - kernel_lead || *clue.time > span_.last + kernel_lag;
+            foreign =
+                foreign || *clue.time < *span_.first - kernel_lead || *clue.time > span_.last + kernel_lag;
         if (clue.sign == Sign::out_of_memory) {
             one.witness = who_.with_pid(note.voice.pid, one.host);
             foreign = foreign || (one.witness < 0 && !book_.worker_pids.contains(note.voice.pid));
         }
         std::vector<int> users;
-        bool all_known = !one.host.empty() && !who_.present().empty() && !clue.quote.text.starts_with("nvidia-nvswitch");
+        bool all_known =
+            !one.host.empty() && !who_.present().empty() && !clue.quote.text.starts_with("nvidia-nvswitch");
         for (const int index : who_.present()) {
             if (clue.sign != Sign::gpu_fault || clue.device.empty()) break;
             if (!one.host.empty() && who_.node_for(book_.witnesses[index].host) != one.host) continue;
@@ -154,7 +160,8 @@ class Assembly {
         }
         if (users.size() == 1) one.witness = users.front();
         const bool whole_job_seen = who_.world_size() != 0 && std::ssize(who_.present()) >= who_.world_size();
-        foreign = foreign || (clue.sign == Sign::gpu_fault && !clue.device.empty() && users.empty() && all_known && whole_job_seen);
+        foreign = foreign || (clue.sign == Sign::gpu_fault && !clue.device.empty() && users.empty() &&
+                              all_known && whole_job_seen);
         clue.earlier_run = foreign;
         return one.witness >= 0 && !foreign ? who_.of({.witness = one.witness}) : Identity{.host = one.host};
     }
@@ -163,7 +170,8 @@ class Assembly {
     void name_absent_clients(Clue& clue) const {
         if (book_.spawns_workers || clue.total > most_logged_ranks || book_.lines_missing) return;
         for (int rank = 1; rank < clue.total; ++rank) {
-            if (!book_.ranks_heard.contains(rank) && !task_of_rank_.contains(rank)) clue.ranks.push_back(rank);
+            if (!book_.ranks_heard.contains(rank) && !task_of_rank_.contains(rank))
+                clue.ranks.push_back(rank);
         }
         if (std::ssize(clue.ranks) != clue.total - clue.code) clue.ranks.clear();
     }
@@ -187,7 +195,8 @@ class Assembly {
             };
             clue.after_cancel = follows(cancels) || (follows(soft_cancels) && !is_death(clue.sign));
             // Buffered lines come late, and other files have no order with this one.
-            if (clue.time && cancelled_at && lacks_year(*clue.time) == lacks_year(*cancelled_at) && !follows(soft_cancels)) {
+            if (clue.time && cancelled_at && lacks_year(*clue.time) == lacks_year(*cancelled_at) &&
+                !follows(soft_cancels)) {
                 const Seconds later = *clue.time - *cancelled_at;
                 if (later < -1 && later > -1500) clue.after_cancel = false;
                 if (later >= 0 && later < 120) clue.after_cancel = true;
@@ -197,7 +206,8 @@ class Assembly {
             if (clue.sign == Sign::odd_hardware) clue.speaker.host = host_in_name(note.file);
             if (one.witness >= 0 && !note.from_kernel) {
                 const Witness& witness = book_.witnesses[one.witness];
-                clue.survived = note.voice.witness >= 0 && witness.file == note.file && witness.succeeded_at > clue.quote.line;
+                clue.survived = note.voice.witness >= 0 && witness.file == note.file &&
+                                witness.succeeded_at > clue.quote.line;
             }
             if (clue.sign == Sign::clients_missing) name_absent_clients(clue);
             clue.quote.file = book_.files[note.file];
@@ -235,7 +245,8 @@ class Assembly {
         std::map<int, int> pid_of_number;
         for (const NotedStacks& stacks : book_.stacks) {
             const auto rank = who_.of({.pid = stacks.pid}).rank;
-            if (!stacks.number || stacks.number == stacks.pid || (rank && rank != stacks.number)) return false;
+            if (!stacks.number || stacks.number == stacks.pid || (rank && rank != stacks.number))
+                return false;
             if (pid_of_number.emplace(*stacks.number, stacks.pid).first->second != stacks.pid) return false;
         }
         const auto ranks = std::max<std::ptrdiff_t>(who_.world_size(), std::ssize(pid_of_number));
@@ -271,7 +282,8 @@ class Assembly {
         if (same == threads.end()) return threads.push_back(std::move(thread));
         const bool python = std::ranges::any_of(thread.frames, &Frame::python);
         if (python == std::ranges::any_of(same->frames, &Frame::python)) return;
-        same->frames.insert(python ? same->frames.begin() : same->frames.end(), thread.frames.begin(), thread.frames.end());
+        same->frames.insert(python ? same->frames.begin() : same->frames.end(), thread.frames.begin(),
+                            thread.frames.end());
         same->busy = same->busy || thread.busy;
     }
 
@@ -286,7 +298,8 @@ class Assembly {
         witness.process.stacks = std::move(process.stacks);
         process = std::move(witness.process);
         if (witness.version_assumed && book_.banners.size() > 1) process.log.version.clear();
-        if (process.log.version.empty() && book_.banners.size() == 1) process.log.version = *book_.banners.begin();
+        if (process.log.version.empty() && book_.banners.size() == 1)
+            process.log.version = *book_.banners.begin();
         rebase(process.advanced_at);
         for (StageTime& stage : process.log.stages) {
             rebase(stage.at);
@@ -311,23 +324,29 @@ class Assembly {
         for (Task& task : evidence_.tasks) {
             const auto own = hardware.find(hardware.contains(task.node) ? task.node : "");
             if (own != hardware.end()) task.hardware = *own->second;
-            if (evidence_.tasks.size() * book_.settings.size() < most_copied_settings) task.processes.front().environment.insert(book_.settings.begin(), book_.settings.end());
+            if (evidence_.tasks.size() * book_.settings.size() < most_copied_settings)
+                task.processes.front().environment.insert(book_.settings.begin(), book_.settings.end());
         }
         for (const Clue& clue : testimony_.clues) {
-            if (clue.speaker.task && !clue.earlier_run) add_to_process(clue, evidence_.tasks[*clue.speaker.task].processes.front());
+            if (clue.speaker.task && !clue.earlier_run)
+                add_to_process(clue, evidence_.tasks[*clue.speaker.task].processes.front());
         }
     }
 
     void add_to_process(const Clue& clue, Process& process) const {
         auto& tail = process.log.tail;
-        const auto holds_it = [&](const std::string& line) { return scan::has(line, clue.quote.text.substr(0, 80)); };
-        if (!clue.from_nccl && evidence_.tasks.size() <= 4096 && std::ranges::none_of(tail, holds_it)) tail.push_back(clue.quote.text);
+        const auto holds_it = [&](const std::string& line) {
+            return scan::has(line, clue.quote.text.substr(0, 80));
+        };
+        if (!clue.from_nccl && evidence_.tasks.size() <= 4096 && std::ranges::none_of(tail, holds_it))
+            tail.push_back(clue.quote.text);
         if (!is_death(clue.sign) || clue.after_cancel || process.exit) return;
         const auto code = static_cast<int>(clue.code);
-        process.exit = {.at = evidence_.now,
-                        .status = clue.sign == Sign::exited ? std::optional(code) : std::nullopt,
-                        .signal = clue.sign == Sign::exited ? std::nullopt : std::optional(code != 0 ? code : SIGKILL),
-                        .out_of_memory = clue.sign == Sign::out_of_memory};
+        process.exit = {
+            .at = evidence_.now,
+            .status = clue.sign == Sign::exited ? std::optional(code) : std::nullopt,
+            .signal = clue.sign == Sign::exited ? std::nullopt : std::optional(code != 0 ? code : SIGKILL),
+            .out_of_memory = clue.sign == Sign::out_of_memory};
     }
 
     Casebook& book_;

@@ -101,10 +101,11 @@ int Casebook::witness_of(std::string_view host, int pid, std::uint64_t line) {
 }
 
 int Casebook::channel_of(const Prefixes& prefixes) {
-    const bool labelled = prefixes.task || prefixes.pid != 0 || !prefixes.host.empty() || !prefixes.pod.empty();
+    const bool labelled =
+        prefixes.task || prefixes.pid != 0 || !prefixes.host.empty() || !prefixes.pod.empty();
     std::size_t hash = folded(text_hash(prefixes.host), text_hash(prefixes.pod));
-    for (const int part :
-         {prefixes.task.value_or(-1), prefixes.local_rank.value_or(-1), prefixes.pid, labelled ? -1 : file()}) {
+    for (const int part : {prefixes.task.value_or(-1), prefixes.local_rank.value_or(-1), prefixes.pid,
+                           labelled ? -1 : file()}) {
         hash = folded(hash, part);
     }
     if (const auto known = channel_index_.find(hash); known != channel_index_.end()) return known->second;
@@ -136,7 +137,8 @@ void Casebook::note(Note note) {
     if (std::ranges::count(gists, gist) != 0) return;
     // Plugins warn freely as they load, and must not crowd out the warning that matters.
     const std::size_t room = !someones || note.clue.sign == Sign::warning ? notes_of_no_one : notes_per_voice;
-    if (gists.size() >= room && note.clue.sign != Sign::test_began && note.clue.sign != Sign::test_passed) return;
+    if (gists.size() >= room && note.clue.sign != Sign::test_began && note.clue.sign != Sign::test_passed)
+        return;
     gists.push_back(gist);
     if (notes.size() >= notes_of_all) ++beyond_limit_[note.clue.sign];
     note.file = file();

@@ -31,7 +31,7 @@ struct Voice {
 /// A process that is known by host and pid.
 struct Witness {
     std::uint64_t last_line = 0;
-    std::uint64_t links_seen = 0;  ///< A bit for each entry of Casebook::routes.
+    std::uint64_t links_seen = 0;    ///< A bit for each entry of Casebook::routes.
     std::uint64_t succeeded_at = 0;  ///< The last line on which it finished an init or connected.
     std::vector<LoggedCalls> calls;
     std::size_t oldest_in_tail = 0;  ///< Until the end, its tail is a ring.
@@ -125,12 +125,12 @@ class Casebook {
     std::map<int, std::string> node_of_task;
     std::set<int> ranks_heard;
     std::set<std::string> job_ids;
-    std::set<std::string> banners;                ///< NCCL versions that name no process.
-    std::map<std::string, std::string> settings;  ///< From a listing of the environment.
+    std::set<std::string> banners;                     ///< NCCL versions that name no process.
+    std::map<std::string, std::string> settings;       ///< From a listing of the environment.
     std::map<int, std::vector<std::uint64_t>> breaks;  ///< Line numbers, by file.
     std::string step;
     int world_size = 0;
-    std::set<int> worker_pids;     ///< That a launcher reported on.
+    std::set<int> worker_pids;    ///< That a launcher reported on.
     bool spawns_workers = false;  ///< A launcher runs within the tasks, so that they are not the ranks.
     bool tasks_are_mpi = false;
     bool lines_missing = false;

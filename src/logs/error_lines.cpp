@@ -34,7 +34,8 @@ Sign sign_of_warning(const Event& event, std::string_view message) {
         return Sign::p2p_failed;
     const bool cuda = has_any(message, {"Cuda failure", "CUDA failure", "HIP failure", "NVLink SHARP"});
     if ((cuda || has(message, "nvml")) && is_hardware_error(message)) return Sign::gpu_fault;
-    if (has_any(message, {"Failed to CUDA calloc", "Failed to CUDA malloc"}) || event.kind == EventKind::gpu_error)
+    if (has_any(message, {"Failed to CUDA calloc", "Failed to CUDA malloc"}) ||
+        event.kind == EventKind::gpu_error)
         return Sign::gpu_full;
     return cuda ? Sign::cuda_failed : Sign::warning;
 }
@@ -52,7 +53,8 @@ void read_exception(Reading& line, const Groups& groups) {
     const std::optional<int> spawned = std::exchange(line.channel().subject.local_rank, {});
     if (spawned && !voice.rank) voice.local_rank = spawned;
     // PyTorch puts the rank before a traceback only from its hook for uncaught exceptions.
-    line.note({.sign = Sign::exception, .device = std::string(groups[1].substr(0, 64)),
+    line.note({.sign = Sign::exception,
+               .device = std::string(groups[1].substr(0, 64)),
                .code = voice.rank || spawned ? 1 : 0},
               voice);
 }
@@ -93,12 +95,15 @@ constexpr auto rules_of_kernel = std::to_array<LineRule>({
 
 constexpr auto rules_of_errors = std::to_array<LineRule>({
     {R"(Last error:\s*$)",
-     [](Reading& line, const Groups&) { line.channel().awaiting_error.insert(line.voice.rank.value_or(-1)); }},
+     [](Reading& line, const Groups&) {
+         line.channel().awaiting_error.insert(line.voice.rank.value_or(-1));
+     }},
     {R"((?:CL WARN|Last error:(?:\\n)?) *(\S.*))",
      [](Reading& line, const Groups& groups) { note_nccl_message(line, groups[1]); }},
     {R"(^\s*((?:(?:ncclOsS|s)ocket[A-Z]\w+|ncclSocket\w+|NET/\w+ ?|Net |Bootstrap (?:Root )?): |Duplicate GPU detected|Cuda failure|Call to ibv_|Message truncated|Error while \w+ shared memory).*)",
      [](Reading& line, const Groups& groups) {
-         if (!has(groups[0], " Using ") && !has(groups[0], "No device found")) note_nccl_message(line, groups[0]);
+         if (!has(groups[0], " Using ") && !has(groups[0], "No device found"))
+             note_nccl_message(line, groups[0]);
      }},
     {R"((?:Error|exception|what\(\)): +.*(?:CUDA|HIP) (?:driver )?error: (.*))",
      [](Reading& line, const Groups& groups) { note_cuda_error(line, groups[1], Sign::exception); }},
@@ -108,7 +113,8 @@ constexpr auto rules_of_errors = std::to_array<LineRule>({
      [](Reading& line, const Groups&) { line.note({.sign = Sign::peer_lost}); }},
     {R"(nccl(?:System|Internal|UnhandledCuda)Error|ncclInvalid(?:Usage|Argument)|NCCL [Ee]rror(?::| in| \d)|NCCL communicator was aborted|NCCL operation .* failed|nccl[A-Z]\w+\(.*\) failed|[Ff]ailed[:,] NCCL error)",
      [](Reading& line, const Groups&) { line.note({.sign = Sign::nccl_failed}); }},
-    {R"(^\s*(?:[a-z][\w-]*: )?(?:ERROR \d\d-\d\d \S+ \S+ )?((?:\w+\.)*\w*(?:Error|Exception))(?:: |$))", read_exception},
+    {R"(^\s*(?:[a-z][\w-]*: )?(?:ERROR \d\d-\d\d \S+ \S+ )?((?:\w+\.)*\w*(?:Error|Exception))(?:: |$))",
+     read_exception},
     {R"(^[NR]CCL version (?:: )?(\d+\.\d+\.\d+\S*))", read_banner},
     {R"(^(?:\++ )?(?:export |declare -x )?((?:TORCH_)?[NR]CCL_\w+)=["']?([^\s"']*)["']?$)", read_setting},
     {R"(torch[./]distributed[./](?:run|elastic|launch)|torch/multiprocessing/spawn|\[launch\.py:\d+:main\]|accelerate/commands/launch)",
@@ -130,9 +136,10 @@ void note_nccl_message(const Reading& line, std::string_view message, bool warni
 }
 
 void note_cuda_error(const Reading& line, std::string_view words, Sign otherwise) {
-    line.note({.sign = is_hardware_error(words) ? Sign::gpu_fault : otherwise,
-               .quote = line.quote(line.text.substr(line.text.rfind("] ", words.data() - line.text.data()) + 1)),
-               .code = otherwise == Sign::exception && !is_hardware_error(words) ? 1 : 0});
+    line.note(
+        {.sign = is_hardware_error(words) ? Sign::gpu_fault : otherwise,
+         .quote = line.quote(line.text.substr(line.text.rfind("] ", words.data() - line.text.data()) + 1)),
+         .code = otherwise == Sign::exception && !is_hardware_error(words) ? 1 : 0});
 }
 
 LineRules kernel_rules() {

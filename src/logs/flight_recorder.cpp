@@ -99,7 +99,8 @@ void find_pending(const std::vector<Value>& entries, Standing& standing) {
         return;
     }
     standing.transfer = torch_transfer(name).empty() ? "a send or receive" : torch_transfer(name);
-    standing.transfer_peer = scan::number(scan::after(name, scan::has(name, "->") ? "->" : "<-")).value_or(-1);
+    standing.transfer_peer =
+        scan::number(scan::after(name, scan::has(name, "->") ? "->" : "<-")).value_or(-1);
 }
 
 void read_members(Casebook& book, Value config, std::optional<int> rank, Standing& standing) {
@@ -129,12 +130,14 @@ void read_flight_record(Casebook& book, Value dump) {
     book.saw_rank(rank.value_or(-1));
 
     std::map<std::string, std::vector<Value>> by_group;
-    for (std::size_t i = entries.size() - std::min<std::size_t>(entries.size(), 100'000); i < entries.size(); ++i) {
+    for (std::size_t i = entries.size() - std::min<std::size_t>(entries.size(), 100'000); i < entries.size();
+         ++i) {
         const Value entry = entries.at(i);
         std::string group(entry["process_group"].at(0).text().substr(0, 64));
         if (group.empty()) group = std::to_string(count_in(entry["pg_id"]));
         if (name_of(entry).starts_with("gloo:")) continue;
-        if (by_group.size() < most_recorded_groups || by_group.contains(group)) by_group[group].push_back(entry);
+        if (by_group.size() < most_recorded_groups || by_group.contains(group))
+            by_group[group].push_back(entry);
     }
     if (by_group.empty()) by_group["0"];
 
@@ -153,7 +156,8 @@ void read_flight_record(Casebook& book, Value dump) {
             const std::uint64_t completed = count_in(status["last_completed_collective"]);
             standing.waits_in = standing.issued > completed ? completed + 1 : 0;
             standing.idle = standing.waits_in == 0;
-            standing.quote.text = fmt::format("{} issued, {} complete", count_text(standing.issued, "collective"), completed);
+            standing.quote.text =
+                fmt::format("{} issued, {} complete", count_text(standing.issued, "collective"), completed);
         } else {
             find_pending(own, standing);
             standing.calls = {.count = standing.issued,

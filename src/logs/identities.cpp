@@ -60,7 +60,8 @@ void Identities::rank_by_communicator() {
     std::set<std::uint64_t> ids;
     for (const int index : present_) {
         const Process& process = book_.witnesses[index].process;
-        initialising += process.log.stage >= InitStage::network_chosen || !process.communicators.empty() ? 1 : 0;
+        initialising +=
+            process.log.stage >= InitStage::network_chosen || !process.communicators.empty() ? 1 : 0;
         const Communicator* view = widest_view(process);
         if (view == nullptr || view->size < largest || view->size > most_logged_ranks) continue;
         if (view->size > std::exchange(largest, view->size)) ids.clear();
@@ -80,7 +81,8 @@ void Identities::rank_by_communicator() {
     for (const auto& [rank, claimants] : claims) {
         if (claimants.front().second != claimants.back().second) return;
     }
-    world_size_ = std::ranges::max_element(votes_for_size, {}, [](auto& entry) { return entry.second; })->first;
+    world_size_ =
+        std::ranges::max_element(votes_for_size, {}, [](auto& entry) { return entry.second; })->first;
     for (const auto& [rank, claimants] : claims) {
         auto& own = ranks_[claimants.front().first];
         if (claimants.size() == 1 && !own) own = rank;
@@ -112,7 +114,8 @@ void Identities::judge_tasks() {
     for (const auto& [task, node] : book_.node_of_task) {
         several_on_a_node = (!nodes.insert(node).second && !node.empty()) || several_on_a_node;
         const auto host = host_of_rank.find(task);
-        if (task != 0 && host != host_of_rank.end() && hosts.contains(node)) votes += *host->second == node ? 1 : -1;
+        if (task != 0 && host != host_of_rank.end() && hosts.contains(node))
+            votes += *host->second == node ? 1 : -1;
     }
     const int highest_rank = std::max(highest_of(book_.ranks_heard), world_size_ - 1);
     if (votes != 0) {
@@ -150,7 +153,9 @@ void Identities::name_nodes() {
         return found == book_.node_of_task.end() ? std::string() : found->second;
     };
     for (const int index : present_) {
-        nodes_[index] = node_of(task_of(index) ? task_of(index) : tasks_are_ranks_ ? ranks_[index] : std::nullopt);
+        nodes_[index] = node_of(task_of(index)     ? task_of(index)
+                                : tasks_are_ranks_ ? ranks_[index]
+                                                   : std::nullopt);
         if (!nodes_[index].empty()) learn_name(node_for_, book_.witnesses[index].host, nodes_[index]);
     }
     std::set<std::string> nodes;
@@ -162,7 +167,8 @@ void Identities::name_nodes() {
             learn_name(node_for_, interface.address, nodes_[index]);
         }
     }
-    if (nodes.size() == 1 && world_size_ != 0 && std::ssize(witness_of_rank_) >= world_size_) only_node_ = *nodes.begin();
+    if (nodes.size() == 1 && world_size_ != 0 && std::ssize(witness_of_rank_) >= world_size_)
+        only_node_ = *nodes.begin();
     for (std::size_t index = 0; index < book_.channels.size(); ++index) {
         const Channel& channel = book_.channels[index];
         std::string& node = channel_owners_[index].second = node_of(channel.task);
@@ -170,7 +176,8 @@ void Identities::name_nodes() {
         const bool of_one_node = !own.empty() && std::ranges::all_of(own, [&](int witness) {
             return nodes_[witness] == nodes_[own.front()];
         });
-        if (node.empty() && channel.labelled) node = of_one_node ? nodes_[own.front()] : node_for(channel.host);
+        if (node.empty() && channel.labelled)
+            node = of_one_node ? nodes_[own.front()] : node_for(channel.host);
         for (const int rank : channel.ranks) {
             if (!node.empty()) node_of_rank_[rank] = node;
         }
@@ -182,9 +189,8 @@ bool Identities::on_one_node() const {
     if (!only_node_.empty()) return true;
     std::set<std::string> nodes(nodes_.begin(), nodes_.end());
     nodes.erase("");
-    const auto failures = std::ranges::count_if(book_.notes, [](const Note& note) {
-        return note.voice.local_rank && note.voice.witness < 0;
-    });
+    const auto failures = std::ranges::count_if(
+        book_.notes, [](const Note& note) { return note.voice.local_rank && note.voice.witness < 0; });
     const int highest_rank = std::max(highest_of(book_.ranks_heard), world_size_ - 1);
     return nodes.size() <= 1 && book_.node_of_task.size() <= 1 && failures == 1 && highest_rank >= 0 &&
            highest_rank < std::ssize(book_.worker_pids);
@@ -198,7 +204,8 @@ std::string Identities::node_for(const std::string& host) const {
 int Identities::with_pid(int pid, const std::string& host) const {
     int found = -1;
     for (auto [entry, end] = witnesses_of_pid_.equal_range(pid); entry != end; ++entry) {
-        if (!host.empty() && nodes_[entry->second] != host && book_.witnesses[entry->second].host != host) continue;
+        if (!host.empty() && nodes_[entry->second] != host && book_.witnesses[entry->second].host != host)
+            continue;
         if (found >= 0) return -1;
         found = entry->second;
     }
@@ -218,8 +225,10 @@ Identities::Identity Identities::of(const Voice& voice) const {
     if (found.host.empty() && channel != nullptr) found.host = channel_owners_[voice.channel].second;
 
     if (found.witness < 0 && voice.pid != 0) found.witness = with_pid(voice.pid, found.host);
-    if (found.witness < 0 && channel != nullptr && !of_a_worker) found.witness = channel_owners_[voice.channel].first;
-    if (found.witness >= 0 && found.rank && ranks_[found.witness] && found.rank != ranks_[found.witness]) found.witness = -1;
+    if (found.witness < 0 && channel != nullptr && !of_a_worker)
+        found.witness = channel_owners_[voice.channel].first;
+    if (found.witness >= 0 && found.rank && ranks_[found.witness] && found.rank != ranks_[found.witness])
+        found.witness = -1;
     if (!found.rank && found.witness >= 0) found.rank = ranks_[found.witness];
     if (!found.rank && tasks_are_ranks_) found.rank = task;
     if (!found.rank && channel != nullptr && !of_a_worker && is_personal(*channel) && !channel->ranks.empty())
@@ -231,7 +240,8 @@ Identities::Identity Identities::of(const Voice& voice) const {
         if (const auto holder = witness_of_rank_.find(*found.rank); holder != witness_of_rank_.end())
             found.witness = holder->second;
         const auto& nodes = tasks_are_ranks_ ? book_.node_of_task : node_of_rank_;
-        if (const auto node = nodes.find(*found.rank); node != nodes.end() && found.host.empty()) found.host = node->second;
+        if (const auto node = nodes.find(*found.rank); node != nodes.end() && found.host.empty())
+            found.host = node->second;
     }
     if (found.witness >= 0) found.host = nodes_[found.witness];
     if (found.host.empty() && (channel != nullptr || found.rank)) found.host = only_node_;

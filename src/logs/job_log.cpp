@@ -24,8 +24,9 @@ struct Rulebook {
 const Rulebook& rulebook() {
     static const Rulebook book = [] {
         std::vector<LineRule> rules;
-        for (const LineRules some : {slurm_rules(), torch_watchdog_rules(), launcher_rules(), nccl_test_rules(),
-                                     ras_rules(), stack_rules(), kernel_rules(), torch_store_rules(), error_rules()}) {
+        for (const LineRules some :
+             {slurm_rules(), torch_watchdog_rules(), launcher_rules(), nccl_test_rules(), ras_rules(),
+              stack_rules(), kernel_rules(), torch_store_rules(), error_rules()}) {
             rules.insert(rules.end(), some.begin(), some.end());
         }
         std::vector<const char*> patterns(rules.size());
@@ -73,7 +74,9 @@ void add_interfaces(Witness& witness, std::string_view list) {
         entry = until(entry.substr(entry.find_last_of("] ") + 1), "%");
         const auto colon = has(entry.substr(entry.rfind(':') + 1), ".") ? entry.rfind(':') : entry.find(':');
         if (colon == no_place || entry.size() > 80) continue;
-        const Interface interface{std::string(entry.substr(0, colon)), std::string(entry.substr(colon + 1))};
+        const Interface interface {
+            std::string(entry.substr(0, colon)), std::string(entry.substr(colon + 1))
+        };
         if (std::ranges::count(witness.interfaces, interface) == 0) witness.interfaces.push_back(interface);
     }
 }
@@ -108,7 +111,8 @@ void JobLog::line(std::string_view text, std::uint64_t number, bool cut) {
         Witness& witness = book_.witnesses[index];
         witness.last_line = number;
         // What stands before the host is a label, unless it is long enough to be another's line.
-        if (witness.channel >= 0 && nccl->lead_in.size() < 48 && !cut && take_bulk(witness, nccl->message)) return;
+        if (witness.channel >= 0 && nccl->lead_in.size() < 48 && !cut && take_bulk(witness, nccl->message))
+            return;
 
         Prefixes prefixes = outer;
         std::string_view before = nccl->lead_in;
@@ -155,12 +159,14 @@ Moment JobLog::moment(const Prefixes& prefixes) {
     return {latest_time_.value_or(static_cast<Seconds>(number_) * 1e-9)};
 }
 
-void JobLog::take_nccl(const NcclLine& line, int index, const Prefixes& prefixes, std::string_view shown, bool cut) {
+void JobLog::take_nccl(const NcclLine& line, int index, const Prefixes& prefixes, std::string_view shown,
+                       bool cut) {
     Witness& witness = book_.witnesses[index];
     Process& process = witness.process;
     const std::string_view message = line.message;
     if (witness.channel < 0) book_.join(index, book_.channel_of(prefixes));
-    if (prefixes.rank < most_logged_ranks && prefixes.rank && line.lead_in.ends_with("]:")) witness.rank = prefixes.rank;
+    if (prefixes.rank < most_logged_ranks && prefixes.rank && line.lead_in.ends_with("]:"))
+        witness.rank = prefixes.rank;
     if (prefixes.time) book_.saw_time(*prefixes.time);
     if (message.ends_with("x across cluster]")) book_.lines_missing = true;
     const bool info = line.level == NcclLine::Level::info;
@@ -171,7 +177,8 @@ void JobLog::take_nccl(const NcclLine& line, int index, const Prefixes& prefixes
     const bool connection = has(message, " via ");
     if (!connection) book_.add_to_tail(witness, shown);
     if (line.level == NcclLine::Level::warn || has(message, "retrying")) {
-        note_nccl_message({book_, state_, message, number_, {.witness = index}, prefixes.time}, message, !info);
+        note_nccl_message({book_, state_, message, number_, {.witness = index}, prefixes.time}, message,
+                          !info);
         return;
     }
     // Half a name would pass for another name.
@@ -188,11 +195,13 @@ void JobLog::take_nccl(const NcclLine& line, int index, const Prefixes& prefixes
     if (process.communicators.size() > known)
         book_.calls.open(witness.calls, process, process.communicators.back());
     if (connection) return learn_route(witness, message);
-    if (message.ends_with("Init COMPLETE") || message.ends_with("Destroy COMPLETE") || message.starts_with("Connected all"))
+    if (message.ends_with("Init COMPLETE") || message.ends_with("Destroy COMPLETE") ||
+        message.starts_with("Connected all"))
         witness.succeeded_at = number_;
     if (message.starts_with("NCCL_") || message.starts_with("RCCL_")) add_setting(process, message);
     if (message.starts_with("NCCL version")) witness.version_assumed = false;
-    if (message.starts_with("Bootstrap") || message.starts_with("NET/Socket : Using") || message.starts_with("NET/IB : Using"))
+    if (message.starts_with("Bootstrap") || message.starts_with("NET/Socket : Using") ||
+        message.starts_with("NET/IB : Using"))
         add_interfaces(witness, after(message, "Using "));
 }
 
@@ -221,12 +230,14 @@ void JobLog::take_piece(std::string_view text, const Prefixes& prefixes, bool cu
     }
     if (text.ends_with("x across cluster]")) book_.lines_missing = true;
     // The rest of a line of NCCL's that was broken in two.
-    if (has(text, " datatype ") || has(text, "] stream ") || (cut && has(text, "] N"))) book_.calls.distrust();
+    if (has(text, " datatype ") || has(text, "] stream ") || (cut && has(text, "] N")))
+        book_.calls.distrust();
     if (text.ends_with("Init START")) book_.lines_missing = true;
     if (channel.labelled && channel.witnesses.size() == 1 && !text.starts_with("frame #"))
         book_.add_to_tail(book_.witnesses[channel.witnesses.front()], text);
 
-    const bool awaited = !channel.awaiting_error.empty() && channel.awaiting_error.erase(prefixes.rank.value_or(-1)) != 0;
+    const bool awaited =
+        !channel.awaiting_error.empty() && channel.awaiting_error.erase(prefixes.rank.value_or(-1)) != 0;
     const auto match = rulebook().patterns.find(text);
     if (match) {
         rulebook().rules[match->index].read(line, match->groups);

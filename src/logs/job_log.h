@@ -29,7 +29,8 @@ class JobLog : public LineSink {
     /// Lines of connections and of calls are nearly all of a large log. False if this is any other.
     bool take_bulk(Witness& witness, std::string_view message);
     void learn_route(Witness& witness, std::string_view message);
-    void take_nccl(const NcclLine& line, int index, const Prefixes& prefixes, std::string_view shown, bool cut);
+    void take_nccl(const NcclLine& line, int index, const Prefixes& prefixes, std::string_view shown,
+                   bool cut);
     void take_other(std::string_view text, Prefixes prefixes, bool cut);
     void take_piece(std::string_view text, const Prefixes& prefixes, bool cut);
     Moment moment(const Prefixes& prefixes);

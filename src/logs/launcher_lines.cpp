@@ -52,8 +52,11 @@ void read_launcher_cancel(Reading& line, const Groups& groups) {
 }
 
 int signal_called(std::string_view name) {
-    constexpr std::array<std::pair<std::string_view, int>, 5> names{
-        {{"SIGKILL", SIGKILL}, {"SIGSEGV", SIGSEGV}, {"SIGABRT", SIGABRT}, {"SIGBUS", SIGBUS}, {"SIGFPE", SIGFPE}}};
+    constexpr std::array<std::pair<std::string_view, int>, 5> names{{{"SIGKILL", SIGKILL},
+                                                                     {"SIGSEGV", SIGSEGV},
+                                                                     {"SIGABRT", SIGABRT},
+                                                                     {"SIGBUS", SIGBUS},
+                                                                     {"SIGFPE", SIGFPE}}};
     const auto found = std::ranges::find(names, name, [](const auto& entry) { return entry.first; });
     return found == names.end() ? 0 : found->second;
 }
@@ -72,9 +75,10 @@ void read_mpi_end(Reading& line, std::optional<int> rank, std::string_view host,
 
 /// Open MPI's and UCX's handlers.
 void read_caught_signal(Reading& line, const Groups& groups) {
-    note_end(line, -groups.number(3).value_or(0),
-             {.channel = line.voice.channel,
-              .witness = line.book.witness_of(short_host(groups[1]), groups.number(2).value_or(0), line.number)});
+    note_end(
+        line, -groups.number(3).value_or(0),
+        {.channel = line.voice.channel,
+         .witness = line.book.witness_of(short_host(groups[1]), groups.number(2).value_or(0), line.number)});
 }
 
 void read_announced_rank(Reading& line, const Groups& groups) {
@@ -140,13 +144,15 @@ constexpr auto rules_of_launchers = std::to_array<LineRule>({
     {R"(^(?:(\S+): )?rank (\d+) (?:died from signal (\d+)|exited with code (\d+)))",
      [](Reading& line, const Groups& groups) {
          const std::string host = groups[1].empty() ? line.channel().host : host_named(groups[1]);
-         read_mpi_end(line, groups.number(2), host, 0, groups.number(4).value_or(-groups.number(3).value_or(0)));
+         read_mpi_end(line, groups.number(2), host, 0,
+                      groups.number(4).value_or(-groups.number(3).value_or(0)));
      }},
     {R"(^\s*Remote daemon: \S+ on node (\S+))",
      [](Reading& line, const Groups& groups) {
          line.note({.sign = Sign::node_failed}, {.host = host_named(groups[1])});
      }},
-    {R"(\[([\w.-]+) *: *(\d+) *(?::\d+:\d+)?\] (?:Caught signal |Signal: [\w ]+\()(\d+))", read_caught_signal},
+    {R"(\[([\w.-]+) *: *(\d+) *(?::\d+:\d+)?\] (?:Caught signal |Signal: [\w ]+\()(\d+))",
+     read_caught_signal},
     {R"(^Fatal Python error: (Segmentation fault|Bus error))",
      [](Reading& line, const Groups& groups) {
          note_end(line, groups[1] == "Bus error" ? -SIGBUS : -SIGSEGV, line.voice);

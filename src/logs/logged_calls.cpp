@@ -50,9 +50,9 @@ std::optional<Operation> parse_call(std::string_view function, std::string_view 
         operation.reduction = reductions.at(std::min(*reduction, reductions.size() - 1));
     if (function == "Broadcast" || function == "Reduce") operation.root = *root;
     // What only moves bytes may see them as different types.
-    operation.fingerprint =
-        fingerprint_of(fmt::format("{} {} {} {} {}", function, *count * type.bytes, operation.root.value_or(0),
-                                   operation.reduction, operation.reduction.empty() ? "" : type.name));
+    operation.fingerprint = fingerprint_of(fmt::format("{} {} {} {} {}", function, *count * type.bytes,
+                                                       operation.root.value_or(0), operation.reduction,
+                                                       operation.reduction.empty() ? "" : type.name));
     return operation;
 }
 
@@ -63,8 +63,9 @@ std::uint64_t fingerprint_of(std::string_view description) {
 }
 
 Track track_of(std::uint64_t number, Operation operation) {
-    return {.count = number,
-            .history = History{.digest = {.count = number}, .shapes = {{std::move(operation)}}, .recent = {0}}};
+    return {
+        .count = number,
+        .history = History{.digest = {.count = number}, .shapes = {{std::move(operation)}}, .recent = {0}}};
 }
 
 void CallLedger::open(std::vector<LoggedCalls>& calls, const Process& process, const Communicator& view) {
@@ -138,13 +139,14 @@ std::optional<Standing> CallLedger::standing_of(const LoggedCalls& calls) const 
     if (calls.count == 0) return standing;
     const std::uint64_t number =
         group.first_difference != 0 ? std::min(group.first_difference, calls.count) : calls.count;
-    const std::uint32_t shape = number == calls.odd_number       ? calls.odd_shape
+    const std::uint32_t shape = number == calls.odd_number         ? calls.odd_shape
                                 : number == group.first_difference ? group.usual_shape
                                                                    : calls.last_shape;
     standing.calls = track_of(number, shapes_[shape]);
     const std::uint64_t quoted = calls.odd_number != 0 ? calls.odd_number : calls.count;
-    standing.quote.text = fmt::format("collective {}: {}", quoted,
-                                      operation_text(shapes_[calls.odd_number != 0 ? calls.odd_shape : calls.last_shape]));
+    standing.quote.text =
+        fmt::format("collective {}: {}", quoted,
+                    operation_text(shapes_[calls.odd_number != 0 ? calls.odd_shape : calls.last_shape]));
     return standing;
 }
 

@@ -15,7 +15,7 @@ namespace nccl_diag {
 struct LoggedCalls {
     std::uint64_t address = 0;
     std::uint64_t count = 0;
-    std::uint64_t line = 0;  ///< Of `odd_number` if there is one, else of the last.
+    std::uint64_t line = 0;        ///< Of `odd_number` if there is one, else of the last.
     std::uint64_t odd_number = 0;  ///< The first in which it differed from the rank that came before it.
     std::uint32_t odd_shape = 0;
     std::uint32_t last_shape = 0;

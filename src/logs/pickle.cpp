@@ -89,7 +89,9 @@ class Unpickler {
     }
 
     void push(Kind kind, std::int64_t number = 0) { stack_.push_back(values_.add(kind, number)); }
-    void push_text(std::size_t length_size) { stack_.push_back(values_.add_text(take(integer(length_size)))); }
+    void push_text(std::size_t length_size) {
+        stack_.push_back(values_.add_text(take(integer(length_size))));
+    }
 
     std::size_t since_mark() {
         if (marks_.empty() || marks_.back() > stack_.size()) damaged();
@@ -157,9 +159,10 @@ class Unpickler {
             case stop: return;
         }
         // clang-format on
-        throw UnreadableInput(fmt::format("the pickle holds more than plain data (opcode {:#04x}), so it is "
-                                          "no flight recorder's dump; nothing in it was run",
-                                          static_cast<unsigned>(opcode)));
+        throw UnreadableInput(
+            fmt::format("the pickle holds more than plain data (opcode {:#04x}), so it is "
+                        "no flight recorder's dump; nothing in it was run",
+                        static_cast<unsigned>(opcode)));
     }
 
     std::string_view rest_;

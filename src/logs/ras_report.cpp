@@ -13,8 +13,9 @@ using Section = RasReport::Section;
 Voice ras_voice(std::optional<std::int64_t> rank, bool whole_job, std::optional<std::int64_t> pid,
                 std::string_view address) {
     const bool loopback = address.starts_with("127.") || address == "::1";
-    return {.rank = whole_job && rank >= 0 && rank < most_logged_ranks ? std::optional(static_cast<int>(*rank))
-                                                                       : std::nullopt,
+    return {.rank = whole_job && rank >= 0 && rank < most_logged_ranks
+                        ? std::optional(static_cast<int>(*rank))
+                        : std::nullopt,
             .pid = static_cast<int>(pid.value_or(0)),
             .host = std::string(loopback ? "" : address.substr(0, 64))};
 }
@@ -69,11 +70,13 @@ void read_ras_rank(Reading& line, const Groups& groups) {
         return add_count(ras, std::move(entry));
     }
     if (ras.section == Section::errors)
-        return line.note({.sign = scan::has(said, "Remote") ? Sign::peer_lost : Sign::nccl_failed}, entry.voice);
+        return line.note({.sign = scan::has(said, "Remote") ? Sign::peer_lost : Sign::nccl_failed},
+                         entry.voice);
     if (ras.section == Section::missing && ras.missing.size() < most_logged_ranks)
         ras.missing.push_back(std::move(entry));
     if (ras.section == Section::states && scan::has_any(said, {"NOCOMM", "FINALIZE"}))
-        line.note({.sign = Sign::ras_gone}, ras_voice(groups.number(1), ras.whole_job, groups.number(3), groups[4]));
+        line.note({.sign = Sign::ras_gone},
+                  ras_voice(groups.number(1), ras.whole_job, groups.number(3), groups[4]));
 }
 
 void read_ras_crowd(Reading& line, const Groups& groups) {
@@ -146,9 +149,10 @@ constexpr auto rules_of_ras = std::to_array<LineRule>({
 void read_ras_communicator(Casebook& book, Value communicator, bool whole_job, RasReport& ras) {
     ras.communicator = communicator["hash"].text().substr(0, 18);
     const auto entry_of = [&](Value rank, const std::string& words) {
-        return RasEntry{.voice = ras_voice(rank["rank"].number(), whole_job, rank["pid"].number(), rank["host"].text()),
-                        .quote = {.text = fmt::format("rank {} of communicator {} {}",
-                                                      rank["rank"].number().value_or(-1), ras.communicator, words)}};
+        return RasEntry{
+            .voice = ras_voice(rank["rank"].number(), whole_job, rank["pid"].number(), rank["host"].text()),
+            .quote = {.text = fmt::format("rank {} of communicator {} {}", rank["rank"].number().value_or(-1),
+                                          ras.communicator, words)}};
     };
     const Value ranks = communicator["ranks"];
     for (std::size_t i = 0; i < ranks.size(); ++i) {
@@ -156,7 +160,8 @@ void read_ras_communicator(Casebook& book, Value communicator, bool whole_job, R
         for (std::size_t function = 0; function < std::min<std::size_t>(counts.size(), 16); ++function) {
             const std::int64_t launched = counts.at(function).number().value_or(0);
             ras.function = counts.key_at(function).substr(0, 32);
-            RasEntry entry = entry_of(ranks.at(i), fmt::format("has launched {} of {}", launched, ras.function));
+            RasEntry entry =
+                entry_of(ranks.at(i), fmt::format("has launched {} of {}", launched, ras.function));
             entry.launched = launched;
             add_count(ras, std::move(entry));
         }
@@ -165,8 +170,9 @@ void read_ras_communicator(Casebook& book, Value communicator, bool whole_job, R
         const std::int64_t error = ranks.at(i)["status"]["async_error"].number().value_or(0);
         if (error == 0 || error == in_progress) continue;
         const RasEntry entry = entry_of(ranks.at(i), fmt::format("has the error {}", error));
-        book.note({{.sign = error == remote_error ? Sign::peer_lost : Sign::nccl_failed, .quote = entry.quote},
-                   entry.voice});
+        book.note(
+            {{.sign = error == remote_error ? Sign::peer_lost : Sign::nccl_failed, .quote = entry.quote},
+             entry.voice});
     }
     const Value missing = communicator["missing_ranks"];
     for (std::size_t i = 0; i < missing.size(); ++i) {
@@ -191,7 +197,8 @@ void RasReport::finish(Casebook& book) {
 
 void read_ras_json(Casebook& book, Value report) {
     const Value communicators = report["communicators"];
-    if (communicators.size() == 0) book.note({{.sign = Sign::ras_empty, .quote = {.text = "no communicators"}}});
+    if (communicators.size() == 0)
+        book.note({{.sign = Sign::ras_empty, .quote = {.text = "no communicators"}}});
     std::int64_t largest = 0;
     std::set<std::tuple<std::string_view, std::int64_t, std::int64_t>> gpus;
     for (std::size_t i = 0; i < communicators.size(); ++i) {
@@ -199,7 +206,8 @@ void read_ras_json(Casebook& book, Value report) {
         const Value ranks = communicators.at(i)["ranks"];
         for (std::size_t rank = 0; rank < ranks.size(); ++rank) {
             const Value one = ranks.at(rank);
-            gpus.emplace(one["host"].text(), one["pid"].number().value_or(0), one["cuda_dev"].number().value_or(0));
+            gpus.emplace(one["host"].text(), one["pid"].number().value_or(0),
+                         one["cuda_dev"].number().value_or(0));
         }
     }
     for (std::size_t i = 0; i < communicators.size(); ++i) {

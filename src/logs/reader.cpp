@@ -17,25 +17,32 @@ enum class Format { text, pickle, json_dump, topology, other_archive, other };
 
 Format format_of(std::string_view head) {
     using namespace std::string_view_literals;
-    const bool recorder =
-        has_any(head, {"entries", "pg_config", "pg_status", "nccl_comm_state", "profiling_name", "seq_id", "frames"});
-    if (head.size() > 2 && head[0] == '\x80' && head[1] >= 2 && head[1] <= 5) return recorder ? Format::pickle : Format::other;
+    const bool recorder = has_any(
+        head, {"entries", "pg_config", "pg_status", "nccl_comm_state", "profiling_name", "seq_id", "frames"});
+    if (head.size() > 2 && head[0] == '\x80' && head[1] >= 2 && head[1] <= 5)
+        return recorder ? Format::pickle : Format::other;
     for (const std::string_view magic : {"PK\x03\x04"sv, "\xfd\x37zXZ"sv, "BZh9"sv, "7z\xbc\xaf"sv}) {
         if (head.starts_with(magic)) return Format::other_archive;
     }
     if (head.size() > 262 && head.substr(257, 5) == "ustar") return Format::other_archive;
-    if (head.starts_with("\x7f" "ELF") || head.starts_with("\x89PNG") || head.starts_with("\x93NUMPY")) return Format::other;
+    if (head.starts_with("\x7f"
+                         "ELF") ||
+        head.starts_with("\x89PNG") || head.starts_with("\x93NUMPY"))
+        return Format::other;
     // RAS answers "OK" to each command before its report.
     const std::size_t brace = head.substr(0, 64).find('{');
     const bool json = brace != std::string_view::npos && (brace < 4 || has(head.substr(0, brace), "OK"));
-    if (json && has_any(head, {"\"communicators_count\"", "\"entries\"", "\"pg_config\"", "\"nccl_comm_state\""}))
+    if (json &&
+        has_any(head, {"\"communicators_count\"", "\"entries\"", "\"pg_config\"", "\"nccl_comm_state\""}))
         return Format::json_dump;
     return has(head.substr(0, 256), "<system version=") ? Format::topology : Format::text;
 }
 
 void read_dump(Casebook& book, Format format, const std::string& bytes) {
     if (format == Format::topology) return read_topology(book, bytes);
-    const Values values = format == Format::pickle ? parse_pickle(bytes) : parse_json(std::string_view(bytes).substr(bytes.find('{')));
+    const Values values = format == Format::pickle
+                              ? parse_pickle(bytes)
+                              : parse_json(std::string_view(bytes).substr(bytes.find('{')));
     const Value root(values);
     if (root["communicators"].exists()) return read_ras_json(book, root);
     read_flight_record(book, root);
@@ -53,10 +60,12 @@ void read_text(Casebook& book, ByteSource& source, const LogReader::Listener& li
     log.finish();
     if (log.long_lines != 0) {
         listener.problem(fmt::format("{}:{}: skipped {} longer than {} MiB, the limit for a line", name,
-                                     log.first_long_line, count_text(log.long_lines, "line"), longest_log_line >> 20));
+                                     log.first_long_line, count_text(log.long_lines, "line"),
+                                     longest_log_line >> 20));
     }
     if (log.too_many_processes)
-        listener.problem(fmt::format("{}: skipped the processes after the first {}, which is the limit", name, most_logged_ranks));
+        listener.problem(fmt::format("{}: skipped the processes after the first {}, which is the limit", name,
+                                     most_logged_ranks));
 }
 
 /// Slurm's default names: "slurm-4211.out".
@@ -69,7 +78,8 @@ void note_job_in_name(Casebook& book, std::string_view path) {
 
 }  // namespace
 
-LogReader::LogReader(Listener listener) : listener_(std::move(listener)), book_(std::make_unique<Casebook>()) {}
+LogReader::LogReader(Listener listener)
+    : listener_(std::move(listener)), book_(std::make_unique<Casebook>()) {}
 
 LogReader::~LogReader() = default;
 
@@ -81,8 +91,10 @@ bool LogReader::read(const std::string& path, bool found) {
         const Format format = format_of(source->peek(4096));
         const bool unwanted = format == Format::other || format == Format::other_archive;
         if (found && (unwanted || (format == Format::text && path.ends_with(".json")))) return false;
-        if (format == Format::other) throw UnreadableInput("it is neither a log nor a flight recorder's dump");
-        if (unwanted) throw UnreadableInput("only gzip and zstd of one file are read; unpack it and name the folder");
+        if (format == Format::other)
+            throw UnreadableInput("it is neither a log nor a flight recorder's dump");
+        if (unwanted)
+            throw UnreadableInput("only gzip and zstd of one file are read; unpack it and name the folder");
         book_->files.push_back(name);
         if (format == Format::text) {
             note_job_in_name(*book_, name);
@@ -103,8 +115,9 @@ Evidence LogReader::finish() {
     if (book_->job_ids.size() > 1 && book_->files.size() > 1) {
         book_->lines_missing = true;
         book_->step.clear();
-        listener_.problem(fmt::format("these files are of jobs {}, and were read as one; name one job's, or use --summary",
-                                      list_text({book_->job_ids.begin(), book_->job_ids.end()})));
+        listener_.problem(
+            fmt::format("these files are of jobs {}, and were read as one; name one job's, or use --summary",
+                        list_text({book_->job_ids.begin(), book_->job_ids.end()})));
     }
     return assemble(*book_);
 }

@@ -12,7 +12,8 @@ bool succeeds(const Casebook& book, const Witness& later, const Witness& former)
     const Communicator* ours = widest_view(later.process);
     const Communicator* theirs = widest_view(former.process);
     const bool same_gpu = later.host == former.host && !gpus.empty() && gpus == former.process.log.gpus;
-    const bool same_communicator = ours != nullptr && theirs != nullptr && ours->id != 0 && ours->id == theirs->id;
+    const bool same_communicator =
+        ours != nullptr && theirs != nullptr && ours->id != 0 && ours->id == theirs->id;
     if (same_gpu && !same_communicator && former.succeeded_at != 0) return true;
     const auto breaks = book.breaks.find(later.file);
     if (breaks == book.breaks.end()) return false;

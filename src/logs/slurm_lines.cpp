@@ -104,7 +104,8 @@ std::vector<int> numbers_in(std::string_view list) {
     for (; !list.empty() && numbers.size() < most_logged_ranks; list = scan::after(list, ",")) {
         const std::string_view range = scan::trimmed(scan::until(list, ","));
         const int first = scan::number(range).value_or(-1);
-        const int last = std::min(scan::number(scan::after(range, "-")).value_or(first), most_logged_ranks - 1);
+        const int last =
+            std::min(scan::number(scan::after(range, "-")).value_or(first), most_logged_ranks - 1);
         for (int number = first; first >= 0 && number <= last; ++number) {
             numbers.push_back(number);
         }

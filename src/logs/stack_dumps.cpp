@@ -17,7 +17,8 @@ std::string plain_function(std::string_view text) {
         if (text.empty()) break;
         const char letter = text.front();
         depth += letter == '<' ? 1 : 0;
-        if (depth == 0 && (letter == '(' || text.starts_with(" [") || text.starts_with(" (") || text.starts_with(" - ")))
+        if (depth == 0 &&
+            (letter == '(' || text.starts_with(" [") || text.starts_with(" (") || text.starts_with(" - ")))
             break;
         if (depth == 0) name += letter;
         if (depth == 0 && letter == ' ') name.clear();
@@ -41,7 +42,8 @@ void begin_thread(Reading& line, int tid, std::string_view name, bool busy) {
     const bool main = tid == process.pid || name == "MainThread";
     // A thread that is left out still needs a place for its frames to go.
     if (process.threads.size() > room) process.threads.pop_back();
-    process.threads.push_back({.tid = tid, .name = std::string(name.substr(0, 64)), .main = main, .busy = busy});
+    process.threads.push_back(
+        {.tid = tid, .name = std::string(name.substr(0, 64)), .main = main, .busy = busy});
 }
 
 void add_frame(Reading& line, Frame frame) {
@@ -64,7 +66,9 @@ constexpr auto rules_of_stacks = std::to_array<LineRule>({
     {R"(^PID (\d+) - (?:process|core))", begin_process},
     {R"(^Process (\d+): \S)", begin_process},
     {R"(^TID (\d+):)",
-     [](Reading& line, const Groups& groups) { begin_thread(line, groups.number(1).value_or(0), {}, false); }},
+     [](Reading& line, const Groups& groups) {
+         begin_thread(line, groups.number(1).value_or(0), {}, false);
+     }},
     {R"re(^Thread (\w+) \((active|idle)[^)]*\)(?:: "(.*)")?)re",
      [](Reading& line, const Groups& groups) {
          begin_thread(line, groups.number(1).value_or(0), groups[3], groups[2] == "active");

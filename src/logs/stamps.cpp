@@ -134,8 +134,9 @@ Seconds with_year_of(Seconds time, Seconds known) {
                            static_cast<int>(static_cast<unsigned>(date.day()))) +
                std::fmod(time, seconds_a_day);
     };
-    return std::min({in_year(-1), in_year(0), in_year(1)},
-                    [&](Seconds one, Seconds other) { return std::abs(one - known) < std::abs(other - known); });
+    return std::min({in_year(-1), in_year(0), in_year(1)}, [&](Seconds one, Seconds other) {
+        return std::abs(one - known) < std::abs(other - known);
+    });
 }
 
 }  // namespace nccl_diag

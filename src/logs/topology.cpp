@@ -59,7 +59,8 @@ void read_topology(Casebook& book, std::string_view xml) {
     std::string_view architecture;
     std::size_t sockets = 0;
     std::uint64_t line = 1;
-    for (std::size_t open = 0; (open = xml.find('<')) != std::string_view::npos; xml.remove_prefix(open + 1)) {
+    for (std::size_t open = 0; (open = xml.find('<')) != std::string_view::npos;
+         xml.remove_prefix(open + 1)) {
         line += std::count(xml.begin(), xml.begin() + open, '\n');
         const std::string_view tag = scan::until(xml.substr(open + 1, 1024), "><");
         if (gpus.size() + adapters.size() > most_dumped_devices) break;
@@ -76,10 +77,12 @@ void read_topology(Casebook& book, std::string_view xml) {
         if ((tag.starts_with("nvlink ") || tag.starts_with("xgmi ")) && !gpus.empty())
             gpus.back().figures["NVLinks per GPU"] += figure_in(tag, "count");
         if (tag.starts_with("net "))
-            adapters.push_back({std::string(attribute(tag, "name")), line, {{"adapter Mb/s", figure_in(tag, "speed")}}});
+            adapters.push_back(
+                {std::string(attribute(tag, "name")), line, {{"adapter Mb/s", figure_in(tag, "speed")}}});
     }
     book.topologies[book.file()] = {
-        {"GPUs", fmt::format("{}{}{}", gpus.size(), architecture.empty() ? "" : " of architecture ", architecture)},
+        {"GPUs",
+         fmt::format("{}{}{}", gpus.size(), architecture.empty() ? "" : " of architecture ", architecture)},
         {"adapters", std::to_string(adapters.size())},
         {"NUMA nodes", std::to_string(sockets)}};
     compare_devices(book, gpus, true);

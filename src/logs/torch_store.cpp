@@ -35,7 +35,8 @@ constexpr auto rules_of_store = std::to_array<LineRule>({
      [](Reading& line, const Groups& groups) { read_clients(line, {}, groups.number(2), groups.number(1)); }},
     {R"(\[(\d+)\] is setting up NCCL communicator and retr\w+ ncclUniqueId from \[0\](.*))", read_id_wait},
     // Single attempts fail harmlessly while the store's host starts, or over IPv6.
-    {R"(client socket has timed out after \w+ while trying to connect to \(([^,]+),)", read_store_unreachable},
+    {R"(client socket has timed out after \w+ while trying to connect to \(([^,]+),)",
+     read_store_unreachable},
     {R"(client socket has failed to connect to any network address of \(([^,]+),)", read_store_unreachable},
     {R"(Error: connect\(\) timed out|The connection to the C10d store has failed())", read_store_unreachable},
     {R"((?:Error|exception): .*(?:Socket Timeout|wait timeout after|Wait timeout|Timed out waiting \d+ms for)|RendezvousTimeoutError$)",

@@ -48,7 +48,8 @@ Standing* standing_for(const Reading& line, std::uint64_t number) {
     const std::size_t index = found != own.end() ? *found : book.standings.size();
     if (found == own.end()) {
         own.push_back(index);
-        book.standings.push_back({{.rank = tag.rank, .quote = brief_quote(line, line.text)}, line.voice, book.file()});
+        book.standings.push_back(
+            {{.rank = tag.rank, .quote = brief_quote(line, line.text)}, line.voice, book.file()});
     }
     Standing& standing = book.standings[index].standing;
     if (!tag.group.empty()) {
@@ -60,7 +61,9 @@ Standing* standing_for(const Reading& line, std::uint64_t number) {
 
 /// `work` is "SeqNum=3, OpType=BROADCAST, NumelIn=10, NumelOut=10, Timeout(ms)=600000".
 Standing* read_work(const Reading& line, std::string_view work) {
-    const auto field = [&](std::string_view label) { return scan::number<std::uint64_t>(after(work, label)); };
+    const auto field = [&](std::string_view label) {
+        return scan::number<std::uint64_t>(after(work, label));
+    };
     const std::uint64_t number = field("SeqNum=").value_or(0);
     const std::string_view type = until(after(work, "OpType="), ",");
     Standing* standing = standing_for(line, number);
@@ -90,7 +93,8 @@ void read_async_error(Reading& line, const Groups& groups) {
 void read_status(Reading& line, const Groups& groups) {
     // Both are -1 until there is one, which some releases print unsigned.
     const auto count = [&](std::size_t group) {
-        return static_cast<std::uint64_t>(std::max<std::int64_t>(groups.number<std::int64_t>(group).value_or(0), 0));
+        return static_cast<std::uint64_t>(
+            std::max<std::int64_t>(groups.number<std::int64_t>(group).value_or(0), 0));
     };
     const std::uint64_t enqueued = count(1);
     const std::uint64_t completed = count(2);
@@ -136,7 +140,8 @@ constexpr auto rules_of_watchdog = std::to_array<LineRule>({
      }},
     {R"(Detected mismatch between collectives on ranks(?:\. Rank (\d+) is running(?:.* but Rank (\d+) is)?)?.*)",
      read_disagreement},
-    {R"(DDP expects same model across all ranks, but Rank (\d+) has.* while rank (\d+) has.*)", read_disagreement},
+    {R"(DDP expects same model across all ranks, but Rank (\d+) has.* while rank (\d+) has.*)",
+     read_disagreement},
     {R"(params\[\d+\] in this process with sizes .* appears not to match.*)", read_disagreement},
     {R"(Ranks? ([\d, ]+) failed to pass monitoredBarrier.*)",
      [](Reading& line, const Groups& groups) {

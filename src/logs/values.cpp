@@ -19,7 +19,9 @@ class JsonBuilder : public nlohmann::json::json_sax_t {
 
     bool null() override { return place(0); }
     bool boolean(bool value) override { return number_integer(value ? 1 : 0); }
-    bool number_integer(std::int64_t value) override { return place(values.add(Values::Kind::number, value)); }
+    bool number_integer(std::int64_t value) override {
+        return place(values.add(Values::Kind::number, value));
+    }
     bool number_unsigned(std::uint64_t value) override {
         return number_integer(static_cast<std::int64_t>(value));
     }
