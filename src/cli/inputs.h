@@ -7,7 +7,8 @@
 
 namespace nccl_diag {
 
-/// The evidence in the files and folders that a user names. Throws Refusal.
+/// The evidence of one job in the files and folders that a user names: a saved step, logs and dumps. "-" is
+/// standard input. Says on stderr what it skips, and how far it has come. Throws Refusal if nothing is read.
 Evidence read_inputs(const std::vector<std::string>& paths);
 
 }  // namespace nccl_diag

@@ -75,7 +75,8 @@ NCCL_DIAG_FIELDS(Clue, F(sign), F(speaker), F(quote), F(time), F(peer), F(device
     F(total), F(ranks), F(after_cancel), F(survived), F(earlier_run))
 NCCL_DIAG_FIELDS(Standing, F(speaker), F(group), F(whole_job), F(rank), F(size), F(members), F(issued),
     F(waits_in), F(idle), F(timed_out), F(transfer), F(transfer_peer), F(calls), F(place), F(quote))
-NCCL_DIAG_FIELDS(Testimony, F(files), F(clues), F(standings), F(world_size), F(earlier_runs),
+NCCL_DIAG_FIELDS(Landmarks, F(version), F(interface), F(network), F(progress), F(stacks))
+NCCL_DIAG_FIELDS(Testimony, F(files), F(clues), F(standings), F(landmarks), F(world_size), F(earlier_runs),
     F(lines_missing), F(watched))
 
 NCCL_DIAG_FIELDS(Interface, F(name), F(address), F(prefix_length), F(host_local))

@@ -114,11 +114,23 @@ struct Standing {
     bool operator==(const Standing&) const = default;
 };
 
+/// The lines from which a process's facts were read.
+struct Landmarks {
+    Quote version;
+    Quote interface;
+    Quote network;
+    Quote progress;  ///< The last step of an init, or the end of a communicator.
+    Quote stacks;
+
+    bool operator==(const Landmarks&) const = default;
+};
+
 /// What plain logs and dumps tell beyond the facts of each process.
 struct Testimony {
     std::vector<std::string> files;  ///< Those that were read.
     std::vector<Clue> clues;         ///< In the order of the files and their lines.
     std::vector<Standing> standings;
+    std::vector<Landmarks> landmarks;  ///< For each of Evidence::tasks, unless those are `watched`.
     int world_size = 0;          ///< 0 if unknown.
     int earlier_runs = 0;        ///< Steps or restarts that the files hold before the one that `tasks` shows.
     bool lines_missing = false;  ///< Some were skipped or folded, so that silence shows nothing.

@@ -85,6 +85,7 @@ class Assembly {
         }
         std::ranges::stable_sort(all, {}, [](const Identity& one) { return one.rank.value_or(INT_MAX); });
         evidence_.tasks.reserve(all.size());
+testimony_.landmarks.reserve(all.size());
         for (const Identity& one : all) {
             const int id = add_task(one);
             if (one.witness >= 0) task_of_witness_[one.witness] = id;
@@ -96,7 +97,8 @@ class Assembly {
         const int id = static_cast<int>(evidence_.tasks.size());
         evidence_.tasks.push_back({.id = id, .node = one.host, .contact = Contact::finished});
         evidence_.tasks.back().processes.push_back({.is_task = true, .declared_rank = one.rank});
-        return id;
+testimony_.landmarks.emplace_back();
+ return id;
     }
 
     Speaker speaker_of(const Identity& one) const {
@@ -267,6 +269,7 @@ class Assembly {
             task_of_pid[noted.pid] = *task;
             Process& process = evidence_.tasks[*task].processes.front();
             process.pid = noted.pid;
+testimony_.landmarks[*task].stacks = {.file = book_.files[noted.file], .line = noted.line};
             if (!process.stacks) process.stacks = Stacks{.taken_at = evidence_.now + 1};
             for (ThreadStack& thread : noted.threads) {
                 join_thread(process.stacks->threads, std::move(thread));
@@ -298,8 +301,11 @@ class Assembly {
         witness.process.stacks = std::move(process.stacks);
         process = std::move(witness.process);
         if (witness.version_assumed && book_.banners.size() > 1) process.log.version.clear();
-        if (process.log.version.empty() && book_.banners.size() == 1)
-            process.log.version = *book_.banners.begin();
+        Landmarks& marks = testimony_.landmarks[task.id];
+        witness.landmarks.stacks = std::move(marks.stacks);
+        marks = std::move(witness.landmarks);
+        if (marks.version.line == 0 && book_.banners.size() == 1)
+            std::tie(process.log.version, marks.version) = *book_.banners.begin();
         rebase(process.advanced_at);
         for (StageTime& stage : process.log.stages) {
             rebase(stage.at);

@@ -40,10 +40,12 @@ struct Witness {
     std::uint64_t first_line = 0;
     std::optional<int> rank;
     std::optional<int> local_rank;
+    bool lost_peer = false;
     bool version_assumed = false;  ///< From a banner that named no process.
     std::string host;
     std::vector<Interface> interfaces;
     Process process;
+    Landmarks landmarks;
 };
 
 /// The lines that share their labels, or those of one file that have none.
@@ -77,6 +79,7 @@ struct NotedStacks {
     int pid = 0;
     std::optional<int> number;  ///< In the file's name, which may be a rank.
     int file = 0;
+    std::uint64_t line = 0;
     std::vector<ThreadStack> threads;
 };
 
@@ -125,7 +128,7 @@ class Casebook {
     std::map<int, std::string> node_of_task;
     std::set<int> ranks_heard;
     std::set<std::string> job_ids;
-    std::set<std::string> banners;                     ///< NCCL versions that name no process.
+    std::map<std::string, Quote> banners;                     ///< NCCL versions that name no process.
     std::map<std::string, std::string> settings;       ///< From a listing of the environment.
     std::map<int, std::vector<std::uint64_t>> breaks;  ///< Line numbers, by file.
     std::string step;

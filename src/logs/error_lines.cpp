@@ -74,13 +74,18 @@ void read_setting(Reading& line, const Groups& groups) {
         line.book.settings[std::string(groups[1].substr(0, 64))] = groups[2].substr(0, 128);
 }
 
+/// It names no process, but follows the first lines of the one that prints it.
 void read_banner(Reading& line, const Groups& groups) {
     const std::string version(groups[1].substr(0, 64));
-    if (line.book.banners.size() < 8) line.book.banners.insert(version);
+    const Quote quote{line.book.files.back(), line.number, std::string(line.text.substr(0, 128))};
+    if (line.book.banners.size() < 8) line.book.banners.emplace(version, quote);
     const Channel& channel = line.channel();
-    if (!channel.labelled || channel.witnesses.size() != 1) return;
-    Witness& witness = line.book.witnesses[channel.witnesses.front()];
+    const int index = channel.labelled && channel.witnesses.size() == 1 ? channel.witnesses.front() : line.state.last_witness;
+    if (index < 0) return;
+    Witness& witness = line.book.witnesses[index];
+    if (witness.channel != line.voice.channel || witness.landmarks.version.line != 0) return;
     witness.process.log.version = version;
+    witness.landmarks.version = quote;
     witness.version_assumed = false;
 }
 

@@ -13,6 +13,7 @@ using scan::until;
 constexpr std::size_t no_place = std::string_view::npos;
 constexpr int most_pieces = 16;
 constexpr std::size_t longest_piece = 4096;
+constexpr std::size_t longest_landmark = 200;
 constexpr std::size_t most_routes = 64;
 constexpr std::size_t most_logged_settings = 32;
 
@@ -109,7 +110,8 @@ void JobLog::line(std::string_view text, std::uint64_t number, bool cut) {
             return;
         }
         Witness& witness = book_.witnesses[index];
-        witness.last_line = number;
+        if (witness.file == book_.file()) witness.last_line = number;
+ state_.last_witness = index;
         // What stands before the host is a label, unless it is long enough to be another's line.
         if (witness.channel >= 0 && nccl->lead_in.size() < 48 && !cut && take_bulk(witness, nccl->message))
             return;
@@ -153,6 +155,19 @@ void JobLog::learn_route(Witness& witness, std::string_view message) {
     witness.links_seen |= std::uint64_t{1} << known;
 }
 
+void JobLog::mark(Witness& witness, std::string_view message, bool progress) const {
+    const auto put = [&](Quote& quote) {
+        quote.file = book_.files.back();
+        quote.line = number_;
+        quote.text = message.substr(0, longest_landmark);
+    };
+    Landmarks& marks = witness.landmarks;
+    if (progress) put(marks.progress);
+    if (message.substr(1).starts_with("CCL version")) put(marks.version);
+    if (message.starts_with("Bootstrap") && has(message, "Using ")) put(marks.interface);
+    if (message.starts_with("Using network") || (marks.network.line == 0 && has(message, "via NET/"))) put(marks.network);
+}
+
 Moment JobLog::moment(const Prefixes& prefixes) {
     if (prefixes.time && !lacks_year(*prefixes.time)) latest_time_ = prefixes.time;
     // Without stamps, lines still have an order.
@@ -177,21 +192,24 @@ void JobLog::take_nccl(const NcclLine& line, int index, const Prefixes& prefixes
     const bool connection = has(message, " via ");
     if (!connection) book_.add_to_tail(witness, shown);
     if (line.level == NcclLine::Level::warn || has(message, "retrying")) {
-        note_nccl_message({book_, state_, message, number_, {.witness = index}, prefixes.time}, message,
-                          !info);
+        note_nccl_message({book_, state_, message, number_, {.witness = index}, prefixes.time}, message, !info);
+        witness.lost_peer = witness.lost_peer || scan::has_any(message, {"closed by remote", "reset by peer"});
         return;
     }
+    // NCCL prints these even as it gives up on the rendezvous.
+    if (witness.lost_peer && message.starts_with("Bootstrap timings")) return;
     // Half a name would pass for another name.
     if (cut && (connection || scan::has_any(message, {"Using ", " version ", " set ", "Version "}))) return;
     if (process.log.version.empty() && book_.banners.size() == 1) {
-        process.log.version = *book_.banners.begin();
+        process.log.version = book_.banners.begin()->first;
         witness.version_assumed = true;
     }
     const bool milestone = message.ends_with("START") || message.ends_with("COMPLETE");
     if (milestone) book_.make_room(witness);
     if (message.ends_with("START") || message.starts_with("Using network")) witness.links_seen = 0;
     const std::size_t known = process.communicators.size();
-    absorb_nccl_line(process, line, moment(prefixes));
+    const InitStage stage = process.log.stage;
+    if (absorb_nccl_line(process, line, moment(prefixes))) mark(witness, message, milestone || stage != process.log.stage);
     if (process.communicators.size() > known)
         book_.calls.open(witness.calls, process, process.communicators.back());
     if (connection) return learn_route(witness, message);

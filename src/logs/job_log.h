@@ -33,6 +33,7 @@ class JobLog : public LineSink {
                    bool cut);
     void take_other(std::string_view text, Prefixes prefixes, bool cut);
     void take_piece(std::string_view text, const Prefixes& prefixes, bool cut);
+    void mark(Witness& witness, std::string_view message, bool progress) const;
     Moment moment(const Prefixes& prefixes);
 
     Casebook& book_;

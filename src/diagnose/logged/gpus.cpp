@@ -1,0 +1,92 @@
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "diagnose/logged/rules.h"
+
+namespace nccl_diag::logged {
+namespace {
+
+/// When a GPU fails, those linked to it report vaguer errors, and so may any GPU once its job is aborted.
+bool is_of_own_gpu(const Clue* clue) {
+    return !clue->device.empty() || says(*clue, {"ECC", "fallen off", "GPU is lost", "device handle", "GPU Hang"});
+}
+
+std::vector<Culprit> gpu_culprits(const Clues& clues, const Speakers& speakers) {
+    std::vector<Culprit> culprits = culprits_of(speakers);
+    std::map<std::pair<std::optional<int>, std::string>, std::string> devices;
+    for (const Clue* clue : clues) {
+        if (!clue->device.empty()) devices.emplace(std::pair(clue->speaker.rank, clue->speaker.host), clue->device);
+    }
+    for (Culprit& culprit : culprits) {
+        culprit.device = devices[{culprit.rank, culprit.host}];
+    }
+    if (culprits.empty() && !clues.front()->device.empty()) culprits.push_back({.device = clues.front()->device});
+    return culprits;
+}
+
+std::string on_whom(const Speakers& speakers) {
+    const std::string who = name_of(speakers, "");
+    return who.empty() ? "" : " (" + who + ")";
+}
+
+}  // namespace
+
+Ruling failed_gpu(const Hearing& hearing) {
+    const Onset trouble(hearing.clues({Sign::timed_out, Sign::link_failed, Sign::out_of_memory, Sign::killed}));
+    const Clues all = only(hearing.clues({Sign::gpu_fault}),
+                           [&](const Clue* clue) { return is_of_own_gpu(clue) || trouble.precedes(*clue) != true; });
+    if (all.empty()) return std::nullopt;
+    Clues clues = preferring(all, is_of_own_gpu);
+    // An Xid of NVLink's is also logged for the GPU at the other end.
+    clues = preferring(clues, [](const Clue* clue) { return !says(*clue, {"NVLink", "NVLINK"}); });
+    Speakers speakers = speakers_of(clues);
+    if (culprits_of(speakers).empty()) speakers = speakers_of(all);
+    const bool sure = is_of_own_gpu(clues.front());
+    if (!sure && culprits_of(speakers).size() > 1) speakers = hosts_of(speakers);
+
+    Verdict verdict{.cause = Cause::gpu_error,
+                    .certainty = sure ? Certainty::likely : Certainty::possible,
+                    .summary = "a GPU failed" + on_whom(speakers),
+                    .culprits = gpu_culprits(clues, speakers)};
+    cite(verdict, clues);
+    const std::string host = verdict.culprits.empty() ? "" : verdict.culprits.front().host;
+    verdict.next = {host.empty() ? "Read `nvidia-smi -q` and `dmesg` on its node, and run again without that node."
+                                 : fmt::format("Read `nvidia-smi -q` and `dmesg` on {0}, and run again with --exclude={0}.", host)};
+    return verdict;
+}
+
+Ruling failed_cuda_call(const Hearing& hearing) {
+    const Onset waits(hearing.clues({Sign::timed_out}));
+    const Clues all = only(hearing.clues({Sign::gpu_full, Sign::p2p_failed, Sign::cuda_failed}), [&](const Clue* clue) {
+        const Clue* first = hearing.complaint_of(clue->speaker);
+        // That GPUs which are linked have no peer access only makes a job slow.
+        return waits.precedes(*clue) != true && (first == nullptr || first->sign != Sign::peer_lost) &&
+               !says(*clue, {"P2P is disabled", "driver shutting down"});
+    });
+    if (all.empty()) return std::nullopt;
+    const Clues clues = preferring(all, [](const Clue* clue) { return clue->sign != Sign::cuda_failed; });
+    Speakers speakers = speakers_of(clues);
+    Verdict verdict{.cause = Cause::gpu_error, .certainty = Certainty::likely};
+    if (clues.front()->sign == Sign::gpu_full) {
+        verdict.summary = "NCCL found no free memory on a GPU";
+        verdict.next = {"Leave NCCL a few hundred MB on each GPU, and check for other processes on it."};
+    } else if (clues.front()->sign == Sign::p2p_failed) {
+        speakers = hosts_of(speakers);
+        verdict.cause = Cause::p2p_stall;
+        verdict.summary = "GPUs could not map each other's memory";
+        verdict.next = {"Run again with NCCL_P2P_DISABLE=1. If that works, let each task see all of its node's GPUs "
+                        "(--gpu-bind=none), and check PCIe ACS and the IOMMU."};
+    } else {
+        verdict.certainty = Certainty::possible;
+        verdict.summary = "a CUDA call failed inside NCCL";
+        verdict.next = {"NCCL may only have met an earlier kernel's error: CUDA_LAUNCH_BLOCKING=1 shows that. If it "
+                        "is always the same node, read `nvidia-smi -q` and `dmesg` there."};
+    }
+    verdict.summary += on_whom(speakers);
+    verdict.culprits = culprits_of(speakers);
+    cite(verdict, clues);
+    return verdict;
+}
+
+}  // namespace nccl_diag::logged

@@ -1,0 +1,114 @@
+#include "diagnose/logged/hearing.h"
+
+#include <algorithm>
+#include <cmath>
+
+namespace nccl_diag::logged {
+namespace {
+
+/// Nodes' clocks differ by this much, and some stamps have whole seconds.
+constexpr Seconds clock_spread = 2;
+/// Programs stamp in different zones, which are at least half an hour apart.
+constexpr Seconds nearest_zone = 1500;
+
+/// No process gets over these, though another of its threads may go on to log a success.
+bool is_lasting(Sign sign) {
+    return sign == Sign::link_failed || sign == Sign::gpu_fault || sign == Sign::operations_differ ||
+           sign == Sign::killed || sign == Sign::exited || sign == Sign::out_of_memory;
+}
+
+bool is_in_scope(const Clue& clue, Hearing::Scope scope) {
+    if (clue.earlier_run != (scope == Hearing::Scope::earlier_runs)) return false;
+    // Slurm reports these only as it ends the step.
+    const bool told_late = clue.sign == Sign::out_of_memory || clue.sign == Sign::node_failed;
+    if (clue.after_cancel && !told_late && clue.sign != Sign::cancelled) return false;
+    if (!clue.survived || is_lasting(clue.sign)) return true;
+    return scope == Hearing::Scope::survived_too && clue.sign != Sign::connect_retried;
+}
+
+}  // namespace
+
+bool is_complaint(const Clue& clue) {
+    using enum Sign;
+    constexpr std::array signs{init_refused,   operations_differ, gpu_full,    cuda_failed,     p2p_failed,
+                               link_failed,    adapter_failed,    connect_failed, peer_lost,    nccl_failed,
+                               clients_missing, store_unreachable, id_awaited, key_awaited,     ranks_absent,
+                               timed_out,      watchdog_stuck};
+    return std::ranges::count(signs, clue.sign) != 0;
+}
+
+bool says(const Clue& clue, std::initializer_list<std::string_view> any_of_these) {
+    return std::ranges::any_of(any_of_these, [&](std::string_view words) {
+        return clue.quote.text.find(words) != std::string::npos;
+    });
+}
+
+Hearing::Hearing(const Scene& scene, Scope scope) : scene_(scene) {
+    for (const Clue& clue : testimony().clues) {
+        if (!is_in_scope(clue, scope)) continue;
+        clues_.push_back(&clue);
+        if (!is_complaint(clue)) continue;
+        if (clue.speaker.rank) complaint_of_rank_.emplace(*clue.speaker.rank, &clue);
+        if (clue.speaker.task) complaint_of_task_.emplace(*clue.speaker.task, &clue);
+    }
+    if (scope == Scope::earlier_runs) return;
+    standings_ = testimony().standings;
+    world_size_ = testimony().world_size;
+
+    std::set<std::string_view> hosts;
+    owned_.reserve(scene.ranks().size());
+    for (const SeatId id : scene.ranks()) {
+        const Seat& seat = scene.seat(id);
+        const auto task = static_cast<std::size_t>(seat.task->id);
+        if (task >= testimony().landmarks.size()) continue;
+        const Party& party = owned_.emplace_back(
+            Party{{seat.rank, seat.host(), seat.task->id}, seat.process, &testimony().landmarks[task]});
+        parties_.push_back(&party);
+        if (seat.rank) party_of_rank_.emplace(*seat.rank, &party);
+        if (!seat.host().empty()) hosts.insert(seat.host());
+    }
+    host_count_ = hosts.size();
+}
+
+Clues Hearing::clues(std::initializer_list<Sign> signs) const {
+    return only(clues_, [&](const Clue* clue) { return std::ranges::count(signs, clue->sign) != 0; });
+}
+
+const Party* Hearing::party_of(int rank) const {
+    const auto found = party_of_rank_.find(rank);
+    return found == party_of_rank_.end() ? nullptr : found->second;
+}
+
+Speaker Hearing::speaker_of(int rank) const {
+    const Party* party = party_of(rank);
+    return party != nullptr ? party->speaker : Speaker{.rank = rank};
+}
+
+const Clue* Hearing::complaint_of(const Speaker& speaker) const {
+    if (speaker.rank && complaint_of_rank_.contains(*speaker.rank)) return complaint_of_rank_.at(*speaker.rank);
+    if (speaker.task && complaint_of_task_.contains(*speaker.task)) return complaint_of_task_.at(*speaker.task);
+    return nullptr;
+}
+
+Onset::Onset(const Clues& clues) {
+    for (const Clue* clue : clues) {
+        first_in_file_.emplace(clue->quote.file, clue);
+        if (clue->time) first_time_ = std::min(first_time_.value_or(*clue->time), *clue->time);
+    }
+}
+
+std::optional<bool> Onset::precedes(const Clue& clue) const {
+    if (first_in_file_.empty()) return false;
+    const std::optional<Seconds> lead = clue.time && first_time_ ? std::optional(*clue.time - *first_time_) : std::nullopt;
+    const auto own = first_in_file_.find(clue.quote.file);
+    if (own == first_in_file_.end()) {
+        if (!lead || std::abs(*lead) <= clock_spread) return std::nullopt;
+        return *lead > 0;
+    }
+    // Buffered lines come late, so stamps that clearly differ count for more than the order of lines.
+    const Clue& first = *own->second;
+    if (lead && first.time && std::abs(*lead) > clock_spread && std::abs(*lead) < nearest_zone) return *lead > 0;
+    return first.quote.line < clue.quote.line;
+}
+
+}  // namespace nccl_diag::logged

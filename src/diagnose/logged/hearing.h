@@ -1,0 +1,107 @@
+#pragma once
+
+#include <initializer_list>
+#include <map>
+#include <optional>
+#include <set>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "diagnose/scene.h"
+
+namespace nccl_diag::logged {
+
+using Clues = std::vector<const Clue*>;
+using Speakers = std::vector<Speaker>;
+
+/// A process that the logs show.
+struct Party {
+    Speaker speaker;
+    const Process* process = nullptr;
+    const Landmarks* landmarks = nullptr;
+};
+using Parties = std::vector<const Party*>;
+
+/// The testimony, indexed for the rules. It leaves out what followed a cancellation, which is an effect.
+class Hearing {
+  public:
+    enum class Scope {
+        last_run,
+        survived_too,  ///< With the warnings after which their process went on.
+        earlier_runs,  ///< Only their clues are known.
+    };
+    Hearing(const Scene& scene, Scope scope);
+
+    const Scene& scene() const { return scene_; }
+    const Testimony& testimony() const { return *scene_.evidence().testimony; }
+    const Clues& clues() const { return clues_; }
+    Clues clues(std::initializer_list<Sign> signs) const;
+    bool has(std::initializer_list<Sign> signs) const { return !clues(signs).empty(); }
+    std::span<const Standing> standings() const { return standings_; }
+    const Parties& parties() const { return parties_; }
+    /// The number of ranks; 0 if unknown.
+    int world_size() const { return world_size_; }
+    std::size_t host_count() const { return host_count_; }
+
+    /// Null if the files show nothing of that rank.
+    const Party* party_of(int rank) const;
+    Speaker speaker_of(int rank) const;
+    /// The first line on which it said that it waited in vain or that NCCL failed it; null if there is none.
+    const Clue* complaint_of(const Speaker& speaker) const;
+
+  private:
+    const Scene& scene_;
+    Clues clues_;
+    std::span<const Standing> standings_;
+    std::vector<Party> owned_;
+    Parties parties_;
+    std::map<int, const Party*> party_of_rank_;
+    std::map<int, const Clue*> complaint_of_rank_;
+    std::map<int, const Clue*> complaint_of_task_;
+    int world_size_ = 0;
+    std::size_t host_count_ = 0;
+};
+
+/// Whether it tells of a wait that failed, or of an error in NCCL.
+bool is_complaint(const Clue& clue);
+
+/// When the first of some clues came. Lines of one file have an order; those of several only by their stamps.
+class Onset {
+  public:
+    explicit Onset(const Clues& clues);
+
+    /// Nothing if the files do not show which came first.
+    std::optional<bool> precedes(const Clue& clue) const;
+
+  private:
+    std::map<std::string_view, const Clue*> first_in_file_;
+    std::optional<Seconds> first_time_;
+};
+
+template <class Item, class Test>
+std::vector<Item> only(std::vector<Item> items, Test test) {
+    std::erase_if(items, [&](const Item& item) { return !test(item); });
+    return items;
+}
+
+/// Keeps all if none passes.
+template <class Item, class Test>
+std::vector<Item> preferring(const std::vector<Item>& items, Test test) {
+    std::vector<Item> found = only(items, test);
+    return found.empty() ? items : found;
+}
+
+template <class Item>
+Speakers speakers_of(const std::vector<const Item*>& items) {
+    Speakers speakers;
+    speakers.reserve(items.size());
+    for (const Item* item : items) {
+        speakers.push_back(item->speaker);
+    }
+    return speakers;
+}
+
+bool says(const Clue& clue, std::initializer_list<std::string_view> any_of_these);
+
+}  // namespace nccl_diag::logged

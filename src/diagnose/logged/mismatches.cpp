@@ -1,0 +1,160 @@
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "diagnose/causes.h"
+#include "diagnose/digests.h"
+#include "diagnose/logged/rules.h"
+#include "evidence/wording.h"
+
+namespace nccl_diag::logged {
+namespace {
+
+constexpr std::size_t most_ways_cited = 4;
+constexpr const char* find_the_branch =
+    "Find the branch or the tensor shape that depends on the rank or its data. "
+    "TORCH_DISTRIBUTED_DEBUG=DETAIL checks each of PyTorch's collectives.";
+
+/// The ranks that issued the same as one collective.
+struct Way {
+    const Operation* operation = nullptr;
+    std::map<int, const Standing*> by_rank;
+};
+
+std::uint64_t first_difference(const GroupStandings& group) {
+    std::map<std::uint64_t, std::uint64_t> fingerprints;
+    std::uint64_t first = 0;
+    for (const Standing* standing : group) {
+        if (!standing->calls.history) continue;
+        for (std::uint64_t number = standing->calls.history->digest.count;; --number) {
+            const Operation* operation = operation_at(standing->calls, number);
+            if (operation == nullptr) break;
+            if (operation->fingerprint == 0) continue;
+            const bool differs = fingerprints.emplace(number, operation->fingerprint).first->second != operation->fingerprint;
+            if (differs && (first == 0 || number < first)) first = number;
+        }
+    }
+    return first;
+}
+
+/// The largest first.
+std::vector<Way> ways_at(const GroupStandings& group, std::uint64_t number) {
+    std::vector<Way> ways;
+    std::map<std::uint64_t, std::size_t> way_of;
+    std::set<int> voted;
+    for (const Standing* standing : group) {
+        const Operation* operation = operation_at(standing->calls, number);
+        if (operation == nullptr || operation->fingerprint == 0 || !voted.insert(standing->rank).second) continue;
+        const auto [entry, fresh] = way_of.emplace(operation->fingerprint, ways.size());
+        if (fresh) ways.push_back({operation});
+        ways[entry->second].by_rank.emplace(standing->rank, standing);
+    }
+    std::ranges::stable_sort(ways, std::greater(), [](const Way& way) { return way.by_rank.size(); });
+    return ways;
+}
+
+Ruling mismatch_among(const Hearing& hearing, const GroupStandings& group) {
+    const std::uint64_t number = first_difference(group);
+    const std::vector<Way> ways = number == 0 ? std::vector<Way>() : ways_at(group, number);
+    if (ways.size() < 2) return std::nullopt;
+    std::size_t voters = 0;
+    std::size_t size = std::max(0, group.front()->group.empty() ? hearing.world_size() : group.front()->size);
+    for (const Way& way : ways) {
+        voters += way.by_rank.size();
+        size = std::max<std::size_t>(size, std::max(0, way.by_rank.rbegin()->first + 1));
+    }
+    const std::size_t yet_to_vote = std::max(size, voters) - voters;
+    const bool majority = ways[0].by_rank.size() > ways[1].by_rank.size() + yet_to_vote;
+
+    Verdict verdict{.cause = Cause::collective_mismatch,
+                    .certainty = group.front()->group.empty() ? Certainty::likely : Certainty::proved,
+                    .next = {find_the_branch}};
+    Speakers odd;
+    for (std::size_t index = 0; index < ways.size(); ++index) {
+        Speakers speakers;
+        for (const auto& [rank, standing] : ways[index].by_rank) {
+            const bool plain = standing->group.empty() && !standing->speaker.rank;
+            speakers.push_back(plain ? hearing.speaker_of(rank) : member_of(hearing, *standing));
+        }
+        if (majority ? index > 0 : yet_to_vote == 0) odd.insert(odd.end(), speakers.begin(), speakers.end());
+        if (index >= most_ways_cited) continue;
+        verdict.details.push_back(fmt::format("{} issued {}", name_of(speakers), operation_text(*ways[index].operation)));
+        cite(verdict, ways[index].by_rank.begin()->second->quote, speakers.front());
+    }
+    verdict.culprits = culprits_of(odd);
+    const std::string& name = group.front()->group;
+    const std::string where = fmt::format("collective {}{}{}", number, name.empty() ? "" : " of ", name);
+    verdict.summary = majority ? fmt::format("{} differed from the others in {}", name_of(odd), where) : "ranks disagree on " + where;
+    return verdict;
+}
+
+/// Each of PyTorch's checks compares two ranks. One that is in all of several pairs is the odd one.
+Speakers odd_in_checks(const Hearing& hearing, const Clues& clues) {
+    std::set<std::vector<int>> pairs;
+    for (const Clue* clue : clues) {
+        const bool in_subgroup = clue->speaker.rank && std::ranges::count(clue->ranks, *clue->speaker.rank) == 0;
+        if (in_subgroup && !clue->ranks.empty()) return {};
+        if (!clue->ranks.empty()) pairs.insert(clue->ranks);
+    }
+    std::map<int, std::size_t> pairs_with;
+    for (const auto& pair : pairs) {
+        for (const int rank : pair) {
+            ++pairs_with[rank];
+        }
+    }
+    const bool decided = pairs.size() > 1 || hearing.world_size() == 2;
+    Speakers odd;
+    for (const auto& [rank, count] : pairs_with) {
+        if (decided && count == pairs.size()) odd.push_back(hearing.speaker_of(rank));
+    }
+    return odd;
+}
+
+}  // namespace
+
+Ruling unequal_operations(const Hearing& hearing) {
+    for (const GroupStandings& group : groups_of(hearing)) {
+        if (Ruling verdict = mismatch_among(hearing, group)) return verdict;
+    }
+    const Clues clues = hearing.clues({Sign::operations_differ});
+    if (clues.empty()) return std::nullopt;
+    const Speakers odd = odd_in_checks(hearing, clues);
+    Verdict verdict{.cause = Cause::collective_mismatch,
+                    .summary = odd.size() == 1 ? name_of(odd) + " differed from the others in a collective"
+                                               : "ranks disagree on a collective or its size",
+                    .culprits = culprits_of(odd),
+                    .next = {find_the_branch}};
+    if (clues.front()->from_nccl) {
+        verdict.certainty = Certainty::likely;
+        verdict.next.emplace_back("Ranks that differ in NCCL_ALGO, NCCL_PROTO or NCCL's release get the same warning.");
+    }
+    cite(verdict, clues);
+    return verdict;
+}
+
+Ruling unequal_inits(const Hearing& hearing) {
+    const Clues refusals = hearing.clues({Sign::init_refused});
+    Ruling verdict;
+    for (const Group& group : hearing.scene().groups()) {
+        if (!verdict && !hearing.parties().empty()) verdict = init_mismatch(hearing.scene(), group);
+    }
+    if (verdict) {
+        verdict->hold = Hold::none;
+        verdict->stalled_for = 0;
+        const Culprit& first = verdict->culprits.front();
+        const auto odd = std::ranges::find_if(hearing.parties(), [&](const Party* party) {
+            return party->speaker.rank == first.rank && party->speaker.host == first.host;
+        });
+        if (odd != hearing.parties().end()) cite(*verdict, (*odd)->landmarks->progress, (*odd)->speaker);
+    } else if (!refusals.empty()) {
+        // The warning comes from the rank that hosts the rendezvous, whoever is at fault.
+        verdict = {.cause = Cause::init_mismatch,
+                   .summary = says(*refusals.front(), {"checked in"}) ? "two processes entered NCCL init as the same rank"
+                                                                      : "ranks disagree on the communicator's size",
+                   .next = {"Take the rank and the world size from one source on every rank, such as SLURM_PROCID and SLURM_NTASKS."}};
+    }
+    if (verdict) cite(*verdict, refusals, 1);
+    return verdict;
+}
+
+}  // namespace nccl_diag::logged

@@ -1,0 +1,111 @@
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "diagnose/condition.h"
+#include "diagnose/logged/rules.h"
+#include "evidence/wording.h"
+
+namespace nccl_diag::logged {
+namespace {
+
+Verdict never_arrived(const Hearing& hearing, const std::vector<int>& ranks, std::string_view where) {
+    Speakers speakers;
+    std::ranges::transform(ranks, std::back_inserter(speakers), [&](int rank) { return hearing.speaker_of(rank); });
+    Verdict verdict{.cause = Cause::rank_missing,
+                    .certainty = Certainty::likely,
+                    .summary = fmt::format("{} never arrived {}", name_of(speakers), where),
+                    .culprits = culprits_of(speakers),
+                    .next = {"Check that as many ranks were started as the program expects, and what the missing one does before init."}};
+    if (const Party* party = ranks.empty() ? nullptr : hearing.party_of(ranks.front())) {
+        cite_stack(verdict, *party);
+        verdict.place = present_place(*party->process);
+    }
+    return verdict;
+}
+
+Ruling missing_at_store(const Hearing& hearing) {
+    if (const Clues clues = hearing.clues({Sign::clients_missing}); !clues.empty()) {
+        const Clue& count = *clues.front();
+        Verdict verdict = never_arrived(hearing, count.ranks, "at PyTorch's store");
+        if (count.ranks.empty() && count.total > count.code)
+            verdict.summary = fmt::format("{} of {} never arrived at PyTorch's store", count.total - count.code, count_text(count.total, "rank"));
+        cite(verdict, clues, 1);
+        return verdict;
+    }
+    const Clues clues = hearing.clues({Sign::id_awaited});
+    // The first rank may itself have been waiting, in some other group.
+    if (clues.empty() || hearing.has({Sign::timed_out})) return std::nullopt;
+    std::set<std::int64_t> waiters;
+    const bool whole_job = std::ranges::all_of(clues, [&](const Clue* clue) {
+        waiters.insert(clue->code);
+        return clue->speaker.rank.value_or(clue->code) == clue->code;
+    });
+    const bool named = whole_job && hearing.complaint_of({.rank = 0}) == nullptr;
+    Verdict verdict = never_arrived(hearing, named ? std::vector{0} : std::vector<int>(), "to hand out NCCL's id");
+    if (!named) verdict.summary = "the first rank of a group never arrived to hand out NCCL's id";
+    verdict.next = {"Find what that rank does before the group's first collective, such as a download, or raise the timeout."};
+    cite(verdict, clues);
+    return verdict;
+}
+
+/// Silence shows that a rank stayed away only if these files would have held its lines.
+bool silence_counts(const Hearing& hearing, const std::vector<int>& silent, std::size_t present) {
+    if (silent.empty() || hearing.testimony().lines_missing) return false;
+    const bool all_known = std::ranges::all_of(silent, [&](int rank) { return hearing.party_of(rank) != nullptr; });
+    return all_known ? silent.size() <= present : silent.size() == 1 && present > 1;
+}
+
+Ruling missing_from(const Hearing& hearing, const Group& group) {
+    const Scene& scene = hearing.scene();
+    const Communicator& view = *group.members.front().view;
+    std::set<int> entered;
+    for (const auto& [seat, own] : group.members) {
+        // Once one rank is past the rendezvous, all have been to it.
+        if (is_sound(*own) || scene.process(seat).log.stage != InitStage::rendezvous) return std::nullopt;
+        if (scene.seat(seat).rank != own->rank) return std::nullopt;
+        entered.insert(own->rank);
+    }
+    if (view.size != hearing.world_size() || view.size > 2 * std::ssize(entered)) return std::nullopt;
+    std::vector<int> silent;
+    for (int rank = 0; rank < view.size; ++rank) {
+        if (!entered.contains(rank)) silent.push_back(rank);
+    }
+    if (!silence_counts(hearing, silent, entered.size())) return std::nullopt;
+    Verdict verdict = never_arrived(hearing, silent, "in NCCL init");
+    verdict.details.push_back(fmt::format("{} of {} ranks began the init of {}, and none finished", entered.size(), view.size, communicator_text(view)));
+    const Party& waiter = *hearing.party_of(*entered.begin());
+    cite(verdict, waiter.landmarks->progress, waiter.speaker);
+    return verdict;
+}
+
+/// Before 2.23 NCCL logs nothing as it enters the rendezvous, so a rank that waits has last chosen a network.
+Ruling missing_before_start(const Hearing& hearing) {
+    if (!hearing.scene().groups().empty()) return std::nullopt;
+    Parties waiters;
+    std::vector<int> silent;
+    for (const Party* party : hearing.parties()) {
+        const InitStage stage = party->process->log.stage;
+        if (stage > InitStage::network_chosen || !party->speaker.rank) return std::nullopt;
+        if (stage == InitStage::network_chosen) waiters.push_back(party);
+        if (stage == InitStage::none) silent.push_back(*party->speaker.rank);
+    }
+    if (silent.size() == waiters.size() || !silence_counts(hearing, silent, waiters.size())) return std::nullopt;
+    Verdict verdict = never_arrived(hearing, silent, "in NCCL init");
+    verdict.details.push_back(count_text(waiters.size(), "other rank") + " began it, and none finished");
+    cite(verdict, waiters.front()->landmarks->progress, waiters.front()->speaker);
+    return verdict;
+}
+
+}  // namespace
+
+Ruling missing_ranks(const Hearing& hearing) {
+    if (Ruling verdict = missing_at_store(hearing)) return verdict;
+    if (hearing.parties().empty()) return std::nullopt;
+    for (const Group& group : hearing.scene().groups()) {
+        if (Ruling verdict = missing_from(hearing, group)) return verdict;
+    }
+    return missing_before_start(hearing);
+}
+
+}  // namespace nccl_diag::logged

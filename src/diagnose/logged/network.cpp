@@ -1,0 +1,225 @@
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "diagnose/links.h"
+#include "diagnose/logged/rules.h"
+#include "evidence/wording.h"
+
+namespace nccl_diag::logged {
+namespace {
+
+/// Statuses of a completion. The first says that the queue had already failed, the others that the peer did.
+constexpr int flushed = 5;
+constexpr int first_remote_status = 9;
+
+constexpr const char* choose_an_interface =
+    "Set NCCL_SOCKET_IFNAME to the interface that all nodes share; `ip -br address` lists them.";
+
+bool starts_with_any(std::string_view text, std::initializer_list<std::string_view> starts) {
+    return std::ranges::any_of(starts, [&](std::string_view start) { return text.starts_with(start); });
+}
+
+bool is_address(std::string_view text) {
+    return text.find(':') != std::string_view::npos || text.find_first_not_of("0123456789.") == std::string_view::npos;
+}
+
+bool is_loopback(std::string_view address) {
+    return starts_with_any(address, {"127.", "::1", "localhost"});
+}
+
+/// Link-local, or what Docker and libvirt give their bridges.
+bool is_host_local(std::string_view address) {
+    return starts_with_any(address, {"169.254.", "fe80:"}) || address == "172.17.0.1" || address == "192.168.122.1";
+}
+
+bool leads_nowhere(const Interface& interface) {
+    return is_loopback(interface.address) || is_host_local(interface.address) ||
+           starts_with_any(interface.name, {"docker", "virbr", "veth", "br-", "cni", "flannel", "lxcbr", "lxdbr", "usb", "tunl", "cali"});
+}
+
+/// Both ends of a failing link, or the node that is an end of several. If links that share no node have
+/// failed, only the first is taken: the others may follow from it.
+Speakers ends_of(const Hearing& hearing, const Clues& clues) {
+    const AddressBook addresses(hearing.scene());
+    std::vector<HostPair> links;
+    std::set<std::string> reporters;
+    for (const Clue* clue : clues) {
+        const std::string& host = clue->speaker.host;
+        std::string peer = addresses.owner(clue->peer, host);
+        if (peer.empty() && !is_loopback(clue->peer))
+            peer = is_address(clue->peer) ? clue->peer : clue->peer.substr(0, clue->peer.find('.'));
+        if (!host.empty()) reporters.insert(host);
+        if (!host.empty() && !peer.empty() && peer != host) links.push_back(pair_of(host, peer));
+    }
+    std::set<std::string> ends = hosts_at_fault({links.begin(), links.end()});
+    // Several addresses that we cannot place may be one node's, so they do not single out who reports them.
+    if (ends.size() > 2) ends = {links.front().first, links.front().second};
+    if (ends.size() == 2) std::erase_if(ends, is_address);
+    if (links.empty() && reporters.size() == 1) ends = reporters;
+    Speakers speakers;
+    for (const std::string& host : ends) {
+        speakers.push_back({.host = host});
+    }
+    return speakers;
+}
+
+std::string link_text(const Speakers& ends, const Clue& first) {
+    const std::string names = name_of(ends, "");
+    if (ends.size() == 2) return " between " + names;
+    const bool other_end = !first.peer.empty() && names == first.speaker.host;
+    if (names.empty()) return first.peer.empty() ? "" : " to " + first.peer;
+    return other_end ? fmt::format(" between {} and {}", names, first.peer) : " at " + names;
+}
+
+const Interface* interface_with(const Hearing& hearing, const Party& party, const std::string& address) {
+    const auto& all = hearing.scene().evidence().tasks[*party.speaker.task].interfaces;
+    const auto found = std::ranges::find(all, address, &Interface::address);
+    return found == all.end() ? nullptr : &*found;
+}
+
+Verdict offered_in_vain(const Parties& owners, const std::string& what, Certainty certainty) {
+    const Speakers hosts = hosts_of(speakers_of(owners));
+    Verdict verdict{.cause = Cause::wrong_interface,
+                    .certainty = certainty,
+                    .summary = fmt::format("{} offered NCCL {}, which the other nodes cannot reach",
+                                           owners.empty() ? "a node" : name_of(hosts, ""), what),
+                    .culprits = culprits_of(hosts),
+                    .next = {choose_an_interface}};
+    if (!owners.empty()) cite(verdict, owners.front()->landmarks->interface, owners.front()->speaker);
+    return verdict;
+}
+
+/// "10.20" for an address of IPv4, whose subnet no log gives.
+std::string network_of(const std::string& address) {
+    if (address.find(':') != std::string::npos) return "IPv6";
+    return address.substr(0, address.find('.', address.find('.') + 1));
+}
+
+Ruling wrong_address(const Hearing& hearing, const Clue& failure) {
+    const std::string& address = failure.peer;
+    const Parties owners = only(hearing.parties(), [&](const Party* party) { return interface_with(hearing, *party, address) != nullptr; });
+    if (is_loopback(address) && hearing.host_count() < 2) return std::nullopt;
+    if (owners.empty()) {
+        if (!is_loopback(address) && !is_host_local(address)) return std::nullopt;
+        return offered_in_vain({}, address, Certainty::likely);
+    }
+    const Party& owner = *owners.front();
+    const Interface& interface = *interface_with(hearing, owner, address);
+    const bool met = std::ranges::any_of(hearing.parties(), [](const Party* party) { return party->process->log.stage >= InitStage::topology; });
+    const bool for_rendezvous = address == owner.process->log.address;
+    if (met && for_rendezvous) return std::nullopt;
+
+    // The others show which network the job is on.
+    std::map<std::string, std::set<std::string>> hosts_on;
+    for (const Party* party : hearing.parties()) {
+        if (const std::string& own = party->process->log.address; !own.empty()) hosts_on[network_of(own)].insert(party->speaker.host);
+    }
+    const std::size_t with_it = hosts_on[network_of(address)].size();
+    const bool apart = std::ranges::any_of(hosts_on, [&](const auto& entry) { return entry.first != network_of(address) && entry.second.size() >= with_it; });
+    const bool plain = leads_nowhere(interface) || culprits_of(hosts_of(speakers_of(owners))).size() > 1;
+    if (!plain && !apart && (for_rendezvous || owner.process->log.address.empty())) return std::nullopt;
+    return offered_in_vain(owners, fmt::format("{} ({})", interface.name, address), plain ? Certainty::likely : Certainty::possible);
+}
+
+Ruling unreachable_store(const Hearing& hearing) {
+    const Clues clues = hearing.clues({Sign::store_unreachable});
+    // The store goes with its host, so this also follows any other failure.
+    const Onset others(hearing.clues({Sign::timed_out, Sign::peer_lost, Sign::id_awaited}));
+    if (clues.empty() || others.precedes(*clues.front()) == true) return std::nullopt;
+    const std::string& host = clues.front()->peer;
+    Verdict verdict{.cause = Cause::network_unreachable,
+                    .certainty = Certainty::possible,
+                    .summary = fmt::format("{} could not reach PyTorch's store{}{}", name_of(speakers_of(clues)), host.empty() ? "" : " at ", host),
+                    .next = {"Check MASTER_ADDR, MASTER_PORT and the firewall, and that the first rank started."}};
+    cite(verdict, clues);
+    cite(verdict, hearing.clues({Sign::clients_missing}), 1);
+    return verdict;
+}
+
+}  // namespace
+
+Ruling failed_rdma(const Hearing& hearing) {
+    const Onset waits(hearing.clues({Sign::timed_out}));
+    const auto leading = [&](std::initializer_list<Sign> signs) {
+        return only(hearing.clues(signs), [&](const Clue* clue) { return waits.precedes(*clue) != true; });
+    };
+    const Clues links = preferring(leading({Sign::link_failed}), [](const Clue* clue) { return clue->code != flushed; });
+    // Ports that the job does not use go down too, so that alone is no failure.
+    const bool failed = std::ranges::any_of(hearing.clues(), [](const Clue* clue) { return is_complaint(*clue) || clue->sign == Sign::cancelled; });
+    Clues local = failed ? leading({Sign::port_down}) : Clues();
+    const bool port = !local.empty();
+    if (!port) local = only(links, [](const Clue* clue) { return clue->code > 0 && clue->code < first_remote_status && clue->code != flushed; });
+    if (local.empty() && links.empty()) local = leading({Sign::adapter_failed});
+    if (local.empty() && links.empty()) return std::nullopt;
+
+    Verdict verdict{.cause = Cause::rdma_error, .certainty = Certainty::likely};
+    const Speakers ends = local.empty() ? ends_of(hearing, links) : hosts_of(speakers_of(local));
+    const Clue& first = local.empty() ? *links.front() : *local.front();
+    verdict.culprits = culprits_of(ends);
+    for (Culprit& culprit : verdict.culprits) {
+        if (culprit.host == first.speaker.host) culprit.device = first.device;
+    }
+    const std::string names = name_of(ends, "");
+    verdict.summary = local.empty() ? "RDMA failed" + link_text(ends, first)
+                                    : fmt::format("{}{}{}", port ? "a port went down" : "an RDMA adapter failed", names.empty() ? "" : " on ", names);
+    if (first.code == flushed) verdict.certainty = Certainty::possible;
+    cite(verdict, local);
+    cite(verdict, links);
+    verdict.next = {local.empty() ? "Test that link with ib_write_bw, and read its ports' error counters. A peer that "
+                                    "has died looks the same, so read that node's output too."
+                                  : "Check `ibstat`, the cable and `dmesg` there; for RoCE, also NCCL_IB_GID_INDEX."};
+    return verdict;
+}
+
+Ruling failed_connection(const Hearing& hearing) {
+    const Onset others(hearing.clues({Sign::timed_out, Sign::peer_lost}));
+    Clues clues = only(hearing.clues({Sign::connect_failed, Sign::connect_retried}), [&](const Clue* clue) {
+        // A process that has ended refuses connections.
+        return !says(*clue, {"refused"}) || others.precedes(*clue) != true;
+    });
+    if (clues.empty()) return unreachable_store(hearing);
+    const bool gave_up = std::ranges::count(clues, Sign::connect_failed, &Clue::sign) != 0;
+    clues = preferring(clues, [](const Clue* clue) { return !clue->peer.empty(); });
+
+    Ruling verdict = clues.front()->peer.empty() ? useless_interface(hearing) : wrong_address(hearing, *clues.front());
+    if (!verdict) {
+        const Speakers ends = clues.front()->peer.empty() ? Speakers() : ends_of(hearing, clues);
+        verdict = {.cause = Cause::network_unreachable,
+                   .certainty = gave_up && !says(*clues.front(), {"refused"}) ? Certainty::likely : Certainty::possible,
+                   .summary = "NCCL's connections failed" + link_text(ends, *clues.front()),
+                   .culprits = culprits_of(ends),
+                   .next = {"Check the firewall and routes: NCCL needs every ephemeral TCP port open between nodes, "
+                            "in both directions.",
+                            "If that address is on a network that the nodes do not share, set NCCL_SOCKET_IFNAME."}};
+    }
+    cite(*verdict, clues);
+    return verdict;
+}
+
+Ruling useless_interface(const Hearing& hearing) {
+    const auto met = [](const Party* party) { return party->process->log.stage >= InitStage::topology; };
+    if (hearing.host_count() < 2 || std::ranges::any_of(hearing.parties(), met)) return std::nullopt;
+    const Parties owners = only(hearing.parties(), [](const Party* party) {
+        const LogFacts& log = party->process->log;
+        return leads_nowhere({log.interface, log.address});
+    });
+    if (owners.empty()) return std::nullopt;
+    const LogFacts& log = owners.front()->process->log;
+    return offered_in_vain(owners, fmt::format("{} ({})", log.interface, log.address), Certainty::likely);
+}
+
+Ruling failed_node(const Hearing& hearing) {
+    const Clues clues = hearing.clues({Sign::node_failed});
+    if (clues.empty()) return std::nullopt;
+    const Speakers hosts = hosts_of(speakers_of(clues));
+    const std::string names = name_of(hosts, "");
+    Verdict verdict{.cause = Cause::node_lost,
+                    .summary = (names.empty() ? "a node" : names) + " failed",
+                    .culprits = culprits_of(hosts),
+                    .next = {"`sinfo -R` and slurmctld's log say which node and why. Run again without it."}};
+    cite(verdict, clues);
+    return verdict;
+}
+
+}  // namespace nccl_diag::logged

@@ -1,0 +1,63 @@
+#pragma once
+
+#include <optional>
+
+#include "diagnose/logged/hearing.h"
+#include "diagnose/logged/telling.h"
+
+// The rules over logs and dumps. post_mortem.cpp puts them in order, so that a cause comes before its effects.
+
+namespace nccl_diag::logged {
+
+using Ruling = std::optional<Verdict>;
+
+/// A warning that shows a fault in the set-up of the rank that gave it.
+Ruling own_set_up(const Hearing& hearing);
+/// A warning that ranks are set up differently, which does not say who is the odd one.
+Ruling clashing_set_up(const Hearing& hearing);
+/// The minority in a network, a release or a setting that all must share.
+Ruling odd_set_up(const Hearing& hearing);
+
+Ruling unequal_inits(const Hearing& hearing);
+Ruling unequal_operations(const Hearing& hearing);
+
+Ruling failed_gpu(const Hearing& hearing);
+/// NCCL's CUDA calls that failed for some reason other than the hardware.
+Ruling failed_cuda_call(const Hearing& hearing);
+Ruling failed_rdma(const Hearing& hearing);
+Ruling failed_connection(const Hearing& hearing);
+/// An init that stands still, where a node has offered an address that leads nowhere.
+Ruling useless_interface(const Hearing& hearing);
+Ruling failed_node(const Hearing& hearing);
+
+/// An uncaught exception, or a lack of memory: no other rank can have caused it.
+Ruling own_failure(const Hearing& hearing);
+/// Any other end that no complaint explains.
+Ruling first_death(const Hearing& hearing);
+/// A rank that RAS has lost, or that finished while the others went on.
+Ruling departed_ranks(const Hearing& hearing);
+/// Connections closed, and nothing shows whose end did it.
+Ruling unseen_death(const Hearing& hearing);
+
+Ruling missing_ranks(const Hearing& hearing);
+/// rank-behind, rank-frozen or deadlock, from how far each rank says that it has come.
+Ruling lagging_ranks(const Hearing& hearing);
+/// The few that say nothing, or whose stacks are elsewhere, while all the others wait.
+Ruling silent_ranks(const Hearing& hearing);
+
+Ruling stalled_operation(const Hearing& hearing);
+Ruling stalled_init(const Hearing& hearing);
+
+/// The standings of one group's ranks, whose numbers can be compared.
+using GroupStandings = std::vector<const Standing*>;
+std::vector<GroupStandings> groups_of(const Hearing& hearing);
+/// With the job-wide rank and host filled in, where the group shows them.
+Speaker member_of(const Hearing& hearing, const Standing& standing);
+bool is_waiting(const Standing& standing);
+
+/// Whether its log ends inside an init.
+bool is_in_init(const Party& party);
+/// Whether it has destroyed every communicator that it made.
+bool has_finished(const Party& party);
+
+}  // namespace nccl_diag::logged
