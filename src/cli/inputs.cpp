@@ -1,14 +1,161 @@
 #include "cli/inputs.h"
 
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <filesystem>
+#include <set>
+#include <utility>
+
 #include "cli/command.h"
+#include "cli/progress.h"
 #include "cli/saved_step.h"
+#include "evidence/roster.h"
+#include "evidence/saved.h"
+#include "logs/reader.h"
 
 namespace nccl_diag {
+namespace {
+
+constexpr int deepest_input_folder = 5;
+constexpr std::size_t most_folder_entries = 500'000;
+
+struct InputFile {
+    std::string path;
+    bool found = false;  ///< In a folder, rather than named.
+    std::uint64_t size = 0;
+};
+
+/// What the paths come to.
+class InputList {
+  public:
+    void add(const std::string& path) {
+        std::error_code error;
+        if (path == "-" || !std::filesystem::exists(path, error)) return add_file(path, false);
+        const bool folder = std::filesystem::is_directory(path, error);
+        if (add_step(path, folder ? std::filesystem::path(path) : std::filesystem::absolute(path).parent_path())) return;
+        folder ? add_folder(path, 0) : add_file(path, false);
+    }
+
+    std::optional<Evidence> step;
+    std::vector<InputFile> files;
+
+  private:
+    /// False if it has been seen under another name.
+    bool is_new(const std::filesystem::path& path) {
+        std::error_code error;
+        const auto real = std::filesystem::canonical(path, error);
+        return seen_.insert(error ? path : real).second;
+    }
+
+    void add_file(const std::string& path, bool found) {
+        std::error_code error;
+        const std::uint64_t size = std::filesystem::file_size(path, error);
+        if (is_new(path)) files.push_back({path, found, error ? 0 : size});
+    }
+
+    std::vector<std::filesystem::path> entries_of(const std::filesystem::path& folder) {
+        std::error_code error;
+        std::vector<std::filesystem::path> entries;
+        for (const auto& entry : std::filesystem::directory_iterator(folder, error)) {
+            if (++entries_seen_ > most_folder_entries)
+                throw Refusal(fmt::format("{}: more than {} files, the limit; name the job's own", folder.string(), most_folder_entries));
+            if (!entry.path().filename().string().starts_with('.')) entries.push_back(entry.path());
+        }
+        if (error) complain(fmt::format("{}: skipped: {}", folder.string(), error.message()));
+        std::ranges::sort(entries);
+        return entries;
+    }
+
+    /// A step's folder also holds what its agents kept of the flight recorder and of RAS.
+    bool add_step(const std::string& path, const std::filesystem::path& folder) {
+        std::optional<Evidence> saved = read_saved_step(path);
+        if (!saved) return false;
+        if (!is_new(folder)) return true;
+        if (step) throw Refusal(fmt::format("steps {} and {} are two runs: name one, or use --summary or diff", step->step, saved->step));
+        step = std::move(saved);
+        for (const auto& entry : entries_of(folder)) {
+            const std::string name = entry.filename();
+            if (name.starts_with("flight-recorder_") || name.starts_with("ras-")) add_file(entry, true);
+        }
+        return true;
+    }
+
+    void add_folder(const std::filesystem::path& folder, int depth) {
+        if (!is_new(folder)) return;
+        for (const auto& entry : entries_of(folder)) {
+            std::error_code error;
+            if (std::filesystem::is_regular_file(entry, error)) {
+                add_file(entry, true);
+            } else if (std::filesystem::is_directory(entry, error) && depth < deepest_input_folder) {
+                if (!std::filesystem::exists(entry / evidence_file_name, error) || !add_step(entry, entry)) add_folder(entry, depth + 1);
+            }
+        }
+    }
+
+    std::set<std::string> seen_;
+    std::size_t entries_seen_ = 0;
+};
+
+/// The step knows its ranks' nodes better than any log.
+void add_to_step(Testimony testimony, Evidence& step) {
+    std::map<int, Speaker> speakers;
+    for (const Seat& seat : roster_of(step)) {
+        if (seat.role == Role::rank && seat.rank) speakers[*seat.rank] = {seat.rank, seat.host(), seat.task->id};
+    }
+    const auto reseat = [&](Speaker& speaker) {
+        speaker.task.reset();
+        if (speaker.rank && speakers.contains(*speaker.rank)) speaker = speakers[*speaker.rank];
+    };
+    for (Clue& clue : testimony.clues) {
+        reseat(clue.speaker);
+    }
+    for (Standing& standing : testimony.standings) {
+        reseat(standing.speaker);
+    }
+    testimony.landmarks.clear();
+    testimony.world_size = static_cast<int>(speakers.size());
+    testimony.watched = true;
+    step.testimony = std::move(testimony);
+}
+
+}  // namespace
 
 Evidence read_inputs(const std::vector<std::string>& paths) {
-    if (paths.size() != 1) throw Refusal("name one saved step");
-    if (auto evidence = read_saved_step(paths.front())) return std::move(*evidence);
-    throw Refusal(paths.front() + " is no saved step: name a folder such as nccl-diag/4211.0");
+    InputList inputs;
+    for (const std::string& path : paths) {
+        inputs.add(path);
+    }
+    std::uint64_t total = 0;
+    for (const InputFile& file : inputs.files) {
+        total += file.size;
+    }
+    Progress progress(total);
+    std::uint64_t done = 0;
+    const bool alone = inputs.files.size() == 1 && !inputs.step;
+    std::vector<std::string> problems;
+    LogReader reader({.problem = [&](const std::string& line) { problems.push_back(line); },
+                      .progress = [&](std::uint64_t bytes) { progress.show(done + bytes); }});
+    const auto tell_problems = [&] {
+        if (!problems.empty()) progress.clear();
+        std::ranges::for_each(std::exchange(problems, {}), complain);
+    };
+    bool any_read = false;
+    for (const InputFile& file : inputs.files) {
+        const bool read = reader.read(file.path, file.found);
+        if (!read && alone && !problems.empty()) throw Refusal(problems.back());
+        any_read = any_read || read;
+        tell_problems();
+        progress.show(done += file.size);
+    }
+    if (!any_read && inputs.step) return std::move(*inputs.step);
+    if (!any_read) throw Refusal("found no saved step, log or dump to read");
+
+    Evidence logged = reader.finish();
+    tell_problems();
+    if (!inputs.step) return logged;
+    add_to_step(std::move(*logged.testimony), *inputs.step);
+    return std::move(*inputs.step);
 }
 
 }  // namespace nccl_diag

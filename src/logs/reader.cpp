@@ -38,6 +38,15 @@ Format format_of(std::string_view head) {
     return has(head.substr(0, 256), "<system version=") ? Format::topology : Format::text;
 }
 
+/// A job's folder also holds its code, its data and its checkpoints.
+bool is_no_log(std::string_view path, std::string_view head) {
+    constexpr std::array endings{".json", ".jsonl", ".ipynb", ".py", ".sh", ".sbatch", ".c", ".cc", ".cpp", ".cu", ".h",
+                                 ".md", ".html", ".yaml", ".yml", ".csv", ".safetensors"};
+    const auto controls = std::ranges::count_if(head, [](char letter) { return letter > 0 && letter < '\t'; });
+    return std::ranges::any_of(endings, [&](const char* ending) { return path.ends_with(ending); }) ||
+           controls > std::ssize(head) / 64;
+}
+
 void read_dump(Casebook& book, Format format, const std::string& bytes) {
     if (format == Format::topology) return read_topology(book, bytes);
     const Values values = format == Format::pickle
@@ -90,7 +99,7 @@ bool LogReader::read(const std::string& path, bool found) {
         const auto source = open_input(path);
         const Format format = format_of(source->peek(4096));
         const bool unwanted = format == Format::other || format == Format::other_archive;
-        if (found && (unwanted || (format == Format::text && path.ends_with(".json")))) return false;
+        if (found && (unwanted || (format == Format::text && is_no_log(path, source->peek(4096))))) return false;
         if (format == Format::other)
             throw UnreadableInput("it is neither a log nor a flight recorder's dump");
         if (unwanted)

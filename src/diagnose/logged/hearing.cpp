@@ -79,6 +79,11 @@ const Party* Hearing::party_of(int rank) const {
     return found == party_of_rank_.end() ? nullptr : found->second;
 }
 
+const Party* Hearing::party_of(const Speaker& speaker) const {
+    const auto found = std::ranges::find(parties_, speaker.task, [](const Party* party) { return party->speaker.task; });
+    return found == parties_.end() ? nullptr : *found;
+}
+
 Speaker Hearing::speaker_of(int rank) const {
     const Party* party = party_of(rank);
     return party != nullptr ? party->speaker : Speaker{.rank = rank};

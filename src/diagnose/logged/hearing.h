@@ -46,6 +46,7 @@ class Hearing {
 
     /// Null if the files show nothing of that rank.
     const Party* party_of(int rank) const;
+    const Party* party_of(const Speaker& speaker) const;
     Speaker speaker_of(int rank) const;
     /// The first line on which it said that it waited in vain or that NCCL failed it; null if there is none.
     const Clue* complaint_of(const Speaker& speaker) const;

@@ -127,6 +127,22 @@ void add_earlier_runs(const Scene& scene, Diagnosis& diagnosis) {
     diagnosis.findings.push_back(std::move(earlier.front()));
 }
 
+/// How long the job stood still, as far as a timeout or the stamps of an init that was cancelled show it.
+Seconds time_lost(const Hearing& hearing) {
+    Seconds longest = 0;
+    for (const Clue* clue : hearing.clues({Sign::timed_out, Sign::key_awaited, Sign::watchdog_stuck})) {
+        longest = std::max(longest, static_cast<Seconds>(clue->code));
+    }
+    const Evidence& evidence = hearing.scene().evidence();
+    if (longest != 0 || evidence.untimed || !hearing.has({Sign::cancelled})) return longest;
+    Moment last;
+    for (const Party* party : hearing.parties()) {
+        if (party->process->log.stage == InitStage::complete) return 0;
+        last = std::max(last, party->process->advanced_at);
+    }
+    return evidence.now - last;
+}
+
 bool knows_only_the_place(const Verdict& verdict) {
     return verdict.cause == Cause::unknown || verdict.cause == Cause::init_stall || verdict.cause == Cause::collective_stall;
 }
@@ -155,6 +171,7 @@ Diagnosis post_mortem(const Scene& scene) {
     const logged::Hearing hearing(scene, logged::Hearing::Scope::last_run);
     const std::vector<Verdict> found = logged::verdicts_on(hearing);
     Diagnosis diagnosis{found.front(), {found.begin() + 1, found.end()}};
+    if (diagnosis.verdict.cause != Cause::unknown) diagnosis.verdict.stalled_for = logged::time_lost(hearing);
     logged::add_odd_hardware(hearing, diagnosis.findings);
     logged::add_earlier_runs(scene, diagnosis);
     return diagnosis;

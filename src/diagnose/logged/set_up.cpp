@@ -3,13 +3,11 @@
 #include <algorithm>
 #include <charconv>
 
+#include "diagnose/causes.h"
 #include "diagnose/logged/rules.h"
-#include "diagnose/warnings.h"
 
 namespace nccl_diag::logged {
 namespace {
-
-using FaultSeat = WarningMeaning::Seat;
 
 /// The two in "rank 0 and rank 1 both on", which NCCL numbers within their communicator.
 std::vector<int> ranks_sharing(std::string_view text) {
@@ -35,32 +33,45 @@ void add_sharers(const Hearing& hearing, const Clues& clues, Speakers& speakers)
     speakers.insert(speakers.end(), sharers.begin(), sharers.end());
 }
 
-Ruling by_warning(const Hearing& hearing, bool between_ranks) {
-    const WarningMeaning* best = nullptr;
-    std::map<Cause, Clues> by_cause;
-    for (const Clue* clue : hearing.clues()) {
-        const WarningMeaning* meaning = clue->from_nccl ? meaning_of_warning(clue->quote.text) : nullptr;
-        if (meaning == nullptr || (meaning->seat == FaultSeat::between_ranks) != between_ranks) continue;
-        by_cause[meaning->cause].push_back(clue);
-        if (best == nullptr || meaning < best) best = meaning;
-    }
-    if (best == nullptr) return std::nullopt;
+/// Of a disagreement, the rank that notices it may be on either side.
+bool is_between_ranks(const Verdict& meaning, const Clue& clue) {
+    return meaning.cause == Cause::transport_mismatch || says(clue, {"Mismatched NCCL version", "remote peer", "AF_INET"});
+}
 
-    const Clues& clues = by_cause[best->cause];
-    Speakers speakers = between_ranks ? Speakers() : speakers_of(clues);
-    if (best->cause == Cause::duplicate_gpu) add_sharers(hearing, clues, speakers);
-    if (best->seat == FaultSeat::node) {
-        speakers = preferring(speakers, [](const Speaker& speaker) { return !speaker.host.empty(); });
-        if (!speakers.front().host.empty()) speakers = hosts_of(speakers);
+/// The warnings that point to one cause: the first that is surest.
+Clues set_up_warnings(const Hearing& hearing, bool between_ranks) {
+    const bool failed = hearing.has({Sign::nccl_failed, Sign::adapter_failed});
+    std::map<std::string, Ruling> meanings;  // Thousands of ranks may say the same but for its numbers.
+    const Verdict* best = nullptr;
+    std::map<Cause, Clues> by_cause;
+    for (const Clue* clue : hearing.clues({Sign::warning, Sign::adapter_failed, Sign::cuda_failed, Sign::connect_failed})) {
+        std::string words = clue->quote.text;
+        std::erase_if(words, [](char letter) { return letter >= '0' && letter <= '9'; });
+        const auto [entry, fresh] = meanings.try_emplace(std::move(words));
+        if (fresh) entry->second = setup_warning(clue->quote.text, {});
+        const Ruling& meaning = entry->second;
+        if (!meaning || is_between_ranks(*meaning, *clue) != between_ranks) continue;
+        if (meaning->certainty == Certainty::possible && !failed) continue;
+        by_cause[meaning->cause].push_back(clue);
+        if (best == nullptr || meaning->certainty < best->certainty) best = &*meaning;
     }
-    Verdict verdict{.cause = best->cause,
-                    .certainty = best->certainty,
-                    .summary = std::string(best->summary),
-                    .culprits = culprits_of(speakers),
-                    .next = {std::string(best->next)}};
+    return best == nullptr ? Clues() : by_cause[best->cause];
+}
+
+Ruling by_warning(const Hearing& hearing, bool between_ranks) {
+    const Clues clues = set_up_warnings(hearing, between_ranks);
+    if (clues.empty()) return std::nullopt;
+    const Party* party = hearing.party_of(clues.front()->speaker);
+    Verdict verdict = *setup_warning(clues.front()->quote.text, party != nullptr ? *party->process : Process());
+
+    Speakers speakers = between_ranks ? Speakers() : speakers_of(clues);
+    if (verdict.cause == Cause::duplicate_gpu) add_sharers(hearing, clues, speakers);
+    const bool of_node = verdict.cause == Cause::shm_exhausted || verdict.cause == Cause::memlock_limit;
+    if (of_node && !culprits_of(hosts_of(speakers)).empty()) speakers = hosts_of(speakers);
+    verdict.culprits = culprits_of(speakers);
     // A setting that the whole job has is the fault of no rank or node.
-    const auto everyone = best->seat == FaultSeat::node ? hearing.host_count() : static_cast<std::size_t>(hearing.world_size());
-    if (best->cause == Cause::bad_env && everyone > 1 && verdict.culprits.size() >= everyone) verdict.culprits.clear();
+    const bool everyone = hearing.world_size() > 1 && std::ssize(verdict.culprits) >= hearing.world_size();
+    if (verdict.cause == Cause::bad_env && everyone) verdict.culprits.clear();
     if (!verdict.culprits.empty()) verdict.summary += fmt::format(" ({})", name_of(speakers, ""));
     cite(verdict, clues);
     return verdict;
