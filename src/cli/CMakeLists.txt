@@ -7,6 +7,7 @@ add_executable(nccl-diag
     inputs.cpp
     job_inputs.cpp
     main.cpp
+    progress.cpp
     report.cpp
     saved_step.cpp
     summary.cpp
@@ -16,7 +17,7 @@ add_executable(nccl-diag
 target_link_libraries(nccl-diag PRIVATE
     CLI11::CLI11
     diag_diagnose
-    diag_logs
+    diag_log_reader
     diag_launcher
     diag_preflight
     diag_protocol

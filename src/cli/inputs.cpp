@@ -33,7 +33,9 @@ class InputList {
         std::error_code error;
         if (path == "-" || !std::filesystem::exists(path, error)) return add_file(path, false);
         const bool folder = std::filesystem::is_directory(path, error);
-        if (add_step(path, folder ? std::filesystem::path(path) : std::filesystem::absolute(path).parent_path())) return;
+        if (add_step(path,
+                     folder ? std::filesystem::path(path) : std::filesystem::absolute(path).parent_path()))
+            return;
         folder ? add_folder(path, 0) : add_file(path, false);
     }
 
@@ -59,7 +61,8 @@ class InputList {
         std::vector<std::filesystem::path> entries;
         for (const auto& entry : std::filesystem::directory_iterator(folder, error)) {
             if (++entries_seen_ > most_folder_entries)
-                throw Refusal(fmt::format("{}: more than {} files, the limit; name the job's own", folder.string(), most_folder_entries));
+                throw Refusal(fmt::format("{}: more than {} files, the limit; name the job's own",
+                                          folder.string(), most_folder_entries));
             if (!entry.path().filename().string().starts_with('.')) entries.push_back(entry.path());
         }
         if (error) complain(fmt::format("{}: skipped: {}", folder.string(), error.message()));
@@ -72,7 +75,9 @@ class InputList {
         std::optional<Evidence> saved = read_saved_step(path);
         if (!saved) return false;
         if (!is_new(folder)) return true;
-        if (step) throw Refusal(fmt::format("steps {} and {} are two runs: name one, or use --summary or diff", step->step, saved->step));
+        if (step)
+            throw Refusal(fmt::format("steps {} and {} are two runs: name one, or use --summary or diff",
+                                      step->step, saved->step));
         step = std::move(saved);
         for (const auto& entry : entries_of(folder)) {
             const std::string name = entry.filename();
@@ -88,7 +93,8 @@ class InputList {
             if (std::filesystem::is_regular_file(entry, error)) {
                 add_file(entry, true);
             } else if (std::filesystem::is_directory(entry, error) && depth < deepest_input_folder) {
-                if (!std::filesystem::exists(entry / evidence_file_name, error) || !add_step(entry, entry)) add_folder(entry, depth + 1);
+                if (!std::filesystem::exists(entry / evidence_file_name, error) || !add_step(entry, entry))
+                    add_folder(entry, depth + 1);
             }
         }
     }
@@ -101,7 +107,8 @@ class InputList {
 void add_to_step(Testimony testimony, Evidence& step) {
     std::map<int, Speaker> speakers;
     for (const Seat& seat : roster_of(step)) {
-        if (seat.role == Role::rank && seat.rank) speakers[*seat.rank] = {seat.rank, seat.host(), seat.task->id};
+        if (seat.role == Role::rank && seat.rank)
+            speakers[*seat.rank] = {seat.rank, seat.host(), seat.task->id};
     }
     const auto reseat = [&](Speaker& speaker) {
         speaker.task.reset();

@@ -18,7 +18,8 @@ void Progress::show(std::uint64_t done) {
     if (now < due_) return;
     due_ = now + (on_terminal_ ? 0.2 : 5);
     std::string line = fmt::format("nccl-diag: read {} MB", done / 1'000'000);
-    if (total_ != 0 && done <= total_) line += fmt::format(" of {} ({}%)", total_ / 1'000'000, 100 * done / total_);
+    if (total_ != 0 && done <= total_)
+        line += fmt::format(" of {} ({}%)", total_ / 1'000'000, 100 * done / total_);
     write_all(STDERR_FILENO, on_terminal_ ? '\r' + line : line + '\n');
     shown_ = on_terminal_;
 }

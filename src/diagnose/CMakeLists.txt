@@ -9,5 +9,8 @@ nccl_diag_library(diagnose
         runs/changes.cpp runs/compare.cpp runs/parting.cpp runs/traits.cpp
         setup_notices.cpp setups.cpp causes/refusal.cpp causes/setup_faults.cpp causes/setup_warnings.cpp
         causes/slow_init.cpp
+        logged/deaths.cpp logged/gpus.cpp logged/groups.cpp logged/hearing.cpp logged/lagging_ranks.cpp
+        logged/mismatches.cpp logged/missing_ranks.cpp logged/network.cpp logged/odd_set_up.cpp
+        logged/only_the_place.cpp logged/post_mortem.cpp logged/set_up.cpp logged/telling.cpp
     USES diag_evidence
     PRIVATE diag_env)

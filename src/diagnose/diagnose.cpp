@@ -6,6 +6,7 @@
 #include "diagnose/causes.h"
 #include "diagnose/explain.h"
 #include "diagnose/inquiry.h"
+#include "diagnose/logged/post_mortem.h"
 #include "diagnose/policy.h"
 #include "diagnose/setup_notices.h"
 
@@ -145,6 +146,7 @@ Verdict nothing_wrong(const Evidence& evidence) {
 Assessment assess(const Evidence& evidence) {
     if (auto verdict = refusal(evidence)) return {.diagnosis = {.verdict = std::move(*verdict)}};
     const Scene scene(evidence);
+    if (evidence.testimony && !evidence.testimony->watched) return {.diagnosis = post_mortem(scene)};
     const Stalls found = find_stalls(scene);
     std::vector<Case> cases;
     cases.reserve(found.stalls.size());
@@ -190,6 +192,7 @@ Assessment assess(const Evidence& evidence) {
     for (Verdict& straggler : stragglers(scene)) {
         if (findings.size() < most_findings) findings.push_back(std::move(straggler));
     }
+    if (evidence.testimony) add_testimony(scene, assessment.diagnosis);
     return assessment;
 }
 

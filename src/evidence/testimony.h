@@ -131,7 +131,7 @@ struct Testimony {
     std::vector<Clue> clues;         ///< In the order of the files and their lines.
     std::vector<Standing> standings;
     std::vector<Landmarks> landmarks;  ///< For each of Evidence::tasks, unless those are `watched`.
-    int world_size = 0;          ///< 0 if unknown.
+    int world_size = 0;                ///< 0 if unknown.
     int earlier_runs = 0;        ///< Steps or restarts that the files hold before the one that `tasks` shows.
     bool lines_missing = false;  ///< Some were skipped or folded, so that silence shows nothing.
     bool watched = false;        ///< The tasks are a saved step's, rather than made from the logs.

@@ -85,7 +85,7 @@ class Assembly {
         }
         std::ranges::stable_sort(all, {}, [](const Identity& one) { return one.rank.value_or(INT_MAX); });
         evidence_.tasks.reserve(all.size());
-testimony_.landmarks.reserve(all.size());
+        testimony_.landmarks.reserve(all.size());
         for (const Identity& one : all) {
             const int id = add_task(one);
             if (one.witness >= 0) task_of_witness_[one.witness] = id;
@@ -97,8 +97,8 @@ testimony_.landmarks.reserve(all.size());
         const int id = static_cast<int>(evidence_.tasks.size());
         evidence_.tasks.push_back({.id = id, .node = one.host, .contact = Contact::finished});
         evidence_.tasks.back().processes.push_back({.is_task = true, .declared_rank = one.rank});
-testimony_.landmarks.emplace_back();
- return id;
+        testimony_.landmarks.emplace_back();
+        return id;
     }
 
     Speaker speaker_of(const Identity& one) const {
@@ -269,7 +269,7 @@ testimony_.landmarks.emplace_back();
             task_of_pid[noted.pid] = *task;
             Process& process = evidence_.tasks[*task].processes.front();
             process.pid = noted.pid;
-testimony_.landmarks[*task].stacks = {.file = book_.files[noted.file], .line = noted.line};
+            testimony_.landmarks[*task].stacks = {.file = book_.files[noted.file], .line = noted.line};
             if (!process.stacks) process.stacks = Stacks{.taken_at = evidence_.now + 1};
             for (ThreadStack& thread : noted.threads) {
                 join_thread(process.stacks->threads, std::move(thread));

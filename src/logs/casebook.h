@@ -128,7 +128,7 @@ class Casebook {
     std::map<int, std::string> node_of_task;
     std::set<int> ranks_heard;
     std::set<std::string> job_ids;
-    std::map<std::string, Quote> banners;                     ///< NCCL versions that name no process.
+    std::map<std::string, Quote> banners;              ///< NCCL versions that name no process.
     std::map<std::string, std::string> settings;       ///< From a listing of the environment.
     std::map<int, std::vector<std::uint64_t>> breaks;  ///< Line numbers, by file.
     std::string step;

@@ -80,7 +80,8 @@ void read_banner(Reading& line, const Groups& groups) {
     const Quote quote{line.book.files.back(), line.number, std::string(line.text.substr(0, 128))};
     if (line.book.banners.size() < 8) line.book.banners.emplace(version, quote);
     const Channel& channel = line.channel();
-    const int index = channel.labelled && channel.witnesses.size() == 1 ? channel.witnesses.front() : line.state.last_witness;
+    const int index = channel.labelled && channel.witnesses.size() == 1 ? channel.witnesses.front()
+                                                                        : line.state.last_witness;
     if (index < 0) return;
     Witness& witness = line.book.witnesses[index];
     if (witness.channel != line.voice.channel || witness.landmarks.version.line != 0) return;

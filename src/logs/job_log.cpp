@@ -111,7 +111,7 @@ void JobLog::line(std::string_view text, std::uint64_t number, bool cut) {
         }
         Witness& witness = book_.witnesses[index];
         if (witness.file == book_.file()) witness.last_line = number;
- state_.last_witness = index;
+        state_.last_witness = index;
         // What stands before the host is a label, unless it is long enough to be another's line.
         if (witness.channel >= 0 && nccl->lead_in.size() < 48 && !cut && take_bulk(witness, nccl->message))
             return;
@@ -165,7 +165,8 @@ void JobLog::mark(Witness& witness, std::string_view message, bool progress) con
     if (progress) put(marks.progress);
     if (message.substr(1).starts_with("CCL version")) put(marks.version);
     if (message.starts_with("Bootstrap") && has(message, "Using ")) put(marks.interface);
-    if (message.starts_with("Using network") || (marks.network.line == 0 && has(message, "via NET/"))) put(marks.network);
+    if (message.starts_with("Using network") || (marks.network.line == 0 && has(message, "via NET/")))
+        put(marks.network);
 }
 
 Moment JobLog::moment(const Prefixes& prefixes) {
@@ -192,8 +193,10 @@ void JobLog::take_nccl(const NcclLine& line, int index, const Prefixes& prefixes
     const bool connection = has(message, " via ");
     if (!connection) book_.add_to_tail(witness, shown);
     if (line.level == NcclLine::Level::warn || has(message, "retrying")) {
-        note_nccl_message({book_, state_, message, number_, {.witness = index}, prefixes.time}, message, !info);
-        witness.lost_peer = witness.lost_peer || scan::has_any(message, {"closed by remote", "reset by peer"});
+        note_nccl_message({book_, state_, message, number_, {.witness = index}, prefixes.time}, message,
+                          !info);
+        witness.lost_peer =
+            witness.lost_peer || scan::has_any(message, {"closed by remote", "reset by peer"});
         return;
     }
     // NCCL prints these even as it gives up on the rendezvous.
@@ -209,7 +212,8 @@ void JobLog::take_nccl(const NcclLine& line, int index, const Prefixes& prefixes
     if (message.ends_with("START") || message.starts_with("Using network")) witness.links_seen = 0;
     const std::size_t known = process.communicators.size();
     const InitStage stage = process.log.stage;
-    if (absorb_nccl_line(process, line, moment(prefixes))) mark(witness, message, milestone || stage != process.log.stage);
+    if (absorb_nccl_line(process, line, moment(prefixes)))
+        mark(witness, message, milestone || stage != process.log.stage);
     if (process.communicators.size() > known)
         book_.calls.open(witness.calls, process, process.communicators.back());
     if (connection) return learn_route(witness, message);

@@ -40,9 +40,11 @@ Format format_of(std::string_view head) {
 
 /// A job's folder also holds its code, its data and its checkpoints.
 bool is_no_log(std::string_view path, std::string_view head) {
-    constexpr std::array endings{".json", ".jsonl", ".ipynb", ".py", ".sh", ".sbatch", ".c", ".cc", ".cpp", ".cu", ".h",
-                                 ".md", ".html", ".yaml", ".yml", ".csv", ".safetensors"};
-    const auto controls = std::ranges::count_if(head, [](char letter) { return letter > 0 && letter < '\t'; });
+    constexpr std::array endings{".json", ".jsonl", ".ipynb", ".py",  ".sh",         ".sbatch",
+                                 ".c",    ".cc",    ".cpp",   ".cu",  ".h",          ".md",
+                                 ".html", ".yaml",  ".yml",   ".csv", ".safetensors"};
+    const auto controls =
+        std::ranges::count_if(head, [](char letter) { return letter > 0 && letter < '\t'; });
     return std::ranges::any_of(endings, [&](const char* ending) { return path.ends_with(ending); }) ||
            controls > std::ssize(head) / 64;
 }
@@ -99,7 +101,8 @@ bool LogReader::read(const std::string& path, bool found) {
         const auto source = open_input(path);
         const Format format = format_of(source->peek(4096));
         const bool unwanted = format == Format::other || format == Format::other_archive;
-        if (found && (unwanted || (format == Format::text && is_no_log(path, source->peek(4096))))) return false;
+        if (found && (unwanted || (format == Format::text && is_no_log(path, source->peek(4096)))))
+            return false;
         if (format == Format::other)
             throw UnreadableInput("it is neither a log nor a flight recorder's dump");
         if (unwanted)

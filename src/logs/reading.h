@@ -13,7 +13,7 @@ namespace nccl_diag {
 struct FileState {
     RasReport ras;
     bool in_stacks = false;
-    int last_witness = -1;  ///< Whose line of NCCL's came last.
+    int last_witness = -1;                 ///< Whose line of NCCL's came last.
     std::optional<std::size_t> test_note;  ///< Of the table that nccl-tests is printing.
 };
 

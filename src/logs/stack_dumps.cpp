@@ -32,7 +32,8 @@ void begin_process(Reading& line, const Groups& groups) {
     if (!line.state.in_stacks) return;
     line.book.stacks.push_back({.pid = groups.number(1).value_or(0),
                                 .number = number_in_name(line.book.files.back()),
-                                .file = line.book.file(), .line = line.number});
+                                .file = line.book.file(),
+                                .line = line.number});
 }
 
 void begin_thread(Reading& line, int tid, std::string_view name, bool busy) {

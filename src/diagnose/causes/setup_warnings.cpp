@@ -8,7 +8,7 @@
 namespace nccl_diag {
 namespace {
 
-/// A warning of NCCL's that points to the set-up.
+/// A warning of NCCL's that points to the set-up. In its words, '$' is the warning's end.
 struct Symptom {
     std::string_view words;  ///< Alternatives between '|', each of parts between '&', in capitals.
     Cause cause;
@@ -35,10 +35,21 @@ constexpr std::array symptoms{
     Symptom{"MISMATCHED NCCL VERSION|VERSION MISMATCH WITH REMOTE PEER", Cause::version_mismatch,
             Certainty::proved, "ranks have different releases of NCCL",
             "Load the same libnccl.so on every node."},
-    Symptom{"DRIVER VERSION IS INSUFFICIENT", Cause::version_mismatch, Certainty::proved,
+    Symptom{"DRIVER VERSION IS INSUFFICIENT|UNSUPPORTED TOOLCHAIN|REQUIRES A NEWER CUDA DRIVER",
+            Cause::version_mismatch, Certainty::proved,
             "NCCL was built for a newer CUDA than the GPU driver supports",
             "Use a build of NCCL for the CUDA release that `nvidia-smi` shows, or upgrade the driver."},
-    Symptom{"WRONG TYPE & != |INCOMPATIBLE WITH THE LOCAL|INCOMPATIBLE DEVICES|DIFFERENT NUMBER OF DEVICES",
+    Symptom{"NVML&LIBRARY VERSION MISMATCH", Cause::version_mismatch, Certainty::proved,
+            "the GPU driver's library and its kernel module differ in version",
+            "Reload the driver, or reboot the node."},
+    Symptom{"NO KERNEL IMAGE IS AVAILABLE|INVALID DEVICE FUNCTION", Cause::version_mismatch,
+            Certainty::likely, "this build of NCCL has no code for the GPU",
+            "Use a build of NCCL for this GPU's architecture."},
+    Symptom{"INVALID RANK REQUESTED", Cause::init_mismatch, Certainty::proved,
+            "NCCL init was passed a rank outside the communicator's size",
+            "Take the rank and the world size from one source, such as RANK and WORLD_SIZE."},
+    Symptom{"WRONG TYPE & != |INCOMPATIBLE WITH THE LOCAL|INCOMPATIBLE DEVICES|DIFFERENT NUMBER OF DEVICES|"
+            "DIFFERENT LINK_LAYER|MIXED LOCAL NET DEVICE COUNTS",
             Cause::transport_mismatch, Certainty::likely,
             "the two ends of a connection use different networks", same_transport,
             "NCCL_NET NCCL_IB_DISABLE NCCL_IB_HCA"},
@@ -46,8 +57,10 @@ constexpr std::array symptoms{
             "SHARED MEMORY&NO SPACE LEFT",
             Cause::shm_exhausted, Certainty::likely, "NCCL found no room in /dev/shm",
             "Clear or enlarge /dev/shm; for a container, --shm-size=1g or --ipc=host."},
-    Symptom{"IBV_REG_&CANNOT ALLOCATE MEMORY|IBV_CREATE_&CANNOT ALLOCATE MEMORY", Cause::memlock_limit,
-            Certainty::likely, "NCCL could not lock memory for RDMA",
+    // Old releases give no reason, and this is the usual one.
+    Symptom{"IBV_REG_&CANNOT ALLOCATE MEMORY|IBV_CREATE_&CANNOT ALLOCATE MEMORY|"
+            "UNABLE TO REGISTER MEMORY&CANNOT ALLOCATE MEMORY|IBV_REG_MR FAILED$|IBV_CREATE_& FAILED$",
+            Cause::memlock_limit, Certainty::likely, "NCCL could not lock memory for RDMA",
             "Run with `ulimit -l unlimited`. Under Slurm that needs LimitMEMLOCK=infinity for slurmd, and "
             "PropagateResourceLimitsExcept=MEMLOCK; for a container, --ulimit memlock=-1."},
     Symptom{
@@ -82,7 +95,7 @@ constexpr std::array symptoms{
 };
 
 const Symptom* symptom_of(std::string_view warning) {
-    const std::string text = env::upper(warning);
+    const std::string text = env::upper(warning) + '$';
     const auto has_all = [&](const std::string& parts) {
         return std::ranges::all_of(env::split(parts, "&"), [&](auto& part) { return env::has(text, part); });
     };

@@ -37,7 +37,8 @@ Clues echoes_of_death(const Hearing& hearing) {
 Onset other_trouble(const Hearing& hearing) {
     const bool echoes = hearing.has({Sign::peer_lost});
     return Onset(only(hearing.clues(), [&](const Clue* clue) {
-        return is_complaint(*clue) && clue->sign != Sign::peer_lost && !(echoes && clue->sign == Sign::nccl_failed);
+        return is_complaint(*clue) && clue->sign != Sign::peer_lost &&
+               !(echoes && clue->sign == Sign::nccl_failed);
     }));
 }
 
@@ -48,7 +49,8 @@ const Clue& earliest_of(const Clues& clues) {
 }
 
 std::string end_text(const Clue& clue) {
-    if (clue.sign == Sign::exception) return clue.device.empty() ? "met an error in CUDA" : "raised " + clue.device;
+    if (clue.sign == Sign::exception)
+        return clue.device.empty() ? "met an error in CUDA" : "raised " + clue.device;
     if (clue.sign == Sign::out_of_memory) return "ran out of the node's memory";
     const auto code = static_cast<int>(clue.code);
     return clue.sign == Sign::exited ? exit_text({.status = code}) : fmt::format("got signal {}", code);
@@ -58,20 +60,26 @@ std::string death_advice(const Clue& clue) {
     if (clue.sign == Sign::out_of_memory) return "Ask for more memory with --mem, or use less.";
     if (clue.sign == Sign::killed && clue.code == SIGKILL)
         return "Find who killed it: `dmesg` on its node shows whether it was for memory.";
-    if (clue.sign == Sign::killed && clue.code == SIGBUS) return "Check whether /dev/shm was full, or a mapped file was cut short.";
+    if (clue.sign == Sign::killed && clue.code == SIGBUS)
+        return "Check whether /dev/shm was full, or a mapped file was cut short.";
     return "Read its last output. What the other ranks report after it is an effect.";
 }
 
 Verdict death_of(const Hearing& hearing, const Clues& clues, Speakers speakers) {
     const Clue& first = *clues.front();
-    Verdict verdict{.cause = Cause::rank_died, .certainty = Certainty::likely, .culprits = culprits_of(speakers), .next = {death_advice(first)}};
+    Verdict verdict{.cause = Cause::rank_died,
+                    .certainty = Certainty::likely,
+                    .culprits = culprits_of(speakers),
+                    .next = {death_advice(first)}};
     // If all fail alike, no rank has brought the others down.
-    const auto ranks = std::ranges::count_if(verdict.culprits, [](const Culprit& culprit) { return culprit.rank.has_value(); });
+    const auto ranks = std::ranges::count_if(verdict.culprits,
+                                             [](const Culprit& culprit) { return culprit.rank.has_value(); });
     const bool all = hearing.world_size() > 1 && ranks >= hearing.world_size();
     if (all) verdict.culprits.clear();
     verdict.summary = fmt::format("{} {}", all ? "every rank" : name_of(speakers), end_text(first));
     cite(verdict, clues);
-    if (const Clues effects = only(hearing.clues(), [](const Clue* clue) { return is_complaint(*clue); }); !effects.empty()) {
+    if (const Clues effects = only(hearing.clues(), [](const Clue* clue) { return is_complaint(*clue); });
+        !effects.empty()) {
         verdict.details.emplace_back("this is an effect:");
         cite(verdict, effects, 1);
     }
@@ -106,24 +114,31 @@ Ruling quiet_exit(const Hearing& hearing, const Onset& trouble) {
         if (clue->speaker.task) warned.insert(clue->speaker.task);
     }
     const Clues ends = only(hearing.clues({Sign::exited, Sign::killed}), [&](const Clue* clue) {
-        return hearing.complaint_of(clue->speaker) == nullptr && trouble.precedes(*clue) == false && !warned.contains(clue->speaker.task);
+        return hearing.complaint_of(clue->speaker) == nullptr && trouble.precedes(*clue) == false &&
+               !warned.contains(clue->speaker.task);
     });
     const Clues raised = only(hearing.clues({Sign::exception}), [&](const Clue* clue) {
         return trouble.precedes(*clue) == false && echo.precedes(*clue) == false;
     });
-    const Clues sure = only(ends, [&](const Clue* clue) { return echo.precedes(*clue) == false || !complainers.may_include(clue->speaker); });
+    const Clues sure = only(ends, [&](const Clue* clue) {
+        return echo.precedes(*clue) == false || !complainers.may_include(clue->speaker);
+    });
     if (ends.empty() || (sure.empty() && raised.empty())) return std::nullopt;
 
     const Clue& first = earliest_of(sure.empty() ? ends : sure);
     // Without an echo between them, ends that are alike came together.
     Clues clues = only(sure, [&](const Clue* clue) {
-        const bool together = clue->speaker.rank && clue->code == first.code && echo.precedes(*clue) == false && clue->quote.file == first.quote.file;
+        const bool together = clue->speaker.rank && clue->code == first.code &&
+                              echo.precedes(*clue) == false && clue->quote.file == first.quote.file;
         return clue->quote == first.quote || together;
     });
-    const bool unordered = std::ranges::any_of(sure, [&](const Clue* clue) { return !Onset({&first}).precedes(*clue).has_value(); });
+    const bool unordered = std::ranges::any_of(
+        sure, [&](const Clue* clue) { return !Onset({&first}).precedes(*clue).has_value(); });
     Speakers speakers = unordered ? Speakers() : speakers_of(clues);
     const auto own = std::ranges::find_if(raised.rbegin(), raised.rend(), [&](const Clue* clue) {
-        return is_same_process(clue->speaker, first.speaker) || (!clue->speaker.rank && clue->quote.file == first.quote.file && clue->quote.line < first.quote.line);
+        return is_same_process(clue->speaker, first.speaker) ||
+               (!clue->speaker.rank && clue->quote.file == first.quote.file &&
+                clue->quote.line < first.quote.line);
     });
     if (own != raised.rend()) clues.insert(clues.begin(), *own);
     if (own != raised.rend() && (*own)->speaker.rank && speakers.empty()) speakers = {(*own)->speaker};
@@ -135,20 +150,29 @@ Ruling quiet_exit(const Hearing& hearing, const Onset& trouble) {
 
 Ruling own_failure(const Hearing& hearing) {
     const Onset trouble = other_trouble(hearing);
-    const auto unprovoked = [&](const Clue* clue) { return !complained_before(hearing, *clue) && trouble.precedes(*clue) != true; };
-    const Clues raised = only(hearing.clues({Sign::exception}), [&](const Clue* clue) { return is_uncaught(*clue) && unprovoked(clue); });
-    const Clues kills = only(hearing.clues({Sign::killed}), [&](const Clue* clue) { return is_outright(*clue) && unprovoked(clue); });
+    const auto unprovoked = [&](const Clue* clue) {
+        return !complained_before(hearing, *clue) && trouble.precedes(*clue) != true;
+    };
+    const Clues raised = only(hearing.clues({Sign::exception}),
+                              [&](const Clue* clue) { return is_uncaught(*clue) && unprovoked(clue); });
+    const Clues kills = only(hearing.clues({Sign::killed}),
+                             [&](const Clue* clue) { return is_outright(*clue) && unprovoked(clue); });
 
     if (Clues clues = hearing.clues({Sign::out_of_memory}); !clues.empty()) {
         // Slurm marks every task of the node, so a launcher's own report says better who was killed.
         const Clues victims = only(kills, [](const Clue* clue) { return clue->code == SIGKILL; });
-        clues = preferring(clues, [&](const Clue* clue) { return !clue->speaker.host.empty() || clue->speaker.rank; });
+        clues = preferring(
+            clues, [&](const Clue* clue) { return !clue->speaker.host.empty() || clue->speaker.rank; });
         clues.insert(clues.end(), victims.begin(), victims.end());
-        return death_of(hearing, clues, speakers_of(preferring(clues, [&](const Clue* clue) { return hearing.complaint_of(clue->speaker) == nullptr; })));
+        return death_of(hearing, clues, speakers_of(preferring(clues, [&](const Clue* clue) {
+                            return hearing.complaint_of(clue->speaker) == nullptr;
+                        })));
     }
     if (raised.empty()) return std::nullopt;
     const Clue& first = earliest_of(raised);
-    if (Onset(kills).precedes(first) == true && !std::ranges::any_of(kills, [&](const Clue* clue) { return is_same_process(clue->speaker, first.speaker); }))
+    if (Onset(kills).precedes(first) == true && !std::ranges::any_of(kills, [&](const Clue* clue) {
+            return is_same_process(clue->speaker, first.speaker);
+        }))
         return std::nullopt;
     const Onset echo(echoes_of_death(hearing));
     const Clues clues = only(raised, [&](const Clue* clue) {
@@ -177,22 +201,28 @@ Ruling first_death(const Hearing& hearing) {
 }
 
 Ruling departed_ranks(const Hearing& hearing) {
-    const Clues gone = only(hearing.clues({Sign::ras_gone}), [&](const Clue* clue) { return hearing.complaint_of(clue->speaker) == nullptr; });
+    const Clues gone = only(hearing.clues({Sign::ras_gone}),
+                            [&](const Clue* clue) { return hearing.complaint_of(clue->speaker) == nullptr; });
     const Clues complaints = hearing.clues({Sign::timed_out, Sign::peer_lost});
     Verdict verdict{.cause = Cause::rank_died, .certainty = Certainty::likely};
     Speakers speakers;
     if (!gone.empty()) {
-        speakers = speakers_of(preferring(gone, [](const Clue* clue) { return clue->speaker.rank.has_value(); }));
+        speakers =
+            speakers_of(preferring(gone, [](const Clue* clue) { return clue->speaker.rank.has_value(); }));
         verdict.summary = name_of(speakers) + " left a communicator that the others still use";
         verdict.next = {"Read its last output: it has died, or finished before the others."};
         cite(verdict, gone);
     } else {
-        const Parties done = only(hearing.parties(), [&](const Party* party) { return has_finished(*party) && hearing.complaint_of(party->speaker) == nullptr; });
-        if (done.empty() || complaints.empty() || 2 * done.size() > hearing.parties().size()) return std::nullopt;
+        const Parties done = only(hearing.parties(), [&](const Party* party) {
+            return has_finished(*party) && hearing.complaint_of(party->speaker) == nullptr;
+        });
+        if (done.empty() || complaints.empty() || 2 * done.size() > hearing.parties().size())
+            return std::nullopt;
         speakers = speakers_of(done);
         verdict.summary = name_of(speakers) + " finished while the others still waited in a collective";
-        verdict.next = {"It issued fewer or other collectives than they did. Look for an early return, a shorter "
-                        "share of the data, or a branch that depends on the rank."};
+        verdict.next = {
+            "It issued fewer or other collectives than they did. Look for an early return, a shorter "
+            "share of the data, or a branch that depends on the rank."};
         cite(verdict, done.front()->landmarks->progress, done.front()->speaker);
     }
     verdict.culprits = culprits_of(speakers);
@@ -201,13 +231,16 @@ Ruling departed_ranks(const Hearing& hearing) {
 }
 
 Ruling unseen_death(const Hearing& hearing) {
-    const Clues closed = only(hearing.clues({Sign::peer_lost}), [](const Clue* clue) { return !says(*clue, {"network error"}); });
-    if (closed.empty() || Onset(hearing.clues({Sign::timed_out})).precedes(*closed.front()) == true) return std::nullopt;
+    const Clues closed = only(hearing.clues({Sign::peer_lost}),
+                              [](const Clue* clue) { return !says(*clue, {"network error"}); });
+    if (closed.empty() || Onset(hearing.clues({Sign::timed_out})).precedes(*closed.front()) == true)
+        return std::nullopt;
     const std::string& peer = closed.front()->peer;
     Verdict verdict{.cause = Cause::rank_died,
                     .certainty = Certainty::possible,
                     .summary = "a rank went away, and these files do not show which or why",
-                    .next = {fmt::format("Those who report a closed connection are not at fault. Read the other nodes' output{}, and name it too.",
+                    .next = {fmt::format("Those who report a closed connection are not at fault. Read the "
+                                         "other nodes' output{}, and name it too.",
                                          peer.empty() ? "" : ", first that of " + peer)}};
     cite(verdict, closed);
     return verdict;

@@ -9,19 +9,22 @@ namespace {
 
 /// When a GPU fails, those linked to it report vaguer errors, and so may any GPU once its job is aborted.
 bool is_of_own_gpu(const Clue* clue) {
-    return !clue->device.empty() || says(*clue, {"ECC", "fallen off", "GPU is lost", "device handle", "GPU Hang"});
+    return !clue->device.empty() ||
+           says(*clue, {"ECC", "fallen off", "GPU is lost", "device handle", "GPU Hang"});
 }
 
 std::vector<Culprit> gpu_culprits(const Clues& clues, const Speakers& speakers) {
     std::vector<Culprit> culprits = culprits_of(speakers);
     std::map<std::pair<std::optional<int>, std::string>, std::string> devices;
     for (const Clue* clue : clues) {
-        if (!clue->device.empty()) devices.emplace(std::pair(clue->speaker.rank, clue->speaker.host), clue->device);
+        if (!clue->device.empty())
+            devices.emplace(std::pair(clue->speaker.rank, clue->speaker.host), clue->device);
     }
     for (Culprit& culprit : culprits) {
         culprit.device = devices[{culprit.rank, culprit.host}];
     }
-    if (culprits.empty() && !clues.front()->device.empty()) culprits.push_back({.device = clues.front()->device});
+    if (culprits.empty() && !clues.front()->device.empty())
+        culprits.push_back({.device = clues.front()->device});
     return culprits;
 }
 
@@ -33,9 +36,11 @@ std::string on_whom(const Speakers& speakers) {
 }  // namespace
 
 Ruling failed_gpu(const Hearing& hearing) {
-    const Onset trouble(hearing.clues({Sign::timed_out, Sign::link_failed, Sign::out_of_memory, Sign::killed}));
-    const Clues all = only(hearing.clues({Sign::gpu_fault}),
-                           [&](const Clue* clue) { return is_of_own_gpu(clue) || trouble.precedes(*clue) != true; });
+    const Onset trouble(
+        hearing.clues({Sign::timed_out, Sign::link_failed, Sign::out_of_memory, Sign::killed}));
+    const Clues all = only(hearing.clues({Sign::gpu_fault}), [&](const Clue* clue) {
+        return is_of_own_gpu(clue) || trouble.precedes(*clue) != true;
+    });
     if (all.empty()) return std::nullopt;
     Clues clues = preferring(all, is_of_own_gpu);
     // An Xid of NVLink's is also logged for the GPU at the other end.
@@ -51,19 +56,23 @@ Ruling failed_gpu(const Hearing& hearing) {
                     .culprits = gpu_culprits(clues, speakers)};
     cite(verdict, clues);
     const std::string host = verdict.culprits.empty() ? "" : verdict.culprits.front().host;
-    verdict.next = {host.empty() ? "Read `nvidia-smi -q` and `dmesg` on its node, and run again without that node."
-                                 : fmt::format("Read `nvidia-smi -q` and `dmesg` on {0}, and run again with --exclude={0}.", host)};
+    verdict.next = {
+        host.empty()
+            ? "Read `nvidia-smi -q` and `dmesg` on its node, and run again without that node."
+            : fmt::format("Read `nvidia-smi -q` and `dmesg` on {0}, and run again with --exclude={0}.",
+                          host)};
     return verdict;
 }
 
 Ruling failed_cuda_call(const Hearing& hearing) {
     const Onset waits(hearing.clues({Sign::timed_out}));
-    const Clues all = only(hearing.clues({Sign::gpu_full, Sign::p2p_failed, Sign::cuda_failed}), [&](const Clue* clue) {
-        const Clue* first = hearing.complaint_of(clue->speaker);
-        // That GPUs which are linked have no peer access only makes a job slow.
-        return waits.precedes(*clue) != true && (first == nullptr || first->sign != Sign::peer_lost) &&
-               !says(*clue, {"P2P is disabled", "driver shutting down"});
-    });
+    const Clues all =
+        only(hearing.clues({Sign::gpu_full, Sign::p2p_failed, Sign::cuda_failed}), [&](const Clue* clue) {
+            const Clue* first = hearing.complaint_of(clue->speaker);
+            // That GPUs which are linked have no peer access only makes a job slow.
+            return waits.precedes(*clue) != true && (first == nullptr || first->sign != Sign::peer_lost) &&
+                   !says(*clue, {"P2P is disabled", "driver shutting down"});
+        });
     if (all.empty()) return std::nullopt;
     const Clues clues = preferring(all, [](const Clue* clue) { return clue->sign != Sign::cuda_failed; });
     Speakers speakers = speakers_of(clues);
@@ -75,13 +84,15 @@ Ruling failed_cuda_call(const Hearing& hearing) {
         speakers = hosts_of(speakers);
         verdict.cause = Cause::p2p_stall;
         verdict.summary = "GPUs could not map each other's memory";
-        verdict.next = {"Run again with NCCL_P2P_DISABLE=1. If that works, let each task see all of its node's GPUs "
-                        "(--gpu-bind=none), and check PCIe ACS and the IOMMU."};
+        verdict.next = {
+            "Run again with NCCL_P2P_DISABLE=1. If that works, let each task see all of its node's GPUs "
+            "(--gpu-bind=none), and check PCIe ACS and the IOMMU."};
     } else {
         verdict.certainty = Certainty::possible;
         verdict.summary = "a CUDA call failed inside NCCL";
-        verdict.next = {"NCCL may only have met an earlier kernel's error: CUDA_LAUNCH_BLOCKING=1 shows that. If it "
-                        "is always the same node, read `nvidia-smi -q` and `dmesg` there."};
+        verdict.next = {
+            "NCCL may only have met an earlier kernel's error: CUDA_LAUNCH_BLOCKING=1 shows that. If it "
+            "is always the same node, read `nvidia-smi -q` and `dmesg` there."};
     }
     verdict.summary += on_whom(speakers);
     verdict.culprits = culprits_of(speakers);

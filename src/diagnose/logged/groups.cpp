@@ -27,7 +27,8 @@ bool is_waiting(const Standing& standing) {
 Speaker member_of(const Hearing& hearing, const Standing& standing) {
     if (standing.speaker.rank || standing.rank < 0) return standing.speaker;
     if (standing.whole_job) return hearing.speaker_of(standing.rank);
-    if (standing.rank < std::ssize(standing.members)) return hearing.speaker_of(standing.members[standing.rank]);
+    if (standing.rank < std::ssize(standing.members))
+        return hearing.speaker_of(standing.members[standing.rank]);
     return standing.speaker;
 }
 
@@ -57,12 +58,14 @@ std::vector<GroupStandings> groups_of(const Hearing& hearing) {
 bool is_in_init(const Party& party) {
     const Process& process = *party.process;
     if (process.log.stage != InitStage::none && process.log.stage != InitStage::complete) return true;
-    return std::ranges::count(process.communicators, CommunicatorState::initialising, &Communicator::state) != 0;
+    return std::ranges::count(process.communicators, CommunicatorState::initialising, &Communicator::state) !=
+           0;
 }
 
 bool has_finished(const Party& party) {
     const auto& all = party.process->communicators;
-    return !all.empty() && std::ranges::count(all, CommunicatorState::destroyed, &Communicator::state) == std::ssize(all);
+    return !all.empty() &&
+           std::ranges::count(all, CommunicatorState::destroyed, &Communicator::state) == std::ssize(all);
 }
 
 }  // namespace nccl_diag::logged

@@ -30,10 +30,10 @@ bool is_in_scope(const Clue& clue, Hearing::Scope scope) {
 
 bool is_complaint(const Clue& clue) {
     using enum Sign;
-    constexpr std::array signs{init_refused,   operations_differ, gpu_full,    cuda_failed,     p2p_failed,
-                               link_failed,    adapter_failed,    connect_failed, peer_lost,    nccl_failed,
-                               clients_missing, store_unreachable, id_awaited, key_awaited,     ranks_absent,
-                               timed_out,      watchdog_stuck};
+    constexpr std::array signs{init_refused,    operations_differ, gpu_full,       cuda_failed, p2p_failed,
+                               link_failed,     adapter_failed,    connect_failed, peer_lost,   nccl_failed,
+                               clients_missing, store_unreachable, id_awaited,     key_awaited, ranks_absent,
+                               timed_out,       watchdog_stuck};
     return std::ranges::count(signs, clue.sign) != 0;
 }
 
@@ -80,7 +80,8 @@ const Party* Hearing::party_of(int rank) const {
 }
 
 const Party* Hearing::party_of(const Speaker& speaker) const {
-    const auto found = std::ranges::find(parties_, speaker.task, [](const Party* party) { return party->speaker.task; });
+    const auto found =
+        std::ranges::find(parties_, speaker.task, [](const Party* party) { return party->speaker.task; });
     return found == parties_.end() ? nullptr : *found;
 }
 
@@ -90,8 +91,10 @@ Speaker Hearing::speaker_of(int rank) const {
 }
 
 const Clue* Hearing::complaint_of(const Speaker& speaker) const {
-    if (speaker.rank && complaint_of_rank_.contains(*speaker.rank)) return complaint_of_rank_.at(*speaker.rank);
-    if (speaker.task && complaint_of_task_.contains(*speaker.task)) return complaint_of_task_.at(*speaker.task);
+    if (speaker.rank && complaint_of_rank_.contains(*speaker.rank))
+        return complaint_of_rank_.at(*speaker.rank);
+    if (speaker.task && complaint_of_task_.contains(*speaker.task))
+        return complaint_of_task_.at(*speaker.task);
     return nullptr;
 }
 
@@ -104,7 +107,8 @@ Onset::Onset(const Clues& clues) {
 
 std::optional<bool> Onset::precedes(const Clue& clue) const {
     if (first_in_file_.empty()) return false;
-    const std::optional<Seconds> lead = clue.time && first_time_ ? std::optional(*clue.time - *first_time_) : std::nullopt;
+    const std::optional<Seconds> lead =
+        clue.time && first_time_ ? std::optional(*clue.time - *first_time_) : std::nullopt;
     const auto own = first_in_file_.find(clue.quote.file);
     if (own == first_in_file_.end()) {
         if (!lead || std::abs(*lead) <= clock_spread) return std::nullopt;
@@ -112,7 +116,8 @@ std::optional<bool> Onset::precedes(const Clue& clue) const {
     }
     // Buffered lines come late, so stamps that clearly differ count for more than the order of lines.
     const Clue& first = *own->second;
-    if (lead && first.time && std::abs(*lead) > clock_spread && std::abs(*lead) < nearest_zone) return *lead > 0;
+    if (lead && first.time && std::abs(*lead) > clock_spread && std::abs(*lead) < nearest_zone)
+        return *lead > 0;
     return first.quote.line < clue.quote.line;
 }
 

@@ -36,7 +36,9 @@ Lag lag_in(const Hearing& hearing, const GroupStandings& group) {
         if (!is_waiting(*standing)) continue;
         if (const auto rank = member_of(hearing, *standing).rank) lag.waiters.insert(*rank);
         awaited_peers.insert(standing->transfer_peer);
-        const auto order = [](const Standing* one) { return std::pair(!one->transfer.empty(), one->waits_in - 1); };
+        const auto order = [](const Standing* one) {
+            return std::pair(!one->transfer.empty(), one->waits_in - 1);
+        };
         if (lag.waiter == nullptr || order(standing) < order(lag.waiter)) lag.waiter = standing;
     }
     if (lag.waiter == nullptr) return lag;
@@ -74,11 +76,13 @@ Ruling cycle_of(const Hearing& hearing, const std::vector<Lag>& lags) {
             if (!held.contains(side.back().rank.value_or(-1))) return std::nullopt;
         }
         if (sides.size() > 4) continue;
-        verdict.details.push_back(fmt::format("{} has not issued {}", name_of(side), awaited_text(*lag.waiter)));
+        verdict.details.push_back(
+            fmt::format("{} has not issued {}", name_of(side), awaited_text(*lag.waiter)));
         cite(verdict, lag.waiter->quote, lag.waiter->speaker);
     }
     if (sides.size() < 2) return std::nullopt;
-    if (sides.size() == 2 && sides[0].size() != sides[1].size()) sides = {*std::ranges::min_element(sides, {}, &Speakers::size)};
+    if (sides.size() == 2 && sides[0].size() != sides[1].size())
+        sides = {*std::ranges::min_element(sides, {}, &Speakers::size)};
     Speakers all;
     for (const Speakers& side : sides) {
         all.insert(all.end(), side.begin(), side.end());
@@ -90,7 +94,8 @@ Ruling cycle_of(const Hearing& hearing, const std::vector<Lag>& lags) {
 Ruling behind_by_standings(const Hearing& hearing) {
     std::set<int> waiting;
     for (const Standing& standing : hearing.standings()) {
-        if (const auto rank = member_of(hearing, standing).rank; rank && is_waiting(standing)) waiting.insert(*rank);
+        if (const auto rank = member_of(hearing, standing).rank; rank && is_waiting(standing))
+            waiting.insert(*rank);
     }
     std::vector<Lag> lags;
     for (const GroupStandings& group : groups_of(hearing)) {
@@ -116,12 +121,15 @@ Ruling behind_by_standings(const Hearing& hearing) {
 
 /// NCCL's log shows only what was issued. A job that runs has no large majority at one count for long.
 Ruling behind_by_calls(const Hearing& hearing) {
-    if (!hearing.has({Sign::cancelled, Sign::timed_out}) || hearing.testimony().lines_missing) return std::nullopt;
+    if (!hearing.has({Sign::cancelled, Sign::timed_out}) || hearing.testimony().lines_missing)
+        return std::nullopt;
     std::set<std::optional<int>> ahead;
     GroupStandings behind;
     const Standing* leader = nullptr;
     for (const GroupStandings& group : groups_of(hearing)) {
-        const auto only_counted = [](const Standing* standing) { return !standing->idle && !is_waiting(*standing); };
+        const auto only_counted = [](const Standing* standing) {
+            return !standing->idle && !is_waiting(*standing);
+        };
         if (!std::ranges::all_of(group, only_counted) || std::ssize(group) != group.front()->size) continue;
         const auto [last, front] = std::ranges::minmax(group, {}, &Standing::issued);
         if (last->issued == front->issued) continue;
@@ -136,7 +144,8 @@ Ruling behind_by_calls(const Hearing& hearing) {
     behind = only(behind, [&](const Standing* standing) { return !ahead.contains(standing->speaker.task); });
     if (behind.empty()) return std::nullopt;
     const Standing& first = *behind.front();
-    Verdict verdict = behind_verdict(speakers_of(behind), fmt::format("collective {} of {}", first.issued + 1, first.group));
+    Verdict verdict = behind_verdict(speakers_of(behind),
+                                     fmt::format("collective {} of {}", first.issued + 1, first.group));
     verdict.certainty = Certainty::possible;
     if (first.issued != 0) cite(verdict, first.quote, first.speaker);
     cite(verdict, leader->quote, leader->speaker);
@@ -157,10 +166,15 @@ Ruling behind_by_ras(const Hearing& hearing) {
     if (clues.empty()) return std::nullopt;
     const Clue& last = **std::ranges::min_element(clues, {}, &Clue::code);
     // Ranks that lag in several communicators may only be waiting for each other.
-    const bool one_lag = std::ranges::all_of(clues, [&](const Clue* clue) { return clue->total == last.total || clue->speaker == last.speaker; });
-    const Speakers speakers = one_lag ? speakers_of(only(clues, [&](const Clue* clue) { return clue->code == last.code; })) : Speakers();
-    Verdict verdict = behind_verdict(speakers, fmt::format("{} {}", last.device.empty() ? "operation" : last.device, last.code + 1));
-    verdict.next.emplace_back("Counts also differ in a job that runs: ask RAS again, and see that they have not moved.");
+    const bool one_lag = std::ranges::all_of(
+        clues, [&](const Clue* clue) { return clue->total == last.total || clue->speaker == last.speaker; });
+    const Speakers speakers =
+        one_lag ? speakers_of(only(clues, [&](const Clue* clue) { return clue->code == last.code; }))
+                : Speakers();
+    Verdict verdict = behind_verdict(
+        speakers, fmt::format("{} {}", last.device.empty() ? "operation" : last.device, last.code + 1));
+    verdict.next.emplace_back(
+        "Counts also differ in a job that runs: ask RAS again, and see that they have not moved.");
     cite(verdict, clues);
     return verdict;
 }
@@ -187,7 +201,8 @@ Ruling silent_at_timeout(const Hearing& hearing, const GroupStandings& group) {
     for (const Standing* standing : group) {
         heard.insert(standing->rank);
         if (!is_waiting(*standing)) continue;
-        if (!standing->transfer.empty() || (waiter != nullptr && waiter->waits_in != standing->waits_in)) return std::nullopt;
+        if (!standing->transfer.empty() || (waiter != nullptr && waiter->waits_in != standing->waits_in))
+            return std::nullopt;
         if (waiter == nullptr || !waiter->timed_out) waiter = standing;
         waiters.insert(standing->rank);
     }
@@ -197,18 +212,23 @@ Ruling silent_at_timeout(const Hearing& hearing, const GroupStandings& group) {
     for (int rank = 0; rank < size; ++rank) {
         if (!heard.contains(rank)) silent.push_back(hearing.speaker_of(rank));
     }
-    const bool in_these_files = silent.size() == 1 || std::ranges::all_of(silent, [](const Speaker& one) { return one.task.has_value(); });
+    const bool in_these_files = silent.size() == 1 || std::ranges::all_of(silent, [](const Speaker& one) {
+                                    return one.task.has_value();
+                                });
     const auto waits_too = [&](const Speaker& one) {
         const Clue* complaint = hearing.complaint_of(one);
-        return complaint != nullptr && (complaint->sign == Sign::timed_out || complaint->sign == Sign::id_awaited);
+        return complaint != nullptr &&
+               (complaint->sign == Sign::timed_out || complaint->sign == Sign::id_awaited);
     };
     if (silent.empty() || !in_these_files || std::ranges::any_of(silent, waits_too)) return std::nullopt;
 
     Verdict verdict = behind_verdict(silent, awaited_text(*waiter));
     verdict.certainty = Certainty::possible;
-    verdict.details.push_back(fmt::format("{} of {} ranks waited in it; {} reported no wait", waiters.size(), size, name_of(silent)));
+    verdict.details.push_back(fmt::format("{} of {} ranks waited in it; {} reported no wait", waiters.size(),
+                                          size, name_of(silent)));
     cite(verdict, waiter->quote, waiter->speaker);
-    if (const Clue* own = hearing.complaint_of(silent.front()); own != nullptr && own->sign == Sign::watchdog_stuck) {
+    if (const Clue* own = hearing.complaint_of(silent.front());
+        own != nullptr && own->sign == Sign::watchdog_stuck) {
         verdict.cause = Cause::rank_frozen;
         verdict.summary = name_of(silent) + " froze in CUDA or on Python's lock, while the others waited";
         verdict.next = {"Read `dmesg` and `nvidia-smi -q` on its node."};
@@ -219,7 +239,9 @@ Ruling silent_at_timeout(const Hearing& hearing, const GroupStandings& group) {
 
 bool has_frame(const Party& party, std::initializer_list<std::string_view> parts) {
     return std::ranges::any_of(leading_thread(*party.process->stacks)->frames, [&](const Frame& frame) {
-        return std::ranges::any_of(parts, [&](std::string_view part) { return frame.function.starts_with(part) || frame.file.ends_with(part); });
+        return std::ranges::any_of(parts, [&](std::string_view part) {
+            return frame.function.starts_with(part) || frame.file.ends_with(part);
+        });
     });
 }
 
@@ -229,13 +251,17 @@ Ruling elsewhere_by_stacks(const Hearing& hearing) {
     for (const Party* party : hearing.parties()) {
         const std::optional<KnownWait> wait = present_wait(*party->process);
         if (!wait) continue;
-        const bool waits = wait != KnownWait::none || has_frame(*party, {"distributed_c10d.py", "synchronize"});
+        const bool waits =
+            wait != KnownWait::none || has_frame(*party, {"distributed_c10d.py", "synchronize"});
         // A launcher, or a loader's worker, is no rank.
         if (waits || party->speaker.rank) (waits ? waiters : elsewhere).push_back(party);
     }
     if (elsewhere.empty() || elsewhere.size() > waiters.size()) return std::nullopt;
-    const bool init = is_in_init(*waiters.front()) || has_frame(*waiters.front(), {"bootstrapInit", "ncclCommInit", "init_process_group", "c10d::TCPStore"});
-    Verdict verdict = behind_verdict(speakers_of(elsewhere), init ? "NCCL init" : "the call in which the others wait");
+    const bool init = is_in_init(*waiters.front()) ||
+                      has_frame(*waiters.front(),
+                                {"bootstrapInit", "ncclCommInit", "init_process_group", "c10d::TCPStore"});
+    Verdict verdict =
+        behind_verdict(speakers_of(elsewhere), init ? "NCCL init" : "the call in which the others wait");
     if (init) verdict.cause = Cause::rank_missing;
     verdict.place = present_place(*elsewhere.front()->process);
     cite_stack(verdict, *elsewhere.front());

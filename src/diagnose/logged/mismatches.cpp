@@ -30,7 +30,8 @@ std::uint64_t first_difference(const GroupStandings& group) {
             const Operation* operation = operation_at(standing->calls, number);
             if (operation == nullptr) break;
             if (operation->fingerprint == 0) continue;
-            const bool differs = fingerprints.emplace(number, operation->fingerprint).first->second != operation->fingerprint;
+            const bool differs =
+                fingerprints.emplace(number, operation->fingerprint).first->second != operation->fingerprint;
             if (differs && (first == 0 || number < first)) first = number;
         }
     }
@@ -44,7 +45,8 @@ std::vector<Way> ways_at(const GroupStandings& group, std::uint64_t number) {
     std::set<int> voted;
     for (const Standing* standing : group) {
         const Operation* operation = operation_at(standing->calls, number);
-        if (operation == nullptr || operation->fingerprint == 0 || !voted.insert(standing->rank).second) continue;
+        if (operation == nullptr || operation->fingerprint == 0 || !voted.insert(standing->rank).second)
+            continue;
         const auto [entry, fresh] = way_of.emplace(operation->fingerprint, ways.size());
         if (fresh) ways.push_back({operation});
         ways[entry->second].by_rank.emplace(standing->rank, standing);
@@ -78,13 +80,15 @@ Ruling mismatch_among(const Hearing& hearing, const GroupStandings& group) {
         }
         if (majority ? index > 0 : yet_to_vote == 0) odd.insert(odd.end(), speakers.begin(), speakers.end());
         if (index >= most_ways_cited) continue;
-        verdict.details.push_back(fmt::format("{} issued {}", name_of(speakers), operation_text(*ways[index].operation)));
+        verdict.details.push_back(
+            fmt::format("{} issued {}", name_of(speakers), operation_text(*ways[index].operation)));
         cite(verdict, ways[index].by_rank.begin()->second->quote, speakers.front());
     }
     verdict.culprits = culprits_of(odd);
     const std::string& name = group.front()->group;
     const std::string where = fmt::format("collective {}{}{}", number, name.empty() ? "" : " of ", name);
-    verdict.summary = majority ? fmt::format("{} differed from the others in {}", name_of(odd), where) : "ranks disagree on " + where;
+    verdict.summary = majority ? fmt::format("{} differed from the others in {}", name_of(odd), where)
+                               : "ranks disagree on " + where;
     return verdict;
 }
 
@@ -92,7 +96,8 @@ Ruling mismatch_among(const Hearing& hearing, const GroupStandings& group) {
 Speakers odd_in_checks(const Hearing& hearing, const Clues& clues) {
     std::set<std::vector<int>> pairs;
     for (const Clue* clue : clues) {
-        const bool in_subgroup = clue->speaker.rank && std::ranges::count(clue->ranks, *clue->speaker.rank) == 0;
+        const bool in_subgroup =
+            clue->speaker.rank && std::ranges::count(clue->ranks, *clue->speaker.rank) == 0;
         if (in_subgroup && !clue->ranks.empty()) return {};
         if (!clue->ranks.empty()) pairs.insert(clue->ranks);
     }
@@ -126,7 +131,8 @@ Ruling unequal_operations(const Hearing& hearing) {
                     .next = {find_the_branch}};
     if (clues.front()->from_nccl) {
         verdict.certainty = Certainty::likely;
-        verdict.next.emplace_back("Ranks that differ in NCCL_ALGO, NCCL_PROTO or NCCL's release get the same warning.");
+        verdict.next.emplace_back(
+            "Ranks that differ in NCCL_ALGO, NCCL_PROTO or NCCL's release get the same warning.");
     }
     cite(verdict, clues);
     return verdict;
@@ -149,9 +155,11 @@ Ruling unequal_inits(const Hearing& hearing) {
     } else if (!refusals.empty()) {
         // The warning comes from the rank that hosts the rendezvous, whoever is at fault.
         verdict = {.cause = Cause::init_mismatch,
-                   .summary = says(*refusals.front(), {"checked in"}) ? "two processes entered NCCL init as the same rank"
-                                                                      : "ranks disagree on the communicator's size",
-                   .next = {"Take the rank and the world size from one source on every rank, such as SLURM_PROCID and SLURM_NTASKS."}};
+                   .summary = says(*refusals.front(), {"checked in"})
+                                  ? "two processes entered NCCL init as the same rank"
+                                  : "ranks disagree on the communicator's size",
+                   .next = {"Take the rank and the world size from one source on every rank, such as "
+                            "SLURM_PROCID and SLURM_NTASKS."}};
     }
     if (verdict) cite(*verdict, refusals, 1);
     return verdict;

@@ -11,12 +11,14 @@ namespace {
 
 Verdict never_arrived(const Hearing& hearing, const std::vector<int>& ranks, std::string_view where) {
     Speakers speakers;
-    std::ranges::transform(ranks, std::back_inserter(speakers), [&](int rank) { return hearing.speaker_of(rank); });
+    std::ranges::transform(ranks, std::back_inserter(speakers),
+                           [&](int rank) { return hearing.speaker_of(rank); });
     Verdict verdict{.cause = Cause::rank_missing,
                     .certainty = Certainty::likely,
                     .summary = fmt::format("{} never arrived {}", name_of(speakers), where),
                     .culprits = culprits_of(speakers),
-                    .next = {"Check that as many ranks were started as the program expects, and what the missing one does before init."}};
+                    .next = {"Check that as many ranks were started as the program expects, and what the "
+                             "missing one does before init."}};
     if (const Party* party = ranks.empty() ? nullptr : hearing.party_of(ranks.front())) {
         cite_stack(verdict, *party);
         verdict.place = present_place(*party->process);
@@ -29,7 +31,8 @@ Ruling missing_at_store(const Hearing& hearing) {
         const Clue& count = *clues.front();
         Verdict verdict = never_arrived(hearing, count.ranks, "at PyTorch's store");
         if (count.ranks.empty() && count.total > count.code)
-            verdict.summary = fmt::format("{} of {} never arrived at PyTorch's store", count.total - count.code, count_text(count.total, "rank"));
+            verdict.summary = fmt::format("{} of {} never arrived at PyTorch's store",
+                                          count.total - count.code, count_text(count.total, "rank"));
         cite(verdict, clues, 1);
         return verdict;
     }
@@ -42,9 +45,12 @@ Ruling missing_at_store(const Hearing& hearing) {
         return clue->speaker.rank.value_or(clue->code) == clue->code;
     });
     const bool named = whole_job && hearing.complaint_of({.rank = 0}) == nullptr;
-    Verdict verdict = never_arrived(hearing, named ? std::vector{0} : std::vector<int>(), "to hand out NCCL's id");
+    Verdict verdict =
+        never_arrived(hearing, named ? std::vector{0} : std::vector<int>(), "to hand out NCCL's id");
     if (!named) verdict.summary = "the first rank of a group never arrived to hand out NCCL's id";
-    verdict.next = {"Find what that rank does before the group's first collective, such as a download, or raise the timeout."};
+    verdict.next = {
+        "Find what that rank does before the group's first collective, such as a download, or raise the "
+        "timeout."};
     cite(verdict, clues);
     return verdict;
 }
@@ -52,7 +58,8 @@ Ruling missing_at_store(const Hearing& hearing) {
 /// Silence shows that a rank stayed away only if these files would have held its lines.
 bool silence_counts(const Hearing& hearing, const std::vector<int>& silent, std::size_t present) {
     if (silent.empty() || hearing.testimony().lines_missing) return false;
-    const bool all_known = std::ranges::all_of(silent, [&](int rank) { return hearing.party_of(rank) != nullptr; });
+    const bool all_known =
+        std::ranges::all_of(silent, [&](int rank) { return hearing.party_of(rank) != nullptr; });
     return all_known ? silent.size() <= present : silent.size() == 1 && present > 1;
 }
 
@@ -73,7 +80,8 @@ Ruling missing_from(const Hearing& hearing, const Group& group) {
     }
     if (!silence_counts(hearing, silent, entered.size())) return std::nullopt;
     Verdict verdict = never_arrived(hearing, silent, "in NCCL init");
-    verdict.details.push_back(fmt::format("{} of {} ranks began the init of {}, and none finished", entered.size(), view.size, communicator_text(view)));
+    verdict.details.push_back(fmt::format("{} of {} ranks began the init of {}, and none finished",
+                                          entered.size(), view.size, communicator_text(view)));
     const Party& waiter = *hearing.party_of(*entered.begin());
     cite(verdict, waiter.landmarks->progress, waiter.speaker);
     return verdict;
@@ -90,7 +98,8 @@ Ruling missing_before_start(const Hearing& hearing) {
         if (stage == InitStage::network_chosen) waiters.push_back(party);
         if (stage == InitStage::none) silent.push_back(*party->speaker.rank);
     }
-    if (silent.size() == waiters.size() || !silence_counts(hearing, silent, waiters.size())) return std::nullopt;
+    if (silent.size() == waiters.size() || !silence_counts(hearing, silent, waiters.size()))
+        return std::nullopt;
     Verdict verdict = never_arrived(hearing, silent, "in NCCL init");
     verdict.details.push_back(count_text(waiters.size(), "other rank") + " began it, and none finished");
     cite(verdict, waiters.front()->landmarks->progress, waiters.front()->speaker);

@@ -21,7 +21,8 @@ bool starts_with_any(std::string_view text, std::initializer_list<std::string_vi
 }
 
 bool is_address(std::string_view text) {
-    return text.find(':') != std::string_view::npos || text.find_first_not_of("0123456789.") == std::string_view::npos;
+    return text.find(':') != std::string_view::npos ||
+           text.find_first_not_of("0123456789.") == std::string_view::npos;
 }
 
 bool is_loopback(std::string_view address) {
@@ -30,12 +31,14 @@ bool is_loopback(std::string_view address) {
 
 /// Link-local, or what Docker and libvirt give their bridges.
 bool is_host_local(std::string_view address) {
-    return starts_with_any(address, {"169.254.", "fe80:"}) || address == "172.17.0.1" || address == "192.168.122.1";
+    return starts_with_any(address, {"169.254.", "fe80:"}) || address == "172.17.0.1" ||
+           address == "192.168.122.1";
 }
 
 bool leads_nowhere(const Interface& interface) {
     return is_loopback(interface.address) || is_host_local(interface.address) ||
-           starts_with_any(interface.name, {"docker", "virbr", "veth", "br-", "cni", "flannel", "lxcbr", "lxdbr", "usb", "tunl", "cali"});
+           starts_with_any(interface.name, {"docker", "virbr", "veth", "br-", "cni", "flannel", "lxcbr",
+                                            "lxdbr", "usb", "tunl", "cali"});
 }
 
 /// Both ends of a failing link, or the node that is an end of several. If links that share no node have
@@ -98,7 +101,9 @@ std::string network_of(const std::string& address) {
 
 Ruling wrong_address(const Hearing& hearing, const Clue& failure) {
     const std::string& address = failure.peer;
-    const Parties owners = only(hearing.parties(), [&](const Party* party) { return interface_with(hearing, *party, address) != nullptr; });
+    const Parties owners = only(hearing.parties(), [&](const Party* party) {
+        return interface_with(hearing, *party, address) != nullptr;
+    });
     if (is_loopback(address) && hearing.host_count() < 2) return std::nullopt;
     if (owners.empty()) {
         if (!is_loopback(address) && !is_host_local(address)) return std::nullopt;
@@ -106,20 +111,26 @@ Ruling wrong_address(const Hearing& hearing, const Clue& failure) {
     }
     const Party& owner = *owners.front();
     const Interface& interface = *interface_with(hearing, owner, address);
-    const bool met = std::ranges::any_of(hearing.parties(), [](const Party* party) { return party->process->log.stage >= InitStage::topology; });
+    const bool met = std::ranges::any_of(hearing.parties(), [](const Party* party) {
+        return party->process->log.stage >= InitStage::topology;
+    });
     const bool for_rendezvous = address == owner.process->log.address;
     if (met && for_rendezvous) return std::nullopt;
 
     // The others show which network the job is on.
     std::map<std::string, std::set<std::string>> hosts_on;
     for (const Party* party : hearing.parties()) {
-        if (const std::string& own = party->process->log.address; !own.empty()) hosts_on[network_of(own)].insert(party->speaker.host);
+        if (const std::string& own = party->process->log.address; !own.empty())
+            hosts_on[network_of(own)].insert(party->speaker.host);
     }
     const std::size_t with_it = hosts_on[network_of(address)].size();
-    const bool apart = std::ranges::any_of(hosts_on, [&](const auto& entry) { return entry.first != network_of(address) && entry.second.size() >= with_it; });
+    const bool apart = std::ranges::any_of(hosts_on, [&](const auto& entry) {
+        return entry.first != network_of(address) && entry.second.size() >= with_it;
+    });
     const bool plain = leads_nowhere(interface) || culprits_of(hosts_of(speakers_of(owners))).size() > 1;
     if (!plain && !apart && (for_rendezvous || owner.process->log.address.empty())) return std::nullopt;
-    return offered_in_vain(owners, fmt::format("{} ({})", interface.name, address), plain ? Certainty::likely : Certainty::possible);
+    return offered_in_vain(owners, fmt::format("{} ({})", interface.name, address),
+                           plain ? Certainty::likely : Certainty::possible);
 }
 
 Ruling unreachable_store(const Hearing& hearing) {
@@ -128,10 +139,12 @@ Ruling unreachable_store(const Hearing& hearing) {
     const Onset others(hearing.clues({Sign::timed_out, Sign::peer_lost, Sign::id_awaited}));
     if (clues.empty() || others.precedes(*clues.front()) == true) return std::nullopt;
     const std::string& host = clues.front()->peer;
-    Verdict verdict{.cause = Cause::network_unreachable,
-                    .certainty = Certainty::possible,
-                    .summary = fmt::format("{} could not reach PyTorch's store{}{}", name_of(speakers_of(clues)), host.empty() ? "" : " at ", host),
-                    .next = {"Check MASTER_ADDR, MASTER_PORT and the firewall, and that the first rank started."}};
+    Verdict verdict{
+        .cause = Cause::network_unreachable,
+        .certainty = Certainty::possible,
+        .summary = fmt::format("{} could not reach PyTorch's store{}{}", name_of(speakers_of(clues)),
+                               host.empty() ? "" : " at ", host),
+        .next = {"Check MASTER_ADDR, MASTER_PORT and the firewall, and that the first rank started."}};
     cite(verdict, clues);
     cite(verdict, hearing.clues({Sign::clients_missing}), 1);
     return verdict;
@@ -144,12 +157,18 @@ Ruling failed_rdma(const Hearing& hearing) {
     const auto leading = [&](std::initializer_list<Sign> signs) {
         return only(hearing.clues(signs), [&](const Clue* clue) { return waits.precedes(*clue) != true; });
     };
-    const Clues links = preferring(leading({Sign::link_failed}), [](const Clue* clue) { return clue->code != flushed; });
+    const Clues links =
+        preferring(leading({Sign::link_failed}), [](const Clue* clue) { return clue->code != flushed; });
     // Ports that the job does not use go down too, so that alone is no failure.
-    const bool failed = std::ranges::any_of(hearing.clues(), [](const Clue* clue) { return is_complaint(*clue) || clue->sign == Sign::cancelled; });
+    const bool failed = std::ranges::any_of(hearing.clues(), [](const Clue* clue) {
+        return is_complaint(*clue) || clue->sign == Sign::cancelled;
+    });
     Clues local = failed ? leading({Sign::port_down}) : Clues();
     const bool port = !local.empty();
-    if (!port) local = only(links, [](const Clue* clue) { return clue->code > 0 && clue->code < first_remote_status && clue->code != flushed; });
+    if (!port)
+        local = only(links, [](const Clue* clue) {
+            return clue->code > 0 && clue->code < first_remote_status && clue->code != flushed;
+        });
     if (local.empty() && links.empty()) local = leading({Sign::adapter_failed});
     if (local.empty() && links.empty()) return std::nullopt;
 
@@ -161,14 +180,17 @@ Ruling failed_rdma(const Hearing& hearing) {
         if (culprit.host == first.speaker.host) culprit.device = first.device;
     }
     const std::string names = name_of(ends, "");
-    verdict.summary = local.empty() ? "RDMA failed" + link_text(ends, first)
-                                    : fmt::format("{}{}{}", port ? "a port went down" : "an RDMA adapter failed", names.empty() ? "" : " on ", names);
+    verdict.summary = local.empty()
+                          ? "RDMA failed" + link_text(ends, first)
+                          : fmt::format("{}{}{}", port ? "a port went down" : "an RDMA adapter failed",
+                                        names.empty() ? "" : " on ", names);
     if (first.code == flushed) verdict.certainty = Certainty::possible;
     cite(verdict, local);
     cite(verdict, links);
-    verdict.next = {local.empty() ? "Test that link with ib_write_bw, and read its ports' error counters. A peer that "
-                                    "has died looks the same, so read that node's output too."
-                                  : "Check `ibstat`, the cable and `dmesg` there; for RoCE, also NCCL_IB_GID_INDEX."};
+    verdict.next = {local.empty()
+                        ? "Test that link with ib_write_bw, and read its ports' error counters. A peer that "
+                          "has died looks the same, so read that node's output too."
+                        : "Check `ibstat`, the cable and `dmesg` there; for RoCE, also NCCL_IB_GID_INDEX."};
     return verdict;
 }
 
@@ -182,16 +204,19 @@ Ruling failed_connection(const Hearing& hearing) {
     const bool gave_up = std::ranges::count(clues, Sign::connect_failed, &Clue::sign) != 0;
     clues = preferring(clues, [](const Clue* clue) { return !clue->peer.empty(); });
 
-    Ruling verdict = clues.front()->peer.empty() ? useless_interface(hearing) : wrong_address(hearing, *clues.front());
+    Ruling verdict =
+        clues.front()->peer.empty() ? useless_interface(hearing) : wrong_address(hearing, *clues.front());
     if (!verdict) {
         const Speakers ends = clues.front()->peer.empty() ? Speakers() : ends_of(hearing, clues);
-        verdict = {.cause = Cause::network_unreachable,
-                   .certainty = gave_up && !says(*clues.front(), {"refused"}) ? Certainty::likely : Certainty::possible,
-                   .summary = "NCCL's connections failed" + link_text(ends, *clues.front()),
-                   .culprits = culprits_of(ends),
-                   .next = {"Check the firewall and routes: NCCL needs every ephemeral TCP port open between nodes, "
-                            "in both directions.",
-                            "If that address is on a network that the nodes do not share, set NCCL_SOCKET_IFNAME."}};
+        verdict = {
+            .cause = Cause::network_unreachable,
+            .certainty =
+                gave_up && !says(*clues.front(), {"refused"}) ? Certainty::likely : Certainty::possible,
+            .summary = "NCCL's connections failed" + link_text(ends, *clues.front()),
+            .culprits = culprits_of(ends),
+            .next = {"Check the firewall and routes: NCCL needs every ephemeral TCP port open between nodes, "
+                     "in both directions.",
+                     "If that address is on a network that the nodes do not share, set NCCL_SOCKET_IFNAME."}};
     }
     cite(*verdict, clues);
     return verdict;

@@ -21,7 +21,8 @@ struct Camp {
 };
 
 /// The largest first. Those whose value is empty take no part.
-std::vector<Camp> camps_by(const Hearing& hearing, const std::function<std::string(const Process&)>& value_of) {
+std::vector<Camp> camps_by(const Hearing& hearing,
+                           const std::function<std::string(const Process&)>& value_of) {
     std::map<std::string, Camp> by_value;
     for (const Party* party : hearing.parties()) {
         const std::string value = value_of(*party->process);
@@ -53,7 +54,8 @@ Verdict disagreement(const std::vector<Camp>& camps, bool tie, Cause cause, std:
         const Speakers speakers = speakers_of(camp.parties);
         if (tie || &camp != camps.data()) odd.insert(odd.end(), speakers.begin(), speakers.end());
         if (values.size() == most_camps_cited) continue;
-        values.push_back(fmt::format("{} on {}", camp.value, list_text({camp.hosts.begin(), camp.hosts.end()}, 2)));
+        values.push_back(
+            fmt::format("{} on {}", camp.value, list_text({camp.hosts.begin(), camp.hosts.end()}, 2)));
         const Party& first = *camp.parties.front();
         cite(verdict, first.landmarks->*landmark, first.speaker);
     }
@@ -71,12 +73,15 @@ Ruling networks_differ(const Hearing& hearing) {
     // Nobody asked for sockets, so that side has lost its adapters.
     const auto fell_back = [](const Camp& camp) {
         const auto& settings = camp.parties.front()->process->environment;
-        return camp.value == "Socket" && !settings.contains("NCCL_IB_DISABLE") && !settings.contains("NCCL_NET");
+        return camp.value == "Socket" && !settings.contains("NCCL_IB_DISABLE") &&
+               !settings.contains("NCCL_NET");
     };
     if (is_tie(camps) && fell_back(camps[0])) std::swap(camps[0], camps[1]);
     Verdict verdict = disagreement(camps, is_tie(camps) && !fell_back(camps[1]), Cause::transport_mismatch,
                                    "nodes chose different networks", &Landmarks::network);
-    verdict.next = {"Give every node the same adapters, plugin and NCCL_IB_DISABLE. NCCL_NET=Socket everywhere shows whether that is all."};
+    verdict.next = {
+        "Give every node the same adapters, plugin and NCCL_IB_DISABLE. NCCL_NET=Socket everywhere shows "
+        "whether that is all."};
     return verdict;
 }
 
@@ -104,12 +109,13 @@ Ruling settings_differ(const Hearing& hearing) {
         const std::string name(entry.name);
         const std::vector<Camp> camps = camps_by(hearing, [&](const Process& process) {
             std::string value = process.environment.contains(name) ? process.environment.at(name) : "";
-            std::ranges::transform(value, value.begin(), [](unsigned char letter) { return std::toupper(letter); });
+            std::ranges::transform(value, value.begin(),
+                                   [](unsigned char letter) { return std::toupper(letter); });
             return value;
         });
         if (camps.size() < 2) continue;
-        Verdict verdict = disagreement(camps, is_tie(camps), Cause::bad_env, name + " must be the same on every rank",
-                                       &Landmarks::progress);
+        Verdict verdict = disagreement(camps, is_tie(camps), Cause::bad_env,
+                                       name + " must be the same on every rank", &Landmarks::progress);
         verdict.next = {fmt::format("Set {} in one place for the whole job, or unset it.", name)};
         return verdict;
     }
@@ -120,9 +126,13 @@ Ruling settings_differ(const Hearing& hearing) {
 
 Ruling odd_set_up(const Hearing& hearing) {
     // Ranks that have finished collectives together can live with their differences.
-    const bool worked = std::ranges::any_of(hearing.standings(), [](const Standing& standing) { return standing.waits_in > 1; });
-    const bool troubled = std::ranges::any_of(hearing.clues(), [](const Clue* clue) { return is_complaint(*clue) || clue->sign == Sign::cancelled; });
-    if (worked || (!troubled && std::ranges::none_of(hearing.parties(), [](const Party* party) { return is_in_init(*party); })))
+    const bool worked = std::ranges::any_of(hearing.standings(),
+                                            [](const Standing& standing) { return standing.waits_in > 1; });
+    const bool troubled = std::ranges::any_of(hearing.clues(), [](const Clue* clue) {
+        return is_complaint(*clue) || clue->sign == Sign::cancelled;
+    });
+    if (worked || (!troubled && std::ranges::none_of(hearing.parties(),
+                                                     [](const Party* party) { return is_in_init(*party); })))
         return std::nullopt;
     for (const auto rule : {networks_differ, releases_differ, settings_differ}) {
         Ruling verdict = rule(hearing);

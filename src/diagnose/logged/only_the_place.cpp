@@ -27,11 +27,15 @@ void suspect_peer_to_peer(const Hearing& hearing, Verdict& verdict) {
     if (!joined_only_peer_to_peer(hearing)) return;
     verdict.cause = Cause::p2p_stall;
     verdict.summary += ", and the GPUs are joined only peer to peer";
-    verdict.next = {"Run again with NCCL_P2P_DISABLE=1. If that works, check PCIe ACS and the IOMMU on the node."};
+    verdict.next = {
+        "Run again with NCCL_P2P_DISABLE=1. If that works, check PCIe ACS and the IOMMU on the node."};
 }
 
 Verdict stall_of(Cause cause, std::string summary) {
-    return {.cause = cause, .certainty = Certainty::possible, .summary = std::move(summary), .next = ways_to_capture_more()};
+    return {.cause = cause,
+            .certainty = Certainty::possible,
+            .summary = std::move(summary),
+            .next = ways_to_capture_more()};
 }
 
 Ruling stalled_by_standings(const Hearing& hearing) {
@@ -41,37 +45,47 @@ Ruling stalled_by_standings(const Hearing& hearing) {
     }
     const Clues timeouts = hearing.clues({Sign::timed_out, Sign::watchdog_stuck});
     // An operation that an error has ended did not stall.
-    if (timeouts.empty() && (waiters.empty() || hearing.has({Sign::peer_lost, Sign::nccl_failed}))) return std::nullopt;
-    Verdict verdict = stall_of(Cause::collective_stall, "a collective did not finish, and these files do not show whom it waited for");
+    if (timeouts.empty() && (waiters.empty() || hearing.has({Sign::peer_lost, Sign::nccl_failed})))
+        return std::nullopt;
+    Verdict verdict = stall_of(Cause::collective_stall,
+                               "a collective did not finish, and these files do not show whom it waited for");
     cite(verdict, preferring(timeouts, [](const Clue* clue) { return clue->code != 0; }));
     if (waiters.empty()) return verdict;
 
-    const Standing& first = *preferring(waiters, [](const Standing* standing) { return standing->timed_out; }).front();
+    const Standing& first =
+        *preferring(waiters, [](const Standing* standing) { return standing->timed_out; }).front();
     std::set<int> inside;
     for (const Standing* standing : waiters) {
-        if (standing->group == first.group && standing->waits_in == first.waits_in) inside.insert(standing->rank);
+        if (standing->group == first.group && standing->waits_in == first.waits_in)
+            inside.insert(standing->rank);
     }
     const int size = first.size != 0 ? first.size : first.group.empty() ? hearing.world_size() : 0;
-    const std::string what = first.transfer.empty() ? fmt::format("collective {}", first.waits_in) : first.transfer;
+    const std::string what =
+        first.transfer.empty() ? fmt::format("collective {}", first.waits_in) : first.transfer;
     const bool all = size > 1 && std::ssize(inside) >= size;
     verdict.summary = all ? fmt::format("all {} ranks entered {}, and it did not finish", size, what)
-                          : fmt::format("{}{} waited in {}, and these files do not show for whom", count_text(inside.size(), "rank"),
+                          : fmt::format("{}{} waited in {}, and these files do not show for whom",
+                                        count_text(inside.size(), "rank"),
                                         size == 0 ? "" : fmt::format(" of {}", size), what);
     if (timeouts.empty()) cite(verdict, first.quote, first.speaker);
     if (!all) return verdict;
     verdict.certainty = Certainty::likely;
-    verdict.next.insert(verdict.next.begin(), "Run again with NCCL_IB_DISABLE=1, then with NCCL_P2P_DISABLE=1: the one that works names the transport at fault.");
+    verdict.next.insert(verdict.next.begin(),
+                        "Run again with NCCL_IB_DISABLE=1, then with NCCL_P2P_DISABLE=1: the one that works "
+                        "names the transport at fault.");
     if (first.waits_in <= first_collectives) suspect_peer_to_peer(hearing, verdict);
     return verdict;
 }
 
 Ruling stalled_test(const Hearing& hearing) {
     const Clues runs = hearing.clues({Sign::test_began, Sign::test_passed, Sign::test_wrong});
-    if (runs.empty() || runs.back()->sign != Sign::test_began || hearing.has({Sign::nccl_failed})) return std::nullopt;
+    if (runs.empty() || runs.back()->sign != Sign::test_began || hearing.has({Sign::nccl_failed}))
+        return std::nullopt;
     const Clue& table = *runs.back();
     if (table.code != 0 && !hearing.has({Sign::cancelled})) return std::nullopt;
-    Verdict verdict = stall_of(Cause::collective_stall, table.code == 0 ? "the test's first collective did not finish"
-                                                                        : "the test stopped after " + count_text(table.code, "size"));
+    Verdict verdict = stall_of(Cause::collective_stall,
+                               table.code == 0 ? "the test's first collective did not finish"
+                                               : "the test stopped after " + count_text(table.code, "size"));
     cite(verdict, {&table});
     if (table.code == 0) suspect_peer_to_peer(hearing, verdict);
     return verdict;
@@ -83,7 +97,8 @@ Ruling stalled_by_stacks(const Hearing& hearing) {
         return (wait == KnownWait::cuda || wait == KnownWait::nccl) && !is_in_init(*party);
     });
     if (blocked.size() < 2) return std::nullopt;
-    Verdict verdict = stall_of(Cause::collective_stall, count_text(blocked.size(), "rank") + " waited in NCCL or for their GPUs");
+    Verdict verdict = stall_of(Cause::collective_stall,
+                               count_text(blocked.size(), "rank") + " waited in NCCL or for their GPUs");
     cite_stack(verdict, *blocked.front());
     return verdict;
 }
@@ -98,23 +113,28 @@ Ruling stalled_operation(const Hearing& hearing) {
 }
 
 Ruling stalled_init(const Hearing& hearing) {
-    if (hearing.has({Sign::nccl_failed, Sign::exited})  && !hearing.has({Sign::key_awaited})) return std::nullopt;
+    if (hearing.has({Sign::nccl_failed, Sign::exited}) && !hearing.has({Sign::key_awaited}))
+        return std::nullopt;
     Parties inside = only(hearing.parties(), [](const Party* party) { return is_in_init(*party); });
-    const auto through = std::ranges::count(hearing.parties(), InitStage::complete, [](const Party* party) { return party->process->log.stage; });
+    const auto through = std::ranges::count(hearing.parties(), InitStage::complete,
+                                            [](const Party* party) { return party->process->log.stage; });
     // Lines that stayed in a buffer, or were left out, make a few ranks seem to be there still.
     if (through >= std::ssize(inside)) inside.clear();
     const Clues clues = through == 0 ? hearing.clues({Sign::key_awaited, Sign::ras_empty}) : Clues();
     if (inside.empty() && clues.empty()) return std::nullopt;
 
     Verdict verdict = stall_of(Cause::init_stall, !inside.empty() ? "the log ends during NCCL init"
-                                                  : clues.front()->sign == Sign::ras_empty ? "no communicator has finished its rendezvous"
-                                                                                           : "a wait in PyTorch's store timed out");
+                                                  : clues.front()->sign == Sign::ras_empty
+                                                      ? "no communicator has finished its rendezvous"
+                                                      : "a wait in PyTorch's store timed out");
     std::map<InitStage, Parties> at_stage;
     for (const Party* party : inside) {
         at_stage[party->process->log.stage].push_back(party);
     }
     for (const auto& [stage, parties] : at_stage) {
-        verdict.details.push_back(fmt::format("{} got as far as {}", name_of(speakers_of(parties), count_text(parties.size(), "rank")), stage_text(stage)));
+        verdict.details.push_back(fmt::format(
+            "{} got as far as {}", name_of(speakers_of(parties), count_text(parties.size(), "rank")),
+            stage_text(stage)));
         cite(verdict, parties.front()->landmarks->progress, parties.front()->speaker);
     }
     cite(verdict, clues);

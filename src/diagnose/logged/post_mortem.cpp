@@ -19,42 +19,30 @@ struct Rule {
 
 /// The first that speaks gives the verdict: what nothing else can cause comes first, and silence last.
 constexpr auto rules_in_order = std::to_array<Rule>({
-    {own_set_up, true},
-    {unequal_inits, true},
-    {failed_gpu, true},
-    {failed_node, true},
-    {own_failure},
-    {odd_set_up, true},
-    {clashing_set_up},
-    {unequal_operations, true},
-    {failed_cuda_call},
-    {first_death},
-    {failed_rdma},
-    {failed_connection},
-    {departed_ranks},
-    {lagging_ranks},
-    {missing_ranks},
-    {silent_ranks},
-    {unseen_death},
-    {useless_interface},
-    {stalled_operation},
-    {stalled_init},
+    {own_set_up, true}, {unequal_inits, true}, {failed_gpu, true},  {failed_node, true},
+    {own_failure},      {odd_set_up, true},    {clashing_set_up},   {unequal_operations, true},
+    {failed_cuda_call}, {first_death},         {failed_rdma},       {failed_connection},
+    {departed_ranks},   {lagging_ranks},       {missing_ranks},     {silent_ranks},
+    {unseen_death},     {useless_interface},   {stalled_operation}, {stalled_init},
 });
 
 std::vector<Verdict> rulings(const Hearing& hearing) {
     std::vector<Verdict> found;
     for (const Rule& rule : rules_in_order) {
         Ruling verdict = found.empty() || rule.never_an_effect ? rule.judge(hearing) : std::nullopt;
-        if (verdict && std::ranges::count(found, verdict->cause, &Verdict::cause) == 0) found.push_back(std::move(*verdict));
+        if (verdict && std::ranges::count(found, verdict->cause, &Verdict::cause) == 0)
+            found.push_back(std::move(*verdict));
     }
     return found;
 }
 
 bool is_failure(const Clue* clue) {
-    constexpr std::array signs{Sign::exited, Sign::killed, Sign::out_of_memory, Sign::node_failed, Sign::test_wrong};
+    constexpr std::array signs{Sign::exited, Sign::killed, Sign::out_of_memory, Sign::node_failed,
+                               Sign::test_wrong};
     // NCCL warns of closed connections as ranks leave at the end.
     const bool parting = clue->sign == Sign::peer_lost && clue->from_nccl;
-    return (is_complaint(*clue) && !parting) || std::ranges::count(signs, clue->sign) != 0 || (clue->sign == Sign::exception && clue->code == 1);
+    return (is_complaint(*clue) && !parting) || std::ranges::count(signs, clue->sign) != 0 ||
+           (clue->sign == Sign::exception && clue->code == 1);
 }
 
 /// Only an end that the files show: a test that passed, or every rank closing all its communicators.
@@ -66,15 +54,19 @@ Ruling ended_well(const Hearing& hearing) {
         const bool all_passed = runs.back()->sign == Sign::test_passed && 2 * passed >= std::ssize(runs);
         const bool another_began = std::ranges::any_of(hearing.parties(), [&](const Party* party) {
             const Quote& last = party->landmarks->progress;
-            return is_in_init(*party) && (last.file != runs.back()->quote.file || last.line > runs.back()->quote.line);
+            return is_in_init(*party) &&
+                   (last.file != runs.back()->quote.file || last.line > runs.back()->quote.line);
         });
         if (!all_passed || another_began || hearing.has({Sign::cancelled})) return std::nullopt;
         verdict.summary = "the test finished with no wrong values";
         cite(verdict, {runs.back()});
         return verdict;
     }
-    const Parties users = only(hearing.parties(), [](const Party* party) { return !party->process->communicators.empty(); });
-    if (users.empty() || hearing.testimony().lines_missing || !std::ranges::all_of(users, [](const Party* party) { return has_finished(*party) && !is_in_init(*party); }))
+    const Parties users =
+        only(hearing.parties(), [](const Party* party) { return !party->process->communicators.empty(); });
+    if (users.empty() || hearing.testimony().lines_missing ||
+        !std::ranges::all_of(users,
+                             [](const Party* party) { return has_finished(*party) && !is_in_init(*party); }))
         return std::nullopt;
     std::set<int> ranks;
     int size = hearing.world_size();
@@ -92,13 +84,18 @@ Ruling ended_well(const Hearing& hearing) {
 }
 
 Verdict too_little(const Hearing& hearing) {
-    Verdict verdict{.cause = Cause::unknown, .certainty = Certainty::possible, .next = ways_to_capture_more()};
-    const Clues failures = only(hearing.clues(), [](const Clue* clue) { return is_failure(clue) || clue->sign == Sign::exception; });
-    verdict.summary = hearing.has({Sign::test_wrong}) ? "the test found wrong values, and these files do not show why"
-                      : !failures.empty()            ? "the job met an error, and these files do not show its cause"
-                      : hearing.has({Sign::cancelled}) ? "the job was ended from outside, and these files do not show whether it hung"
-                      : hearing.parties().empty() && hearing.clues().empty() ? "these files hold nothing from NCCL, PyTorch or a launcher"
-                                                     : "these files show neither a fault nor a clean end";
+    Verdict verdict{
+        .cause = Cause::unknown, .certainty = Certainty::possible, .next = ways_to_capture_more()};
+    const Clues failures = only(
+        hearing.clues(), [](const Clue* clue) { return is_failure(clue) || clue->sign == Sign::exception; });
+    verdict.summary = hearing.has({Sign::test_wrong})
+                          ? "the test found wrong values, and these files do not show why"
+                      : !failures.empty() ? "the job met an error, and these files do not show its cause"
+                      : hearing.has({Sign::cancelled})
+                          ? "the job was ended from outside, and these files do not show whether it hung"
+                      : hearing.parties().empty() && hearing.clues().empty()
+                          ? "these files hold nothing from NCCL, PyTorch or a launcher"
+                          : "these files show neither a fault nor a clean end";
     cite(verdict, hearing.clues({Sign::warning, Sign::port_down}), 2);
     cite(verdict, failures);
     cite(verdict, hearing.clues({Sign::cancelled}), 1);
@@ -108,11 +105,12 @@ Verdict too_little(const Hearing& hearing) {
 void add_odd_hardware(const Hearing& hearing, std::vector<Verdict>& findings) {
     const Clues clues = hearing.clues({Sign::odd_hardware});
     if (clues.empty()) return;
-    Verdict finding{.cause = Cause::gpu_error,
-                    .certainty = Certainty::possible,
-                    .summary = "a topology dump shows a GPU that is worse connected than the others",
-                    .culprits = {{.host = clues.front()->speaker.host, .device = clues.front()->device}},
-                    .next = {"Compare `nvidia-smi nvlink --status` and `nvidia-smi topo -m` with a good node's."}};
+    Verdict finding{
+        .cause = Cause::gpu_error,
+        .certainty = Certainty::possible,
+        .summary = "a topology dump shows a GPU that is worse connected than the others",
+        .culprits = {{.host = clues.front()->speaker.host, .device = clues.front()->device}},
+        .next = {"Compare `nvidia-smi nvlink --status` and `nvidia-smi topo -m` with a good node's."}};
     cite(finding, clues);
     findings.push_back(std::move(finding));
 }
@@ -120,7 +118,8 @@ void add_odd_hardware(const Hearing& hearing, std::vector<Verdict>& findings) {
 void add_earlier_runs(const Scene& scene, Diagnosis& diagnosis) {
     const int runs = scene.evidence().testimony->earlier_runs;
     if (runs == 0) return;
-    diagnosis.verdict.details.push_back(fmt::format("this is of the last run; the files hold {} before it", count_text(runs, "run")));
+    diagnosis.verdict.details.push_back(
+        fmt::format("this is of the last run; the files hold {} before it", count_text(runs, "run")));
     std::vector<Verdict> earlier = rulings(Hearing(scene, Hearing::Scope::earlier_runs));
     if (earlier.empty()) return;
     earlier.front().summary.insert(0, "in an earlier run, ");
@@ -144,7 +143,8 @@ Seconds time_lost(const Hearing& hearing) {
 }
 
 bool knows_only_the_place(const Verdict& verdict) {
-    return verdict.cause == Cause::unknown || verdict.cause == Cause::init_stall || verdict.cause == Cause::collective_stall;
+    return verdict.cause == Cause::unknown || verdict.cause == Cause::init_stall ||
+           verdict.cause == Cause::collective_stall;
 }
 
 std::vector<Verdict> verdicts_on(const Hearing& hearing) {
@@ -182,14 +182,16 @@ void add_testimony(const Scene& scene, Diagnosis& diagnosis) {
     Verdict& verdict = diagnosis.verdict;
     for (Verdict& told : logged::rulings(hearing)) {
         // Dumps outlive a stall that has ended.
-        const bool of_a_wait = told.cause == Cause::rank_behind || told.cause == Cause::rank_frozen || told.cause == Cause::deadlock;
+        const bool of_a_wait = told.cause == Cause::rank_behind || told.cause == Cause::rank_frozen ||
+                               told.cause == Cause::deadlock;
         if (logged::knows_only_the_place(told) || (of_a_wait && verdict.cause == Cause::healthy)) continue;
         if (logged::knows_only_the_place(verdict)) {
             told.hold = verdict.hold;
             told.stalled_for = verdict.stalled_for;
             if (!verdict.details.empty()) told.details.insert(told.details.begin(), verdict.details.front());
             verdict = std::move(told);
-        } else if (told.cause == verdict.cause && (told.culprits == verdict.culprits || told.culprits.empty())) {
+        } else if (told.cause == verdict.cause &&
+                   (told.culprits == verdict.culprits || told.culprits.empty())) {
             verdict.details.insert(verdict.details.end(), told.details.begin(), told.details.end());
         } else if (!of_a_wait && told.cause != Cause::rank_died) {
             diagnosis.findings.push_back(std::move(told));

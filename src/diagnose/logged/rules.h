@@ -5,7 +5,8 @@
 #include "diagnose/logged/hearing.h"
 #include "diagnose/logged/telling.h"
 
-// The rules over logs and dumps. post_mortem.cpp puts them in order, so that a cause comes before its effects.
+// The rules over logs and dumps. post_mortem.cpp puts them in order, so that a cause comes before its
+// effects.
 
 namespace nccl_diag::logged {
 

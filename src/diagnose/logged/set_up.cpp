@@ -35,7 +35,8 @@ void add_sharers(const Hearing& hearing, const Clues& clues, Speakers& speakers)
 
 /// Of a disagreement, the rank that notices it may be on either side.
 bool is_between_ranks(const Verdict& meaning, const Clue& clue) {
-    return meaning.cause == Cause::transport_mismatch || says(clue, {"Mismatched NCCL version", "remote peer", "AF_INET"});
+    return meaning.cause == Cause::transport_mismatch ||
+           says(clue, {"Mismatched NCCL version", "remote peer", "AF_INET"});
 }
 
 /// The warnings that point to one cause: the first that is surest.
@@ -44,7 +45,8 @@ Clues set_up_warnings(const Hearing& hearing, bool between_ranks) {
     std::map<std::string, Ruling> meanings;  // Thousands of ranks may say the same but for its numbers.
     const Verdict* best = nullptr;
     std::map<Cause, Clues> by_cause;
-    for (const Clue* clue : hearing.clues({Sign::warning, Sign::adapter_failed, Sign::cuda_failed, Sign::connect_failed})) {
+    for (const Clue* clue :
+         hearing.clues({Sign::warning, Sign::adapter_failed, Sign::cuda_failed, Sign::connect_failed})) {
         std::string words = clue->quote.text;
         std::erase_if(words, [](char letter) { return letter >= '0' && letter <= '9'; });
         const auto [entry, fresh] = meanings.try_emplace(std::move(words));
@@ -62,7 +64,8 @@ Ruling by_warning(const Hearing& hearing, bool between_ranks) {
     const Clues clues = set_up_warnings(hearing, between_ranks);
     if (clues.empty()) return std::nullopt;
     const Party* party = hearing.party_of(clues.front()->speaker);
-    Verdict verdict = *setup_warning(clues.front()->quote.text, party != nullptr ? *party->process : Process());
+    Verdict verdict =
+        *setup_warning(clues.front()->quote.text, party != nullptr ? *party->process : Process());
 
     Speakers speakers = between_ranks ? Speakers() : speakers_of(clues);
     if (verdict.cause == Cause::duplicate_gpu) add_sharers(hearing, clues, speakers);

@@ -42,16 +42,18 @@ std::string name_of(const Speakers& speakers, std::string_view nobody) {
         if (culprit.rank) ranks.push_back(*culprit.rank);
         if (!culprit.host.empty()) hosts.push_back(culprit.host);
     }
-    const std::string who = ranks.empty() ? std::string(nobody)
-                                          : fmt::format("rank{} {}", ranks.size() == 1 ? "" : "s", ranges_text(ranks, 6));
+    const std::string who =
+        ranks.empty() ? std::string(nobody)
+                      : fmt::format("rank{} {}", ranks.size() == 1 ? "" : "s", ranges_text(ranks, 6));
     return who + (who.empty() || hosts.empty() ? "" : " on ") + list_text(hosts);
 }
 
 void cite(Verdict& verdict, const Quote& quote, const Speaker& speaker) {
     if (quote.file.empty()) return;
     const std::string who = name_of({speaker}, "");
-    std::string line = fmt::format("{}{}: {}{}{}", quote.file, quote.line == 0 ? "" : fmt::format(":{}", quote.line),
-                                   who, who.empty() ? "" : ": ", quote.text);
+    std::string line =
+        fmt::format("{}{}: {}{}{}", quote.file, quote.line == 0 ? "" : fmt::format(":{}", quote.line), who,
+                    who.empty() ? "" : ": ", quote.text);
     if (std::ranges::count(verdict.details, line) == 0) verdict.details.push_back(std::move(line));
 }
 
@@ -60,7 +62,8 @@ void cite(Verdict& verdict, const Clues& clues, std::size_t most) {
     for (const Clue* clue : clues) {
         if (cited.size() == most) return;
         const bool repeats = std::ranges::any_of(cited, [&](const Clue* other) {
-            return other->quote == clue->quote || (other->speaker == clue->speaker && other->sign == clue->sign);
+            return other->quote == clue->quote ||
+                   (other->speaker == clue->speaker && other->sign == clue->sign);
         });
         if (repeats) continue;
         cited.push_back(clue);
@@ -79,8 +82,10 @@ void cite_stack(Verdict& verdict, const Party& party) {
 
 std::vector<std::string> ways_to_capture_more() {
     return {"Run again under `srun --nccl-diag=on` or `nccl-diag run`, which see every rank.",
-            "Or set NCCL_DEBUG=INFO NCCL_DEBUG_SUBSYS=INIT,BOOTSTRAP,ENV,NET,COLL NCCL_DEBUG_FILE=nccl.%h.%p.log, and "
-            "for PyTorch TORCH_NCCL_TRACE_BUFFER_SIZE=2000 TORCH_NCCL_DUMP_ON_TIMEOUT=1. Then name every node's files."};
+            "Or set NCCL_DEBUG=INFO NCCL_DEBUG_SUBSYS=INIT,BOOTSTRAP,ENV,NET,COLL "
+            "NCCL_DEBUG_FILE=nccl.%h.%p.log, and "
+            "for PyTorch TORCH_NCCL_TRACE_BUFFER_SIZE=2000 TORCH_NCCL_DUMP_ON_TIMEOUT=1. Then name every "
+            "node's files."};
 }
 
 }  // namespace nccl_diag::logged
