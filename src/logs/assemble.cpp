@@ -9,7 +9,7 @@
 #include "logs/reading.h"
 #include "logs/stamps.h"
 
-namespace nccl_diag {
+namespace nccl_diag::logs {
 namespace {
 
 using Identity = Identities::Identity;
@@ -374,4 +374,4 @@ Evidence assemble(Casebook& book) {
     return Assembly(book).run();
 }
 
-}  // namespace nccl_diag
+}  // namespace nccl_diag::logs

@@ -8,7 +8,7 @@
 #include "logs/scan.h"
 #include "logs/stamps.h"
 
-namespace nccl_diag {
+namespace nccl_diag::logs {
 namespace {
 
 constexpr std::size_t longest_host = 64;
@@ -206,4 +206,4 @@ void Casebook::close() {
     noted_.clear();
 }
 
-}  // namespace nccl_diag
+}  // namespace nccl_diag::logs

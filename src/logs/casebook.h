@@ -11,7 +11,7 @@
 #include "logs/logged_calls.h"
 #include "logs/prefixes.h"
 
-namespace nccl_diag {
+namespace nccl_diag::logs {
 
 inline constexpr int most_logged_ranks = 1 << 17;
 
@@ -165,4 +165,4 @@ class Casebook {
     bool broken_ = false;
 };
 
-}  // namespace nccl_diag
+}  // namespace nccl_diag::logs

@@ -4,7 +4,7 @@
 #include "logs/nccl_events.h"
 #include "logs/reading.h"
 
-namespace nccl_diag {
+namespace nccl_diag::logs {
 namespace {
 
 using scan::has;
@@ -156,4 +156,4 @@ LineRules error_rules() {
     return rules_of_errors;
 }
 
-}  // namespace nccl_diag
+}  // namespace nccl_diag::logs

@@ -7,7 +7,7 @@
 #include "logs/reading.h"
 #include "logs/torch_operations.h"
 
-namespace nccl_diag {
+namespace nccl_diag::logs {
 namespace {
 
 constexpr std::size_t most_recorded_groups = 64;
@@ -167,4 +167,4 @@ void read_flight_record(Casebook& book, Value dump) {
     }
 }
 
-}  // namespace nccl_diag
+}  // namespace nccl_diag::logs

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-namespace nccl_diag {
+namespace nccl_diag::logs {
 namespace {
 
 int highest_of(const std::set<int>& numbers) {
@@ -248,4 +248,4 @@ Identities::Identity Identities::of(const Voice& voice) const {
     return found;
 }
 
-}  // namespace nccl_diag
+}  // namespace nccl_diag::logs

@@ -8,7 +8,7 @@
 #include "logs/casebook.h"
 #include "logs/runs.h"
 
-namespace nccl_diag {
+namespace nccl_diag::logs {
 
 /// Settles which process has which rank and node, from all that the inputs said. It does not guess: a rank's
 /// number in a communicator, a task's and a local rank are each taken as job-wide only where that is shown.
@@ -57,4 +57,4 @@ class Identities {
     bool local_ranks_are_ranks_ = false;
 };
 
-}  // namespace nccl_diag
+}  // namespace nccl_diag::logs

@@ -3,7 +3,7 @@
 #include "logs/nccl_communicators.h"
 #include "logs/stamps.h"
 
-namespace nccl_diag {
+namespace nccl_diag::logs {
 namespace {
 
 using scan::after;
@@ -270,4 +270,4 @@ void JobLog::take_piece(std::string_view text, const Prefixes& prefixes, bool cu
     if (prefixes.time && !prefixes.of_system) book_.saw_time(*prefixes.time);
 }
 
-}  // namespace nccl_diag
+}  // namespace nccl_diag::logs

@@ -8,7 +8,7 @@
 #include "logs/nccl_log.h"
 #include "logs/reading.h"
 
-namespace nccl_diag {
+namespace nccl_diag::logs {
 
 /// Takes the lines of one text file apart, and enters what they say in the casebook.
 class JobLog : public LineSink {
@@ -43,4 +43,4 @@ class JobLog : public LineSink {
     std::optional<Seconds> latest_time_;
 };
 
-}  // namespace nccl_diag
+}  // namespace nccl_diag::logs

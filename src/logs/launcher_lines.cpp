@@ -3,7 +3,7 @@
 
 #include "logs/reading.h"
 
-namespace nccl_diag {
+namespace nccl_diag::logs {
 namespace {
 
 std::string host_named(std::string_view text) {
@@ -169,4 +169,4 @@ LineRules launcher_rules() {
     return rules_of_launchers;
 }
 
-}  // namespace nccl_diag
+}  // namespace nccl_diag::logs

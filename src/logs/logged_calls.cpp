@@ -7,7 +7,7 @@
 #include "evidence/wording.h"
 #include "logs/scan.h"
 
-namespace nccl_diag {
+namespace nccl_diag::logs {
 namespace {
 
 constexpr std::size_t most_call_groups = 1 << 16;
@@ -150,4 +150,4 @@ std::optional<Standing> CallLedger::standing_of(const LoggedCalls& calls) const 
     return standing;
 }
 
-}  // namespace nccl_diag
+}  // namespace nccl_diag::logs

@@ -9,7 +9,7 @@
 #include "evidence/process.h"
 #include "evidence/testimony.h"
 
-namespace nccl_diag {
+namespace nccl_diag::logs {
 
 /// One rank's collectives on one communicator, counted from the lines of NCCL_DEBUG_SUBSYS=COLL.
 struct LoggedCalls {
@@ -61,4 +61,4 @@ Track track_of(std::uint64_t number, Operation operation);
 
 std::uint64_t fingerprint_of(std::string_view description);
 
-}  // namespace nccl_diag
+}  // namespace nccl_diag::logs

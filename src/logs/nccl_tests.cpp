@@ -1,6 +1,6 @@
 #include "logs/reading.h"
 
-namespace nccl_diag {
+namespace nccl_diag::logs {
 namespace {
 
 void read_device_line(Reading& line, const Groups& groups) {
@@ -56,4 +56,4 @@ LineRules nccl_test_rules() {
     return rules_of_tests;
 }
 
-}  // namespace nccl_diag
+}  // namespace nccl_diag::logs

@@ -6,7 +6,7 @@
 #include <deque>
 #include <stdexcept>
 
-namespace nccl_diag {
+namespace nccl_diag::logs {
 namespace {
 
 RE2::Options pattern_options() {
@@ -48,4 +48,4 @@ std::optional<Patterns::Match> Patterns::find(std::string_view text) const {
     return match;
 }
 
-}  // namespace nccl_diag
+}  // namespace nccl_diag::logs

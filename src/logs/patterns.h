@@ -9,7 +9,7 @@
 
 #include "logs/scan.h"
 
-namespace nccl_diag {
+namespace nccl_diag::logs {
 
 /// What a pattern's parentheses matched, from 1. Group 0 is the whole match.
 struct Groups {
@@ -40,4 +40,4 @@ class Patterns {
     std::unique_ptr<Compiled> compiled_;
 };
 
-}  // namespace nccl_diag
+}  // namespace nccl_diag::logs

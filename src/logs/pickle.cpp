@@ -6,7 +6,7 @@
 #include "logs/byte_source.h"
 #include "logs/values.h"
 
-namespace nccl_diag {
+namespace nccl_diag::logs {
 namespace {
 
 /// Those of protocols 2 to 5 that only build data.
@@ -179,4 +179,4 @@ Values parse_pickle(std::string_view bytes) {
     return Unpickler(bytes).run();
 }
 
-}  // namespace nccl_diag
+}  // namespace nccl_diag::logs

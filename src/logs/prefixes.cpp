@@ -5,7 +5,7 @@
 #include "logs/scan.h"
 #include "logs/stamps.h"
 
-namespace nccl_diag {
+namespace nccl_diag::logs {
 namespace {
 
 constexpr int most_prefixes = 8;
@@ -151,4 +151,4 @@ std::string_view short_host(std::string_view host) {
     return address ? host : scan::until(host, ".");
 }
 
-}  // namespace nccl_diag
+}  // namespace nccl_diag::logs

@@ -5,7 +5,7 @@
 
 #include "evidence/moment.h"
 
-namespace nccl_diag {
+namespace nccl_diag::logs {
 
 /// What launchers and loggers put before a line. The views point into it.
 struct Prefixes {
@@ -28,4 +28,4 @@ std::optional<int> number_in_name(std::string_view path);
 /// "n1" for "n1.cluster.example", as NCCL logs it. An address stays whole.
 std::string_view short_host(std::string_view host);
 
-}  // namespace nccl_diag
+}  // namespace nccl_diag::logs

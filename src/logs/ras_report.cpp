@@ -4,7 +4,7 @@
 
 #include "logs/reading.h"
 
-namespace nccl_diag {
+namespace nccl_diag::logs {
 namespace {
 
 using RasEntry = RasReport::Entry;
@@ -222,4 +222,4 @@ LineRules ras_rules() {
     return rules_of_ras;
 }
 
-}  // namespace nccl_diag
+}  // namespace nccl_diag::logs

@@ -8,7 +8,7 @@
 #include "logs/casebook.h"
 #include "logs/values.h"
 
-namespace nccl_diag {
+namespace nccl_diag::logs {
 
 /// Gathers one report of NCCL's RAS, text or JSON, and notes what it comes to.
 struct RasReport {
@@ -43,4 +43,4 @@ struct RasReport {
 
 void read_ras_json(Casebook& book, Value report);
 
-}  // namespace nccl_diag
+}  // namespace nccl_diag::logs

@@ -10,6 +10,7 @@
 namespace nccl_diag {
 namespace {
 
+using namespace logs;
 using scan::has;
 using scan::has_any;
 

@@ -9,7 +9,9 @@
 
 namespace nccl_diag {
 
+namespace logs {
 class Casebook;
+}
 
 /// Merges the logs and dumps of one job into evidence.
 class LogReader {
@@ -33,7 +35,7 @@ class LogReader {
 
   private:
     Listener listener_;
-    std::unique_ptr<Casebook> book_;
+    std::unique_ptr<logs::Casebook> book_;
 };
 
 }  // namespace nccl_diag

@@ -7,7 +7,7 @@
 #include "logs/patterns.h"
 #include "logs/ras_report.h"
 
-namespace nccl_diag {
+namespace nccl_diag::logs {
 
 /// What reports of several lines need remembered within a file.
 struct FileState {
@@ -72,4 +72,4 @@ inline constexpr int cancelled_by_slurm_after_failure = 1;
 /// torchrun and mpirun end the other workers first, and then report the one that failed.
 inline constexpr int cancelled_by_launcher = 2;
 
-}  // namespace nccl_diag
+}  // namespace nccl_diag::logs

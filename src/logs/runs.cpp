@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-namespace nccl_diag {
+namespace nccl_diag::logs {
 namespace {
 
 /// Buffered output also puts one process's lines wholly after another's, so order alone shows no new run.
@@ -68,4 +68,4 @@ bool Runs::is_earlier(int file, std::uint64_t line) const {
     return begin != last_begins_.end() && line < begin->second;
 }
 
-}  // namespace nccl_diag
+}  // namespace nccl_diag::logs

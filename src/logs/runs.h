@@ -5,7 +5,7 @@
 
 #include "logs/casebook.h"
 
-namespace nccl_diag {
+namespace nccl_diag::logs {
 
 /// A batch job's output may hold several steps, restarts or requeues, one after another.
 class Runs {
@@ -24,4 +24,4 @@ class Runs {
 /// The first of its largest communicators; null if it has none.
 const Communicator* widest_view(const Process& process);
 
-}  // namespace nccl_diag
+}  // namespace nccl_diag::logs

@@ -2,7 +2,7 @@
 
 #include "logs/reading.h"
 
-namespace nccl_diag {
+namespace nccl_diag::logs {
 namespace {
 
 struct SignalName {
@@ -117,4 +117,4 @@ LineRules slurm_rules() {
     return rules_of_slurm;
 }
 
-}  // namespace nccl_diag
+}  // namespace nccl_diag::logs

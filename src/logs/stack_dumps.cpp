@@ -1,6 +1,6 @@
 #include "logs/reading.h"
 
-namespace nccl_diag {
+namespace nccl_diag::logs {
 namespace {
 
 constexpr std::size_t most_dumped_threads = 64;
@@ -85,4 +85,4 @@ LineRules stack_rules() {
     return rules_of_stacks;
 }
 
-}  // namespace nccl_diag
+}  // namespace nccl_diag::logs

@@ -5,7 +5,7 @@
 
 #include "logs/scan.h"
 
-namespace nccl_diag {
+namespace nccl_diag::logs {
 namespace {
 
 constexpr int stand_in_year = 1972;
@@ -139,4 +139,4 @@ Seconds with_year_of(Seconds time, Seconds known) {
     });
 }
 
-}  // namespace nccl_diag
+}  // namespace nccl_diag::logs

@@ -3,7 +3,7 @@
 #include "logs/dumps.h"
 #include "logs/scan.h"
 
-namespace nccl_diag {
+namespace nccl_diag::logs {
 namespace {
 
 constexpr std::size_t most_dumped_devices = 1024;
@@ -90,4 +90,4 @@ void read_topology(Casebook& book, std::string_view xml) {
     compare_devices(book, adapters, false);
 }
 
-}  // namespace nccl_diag
+}  // namespace nccl_diag::logs

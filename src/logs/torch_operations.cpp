@@ -8,7 +8,7 @@
 #include "logs/logged_calls.h"
 #include "logs/scan.h"
 
-namespace nccl_diag {
+namespace nccl_diag::logs {
 namespace {
 
 struct TorchFunction {
@@ -60,4 +60,4 @@ std::string process_group_text(std::string_view name) {
     return fmt::format("process group {}", name.substr(0, 64));
 }
 
-}  // namespace nccl_diag
+}  // namespace nccl_diag::logs

@@ -6,7 +6,7 @@
 
 #include "evidence/communicator.h"
 
-namespace nccl_diag {
+namespace nccl_diag::logs {
 
 /// The same for the watchdog's "_ALLGATHER_BASE" and the flight recorder's "nccl:all_gather_into_tensor".
 /// `elements` counts its input.
@@ -17,4 +17,4 @@ std::string_view torch_transfer(std::string_view name);
 
 std::string process_group_text(std::string_view name);
 
-}  // namespace nccl_diag
+}  // namespace nccl_diag::logs

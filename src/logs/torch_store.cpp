@@ -1,6 +1,6 @@
 #include "logs/reading.h"
 
-namespace nccl_diag {
+namespace nccl_diag::logs {
 namespace {
 
 void read_clients(Reading& line, std::optional<int> seconds, std::optional<int> joined,
@@ -51,4 +51,4 @@ LineRules torch_store_rules() {
     return rules_of_store;
 }
 
-}  // namespace nccl_diag
+}  // namespace nccl_diag::logs

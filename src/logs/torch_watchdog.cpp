@@ -1,7 +1,7 @@
 #include "logs/reading.h"
 #include "logs/torch_operations.h"
 
-namespace nccl_diag {
+namespace nccl_diag::logs {
 namespace {
 
 using scan::after;
@@ -159,4 +159,4 @@ LineRules torch_watchdog_rules() {
     return rules_of_watchdog;
 }
 
-}  // namespace nccl_diag
+}  // namespace nccl_diag::logs

@@ -7,7 +7,7 @@
 #include "logs/byte_source.h"
 #include "logs/scan.h"
 
-namespace nccl_diag {
+namespace nccl_diag::logs {
 namespace {
 
 /// A pickle can name one huge dict millions of times. No record that we read has nearly this many keys.
@@ -110,4 +110,4 @@ Values parse_json(std::string_view text) {
     return std::move(builder.values);
 }
 
-}  // namespace nccl_diag
+}  // namespace nccl_diag::logs

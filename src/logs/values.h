@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-namespace nccl_diag {
+namespace nccl_diag::logs {
 
 inline constexpr std::size_t largest_dump = std::size_t{64} << 20;
 inline constexpr std::size_t most_dump_values = 3'000'000;
@@ -59,4 +59,4 @@ class Value {
 Values parse_pickle(std::string_view bytes);
 Values parse_json(std::string_view text);
 
-}  // namespace nccl_diag
+}  // namespace nccl_diag::logs

@@ -1,0 +1,105 @@
+"""Writes the log of a large job in which one rank never enters the last collective."""
+
+import random
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+RANKS = 16384
+CULPRIT = 9001
+Lines = Callable[[int, int], str]
+
+
+def prefix(rank: int) -> str:
+    pid = 40000 + rank * 7 % 30011
+    return f"{rank:5}: gpu{rank // 8:04}:{pid}:{pid + 90} [{rank % 8}] NCCL INFO "
+
+
+def communicator(rank: int) -> str:
+    return f"comm {0x55D0A1F27C00 + rank * 4096:#x}"
+
+
+def milestone(rank: int, name: str, number: int = 0) -> str:
+    size, group = (8, rank // 8) if number else (RANKS, 0)
+    return (
+        f"ncclCommInitRankConfig comm {0x55D0A1F27C00 + rank * 4096 + number * 2**28:#x} rank {rank % size} "
+        f"nranks {size} cudaDev {rank % 8} nvmlDev {rank % 8} busId {0x18 + rank % 8 * 0x10:x}000 "
+        f"commId {0x9CA74FA6E40DF7F4 + number * RANKS + group:#x} - Init {name}"
+    )
+
+
+def connection(rank: int, turn: int) -> str:
+    peer = (rank + 1 + turn // 32) % RANKS
+    route = "via P2P/CUMEM" if turn % 2 else f"[send] via NET/IB/{rank % 8}/GDRDMA"
+    return f"Channel {turn % 32:02}/0 : {rank}[{rank % 8}] -> {peer}[{peer % 8}] {route}"
+
+
+def collective(rank: int, turn: int) -> str:
+    return (
+        f"AllReduce: opCount {turn:x} sendbuff 0x7f3a2c000000 recvbuff 0x7f3a2c000000 count {1024 << turn % 8} "
+        f"datatype 7 op 0 root 0 {communicator(rank)} [nranks={RANKS}] stream 0x55d0a2000b10"
+    )
+
+
+def init(rank: int, turn: int) -> str:
+    """What NCCL logs for one communicator after another."""
+    number, step = divmod(turn, 48)
+    fixed = (
+        "Using network IB",
+        milestone(rank, "START", number + 1) if step == 1 else "",
+        "Bootstrap timings total 0.004 (create 0.000050, send 0.000124, recv 0.000855, ring 0.002, delay 0.0)",
+        "Setting affinity for GPU 0 to ffffffff,00000000,ffffffff",
+        "NVLS multicast support is available on dev 0",
+        f"{communicator(rank)} rank {rank % 8} nRanks 8 nNodes 1 localRanks 8 localRank {rank % 8} MNNVL 0",
+        "Trees [0] 1/-1/-1->0->-1 [1] 1/-1/-1->0->-1 [2] 1/-1/-1->0->-1 [3] 1/-1/-1->0->-1",
+        "P2P Chunksize set to 524288",
+        "[Proxy Service] Device 0 CPU core 12",
+        "[Proxy Service UDS] Device 0 CPU core 13",
+        "threadThresholds 8/8/64 | 64/8/64 | 512 | 512",
+        "16 coll channels, 16 collnet channels, 16 nvls channels, 32 p2p channels, 32 p2p channels per peer",
+        "TUNER/Plugin: Could not find: libnccl-tuner.so. Using internal tuner plugin.",
+        milestone(rank, "COMPLETE", number + 1) if step == 13 else "",
+        "Init timings - ncclCommInitRankConfig: rank 0 nranks 8 total 0.47 (kernels 0.42, alloc 0.02, rest 0.00)",
+    )
+    if step < len(fixed):
+        return fixed[step]
+    return connection(rank, step) if step < 47 else "Connected all rings, use ring PXN 0 GDR 1"
+
+
+KINDS: dict[str, Lines] = {"inits": init, "connections": connection, "collectives": collective}
+
+
+def opening(rank: int) -> list[str]:
+    return [
+        f"Bootstrap: Using ib0:10.1.{rank // 8 // 250}.{rank // 8 % 250 + 1}<0>",
+        "NCCL version 2.28.9+cuda13.0",
+        "Using network IB",
+        milestone(rank, "START"),
+        milestone(rank, "COMPLETE"),
+    ]
+
+
+def timeout(rank: int) -> str:
+    return (
+        f"{rank:5}: [rank{rank}]:[E1118 20:32:23.955028747 ProcessGroupNCCL.cpp:629] [Rank {rank}] Watchdog caught "
+        "collective operation timeout: WorkNCCL(SeqNum=99999, OpType=ALLREDUCE, NumelIn=1024, NumelOut=1024, "
+        "Timeout(ms)=600000) ran for 600012 milliseconds before timing out.\n"
+    )
+
+
+def blocks(lines: Lines, size: int) -> Iterator[str]:
+    """No two neighbouring lines are of the same rank, which is the hardest order to read."""
+    ranks = list(range(RANKS))
+    random.Random(1).shuffle(ranks)
+    prefixes = {rank: prefix(rank) for rank in ranks}
+    yield "".join(f"{prefixes[rank]}{line}\n" for rank in ranks for line in opening(rank))
+    written = turn = 0
+    while written < size or turn % 48:
+        block = "".join([f"{prefixes[rank]}{lines(rank, turn)}\n" for rank in ranks])
+        written, turn = written + len(block), turn + 1
+        yield block
+    yield "".join(timeout(rank) for rank in ranks if rank != CULPRIT)
+
+
+def write(path: Path, kind: str, size: int) -> None:
+    with path.open("w") as file:
+        file.writelines(blocks(KINDS[kind], size))
