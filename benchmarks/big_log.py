@@ -35,8 +35,9 @@ def connection(rank: int, turn: int) -> str:
 
 def collective(rank: int, turn: int) -> str:
     return (
-        f"AllReduce: opCount {turn:x} sendbuff 0x7f3a2c000000 recvbuff 0x7f3a2c000000 count {1024 << turn % 8} "
-        f"datatype 7 op 0 root 0 {communicator(rank)} [nranks={RANKS}] stream 0x55d0a2000b10"
+        f"AllReduce: opCount {turn:x} sendbuff 0x7f3a2c000000 recvbuff 0x7f3a2c000000 "
+        f"count {1024 << turn % 8} datatype 7 op 0 root 0 {communicator(rank)} [nranks={RANKS}] "
+        "stream 0x55d0a2000b10"
     )
 
 
@@ -46,7 +47,7 @@ def init(rank: int, turn: int) -> str:
     fixed = (
         "Using network IB",
         milestone(rank, "START", number + 1) if step == 1 else "",
-        "Bootstrap timings total 0.004 (create 0.000050, send 0.000124, recv 0.000855, ring 0.002, delay 0.0)",
+        "Bootstrap timings total 0.004 (create 0.00005, send 0.00012, recv 0.000855, ring 0.002, delay 0.0)",
         "Setting affinity for GPU 0 to ffffffff,00000000,ffffffff",
         "NVLS multicast support is available on dev 0",
         f"{communicator(rank)} rank {rank % 8} nRanks 8 nNodes 1 localRanks 8 localRank {rank % 8} MNNVL 0",
@@ -58,7 +59,7 @@ def init(rank: int, turn: int) -> str:
         "16 coll channels, 16 collnet channels, 16 nvls channels, 32 p2p channels, 32 p2p channels per peer",
         "TUNER/Plugin: Could not find: libnccl-tuner.so. Using internal tuner plugin.",
         milestone(rank, "COMPLETE", number + 1) if step == 13 else "",
-        "Init timings - ncclCommInitRankConfig: rank 0 nranks 8 total 0.47 (kernels 0.42, alloc 0.02, rest 0.00)",
+        "Init timings - ncclCommInitRankConfig: rank 0 nranks 8 total 0.47 (kernels 0.42, rest 0.05)",
     )
     if step < len(fixed):
         return fixed[step]
@@ -80,9 +81,10 @@ def opening(rank: int) -> list[str]:
 
 def timeout(rank: int) -> str:
     return (
-        f"{rank:5}: [rank{rank}]:[E1118 20:32:23.955028747 ProcessGroupNCCL.cpp:629] [Rank {rank}] Watchdog caught "
-        "collective operation timeout: WorkNCCL(SeqNum=99999, OpType=ALLREDUCE, NumelIn=1024, NumelOut=1024, "
-        "Timeout(ms)=600000) ran for 600012 milliseconds before timing out.\n"
+        f"{rank:5}: [rank{rank}]:[E1118 20:32:23.955028747 ProcessGroupNCCL.cpp:629] [Rank {rank}] "
+        "Watchdog caught collective operation timeout: WorkNCCL(SeqNum=99999, OpType=ALLREDUCE, "
+        "NumelIn=1024, NumelOut=1024, Timeout(ms)=600000) ran for 600012 milliseconds "
+        "before timing out.\n"
     )
 
 

@@ -35,7 +35,9 @@ def cost_of(command: list[str]) -> Cost:
 
 
 def best_of(runs: list[Cost]) -> Cost:
-    return Cost(min(r.wall for r in runs), min(r.cpu for r in runs), max(r.megabytes for r in runs), runs[0].output)
+    return Cost(
+        min(r.wall for r in runs), min(r.cpu for r in runs), max(r.megabytes for r in runs), runs[0].output
+    )
 
 
 def measure(program: Path, log: Path, runs: int) -> tuple[Cost, Cost]:
