@@ -36,6 +36,11 @@ std::string read_env_input(const std::string& path) {
                               errno == EFBIG ? "it is larger than 1 MiB" : std::strerror(errno)));
 }
 
+/// Repeats are dropped once, at the end.
+void append(env::Findings& findings, const env::Findings& more) {
+    findings.insert(findings.end(), more.begin(), more.end());
+}
+
 std::string own_value(const env::Environment& own, std::string_view name) {
     return env::value_of(own, name).value_or("");
 }
@@ -93,7 +98,7 @@ env::Findings check_site_file(const std::string& path, const SiteForStep& file, 
         sections[variable.section_line].push_back(variable);
     for (auto [line, variables] : sections) {
         if (line != 0) variables.insert(variables.begin(), sections[0].begin(), sections[0].end());
-        env::merge(findings, env::validate(site_environment(variables, path), job, nullptr));
+        append(findings, env::validate(site_environment(variables, path), job, nullptr));
     }
     return findings;
 }
@@ -108,10 +113,10 @@ std::optional<Settings> settings_for(const EnvArguments& arguments, const env::L
         return resolve_settings(site, trim_blanks(request).empty() ? "on" : request);
     } catch (const SettingsError& error) {
         if (!arguments.request.empty()) throw Refusal(std::string("--nccl-diag: ") + error.what());
-        env::merge(findings,
-                   {{"NCCL_DIAG", env::Severity::error,
-                     env::shown(fmt::format("srun will refuse the request {}: {}", request, error.what())),
-                     "--nccl-diag=on"}});
+        append(findings,
+               {{"NCCL_DIAG", env::Severity::error,
+                 env::shown(fmt::format("srun will refuse the request {}: {}", request, error.what())),
+                 "--nccl-diag=on"}});
         return std::nullopt;
     }
 }
@@ -153,13 +158,14 @@ int run_env(const EnvArguments& arguments) {
                                       : read_env_input(site_path);
     const Workload common = common_workload(arguments);
 
-    EnvAnswer answer{.findings = script.findings};
+    EnvAnswer answer;
+    env::Findings findings = script.findings;
     if (!arguments.site.empty())
-        env::merge(answer.findings, check_site_file(site_path, parse_site_for(site_text, {}), common.job));
+        append(findings, check_site_file(site_path, parse_site_for(site_text, {}), common.job));
     std::size_t left = script.launches.size();
     for (const env::Launch& launch : script.launches) {
         const SiteForStep site = parse_site_for(site_text, traits_of(arguments, launch.allocation));
-        const auto settings = settings_for(arguments, launch, site.site, answer.findings);
+        const auto settings = settings_for(arguments, launch, site.site, findings);
         const bool watched = settings && settings->mode != Mode::off;
         Workload workload = common;
         workload.environment = launch.environment;
@@ -172,12 +178,13 @@ int run_env(const EnvArguments& arguments) {
         workload.with_host = --left < launches_with_host && !arguments.no_host;
 
         Preflight preflight = run_preflight(workload);
-        env::merge(answer.findings, preflight.findings);
+        append(findings, preflight.findings);
         answer.job = workload.job;
         answer.plan = std::move(preflight.plan);
         answer.environment = std::move(preflight.environment);
         answer.ours = watched ? watch_preview(*settings, answer.environment) : env::Environment{};
     }
+    env::merge(answer.findings, findings);
 
     if (arguments.json) {
         print(env_json(answer));

@@ -57,6 +57,14 @@ bool is_between(Version version, std::string_view first, std::string_view last) 
            version <= parse_version(last).value_or(version);
 }
 
+std::vector<const Entry*> family_entries() {
+    std::vector<const Entry*> families;
+    for (const Entry& entry : catalogue()) {
+        if (entry.name.ends_with('*')) families.push_back(&entry);
+    }
+    return families;
+}
+
 }  // namespace
 
 std::optional<Version> parse_version(std::string_view text) {
@@ -106,9 +114,9 @@ const Entry* find_entry(std::string_view name) {
     const auto found = std::partition_point(entries.begin(), entries.end(),
                                             [&](const Entry& entry) { return entry.name < name; });
     if (found != entries.end() && found->name == name) return &*found;
-    for (const Entry& entry : entries) {
-        if (entry.name.ends_with('*') && name.starts_with(entry.name.substr(0, entry.name.size() - 1)))
-            return &entry;
+    static const std::vector<const Entry*> families = family_entries();
+    for (const Entry* entry : families) {
+        if (name.starts_with(entry->name.substr(0, entry->name.size() - 1))) return entry;
     }
     return nullptr;
 }

@@ -34,7 +34,7 @@ std::string respelt(const std::string& name) {
     return "";
 }
 
-std::string nearest_name(const std::string& name) {
+std::string search_nearest_name(const std::string& name) {
     if (auto guess = respelt(name); !guess.empty()) return guess;
     std::vector<std::string_view> names;
     for (const Entry& entry : catalogue()) {
@@ -56,6 +56,16 @@ std::string nearest_name(const std::string& name) {
         if (within(words, others) || within(others, words)) fitting.emplace_back(candidate);
     }
     return fitting.size() == 1 ? fitting.front() : "";
+}
+
+/// A script's launches, and a task's checks, ask for the same names again and again.
+std::string nearest_name(const std::string& name) {
+    constexpr std::size_t most_remembered = 1000;
+    thread_local std::map<std::string, std::string> guesses;
+    if (guesses.size() == most_remembered) guesses.clear();
+    const auto [guess, fresh] = guesses.try_emplace(name);
+    if (fresh) guess->second = search_nearest_name(name);
+    return guess->second;
 }
 
 bool is_meant_for_nccl(const std::string& name) {

@@ -37,6 +37,14 @@ bool is_launcher(std::string_view program) {
                                                                 "deepspeed", "accelerate", "nccl-diag"});
 }
 
+/// APPTAINERENV_NCCL_DEBUG becomes NCCL_DEBUG inside.
+void pass_into_container(Environment& environment) {
+    for (const auto& [name, variable] : Environment(environment)) {
+        if (starts_with_any(name, {"APPTAINERENV_", "SINGULARITYENV_"}))
+            environment[name.substr(name.find('_') + 1)] = variable;
+    }
+}
+
 struct Reading : JobScript {
     std::size_t bytes_kept = 0;
 };
@@ -120,7 +128,30 @@ class Walk {
                                        ? next.starts_with('=')
                                        : text.ends_with('=') && !next.empty() && !has(next, "=");
             if (split_off) warn_of_blanks(words.subspan(index));
+            if (!split_off) check_declaration(words[index], next);
         }
+    }
+
+    void warn(const std::string& name, const std::string& message, const std::string& fix) {
+        script_.findings.push_back(
+            {shown(name), Severity::warning, shown(message), shown(fix), shown(place())});
+    }
+
+    void check_declaration(const Word& word, const std::string& next) {
+        const auto equals = word.text.find('=');
+        if (equals == std::string::npos) return;
+        const std::string written = word.text.substr(0, equals);
+        const std::string value = word.text.substr(equals + 1);
+        std::string name = written.substr(written.starts_with('$') ? 1 : 0);
+        std::ranges::replace(name, '-', '_');
+        if (!is_relevant(name) || !is_variable_name(name)) return;
+        if (name != written)
+            return warn(name, fmt::format("a shell does not take {} for a name, so nothing is set", written),
+                        fmt::format("export {}={}", name, shell_word(value)));
+        // In capitals, it is more likely a second variable to export.
+        if (has(next, "=") || next.starts_with('$') || upper(next) == next || word.computed) return;
+        warn(name, fmt::format("the value of {} ends at the blank before {}", name, next),
+             fmt::format("export {}={}", name, shell_word(value + (value.ends_with(',') ? "" : " ") + next)));
     }
 
     void warn_of_blanks(Words words) {
@@ -129,11 +160,8 @@ class Walk {
             joined += word.text;
         const auto name = assigned_name({joined});
         if (!is_relevant(name)) return;
-        script_.findings.push_back(
-            {name, Severity::warning,
-             fmt::format("a shell allows no blank beside =, so {} does not get this value", name),
-             shown(fmt::format("export {}={}", name, shell_word(joined.substr(name.size() + 1)))),
-             shown(place())});
+        warn(name, fmt::format("a shell allows no blank beside =, so {} does not get this value", name),
+             fmt::format("export {}={}", name, shell_word(joined.substr(name.size() + 1))));
     }
 
     void follow(Words words) {
@@ -185,11 +213,21 @@ class Walk {
              "srun nccl-diag env, within the job, sees it", shown(place())});
     }
 
-    std::size_t apply_slurm_options(Words words, Launch& launch) const {
+    std::size_t apply_slurm_options(Words words, Launch& launch) {
         std::vector<Word> exported;
         const auto count = read_slurm_options(words, launch.allocation, exported);
-        for (const Word& word : exported)
-            assign(launch.environment, word);
+        for (std::size_t index = 0; index < exported.size(); ++index) {
+            assign(launch.environment, exported[index]);
+            const std::string name = assigned_name(exported[index]);
+            if (!is_relevant(name) || index + 1 == exported.size()) continue;
+            const std::string& next = exported[index + 1].text;
+            if (has(next, "=") || next == "ALL" || is_relevant(next) || now_.environment.contains(next) ||
+                (upper(next) == next && name != "NCCL_PROTO" && name != "NCCL_DEBUG_SUBSYS"))
+                continue;
+            warn(name,
+                 fmt::format("--export splits at commas, so the value of {} ends before {}", name, next),
+                 fmt::format("export {} on a line of its own", name));
+        }
         return count;
     }
 
@@ -211,6 +249,7 @@ class Walk {
             if (is_one_of(program, {"singularity", "apptainer", "docker", "podman", "enroot"})) {
                 Job& job = started().allocation.job;
                 job.elsewhere = job.in_container = true;
+                pass_into_container(started().environment);
             }
             if (program == "mpirun" && !under_slurm_) check_passed_on(words.subspan(index + 1));
             if (program == "srun") index += apply_slurm_options(words.subspan(index + 1), started());
@@ -239,10 +278,9 @@ class Walk {
         for (const auto& [name, variable] : now_.environment) {
             if (has_hosts && name.starts_with("NCCL_") && !variable.place.empty() && !passed.contains(name) &&
                 unpassed_.insert(name).second)
-                script_.findings.push_back(
-                    {name, Severity::warning,
+                warn(name,
                      fmt::format("outside Slurm, Open MPI gives {} only to the ranks on this host", name),
-                     "mpirun -x " + name, shown(place())});
+                     "mpirun -x " + name);
         }
     }
 

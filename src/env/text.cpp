@@ -152,7 +152,7 @@ bool is_one_slip_from(std::string_view word, std::string_view other) {
 
 std::string_view nearest(std::string_view word, const std::vector<std::string_view>& candidates) {
     const std::string wanted = upper(word);
-    std::size_t to_beat = (word.size() < 4 ? 0 : word.size() < 12 ? 1 : word.size() < 20 ? 2 : 3) + 1;
+    std::size_t to_beat = (word.size() < 3 ? 0 : word.size() < 12 ? 1 : word.size() < 20 ? 2 : 3) + 1;
     std::string_view best;
     for (const auto candidate : candidates) {
         const auto [shorter, longer] = std::minmax({word.size(), candidate.size()});

@@ -111,4 +111,9 @@ TEST_CASE("a site's mistakes are found in every section") {
     REQUIRE(read.site.problems.size() == 3);
     CHECK(read.site.problems[0].starts_with("line 2: "));
     CHECK(read.variables.empty());
+
+    std::string many;
+    for (int line = 0; line < 501; ++line)
+        many += "env.A=1\n";
+    CHECK(contains(parse_site_for(many, {}).site.problems.at(0), "line 501: a file may set 500"));
 }

@@ -176,6 +176,15 @@ TEST_CASE("a job script's directives and own mistakes are read") {
     check_told(told(script_of("NCCL_DEBUG=INFO\nsrun a").findings),
                {"not exported", "export NCCL_DEBUG=INFO"});
     check_told(told(script_of("export NCCL_DEBUG = INFO").findings), {"no blank", "export NCCL_DEBUG=INFO"});
+    check_told(told(script_of("export $NCCL_DEBUG=INFO").findings),
+               {"nothing is set", "export NCCL_DEBUG=INFO"});
+    check_told(told(script_of("export NCCL_NET=AWS Libfabric").findings), {"NCCL_NET='AWS Libfabric'"});
+    check_told(told(script_of("export NCCL_IB_HCA=mlx5_0, mlx5_1").findings), {"HCA=mlx5_0,mlx5_1"});
+    check_told(told(script_of("srun --export=ALL,NCCL_IB_HCA=mlx5_0,mlx5_1 a").findings),
+               {"splits at commas"});
+    CHECK(told(script_of("export NCCL_IB_SL=1 MODEL\nsrun --export=NCCL_IB_TC=1,PATH,ALL a").findings) == "");
+    CHECK(told(script_of("#SBATCH -N2\nexport NCCL_IB_SL=1\nmpirun -H a,b train").findings) == "");
+    CHECK(launched("export APPTAINERENV_NCCL_NET=IB\nsrun apptainer exec a").at("NCCL_NET") == "IB");
     check_told(told(script_of("\nexport NCCL_NET=\u201cIB\"\nsrun a").findings), {"error", "line 2"});
     check_told(told(script_of("export NCCL_NET=IB\r\n").findings), {"error", "dos2unix"});
     CHECK(launched("export NCCL_NET=IB\r\n") == Values{{"NCCL_NET", "IB"}});
