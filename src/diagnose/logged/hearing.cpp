@@ -107,17 +107,15 @@ Onset::Onset(const Clues& clues) {
 
 std::optional<bool> Onset::precedes(const Clue& clue) const {
     if (first_in_file_.empty()) return false;
-    const std::optional<Seconds> lead =
-        clue.time && first_time_ ? std::optional(*clue.time - *first_time_) : std::nullopt;
+    const Seconds lead = clue.time && first_time_ ? *clue.time - *first_time_ : 0;
     const auto own = first_in_file_.find(clue.quote.file);
     if (own == first_in_file_.end()) {
-        if (!lead || std::abs(*lead) <= clock_spread) return std::nullopt;
-        return *lead > 0;
+        if (std::abs(lead) <= clock_spread) return std::nullopt;
+        return lead > 0;
     }
     // Buffered lines come late, so stamps that clearly differ count for more than the order of lines.
     const Clue& first = *own->second;
-    if (lead && first.time && std::abs(*lead) > clock_spread && std::abs(*lead) < nearest_zone)
-        return *lead > 0;
+    if (first.time && std::abs(lead) > clock_spread && std::abs(lead) < nearest_zone) return lead > 0;
     return first.quote.line < clue.quote.line;
 }
 
