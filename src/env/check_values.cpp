@@ -159,8 +159,8 @@ void check_address(Review& review, const Entry& entry, const std::string& value)
     const bool rendezvous = entry.name == "NCCL_COMM_ID";
     const auto colon = value.starts_with('[') ? value.find(':', value.find(']')) : value.find(':');
     const auto port = colon == std::string::npos ? 0 : std::strtol(value.c_str() + colon + 1, nullptr, 10);
-    const bool no_host =
-        colon == 0 || value.size() < 2 || has(value, "://") || starts_with_any(value, {"\"", "'"});
+    const bool no_host = (value.starts_with('[') && !has(value, "]")) || colon == 0 || value.size() < 2 ||
+                         has(value, "://") || starts_with_any(value, {"\"", "'"});
     if (no_host || port < 1 || port > 65535) {
         review.add(rendezvous && no_host ? Severity::error : Severity::warning, entry.name,
                    "it must be HOST:PORT or [IPV6]:PORT, with a port from 1 to 65535",

@@ -76,6 +76,7 @@ TEST_CASE("each kind of mistake is told with its effect and the line to use") {
         {{{"NCCL_IB_HCA", "eth1"}}, {"belongs in NCCL_SOCKET_IFNAME"}},
         {{{"NCCL_IB_HCA", "=^mlx5_3"}}, {"='^=mlx5_3'"}},
         {{{"NCCL_COMM_ID", "localhost:2000"}}, {"error"}},
+        {{{"NCCL_COMM_ID", "[fd00::1:2000"}}, {"error"}},
         {{{"NCCL_COMM_ID", ""}}, {"error", "unset NCCL_COMM_ID"}},
         {{{"NCCL_SOCKET_IFNAME", "eth0@if12"}}, {"error", "IFNAME=eth0\n"}},
         {{{"NCCL_SOCKET_IFNAME", "<interface>"}}, {"error"}},
