@@ -79,8 +79,6 @@ class Cluster:
 
         Returns the function that heals it.
         """
-        # PMIx then goes through slurmd's port too.
-        self.env["SLURM_PMIX_DIRECT_CONN"] = "false"
         hook, peer = {"in": ("input", "iif eth0 ip saddr"), "out": ("output", "oif eth0 ip daddr")}[direction]
         rule = f"{peer} != {LOGIN_ADDRESS} tcp dport != {SLURMD_PORT} tcp flags & (syn | ack) == syn {action}"
         table = f"table ip {hook}s {{ chain c {{ type filter hook {hook} priority 0; {rule}; }}; }}"

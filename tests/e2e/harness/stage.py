@@ -46,5 +46,7 @@ def job_environment(stage: Path) -> dict[str, str]:
         "LANG": "C.UTF-8",
         # A host's own PMIx may complain of its optional plugins, with a pid in each line.
         "PMIX_MCA_mca_base_component_show_load_errors": "0",
+        # Through slurmd's port, which no test blocks. Direct connections also race with slurmstepd's seteuid.
+        "SLURM_PMIX_DIRECT_CONN": "false",
         "PYTHONDONTWRITEBYTECODE": "1",
     }
