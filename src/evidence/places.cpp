@@ -28,11 +28,11 @@ bool is_users(const Frame& frame) {
     return !frame.function.empty() && !is_start_up(frame) && known_wait(frame) == KnownWait::none &&
            !has_start(frame.function, {"std::", "__", "operator()"}) &&
            !frame.file.starts_with("/usr/include/") &&
-           !has_start(
-               frame.module,
-               {"libc.",   "libc-",  "libc10",     "libpthread", "libstdc++", "libgcc",   "libm.",  "libgomp",
-                "ld-",     "[",      "linux-vdso", "libpython",  "python",    "libtorch", "libcu",  "libnccl",
-                "librccl", "libmpi", "libopen-",   "libpmix",    "mca_",      "libjax",   "libxla", "xla_"});
+           !has_start(frame.module,
+                      {"libc.",   "libc-",   "libc10",  "libpthread",  "libstdc++", "libgcc",  "libm.",
+                       "libgomp", "ld-",     "[",       "linux-vdso",  "libpython", "python",  "libtorch",
+                       "libcu",   "libnccl", "librccl", "libmpi",      "libopen-",  "libpmix", "mca_",
+                       "libjax",  "libxla",  "xla_",    "libopenblas", "libmkl",    "libiomp", "libomp"});
 }
 
 /// Frames past this one belong to a known wait.
@@ -97,12 +97,20 @@ std::vector<std::size_t> users_frames(const ThreadStack& thread) {
 }
 
 const ThreadStack* leading_thread(const Stacks& stacks) {
-    const auto weight = [](const ThreadStack& thread) {
+    const auto has_python = [](const ThreadStack& thread) {
+        return std::ranges::any_of(thread.frames, &Frame::python);
+    };
+    const bool python = std::ranges::any_of(stacks.threads, has_python);
+    // A library's pool of threads also uses the CPU now and then, and says nothing of the program.
+    const auto works = [&](const ThreadStack& thread) {
+        return thread.busy && has_python(thread) == python && (python || !users_frames(thread).empty());
+    };
+    const auto weight = [&](const ThreadStack& thread) {
         const KnownWait wait = known_wait(thread);
         // A main thread that could not be read still says more than one of NCCL's own.
         if (thread.frames.empty()) return thread.main ? 1 : 0;
         if (wait == KnownWait::nccl_helper) return thread.main ? 1 : 0;
-        return 2 + (wait != KnownWait::none ? 4 : thread.busy ? 2 : 0) + (thread.main ? 1 : 0);
+        return 2 + (wait != KnownWait::none ? 4 : works(thread) ? 2 : 0) + (thread.main ? 1 : 0);
     };
     const auto best = std::ranges::max_element(stacks.threads, {}, weight);
     return best == stacks.threads.end() || best->frames.empty() ? nullptr : &*best;

@@ -79,8 +79,8 @@ std::vector<Verdict> stragglers(const Scene& scene) {
                         "the other ranks of {} waited for it about {} times, for {:.0f}% of the run",
                         communicator_text(view), times, 100 * lost / std::max(span, lost))},
                     .next = {"If it follows the node, check that GPU's clocks and cooling. If it follows the "
-                             "rank, check "
-                             "its share of the data and any work that it alone does."}});
+                             "rank, check its share of the data and any work that it alone does."},
+                    .stalled_for = lost});
     }
     std::vector<Verdict> verdicts;
     verdicts.reserve(found.size());
