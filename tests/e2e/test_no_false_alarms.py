@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from harness import ON_GPU
+from harness import ON_GPU, mpi_environment
 
 # Far harsher than the defaults: a rank taken for idle or stuck for 4 s would end its step.
 HARSH = "srun -N4 --nccl-diag=on,notice=2,grace=3,timeout=4"
@@ -161,7 +161,8 @@ def test_a_rank_in_a_debugger_is_at_work(cluster):
 def test_a_blocked_rank_is_not_hidden_by_looking_busy(cluster, program, doing, frame):
     if not (cluster.stage / "workloads" / program.split()[0]).exists():
         pytest.skip("built without MPI")
-    step = cluster.start(f"srun -N4 --nccl-diag=on,notice=2 {program}")
+    env = mpi_environment() if program == "mpi_wait" else {}
+    step = cluster.start(f"srun -N4 --nccl-diag=on,notice=2 {program}", env=env)
     step.wait_for(r"\[rank-behind\]")
     assert step.verdict("rank-behind")["culprits"] == [{"rank": 2, "host": "n3"}]
     step.wait_for("Report: ")

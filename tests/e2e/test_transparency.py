@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import wait_until
+from harness import mpi_environment, wait_until
 
 OPTIONS = ["--nccl-diag=off", "--nccl-diag=on"]
 
@@ -136,9 +136,7 @@ def test_a_rank_missing_from_a_later_component_is_named(cluster):
 def test_mpi(cluster):
     if not (cluster.stage / "workloads/mpi_hello").exists():
         pytest.skip("the build found no MPI")
-    step = same_either_way(
-        cluster, "-N2 -n4 mpi_hello", env={"OMPI_MCA_btl": "self,tcp", "OMPI_MCA_pml": "ob1"}
-    )
+    step = same_either_way(cluster, "-N2 -n4 mpi_hello", env=mpi_environment())
     assert (step.status, step.stdout) == (0, "mpi_hello: 4 ranks, sum 6\n")
 
 

@@ -35,6 +35,14 @@ def stage_build(stage: Path) -> None:
     subprocess.run(["chmod", "-R", "a+rX", stage], check=True)
 
 
+def mpi_environment() -> dict[str, str]:
+    """Open MPI over TCP. Beside an unpacked Slurm it needs the host's PMIx, not the one that Slurm brought."""
+    env = {"OMPI_MCA_btl": "self,tcp", "OMPI_MCA_pml": "ob1"}
+    if "E2E_PACKAGES" in os.environ:
+        env |= {"LD_PRELOAD": "/usr/lib/x86_64-linux-gnu/libpmix.so.2", "PMIX_MCA_gds": "hash"}
+    return env
+
+
 def job_environment(stage: Path) -> dict[str, str]:
     """What a user's shell holds: our programs on PATH, and the NCCL under test."""
     programs = [str(stage / name) for name in ("bin", "examples", "workloads", "tools")]

@@ -69,6 +69,16 @@ TEST_CASE("a rank that waits in MPI for another is not the culprit") {
     CHECK(diagnose(evidence).verdict.culprits == rank_2);
 }
 
+TEST_CASE("a library's busy thread does not hide where the program is") {
+    Job job = data_parallel_job(4, 8);
+    job.ranks[2].host_stops_at = 3;
+    Evidence evidence = observe(job, 15);
+    const Frame pool = GENERATE(Frame{.function = "blas_thread_server", .module = "libopenblas.so.0"},
+                                Frame{.module = "libcuda.so.1"});
+    process_of(evidence, job, 2).stacks->threads.push_back({.busy = true, .moved = true, .frames = {pool}});
+    CHECK(diagnose(evidence).verdict.place == "train.cpp:40");
+}
+
 TEST_CASE("losing a task's agent blames nobody and ends nothing") {
     Job job = data_parallel_job(4, 8);
     job.ranks[2].host_stops_at = 3;
