@@ -84,7 +84,8 @@ def test_a_chain_of_waits_is_drawn_towards_the_culprit(show, tmp_path):
         views.append(views[0] | {"serial": 2, "id": 2, "rank": task["id"] - 8, "size": 8})
         views[0]["calls"] = calls_of(BEHIND)
     file.write_text(json.dumps(evidence))
-    boxes = show(tmp_path).locator("#waits svg g").all()
+    page = show(tmp_path)
+    boxes = page.locator("#waits svg g").all()
     boxes.sort(key=lambda box: box.bounding_box()["x"])
     assert [box.locator("text").first.text_content() for box in boxes] == ["24 ranks", "7 ranks", "rank 13"]
 

@@ -144,6 +144,7 @@ struct Candidate {
     Parting parting;
     std::uint64_t fewest = 0;
     std::uint64_t most = 0;
+    bool culprit_last = false;  ///< No rank has issued fewer than a culprit.
 };
 
 OperationTable table_of(const Candidate& candidate) {
@@ -159,11 +160,15 @@ OperationTable table_of(const Candidate& candidate) {
     return table;
 }
 
-Candidate candidate_of(Issuers issuers) {
+Candidate candidate_of(Issuers issuers, const Seating& seating) {
     if (issuers.all.empty()) return {};
     const auto [fewest, most] = std::ranges::minmax(issuers.all, {}, &Issuer::issued);
     Parting parting = issuers.digested ? parting_by_digests(issuers) : parting_by_operations(issuers);
-    return {std::move(issuers), std::move(parting), fewest.issued, most.issued};
+    const bool culprit_last =
+        std::ranges::any_of(issuers.all, [&, least = fewest.issued](const Issuer& issuer) {
+            return issuer.issued == least && std::ranges::binary_search(seating.blamed(), issuer.row);
+        });
+    return {std::move(issuers), std::move(parting), fewest.issued, most.issued, culprit_last};
 }
 
 Candidate watched_candidate(const Group& group, const Seating& seating, bool launches) {
@@ -175,12 +180,12 @@ Candidate watched_candidate(const Group& group, const Seating& seating, bool lau
         issuers.all.push_back({*row, &track, track.count});
         issuers.any_order = issuers.any_order || track.regrouped;
     }
-    return candidate_of(std::move(issuers));
+    return candidate_of(std::move(issuers), seating);
 }
 
 auto interest_of(const Candidate& candidate) {
     return std::tuple(candidate.parting.last != 0, candidate.fewest != candidate.most, candidate.most != 0,
-                      candidate.issuers.all.size());
+                      candidate.culprit_last, candidate.issuers.all.size());
 }
 
 }  // namespace
@@ -205,7 +210,7 @@ std::vector<OperationTable> operation_tables(const Scene& scene, const Seating& 
                         {*row, &standing.calls, std::max(standing.issued, standing.waits_in)});
         }
         for (auto& [name, issuers] : groups) {
-            candidates.push_back(candidate_of(std::move(issuers)));
+            candidates.push_back(candidate_of(std::move(issuers), seating));
         }
     }
     std::erase_if(candidates, [](const Candidate& candidate) { return candidate.most == 0; });

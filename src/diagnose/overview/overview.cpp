@@ -114,7 +114,7 @@ Overview overview_of(const Evidence& evidence, const Diagnosis& diagnosis) {
             overview.ranks[row].state = RankState::waiting;
         }
     }
-    for (const std::size_t row : seating.rows_of(diagnosis.verdict.culprits)) {
+    for (const std::size_t row : seating.blamed()) {
         overview.ranks[row].state = RankState::blamed;
     }
     return overview;

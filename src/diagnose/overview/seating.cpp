@@ -39,6 +39,7 @@ Seating::Seating(const Scene& scene, const Verdict& verdict) {
         const Task* task = scene.seat(static_cast<SeatId>(*row.seat)).task;
         by_task_.emplace(static_cast<int>(task - scene.evidence().tasks.data()), index);
     }
+    blamed_ = rows_of(verdict.culprits);
 }
 
 void Seating::add_absent_ranks(const Evidence& evidence, const Verdict& verdict) {

@@ -22,12 +22,15 @@ class Seating {
     std::optional<std::size_t> row_of(SeatId id) const;
     std::optional<std::size_t> row_of(const Speaker& speaker) const;
     Rows rows_of(const SeatIds& ids) const;
-    Rows rows_of(const std::vector<Culprit>& culprits) const;
+    /// The rows of the verdict's culprits.
+    const Rows& blamed() const { return blamed_; }
 
   private:
+    Rows rows_of(const std::vector<Culprit>& culprits) const;
     void add_absent_ranks(const Evidence& evidence, const Verdict& verdict);
 
     std::vector<RankRow> rows_;
+    Rows blamed_;
     std::map<std::size_t, std::size_t> by_seat_;
     std::multimap<int, std::size_t> by_rank_;
     std::map<int, std::size_t> by_task_;  ///< By place in Evidence::tasks.

@@ -95,7 +95,7 @@ std::vector<WaitRow> logged_waits(const Scene& scene, const Seating& seating, co
     const Cause cause = verdict.cause;
     const bool absent = cause == rank_missing || cause == rank_behind || cause == rank_frozen ||
                         cause == rank_died || cause == node_lost;
-    const Rows blamed = absent ? seating.rows_of(verdict.culprits) : Rows{};
+    const Rows blamed = absent ? seating.blamed() : Rows{};
     std::map<std::string, Standings> groups;
     for (const Standing& standing : scene.evidence().testimony->standings) {
         if (const auto row = seating.row_of(standing.speaker))

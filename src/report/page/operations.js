@@ -31,6 +31,7 @@ function operationsView() {
   if (data.operations.length === 0) return note("No collective is recorded.");
   return following(({ members }) => {
     const tables = data.operations.map((operations) => operationTable(operations, members)).filter(Boolean);
-    return tables.length > 0 ? tables : note("No collective of these ranks is recorded here.");
+    const list = el("div");
+    return tables.length > 0 ? [list, paged(list, tables, 2, (one) => one)] : note("No collective of these ranks is recorded here.");
   });
 }

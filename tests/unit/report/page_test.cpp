@@ -53,6 +53,17 @@ TEST_CASE("operations are set side by side at the first mismatch, not at the han
     CHECK(table.columns[1].cells.at(11 - table.first) == OperationCell{"Broadcast of 8 float32", true, true});
 }
 
+TEST_CASE("of many groups that are uneven, the one that the culprit holds up comes first") {
+    Evidence evidence = watched_job(20);
+    for (int rank = 0; rank < 20; ++rank) {
+        Process& process = rank_of(evidence, rank);
+        process.communicators[0].id = 1 + rank / 2;
+        issue(process, rank % 2 == 0 ? "aaaa" : "aaa");
+    }
+    const Overview overview = overview_of(evidence, {{.cause = Cause::rank_behind, .culprits = {{17}}}});
+    CHECK(overview.operations.at(0).group == "communicator 9");
+}
+
 TEST_CASE("a setting that one rank lacks is a difference") {
     Evidence evidence = watched_job(4);
     rank_of(evidence, 3).environment["NCCL_ALGO"] = "Tree";
