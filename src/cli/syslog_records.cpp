@@ -2,8 +2,9 @@
 
 #include <cmath>
 #include <cstdlib>
-#include <fstream>
 
+#include "cli/command.h"
+#include "logs/lines.h"
 #include "logs/scan.h"
 #include "slurm/hostlist.h"
 
@@ -32,13 +33,30 @@ std::optional<RunRecord> parse_syslog_record(std::string_view line) {
         .findings = {{std::string(cause.substr(0, 40)), expand_hostlist(value(" hosts=")), gpu_hours}}};
 }
 
+class RecordSink final : public LineSink {
+  public:
+    explicit RecordSink(std::vector<RunRecord>& records) : records_(records) {}
+
+    void line(std::string_view text, std::uint64_t /*number*/, bool /*cut*/) override {
+        if (auto record = parse_syslog_record(text)) records_.push_back(std::move(*record));
+    }
+    void too_long(std::uint64_t /*number*/) override {}
+    void progress() override {}
+
+  private:
+    std::vector<RunRecord>& records_;
+};
+
 }  // namespace
 
 bool read_syslog_records(const std::string& path, std::vector<RunRecord>& records) {
     const std::size_t before = records.size();
-    std::ifstream file(path == "-" ? "/dev/stdin" : path);
-    for (std::string line; std::getline(file, line);) {
-        if (auto record = parse_syslog_record(line)) records.push_back(std::move(*record));
+    try {
+        RecordSink sink(records);
+        split_lines(*open_input(path), sink);
+    } catch (const UnreadableInput& error) {
+        // A file without records is read again as a log, which tells of the problem.
+        if (records.size() > before) complain(path + ": " + error.what());
     }
     return records.size() > before;
 }

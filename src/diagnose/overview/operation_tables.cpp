@@ -148,7 +148,7 @@ struct Candidate {
 };
 
 OperationTable table_of(const Candidate& candidate) {
-    const auto& [issuers, parting, fewest, most] = candidate;
+    const auto& [issuers, parting, fewest, most, culprit_last] = candidate;
     OperationTable table{.group = issuers.group,
                          .mismatch = parting.last != 0,
                          .uneven = fewest != most,
