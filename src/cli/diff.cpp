@@ -36,16 +36,17 @@ std::string spelled_out(const std::vector<std::string>& hosts) {
 int run_diff(const DiffArguments& arguments) {
     if (arguments.good == "-" && arguments.bad == "-")
         throw Refusal("only one run can come from standard input");
-    const Run good = read_run(arguments.good);
-    const Run bad = read_run(arguments.bad);
-    Comparison comparison = compare_runs(good, bad, arguments.redact ? spelled_out : compress_hostlist);
+    Run good = read_run(arguments.good);
+    Run bad = read_run(arguments.bad);
+    Pseudonyms names;
     if (arguments.redact) {
-        Pseudonyms names;
         learn_names(good.evidence, good.diagnosis, names);
         learn_names(bad.evidence, bad.diagnosis, names);
         learn_own_names(names);
-        redact(comparison, names);
     }
+    Comparison comparison =
+        compare_runs(std::move(good), std::move(bad), arguments.redact ? spelled_out : compress_hostlist);
+    if (arguments.redact) redact(comparison, names);
     print(arguments.json ? json_comparison(comparison) : text_comparison(comparison));
     return comparison.bad.verdict.cause == Cause::healthy ? status_fine : status_found;
 }

@@ -15,6 +15,28 @@ std::vector<std::string> hosts_in(const Evidence& evidence) {
     return {hosts.begin(), hosts.end()};
 }
 
+void NodeNames::add(const std::string& host, const std::string& node) {
+    const auto [entry, fresh] = nodes_.emplace(host.substr(0, host.find('.')), node);
+    if (!fresh && entry->second != node) entry->second.clear();
+}
+
+void NodeNames::learn(const Evidence& evidence) {
+    for (const Task& task : evidence.tasks) {
+        if (!task.hostname.empty() && !task.node.empty()) add(task.hostname, task.node);
+    }
+}
+
+void NodeNames::learn(const NodeNames& other) {
+    for (const auto& [host, node] : other.nodes_) {
+        add(host, node);
+    }
+}
+
+const std::string& NodeNames::of(const std::string& host) const {
+    const auto found = nodes_.find(host.substr(0, host.find('.')));
+    return found == nodes_.end() || found->second.empty() ? host : found->second;
+}
+
 std::string command_text(const std::vector<std::string>& words) {
     std::string text;
     for (const std::string& word : words) {

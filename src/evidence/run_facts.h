@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <string>
 #include <vector>
 
@@ -9,6 +10,21 @@ namespace nccl_diag {
 
 /// The nodes that it ran on, sorted and each once.
 std::vector<std::string> hosts_in(const Evidence& evidence);
+
+/// Slurm's names for hosts. One log may know a node only by its host name, and another by both.
+class NodeNames {
+  public:
+    void learn(const Evidence& evidence);
+    void learn(const NodeNames& other);
+
+    /// `host` itself, unless it is the host name of exactly one node.
+    const std::string& of(const std::string& host) const;
+
+  private:
+    void add(const std::string& host, const std::string& node);
+
+    std::map<std::string, std::string> nodes_;  ///< By host name without its domain; empty for several.
+};
 
 /// The words as they would be typed in a shell.
 std::string command_text(const std::vector<std::string>& words);

@@ -59,6 +59,24 @@ std::vector<RunRecord> each_run_once(std::vector<RunRecord> records) {
     return runs;
 }
 
+void use_slurms_names(std::vector<RunRecord>& records) {
+    NodeNames names;
+    for (const RunRecord& record : records) {
+        names.learn(record.names);
+    }
+    const auto rename = [&](std::vector<std::string>& hosts) {
+        for (std::string& host : hosts) {
+            host = names.of(host);
+        }
+    };
+    for (RunRecord& record : records) {
+        rename(record.nodes);
+        for (CountedFinding& finding : record.findings) {
+            rename(finding.hosts);
+        }
+    }
+}
+
 void count_nodes(const RunRecord& run, const CountedFinding& costliest,
                  std::map<std::string, NodeTally>& nodes) {
     std::map<std::string, std::set<std::string>> causes_of;
@@ -112,6 +130,7 @@ RunRecord record_of(const Evidence& evidence, const Diagnosis& diagnosis) {
                      evidence.launch.time,
                      {counted(evidence, diagnosis.verdict)},
                      hosts_in(evidence)};
+    record.names.learn(evidence);
     for (const Verdict& finding : diagnosis.findings) {
         if (finding.hold != Hold::working) record.findings.push_back(counted(evidence, finding));
     }
@@ -119,6 +138,7 @@ RunRecord record_of(const Evidence& evidence, const Diagnosis& diagnosis) {
 }
 
 Tally tally_of(std::vector<RunRecord> records) {
+    use_slurms_names(records);
     Tally tally;
     std::map<std::string, CauseTally> causes;
     std::map<std::string, NodeTally> nodes;

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "evidence/run_facts.h"
 #include "evidence/step.h"
 #include "evidence/verdict.h"
 
@@ -26,6 +27,7 @@ struct RunRecord {
     std::int64_t time = 0;
     std::vector<CountedFinding> findings;  ///< The verdict first.
     std::vector<std::string> nodes;        ///< All that it ran on; a syslog record does not say.
+    NodeNames names;
 };
 
 RunRecord record_of(const Evidence& evidence, const Diagnosis& diagnosis);

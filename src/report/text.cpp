@@ -38,7 +38,10 @@ std::string headline(const Evidence& evidence, const Verdict& verdict) {
                         : verdict.hold == Hold::none    ? ""
                         : verdict.hold <= Hold::working ? " is waiting"
                                                         : " is stuck";
-    const std::string subject = evidence.step.empty() ? "" : fmt::format("step {}{}: ", evidence.step, state);
+    // A log may show only the job's number.
+    const char* noun = evidence.step.find_first_not_of("0123456789") == std::string::npos ? "job" : "step";
+    const std::string subject =
+        evidence.step.empty() ? "" : fmt::format("{} {}{}: ", noun, evidence.step, state);
     return with_cause("nccl-diag: " + subject + verdict.summary, verdict.cause,
                       headline_rows * screen_columns) +
            '\n';

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from harness import BUILD
+from harness.plain_logs import nccl_log
 from harness.saved_jobs import calls_of, save_job
 
 playwright = pytest.importorskip("playwright.sync_api", reason="scripts/setup installs Playwright")
@@ -88,6 +89,18 @@ def test_a_chain_of_waits_is_drawn_towards_the_culprit(show, tmp_path):
     boxes = page.locator("#waits svg g").all()
     boxes.sort(key=lambda box: box.bounding_box()["x"])
     assert [box.locator("text").first.text_content() for box in boxes] == ["24 ranks", "7 ranks", "rank 13"]
+
+
+def test_the_page_of_a_plain_log(show, tmp_path):
+    log = tmp_path / "slurm-7.out"
+    log.write_text(nccl_log([1, 2, 3, 4], killed=2))
+    page = show(log)
+    assert texts(page, "#map .node.named") == ["n32"]
+    assert page.locator("#timeline .stage7:not(.swatch)").count() == 4
+    assert "slurm-7.out:21: srun: error: n3: task 2: Killed" in page.inner_text("#logs")
+
+    log.write_text("Traceback (most recent call last):\nRuntimeError: NCCL error: unhandled system error\n")
+    assert texts(show(log), "#verdict .cause") == ["unknown"]
 
 
 def test_16384_ranks(show, tmp_path):

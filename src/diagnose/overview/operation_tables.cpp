@@ -183,6 +183,28 @@ Candidate watched_candidate(const Group& group, const Seating& seating, bool lau
     return candidate_of(std::move(issuers), seating);
 }
 
+/// A rank's dump and its watchdog may both tell of a group. The one that knows more operations counts.
+std::vector<Issuers> logged_issuers(const Testimony& testimony, const Seating& seating) {
+    const auto known = [](const Track& track) { return track.history ? track.history->recent.size() : 0; };
+    std::map<std::string, std::map<std::size_t, Issuer>> groups;
+    for (const Standing& standing : testimony.standings) {
+        const auto row = seating.row_of(standing.speaker);
+        if (!row) continue;
+        Issuer& issuer = groups[standing.group].emplace(*row, Issuer{*row, &standing.calls, 0}).first->second;
+        issuer.issued = std::max({issuer.issued, standing.issued, standing.waits_in});
+        if (known(standing.calls) > known(*issuer.track)) issuer.track = &standing.calls;
+    }
+    std::vector<Issuers> all;
+    for (const auto& [name, by_row] : groups) {
+        Issuers& issuers =
+            all.emplace_back(Issuers{.group = name.empty() ? "the job" : name, .digested = false});
+        for (const auto& [row, issuer] : by_row) {
+            issuers.all.push_back(issuer);
+        }
+    }
+    return all;
+}
+
 auto interest_of(const Candidate& candidate) {
     return std::tuple(candidate.parting.last != 0, candidate.fewest != candidate.most, candidate.most != 0,
                       candidate.culprit_last, candidate.issuers.all.size());
@@ -199,17 +221,7 @@ std::vector<OperationTable> operation_tables(const Scene& scene, const Seating& 
         candidates.push_back(std::move(interest_of(launches) > interest_of(calls) ? launches : calls));
     }
     if (is_from_logs(scene.evidence())) {
-        std::map<std::string, Issuers> groups;
-        for (const Standing& standing : scene.evidence().testimony->standings) {
-            const auto row = seating.row_of(standing.speaker);
-            const Issuers fresh{.group = standing.group.empty() ? "the job" : standing.group,
-                                .digested = false};
-            if (row)
-                groups.emplace(standing.group, fresh)
-                    .first->second.all.push_back(
-                        {*row, &standing.calls, std::max(standing.issued, standing.waits_in)});
-        }
-        for (auto& [name, issuers] : groups) {
+        for (Issuers& issuers : logged_issuers(*scene.evidence().testimony, seating)) {
             candidates.push_back(candidate_of(std::move(issuers), seating));
         }
     }

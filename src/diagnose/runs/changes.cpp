@@ -134,8 +134,15 @@ void ChangeFinder::compare_nodes() {
         if (gone.empty()) compared_.insert(Aspect::nodes);
         return;
     }
-    on_other_nodes_ = !added.empty();
     const bool overlap = added.size() < after.size();
+    const auto both_know = [&](std::string Task::*name) {
+        const auto has_it = [&](const Task& task) { return !(task.*name).empty(); };
+        return std::ranges::any_of(good_.evidence.tasks, has_it) &&
+               std::ranges::any_of(bad_.evidence.tasks, has_it);
+    };
+    // Slurm's names and host names may well be the same nodes.
+    if (!overlap && !both_know(&Task::node) && !both_know(&Task::hostname)) return;
+    on_other_nodes_ = !added.empty();
     const auto text = [&](const std::vector<std::string>& all, const std::vector<std::string>& own,
                           const char* label) {
         return host_list_(all) +

@@ -103,9 +103,22 @@ void conclude_on_several(const Run& good, const Run& bad, HostList host_list, Co
     }
 }
 
+void name_nodes_alike(Evidence& good, Evidence& bad) {
+    NodeNames names;
+    names.learn(good);
+    names.learn(bad);
+    for (Evidence* evidence : {&good, &bad}) {
+        for (Task& task : evidence->tasks) {
+            if (task.node.empty() && names.of(task.hostname) != task.hostname)
+                task.node = names.of(task.hostname);
+        }
+    }
+}
+
 }  // namespace
 
-Comparison compare_runs(const Run& good, const Run& bad, HostList host_list) {
+Comparison compare_runs(Run good, Run bad, HostList host_list) {
+    name_nodes_alike(good.evidence, bad.evidence);
     Comparison comparison;
     find_parting(good, bad, comparison);
     find_changes(good.evidence, bad.evidence, host_list, comparison);

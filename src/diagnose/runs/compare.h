@@ -18,6 +18,6 @@ struct Run {
 using HostList = std::string (*)(const std::vector<std::string>& hosts);
 
 /// Says where two runs part and what changed. It blames a change only if there is no other.
-Comparison compare_runs(const Run& good, const Run& bad, HostList host_list);
+Comparison compare_runs(Run good, Run bad, HostList host_list);
 
 }  // namespace nccl_diag

@@ -40,7 +40,7 @@ function lane(rank, axis) {
   for (let i = 0; i < rank.stages.length; i += 2) {
     const [stage, time, nextStage, nextTime] = rank.stages.slice(i, i + 4);
     const left = axis.place(stage, time);
-    const right = data.untimed ? axis.place(nextStage ?? stage + 1) : nextStage ? axis.place(nextStage, nextTime) : 100;
+    const right = data.untimed ? axis.place(stage + 1) : nextStage ? axis.place(nextStage, nextTime) : 100;
     bars.push(el("i", { class: `stage${stage}`, title: STAGES[stage], style: `left: ${left}%; width: ${right - left}%` }));
   }
   return el("div", { class: "lane" }, ranksButton([rank]), el("div", { class: "track" }, bars),

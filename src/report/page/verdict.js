@@ -15,7 +15,7 @@ function verdictView() {
   if (data.step) document.title += ` in ${data.step}`;
   return [
     el("div", {}, causeLabel(verdict),
-      el("span", { class: "faint" }, [verdict.certainty, data.step && `step ${data.step}`, size].filter(Boolean).join(" \u00b7 "))),
+      el("span", { class: "faint" }, [verdict.certainty, data.step && `${/^\d+$/.test(data.step) ? "job" : "step"} ${data.step}`, size].filter(Boolean).join(" \u00b7 "))),
     el("h1", {}, verdict.summary),
     findingBody(verdict),
     data.findings.map((finding) =>

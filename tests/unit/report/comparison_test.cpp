@@ -1,4 +1,5 @@
 #include <functional>
+#include <utility>
 
 #include "diagnose/diagnose.h"
 #include "diagnose/runs/compare.h"
@@ -113,6 +114,21 @@ TEST_CASE("what one run does not record is not called unchanged") {
     const Comparison comparison = compared(watched_job(4), bad);
     CHECK(comparison.not_compared == std::vector<std::string>{"topology", "command", "commit"});
     CHECK(contains(comparison.conclusion, "Whether the code did is not recorded."));
+}
+
+TEST_CASE("a node under its host name is no other node") {
+    Evidence good = watched_job(4);
+    Evidence bad = hung_job();
+    for (Task& task : good.tasks) {
+        task.hostname = "gpu-" + std::exchange(task.node, "");
+    }
+    CHECK(compared(good, bad).not_compared.at(0) == "nodes");
+    for (Task& task : bad.tasks) {
+        task.hostname = "gpu-" + task.node + ".cluster";
+    }
+    CHECK(compared(good, bad).unchanged.at(0) == Aspect::nodes);
+    good.tasks[0].hostname = "gpu-n9";
+    CHECK(compared(good, bad).suspects == std::vector{Suspect::nodes});
 }
 
 TEST_CASE("the stage at which two runs part") {

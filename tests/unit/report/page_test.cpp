@@ -80,9 +80,11 @@ TEST_CASE("ranks that a log does not show still get a place on the map") {
     evidence.testimony =
         Testimony{.standings = {{.speaker = {.rank = 0}, .whole_job = true, .issued = 12, .waits_in = 12}},
                   .world_size = 3};
+    evidence.testimony->standings.push_back({.speaker = {.rank = 0}, .issued = 11});
     const Overview overview = overview_of(evidence, {{.cause = Cause::rank_behind, .culprits = {{2}}}});
     CHECK(states_in(overview) == std::vector{waiting, unseen, blamed});
     CHECK(overview.waits.at(0).awaited == Rows{2});
+    CHECK(overview.operations.at(0).columns.size() == 1);
 }
 
 TEST_CASE("stacks merge from the outermost frame") {

@@ -44,6 +44,13 @@ TEST_CASE("a node is not excluded for the faults of programs") {
     CHECK(tally.exclude.empty());
 }
 
+TEST_CASE("a node's two names count as one") {
+    RunRecord knows_both = one_run("1.0", {"gpu-error", {"n3"}});
+    knows_both.names.learn(Evidence{.tasks = {{.node = "n3", .hostname = "gpu03"}}});
+    CHECK(tally_of({knows_both, one_run("2.0", {"gpu-error", {"gpu03"}})}).exclude ==
+          std::vector<std::string>{"n3"});
+}
+
 TEST_CASE("a run counts once, whatever tells of it") {
     const CountedFinding lost{"node-lost", {"n3"}, 4};
     const Tally tally =
