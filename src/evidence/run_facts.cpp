@@ -22,7 +22,9 @@ void NodeNames::add(const std::string& host, const std::string& node) {
 
 void NodeNames::learn(const Evidence& evidence) {
     for (const Task& task : evidence.tasks) {
-        if (!task.hostname.empty() && !task.node.empty()) add(task.hostname, task.node);
+        // A log that lacks Slurm's name gives the host name in its place.
+        if (!task.hostname.empty() && !task.node.empty() && task.node != task.hostname)
+            add(task.hostname, task.node);
     }
 }
 

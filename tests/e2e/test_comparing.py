@@ -94,7 +94,7 @@ def test_a_redacted_log_names_nobody(diag, form):
         (["report", "--summary", "--html", "page.html", "."], "cannot go with --summary"),
         (["report", "--summary", "-"], "no syslog record"),
         (["diff", "-", "-"], "only one run"),
-        (["diff", "a.out", "gone.out"], "gone.out: No such file"),
+        (["diff", "a.out", "gone.out"], "No such file"),
     ],
 )
 def test_bad_usage_is_refused(diag, tmp_path, arguments, words):

@@ -63,6 +63,17 @@ bool shows_every_rank(const RunFacts& facts) {
            (!testimony || testimony->watched || std::ssize(facts.ranks) == testimony->world_size);
 }
 
+bool has_host_names(const Evidence& evidence) {
+    return std::ranges::any_of(evidence.tasks, [](const Task& task) { return !task.hostname.empty(); });
+}
+
+bool has_slurms_names(const Evidence& evidence) {
+    const bool watched = !evidence.testimony || evidence.testimony->watched;
+    return std::ranges::any_of(evidence.tasks, [&](const Task& task) {
+        return !task.node.empty() && (watched || task.node != task.hostname);
+    });
+}
+
 std::size_t size_of(const RunFacts& facts) {
     const auto& testimony = facts.evidence.testimony;
     return testimony && !testimony->watched ? std::max(testimony->world_size, 0) : facts.ranks.size();
@@ -135,13 +146,10 @@ void ChangeFinder::compare_nodes() {
         return;
     }
     const bool overlap = added.size() < after.size();
-    const auto both_know = [&](std::string Task::*name) {
-        const auto has_it = [&](const Task& task) { return !(task.*name).empty(); };
-        return std::ranges::any_of(good_.evidence.tasks, has_it) &&
-               std::ranges::any_of(bad_.evidence.tasks, has_it);
-    };
-    // Slurm's names and host names may well be the same nodes.
-    if (!overlap && !both_know(&Task::node) && !both_know(&Task::hostname)) return;
+    // Slurm's names in one log and host names in the other may well be the same nodes.
+    if (!overlap && has_host_names(good_.evidence) != has_host_names(bad_.evidence) &&
+        !(has_slurms_names(good_.evidence) && has_slurms_names(bad_.evidence)))
+        return;
     on_other_nodes_ = !added.empty();
     const auto text = [&](const std::vector<std::string>& all, const std::vector<std::string>& own,
                           const char* label) {

@@ -109,8 +109,7 @@ void name_nodes_alike(Evidence& good, Evidence& bad) {
     names.learn(bad);
     for (Evidence* evidence : {&good, &bad}) {
         for (Task& task : evidence->tasks) {
-            if (task.node.empty() && names.of(task.hostname) != task.hostname)
-                task.node = names.of(task.hostname);
+            if (task.node.empty() || task.node == task.hostname) task.node = names.of(task.hostname);
         }
     }
 }

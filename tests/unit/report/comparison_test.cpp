@@ -1,5 +1,4 @@
 #include <functional>
-#include <utility>
 
 #include "diagnose/diagnose.h"
 #include "diagnose/runs/compare.h"
@@ -120,14 +119,15 @@ TEST_CASE("a node under its host name is no other node") {
     Evidence good = watched_job(4);
     Evidence bad = hung_job();
     for (Task& task : good.tasks) {
-        task.hostname = "gpu-" + std::exchange(task.node, "");
+        task.node = task.hostname = "gpu-" + task.node;
     }
+    good.testimony = Testimony{.world_size = 4};
     CHECK(compared(good, bad).not_compared.at(0) == "nodes");
     for (Task& task : bad.tasks) {
         task.hostname = "gpu-" + task.node + ".cluster";
     }
     CHECK(compared(good, bad).unchanged.at(0) == Aspect::nodes);
-    good.tasks[0].hostname = "gpu-n9";
+    good.tasks[0].node = good.tasks[0].hostname = "gpu-n9";
     CHECK(compared(good, bad).suspects == std::vector{Suspect::nodes});
 }
 
