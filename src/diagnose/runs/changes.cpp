@@ -63,15 +63,37 @@ bool shows_every_rank(const RunFacts& facts) {
            (!testimony || testimony->watched || std::ssize(facts.ranks) == testimony->world_size);
 }
 
-bool has_host_names(const Evidence& evidence) {
-    return std::ranges::any_of(evidence.tasks, [](const Task& task) { return !task.hostname.empty(); });
+/// A log shows only Slurm's name of a node whose ranks never spoke, and only the host name of one that Slurm
+/// never spoke of.
+enum class KnownBy { both_names, slurms_name, host_name };
+
+/// How each of `hosts` is known, with its name less the digits.
+std::set<std::pair<KnownBy, std::string>> namings_of(const std::vector<std::string>& hosts,
+                                                     const Evidence& evidence) {
+    const bool watched = !evidence.testimony || evidence.testimony->watched;
+    std::set<std::pair<KnownBy, std::string>> namings;
+    for (const Task& task : evidence.tasks) {
+        std::string name = Seat{.task = &task}.host();
+        if (!std::ranges::binary_search(hosts, name)) continue;
+        const KnownBy known = task.hostname.empty()               ? KnownBy::slurms_name
+                              : !watched && name == task.hostname ? KnownBy::host_name
+                                                                  : KnownBy::both_names;
+        std::erase_if(name, [](char letter) { return letter >= '0' && letter <= '9'; });
+        namings.emplace(known, name);
+    }
+    return namings;
 }
 
-bool has_slurms_names(const Evidence& evidence) {
-    const bool watched = !evidence.testimony || evidence.testimony->watched;
-    return std::ranges::any_of(evidence.tasks, [&](const Task& task) {
-        return !task.node.empty() && (watched || task.node != task.hostname);
-    });
+/// Whether "n3" in one run may be "gpu03" of the other. "gpu09" is taken to be another node.
+bool may_be_the_same(const std::vector<std::string>& gone, const Evidence& good,
+                     const std::vector<std::string>& added, const Evidence& bad) {
+    const auto before = namings_of(gone, good);
+    return added.size() <= gone.size() && std::ranges::all_of(namings_of(added, bad), [&](const auto& now) {
+               return std::ranges::any_of(before, [&](const auto& then) {
+                   return now.first != KnownBy::both_names && then.first != KnownBy::both_names &&
+                          now.first != then.first && now.second != then.second;
+               });
+           });
 }
 
 std::size_t size_of(const RunFacts& facts) {
@@ -146,10 +168,7 @@ void ChangeFinder::compare_nodes() {
         return;
     }
     const bool overlap = added.size() < after.size();
-    // Slurm's names in one log and host names in the other may well be the same nodes.
-    if (!overlap && has_host_names(good_.evidence) != has_host_names(bad_.evidence) &&
-        !(has_slurms_names(good_.evidence) && has_slurms_names(bad_.evidence)))
-        return;
+    if (!added.empty() && may_be_the_same(gone, good_.evidence, added, bad_.evidence)) return;
     on_other_nodes_ = !added.empty();
     const auto text = [&](const std::vector<std::string>& all, const std::vector<std::string>& own,
                           const char* label) {

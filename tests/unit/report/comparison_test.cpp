@@ -127,6 +127,11 @@ TEST_CASE("a node under its host name is no other node") {
         task.hostname = "gpu-" + task.node + ".cluster";
     }
     CHECK(compared(good, bad).unchanged.at(0) == Aspect::nodes);
+    Evidence silent = bad;
+    silent.tasks[2].hostname.clear();
+    CHECK(compared(good, silent).suspects.empty());
+    silent.tasks[2].node = "gpu-n9";
+    CHECK(compared(good, silent).suspects == std::vector{Suspect::nodes});
     good.tasks[0].node = good.tasks[0].hostname = "gpu-n9";
     CHECK(compared(good, bad).suspects == std::vector{Suspect::nodes});
 }
