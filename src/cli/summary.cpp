@@ -64,8 +64,7 @@ int run_summary(const std::vector<std::string>& paths, bool json, bool redact) {
     tally.unreadable = std::move(unreadable);
     if (redact) redact_tally(tally);
     print(json ? json_tally(tally) : text_tally(tally));
-    const bool all_healthy = tally.causes.size() == 1 && tally.causes.front().cause == id_of(Cause::healthy);
-    return all_healthy ? status_fine : status_found;
+    return tally.all_healthy ? status_fine : status_found;
 }
 
 }  // namespace nccl_diag

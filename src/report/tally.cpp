@@ -146,6 +146,7 @@ Tally tally_of(std::vector<RunRecord> records) {
         const CountedFinding& costliest =
             *std::ranges::max_element(run.findings, {}, &CountedFinding::gpu_hours);
         ++tally.runs;
+        tally.all_healthy = tally.all_healthy && is_cause(run.findings.front().cause, {Cause::healthy});
         tally.failed +=
             std::ranges::any_of(run.findings,
                                 [](const CountedFinding& finding) {

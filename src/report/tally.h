@@ -52,7 +52,8 @@ struct NodeTally {
 
 struct Tally {
     std::size_t runs = 0;
-    std::size_t failed = 0;  ///< Neither healthy nor unknown.
+    std::size_t failed = 0;   ///< With a finding that is neither healthy nor unknown.
+    bool all_healthy = true;  ///< By their verdicts, whatever else was found.
     double gpu_hours = 0;
     std::vector<CauseTally> causes;  ///< The costliest first.
     std::vector<NodeTally> nodes;    ///< Those that were named or that recur, the most often named first.

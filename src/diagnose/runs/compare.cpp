@@ -132,7 +132,10 @@ Comparison compare_runs(Run good, Run bad, HostList host_list) {
         return comparison;
     }
     comparison.suspects = suspects_in(comparison);
-    if (comparison.suspects.empty()) {
+    if (comparison.changes.empty() && comparison.unchanged.empty()) {
+        comparison.conclusion = "The files show too little to compare.";
+        comparison.next = {"Run both with --nccl-diag=on, or with NCCL_DEBUG=INFO."};
+    } else if (comparison.suspects.empty()) {
         comparison.conclusion = "Nothing that is recorded changed in a way that could matter.";
         comparison.next = {
             "Follow `nccl-diag report` on BAD. Then run it again unchanged: if it works, the fault comes and "

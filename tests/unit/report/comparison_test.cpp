@@ -113,6 +113,7 @@ TEST_CASE("what one run does not record is not called unchanged") {
     const Comparison comparison = compared(watched_job(4), bad);
     CHECK(comparison.not_compared == std::vector<std::string>{"topology", "command", "commit"});
     CHECK(contains(comparison.conclusion, "Whether the code did is not recorded."));
+    CHECK(compared(watched_job(4), {}).conclusion == "The files show too little to compare.");
 }
 
 TEST_CASE("a node under its host name is no other node") {

@@ -1,7 +1,9 @@
+#include "../protocol/random_evidence.h"
 #include "diagnose/diagnose.h"
 #include "diagnose/overview/overview.h"
 #include "report/html.h"
 #include "report/line_forms.h"
+#include "report/redact.h"
 #include "report/stack_tree.h"
 #include "sample_jobs.h"
 #include "testing.h"
@@ -85,6 +87,29 @@ TEST_CASE("ranks that a log does not show still get a place on the map") {
     CHECK(states_in(overview) == std::vector{waiting, unseen, blamed});
     CHECK(overview.waits.at(0).awaited == Rows{2});
     CHECK(overview.operations.at(0).columns.size() == 1);
+}
+
+TEST_CASE("any evidence makes a page, whose views point only to ranks that it has") {
+    for (unsigned seed = 0; seed < 300; ++seed) {
+        INFO("seed " << seed);
+        auto evidence = RandomFiller(seed).make<Evidence>();
+        Diagnosis diagnosis{{.cause = Cause::rank_behind, .culprits = {{1}}}};
+        Pseudonyms names;
+        learn_names(evidence, diagnosis, names);
+        redact(evidence, diagnosis, names);
+        const Overview overview = overview_of(evidence, diagnosis);
+        const auto check = [&](const Rows& rows) {
+            REQUIRE((rows.empty() || rows.back() < overview.ranks.size()));
+        };
+        for (const WaitRow& wait : overview.waits) {
+            check(wait.waiters);
+            check(wait.awaited);
+        }
+        for (const OperationTable& table : overview.operations) {
+            check(table.columns.at(0).ranks);
+        }
+        REQUIRE(!contains(html_report(evidence, diagnosis, overview), "\x1b"));
+    }
 }
 
 TEST_CASE("stacks merge from the outermost frame") {

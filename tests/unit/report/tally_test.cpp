@@ -51,6 +51,12 @@ TEST_CASE("a node's two names count as one") {
           std::vector<std::string>{"n3"});
 }
 
+TEST_CASE("a straggler is counted, and leaves its run healthy") {
+    const Tally tally = tally_of({{.findings = {{"healthy"}, {"straggler", {"n1"}}}}});
+    CHECK((tally.all_healthy && tally.failed == 1));
+    CHECK(!tally_of({one_run("1.0", {"unknown"})}).all_healthy);
+}
+
 TEST_CASE("a run counts once, whatever tells of it") {
     const CountedFinding lost{"node-lost", {"n3"}, 4};
     const Tally tally =
