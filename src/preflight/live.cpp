@@ -112,7 +112,9 @@ Setup check_launch(const LiveTask& task) {
     workload.wishes.tune = word_of(task.settings.tune);
 
     const bool checks = task.settings.env != EnvCheck::off;
-    const bool needs_nvlink = task.settings.net == Net::nvlink || task.settings.tune != Tune::unset;
+    // NVML is slow to start, and across nodes its answer changes no plan.
+    const bool needs_nvlink =
+        task.job.nodes <= 1 && (task.settings.net == Net::nvlink || task.settings.tune != Tune::unset);
     workload.with_host = checks || task.waits;
     workload.reading.limits_of.reset();  // Slurm has yet to set them.
     if (task.waits) workload.reading.verbs_library.clear();

@@ -119,6 +119,26 @@ def test_a_task_prolog_counts(cluster):
     assert line.startswith("warning: NCCL_IB_SL=99: ") and "set after launch" in line
 
 
+def test_a_containers_own_files_count(cluster):
+    inside = "mount -t tmpfs tmpfs /mnt; echo NCCL_IB_SL=99 >/mnt/image.conf; NCCL_CONF_FILE=/mnt/image.conf"
+    if cluster.run("unshare -rm true", status=None).status != 0:
+        pytest.skip("an ordinary user may not make namespaces here")
+    step = cluster.run(f"srun {ON} unshare -rm sh -c '{inside} train --step-seconds 0.2'")
+    (line,) = notices(step)
+    assert line.startswith("warning: NCCL_IB_SL=99: ") and "/mnt/image.conf:1" in line
+
+
+def test_a_device_that_does_not_answer_is_a_finding(cluster):
+    describe_infiniband(cluster)
+    state = "/sys/class/infiniband/mlx5_0/ports/1/state"
+    cluster.as_root(f"rm {state}; mkfifo {state}")
+    silent_writer = cluster.start(["sh", "-c", f"exec 3<>{state}; echo open; read line"], user=None)
+    silent_writer.wait_for("open")
+    step = cluster.run(f"srun {ON},env=strict echo ran")
+    assert step.stdout == "ran\n" and "no answer came from the RDMA adapters" in notices(step)[0]
+    silent_writer.send("\n")
+
+
 @pytest.mark.torch
 def test_os_environ_counts(cluster):
     script = cluster.write(
