@@ -4,13 +4,38 @@
 
 #include <algorithm>
 
+#include "host/child.h"
+#include "host/text.h"
 #include "host/verbs.h"
 #include "logs/kernel_log.h"
+#include "posix/counted_texts.h"
 
 namespace nccl_diag {
 
+namespace {
+
+/// A port's state comes from the adapter's firmware, which may not answer. Then there are none.
+std::vector<VerbsPort> ports_that_answer(const std::string& root) {
+    constexpr Seconds patience = 1;
+    if (folder_entries(root + "/sys/class/infiniband").empty()) return {};
+    Child child(patience, [&] {
+        std::string text;
+        for (const VerbsPort& port : verbs_ports(root))
+            text += counted_texts({port.name, port.state});
+        return text;
+    });
+    child.wait();
+    const auto texts = uncounted_texts(child.result().value_or(""));
+    std::vector<VerbsPort> ports;
+    for (std::size_t at = 0; at + 1 < texts.size(); at += 2)
+        ports.push_back({.name = texts[at], .state = texts[at + 1]});
+    return ports;
+}
+
+}  // namespace
+
 Devices::Devices(std::string root) : root_(std::move(root)), kernel_(root_) {
-    for (const VerbsPort& port : verbs_ports(root_)) {
+    for (const VerbsPort& port : ports_that_answer(root_)) {
         if (port.active()) active_ports_.insert(port.name);
     }
 }
@@ -31,7 +56,11 @@ void Devices::check(Moment now) {
         event->at = std::min(message.at, now);
         add(std::move(*event));
     }
-    for (const VerbsPort& port : verbs_ports(root_)) {
+    if (active_ports_.empty()) return;
+    const auto ports = ports_that_answer(root_);
+    // Asking again would leave one more child stuck in the driver.
+    if (ports.empty()) active_ports_.clear();
+    for (const VerbsPort& port : ports) {
         if (port.state.empty() || port.active() || !active_ports_.contains(port.name)) continue;
         add({.kind = EventKind::port_down,
              .at = now,
