@@ -96,8 +96,10 @@ Findings apply_config(Environment& environment, const std::string& path, std::st
         const auto place = fmt::format("{}:{}", path, number);
         auto finding = misread_config_line(name, value);
         if (!finding && is_variable_name(name)) {
-            const auto& kept =
-                environment.emplace(name, Variable{value, Source::config_file, place}).first->second;
+            const Variable read{value, Source::config_file, place};
+            Variable& kept = environment.emplace(name, read).first->second;
+            // NCCL copies its files into the environment.
+            if (kept.place == set_after_launch && kept.value == value) kept = read;
             if (kept.value != value && kept.place.starts_with(path + ":"))
                 finding =
                     Finding{.variable = shown(name),

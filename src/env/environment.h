@@ -51,6 +51,9 @@ std::optional<long long> integer_of(const Environment& environment, std::string_
 std::vector<std::string> config_paths(const Environment& environment, Version nccl,
                                       const std::vector<std::string>& homes, bool rccl);
 
+/// The place of a variable that a running process has, and its task did not start with.
+inline constexpr std::string_view set_after_launch = "set after launch";
+
 inline constexpr std::size_t longest_config_file = std::size_t{1} << 20;
 
 /// Adds what a config file sets and `environment` lacks, as NCCL does. Returns the lines that miss their aim.

@@ -81,7 +81,7 @@ env::Environment environment_of(const Process& process, const Setup& launch) {
             environment.emplace(name, env::Variable{value});
     }
     for (auto& [name, variable] : environment)
-        variable.place = "set after launch";
+        variable.place = env::set_after_launch;
     // Ours come last, so going backwards first removes each, and then restores what it stood in for.
     env::Strings ours;
     for (auto known = launch.variables.rbegin(); known != launch.variables.rend(); ++known) {
