@@ -36,7 +36,7 @@ def stage_build(stage: Path) -> None:
 
 
 def mpi_environment() -> dict[str, str]:
-    """Open MPI over TCP. Beside an unpacked Slurm it needs the host's PMIx, not the one that Slurm brought."""
+    """Open MPI over TCP. Beside an unpacked Slurm it needs the host's PMIx, not Slurm's."""
     env = {"OMPI_MCA_btl": "self,tcp", "OMPI_MCA_pml": "ob1"}
     if "E2E_PACKAGES" in os.environ:
         env |= {"LD_PRELOAD": "/usr/lib/x86_64-linux-gnu/libpmix.so.2", "PMIX_MCA_gds": "hash"}
