@@ -80,7 +80,8 @@ std::optional<SetupFinding> slow_init(const Scene& scene) {
     for (const SeatId id : scene.ranks()) {
         const LogFacts& log = scene.process(id).log;
         if (log.stage == InitStage::none) continue;
-        if ((ranks[id] = timings_of(log)).empty()) return std::nullopt;
+        ranks[id] = timings_of(log);
+        if (ranks[id].empty()) return std::nullopt;
     }
     // NCCL's clock runs on while a job is suspended.
     if (ranks.empty() || scene.evidence().resumed_at.seconds > 0) return std::nullopt;
