@@ -179,21 +179,22 @@ class Assembly {
     }
 
     void add_clues() {
-        std::map<int, const Clue*> cancels;  // By file.
-        std::map<int, const Clue*> soft_cancels;
+        std::map<int, std::uint64_t> cancels;  // The first one's line, by file.
+        std::map<int, std::uint64_t> soft_cancels;
         std::optional<Seconds> cancelled_at;
         for (Note& note : book_.notes) {
             Clue& clue = note.clue;
             if (clue.time) clue.time = dated(*clue.time);
             clue.earlier_run = runs_.is_earlier(note.file, clue.quote.line);
             if (clue.sign != Sign::cancelled || clue.earlier_run) continue;
-            (clue.code == cancelled_by_launcher ? soft_cancels : cancels).emplace(note.file, &clue);
+            (clue.code == cancelled_by_launcher ? soft_cancels : cancels).emplace(note.file, clue.quote.line);
             if (clue.code == cancelled_from_outside && clue.time && !cancelled_at) cancelled_at = clue.time;
         }
-        for (const Note& note : book_.notes) {
-            Clue clue = note.clue;
-            const auto follows = [&](const std::map<int, const Clue*>& first) {
-                return first.contains(note.file) && clue.quote.line > first.at(note.file)->quote.line;
+        testimony_.clues.reserve(book_.notes.size());
+        for (Note& note : book_.notes) {
+            Clue clue = std::move(note.clue);
+            const auto follows = [&](const std::map<int, std::uint64_t>& first) {
+                return first.contains(note.file) && clue.quote.line > first.at(note.file);
             };
             clue.after_cancel = follows(cancels) || (follows(soft_cancels) && !is_death(clue.sign));
             // Buffered lines come late, and other files have no order with this one.
@@ -219,6 +220,7 @@ class Assembly {
     }
 
     void add_standings() {
+        testimony_.standings.reserve(book_.standings.size() + who_.present().size());
         for (NotedStanding& noted : book_.standings) {
             Standing& standing = noted.standing;
             if (runs_.is_earlier(noted.file, standing.quote.line)) continue;
@@ -232,7 +234,7 @@ class Assembly {
         book_.standings.clear();
         for (const int index : who_.present()) {
             const Witness& witness = book_.witnesses[index];
-            for (const LoggedCalls& calls : witness.calls) {
+            for (const LoggedCalls& calls : book_.pulses[index].calls) {
                 auto standing = book_.calls.standing_of(calls);
                 if (!standing || testimony_.standings.size() >= most_logged_ranks / 2) continue;
                 standing->speaker = speaker_of(who_.of({.witness = index}));
@@ -361,8 +363,8 @@ class Assembly {
     Evidence evidence_;
     Testimony testimony_;
     Span span_;
-    std::map<int, int> task_of_witness_;
-    std::map<int, int> task_of_rank_;
+    std::unordered_map<int, int> task_of_witness_;
+    std::unordered_map<int, int> task_of_rank_;
     std::optional<bool> numbered_;
     mutable std::set<std::string> hosts_;
 };

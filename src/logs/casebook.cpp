@@ -2,7 +2,7 @@
 
 #include <algorithm>
 #include <bit>
-#include <cctype>
+
 #include <utility>
 
 #include "logs/scan.h"
@@ -15,7 +15,7 @@ constexpr std::size_t longest_host = 64;
 constexpr std::size_t longest_kept_line = 400;
 constexpr std::size_t lines_in_all_tails = 100'000;
 constexpr std::size_t communicators_of_all = 100'000;
-constexpr std::size_t notes_of_all = 60'000;
+constexpr std::size_t notes_of_all = 40'000;
 constexpr std::size_t notes_per_sign_beyond = 256;
 constexpr std::size_t notes_per_voice = 6;
 constexpr std::size_t notes_of_no_one = 64;
@@ -29,11 +29,15 @@ std::size_t text_hash(std::string_view text) {
     return std::hash<std::string_view>{}(text);
 }
 
+std::uint64_t key_of(std::string_view host, int pid) {
+    return folded(text_hash(host), pid) | 1;
+}
+
 /// Equal for clues that differ only in ports, sizes and times.
 std::size_t gist_of(const Clue& clue) {
     std::size_t hash = folded(text_hash(clue.peer), text_hash(clue.device));
     for (const char letter : clue.quote.text) {
-        if (std::isxdigit(static_cast<unsigned char>(letter)) == 0) hash = folded(hash, letter);
+        if (!scan::is_digit(letter) && (letter < 'a' || letter > 'f')) hash = folded(hash, letter);
     }
     for (const int rank : clue.ranks) {
         hash = folded(hash, rank);
@@ -52,12 +56,11 @@ void straighten_tail(Witness& witness, std::size_t length) {
 
 }  // namespace
 
-Casebook::Alias* Casebook::find_alias(std::string_view host, int pid) {
-    const std::size_t hash = folded(text_hash(host), pid);
-    for (auto entry = aliases_.find(hash); entry != aliases_.end() && entry->first == hash; ++entry) {
-        if (entry->second.pid == pid && entry->second.host == host) return &entry->second;
+Casebook::Alias& Casebook::slot_of(std::uint64_t key) {
+    for (std::size_t slot = key >> 32;; ++slot) {
+        Alias& alias = aliases_[slot & (aliases_.size() - 1)];
+        if (alias.key == key || alias.key == 0) return alias;
     }
-    return nullptr;
 }
 
 int Casebook::witness_with_like_host(std::string_view host, int pid) {
@@ -65,19 +68,38 @@ int Casebook::witness_with_like_host(std::string_view host, int pid) {
     if (latest == latest_with_pid_.end()) return -1;
     if (witnesses[latest->second].host.ends_with(host)) return latest->second;
     for (std::size_t skipped = 1; skipped + 1 < host.size() && !hosts_.contains(host); ++skipped) {
-        if (const Alias* alias = find_alias(host.substr(skipped), pid)) return alias->witness;
+        if (const Alias& alias = slot_of(key_of(host.substr(skipped), pid)); alias.key != 0)
+            return alias.witness;
     }
     return -1;
 }
 
 int Casebook::witness_of(std::string_view host, int pid, std::uint64_t line) {
     host.remove_prefix(host.size() - std::min(host.size(), longest_host));
-    if (Alias* alias = find_alias(host, pid)) {
-        ++alias->uses;
-        return alias->witness;
-    }
+    const std::uint64_t key = key_of(host, pid);
+    Alias& alias = slot_of(key);
+    if (alias.key == 0) return add_alias(key, host, pid, line);
+    ++alias.uses;
+    return alias.witness;
+}
+
+std::uint64_t Casebook::expect(std::string_view host, int pid) const {
+    const std::uint64_t key = key_of(host, pid);
+    __builtin_prefetch(&aliases_[(key >> 32) & (aliases_.size() - 1)]);
+    return key;
+}
+
+int Casebook::known_witness(std::uint64_t key) {
+    Alias& alias = slot_of(key);
+    if (alias.key == 0) return -1;
+    ++alias.uses;
+    __builtin_prefetch(&pulses[alias.witness]);
+    return alias.witness;
+}
+
+int Casebook::add_alias(std::uint64_t key, std::string_view host, int pid, std::uint64_t line) {
     int index = witness_with_like_host(host, pid);
-    if (aliases_.size() >= 2 * most_logged_ranks || (index < 0 && witnesses.size() >= most_logged_ranks))
+    if (spellings_.size() >= 2 * most_logged_ranks || (index < 0 && witnesses.size() >= most_logged_ranks))
         return index;
     if (index < 0) {
         index = latest_with_pid_[pid] = static_cast<int>(witnesses.size());
@@ -86,8 +108,12 @@ int Casebook::witness_of(std::string_view host, int pid, std::uint64_t line) {
                              .first_line = line,
                              .host = std::string(host),
                              .process = {.pid = pid, .is_task = true}});
+        pulses.push_back({.calls = CallList(&call_memory), .last_line = line, .file = file()});
         hosts_.emplace(host);
-        if (std::exchange(broken_, false)) noted_.clear();
+        if (std::exchange(broken_, false)) {
+            noted_.clear();
+            standings_of.clear();
+        }
         if (std::has_single_bit(witnesses.size() - 1)) {
             for (Witness& witness : witnesses) {
                 straighten_tail(witness, tail_length());
@@ -96,7 +122,12 @@ int Casebook::witness_of(std::string_view host, int pid, std::uint64_t line) {
             }
         }
     }
-    aliases_.emplace(folded(text_hash(host), pid), Alias{std::string(host), pid, index, 1});
+    slot_of(key) = {key, index, 1};
+    spellings_.emplace(key, host);
+    if (2 * spellings_.size() <= aliases_.size()) return index;
+    for (const Alias& alias : std::exchange(aliases_, std::vector<Alias>(2 * aliases_.size()))) {
+        if (alias.key != 0) slot_of(alias.key) = alias;
+    }
     return index;
 }
 
@@ -192,18 +223,31 @@ void Casebook::mark_break(std::uint64_t line) {
     broken_ = true;
 }
 
+void Casebook::mark_restart(std::uint64_t line) {
+    restarts[file()] = line;
+    noted_.clear();
+    standings_of.clear();
+}
+
 void Casebook::close() {
     std::vector<const Alias*> usual(witnesses.size());
-    for (const auto& [hash, alias] : aliases_) {
-        const auto merit = [](const Alias& one) { return std::pair(one.uses, -std::ssize(one.host)); };
+    const auto merit = [&](const Alias& one) {
+        return std::pair(one.uses, -std::ssize(spellings_[one.key]));
+    };
+    for (const Alias& alias : aliases_) {
+        if (alias.key == 0) continue;
         const Alias*& best = usual[alias.witness];
         if (best == nullptr || merit(alias) > merit(*best)) best = &alias;
     }
     for (std::size_t index = 0; index < witnesses.size(); ++index) {
-        witnesses[index].host = usual[index]->host;
-        straighten_tail(witnesses[index], tail_length());
+        Witness& witness = witnesses[index];
+        witness.host = spellings_[usual[index]->key];
+        witness.last_line = std::max(witness.last_line, pulses[index].last_line);
+        witness.process.log.stage = pulses[index].stage;
+        straighten_tail(witness, tail_length());
     }
     noted_.clear();
+    standings_of.clear();
 }
 
 }  // namespace nccl_diag::logs

@@ -28,12 +28,21 @@ struct Voice {
     auto operator<=>(const Voice&) const = default;
 };
 
+/// What most lines touch of a witness. Those of thousands of processes must fit the processor's cache.
+struct alignas(64) Pulse {
+    CallList calls;
+    std::uint64_t last_line = 0;   ///< In `file`.
+    std::uint64_t links_seen = 0;  ///< A bit for each entry of Casebook::routes.
+    int file = 0;
+    InitStage stage = InitStage::none;  ///< May be ahead of the witness's own.
+    int lead_length = -1;               ///< Of its last line's prefixes; -1 before the first.
+    bool settled = false;               ///< It has finished an init, and has not warned since.
+};
+
 /// A process that is known by host and pid.
 struct Witness {
-    std::uint64_t last_line = 0;
-    std::uint64_t links_seen = 0;    ///< A bit for each entry of Casebook::routes.
+    std::uint64_t last_line = 0;     ///< Up to date once the casebook is closed.
     std::uint64_t succeeded_at = 0;  ///< The last line on which it finished an init or connected.
-    std::vector<LoggedCalls> calls;
     std::size_t oldest_in_tail = 0;  ///< Until the end, its tail is a ring.
     int file = 0;
     int channel = -1;
@@ -99,6 +108,9 @@ class Casebook {
   public:
     /// -1 past most_logged_ranks.
     int witness_of(std::string_view host, int pid, std::uint64_t line);
+    /// The same in two steps, each of which starts to fetch what the next will need. -1 for a stranger.
+    std::uint64_t expect(std::string_view host, int pid) const;
+    int known_witness(std::uint64_t key);
     int channel_of(const Prefixes& prefixes);
     void join(int witness, int channel);
     /// Keeps the first few different clues of each sign and voice.
@@ -111,11 +123,18 @@ class Casebook {
     void saw_world(std::int64_t size);
     /// A launcher reports an end, or a program begins: processes that start after this may be a new run.
     void mark_break(std::uint64_t line);
+    /// A new run surely begins here.
+    void mark_restart(std::uint64_t line);
     /// Gives each witness the spelling of its host that most lines had, and puts its tail in order.
     void close();
     int file() const { return static_cast<int>(files.size()) - 1; }
 
-    std::vector<std::string> files;  ///< The last is being read.
+    /// So many processes that each keeps only the lines which tell something.
+    bool is_crowded() const { return pulses.size() > 1024; }
+
+    std::pmr::unsynchronized_pool_resource call_memory;  ///< Keeps the pulses' calls close together.
+    std::vector<Pulse> pulses;                           ///< For each witness.
+    std::vector<std::string> files;                      ///< The last is being read.
     std::deque<Witness> witnesses;
     std::deque<Channel> channels;
     std::deque<Note> notes;
@@ -123,7 +142,7 @@ class Casebook {
     std::vector<NotedStacks> stacks;
     std::map<int, std::map<std::string, std::string>> topologies;  ///< By file.
     CallLedger calls;
-    std::vector<std::string> routes;  ///< How connections were said to go: "via NET/IB/0".
+    std::vector<std::size_t> routes;  ///< Hashes of how connections were said to go: "via NET/IB/0".
 
     std::map<int, std::string> node_of_task;
     std::set<int> ranks_heard;
@@ -131,6 +150,7 @@ class Casebook {
     std::map<std::string, Quote> banners;              ///< NCCL versions that name no process.
     std::map<std::string, std::string> settings;       ///< From a listing of the environment.
     std::map<int, std::vector<std::uint64_t>> breaks;  ///< Line numbers, by file.
+    std::map<int, std::uint64_t> restarts;             ///< The last one's line, by file.
     std::string step;
     int world_size = 0;
     std::set<int> worker_pids;    ///< That a launcher reported on.
@@ -145,18 +165,21 @@ class Casebook {
     std::map<std::pair<Voice, int>, std::vector<std::size_t>> standings_of;
 
   private:
-    /// A line spliced into another gains or loses letters at the start of its host.
+    /// One spelling of a witness: a line spliced into another gains or loses letters at the start of its
+    /// host.
     struct Alias {
-        std::string host;
-        int pid = 0;
+        std::uint64_t key = 0;  ///< A hash of host and pid; 0 in a free slot.
         int witness = 0;
-        std::uint64_t uses = 0;
+        std::uint32_t uses = 0;
     };
-    Alias* find_alias(std::string_view host, int pid);
+    /// Its slot, or the free one that it would take.
+    Alias& slot_of(std::uint64_t key);
+    int add_alias(std::uint64_t key, std::string_view host, int pid, std::uint64_t line);
     int witness_with_like_host(std::string_view host, int pid);
     std::size_t tail_length() const;
 
-    std::unordered_multimap<std::size_t, Alias> aliases_;
+    std::vector<Alias> aliases_ = std::vector<Alias>(64);  ///< Open addressing, at most half full.
+    std::unordered_map<std::uint64_t, std::string> spellings_;
     std::unordered_map<int, int> latest_with_pid_;
     std::set<std::string, std::less<>> hosts_;
     std::unordered_map<std::size_t, int> channel_index_;

@@ -46,8 +46,8 @@ class Identities {
     std::vector<int> present_;
     std::vector<std::optional<int>> ranks_;  ///< By witness.
     std::vector<std::string> nodes_;
-    std::map<int, int> witness_of_rank_;
-    std::multimap<int, int> witnesses_of_pid_;
+    std::unordered_map<int, int> witness_of_rank_;
+    std::unordered_multimap<int, int> witnesses_of_pid_;
     std::map<std::string, std::string> node_for_;  ///< Empty where a name stands for several.
     std::map<int, std::string> node_of_rank_;
     std::vector<std::pair<int, std::string>> channel_owners_;  ///< Its only witness, and its only node.

@@ -7,6 +7,7 @@ namespace nccl_diag::logs {
 namespace {
 
 using scan::after;
+using scan::begins;
 using scan::has;
 using scan::until;
 
@@ -14,8 +15,11 @@ constexpr std::size_t no_place = std::string_view::npos;
 constexpr int most_pieces = 16;
 constexpr std::size_t longest_piece = 4096;
 constexpr std::size_t longest_landmark = 200;
+constexpr std::size_t longest_lead = 128;
 constexpr std::size_t most_routes = 64;
 constexpr std::size_t most_logged_settings = 32;
+
+constexpr std::hash<std::string_view> route_hash;
 
 struct Rulebook {
     std::vector<LineRule> rules;
@@ -46,13 +50,24 @@ std::size_t foreign_start(std::string_view text) {
     return no_place;
 }
 
+/// Quicker than end_of_message(), and never wrong in saying no.
+bool may_be_spliced(std::string_view message) {
+    for (std::size_t at = message.find(':'); at != no_place; at = message.find(':', at + 1)) {
+        const std::string_view before = message.substr(0, at);
+        const bool in_number = at + 1 < message.size() && scan::is_digit(message[at + 1]);
+        if (in_number || before.ends_with(']') || before.ends_with(')') || before.ends_with("srun") ||
+            before.ends_with("error"))
+            return true;
+    }
+    return false;
+}
+
 /// Where NCCL's message ends and another's begins.
 std::size_t end_of_message(std::string_view message) {
+    if (!may_be_spliced(message)) return no_place;
     std::size_t end = foreign_start(message);
-    if (has(message, ":")) {
-        for (const auto* mark : {"[E ", "[W ", "srun: ", "slurmstepd", "Traceback (most"}) {
-            end = std::min(end, message.find(mark));
-        }
+    for (const std::string_view mark : {"[E ", "[W ", "srun: ", "slurmstepd", "Traceback (most"}) {
+        end = std::min(end, message.find(mark));
     }
     if (const auto next = parse_nccl_line(message); next && !next->host.empty()) {
         const std::size_t stamp = next->lead_in.ends_with("] ") ? next->lead_in.rfind('[') : no_place;
@@ -109,63 +124,112 @@ void JobLog::line(std::string_view text, std::uint64_t number, bool cut) {
             too_many_processes = book_.lines_missing = true;
             return;
         }
-        Witness& witness = book_.witnesses[index];
-        if (witness.file == book_.file()) witness.last_line = number;
-        state_.last_witness = index;
-        // What stands before the host is a label, unless it is long enough to be another's line.
-        if (witness.channel >= 0 && nccl->lead_in.size() < 48 && !cut && take_bulk(witness, nccl->message))
-            return;
+        if (take_quickly(index, *nccl, cut)) return;
 
         Prefixes prefixes = outer;
         std::string_view before = nccl->lead_in;
         take_prefixes(before, prefixes);
         outer = outer_part(prefixes);
         if (!scan::trimmed(before).empty()) take_other(before, prefixes, true);
+        book_.pulses[index].lead_length = static_cast<int>(std::min(nccl->lead_in.size(), longest_lead));
         const std::string_view message = nccl->message;
         const std::size_t end = std::min(end_of_message(message.substr(0, longest_piece)), message.size());
         nccl->message = scan::trimmed(message.substr(0, end));
         const bool whole = end == message.size() && !cut;
         const std::string_view shown(nccl->host.data(), message.data() + end);
+        LogFacts& log = book_.witnesses[index].process.log;
+        log.stage = book_.pulses[index].stage;
         take_nccl(*nccl, index, prefixes, shown, !whole);
+        book_.pulses[index].stage = log.stage;
+
         text = message.substr(end);
     }
 }
 
-bool JobLog::take_bulk(Witness& witness, std::string_view message) {
-    // Whatever NCCL or PyTorch might have spliced in would hold "NCCL".
-    if (message.starts_with("Channel ") || message.starts_with("Ring ")) {
-        const std::size_t via = message.find("via ", 16);
-        if (via > 80 || has(message.substr(0, via), "L")) return false;
-        const auto route = std::ranges::find(book_.routes, message.substr(via));
-        return route != book_.routes.end() && (witness.links_seen >> (route - book_.routes.begin()) & 1) != 0;
+/// With thousands of processes, waiting for memory takes longer than parsing. A batch lets the waits overlap.
+void JobLog::lines(std::span<const std::string_view> texts, std::uint64_t first) {
+    for (std::size_t i = 0; i < texts.size(); ++i) {
+        Parsed& parsed = batch_.at(i);
+        parsed.line = parse_nccl_line(texts[i]);
+        if (parsed.line) parsed.key = book_.expect(parsed.line->host, parsed.line->pid);
     }
-    const std::size_t colon = message.find(':');
-    if (colon > 16 || !message.substr(colon).starts_with(": opCount ")) return false;
-    if (message.find(':', colon + 1) != no_place || has(message, "L")) return false;
-    book_.calls.count(witness.calls, message, number_);
+    for (std::size_t i = 0; i < texts.size(); ++i) {
+        batch_[i].witness = batch_[i].line ? book_.known_witness(batch_[i].key) : -1;
+    }
+    for (std::size_t i = 0; i < texts.size(); ++i) {
+        number_ = first + i;
+        if (!batch_[i].line) {
+            take_other(texts[i], {}, false);
+        } else if (batch_[i].witness < 0 || !take_quickly(batch_[i].witness, *batch_[i].line, false)) {
+            line(texts[i], number_, false);
+        }
+    }
+}
+
+bool JobLog::take_quickly(int index, const NcclLine& line, bool cut) {
+    Pulse& pulse = book_.pulses[index];
+    if (pulse.file == book_.file()) pulse.last_line = number_;
+    state_.last_witness = index;
+    // What stands before the host is a label, unless it has grown enough to hold another's line.
+    const bool plain = pulse.lead_length >= 0 && std::ssize(line.lead_in) <= pulse.lead_length + 4;
+    return plain && !cut && line.level == NcclLine::Level::info && take_bulk(index, line);
+}
+
+bool JobLog::take_bulk(int index, const NcclLine& line) {
+    Pulse& pulse = book_.pulses[index];
+    const std::string_view message = line.message;
+    // The stages of a crowd's later inits are not timed.
+    const bool routine = pulse.settled && book_.is_crowded();
+    const auto reaches = [&](InitStage stage) {
+        if (routine) pulse.stage = std::max(pulse.stage, stage);
+        return pulse.stage >= stage;
+    };
+    if (begins(message, "Channel ") || begins(message, "Ring ")) {
+        if (const std::size_t via = scan::find(message, "via ", 16); via <= 80) {
+            const auto route = std::ranges::find(book_.routes, route_hash(message.substr(via)));
+            // Whatever NCCL or PyTorch might have spliced in would hold "NCCL".
+            return route != book_.routes.end() &&
+                   (pulse.links_seen >> (route - book_.routes.begin()) & 1) != 0 &&
+                   !has(message.substr(0, via), "L") && reaches(InitStage::connecting);
+        }
+    } else if (const std::size_t colon = message.substr(0, 16).find(':');
+               colon != no_place && message.substr(colon).starts_with(": opCount ")) {
+        if (message.find(':', colon + 1) != no_place || has(message, "L")) return false;
+        book_.calls.count(pulse.calls, message, number_);
+        return true;
+    }
+    if (routine && begins(message, "Using network ") && !may_be_spliced(message)) {
+        pulse.stage = InitStage::network_chosen;
+        return true;
+    }
+    const std::optional<InitStage> stage = only_stage_in(message, routine);
+    if (!stage || may_be_spliced(message) || message.ends_with("cluster]") || !reaches(*stage)) return false;
+    if (!book_.is_crowded())
+        book_.add_to_tail(book_.witnesses[index], {line.host.data(), message.data() + message.size()});
     return true;
 }
 
-void JobLog::learn_route(Witness& witness, std::string_view message) {
+void JobLog::learn_route(Pulse& pulse, std::string_view message) {
     const std::size_t via = message.find("via ");
     if (via == no_place || message.size() - via > 48 || has(message.substr(via), ":")) return;
-    const auto known = std::ranges::find(book_.routes, message.substr(via)) - book_.routes.begin();
+    const auto known =
+        std::ranges::find(book_.routes, route_hash(message.substr(via))) - book_.routes.begin();
     if (known == most_routes) return;
-    if (known == std::ssize(book_.routes)) book_.routes.emplace_back(message.substr(via));
-    witness.links_seen |= std::uint64_t{1} << known;
+    if (known == std::ssize(book_.routes)) book_.routes.push_back(route_hash(message.substr(via)));
+    pulse.links_seen |= std::uint64_t{1} << known;
 }
 
 void JobLog::mark(Witness& witness, std::string_view message, bool progress) const {
     const auto put = [&](Quote& quote) {
-        quote.file = book_.files.back();
+        if (quote.file.empty() || book_.files.size() > 1) quote.file = book_.files.back();
         quote.line = number_;
         quote.text = message.substr(0, longest_landmark);
     };
     Landmarks& marks = witness.landmarks;
     if (progress) put(marks.progress);
     if (message.substr(1).starts_with("CCL version")) put(marks.version);
-    if (message.starts_with("Bootstrap") && has(message, "Using ")) put(marks.interface);
-    if (message.starts_with("Using network") || (marks.network.line == 0 && has(message, "via NET/")))
+    if (begins(message, "Bootstrap") && has(message, "Using ")) put(marks.interface);
+    if (begins(message, "Using network") || (marks.network.line == 0 && has(message, "via NET/")))
         put(marks.network);
 }
 
@@ -187,20 +251,22 @@ void JobLog::take_nccl(const NcclLine& line, int index, const Prefixes& prefixes
     if (message.ends_with("x across cluster]")) book_.lines_missing = true;
     const bool info = line.level == NcclLine::Level::info;
     if (info && has(message.substr(0, 32), ": opCount ")) {
-        return cut ? book_.calls.distrust() : book_.calls.count(witness.calls, message, number_);
+        return cut ? book_.calls.distrust() : book_.calls.count(book_.pulses[index].calls, message, number_);
     }
     book_.init_is_timed = book_.init_is_timed || (info && prefixes.time);
     const bool connection = has(message, " via ");
-    if (!connection) book_.add_to_tail(witness, shown);
+    if (!connection && !(info && book_.pulses[index].settled && book_.is_crowded()))
+        book_.add_to_tail(witness, shown);
     if (line.level == NcclLine::Level::warn || has(message, "retrying")) {
         note_nccl_message({book_, state_, message, number_, {.witness = index}, prefixes.time}, message,
                           !info);
+        book_.pulses[index].settled = false;
         witness.lost_peer =
             witness.lost_peer || scan::has_any(message, {"closed by remote", "reset by peer"});
         return;
     }
     // NCCL prints these even as it gives up on the rendezvous.
-    if (witness.lost_peer && message.starts_with("Bootstrap timings")) return;
+    if (witness.lost_peer && begins(message, "Bootstrap timings")) return;
     // Half a name would pass for another name.
     if (cut && (connection || scan::has_any(message, {"Using ", " version ", " set ", "Version "}))) return;
     if (process.log.version.empty() && book_.banners.size() == 1) {
@@ -209,21 +275,22 @@ void JobLog::take_nccl(const NcclLine& line, int index, const Prefixes& prefixes
     }
     const bool milestone = message.ends_with("START") || message.ends_with("COMPLETE");
     if (milestone) book_.make_room(witness);
-    if (message.ends_with("START") || message.starts_with("Using network")) witness.links_seen = 0;
+
     const std::size_t known = process.communicators.size();
     const InitStage stage = process.log.stage;
     if (absorb_nccl_line(process, line, moment(prefixes)))
         mark(witness, message, milestone || stage != process.log.stage);
     if (process.communicators.size() > known)
-        book_.calls.open(witness.calls, process, process.communicators.back());
-    if (connection) return learn_route(witness, message);
+        book_.calls.open(book_.pulses[index].calls, process, process.communicators.back());
+    if (connection) return learn_route(book_.pulses[index], message);
     if (message.ends_with("Init COMPLETE") || message.ends_with("Destroy COMPLETE") ||
-        message.starts_with("Connected all"))
+        begins(message, "Connected all"))
         witness.succeeded_at = number_;
-    if (message.starts_with("NCCL_") || message.starts_with("RCCL_")) add_setting(process, message);
-    if (message.starts_with("NCCL version")) witness.version_assumed = false;
-    if (message.starts_with("Bootstrap") || message.starts_with("NET/Socket : Using") ||
-        message.starts_with("NET/IB : Using"))
+    if (message.ends_with("Init COMPLETE")) book_.pulses[index].settled = true;
+    if (begins(message, "NCCL_") || begins(message, "RCCL_")) add_setting(process, message);
+    if (begins(message, "NCCL version")) witness.version_assumed = false;
+    if (begins(message, "Bootstrap") || begins(message, "NET/Socket : Using") ||
+        begins(message, "NET/IB : Using"))
         add_interfaces(witness, after(message, "Using "));
 }
 

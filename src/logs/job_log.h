@@ -17,6 +17,7 @@ class JobLog : public LineSink {
         : book_(book), on_progress_(std::move(on_progress)) {}
 
     void line(std::string_view text, std::uint64_t number, bool cut) override;
+    void lines(std::span<const std::string_view> texts, std::uint64_t first) override;
     void too_long(std::uint64_t number) override;
     void progress() override { on_progress_(); }
     void finish() { state_.ras.finish(book_); }
@@ -26,9 +27,11 @@ class JobLog : public LineSink {
     bool too_many_processes = false;
 
   private:
-    /// Lines of connections and of calls are nearly all of a large log. False if this is any other.
-    bool take_bulk(Witness& witness, std::string_view message);
-    void learn_route(Witness& witness, std::string_view message);
+    /// Nearly all of a large log is connections, calls and lines that tell nothing new. False for any other.
+    bool take_bulk(int index, const NcclLine& line);
+    /// Notes that the witness spoke. True if nothing more need be done with the line.
+    bool take_quickly(int index, const NcclLine& line, bool cut);
+    void learn_route(Pulse& pulse, std::string_view message);
     void take_nccl(const NcclLine& line, int index, const Prefixes& prefixes, std::string_view shown,
                    bool cut);
     void take_other(std::string_view text, Prefixes prefixes, bool cut);
@@ -36,6 +39,13 @@ class JobLog : public LineSink {
     void mark(Witness& witness, std::string_view message, bool progress) const;
     Moment moment(const Prefixes& prefixes);
 
+    struct Parsed {
+        std::optional<NcclLine> line;
+        std::uint64_t key = 0;
+        int witness = -1;
+    };
+
+    std::array<Parsed, lines_per_batch> batch_;
     Casebook& book_;
     std::function<void()> on_progress_;
     FileState state_;

@@ -81,7 +81,13 @@ void read_caught_signal(Reading& line, const Groups& groups) {
          .witness = line.book.witness_of(short_host(groups[1]), groups.number(2).value_or(0), line.number)});
 }
 
+/// A requeued job may append to its old output.
+void read_start(Reading& line) {
+    if (std::exchange(line.state.cancelled, false)) line.book.mark_restart(line.number);
+}
+
 void read_announced_rank(Reading& line, const Groups& groups) {
+    read_start(line);
     line.book.saw_rank(groups.number(1).value_or(-1));
     line.book.saw_world(groups.number(2).value_or(0));
 }
@@ -159,6 +165,13 @@ constexpr auto rules_of_launchers = std::to_array<LineRule>({
      }},
     {R"(nitializing (?:distributed|ddp|deepspeed distributed): GLOBAL_RANK: (\d+), MEMBER: \d+/(\d+))",
      read_announced_rank},
+    {R"(Setting OMP_NUM_THREADS environment variable for each process)",
+     [](Reading& line, const Groups&) {
+         read_start(line);
+         saw_worker(line.book, 0);
+     }},
+    {R"(killed due to the node running low on memory|Reason: +OOMKilled)",
+     [](Reading& line, const Groups&) { line.note({.sign = Sign::out_of_memory}, {}); }},
     {R"(ProcessGroupNCCL initialization options: size: (\d+), global rank: \d+)",
      [](Reading& line, const Groups& groups) { line.book.saw_world(groups.number(1).value_or(0)); }},
 });

@@ -1,8 +1,10 @@
 #include "logs/lines.h"
 
+#include <array>
 #include <cstring>
 #include <memory>
 #include <string>
+#include <utility>
 
 namespace nccl_diag {
 namespace {
@@ -34,14 +36,19 @@ class Splitter {
     std::string_view take_lines(std::string_view text) {
         const bool coloured = needs_cleaning(text);
         const bool returns = text.find('\r') != nowhere;
+        std::array<std::string_view, lines_per_batch> batch;
+        std::size_t held = 0;
         for (std::size_t end = 0; (end = text.find('\n')) != nowhere; text.remove_prefix(end + 1)) {
-            if (coloured || returns) {
-                take_untidy(text.substr(0, end), coloured, false);
-            } else {
-                sink_.line(text.substr(0, end), number_, false);
-            }
+            std::string_view line = text.substr(0, end);
+            if (line.ends_with('\r')) line.remove_suffix(1);
+            const bool untidy = (coloured && needs_cleaning(line)) || (returns && line.find('\r') != nowhere);
+            if (!untidy) batch[held++] = line;
+            if (untidy || held == batch.size()) hand_on({batch.data(), std::exchange(held, 0)});
+            if (!untidy) continue;
+            take_untidy(line, coloured, false);
             ++number_;
         }
+        hand_on({batch.data(), held});
         return text;
     }
 
@@ -63,6 +70,11 @@ class Splitter {
     }
 
   private:
+    void hand_on(std::span<const std::string_view> batch) {
+        sink_.lines(batch, number_);
+        number_ += batch.size();
+    }
+
     std::string_view cleaned(std::string_view text) {
         clean_.clear();
         while (!text.empty()) {

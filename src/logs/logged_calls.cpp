@@ -68,7 +68,7 @@ Track track_of(std::uint64_t number, Operation operation) {
         .history = History{.digest = {.count = number}, .shapes = {{std::move(operation)}}, .recent = {0}}};
 }
 
-void CallLedger::open(std::vector<LoggedCalls>& calls, const Process& process, const Communicator& view) {
+void CallLedger::open(CallList& calls, const Process& process, const Communicator& view) {
     std::erase_if(calls, [&](const LoggedCalls& old) { return old.address == view.address; });
     // Releases before 2.18 log no id, so only each process's first communicator can be matched up.
     const std::uint64_t id = view.id != 0 ? view.id : process.communicators.size() == 1 ? view.size : 0;
@@ -89,12 +89,13 @@ std::optional<std::uint32_t> CallLedger::shape_of(std::string_view function, std
     return shape_index_[key] = static_cast<std::uint32_t>(shapes_.size() - 1);
 }
 
-void CallLedger::count(std::vector<LoggedCalls>& calls, std::string_view message, std::uint64_t line) {
+void CallLedger::count(CallList& calls, std::string_view message, std::uint64_t line) {
     const std::string_view function = message.substr(0, message.find(':'));
     if (!trusted_ || function == "Send" || function == "Recv") return;
     const std::size_t nranks = message.rfind(" [");
     const std::size_t comm = message.rfind("comm ", nranks);
-    const std::size_t start = message.find("count ");
+    // The first 'o' after "recvbuff" is that of "count".
+    const std::size_t start = scan::find(message, "ount ", message.find('v')) - 1;
     if (nranks == std::string_view::npos || comm == std::string_view::npos || start > comm) return distrust();
     const auto address = scan::number<std::uint64_t>(message.substr(comm + 5), 16);
     const auto own = std::ranges::find(calls, address.value_or(0), &LoggedCalls::address);

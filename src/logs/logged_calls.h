@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory_resource>
 #include <string>
 #include <string_view>
 #include <unordered_map>
@@ -23,13 +24,15 @@ struct LoggedCalls {
     int rank = 0;
 };
 
+using CallList = std::pmr::vector<LoggedCalls>;
+
 /// Compares ranks' collectives as their lines go by, so that only the first difference need be kept.
 class CallLedger {
   public:
     /// Counting starts only where the log shows the communicator's beginning.
-    void open(std::vector<LoggedCalls>& calls, const Process& process, const Communicator& view);
+    void open(CallList& calls, const Process& process, const Communicator& view);
     /// `message` is "AllReduce: opCount 0 sendbuff ...".
-    void count(std::vector<LoggedCalls>& calls, std::string_view message, std::uint64_t line);
+    void count(CallList& calls, std::string_view message, std::uint64_t line);
     /// One lost line would shift all later numbers.
     void distrust() { trusted_ = false; }
 

@@ -1,3 +1,5 @@
+#include <array>
+
 #include "logs/nccl_log.h"
 #include "logs/scan.h"
 
@@ -6,20 +8,29 @@ namespace {
 
 using Level = NcclLine::Level;
 
+constexpr auto host_letters = [] {
+    std::array<bool, 256> table{};
+    for (const unsigned char letter :
+         std::string_view("0123456789abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ-_."))
+        table[letter] = true;
+    return table;
+}();
+
 bool is_host_letter(char letter) {
-    return scan::is_digit(letter) || (letter >= 'a' && letter <= 'z') || (letter >= 'A' && letter <= 'Z') ||
-           letter == '-' || letter == '_' || letter == '.';
+    return host_letters[static_cast<unsigned char>(letter)];
 }
 
 /// Takes ":NUMBER" off the end of `text`.
-bool pop_id(std::string_view& text, int& id) {
+inline bool pop_id(std::string_view& text, int& id) {
+    constexpr std::size_t most_digits = 9;
     std::size_t start = text.size();
-    while (start > 0 && scan::is_digit(text[start - 1]))
-        --start;
-    if (start == 0 || text[start - 1] != ':') return false;
-    const auto value = scan::number(text.substr(start));
-    if (!value) return false;
-    id = *value;
+    unsigned value = 0;
+    for (unsigned unit = 1; start > 0 && scan::is_digit(text[start - 1]); unit *= 10) {
+        value += unit * (text[--start] - '0');
+    }
+    const std::size_t digits = text.size() - start;
+    if (start == 0 || digits == 0 || digits > most_digits || text[start - 1] != ':') return false;
+    id = static_cast<int>(value);
     text = text.substr(0, start - 1);
     return true;
 }
@@ -37,6 +48,12 @@ bool read_identity(std::string_view text, NcclLine& line) {
 
 /// Reads "host:pid:tid [device]", which a warning or a trace follows with its place in the source.
 bool read_prefix(std::string_view text, NcclLine& line) {
+    if (const std::size_t size = text.size(); size > 4 && text[size - 1] == ']' && text[size - 3] == '[' &&
+                                              scan::is_digit(text[size - 2]) && text[size - 4] == ' ' &&
+                                              read_identity(text.substr(0, size - 4), line)) {
+        line.device = text[size - 2] - '0';
+        return true;
+    }
     for (auto at = text.rfind(" ["); at != std::string_view::npos && at > 0; at = text.rfind(" [", at - 1)) {
         const auto device = scan::number(text.substr(at + 2));
         if (device && read_identity(text.substr(0, at), line)) {
@@ -47,10 +64,12 @@ bool read_prefix(std::string_view text, NcclLine& line) {
     return read_identity(text, line);
 }
 
-std::optional<Level> level_named(std::string_view word) {
-    if (word == "INFO") return Level::info;
-    if (word == "WARN") return Level::warn;
-    if (word == "TRACE" || word == "CALL") return Level::trace;
+constexpr std::size_t level_length = 4;
+
+std::optional<Level> level_at(std::string_view text) {
+    if (scan::begins(text, "INFO")) return Level::info;
+    if (scan::begins(text, "WARN")) return Level::warn;
+    if (scan::begins(text, "TRACE") || scan::begins(text, "CALL")) return Level::trace;
     return std::nullopt;
 }
 
@@ -65,12 +84,14 @@ std::optional<NcclLine> parse_banner(std::string_view text) {
 std::optional<NcclLine> parse_nccl_line(std::string_view text) {
     text = scan::trimmed(text);
     // Searching for the mark's capital is far quicker than for the space before it.
-    constexpr std::string_view mark = "NCCL ";
-    for (auto at = text.find(mark, 1); at != std::string_view::npos; at = text.find(mark, at + 1)) {
-        const auto rest = text.substr(at + mark.size());
-        const auto word = rest.substr(0, rest.find(' '));
-        const auto level = level_named(word);
-        if (!level || text[at - 1] != ' ') continue;
+    constexpr char mark[] = "NCCL ";
+    for (auto at = scan::find(text, mark, 1); at != std::string_view::npos;
+         at = scan::find(text, mark, at + 1)) {
+        const auto rest = text.substr(at + sizeof mark - 1);
+        const auto level = level_at(rest);
+        const auto word = rest.substr(0, scan::begins(rest, "TRACE") ? level_length + 1 : level_length);
+        if (!level || text[at - 1] != ' ' || (rest.size() > word.size() && rest[word.size()] != ' '))
+            continue;
         NcclLine line{.level = *level, .message = scan::trimmed(rest.substr(word.size()))};
         if (read_prefix(text.substr(0, at - 1), line)) return line;
         return std::nullopt;

@@ -149,6 +149,10 @@ bool absorb_plugin(LogFacts& log, const char* name, std::string_view version) {
 /// Reads "total 0.52 (kernels 0.31, alloc 0.05, bootstrap 0.01, ...)".
 bool absorb_timings(LogFacts& log, std::string_view text) {
     constexpr std::size_t most_timings = 16;
+    Seconds total = 0;
+    const std::string_view figure = after(text, " ");
+    std::from_chars(figure.begin(), figure.end(), total, std::chars_format::fixed);
+    if (!log.init_seconds.empty() && total <= log.init_seconds["total"]) return false;
     std::map<std::string, Seconds> timings;
     for (; !text.empty() && timings.size() < most_timings;
          text = after(text, timings.size() == 1 ? "(" : ", ")) {
@@ -158,8 +162,7 @@ bool absorb_timings(LogFacts& log, std::string_view text) {
         if (!(seconds >= 0 && seconds < 1e9)) return false;
         timings[std::string(until(text, " ").substr(0, longest_fact))] = seconds;
     }
-    if (timings.empty() || (!log.init_seconds.empty() && timings["total"] <= log.init_seconds["total"]))
-        return false;
+
     log.init_seconds = std::move(timings);
     return true;
 }
@@ -171,10 +174,11 @@ void time_stage(LogFacts& log, Moment now) {
         log.stages.push_back({log.stage, now});
 }
 
+/// Keep only_stage_in() in step with this.
 bool absorb_info(Process& process, const NcclLine& line, Moment now) {
     LogFacts& log = process.log;
     const auto message = line.message;
-    const auto begins = [&](auto... starts) { return (message.starts_with(starts) || ...); };
+    const auto begins = [&](const auto&... starts) { return (scan::begins(message, starts) || ...); };
     if (begins("Channel ", "Ring ", "CollNet ", "Coll ")) return absorb_channel(log, message);
     if (begins("comm ", "ncclComm", "[Rank ")) return absorb_communicator_line(process, message, now);
     if (begins("Trees ", "P2P Chunksize")) return advance_to(log, InitStage::channels);
@@ -208,6 +212,23 @@ bool absorb_info(Process& process, const NcclLine& line, Moment now) {
 }
 
 }  // namespace
+
+std::optional<InitStage> only_stage_in(std::string_view message, bool again) {
+    const auto begins = [&](const auto&... starts) { return (scan::begins(message, starts) || ...); };
+    if (begins("Channel ", "Ring ", "CollNet ", "Coll "))
+        return has(message, "via ") ? std::nullopt : std::optional(InitStage::channels);
+    if (begins("Trees ", "P2P Chunksize")) return InitStage::channels;
+    if (begins("comm ") && has(message, " nNodes ")) return InitStage::topology;
+    if (begins("comm ", "nccl", "[Rank ", "Using network ", "init.cc:", "socket", "Call to "))
+        return std::nullopt;
+    if (again && begins("Bootstrap timings")) return InitStage::topology;
+    if (again) return begins("Connected ") ? InitStage::connecting : InitStage::none;
+    const bool tells =
+        begins("Connected ", "Bootstrap", "NCCL", "RCCL", "NET/IB : Using", "NET/Socket : Using", "NET/OFI ",
+               "NET/Plugin: Loaded", "Init timings", "cudaDriver") ||
+        (!message.empty() && scan::is_digit(message.front()) && has(message, " coll channels"));
+    return tells ? std::nullopt : std::optional(InitStage::none);
+}
 
 bool absorb_nccl_line(Process& process, const NcclLine& line, Moment now) {
     switch (line.level) {

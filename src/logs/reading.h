@@ -13,6 +13,7 @@ namespace nccl_diag::logs {
 struct FileState {
     RasReport ras;
     bool in_stacks = false;
+    bool cancelled = false;                ///< By Slurm, with no sign yet of another run.
     int last_witness = -1;                 ///< Whose line of NCCL's came last.
     std::optional<std::size_t> test_note;  ///< Of the table that nccl-tests is printing.
 };

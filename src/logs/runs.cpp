@@ -61,6 +61,9 @@ Runs::Runs(const Casebook& book) {
         holder = &witness;
         std::erase_if(holders, [&](const auto& entry) { return entry.second->last_line < begin; });
     }
+    for (const auto& [restarted, line] : book.restarts) {
+        if (last_begins_.emplace(restarted, line).second) ++earlier_;
+    }
 }
 
 bool Runs::is_earlier(int file, std::uint64_t line) const {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <charconv>
+#include <cstring>
 #include <initializer_list>
 #include <optional>
 #include <string_view>
@@ -11,6 +12,22 @@ namespace nccl_diag::scan {
 
 inline bool is_digit(char letter) {
     return letter >= '0' && letter <= '9';
+}
+
+/// Unlike starts_with(), this compiles to a few comparisons.
+template <std::size_t size>
+bool begins(std::string_view text, const char (&start)[size]) {
+    return text.size() >= size - 1 && std::memcmp(text.data(), start, size - 1) == 0;
+}
+
+/// For the lines that come in millions: it compares in place, where find() calls the C library.
+template <std::size_t size>
+std::size_t find(std::string_view text, const char (&part)[size], std::size_t from = 0) {
+    for (std::size_t at = text.find(part[0], from); at != std::string_view::npos;
+         at = text.find(part[0], at + 1)) {
+        if (begins({text.data() + at, text.size() - at}, part)) return at;
+    }
+    return std::string_view::npos;
 }
 
 inline bool has(std::string_view text, std::string_view part) {

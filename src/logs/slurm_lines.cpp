@@ -52,6 +52,7 @@ void read_step_id(Casebook& book, std::string_view id) {
 void read_cancel(Reading& line, const Groups& groups) {
     read_step_id(line.book, groups[1]);
     line.book.mark_break(line.number);
+    line.state.cancelled = true;
     Prefixes stamp;
     std::string_view when = groups[2];
     take_prefixes(when, stamp);
@@ -95,6 +96,7 @@ constexpr auto rules_of_slurm = std::to_array<LineRule>({
      [](Reading& line, const Groups& groups) { read_step_id(line.book, groups[1]); }},
     {R"(: line \d+: +(\d+) (Killed|Segmentation fault|Bus error|Aborted|Illegal instruction))",
      read_shell_report},
+    {R"(^()(Killed|Segmentation fault|Bus error)(?: \(core dumped\))?$)", read_shell_report},
 });
 
 }  // namespace

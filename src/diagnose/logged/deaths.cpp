@@ -53,7 +53,7 @@ std::string end_text(const Clue& clue) {
         return clue.device.empty() ? "met an error in CUDA" : "raised " + clue.device;
     if (clue.sign == Sign::out_of_memory) return "ran out of the node's memory";
     const auto code = static_cast<int>(clue.code);
-    return clue.sign == Sign::exited ? exit_text({.status = code}) : fmt::format("got signal {}", code);
+    return clue.sign == Sign::exited ? exit_text({.status = code}) : exit_text({.signal = code});
 }
 
 std::string death_advice(const Clue& clue) {
@@ -76,7 +76,9 @@ Verdict death_of(const Hearing& hearing, const Clues& clues, Speakers speakers) 
                                              [](const Culprit& culprit) { return culprit.rank.has_value(); });
     const bool all = hearing.world_size() > 1 && ranks >= hearing.world_size();
     if (all) verdict.culprits.clear();
-    verdict.summary = fmt::format("{} {}", all ? "every rank" : name_of(speakers), end_text(first));
+    std::string end = end_text(first);
+    if (ranks > 1 && !all && end.starts_with("was ")) end.replace(0, 3, "were");
+    verdict.summary = fmt::format("{} {}", all ? "every rank" : name_of(speakers), end);
     cite(verdict, clues);
     if (const Clues effects = only(hearing.clues(), [](const Clue* clue) { return is_complaint(*clue); });
         !effects.empty()) {
@@ -197,7 +199,19 @@ Ruling first_death(const Hearing& hearing) {
         return clue->quote == first.quote || is_same_process(clue->speaker, first.speaker) ||
                (clue->code == first.code && echo.precedes(*clue) == false);
     });
-    return death_of(hearing, clues, speakers_of(clues));
+    Verdict verdict = death_of(hearing, clues, speakers_of(clues));
+    // The pages of a segment for which there is no room fail only when they are first touched.
+    const bool connecting = std::ranges::any_of(hearing.parties(), [](const Party* party) {
+        const LogFacts& log = party->process->log;
+        return log.stage == InitStage::channels || log.stage == InitStage::connecting;
+    });
+    if (first.code == SIGBUS && connecting) {
+        verdict.cause = Cause::shm_exhausted;
+        verdict.certainty = Certainty::possible;
+        verdict.summary += " as NCCL connected ranks, which is what a full /dev/shm does";
+        verdict.culprits = culprits_of(hosts_of(speakers_of(clues)));
+    }
+    return verdict;
 }
 
 Ruling departed_ranks(const Hearing& hearing) {

@@ -21,7 +21,10 @@ bool is_in_scope(const Clue& clue, Hearing::Scope scope) {
     if (clue.earlier_run != (scope == Hearing::Scope::earlier_runs)) return false;
     // Slurm reports these only as it ends the step.
     const bool told_late = clue.sign == Sign::out_of_memory || clue.sign == Sign::node_failed;
-    if (clue.after_cancel && !told_late && clue.sign != Sign::cancelled) return false;
+    // No cancellation brings these about, so they have only waited in a buffer.
+    const bool of_set_up = clue.sign == Sign::warning || clue.sign == Sign::init_refused ||
+                           says(clue, {"Cannot allocate memory"});
+    if (clue.after_cancel && !told_late && !of_set_up && clue.sign != Sign::cancelled) return false;
     if (!clue.survived || is_lasting(clue.sign)) return true;
     return scope == Hearing::Scope::survived_too && clue.sign != Sign::connect_retried;
 }

@@ -220,7 +220,10 @@ Ruling silent_at_timeout(const Hearing& hearing, const GroupStandings& group) {
         return complaint != nullptr &&
                (complaint->sign == Sign::timed_out || complaint->sign == Sign::id_awaited);
     };
-    if (silent.empty() || !in_these_files || std::ranges::any_of(silent, waits_too)) return std::nullopt;
+    // Of a few lines that were picked from a larger job, the gaps mean nothing.
+    const bool excerpt = hearing.world_size() == 0 && waiters.size() < 7 && waiters.contains(0);
+    if (silent.empty() || !in_these_files || excerpt || std::ranges::any_of(silent, waits_too))
+        return std::nullopt;
 
     Verdict verdict = behind_verdict(silent, awaited_text(*waiter));
     verdict.certainty = Certainty::possible;

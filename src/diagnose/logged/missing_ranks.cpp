@@ -33,6 +33,13 @@ Ruling missing_at_store(const Hearing& hearing) {
         if (count.ranks.empty() && count.total > count.code)
             verdict.summary = fmt::format("{} of {} never arrived at PyTorch's store",
                                           count.total - count.code, count_text(count.total, "rank"));
+        if (count.code > count.total) {
+            verdict.cause = Cause::init_mismatch;
+            verdict.summary = fmt::format("{} processes joined PyTorch's store, which expected {}",
+                                          count.code, count.total);
+            verdict.next = {
+                "Check WORLD_SIZE, and that no other job or leftover process uses the same MASTER_PORT."};
+        }
         cite(verdict, clues, 1);
         return verdict;
     }

@@ -159,11 +159,14 @@ Ruling failed_rdma(const Hearing& hearing) {
     };
     const Clues links =
         preferring(leading({Sign::link_failed}), [](const Clue* clue) { return clue->code != flushed; });
-    // Ports that the job does not use go down too, so that alone is no failure.
+    // A job may outlast a port that is down for a moment, or one that it does not use.
     const bool failed = std::ranges::any_of(hearing.clues(), [](const Clue* clue) {
         return is_complaint(*clue) || clue->sign == Sign::cancelled;
     });
-    Clues local = failed ? leading({Sign::port_down}) : Clues();
+    const bool came_back = std::ranges::any_of(hearing.clues({Sign::warning}),
+                                               [](const Clue* clue) { return says(*clue, {"port active"}); });
+    Clues local = only(leading({Sign::port_down}),
+                       [&](const Clue* clue) { return failed || (clue->from_nccl && !came_back); });
     const bool port = !local.empty();
     if (!port)
         local = only(links, [](const Clue* clue) {
@@ -184,7 +187,7 @@ Ruling failed_rdma(const Hearing& hearing) {
                           ? "RDMA failed" + link_text(ends, first)
                           : fmt::format("{}{}{}", port ? "a port went down" : "an RDMA adapter failed",
                                         names.empty() ? "" : " on ", names);
-    if (first.code == flushed) verdict.certainty = Certainty::possible;
+    if (first.code == flushed || !failed) verdict.certainty = Certainty::possible;
     cite(verdict, local);
     cite(verdict, links);
     verdict.next = {local.empty()

@@ -1,4 +1,4 @@
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <cctype>
@@ -60,7 +60,7 @@ Verdict disagreement(const std::vector<Camp>& camps, bool tie, Cause cause, std:
         cite(verdict, first.landmarks->*landmark, first.speaker);
     }
     verdict.culprits = culprits_of(odd);
-    verdict.summary = fmt::format("{}: {}", what, list_text(values));
+    verdict.summary = fmt::format("{}: {}", what, fmt::join(values, "; "));
     return verdict;
 }
 

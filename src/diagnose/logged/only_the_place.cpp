@@ -50,6 +50,9 @@ Ruling stalled_by_standings(const Hearing& hearing) {
     Verdict verdict = stall_of(Cause::collective_stall,
                                "a collective did not finish, and these files do not show whom it waited for");
     cite(verdict, preferring(timeouts, [](const Clue* clue) { return clue->code != 0; }));
+    if (waiters.empty() && !hearing.has({Sign::timed_out}))
+        verdict.summary =
+            "PyTorch's watchdog was held up in CUDA or on Python's lock, and these files do not show by what";
     if (waiters.empty()) return verdict;
 
     const Standing& first =
@@ -60,14 +63,19 @@ Ruling stalled_by_standings(const Hearing& hearing) {
             inside.insert(standing->rank);
     }
     const int size = first.size != 0 ? first.size : first.group.empty() ? hearing.world_size() : 0;
-    const std::string what =
-        first.transfer.empty() ? fmt::format("collective {}", first.waits_in) : first.transfer;
+    const std::string what = !first.transfer.empty() ? first.transfer
+                             : first.waits_in == 0   ? "a collective"
+                                                     : fmt::format("collective {}", first.waits_in);
     const bool all = size > 1 && std::ssize(inside) >= size;
     verdict.summary = all ? fmt::format("all {} ranks entered {}, and it did not finish", size, what)
                           : fmt::format("{}{} waited in {}, and these files do not show for whom",
                                         count_text(inside.size(), "rank"),
                                         size == 0 ? "" : fmt::format(" of {}", size), what);
     if (timeouts.empty()) cite(verdict, first.quote, first.speaker);
+    // PyTorch makes its communicator in the first collective, so all that finished init have entered that.
+    const auto through = [](const Party* party) { return party->process->log.stage == InitStage::complete; };
+    if (!all && first.waits_in <= 1 && std::ranges::all_of(hearing.parties(), through))
+        suspect_peer_to_peer(hearing, verdict);
     if (!all) return verdict;
     verdict.certainty = Certainty::likely;
     verdict.next.insert(verdict.next.begin(),

@@ -62,7 +62,8 @@ void cite(Verdict& verdict, const Clues& clues, std::size_t most) {
     for (const Clue* clue : clues) {
         if (cited.size() == most) return;
         const bool repeats = std::ranges::any_of(cited, [&](const Clue* other) {
-            return other->quote == clue->quote ||
+            const bool echo = clue->speaker == Speaker{} && other->quote.text == clue->quote.text;
+            return echo || other->quote == clue->quote ||
                    (other->speaker == clue->speaker && other->sign == clue->sign);
         });
         if (repeats) continue;
