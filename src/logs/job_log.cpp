@@ -268,7 +268,9 @@ void JobLog::take_nccl(const NcclLine& line, int index, const Prefixes& prefixes
     // NCCL prints these even as it gives up on the rendezvous.
     if (witness.lost_peer && begins(message, "Bootstrap timings")) return;
     // Half a name would pass for another name.
-    if (cut && (connection || scan::has_any(message, {"Using ", " version ", " set ", "Version "}))) return;
+    const bool named = message == "Using network Socket" || message == "Using network IB";
+    if (cut && !named && (connection || scan::has_any(message, {"Using ", " version ", " set ", "Version "})))
+        return;
     if (process.log.version.empty() && book_.banners.size() == 1) {
         process.log.version = book_.banners.begin()->first;
         witness.version_assumed = true;
