@@ -8,9 +8,11 @@ set(CMAKE_CXX_IMPLICIT_LINK_LIBRARIES "")
 set_target_properties(nccl-diag-probe PROPERTIES
     LINKER_LANGUAGE C CXX_VISIBILITY_PRESET hidden LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 # It is loaded into programs that have no sanitizer's runtime, and its assembly and symbol versions do not
-# survive link-time optimisation. Stacks are unwound through it.
+# survive link-time optimisation. Stacks are unwound through it. A wide load of fields that were just stored
+# one by one stalls the processor.
 target_compile_options(nccl-diag-probe PRIVATE
-    -O2 -fno-exceptions -fno-rtti -fno-sanitize=all -fno-lto -fasynchronous-unwind-tables -U_GLIBCXX_ASSERTIONS)
+    -O2 -fno-tree-vectorize
+    -fno-exceptions -fno-rtti -fno-sanitize=all -fno-lto -fasynchronous-unwind-tables -U_GLIBCXX_ASSERTIONS)
 target_link_options(nccl-diag-probe PRIVATE -fno-sanitize=all
     LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map LINKER:--no-undefined
     LINKER:-z,nodelete LINKER:-z,now)

@@ -16,7 +16,7 @@ class Group {
     void enter() { ++depth_; }
     void leave() { depth_ -= depth_ > 0; }
 
-    void add(Record& record, const ledger::Collective& collective) {
+    [[gnu::always_inline]] void add(Record& record, const ledger::Collective& collective) {
         if (!join(record)) return;
         record.group.has_operations = true;
         record.calls.append(collective);

@@ -15,7 +15,8 @@ class TallyWriter {
 
     std::uint64_t count() const { return sums_.count; }
 
-    void append(ledger::Collective collective) {
+    /// Inlined, so that the caller's constants fold and the fields stay in registers.
+    [[gnu::always_inline]] void append(ledger::Collective collective) {
         const std::uint64_t print = ledger::fingerprint(collective);
         const bool joined = sums_.count != settled_.count;
         sums_ = sums_.then(print);
@@ -57,14 +58,14 @@ class TallyWriter {
     }
 
   private:
-    void note_shape(const ledger::Collective& collective, std::uint64_t print) {
+    [[gnu::always_inline]] void note_shape(const ledger::Collective& collective, std::uint64_t print) {
+        const std::size_t count = tally_->shape_count.get();
+        if (count >= ledger::shape_capacity) return;
         // The index is never more than half full, so the search ends.
         auto at = static_cast<std::uint8_t>(print);
         for (; shape_index_[at] != 0; ++at) {
             if (shape_prints_[shape_index_[at] - 1] == print) return;
         }
-        const std::size_t count = tally_->shape_count.get();
-        if (count >= ledger::shape_capacity) return;
         trail_->shapes[count].set({collective, sums_.count});
         shape_prints_[count] = print;
         shape_index_[at] = count + 1;

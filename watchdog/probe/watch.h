@@ -34,23 +34,25 @@ inline Record* record_of(Handle handle) {
 }
 
 template <typename Call, typename... Operation>
-Result watch_operation(Call call, Handle handle, const Operation&... operation) {
-    return unless_nested(call, [&](Group& group) {
-        Record* record = record_of(handle);
-        if (!record) return call();
-        // The program has not polled its non-blocking init, so NCCL's answer to this call will tell.
-        const bool untested = record->awaited.get() && record->state() == ledger::State::initialising;
-        if (!group.is_open() && !untested) {
+[[gnu::always_inline]] inline Result watch_operation(Call call, Handle handle,
+                                                     const Operation&... operation) {
+    return unless_nested(
+        call, [&](Group & group) __attribute__((always_inline)) {
+            Record* record = record_of(handle);
+            if (!record) return call();
+            // The program has not polled its non-blocking init, so NCCL's answer to this call will tell.
+            const bool untested = record->awaited.get() && record->state() == ledger::State::initialising;
+            if (!group.is_open() && !untested) {
+                group.add(*record, operation...);
+                return group.run(call);
+            }
+            const Result result = call();
+            record->note_result(result);
+            if (is_error(result)) return result;
+            if (untested) end_awaited(*record, success);
             group.add(*record, operation...);
-            return group.run(call);
-        }
-        const Result result = call();
-        record->note_result(result);
-        if (is_error(result)) return result;
-        if (untested) end_awaited(*record, success);
-        group.add(*record, operation...);
-        return group.is_open() ? result : group.run([result] { return result; });
-    });
+            return group.is_open() ? result : group.run([result] { return result; });
+        });
 }
 
 constexpr ledger::Type type_of(int type) {
@@ -72,7 +74,8 @@ constexpr ledger::Collective reducing(ledger::Function function, std::size_t cou
 }
 
 template <typename Call>
-Result watch_collective(Call call, Handle handle, const ledger::Collective& collective) {
+[[gnu::always_inline]] inline Result watch_collective(Call call, Handle handle,
+                                                      const ledger::Collective& collective) {
     // NCCL drops an empty collective, so the other ranks need not issue it.
     if (collective.count == 0) return unless_nested(call, [&](Group&) { return call(); });
     return watch_operation(call, handle, collective);
