@@ -1,8 +1,7 @@
 #include "protocol/channel.h"
 
 #include <endian.h>
-#include <openssl/crypto.h>
-#include <openssl/hmac.h>
+#include <sodium.h>
 #include <sys/random.h>
 
 #include <cstring>
@@ -71,7 +70,7 @@ std::optional<Message> Channel::next() {
         const std::string_view payload = rest.substr(word_size, size);
         const std::string expected =
             tag(end_ == End::client ? End::collector : End::client, received_, payload);
-        if (CRYPTO_memcmp(expected.data(), payload.data() + size, tag_size) != 0)
+        if (sodium_memcmp(expected.data(), payload.data() + size, tag_size) != 0)
             throw ProtocolError("wrong key");
         consumed_ += word_size + size + tag_size;
         if (received_++ > 0) return decode(payload);
@@ -104,13 +103,15 @@ std::string Channel::tag(End sender, std::uint64_t counter, std::string_view pay
     std::string covered = end_ == End::client ? own_nonce_ + peer_nonce_ : peer_nonce_ + own_nonce_;
     covered += sender == End::client ? 'a' : 'c';
     covered += word(static_cast<std::uint32_t>(counter)) + word(static_cast<std::uint32_t>(counter >> 32));
-    covered += payload;
+    const auto bytes = [](std::string_view text) {
+        return reinterpret_cast<const unsigned char*>(text.data());
+    };
+    crypto_auth_hmacsha256_state state;
+    crypto_auth_hmacsha256_init(&state, bytes(key_), key_.size());
+    crypto_auth_hmacsha256_update(&state, bytes(covered), covered.size());
+    crypto_auth_hmacsha256_update(&state, bytes(payload), payload.size());
     std::string result(tag_size, '\0');
-    if (HMAC(EVP_sha256(), key_.data(), static_cast<int>(key_.size()),
-             reinterpret_cast<const unsigned char*>(covered.data()), covered.size(),
-             reinterpret_cast<unsigned char*>(result.data()), nullptr) == nullptr) {
-        throw ProtocolError("OpenSSL cannot compute HMAC-SHA256");
-    }
+    crypto_auth_hmacsha256_final(&state, reinterpret_cast<unsigned char*>(result.data()));
     return result;
 }
 
