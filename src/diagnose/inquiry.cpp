@@ -90,8 +90,9 @@ void inquire_into(const Scene& scene, const Stall& stall, const Verdict& verdict
     const Seconds to_telling = told_after(verdict, scene.evidence().thresholds) - verdict.stalled_for;
     const bool soon_told = to_telling <= head_start;
     // A rank that spins may go back to work, and the reverse; only a new stack tells which it does now.
-    const Seconds refresh =
-        verdict.hold == Hold::working ? std::max(scene.notice(), stall.age / 4) : scene.notice();
+    const std::optional<Seconds> end = ended_after(verdict, scene.evidence().thresholds);
+    const bool soon_ended = end && *end - verdict.stalled_for <= 2 * scene.notice();
+    const Seconds refresh = soon_ended ? scene.notice() : std::max(scene.notice(), stall.age / 4);
     for (const SeatId id : stall.roots.empty() ? stall.waiters : stall.roots) {
         const Process& process = scene.process(id);
         const bool busy = !stall.roots.empty() || is_blocked(process) != true || gpu_is_busy(process);

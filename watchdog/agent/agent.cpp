@@ -19,12 +19,26 @@ constexpr Seconds lively_period = 0.05;
 constexpr Seconds longest_gap = 2;
 constexpr Seconds close_attention = 15;
 constexpr Seconds longest_survey_period = 4.5;
+constexpr Seconds longest_survey_period_at_rest = 15;
 constexpr double survey_share_of_core = 0.0008;
 constexpr Seconds stall_to_save = 10;
 constexpr Seconds wait_for_collector = 10;
 
 Seconds cpu_used() {
     return static_cast<double>(std::clock()) / CLOCKS_PER_SEC;
+}
+
+/// When any of the task's NCCL processes last advanced or worked; `now` if it has none.
+Moment last_stirred(const Roster& roster, Moment now) {
+    std::optional<Moment> last;
+    for (const WatchedProcess& watched : roster.processes()) {
+        if (!watched.alive() || !watched.process.nccl_loaded) continue;
+        const std::optional<Activity> seen = watched.meter.activity();
+        if (!seen) return now;
+        last = std::max({last, std::optional(seen->since), seen->computed_at, seen->children_at,
+                         seen->files_at, seen->network_at});
+    }
+    return last.value_or(now);
 }
 
 void remove_log_folder(const std::string& folder) {
@@ -141,7 +155,9 @@ void Agent::run_survey(Moment now) {
     const bool closely = attention_since_ && now - *attention_since_ < close_attention;
     const Seconds affordable = (cpu_used() - before) / survey_share_of_core;
     // A task that has just started may lose a worker at any moment.
-    const Seconds longest = std::clamp((now - began_at_) / 4, heartbeat_period, longest_survey_period);
+    const Seconds longest =
+        std::max(std::clamp((now - began_at_) / 4, heartbeat_period, longest_survey_period),
+                 std::min(now - last_stirred(roster_, now), longest_survey_period_at_rest));
     const Seconds period = closely ? heartbeat_period : std::min(std::max(affordable, 1.0), longest);
     survey_at_ = now + (period - lively_period);
 }
