@@ -1,7 +1,7 @@
 """Who names the culprit first: nccl-diag, PyTorch's watchdog with its trace analyser, or NCCL's RAS?
 
 All three watch the same run, in which rank 2 of 4 commits a fault. nccl-diag has its default settings.
-PyTorch's timeout is cut from 600 s to our own 10 s. RAS tells nothing unless asked, so is asked every second.
+PyTorch's timeout is cut from 600 s to 12 s. RAS tells nothing unless asked, so is asked every second.
 """
 
 import contextlib
@@ -14,8 +14,8 @@ from tables import heading, row
 from harness import ON_GPU, Cluster, Command, wait_until
 
 CULPRIT = 2
-TORCH_TIMEOUT = 10
-WINDOW = 20
+TORCH_TIMEOUT = 12
+WINDOW = 18
 
 # Each fault, and the last line that rank 0 prints before it.
 FAULTS = {

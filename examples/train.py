@@ -49,7 +49,6 @@ def parse_options() -> argparse.Namespace:
 def train(options: argparse.Namespace, fault: str | None, device: torch.device) -> None:
     rank = dist.get_rank()
     torch.manual_seed(rank)
-    # The first collective, and so NCCL's init, is in here.
     model = DistributedDataParallel(torch.nn.Linear(WIDTH, WIDTH).to(device), device_ids=[device])
     optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
     for step in range(1, options.steps + 1):
@@ -81,6 +80,7 @@ def main() -> None:
     # With --gpus-per-task, each task sees only its own GPU.
     device = torch.device("cuda", int(os.environ["LOCAL_RANK"]) % torch.cuda.device_count())
     torch.cuda.set_device(device)
+    present = torch.ones(1, device=device)
 
     if fault == "skip-store":
         wait_for_dataset_lock()
@@ -90,6 +90,7 @@ def main() -> None:
     # Without rank 0 the others wait for the id in the store. Without another rank they wait in NCCL's init.
     if fault in ("skip-init", "withhold-id"):
         wait_for_dataset_lock()
+    dist.all_reduce(present)
     train(options, fault, device)
     dist.destroy_process_group()
     if rank == 0:
