@@ -147,16 +147,17 @@ Strings apply_net(Plan& plan, const Preset& preset, const Environment& user) {
     return reserved;
 }
 
-void apply_tune(Plan& plan, Preset preset, const Environment& user, const Job& job, const HostFacts* host) {
+void apply_tune(Plan& plan, const std::string& tune, const Environment& user, const Job& job,
+                const HostFacts* host) {
     if (host != nullptr && host->nvlink == false) {
         // Ranks must agree on these settings, so across nodes no node decides for itself.
-        const bool alone = job.nodes <= 1;
-        tell(plan, Severity::warning, "",
-             fmt::format("{} is for NVLink, which this node lacks{}", preset.name,
-                         alone ? ", so it is not applied" : ""),
-             "leave out tune");
-        if (alone) return;
+        plan.findings.push_back(tune_without_nvlink(tune));
+        if (job.nodes <= 1) {
+            plan.findings.back().message += ", so it is not applied";
+            return;
+        }
     }
+    Preset preset = tune_preset(tune);
     for (const char* own : {"NCCL_MIN_NCHANNELS", "NCCL_MAX_NCHANNELS", "NCCL_MIN_NRINGS", "NCCL_MAX_NRINGS",
                             "NCCL_MIN_CTAS", "NCCL_MAX_CTAS"}) {
         if (user.contains(own))
@@ -193,7 +194,7 @@ Plan make_plan(const Environment& user, const Wishes& wishes, const Job& job, co
     Strings reserved;
     if (!is_one_of(wishes.net, {"", "auto"}))
         reserved = apply_net(plan, net_preset(wishes.net, user, job, host), user);
-    if (!wishes.tune.empty()) apply_tune(plan, tune_preset(wishes.tune), user, job, host);
+    if (!wishes.tune.empty()) apply_tune(plan, wishes.tune, user, job, host);
     for (const auto& [name, variable] : wishes.site) {
         if (std::find(reserved.begin(), reserved.end(), name) == reserved.end())
             plan.additions.emplace(name, variable);
@@ -202,6 +203,11 @@ Plan make_plan(const Environment& user, const Wishes& wishes, const Job& job, co
         steer(plan, wishes.net, with_plan(user, plan), job, *host);
     std::erase_if(plan.additions, [&](const auto& each) { return user.contains(each.first); });
     return plan;
+}
+
+Finding tune_without_nvlink(std::string_view tune) {
+    return {.message = fmt::format("tune={} is for NVLink, which this node lacks", tune),
+            .fix = "leave out tune"};
 }
 
 Environment with_plan(Environment user, const Plan& plan) {

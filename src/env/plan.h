@@ -30,4 +30,6 @@ std::string export_lines(const Plan& plan);
 /// The heading under which a variable is listed, such as "InfiniBand and RoCE".
 std::string_view group_of(std::string_view name);
 
+Finding tune_without_nvlink(std::string_view tune);
+
 }  // namespace nccl_diag::env

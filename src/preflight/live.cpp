@@ -95,6 +95,10 @@ env::Environment environment_of(const Process& process, const Setup& launch) {
     return environment;
 }
 
+bool is_tuned(const Setup& launch) {
+    return std::ranges::any_of(launch.variables, [](auto& each) { return each.reason.starts_with("tune="); });
+}
+
 bool is_linked_by(const Process& process, std::string_view transport) {
     return std::ranges::any_of(process.log.links, [&](auto& link) { return link.starts_with(transport); });
 }
@@ -112,9 +116,8 @@ Setup check_launch(const LiveTask& task) {
     workload.wishes.tune = word_of(task.settings.tune);
 
     const bool checks = task.settings.env != EnvCheck::off;
-    // NVML is slow to start, and across nodes its answer changes no plan.
-    const bool needs_nvlink =
-        task.job.nodes <= 1 && (task.settings.net == Net::nvlink || task.settings.tune != Tune::unset);
+    // NVML is slow to start, so a task waits for it only if the answer may refuse the step.
+    const bool needs_nvlink = task.job.nodes <= 1 && task.settings.net == Net::nvlink;
     workload.with_host = checks || task.waits;
     workload.reading.limits_of.reset();  // Slurm has yet to set them.
     if (task.waits) workload.reading.verbs_library.clear();
@@ -155,7 +158,9 @@ ProcessSetup check_process(const LiveTask& task, const Setup& launch, const Proc
         workload.reading.root = table.path(process.pid, "root");
         workload.reading.verbs_library.clear();
     }
-    if (!is_linked_by(process, "SHM") || is_linked_by(process, "P2P")) workload.reading.nvml_library.clear();
+    const bool doubts_tune = task.first_on_node && is_tuned(launch);
+    const bool doubts_path = is_linked_by(process, "SHM") && !is_linked_by(process, "P2P");
+    if (!doubts_tune && !doubts_path) workload.reading.nvml_library.clear();
 
     Preflight preflight = preflight_for_release(task, workload);
     if (!workload.reading.root.empty() && space_of("ns/mnt").empty()) {
@@ -165,6 +170,8 @@ ProcessSetup check_process(const LiveTask& task, const Setup& launch, const Proc
     ProcessSetup setup{.pid = process.pid, .findings = std::move(preflight.findings)};
     drop_notes(setup.findings);
     std::erase_if(setup.findings, guesses_at_sharing);
+    if (doubts_tune && preflight.host && preflight.host->nvlink == false)
+        setup.findings.push_back(env::tune_without_nvlink(word_of(task.settings.tune)));
     if (preflight.host)
         setup.slow_paths = env::find_slow_paths(process.log, preflight.environment, *preflight.host);
     for (const auto& [name, variable] : preflight.environment) {

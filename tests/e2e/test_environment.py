@@ -204,6 +204,18 @@ def test_presets_add_only_what_the_user_left_open(cluster):
     assert step.stdout == "/0//\n" and "net=socket is not applied" in step.stderr
 
 
+@pytest.mark.standin
+def test_tune_is_only_for_nvlink(cluster):
+    show = "sh -c 'echo channels=$NCCL_MIN_NCHANNELS; train'"
+    drivers = "/sys/bus/pci/drivers"
+    cluster.as_root(f"mount -t tmpfs -o mode=755 tmpfs /sys/bus; mkdir -p {drivers}/amdgpu/0000:1b:00.0")
+    step = cluster.run(f"srun {ON},tune=balanced {show}")
+    assert "channels=\n" in step.stdout and len(notices(step)) == 1
+    cluster.as_root(f"mkdir {drivers}/amdgpu/0000:1b:00.0/xgmi_hive_info")
+    step = cluster.run(f"srun {ON},tune=balanced {show}")
+    assert "channels=16\n" in step.stdout and notices(step) == []
+
+
 def test_net_auto_steers_around_a_container_bridge(cluster):
     cluster.as_root(BRIDGE, "n3")
     step = cluster.run(f"srun -N4 {ON},net=auto train")

@@ -1,8 +1,9 @@
 #include "diagnose/causes.h"
 #include "diagnose/setup_notices.h"
-#include "testing.h"
+#include "machines.h"
 
 using namespace nccl_diag;
+using env::nothing;
 
 namespace {
 
@@ -35,13 +36,13 @@ TEST_CASE("a slow init is put down to the rank that worked, not to those that wa
     const Timings working{{"total", 40}, {"allgathers", 1}, {"topo", 37}};
     CHECK(contains(told_of_init({waiting, working, waiting}), "finding the topology, 37 s for rank 1"));
     CHECK(contains(told_of_init({waiting, waiting}), "the exchange between ranks, 38 s"));
-    CHECK(told_of_init({waiting, working}, false) == "");
+    CHECK(told_of_init({waiting, working}, false) == nothing);
 }
 
 TEST_CASE("an init is not slow for a few seconds, nor for a rank that is a little late") {
     const Timings quick{{"total", 3}, {"kernels", 2}};
-    CHECK(told_of_init({quick, quick}) == "");
-    CHECK(told_of_init({{{"total", 30}, {"bootstrap", 28}}, quick}) == "");
+    CHECK(told_of_init({quick, quick}) == nothing);
+    CHECK(told_of_init({{{"total", 30}, {"bootstrap", 28}}, quick}) == nothing);
     CHECK(contains(told_of_init({{{"total", 300}, {"bootstrap", 298}}, quick}), "to which rank 1"));
 }
 

@@ -7,6 +7,9 @@ namespace nccl_diag::env {
 
 using Values = std::map<std::string, std::string>;
 
+/// Comparing with it shows, on failure, what was told instead.
+inline const std::string nothing;
+
 inline const Job one_node{.nccl = Version{2, 28, 9}, .nodes = 1};
 inline const Job two_nodes{.nccl = Version{2, 28, 9}, .nodes = 2};
 

@@ -81,7 +81,7 @@ TEST_CASE("no preset raises a warning of its own") {
     const char* net = GENERATE("auto", "ib", "ethernet", "socket", "nvlink", "pcie", "shm");
     const char* tune = GENERATE("", "conservative", "balanced", "aggressive");
     const Plan plan = make_plan({}, {net, tune}, one_node, &host);
-    CHECK(told(plan.findings) + told(validate(plan.additions, one_node, &host)) == "");
+    CHECK(told(plan.findings) + told(validate(plan.additions, one_node, &host)) == nothing);
 }
 
 TEST_CASE("the user's settings are never overridden, and every other has its source") {
@@ -107,7 +107,7 @@ TEST_CASE("ranks are compared by what NCCL makes of their settings") {
     job.environments[0] = {{"NCCL_PROTO", "ll,simple"}, {"NCCL_IB_DISABLE", "0"}, {"NCCL_DEBUG", "INFO"}};
     for (int rank : {1, 2, 3})
         job.environments.at(rank) = {{"NCCL_PROTO", "^LL128"}};
-    CHECK(told(job.compared()) == "");
+    CHECK(told(job.compared()) == nothing);
 
     SECTION("the minority is named") {
         job.environments[2]["NCCL_BUFFSIZE"] = "1048576";
@@ -136,7 +136,7 @@ TEST_CASE("ranks are compared by what NCCL makes of their settings") {
         job.interfaces[1].back().host_local = true;
         check_told(told(job.compared()), {"error: rank 1 (n1) chose"});
         job.logs[0].stage = InitStage::complete;
-        CHECK(told(job.compared()) == "");
+        CHECK(told(job.compared()) == nothing);
     }
 }
 
@@ -144,10 +144,10 @@ TEST_CASE("a slower path than the node offers is told, unless it was asked for")
     const auto slow = [](const Strings& links, const Values& values = {}) {
         return told(find_slow_paths({.links = links}, environment_from(values), infiniband_node()));
     };
-    CHECK(slow({"P2P", "NET/IB/GDRDMA"}) == "");
+    CHECK(slow({"P2P", "NET/IB/GDRDMA"}) == nothing);
     check_told(slow({"SHM", "NET/IB"}), {"GPUDirect", "NVLink"});
     check_told(slow({"NET/Socket"}), {"over TCP", "mlx5_1:1"});
-    CHECK(slow({"NET/Socket"}, {{"NCCL_NET", "Socket"}}) == "");
+    CHECK(slow({"NET/Socket"}, {{"NCCL_NET", "Socket"}}) == nothing);
 }
 
 TEST_CASE("a job script's assignments are followed") {
@@ -182,14 +182,15 @@ TEST_CASE("a job script's directives and own mistakes are read") {
     check_told(told(script_of("export NCCL_IB_HCA=mlx5_0, mlx5_1").findings), {"HCA=mlx5_0,mlx5_1"});
     check_told(told(script_of("srun --export=ALL,NCCL_IB_HCA=mlx5_0,mlx5_1 a").findings),
                {"splits at commas"});
-    CHECK(told(script_of("export NCCL_IB_SL=1 MODEL\nsrun --export=NCCL_IB_TC=1,PATH,ALL a").findings) == "");
-    CHECK(told(script_of("#SBATCH -N2\nexport NCCL_IB_SL=1\nmpirun -H a,b train").findings) == "");
+    CHECK(told(script_of("export NCCL_IB_SL=1 MODEL\nsrun --export=NCCL_IB_TC=1,PATH,ALL a").findings) ==
+          nothing);
+    CHECK(told(script_of("#SBATCH -N2\nexport NCCL_IB_SL=1\nmpirun -H a,b train").findings) == nothing);
     CHECK(launched("export APPTAINERENV_NCCL_NET=IB\nsrun apptainer exec a").at("NCCL_NET") == "IB");
     check_told(told(script_of("\nexport NCCL_NET=\u201cIB\"\nsrun a").findings), {"error", "line 2"});
     check_told(told(script_of("export NCCL_NET=IB\r\n").findings), {"error", "dos2unix"});
     CHECK(launched("export NCCL_NET=IB\r\n") == Values{{"NCCL_NET", "IB"}});
     check_told(told(script_of("export\u00a0NCCL_NET=IB").findings), {"no-break space"});
-    CHECK(told(script_of("# a\u00a0comment").findings) == "");
+    CHECK(told(script_of("# a\u00a0comment").findings) == nothing);
     CHECK_THROWS_AS(script_of(std::string_view("e\0x\0", 4)), UnreadableScript);
 }
 

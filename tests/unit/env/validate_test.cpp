@@ -121,22 +121,22 @@ TEST_CASE("right settings raise no warning") {
                 {"TORCH_NCCL_HIGH_PRIORITY", "true"},
                 {"UCX_SHM_DEVICES", "x"},
                 {"NCORES", "4"},
-                {"HCCL_DEBUG", "x"}}) == "");
-    CHECK(told({{"NCCL_SOCKET_IFNAME", "lo"}, {"NCCL_P2P_DISABLE", "1"}}, one_node) == "");
-    CHECK(told({{"NCCL_NET", "Acme"}, {"NCCL_ACME_LANES", "4"}}) == "");
-    CHECK(told({{"NCCL_BRAND_NEW_THING", "4"}}, release(40)) == "");
+                {"HCCL_DEBUG", "x"}}) == nothing);
+    CHECK(told({{"NCCL_SOCKET_IFNAME", "lo"}, {"NCCL_P2P_DISABLE", "1"}}, one_node) == nothing);
+    CHECK(told({{"NCCL_NET", "Acme"}, {"NCCL_ACME_LANES", "4"}}) == nothing);
+    CHECK(told({{"NCCL_BRAND_NEW_THING", "4"}}, release(40)) == nothing);
 }
 
 TEST_CASE("a value is read as the release in use reads it") {
     const Values old_word{{"NCCL_ALGO", "^CollNet"}};
-    CHECK(told(old_word, release(13, 4)) == "");
+    CHECK(told(old_word, release(13, 4)) == nothing);
     check_told(told(old_word, release(21)), {"warning", "skips it"});
     check_told(told(old_word, {}), {"warning", "fails init from"});
     check_told(told({{"NCCL_DEBUG_SUBSYS", "INFO"}}), {"not even warnings"});
     check_told(told({{"NCCL_DEBUG_SUBSYS", "INIT,INFO"}}, release(30, 7)),
                {"discards the whole", "SUBSYS=INIT\n"});
     check_told(told({{"NCCL_SET_THREAD_NAME", "true"}}), {"reads it as 0"});
-    CHECK(told({{"NCCL_SET_THREAD_NAME", "true"}}, release(30, 7)) == "");
+    CHECK(told({{"NCCL_SET_THREAD_NAME", "true"}}, release(30, 7)) == nothing);
 }
 
 TEST_CASE("config files are read as NCCL reads them") {
@@ -160,7 +160,7 @@ TEST_CASE("config files are read as NCCL reads them") {
 TEST_CASE("settings are checked against the node") {
     HostFacts host = infiniband_node();
     const auto on_host = [&](const Values& values) { return told(values, two_nodes, &host); };
-    CHECK(on_host({}) == "");
+    CHECK(on_host({}) == nothing);
     check_told(on_host({{"NCCL_SOCKET_IFNAME", "ens1"}}), {"error", "this node has eth0", "'=eth0'"});
     check_told(told({{"NCCL_SOCKET_IFNAME", "ens1"}}, {.elsewhere = true}, &host), {"warning"});
     check_told(on_host({{"NCCL_SOCKET_IFNAME", "eth0,lo"}}), {"error", "will take lo"});
@@ -174,7 +174,7 @@ TEST_CASE("settings are checked against the node") {
 
     SECTION("RoCE") {
         host.rdma_ports = {{roce_port()}};
-        CHECK(on_host({{"NCCL_IB_GID_INDEX", "3"}}) == "");
+        CHECK(on_host({{"NCCL_IB_GID_INDEX", "3"}}) == nothing);
         check_told(on_host({{"NCCL_IB_GID_INDEX", "7"}}), {"no GID at index 7"});
         check_told(told({}, release(18), &host), {"link-local", "NCCL_IB_GID_INDEX=3"});
     }
@@ -202,7 +202,7 @@ TEST_CASE("settings are checked against the node") {
         host.readable["/t.xml"] = host.libraries["libnccl-net-acme.so"] = false;
         check_told(on_host(values), {"cannot be read", "only a plugin can provide"});
         host.readable["/t.xml"] = host.libraries["libnccl-net-acme.so"] = true;
-        CHECK(on_host(values) == "");
+        CHECK(on_host(values) == nothing);
     }
 }
 
