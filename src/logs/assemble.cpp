@@ -211,6 +211,10 @@ class Assembly {
                 const Witness& witness = book_.witnesses[one.witness];
                 clue.survived = note.voice.witness >= 0 && witness.file == note.file &&
                                 witness.succeeded_at > clue.quote.line;
+                const Quote& progress = witness.landmarks.progress;
+                if (clue.sign == Sign::connect_retried && progress.line > clue.quote.line &&
+                    !progress.text.ends_with("Abort COMPLETE"))
+                    clue.survived = true;
             }
             if (clue.sign == Sign::clients_missing) name_absent_clients(clue);
             clue.quote.file = book_.files[note.file];

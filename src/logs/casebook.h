@@ -157,6 +157,7 @@ class Casebook {
     bool spawns_workers = false;  ///< A launcher runs within the tasks, so that they are not the ranks.
     bool tasks_are_mpi = false;
     bool lines_missing = false;
+    bool input_skipped = false;
     bool init_is_timed = false;
     Span dated;
     Span yearless;

@@ -23,6 +23,9 @@ Sign sign_of_warning(const Event& event, std::string_view message) {
         return has(message, "retrying") ? Sign::connect_retried : Sign::connect_failed;
     if (event.kind == EventKind::peer_closed || has(message, "Socket recv failed")) return Sign::peer_lost;
     if (event.kind == EventKind::rdma_error) return Sign::adapter_failed;
+    if (has(message, "NET/OFI") &&
+        has_any(message, {"Unable to register", "Unable to insert", "Unable to post", "Couldn't open"}))
+        return Sign::adapter_failed;
     if (event.kind == EventKind::port_down) return Sign::port_down;
     if (has_any(message, {"Call to recv", "Call to send"}) && has_any(message, {"timed out", "No route"}))
         return Sign::connect_failed;

@@ -22,6 +22,8 @@ class JobLog : public LineSink {
     void progress() override { on_progress_(); }
     void finish() { state_.ras.finish(book_); }
 
+    bool heard_nccl() const { return state_.last_witness >= 0; }
+
     std::uint64_t long_lines = 0;
     std::uint64_t first_long_line = 0;
     bool too_many_processes = false;

@@ -66,7 +66,8 @@ void read_text(Casebook& book, ByteSource& source, const LogReader::Listener& li
     try {
         split_lines(source, log);
     } catch (const UnreadableInput& error) {
-        book.lines_missing = true;
+        book.input_skipped = true;
+        book.lines_missing = book.lines_missing || log.heard_nccl();
         listener.problem(fmt::format("{}: {}; only what came before was read", name, error.what()));
     }
     log.finish();
@@ -117,14 +118,19 @@ bool LogReader::read(const std::string& path, bool found) {
         }
         return true;
     } catch (const UnreadableInput& error) {
+        // A dump that was begun is no rank's log.
+        book_->input_skipped = book_->input_skipped || book_->files.size() == files;
         book_->files.resize(files);
-        book_->lines_missing = true;
         listener_.problem(fmt::format("{}: skipped: {}", name, error.what()));
         return false;
     }
 }
 
 Evidence LogReader::finish() {
+    // Where a job has a file for each node or rank, the one that was skipped may be why some are silent.
+    const auto& witnesses = book_->witnesses;
+    if (book_->input_skipped && !witnesses.empty() && witnesses.front().file != witnesses.back().file)
+        book_->lines_missing = true;
     if (book_->job_ids.size() > 1 && book_->files.size() > 1) {
         book_->lines_missing = true;
         book_->step.clear();

@@ -134,3 +134,5 @@ def test_the_flight_recorder_and_ras_are_asked_about_a_stall(cluster):
     assert "Rank 2 has launched up to operation" in step.saved("ras-0.txt")[0].read_text()
     wait_until(lambda: len(step.saved("flight-recorder_*")) == 4, "every rank's dump", 20)
     assert all(b"nccl:all_reduce" in dump.read_bytes() for dump in step.saved("flight-recorder_*"))
+    report = cluster.run(f"nccl-diag report {step.saved('ras-0.txt')[0].parent}", status=1).stdout
+    assert "flight-recorder_2: rank 2 on n3" in report

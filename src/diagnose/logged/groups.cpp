@@ -7,7 +7,7 @@ namespace {
 
 /// Older watchdogs name no group. Their lines are of the whole job if ranks number as they do in it.
 bool numbers_as_job(const Standing& standing) {
-    return standing.group.empty() && standing.speaker.rank.value_or(standing.rank) == standing.rank;
+    return standing.group.empty() && has_job_number(&standing);
 }
 
 bool share_a_rank(const GroupStandings& standings) {
@@ -19,6 +19,10 @@ bool share_a_rank(const GroupStandings& standings) {
 }
 
 }  // namespace
+
+bool has_job_number(const Standing* standing) {
+    return standing->speaker.rank.value_or(standing->rank) == standing->rank;
+}
 
 bool is_waiting(const Standing& standing) {
     return standing.waits_in != 0 || standing.timed_out || !standing.transfer.empty();
@@ -48,10 +52,23 @@ std::vector<GroupStandings> groups_of(const Hearing& hearing) {
     }
     std::vector<GroupStandings> groups;
     if (!job.empty()) groups.push_back(std::move(job));
-    if (!unnamed.empty() && !share_a_rank(unnamed)) groups.push_back(std::move(unnamed));
     for (auto& [name, standings] : named) {
         groups.push_back(std::move(standings));
     }
+    if (share_a_rank(unnamed)) return groups;
+    // A rank may be ended between its timeout's line and the next, which names the group.
+    for (GroupStandings& group : groups) {
+        if (unnamed.empty() || !std::ranges::all_of(group, has_job_number)) continue;
+        std::set<std::uint64_t> awaited;
+        for (const Standing* standing : group) {
+            if (standing->waits_in != 0) awaited.insert(standing->waits_in);
+        }
+        std::erase_if(unnamed, [&](const Standing* standing) {
+            if (awaited.contains(standing->waits_in)) group.push_back(standing);
+            return awaited.contains(standing->waits_in);
+        });
+    }
+    if (!unnamed.empty()) groups.push_back(std::move(unnamed));
     return groups;
 }
 

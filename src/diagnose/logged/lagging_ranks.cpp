@@ -193,8 +193,10 @@ Ruling behind_by_check(const Hearing& hearing) {
 
 /// Ranks of the whole job that never timed out, while at least three in four did, in the same collective.
 Ruling silent_at_timeout(const Hearing& hearing, const GroupStandings& group) {
-    const Standing& first = *group.front();
-    if (!(first.whole_job || first.group.empty()) || hearing.testimony().lines_missing) return std::nullopt;
+    // DeepSpeed and others work in a copy of the default group.
+    if (!std::ranges::all_of(group, has_job_number) || !group.front()->members.empty() ||
+        hearing.testimony().lines_missing)
+        return std::nullopt;
     std::set<int> heard;
     std::set<int> waiters;
     const Standing* waiter = nullptr;

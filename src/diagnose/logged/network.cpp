@@ -199,9 +199,15 @@ Ruling failed_rdma(const Hearing& hearing) {
 
 Ruling failed_connection(const Hearing& hearing) {
     const Onset others(hearing.clues({Sign::timed_out, Sign::peer_lost}));
+    std::set<std::optional<int>> initialised;
+    for (const Party* party : hearing.parties()) {
+        if (party->process->log.stage == InitStage::complete) initialised.insert(party->speaker.task);
+    }
     Clues clues = only(hearing.clues({Sign::connect_failed, Sign::connect_retried}), [&](const Clue* clue) {
-        // A process that has ended refuses connections.
-        return !says(*clue, {"refused"}) || others.precedes(*clue) != true;
+        if (!says(*clue, {"refused"})) return true;
+        // A process that has ended refuses connections, which NCCL's RAS goes on trying.
+        const bool by_ras = clue->sign == Sign::connect_retried && initialised.contains(clue->speaker.task);
+        return !by_ras && others.precedes(*clue) != true;
     });
     if (clues.empty()) return unreachable_store(hearing);
     const bool gave_up = std::ranges::count(clues, Sign::connect_failed, &Clue::sign) != 0;

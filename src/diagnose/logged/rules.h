@@ -54,6 +54,8 @@ using GroupStandings = std::vector<const Standing*>;
 std::vector<GroupStandings> groups_of(const Hearing& hearing);
 /// With the job-wide rank and host filled in, where the group shows them.
 Speaker member_of(const Hearing& hearing, const Standing& standing);
+/// Whether nothing shows its rank in the group to differ from that in the job.
+bool has_job_number(const Standing* standing);
 bool is_waiting(const Standing& standing);
 
 /// Whether its log ends inside an init.
