@@ -202,7 +202,7 @@ class Assembly {
                 !follows(soft_cancels)) {
                 const Seconds later = *clue.time - *cancelled_at;
                 if (later < -1 && later > -1500) clue.after_cancel = false;
-                if (later >= 0 && later < 120) clue.after_cancel = true;
+                if (later >= (cancels.contains(note.file) ? 2 : 0) && later < 120) clue.after_cancel = true;
             }
             const Identity one = note.from_kernel ? place_in_job(note, clue) : who_.of(note.voice);
             clue.speaker = speaker_of(one);

@@ -1,5 +1,6 @@
 #include "logs/lines.h"
 
+#include <algorithm>
 #include <array>
 #include <cstring>
 #include <memory>
@@ -13,6 +14,8 @@ namespace {
 constexpr std::size_t line_block_size = std::size_t{128} << 10;
 /// A message that was written into an endless progress bar stands at its end.
 constexpr std::size_t kept_of_long_line = 4096;
+/// Text that was copied from a web page has these.
+constexpr std::string_view no_break_space = "\xc2\xa0";
 constexpr std::size_t nowhere = std::string_view::npos;
 
 /// The length of the terminal sequence that `text` begins with.
@@ -25,7 +28,7 @@ std::size_t escape_length(std::string_view text) {
 }
 
 bool needs_cleaning(std::string_view text) {
-    return text.find('\x1b') != nowhere || text.find('\0') != nowhere;
+    return text.find('\x1b') != nowhere || text.find('\0') != nowhere || text.find(no_break_space) != nowhere;
 }
 
 class Splitter {
@@ -78,10 +81,18 @@ class Splitter {
     std::string_view cleaned(std::string_view text) {
         clean_.clear();
         while (!text.empty()) {
-            const std::size_t plain = std::min(text.find('\x1b'), text.size());
+            const std::size_t plain =
+                std::ranges::find_if(text, [](char letter) { return letter == '\x1b' || letter == '\xc2'; }) -
+                text.begin();
             clean_.append(text.substr(0, plain));
             text.remove_prefix(plain);
-            if (!text.empty()) text.remove_prefix(escape_length(text));
+            if (text.starts_with('\xc2')) {
+                const bool space = text.starts_with(no_break_space);
+                clean_ += space ? ' ' : text.front();
+                text.remove_prefix(space ? no_break_space.size() : 1);
+            } else if (!text.empty()) {
+                text.remove_prefix(escape_length(text));
+            }
         }
         if (clean_.find('\0') != nowhere) std::erase(clean_, '\0');
         return clean_;

@@ -32,14 +32,14 @@ void read_test_failure(Reading& line, const Groups& groups) {
 }
 
 constexpr auto rules_of_tests = std::to_array<LineRule>({
-    {R"(^# +Rank +(\d+) (?:Group +\d+ )?Pid +(\d+) on +(\S+) device)", read_device_line},
-    {R"(^# nThread \d+ nGpus)", [](Reading& line, const Groups&) { line.book.mark_break(line.number); }},
-    {R"(^# +size +count +type)", read_table_head},
+    {R"(# +Rank +(\d+) (?:Group +\d+ )?Pid +(\d+) on +(\S+) device)", read_device_line},
+    {R"(# nThread \d+ nGpus)", [](Reading& line, const Groups&) { line.book.mark_break(line.number); }},
+    {R"(# +size +count +type)", read_table_head},
     {R"(^ *\d+ +\d+ +[a-z]\w+ .* \d+\.\d\d +\d+\.\d\d )",
      [](Reading& line, const Groups&) {
          if (line.state.test_note) ++line.book.notes[*line.state.test_note].clue.code;
      }},
-    {R"(^# Out of bounds values : \d+ (OK|FAILED))",
+    {R"(# Out of bounds values : \d+ (OK|FAILED))",
      [](Reading& line, const Groups& groups) {
          note_run(line, groups[1] == "OK" ? Sign::test_passed : Sign::test_wrong);
      }},

@@ -72,7 +72,7 @@ void read_ras_rank(Reading& line, const Groups& groups) {
     if (ras.section == Section::errors)
         return line.note({.sign = scan::has(said, "Remote") ? Sign::peer_lost : Sign::nccl_failed},
                          entry.voice);
-    if (ras.section == Section::missing && ras.missing.size() < most_logged_ranks)
+    if (ras.section == Section::missing && ras.yet_to_list-- > 0 && ras.missing.size() < most_logged_ranks)
         ras.missing.push_back(std::move(entry));
     if (ras.section == Section::states && scan::has_any(said, {"NOCOMM", "FINALIZE"}))
         line.note({.sign = Sign::ras_gone},
@@ -95,6 +95,7 @@ void read_ras_heading(Reading& line, const Groups& groups) {
                   : scan::has(groups[0], "status") ? Section::states
                                                    : Section::errors;
     ras.function = groups[1].substr(0, 32);
+    ras.yet_to_list = scan::number(scan::after(groups[0], "from ")).value_or(0);
     ras.open = true;
 }
 
@@ -142,7 +143,7 @@ constexpr auto rules_of_ras = std::to_array<LineRule>({
      }},
     {R"(^\s*Encountered \d+ communication timeout)",
      [](Reading& line, const Groups&) { line.state.ras.timed_out = true; }},
-    {R"(^No communicator data collected)",
+    {R"(No communicator data collected)",
      [](Reading& line, const Groups&) { line.note({.sign = Sign::ras_empty}, {}); }},
 });
 

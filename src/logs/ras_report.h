@@ -37,8 +37,8 @@ struct RasReport {
     std::string communicator;
     bool whole_job = false;
     std::string function;
-    std::uint64_t launched = 0;
-    std::string condition;  ///< Of the ranks listed next: an error or a state.
+    std::int64_t yet_to_list = 0;  ///< Of the missing ranks.
+    std::string condition;         ///< Of the ranks listed next: an error or a state.
 };
 
 void read_ras_json(Casebook& book, Value report);

@@ -50,6 +50,7 @@ Hearing::Hearing(const Scene& scene, Scope scope) : scene_(scene) {
     for (const Clue& clue : testimony().clues) {
         if (!is_in_scope(clue, scope)) continue;
         clues_.push_back(&clue);
+        shows_trouble_ = shows_trouble_ || is_complaint(clue) || clue.sign == Sign::cancelled;
         if (!is_complaint(clue)) continue;
         if (clue.speaker.rank) complaint_of_rank_.emplace(*clue.speaker.rank, &clue);
         if (clue.speaker.task) complaint_of_task_.emplace(*clue.speaker.task, &clue);

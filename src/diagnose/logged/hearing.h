@@ -44,6 +44,9 @@ class Hearing {
     int world_size() const { return world_size_; }
     std::size_t host_count() const { return host_count_; }
 
+    /// Whether the job was cancelled or some rank complained. If not, the log may only have been cut short.
+    bool shows_trouble() const { return shows_trouble_; }
+
     /// Null if the files show nothing of that rank.
     const Party* party_of(int rank) const;
     const Party* party_of(const Speaker& speaker) const;
@@ -60,6 +63,7 @@ class Hearing {
     std::map<int, const Party*> party_of_rank_;
     std::map<int, const Clue*> complaint_of_rank_;
     std::map<int, const Clue*> complaint_of_task_;
+    bool shows_trouble_ = false;
     int world_size_ = 0;
     std::size_t host_count_ = 0;
 };

@@ -67,7 +67,14 @@ bool silence_counts(const Hearing& hearing, const std::vector<int>& silent, std:
     if (silent.empty() || hearing.testimony().lines_missing) return false;
     const bool all_known =
         std::ranges::all_of(silent, [&](int rank) { return hearing.party_of(rank) != nullptr; });
-    return all_known ? silent.size() <= present : silent.size() == 1 && present > 1;
+    if (hearing.shows_trouble())
+        return all_known ? silent.size() <= present : silent.size() == 1 && present > 1;
+    // One that has begun to log may have entered just after the log was cut.
+    const bool on_their_way = std::ranges::any_of(silent, [&](int rank) {
+        return hearing.party_of(rank) != nullptr && hearing.party_of(rank)->process->pid != 0 &&
+               !hearing.party_of(rank)->process->stacks;
+    });
+    return !on_their_way && silent.size() < present && (all_known || silent.size() == 1);
 }
 
 Ruling missing_from(const Hearing& hearing, const Group& group) {

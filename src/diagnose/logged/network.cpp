@@ -160,9 +160,7 @@ Ruling failed_rdma(const Hearing& hearing) {
     const Clues links =
         preferring(leading({Sign::link_failed}), [](const Clue* clue) { return clue->code != flushed; });
     // A job may outlast a port that is down for a moment, or one that it does not use.
-    const bool failed = std::ranges::any_of(hearing.clues(), [](const Clue* clue) {
-        return is_complaint(*clue) || clue->sign == Sign::cancelled;
-    });
+    const bool failed = hearing.shows_trouble();
     const bool came_back = std::ranges::any_of(hearing.clues({Sign::warning}),
                                                [](const Clue* clue) { return says(*clue, {"port active"}); });
     Clues local = only(leading({Sign::port_down}),
@@ -239,8 +237,11 @@ Ruling useless_interface(const Hearing& hearing) {
         return leads_nowhere({log.interface, log.address});
     });
     if (owners.empty()) return std::nullopt;
-    const LogFacts& log = owners.front()->process->log;
-    return offered_in_vain(owners, fmt::format("{} ({})", log.interface, log.address), Certainty::likely);
+    const Process& first = *owners.front()->process;
+    // Loopback that was asked for works between containers or test nodes that share a network.
+    if (first.environment.contains("NCCL_SOCKET_IFNAME") && !hearing.shows_trouble()) return std::nullopt;
+    return offered_in_vain(owners, fmt::format("{} ({})", first.log.interface, first.log.address),
+                           Certainty::likely);
 }
 
 Ruling failed_node(const Hearing& hearing) {

@@ -71,14 +71,16 @@ Ruling networks_differ(const Hearing& hearing) {
     });
     if (camps.size() < 2 || hearing.host_count() < 2) return std::nullopt;
     // Nobody asked for sockets, so that side has lost its adapters.
-    const auto fell_back = [](const Camp& camp) {
+    const bool all_voted = camps[0].hosts.size() + camps[1].hosts.size() >= hearing.host_count();
+    const auto fell_back = [&](const Camp& camp) {
         const auto& settings = camp.parties.front()->process->environment;
-        return camp.value == "Socket" && !settings.contains("NCCL_IB_DISABLE") &&
+        return all_voted && camp.value == "Socket" && !settings.contains("NCCL_IB_DISABLE") &&
                !settings.contains("NCCL_NET");
     };
     if (is_tie(camps) && fell_back(camps[0])) std::swap(camps[0], camps[1]);
     Verdict verdict = disagreement(camps, is_tie(camps) && !fell_back(camps[1]), Cause::transport_mismatch,
                                    "nodes chose different networks", &Landmarks::network);
+    if (is_tie(camps) && !all_voted) verdict.culprits.clear();
     verdict.next = {
         "Give every node the same adapters, plugin and NCCL_IB_DISABLE. NCCL_NET=Socket everywhere shows "
         "whether that is all."};
@@ -128,9 +130,7 @@ Ruling odd_set_up(const Hearing& hearing) {
     // Ranks that have finished collectives together can live with their differences.
     const bool worked = std::ranges::any_of(hearing.standings(),
                                             [](const Standing& standing) { return standing.waits_in > 1; });
-    const bool troubled = std::ranges::any_of(hearing.clues(), [](const Clue* clue) {
-        return is_complaint(*clue) || clue->sign == Sign::cancelled;
-    });
+    const bool troubled = hearing.shows_trouble();
     if (worked || (!troubled && std::ranges::none_of(hearing.parties(),
                                                      [](const Party* party) { return is_in_init(*party); })))
         return std::nullopt;

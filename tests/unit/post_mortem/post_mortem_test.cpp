@@ -179,6 +179,14 @@ TEST_CASE("how a log was saved does not change its verdict") {
          [](const std::string& text) { return around_lines(text, "\r 10%|#   | 1/10\r", ""); }},
         {"stray bytes",
          [](const std::string& text) { return around_lines(text, "\xc3\xff\x01\n\0\0"s, ""); }},
+        {"no-break spaces",
+         [](const std::string& text) {
+             std::string copied;
+             for (const char letter : text) {
+                 copied += letter == ' ' ? "\xc2\xa0" : std::string(1, letter);
+             }
+             return copied;
+         }},
         {"no last line end", [](const std::string& text) { return text.substr(0, text.size() - 1); }},
         {"kubectl",
          [](const std::string& text) { return around_lines(text, "2025-11-18T20:32:23.123456789Z ", ""); }},
