@@ -11,3 +11,8 @@ nccl_diag_library(log_reader
         ras_report.cpp reader.cpp runs.cpp slurm_lines.cpp stack_dumps.cpp stamps.cpp topology.cpp
         torch_operations.cpp torch_store.cpp torch_watchdog.cpp values.cpp
     USES diag_logs PRIVATE fmt::fmt nlohmann_json::nlohmann_json PkgConfig::reader_libraries)
+
+# These run once for each of millions of lines, and position-independent code is otherwise not inlined.
+foreach(target diag_logs diag_log_reader)
+    target_compile_options(${target} PRIVATE -fno-semantic-interposition)
+endforeach()

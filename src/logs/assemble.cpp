@@ -4,6 +4,7 @@
 #include <cctype>
 #include <climits>
 #include <csignal>
+#include <unordered_set>
 
 #include "logs/identities.h"
 #include "logs/reading.h"
@@ -63,7 +64,8 @@ class Assembly {
 
     void number_tasks() {
         std::vector<Identity> all;
-        std::set<int> unseen = runs_.earlier() == 0 ? book_.ranks_heard : std::set<int>();
+        std::unordered_set<int> unseen;
+        if (runs_.earlier() == 0) unseen.insert(book_.ranks_heard.begin(), book_.ranks_heard.end());
         for (const auto& [task, node] : book_.node_of_task) {
             if (who_.tasks_are_ranks()) unseen.insert(task);
         }

@@ -30,7 +30,7 @@ std::size_t text_hash(std::string_view text) {
 }
 
 std::uint64_t key_of(std::string_view host, int pid) {
-    return folded(text_hash(host), pid) | 1;
+    return scan::quick_hash(host, static_cast<std::uint64_t>(pid) << 32) | 1;
 }
 
 /// Equal for clues that differ only in ports, sizes and times.

@@ -1,6 +1,7 @@
 #include "logs/identities.h"
 
 #include <algorithm>
+#include <unordered_set>
 #include <utility>
 
 namespace nccl_diag::logs {
@@ -10,8 +11,9 @@ int highest_of(const std::set<int>& numbers) {
     return numbers.empty() ? -1 : *numbers.rbegin();
 }
 
-void learn_name(std::map<std::string, std::string>& names, const std::string& name, const std::string& node) {
-    const auto [entry, fresh] = names.emplace(name, node);
+void learn_name(std::unordered_map<std::string, std::string>& names, const std::string& name,
+                const std::string& node) {
+    const auto [entry, fresh] = names.try_emplace(name, node);
     if (!fresh && entry->second != node) entry->second.clear();
 }
 
@@ -69,7 +71,7 @@ void Identities::rank_by_communicator() {
     }
     if (largest < std::max({initialising, world_size_, highest_of(book_.ranks_heard) + 1, 1})) return;
 
-    std::map<int, std::vector<std::pair<int, std::uint64_t>>> claims;
+    std::unordered_map<int, std::vector<std::pair<int, std::uint64_t>>> claims;
     std::map<int, int> votes_for_size;
     for (const int index : present_) {
         const Communicator* view = widest_view(book_.witnesses[index].process);
@@ -90,11 +92,11 @@ void Identities::rank_by_communicator() {
 }
 
 void Identities::judge_tasks() {
-    std::map<int, int> processes_of_task;
+    std::unordered_map<int, int> processes_of_task;
     int votes = 0;
     int highest_task = book_.node_of_task.empty() ? -1 : book_.node_of_task.rbegin()->first;
-    std::map<int, const std::string*> host_of_rank;
-    std::set<std::string> hosts;
+    std::unordered_map<int, const std::string*> host_of_rank;
+    std::unordered_set<std::string_view> hosts;
     for (const int index : present_) {
         hosts.insert(book_.witnesses[index].host);
         if (ranks_[index]) host_of_rank[*ranks_[index]] = &book_.witnesses[index].host;

@@ -48,7 +48,7 @@ class Identities {
     std::vector<std::string> nodes_;
     std::unordered_map<int, int> witness_of_rank_;
     std::unordered_multimap<int, int> witnesses_of_pid_;
-    std::map<std::string, std::string> node_for_;  ///< Empty where a name stands for several.
+    std::unordered_map<std::string, std::string> node_for_;  ///< Empty where a name stands for several.
     std::map<int, std::string> node_of_rank_;
     std::vector<std::pair<int, std::string>> channel_owners_;  ///< Its only witness, and its only node.
     std::string only_node_;

@@ -19,8 +19,6 @@ constexpr std::size_t longest_lead = 128;
 constexpr std::size_t most_routes = 64;
 constexpr std::size_t most_logged_settings = 32;
 
-constexpr std::hash<std::string_view> route_hash;
-
 struct Rulebook {
     std::vector<LineRule> rules;
     Patterns patterns;
@@ -186,7 +184,7 @@ bool JobLog::take_bulk(int index, const NcclLine& line) {
     };
     if (begins(message, "Channel ") || begins(message, "Ring ")) {
         if (const std::size_t via = scan::find(message, "via ", 16); via <= 80) {
-            const auto route = std::ranges::find(book_.routes, route_hash(message.substr(via)));
+            const auto route = std::ranges::find(book_.routes, scan::quick_hash(message.substr(via)));
             // Whatever NCCL or PyTorch might have spliced in would hold "NCCL".
             return route != book_.routes.end() &&
                    (pulse.links_seen >> (route - book_.routes.begin()) & 1) != 0 &&
@@ -213,9 +211,9 @@ void JobLog::learn_route(Pulse& pulse, std::string_view message) {
     const std::size_t via = message.find("via ");
     if (via == no_place || message.size() - via > 48 || has(message.substr(via), ":")) return;
     const auto known =
-        std::ranges::find(book_.routes, route_hash(message.substr(via))) - book_.routes.begin();
+        std::ranges::find(book_.routes, scan::quick_hash(message.substr(via))) - book_.routes.begin();
     if (known == most_routes) return;
-    if (known == std::ssize(book_.routes)) book_.routes.push_back(route_hash(message.substr(via)));
+    if (known == std::ssize(book_.routes)) book_.routes.push_back(scan::quick_hash(message.substr(via)));
     pulse.links_seen |= std::uint64_t{1} << known;
 }
 

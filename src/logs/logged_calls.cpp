@@ -80,8 +80,7 @@ void CallLedger::open(CallList& calls, const Process& process, const Communicato
 }
 
 std::optional<std::uint32_t> CallLedger::shape_of(std::string_view function, std::string_view arguments) {
-    const std::hash<std::string_view> hash;
-    const std::size_t key = hash(function) * 31 + hash(arguments);
+    const std::size_t key = scan::quick_hash(arguments, scan::quick_hash(function));
     if (const auto known = shape_index_.find(key); known != shape_index_.end()) return known->second;
     auto operation = shapes_.size() < most_call_shapes ? parse_call(function, arguments) : std::nullopt;
     if (!operation) return std::nullopt;
@@ -92,11 +91,12 @@ std::optional<std::uint32_t> CallLedger::shape_of(std::string_view function, std
 void CallLedger::count(CallList& calls, std::string_view message, std::uint64_t line) {
     const std::string_view function = message.substr(0, message.find(':'));
     if (!trusted_ || function == "Send" || function == "Recv") return;
-    const std::size_t nranks = message.rfind(" [");
-    const std::size_t comm = message.rfind("comm ", nranks);
+
     // The first 'o' after "recvbuff" is that of "count".
     const std::size_t start = scan::find(message, "ount ", message.find('v')) - 1;
-    if (nranks == std::string_view::npos || comm == std::string_view::npos || start > comm) return distrust();
+    const std::size_t comm = scan::find(message, "mm ", start) - 2;
+    if (start >= message.size() || comm >= message.size() || !scan::has(message.substr(comm), "["))
+        return distrust();
     const auto address = scan::number<std::uint64_t>(message.substr(comm + 5), 16);
     const auto own = std::ranges::find(calls, address.value_or(0), &LoggedCalls::address);
     if (own == calls.end()) return;

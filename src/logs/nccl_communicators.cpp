@@ -1,5 +1,7 @@
 #include "logs/nccl_communicators.h"
 
+#include <utility>
+
 #include "logs/nccl_log.h"
 #include "logs/scan.h"
 
@@ -38,6 +40,19 @@ std::optional<State> state_announced(std::string_view message) {
     if (has(message, "- Destroy COMPLETE")) return State::destroyed;
     if (scan::has_any(message, {"- Abort COMPLETE", "- Revoke COMPLETE"})) return State::aborted;
     return std::nullopt;
+}
+
+void read_field(std::string_view label, std::string_view value, Milestone& milestone) {
+    const auto hex = [&] { return scan::number<std::uint64_t>(value, 16); };
+    const auto decimal = [&] { return scan::number(value).value_or(-1); };
+    if (label == "comm") milestone.address = hex().value_or(0);
+    if (label == "rank") milestone.rank = decimal();
+    if (label == "nranks" || label == "nRanks") milestone.size = decimal();
+    if (label == "busId") milestone.bus_id = hex();
+    if (label == "commId") milestone.id = hex().value_or(0);
+    if (label == "parent") milestone.parent_address = hex().value_or(0);
+    if (label == "splitCount" || label == "childCount") milestone.child_number = std::max(decimal(), 0);
+    if (label == "color") milestone.color = decimal();
 }
 
 Origin origin_of(const Milestone& milestone) {
@@ -108,25 +123,17 @@ bool apply_milestone(Process& process, const Milestone& milestone, Moment now) {
 std::optional<Milestone> parse_milestone(std::string_view message) {
     if (message.starts_with("[Rank ")) message = after(message, "] ");
     const auto state = state_announced(message);
-    const auto hex = [&](std::string_view label) {
-        return scan::number<std::uint64_t>(after(message, label), 16);
-    };
-    const auto decimal = [&](std::string_view label) { return scan::number(after(message, label)); };
     if (!state) return std::nullopt;
-    const auto rank = decimal(" rank ");
-    const auto size = decimal(has(message, " nranks ") ? " nranks " : " nRanks ");
-    if (!rank || !size || *rank < 0 || *rank >= *size) return std::nullopt;
-    const auto child_number = decimal(has(message, " splitCount ") ? " splitCount " : " childCount ");
-    return Milestone{.state = *state,
-                     .call = message.starts_with("comm ") ? std::string_view{} : scan::until(message, " "),
-                     .address = hex("comm ").value_or(0),
-                     .rank = *rank,
-                     .size = *size,
-                     .bus_id = hex(" busId "),
-                     .id = hex(" commId ").value_or(0),
-                     .parent_address = hex(" parent ").value_or(0),
-                     .child_number = static_cast<std::uint32_t>(child_number.value_or(0)),
-                     .color = decimal(" color ").value_or(0)};
+    Milestone milestone{.state = *state, .rank = -1};
+    std::string_view label = message.substr(0, message.find(' '));
+    if (label != "comm") milestone.call = label;
+    for (std::string_view rest = after(message, " "); !rest.empty();) {
+        const std::string_view word = rest.substr(0, rest.find(' '));
+        rest.remove_prefix(std::min(word.size() + 1, rest.size()));
+        read_field(std::exchange(label, word), word, milestone);
+    }
+    if (milestone.rank < 0 || milestone.rank >= milestone.size) return std::nullopt;
+    return milestone;
 }
 
 bool record_milestone(Process& process, const Milestone& milestone, Moment now) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <charconv>
+#include <cstdint>
 #include <cstring>
 #include <initializer_list>
 #include <optional>
@@ -30,8 +31,17 @@ std::size_t find(std::string_view text, const char (&part)[size], std::size_t fr
     return std::string_view::npos;
 }
 
+/// Like find(), which is slow for a part that begins with a space, as it stops at every one.
+inline std::size_t locate(std::string_view text, std::string_view part) {
+    if (part.size() < 2 || part.front() != ' ') return text.find(part);
+    for (std::size_t at = 0; (at = text.find(part.substr(1), at + 1)) != std::string_view::npos;) {
+        if (text[at - 1] == ' ') return at - 1;
+    }
+    return std::string_view::npos;
+}
+
 inline bool has(std::string_view text, std::string_view part) {
-    return text.find(part) != std::string_view::npos;
+    return locate(text, part) != std::string_view::npos;
 }
 
 inline bool has_any(std::string_view text, std::initializer_list<std::string_view> parts) {
@@ -40,13 +50,13 @@ inline bool has_any(std::string_view text, std::initializer_list<std::string_vie
 
 /// What follows the first `mark`; empty if there is none.
 inline std::string_view after(std::string_view text, std::string_view mark) {
-    const auto at = text.find(mark);
+    const auto at = locate(text, mark);
     return at == std::string_view::npos ? std::string_view{} : text.substr(at + mark.size());
 }
 
 /// What precedes the first of any of `stops`, or everything.
 inline std::string_view until(std::string_view text, std::string_view stops) {
-    return text.substr(0, text.find_first_of(stops));
+    return text.substr(0, stops.size() == 1 ? text.find(stops.front()) : text.find_first_of(stops));
 }
 
 inline std::string_view trimmed(std::string_view text) {
@@ -58,6 +68,26 @@ inline std::string_view trimmed(std::string_view text) {
     while (!text.empty() && blank(text.back()))
         text.remove_suffix(1);
     return text;
+}
+
+/// For keys of a few words, where it is twice as quick as the library's.
+inline std::uint64_t quick_hash(std::string_view text, std::uint64_t seed = 0) {
+    const auto mix = [&](std::uint64_t word) {
+        const __uint128_t product =
+            static_cast<__uint128_t>(seed ^ word ^ 0x632be59bd9b4e019) * 0x9e3779b97f4a7c15;
+        seed = static_cast<std::uint64_t>(product) ^ static_cast<std::uint64_t>(product >> 64);
+    };
+    mix(text.size());
+    std::uint64_t word = 0;
+    for (; text.size() >= sizeof word; text.remove_prefix(sizeof word)) {
+        std::memcpy(&word, text.data(), sizeof word);
+        mix(word);
+    }
+    for (const char letter : text) {
+        word = word << 8 | static_cast<unsigned char>(letter);
+    }
+    mix(word);
+    return seed;
 }
 
 /// The number that `text` begins with.

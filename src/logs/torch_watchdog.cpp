@@ -76,13 +76,17 @@ Standing* read_work(const Reading& line, std::string_view work) {
     return standing;
 }
 
+/// Every rank prints this, and RE2 is many times slower where it must capture.
 void read_timeout(Reading& line, const Groups& groups) {
     const Quote quote = brief_quote(line, groups[0]);
-    if (Standing* standing = read_work(line, groups[1]); standing != nullptr && !standing->timed_out) {
+    if (Standing* standing = read_work(line, until(after(groups[0], "WorkNCCL("), "("));
+        standing != nullptr && !standing->timed_out) {
         standing->timed_out = true;
         standing->quote = quote;
     }
-    line.note({.sign = Sign::timed_out, .quote = quote, .code = groups.number(2).value_or(0) / 1000});
+    line.note({.sign = Sign::timed_out,
+               .quote = quote,
+               .code = scan::number(after(groups[0], "ran for ")).value_or(0) / 1000});
 }
 
 void read_async_error(Reading& line, const Groups& groups) {
@@ -128,7 +132,7 @@ void read_disagreement(Reading& line, const Groups& groups) {
 }
 
 constexpr auto rules_of_watchdog = std::to_array<LineRule>({
-    {R"((?:\[Rank \d+\] )?(?:Watchdog c|C)aught collective operation timeout: WorkNCCL\((.*?)Timeout\(ms\)=\d+\)(?: ran for (\d+))?.*)",
+    {R"((?:\[Rank \d+\] )?(?:Watchdog c|C)aught collective operation timeout: WorkNCCL\(.*Timeout\(ms\)=\d+\).*)",
      read_timeout},
     {R"(aught collective operation timeout|NCCL timeout in|Timeout at collective: )",
      [](Reading& line, const Groups&) { line.note({.sign = Sign::timed_out}); }},

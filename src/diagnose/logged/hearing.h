@@ -6,6 +6,7 @@
 #include <set>
 #include <span>
 #include <string>
+#include <unordered_map>
 #include <vector>
 
 #include "diagnose/scene.h"
@@ -60,9 +61,9 @@ class Hearing {
     std::span<const Standing> standings_;
     std::vector<Party> owned_;
     Parties parties_;
-    std::map<int, const Party*> party_of_rank_;
-    std::map<int, const Clue*> complaint_of_rank_;
-    std::map<int, const Clue*> complaint_of_task_;
+    std::unordered_map<int, const Party*> party_of_rank_;
+    std::unordered_map<int, const Clue*> complaint_of_rank_;
+    std::unordered_map<int, const Clue*> complaint_of_task_;
     bool shows_trouble_ = false;
     int world_size_ = 0;
     std::size_t host_count_ = 0;
