@@ -6,6 +6,7 @@ from pathlib import Path
 
 RANKS = 16384
 CULPRIT = 9001
+ROUND = 48
 Lines = Callable[[int, int], str]
 
 
@@ -43,7 +44,7 @@ def collective(rank: int, turn: int) -> str:
 
 def init(rank: int, turn: int) -> str:
     """What NCCL logs for one communicator after another."""
-    number, step = divmod(turn, 48)
+    number, step = divmod(turn, ROUND)
     fixed = (
         "Using network IB",
         milestone(rank, "START", number + 1) if step == 1 else "",
@@ -63,7 +64,7 @@ def init(rank: int, turn: int) -> str:
     )
     if step < len(fixed):
         return fixed[step]
-    return connection(rank, step) if step < 47 else "Connected all rings, use ring PXN 0 GDR 1"
+    return connection(rank, step) if step < ROUND - 1 else "Connected all rings, use ring PXN 0 GDR 1"
 
 
 KINDS: dict[str, Lines] = {"inits": init, "connections": connection, "collectives": collective}
@@ -88,20 +89,25 @@ def timeout(rank: int) -> str:
     )
 
 
-def blocks(lines: Lines, size: int) -> Iterator[str]:
-    """No two neighbouring lines are of the same rank, which is the hardest order to read."""
+def blocks(lines: Lines, size: int, shuffled: bool) -> Iterator[str]:
+    """Each rank writes a round's lines together, or else no two neighbouring lines are of the same rank."""
     ranks = list(range(RANKS))
-    random.Random(1).shuffle(ranks)
+    if shuffled:
+        random.Random(1).shuffle(ranks)
+    burst = 1 if shuffled else ROUND
     prefixes = {rank: prefix(rank) for rank in ranks}
     yield "".join(f"{prefixes[rank]}{line}\n" for rank in ranks for line in opening(rank))
     written = turn = 0
-    while written < size or turn % 48:
-        block = "".join([f"{prefixes[rank]}{lines(rank, turn)}\n" for rank in ranks])
-        written, turn = written + len(block), turn + 1
-        yield block
+    while written < size or turn % ROUND:
+        turns = range(turn, turn + burst)
+        for rank in ranks:
+            block = "".join([f"{prefixes[rank]}{lines(rank, each)}\n" for each in turns])
+            written += len(block)
+            yield block
+        turn += burst
     yield "".join(timeout(rank) for rank in ranks if rank != CULPRIT)
 
 
-def write(path: Path, kind: str, size: int) -> None:
+def write(path: Path, kind: str, size: int, shuffled: bool) -> None:
     with path.open("w") as file:
-        file.writelines(blocks(KINDS[kind], size))
+        file.writelines(blocks(KINDS[kind], size, shuffled))

@@ -54,14 +54,15 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--build", type=Path, default=Path("build"), help="a Release build (default: build)")
     parser.add_argument("--runs", type=int, default=3, help="the best of these counts (default: 3)")
+    parser.add_argument("--shuffled", action="store_true", help="mix all ranks' lines one by one")
     options = parser.parse_args()
     met = True
     heading("Lines", "Size", "grep, wall / CPU", "report, wall / CPU", "Times grep, wall / CPU", "Memory")
     with tempfile.TemporaryDirectory() as folder:
         log = Path(folder, "job.log")
         for kind in big_log.KINDS:
-            for size in (10**8, 10**9):
-                big_log.write(log, kind, size)
+            for size in (6 * 10**7, 95 * 10**7):
+                big_log.write(log, kind, size, options.shuffled)
                 grep, report = measure(options.build / "bin/nccl-diag", log, options.runs)
                 row(
                     [

@@ -1,7 +1,6 @@
 #include "cli/inputs.h"
 
 #include <fmt/core.h>
-#include <malloc.h>
 
 #include <algorithm>
 #include <filesystem>
@@ -130,8 +129,6 @@ void add_to_step(Testimony testimony, Evidence& step) {
 }  // namespace
 
 Evidence read_inputs(const std::vector<std::string>& paths) {
-    // A large job's evidence is millions of small blocks, which malloc's fast bins only make slower to free.
-    mallopt(M_MXFAST, 0);
     InputList inputs;
     for (const std::string& path : paths) {
         inputs.add(path);
