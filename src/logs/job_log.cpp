@@ -74,6 +74,22 @@ std::size_t end_of_message(std::string_view message) {
     return end;
 }
 
+/// A process writes many lines in a row, whose equal beginnings need be parsed only once.
+bool continue_burst(std::string_view last_text, const NcclLine& last, std::string_view text,
+                    std::optional<NcclLine>& line) {
+    if (last.host.empty() || last.message.empty()) return false;
+    const auto head = static_cast<std::size_t>(last.message.data() - last_text.data());
+    if (!text.starts_with(last_text.substr(0, head))) return false;
+    const auto moved = [&](std::string_view part) {
+        return std::string_view(text.data() + (part.data() - last_text.data()), part.size());
+    };
+    line = last;
+    line->host = moved(last.host);
+    line->lead_in = moved(last.lead_in);
+    line->message = scan::trimmed({text.data() + head, text.size() - head});
+    return true;
+}
+
 /// The labels of a whole stream hold for whatever is spliced into its lines.
 Prefixes outer_part(Prefixes prefixes) {
     prefixes.rank.reset();
@@ -148,6 +164,11 @@ void JobLog::line(std::string_view text, std::uint64_t number, bool cut) {
 void JobLog::lines(std::span<const std::string_view> texts, std::uint64_t first) {
     for (std::size_t i = 0; i < texts.size(); ++i) {
         Parsed& parsed = batch_.at(i);
+        if (i > 0 && batch_[i - 1].line &&
+            continue_burst(texts[i - 1], *batch_[i - 1].line, texts[i], parsed.line)) {
+            parsed.key = batch_[i - 1].key;
+            continue;
+        }
         parsed.line = parse_nccl_line(texts[i]);
         if (parsed.line) parsed.key = book_.expect(parsed.line->host, parsed.line->pid);
     }

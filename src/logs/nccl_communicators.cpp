@@ -35,6 +35,7 @@ Communicator* find_at(Process& process, std::uint64_t address) {
 }
 
 std::optional<State> state_announced(std::string_view message) {
+    message.remove_prefix(std::min(message.find('-'), message.size()));
     if (has(message, "- Init START")) return State::initialising;
     if (has(message, "- Init COMPLETE")) return State::ready;
     if (has(message, "- Destroy COMPLETE")) return State::destroyed;

@@ -98,7 +98,10 @@ bool starts_after_rendezvous(const LogFacts& log, const Milestone& start) {
 bool absorb_milestone(Process& process, const Milestone& milestone, Moment now) {
     LogFacts& log = process.log;
     bool changed = record_milestone(process, milestone, now);
-    if (milestone.bus_id) changed |= add_fact(log.gpus, pci_address(*milestone.bus_id));
+    // The line that ends an init with an id repeats the GPU of the one that began it.
+    const bool repeats =
+        milestone.id != 0 && milestone.state == CommunicatorState::ready && !log.gpus.empty();
+    if (milestone.bus_id && !repeats) changed |= add_fact(log.gpus, pci_address(*milestone.bus_id));
     if (milestone.state == CommunicatorState::ready) changed |= advance_to(log, InitStage::complete);
     if (milestone.state == CommunicatorState::initialising) {
         changed |= restart_at(log, InitStage::rendezvous);
