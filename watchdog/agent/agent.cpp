@@ -150,7 +150,7 @@ void Agent::look(Moment now) {
 
 void Agent::run_survey(Moment now) {
     const Seconds before = cpu_used();
-    survey(roster_, attention_since_.has_value());
+    survey(roster_, devices_, attention_since_.has_value());
     if (attention_since_) devices_.check(now);
     const bool closely = attention_since_ && now - *attention_since_ < close_attention;
     const Seconds affordable = (cpu_used() - before) / survey_share_of_core;

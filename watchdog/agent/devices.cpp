@@ -14,9 +14,10 @@ namespace nccl_diag {
 
 namespace {
 
-/// A port's state comes from the adapter's firmware, which may not answer. Then there are none.
+/// A port's state and counters come from the adapter's firmware, which may not answer.
+constexpr Seconds patience = 1;
+
 std::vector<VerbsPort> ports_that_answer(const std::string& root) {
-    constexpr Seconds patience = 1;
     if (folder_entries(root + "/sys/class/infiniband").empty()) return {};
     Child child(patience, [&] {
         std::string text;
@@ -68,6 +69,20 @@ void Devices::check(Moment now) {
                  fmt::format("port {} was active when the task began, and is now {}", port.name, port.state),
              .device = port.name});
     }
+}
+
+std::optional<std::uint64_t> Devices::verbs_bytes() {
+    if (active_ports_.empty()) return std::nullopt;
+    Child child(patience, [&] {
+        std::uint64_t total = 0;
+        for (const VerbsPort& port : verbs_ports(root_)) {
+            if (port.active()) total += traffic_bytes(port);
+        }
+        return std::to_string(total);
+    });
+    child.wait();
+    if (!child.result()) active_ports_.clear();
+    return leading_number(child.result().value_or(""));
 }
 
 void Devices::take_gpu_reading(const std::vector<Gpu>& gpus, const std::set<std::string>& ours, Moment now) {

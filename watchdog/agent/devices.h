@@ -19,6 +19,9 @@ class Devices {
     /// Looks at the kernel's log and the verbs ports.
     void check(Moment now);
 
+    /// All that the active ports have carried. Nothing if there are none, or once they have failed to answer.
+    std::optional<std::uint64_t> verbs_bytes();
+
     /// The first reading is the baseline. Errors count only on the GPUs in `ours`, by PCI address.
     void take_gpu_reading(const std::vector<Gpu>& gpus, const std::set<std::string>& ours, Moment now);
     void note_driver_hang(Moment now);

@@ -4,14 +4,14 @@
 #include <set>
 #include <tuple>
 
-#include "host/verbs.h"
-
 namespace nccl_diag {
 namespace {
 
 /// Readings of the whole node, each taken at most once and only if a process needs it.
 class NodeReadings {
   public:
+    explicit NodeReadings(Devices& devices) : devices_(devices) {}
+
     std::vector<TcpSockets::value_type> sockets_of(int pid) {
         std::vector<TcpSockets::value_type> found;
         for (const std::uint64_t inode : ProcessTable().socket_inodes(pid)) {
@@ -22,16 +22,13 @@ class NodeReadings {
         return found;
     }
 
-    std::uint64_t verbs_bytes() {
-        if (verbs_bytes_) return *verbs_bytes_;
-        std::uint64_t total = 0;
-        for (const VerbsPort& port : verbs_ports()) {
-            if (port.active()) total += traffic_bytes(port);
-        }
-        return verbs_bytes_.emplace(total);
+    std::optional<std::uint64_t> verbs_bytes() {
+        if (!verbs_bytes_) verbs_bytes_ = devices_.verbs_bytes();
+        return verbs_bytes_;
     }
 
   private:
+    Devices& devices_;
     std::optional<TcpSockets> sockets_;
     std::optional<std::uint64_t> verbs_bytes_;
 };
@@ -104,10 +101,10 @@ std::vector<Connection> telling_connections(std::vector<Connection> all) {
     return telling;
 }
 
-void survey(Roster& roster, bool attention) {
+void survey(Roster& roster, Devices& devices, bool attention) {
     const Moment now = clock_now();
     roster.discover(now, attention);
-    NodeReadings node;
+    NodeReadings node(devices);
     for (WatchedProcess& watched : roster.processes()) {
         if (!watched.alive()) continue;
         Process& process = watched.process;

@@ -2,6 +2,7 @@
 
 #include <vector>
 
+#include "agent/devices.h"
 #include "agent/roster.h"
 #include "host/sockets.h"
 
@@ -12,6 +13,6 @@ std::vector<Connection> telling_connections(std::vector<Connection> all);
 
 /// The costly look at the task: finds its processes, samples the activity of those that stand still and,
 /// under attention, lists their connections.
-void survey(Roster& roster, bool attention);
+void survey(Roster& roster, Devices& devices, bool attention);
 
 }  // namespace nccl_diag

@@ -252,6 +252,21 @@ TEST_CASE("only faults that arose after the task began are events") {
     CHECK((events[3].kind == EventKind::gpu_error && events[3].device == "b"));
 }
 
+TEST_CASE("a port whose counters do not answer is asked only once") {
+    const TempFolder root;
+    root.write("sys/class/infiniband/mlx5_0/ports/1/state", "4: ACTIVE\n");
+    const std::string counter =
+        root.write("sys/class/infiniband/mlx5_0/ports/1/counters/port_rcv_data", "5\n");
+    Devices devices(root.path());
+    CHECK(devices.verbs_bytes() == 20);
+
+    std::filesystem::remove(counter);
+    REQUIRE(mkfifo(counter.c_str(), 0600) == 0);
+    CHECK_FALSE(devices.verbs_bytes());
+    std::filesystem::remove(counter);
+    CHECK_FALSE(devices.verbs_bytes());
+}
+
 TEST_CASE("the OOM killer is blamed only for a SIGKILL at which its count rose") {
     const auto [signal, kills_while_well, out_of_memory] =
         GENERATE(std::tuple(SIGKILL, 0, true), std::tuple(SIGKILL, 1, false), std::tuple(SIGTERM, 0, false));
