@@ -7,13 +7,10 @@ PLACE = ["RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE", "NODE_RANK"]
 
 def environments(cluster, command, **options):
     """Each task's, by its id. In `command`, ENV stands for the program."""
-    step = cluster.run(command.replace("ENV", "/usr/bin/env").replace("srun", "srun --label", 1), **options)
-    tasks = {}
-    for line in step.stdout.splitlines():
-        label, _, entry = line.partition(": ")
-        name, _, value = entry.partition("=")
-        tasks.setdefault(int(label.split()[-1]), {})[name] = value
-    return [tasks[task] for task in sorted(tasks)]
+    program = cluster.write("save_env", '#!/bin/sh\nexec env -0 >"env.$SLURM_PROCID"\n')
+    cluster.run(command.replace("ENV", str(program)), **options)
+    files = sorted(cluster.folder.glob("env.*"), key=lambda file: int(file.suffix[1:]))
+    return [dict(entry.split("=", 1) for entry in file.read_text().split("\0")[:-1]) for file in files]
 
 
 def places(tasks, prefix="NCCL_DIAG_"):

@@ -19,6 +19,9 @@ Descriptor open_socket(const Address& address) {
     Descriptor descriptor(socket(address.any.sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
     if (!descriptor)
         fail(ncclSystemError, "misc/socket.cc:548", "Call to socket failed: %s", strerror(errno));
+    // Left to itself the kernel grows this to 32 MiB, and a send that NCCL would hold up finishes alone.
+    const int buffer = 1 << 20;
+    setsockopt(descriptor.get(), SOL_SOCKET, SO_RCVBUF, &buffer, sizeof buffer);
     return descriptor;
 }
 
