@@ -4,6 +4,7 @@ Several copies run with and without the option. All stay alive and take turns, s
 """
 
 import json
+import math
 import statistics
 from collections import defaultdict
 
@@ -24,6 +25,10 @@ def median_times(copy: Command) -> dict[str, float]:
         if tab:
             times[name].append(float(nanoseconds))
     return {name: statistics.median(each) for name, each in times.items()}
+
+
+def mean_and_error(values: list[float]) -> tuple[float, float]:
+    return statistics.mean(values), statistics.stdev(values) / math.sqrt(len(values))
 
 
 def expect_both_hooks(copy: Command) -> None:
@@ -62,14 +67,13 @@ def compare(
     expect_both_hooks(running[0][1])
 
     scale = {"ns": 1, "µs": 1e3, "ms": 1e6}[unit]
-    heading(program, "Variant", f"{unit}, median of {copies} copies (range)", "Added", "Ratio")
+    heading(program, "Variant", f"{unit}, mean of {copies} copies", "Added", "Ratio ± standard error")
     for what in results["without"][0]:
-        base = statistics.median(times[what] for times in results["without"]) / scale
+        base, base_error = mean_and_error([times[what] / scale for times in results["without"]])
         for name, all_times in results.items():
-            each = sorted(times[what] / scale for times in all_times)
-            middle = statistics.median(each)
-            added = ["", ""] if name == "without" else [f"{middle - base:.2f}", f"{middle / base:.3f}"]
-            row([what, name, f"{middle:.2f} ({each[0]:.2f} to {each[-1]:.2f})", *added])
+            mean, error = mean_and_error([times[what] / scale for times in all_times])
+            added = [f"{mean - base:.2f}", f"{mean / base:.3f} ± {math.hypot(error, base_error) / base:.3f}"]
+            row([what, name, f"{mean:.2f}", *(["", ""] if name == "without" else added)])
 
 
 def probe(cluster: Cluster) -> None:
@@ -81,5 +85,5 @@ def launch(cluster: Cluster) -> None:
 
 
 def training(cluster: Cluster) -> None:
-    compare(cluster, "training_step.py", PLAIN | WATCHED, copies=3, rounds=8, unit="ms")
-    compare(cluster, "training_step.py", PLAIN | WATCHED, copies=3, rounds=4, unit="ms", ranks=2)
+    compare(cluster, "training_step.py", PLAIN | WATCHED, copies=6, rounds=10, unit="ms")
+    compare(cluster, "training_step.py", PLAIN | WATCHED, copies=3, rounds=3, unit="ms", ranks=2)
