@@ -3,6 +3,7 @@
 import statistics
 import time
 from pathlib import Path
+from typing import Any
 
 import psutil
 from tables import heading, row
@@ -30,7 +31,7 @@ def cpu_seconds(process: psutil.Process) -> float:
 
 def sample(cluster: Cluster, state: str) -> None:
     agents = cluster.processes("nccl-diag-agent")
-    kinds = {
+    kinds: dict[str, list[Any]] = {
         "agent": agents,
         "slurmstepd": [agent.parent() for agent in agents],
         "collector": cluster.processes("nccl-diag-collector"),

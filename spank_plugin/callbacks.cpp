@@ -18,7 +18,7 @@ namespace {
 
 SubmitSide submit_side;
 NodeSide node_side;
-Installation installation;
+Installation installed;
 
 template <typename Action>
 int guarded(const Action& action) noexcept {
@@ -70,8 +70,7 @@ void initialise(spank_t spank) {
     if (context != S_CTX_LOCAL && context != S_CTX_ALLOCATOR && context != S_CTX_REMOTE) return;
     register_option(spank);
     Dl_info plugin{};
-    if (dladdr(&installation, &plugin) != 0)
-        installation = Installation::around(plugin.dli_fname, LIB_FOLDER);
+    if (dladdr(&installed, &plugin) != 0) installed = Installation::around(plugin.dli_fname, LIB_FOLDER);
     if (context != S_CTX_LOCAL) return;
     pthread_atfork(nullptr, nullptr, [] { submit_side.close_listener(); });
     // slurm_spank_exit can neither see nor change srun's status.
@@ -94,7 +93,7 @@ int slurm_spank_init_post_opt(spank_t /*spank*/, int count, char** arguments) {
 }
 
 int slurm_spank_local_user_init(spank_t spank, int /*count*/, char** /*arguments*/) {
-    return guarded([&] { submit_side.start_collector(spank, installation); });
+    return guarded([&] { submit_side.start_collector(spank, installed); });
 }
 
 int slurm_spank_user_init(spank_t spank, int count, char** arguments) {
@@ -106,7 +105,7 @@ int slurm_spank_task_post_fork(spank_t spank, int /*count*/, char** /*arguments*
 }
 
 int slurm_spank_task_init(spank_t spank, int /*count*/, char** /*arguments*/) {
-    return guarded([&] { node_side.start_task(spank, installation); });
+    return guarded([&] { node_side.start_task(spank, installed); });
 }
 
 int slurm_spank_task_exit(spank_t spank, int /*count*/, char** /*arguments*/) {

@@ -65,9 +65,6 @@ int Commands::run(int argc, char** argv) try {
 } catch (const CLI::ParseError& error) {
     complain(std::string(error.what()) + "; see --help");
     return status_refused;
-} catch (const std::exception& error) {
-    complain(error.what());
-    return status_refused;
 }
 
 void print(const std::string& text) {

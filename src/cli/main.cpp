@@ -1,6 +1,6 @@
 #include "cli/subcommands.h"
 
-int main(int argc, char** argv) {
+int main(int argc, char** argv) try {
     using namespace nccl_diag;
     Commands commands;
     add_status(commands);
@@ -8,4 +8,7 @@ int main(int argc, char** argv) {
     add_diff(commands);
     add_env(commands);
     return commands.run(argc, argv);
+} catch (const std::exception& error) {
+    nccl_diag::complain(error.what());
+    return nccl_diag::status_refused;
 }

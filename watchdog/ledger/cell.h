@@ -12,14 +12,18 @@ namespace nccl_diag::ledger {
 template <typename T>
 class Cell {
   public:
-    T get() const { return __atomic_load_n(&value_, __ATOMIC_ACQUIRE); }
-    void set(T value) { __atomic_store_n(&value_, value, __ATOMIC_RELEASE); }
+    T get() const {
+        T value;
+        __atomic_load(&value_, &value, __ATOMIC_ACQUIRE);
+        return value;
+    }
+    void set(T value) { __atomic_store(&value_, &value, __ATOMIC_RELEASE); }
     /// For a cell with one writer: costs no locked instruction.
     void add(T amount) { set(get() + amount); }
     void add_shared(T amount) { __atomic_fetch_add(&value_, amount, __ATOMIC_ACQ_REL); }
     bool replace(T expected, T desired) {
-        return __atomic_compare_exchange_n(&value_, &expected, desired, false, __ATOMIC_ACQ_REL,
-                                           __ATOMIC_ACQUIRE);
+        return __atomic_compare_exchange(&value_, &expected, &desired, false, __ATOMIC_ACQ_REL,
+                                         __ATOMIC_ACQUIRE);
     }
 
   private:

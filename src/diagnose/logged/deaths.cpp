@@ -65,7 +65,7 @@ std::string death_advice(const Clue& clue) {
     return "Read its last output. What the other ranks report after it is an effect.";
 }
 
-Verdict death_of(const Hearing& hearing, const Clues& clues, Speakers speakers) {
+Verdict death_of(const Hearing& hearing, const Clues& clues, const Speakers& speakers) {
     const Clue& first = *clues.front();
     Verdict verdict{.cause = Cause::rank_died,
                     .certainty = Certainty::likely,

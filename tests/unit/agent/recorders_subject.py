@@ -16,7 +16,7 @@ ras = socket.create_server((host, int(port)), reuse_port=True)
 ctypes.CDLL(sys.argv[1]).ncclCommInitAll(ctypes.byref(ctypes.c_void_p()), 1, None)
 
 while True:
-    if pipe in select.select([pipe, ras], [], [])[0]:
+    if pipe in select.select([pipe, ras.fileno()], [], [])[0]:
         os.read(pipe, 128)
         Path(sys.argv[2]).write_bytes(pickle.dumps({"entries": ["the stall"]}, protocol=2))
     else:

@@ -203,9 +203,9 @@ TEST_CASE("how a log was saved does not change its verdict") {
 
 TEST_CASE("what real NCCL and PyTorch wrote gets its cause") {
     const auto recorded = [](const std::string& stem, const std::string& ending) {
-        std::vector<std::string> paths;
+        std::vector<std::string> paths(4);
         for (int rank = 0; rank < 4; ++rank) {
-            paths.push_back(fmt::format("{}recordings/{}{}{}", here, stem, rank, ending));
+            paths[rank] = fmt::format("{}recordings/{}{}{}", here, stem, rank, ending);
         }
         return outcome_of_paths(paths).text();
     };
