@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <bit>
 #include <cstring>
 #include <memory>
 #include <string>
@@ -32,28 +31,14 @@ bool needs_cleaning(std::string_view text) {
     return text.find('\x1b') != nowhere || text.find('\0') != nowhere || text.find(no_break_space) != nowhere;
 }
 
-/// One pass over a whole block, in which there is seldom anything to clean.
-bool may_be_untidy(std::string_view text) {
-    using Bytes = unsigned char __attribute__((vector_size(16)));
-    Bytes found{};
-    for (Bytes bytes; text.size() >= sizeof bytes; text.remove_prefix(sizeof bytes)) {
-        std::memcpy(&bytes, text.data(), sizeof bytes);
-        // Controls wrap around, to lie beyond ASCII too.
-        found |= reinterpret_cast<Bytes>((bytes - ' ' > '\x7f' - ' ') & (bytes != '\n'));
-    }
-    const auto halves = std::bit_cast<std::array<std::uint64_t, 2>>(found);
-    return (halves[0] | halves[1]) != 0 || needs_cleaning(text) || text.find('\r') != nowhere;
-}
-
 class Splitter {
   public:
     explicit Splitter(LineSink& sink) : sink_(sink) {}
 
     /// Returns what follows the last line feed.
     std::string_view take_lines(std::string_view text) {
-        const bool doubtful = may_be_untidy(text);
-        const bool coloured = doubtful && needs_cleaning(text);
-        const bool returns = doubtful && text.find('\r') != nowhere;
+        const bool coloured = needs_cleaning(text);
+        const bool returns = text.find('\r') != nowhere;
         std::array<std::string_view, lines_per_batch> batch;
         std::size_t held = 0;
         for (std::size_t end = 0; (end = text.find('\n')) != nowhere; text.remove_prefix(end + 1)) {

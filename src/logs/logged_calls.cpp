@@ -13,6 +13,7 @@ namespace {
 constexpr std::size_t most_call_groups = 1 << 16;
 constexpr std::size_t most_call_shapes = 1 << 16;
 constexpr std::size_t groups_per_process = 16;
+constexpr std::size_t longest_address = 18;
 constexpr std::size_t ring_of_shapes = 1 << 16;
 constexpr std::size_t shapes_in_all_rings = 1 << 22;
 
@@ -97,8 +98,11 @@ void CallLedger::count(CallList& calls, std::string_view message, std::uint64_t 
     const std::size_t comm = scan::find(message, "mm ", start) - 2;
     if (start >= message.size() || comm >= message.size() || !scan::has(message.substr(comm), "["))
         return distrust();
-    const auto address = scan::number<std::uint64_t>(message.substr(comm + 5), 16);
-    const auto own = std::ranges::find(calls, address.value_or(0), &LoggedCalls::address);
+    if (const std::string_view digits = message.substr(comm + 5, longest_address); digits != last_digits_) {
+        last_digits_ = digits;
+        last_address_ = scan::number<std::uint64_t>(digits, 16).value_or(0);
+    }
+    const auto own = std::ranges::find(calls, last_address_, &LoggedCalls::address);
     if (own == calls.end()) return;
     const auto shape = shape_of(function, message.substr(start, comm - start));
     if (!shape) return distrust();

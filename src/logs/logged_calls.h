@@ -56,6 +56,8 @@ class CallLedger {
     std::vector<Operation> shapes_;
     std::unordered_map<std::size_t, std::uint32_t> shape_index_;
     std::size_t remembered_ = 0;
+    std::string last_digits_;  ///< Line after line names the same communicator.
+    std::uint64_t last_address_ = 0;
     bool trusted_ = true;
 };
 
