@@ -15,7 +15,7 @@ struct UnreadableInput : std::runtime_error {
 };
 
 /// An archive may expand to this much, and then to `most_expansion` times its size.
-inline constexpr std::uint64_t free_expansion = std::uint64_t{256} << 20;
+inline constexpr std::uint64_t free_expansion = std::uint64_t{64} << 20;
 inline constexpr std::uint64_t most_expansion = 500;
 
 class ByteSource {

@@ -155,10 +155,7 @@ void Casebook::join(int witness, int channel) {
 }
 
 void Casebook::note(Note note) {
-    if (notes.size() >= notes_of_all && beyond_limit_[note.clue.sign] >= notes_per_sign_beyond) {
-        lines_missing = lines_missing || !noted_.contains({note.clue.sign, note.voice});
-        return;
-    }
+    if (notes.size() >= notes_of_all && beyond_limit_[note.clue.sign] >= notes_per_sign_beyond) return;
     auto& text = note.clue.quote.text;
     if (text.size() > longest_kept_line) text = text.substr(0, longest_kept_line);
     const Voice& voice = note.voice;

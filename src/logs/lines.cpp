@@ -42,6 +42,10 @@ class Splitter {
         std::array<std::string_view, lines_per_batch> batch;
         std::size_t held = 0;
         for (std::size_t end = 0; (end = text.find('\n')) != nowhere; text.remove_prefix(end + 1)) {
+            if (end == 0 && held == 0) {
+                ++number_;
+                continue;
+            }
             std::string_view line = text.substr(0, end);
             if (line.ends_with('\r')) line.remove_suffix(1);
             const bool untidy = (coloured && needs_cleaning(line)) || (returns && line.find('\r') != nowhere);
