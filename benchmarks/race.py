@@ -35,12 +35,12 @@ def outcome(named: set[int], after: float) -> str:
 
 
 def ours(step: Command, fault_at: float) -> str:
-    told = [line for line in step.lines if re.match(r"nccl-diag: .*\[[a-z-]+\]$", line.text.rstrip())]
-    if not told:
-        return "nobody"
-    verdict = step.verdict()
-    named = {culprit.get("rank") for culprit in verdict["culprits"]}
-    return f"{outcome(named, told[0].at - fault_at)}, `{verdict['cause']}`"
+    """Its first verdict counts, whatever PyTorch's timeout does to the job afterwards."""
+    for line in step.lines:
+        if told := re.match(r"nccl-diag: step \S+ (.*)\[([a-z0-9-]+)\]$", line.text.rstrip()):
+            named = {int(rank) for rank in re.findall(r"\brank (\d+) on ", told[1])}
+            return f"{outcome(named, line.at - fault_at)}, `{told[2]}`"
+    return "nobody"
 
 
 def pytorchs(cluster: Cluster, dumps: Path, fault_clock: float) -> str:
