@@ -18,6 +18,9 @@ bool has_quit(const Communicator& view) {
 Wait wait_among(const Scene& scene, const std::vector<Member>& members) {
     Wait wait{.kind = WaitKind::init};
     for (const auto& [seat, view] : members) {
+        // The ledger stands still all through init, but the log shows progress.
+        const auto& stages = scene.process(seat).log.stages;
+        wait.since = std::max({wait.since, view->changed_at, stages.empty() ? Moment{} : stages.back().at});
         const bool inside = view->state == CommunicatorState::initialising;
         const bool left_in_peace =
             is_sound(*view) && scene.dead(seat) && scene.process(seat).exit->status == 0;
@@ -149,17 +152,9 @@ Wait wait_for_child(const Scene& scene, const Group& parent, const Communicator&
     return wait;
 }
 
-/// The ledger stands still all through init, but the log shows progress.
-Moment last_stage_reached(const Scene& scene, const SeatIds& ids) {
-    Moment last;
-    for (const SeatId id : ids) {
-        if (const auto& stages = scene.process(id).log.stages; !stages.empty())
-            last = std::max(last, stages.back().at);
-    }
-    return last;
-}
-
 void keep(Wait wait, std::vector<Wait>& waits) {
+    // All are inside only since the last came, but one that is missing is awaited whatever the rest do.
+    if (!wait.all_inside()) wait.since = {};
     sort_unique(wait.waiters);
     sort_unique(wait.awaited);
     if (!wait.waiters.empty()) waits.push_back(std::move(wait));
@@ -187,7 +182,6 @@ void add_init_waits(const Scene& scene, std::vector<Wait>& waits) {
             std::ranges::any_of(group.members, [](auto& member) { return is_sound(*member.view); });
         if (!met && view.origin != Origin::init_all) wait.missing_ranks = ranks_not_entered(group, view.size);
         if (!wait.missing_ranks.empty()) locate_missing(scene, group, wait);
-        if (wait.all_inside()) wait.since = last_stage_reached(scene, wait.waiters);
         keep(std::move(wait), waits);
     }
     for (const auto& [key, child] : children) {

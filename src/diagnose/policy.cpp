@@ -2,13 +2,15 @@
 
 #include <algorithm>
 
-#include "diagnose/scene.h"
+#include "diagnose/condition.h"
 
 namespace nccl_diag {
 namespace {
 
 /// Long enough for every agent to have reported twice.
 constexpr Seconds proof_delay = 2;
+/// Work for less than this may be only a library's, as when PyTorch writes its flight recorder.
+constexpr Seconds shortest_work = 3;
 constexpr int patience_with_work = 12;
 
 std::string key_of(const Verdict& verdict) {
@@ -52,6 +54,16 @@ bool has_moved_on(const Evidence& evidence, Moment since) {
     if (all_succeeded) return true;
     if (broke) return began_anew > since;
     return !lost_sight || advanced > *lost_sight;
+}
+
+/// Whether all that has happened since a verdict was a moment's work, which ended its stall at `vanished_at`.
+bool only_stirred(const Evidence& evidence, Moment since, Moment vanished_at) {
+    const auto went_on = [&](const Process& process) {
+        return process.advanced_at > since || last_work(process) > vanished_at + shortest_work;
+    };
+    return !evidence.over && std::ranges::none_of(evidence.tasks, [&](const Task& task) {
+        return std::ranges::any_of(task.processes, went_on);
+    });
 }
 
 }  // namespace
@@ -122,7 +134,10 @@ Decision Policy::decide(const Evidence& evidence, const Diagnosis& diagnosis) {
     const bool stall_passed = standing_ && standing_->verdict.hold != Hold::none &&
                               verdict.hold == Hold::none && verdict.cause != standing_->verdict.cause;
     if (standing_ && (nothing_found || stall_passed)) {
-        if (!has_moved_on(evidence, standing_->since)) return decision;
+        standing_->vanished_at = standing_->vanished_at.value_or(evidence.now);
+        if (!has_moved_on(evidence, standing_->since) ||
+            only_stirred(evidence, standing_->since, *standing_->vanished_at))
+            return decision;
         Seconds& longest = longest_pause_[key_of(standing_->verdict)];
         longest = std::max(longest, standing_->verdict.stalled_for);
         decision.withdraw = standing_->told;
@@ -143,6 +158,7 @@ Decision Policy::decide(const Evidence& evidence, const Diagnosis& diagnosis) {
         standing_ = Standing{.verdict = verdict, .since = evidence.now};
         decision.save = true;
     }
+    standing_->vanished_at.reset();
     standing_->verdict.stalled_for = verdict.stalled_for;
     decision.end = ended_ = deadline && verdict.stalled_for >= *deadline && !evidence.over;
     decision.tell = !standing_->told && (decision.end || !is_familiar(verdict, evidence.thresholds));

@@ -38,6 +38,7 @@ class Policy {
         Verdict verdict;
         Moment since;
         bool told = false;
+        std::optional<Moment> vanished_at;
     };
 
     bool is_familiar(const Verdict& verdict, const Thresholds& thresholds) const;

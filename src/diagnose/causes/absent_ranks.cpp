@@ -182,6 +182,14 @@ Hold hold_of(const Scene& scene, const Stall& stall, const Wait& wait) {
     return wait.before_operations() && !work_goes_on ? Hold::stuck : Hold::idle;
 }
 
+/// The part of the chain that cannot be seen may end at any rank that is at work or has just moved.
+void allow_for_unseen_waits(const Scene& scene, Verdict& verdict) {
+    for (const SeatId id : scene.ranks()) {
+        if (condition_of(scene, id) == Condition::working) verdict.hold = Hold::working;
+        verdict.stalled_for = std::min(verdict.stalled_for, scene.since(scene.process(id).advanced_at));
+    }
+}
+
 }  // namespace
 
 Verdict absent_ranks(const Scene& scene, const Stall& stall) {
@@ -213,9 +221,7 @@ Verdict absent_ranks(const Scene& scene, const Stall& stall) {
     if (!nameable) {
         Verdict verdict = unexplained(scene, stall, wait);
         verdict.hold = std::min({Hold::idle, wait.firmest, hold_of(scene, stall, wait)});
-        // The part of the chain that cannot be seen may end at whoever is at work.
-        if (may_be_inside(scene, ids.front()) && std::ranges::any_of(scene.ranks(), is(Condition::working)))
-            verdict.hold = Hold::working;
+        if (may_be_inside(scene, ids.front())) allow_for_unseen_waits(scene, verdict);
         describe(scene, ids, wait, verdict);
         return verdict;
     }

@@ -29,7 +29,7 @@ void add_to(Track& track, const Operation& operation) {
 Communicator new_view(const Job& job, int rank, int group, bool ready) {
     const auto split = static_cast<std::uint32_t>(job.splits[group]);
     const bool placed = ready || split == 0;
-    return {.id = 0x1000U + group,
+    return {.id = id_of_group(group),
             .origin = split != 0 ? Origin::split : Origin::unique_id,
             .rank = placed ? rank_within(job, group, rank) : -1,
             .size = placed ? static_cast<int>(job.groups[group].size()) : 0,

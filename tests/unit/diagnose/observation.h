@@ -15,6 +15,10 @@ inline constexpr Moment stopped_at{100};
 /// wait, one that has finished has exited, and any other is idle in its own code.
 Evidence observe(Job& job, Seconds age);
 
+inline std::uint64_t id_of_group(int group) {
+    return 0x1000U + group;
+}
+
 std::string host_of(const Job& job, int rank);
 Task& task_of(Evidence& evidence, const Job& job, int rank);
 Process& process_of(Evidence& evidence, const Job& job, int rank);

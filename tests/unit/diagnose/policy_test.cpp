@@ -84,9 +84,24 @@ TEST_CASE("a working rank is a late note, and only a limit ends it") {
 TEST_CASE("progress withdraws a verdict, and the same pause is not told again") {
     Halted step(3);
     REQUIRE(step.decide(step.after(15)).tell);
-    CHECK(step.decide(step.after(0)).withdraw);
+    Evidence moved = step.after(16);
+    process_of(moved, step.job, 2).advanced_at = moved.now;
+    CHECK(step.decide(moved).withdraw);
     CHECK_FALSE(step.decide(step.after(15)).tell);
     CHECK(step.decide(step.after(200)).tell);
+}
+
+TEST_CASE("lasting work withdraws a verdict, and a moment's does not") {
+    Halted step(3);
+    REQUIRE(step.decide(step.after(15)).tell);
+    step.alter = [](Process& process, Moment) { process.activity->files_at = stopped_at + 16; };
+    for (int age = 16; age < 40; ++age) {
+        const Decision decision = step.decide(step.after(age));
+        REQUIRE_FALSE((decision.withdraw || decision.tell));
+    }
+    step.alter = keep_it_busy;
+    CHECK_FALSE(step.decide(step.after(40)).withdraw);
+    CHECK(step.decide(step.after(44)).withdraw);
 }
 
 TEST_CASE("a verdict outlasts the signal that ends its step") {

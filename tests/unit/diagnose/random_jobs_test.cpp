@@ -77,6 +77,19 @@ Truth works_alone(Trial& trial) {
     return fine({trial.rank});
 }
 
+/// The others have waited long, and their agents have yet to report that the wait is over.
+Truth arrives_at_last(Trial& trial) {
+    trial.subject().jams_at = trial.a_call();
+    trial.look();
+    Process& late = trial.process();
+    late.advanced_at = trial.evidence.now + -between(trial.random, 0, 15) / 10.0;
+    late.activity.reset();
+    const int group = trial.subject().program[trial.subject().jams_at].group;
+    std::ranges::find(late.communicators, id_of_group(group), &Communicator::id)->changed_at =
+        late.advanced_at;
+    return fine();
+}
+
 Truth has_a_long_operation(Trial& trial) {
     const std::size_t slow = trial.subject().jams_at = trial.an_operation();
     trial.look();
@@ -206,6 +219,7 @@ Truth has_a_gpu_fail(Trial& trial) {
 #define PLOT(name) \
     { #name, name }
 constexpr std::pair<const char*, Truth (*)(Trial&)> plots[] = {PLOT(finishes),
+                                                               PLOT(arrives_at_last),
                                                                PLOT(pauses_briefly),
                                                                PLOT(works_alone),
                                                                PLOT(has_a_long_operation),
