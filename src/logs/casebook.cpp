@@ -29,10 +29,6 @@ std::size_t text_hash(std::string_view text) {
     return std::hash<std::string_view>{}(text);
 }
 
-std::uint64_t key_of(std::string_view host, int pid) {
-    return scan::quick_hash(host, static_cast<std::uint64_t>(pid) << 32) | 1;
-}
-
 /// Equal for clues that differ only in ports, sizes and times.
 std::size_t gist_of(const Clue& clue) {
     std::size_t hash = folded(text_hash(clue.peer), text_hash(clue.device));
@@ -83,10 +79,12 @@ int Casebook::witness_of(std::string_view host, int pid, std::uint64_t line) {
     return alias.witness;
 }
 
-std::uint64_t Casebook::expect(std::string_view host, int pid) const {
-    const std::uint64_t key = key_of(host, pid);
+std::uint64_t key_of(std::string_view host, int pid) {
+    return scan::quick_hash(host, static_cast<std::uint64_t>(pid) << 32) | 1;
+}
+
+void Casebook::expect(std::uint64_t key) const {
     __builtin_prefetch(&aliases_[(key >> 32) & (aliases_.size() - 1)]);
-    return key;
 }
 
 int Casebook::known_witness(std::uint64_t key) {

@@ -103,13 +103,16 @@ struct Span {
     }
 };
 
+/// Stands for a process, and is never 0.
+std::uint64_t key_of(std::string_view host, int pid);
+
 /// All that the inputs have said so far. Its size depends on the number of ranks, and not on that of lines.
 class Casebook {
   public:
     /// -1 past most_logged_ranks.
     int witness_of(std::string_view host, int pid, std::uint64_t line);
     /// The same in two steps, each of which starts to fetch what the next will need. -1 for a stranger.
-    std::uint64_t expect(std::string_view host, int pid) const;
+    void expect(std::uint64_t key) const;
     int known_witness(std::uint64_t key);
     int channel_of(const Prefixes& prefixes);
     void join(int witness, int channel);

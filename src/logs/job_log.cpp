@@ -74,22 +74,6 @@ std::size_t end_of_message(std::string_view message) {
     return end;
 }
 
-/// A process writes many lines in a row, whose equal beginnings need be parsed only once.
-bool continue_burst(std::string_view last_text, const NcclLine& last, std::string_view text,
-                    std::optional<NcclLine>& line) {
-    if (last.host.empty() || last.message.empty()) return false;
-    const auto head = static_cast<std::size_t>(last.message.data() - last_text.data());
-    if (!text.starts_with(last_text.substr(0, head))) return false;
-    const auto moved = [&](std::string_view part) {
-        return std::string_view(text.data() + (part.data() - last_text.data()), part.size());
-    };
-    line = last;
-    line->host = moved(last.host);
-    line->lead_in = moved(last.lead_in);
-    line->message = scan::trimmed({text.data() + head, text.size() - head});
-    return true;
-}
-
 /// The labels of a whole stream hold for whatever is spliced into its lines.
 Prefixes outer_part(Prefixes prefixes) {
     prefixes.rank.reset();
@@ -123,17 +107,12 @@ void add_setting(Process& process, std::string_view message) {
 
 }  // namespace
 
-void JobLog::too_long(std::uint64_t number) {
-    if (long_lines++ == 0) first_long_line = number;
-}
-
-void JobLog::line(std::string_view text, std::uint64_t number, bool cut) {
-    number_ = number;
+void JobLog::take_line(std::string_view text, bool cut) {
     Prefixes outer;
     for (int piece = 0; piece < most_pieces && !text.empty(); ++piece) {
         auto nccl = parse_nccl_line(text);
         if (!nccl || nccl->host.empty()) return take_other(text, outer, cut);
-        const int index = book_.witness_of(nccl->host, nccl->pid, number);
+        const int index = book_.witness_of(nccl->host, nccl->pid, number_);
         if (index < 0) {
             too_many_processes = book_.lines_missing = true;
             return;
@@ -160,27 +139,31 @@ void JobLog::line(std::string_view text, std::uint64_t number, bool cut) {
     }
 }
 
+void JobLog::take(std::span<const ParsedLine> lines) {
+    for (std::size_t at = 0; at < lines.size(); at += lines_per_batch) {
+        take_batch(lines.subspan(at, std::min(lines_per_batch, lines.size() - at)));
+    }
+}
+
 /// With thousands of processes, waiting for memory takes longer than parsing. A batch lets the waits overlap.
-void JobLog::lines(std::span<const std::string_view> texts, std::uint64_t first) {
-    for (std::size_t i = 0; i < texts.size(); ++i) {
-        Parsed& parsed = batch_.at(i);
-        if (i > 0 && batch_[i - 1].line &&
-            continue_burst(texts[i - 1], *batch_[i - 1].line, texts[i], parsed.line)) {
-            parsed.key = batch_[i - 1].key;
-            continue;
-        }
-        parsed.line = parse_nccl_line(texts[i]);
-        if (parsed.line) parsed.key = book_.expect(parsed.line->host, parsed.line->pid);
+void JobLog::take_batch(std::span<const ParsedLine> lines) {
+    for (const ParsedLine& one : lines) {
+        book_.expect(one.speaker);
     }
-    for (std::size_t i = 0; i < texts.size(); ++i) {
-        batch_[i].witness = batch_[i].line ? book_.known_witness(batch_[i].key) : -1;
+    std::array<int, lines_per_batch> witnesses{};
+    for (std::size_t i = 0; i < lines.size(); ++i) {
+        witnesses[i] = lines[i].nccl ? book_.known_witness(lines[i].speaker) : -1;
     }
-    for (std::size_t i = 0; i < texts.size(); ++i) {
-        number_ = first + i;
-        if (!batch_[i].line) {
-            take_other(texts[i], {}, false);
-        } else if (batch_[i].witness < 0 || !take_quickly(batch_[i].witness, *batch_[i].line, false)) {
-            line(texts[i], number_, false);
+    for (std::size_t i = 0; i < lines.size(); ++i) {
+        using enum ParsedLine::Form;
+        const ParsedLine& one = lines[i];
+        number_ = one.number;
+        if (one.form == too_long) {
+            if (long_lines++ == 0) first_long_line = number_;
+        } else if (one.form == tidy && !one.nccl) {
+            take_other(one.text, {}, false);
+        } else if (witnesses[i] < 0 || !take_quickly(witnesses[i], *one.nccl, false)) {
+            take_line(one.text, one.form == cut);
         }
     }
 }

@@ -1,25 +1,20 @@
 #pragma once
 
-#include <functional>
 #include <string>
 #include <vector>
 
-#include "logs/lines.h"
+#include "logs/line_pipeline.h"
 #include "logs/nccl_log.h"
 #include "logs/reading.h"
 
 namespace nccl_diag::logs {
 
 /// Takes the lines of one text file apart, and enters what they say in the casebook.
-class JobLog : public LineSink {
+class JobLog {
   public:
-    JobLog(Casebook& book, std::function<void()> on_progress)
-        : book_(book), on_progress_(std::move(on_progress)) {}
+    explicit JobLog(Casebook& book) : book_(book) {}
 
-    void line(std::string_view text, std::uint64_t number, bool cut) override;
-    void lines(std::span<const std::string_view> texts, std::uint64_t first) override;
-    void too_long(std::uint64_t number) override;
-    void progress() override { on_progress_(); }
+    void take(std::span<const ParsedLine> lines);
     void finish() { state_.ras.finish(book_); }
 
     bool heard_nccl() const { return state_.last_witness >= 0; }
@@ -29,6 +24,8 @@ class JobLog : public LineSink {
     bool too_many_processes = false;
 
   private:
+    void take_batch(std::span<const ParsedLine> lines);
+    void take_line(std::string_view text, bool cut);
     /// Nearly all of a large log is connections, calls and lines that tell nothing new. False for any other.
     bool take_bulk(int index, const NcclLine& line);
     /// Notes that the witness spoke. True if nothing more need be done with the line.
@@ -41,15 +38,7 @@ class JobLog : public LineSink {
     void mark(Witness& witness, std::string_view message, bool progress) const;
     Moment moment(const Prefixes& prefixes);
 
-    struct Parsed {
-        std::optional<NcclLine> line;
-        std::uint64_t key = 0;
-        int witness = -1;
-    };
-
-    std::array<Parsed, lines_per_batch> batch_;
     Casebook& book_;
-    std::function<void()> on_progress_;
     FileState state_;
     std::uint64_t number_ = 0;
     std::optional<Seconds> latest_time_;

@@ -61,11 +61,15 @@ void read_dump(Casebook& book, Format format, const std::string& bytes) {
 }
 
 void read_text(Casebook& book, ByteSource& source, const LogReader::Listener& listener) {
-    JobLog log(book, [&] { listener.progress(source.consumed()); });
+    JobLog log(book);
+    LinePipeline pipeline([&](std::span<const ParsedLine> lines) { log.take(lines); },
+                          [&] { listener.progress(source.consumed()); });
     const std::string name = book.files.back();
     try {
-        split_lines(source, log);
+        split_lines(source, pipeline);
+        pipeline.finish();
     } catch (const UnreadableInput& error) {
+        pipeline.finish();
         book.input_skipped = true;
         book.lines_missing = book.lines_missing || log.heard_nccl();
         listener.problem(fmt::format("{}: {}; only what came before was read", name, error.what()));
