@@ -20,6 +20,8 @@ MAY_USE = {
     "src/logs": "",
     "src/diagnose": "src/env",
     "src/report": "",
+    "src/present": "",
+    "src/health": "src/present src/host src/slurm src/env src/logs",
     "watchdog/ledger": "",
     "watchdog/protocol": "",
     "watchdog/probe": "watchdog/ledger",

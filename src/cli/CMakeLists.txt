@@ -4,6 +4,9 @@ add_executable(nccl-diag
     diff.cpp
     env.cpp
     env_output.cpp
+    check.cpp
+    topo.cpp
+    health_common.cpp
     inputs.cpp
     job_inputs.cpp
     main.cpp
@@ -17,6 +20,7 @@ add_executable(nccl-diag
 target_link_libraries(nccl-diag PRIVATE
     CLI11::CLI11
     diag_diagnose
+    diag_health
     diag_log_reader
     diag_launcher
     diag_preflight

@@ -7,6 +7,8 @@ int main(int argc, char** argv) try {
     add_report(commands);
     add_diff(commands);
     add_env(commands);
+    add_check(commands);
+    add_topo(commands);
     return commands.run(argc, argv);
 } catch (const std::exception& error) {
     nccl_diag::complain(error.what());

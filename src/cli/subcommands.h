@@ -6,6 +6,8 @@ namespace nccl_diag {
 
 void add_diff(Commands& commands);
 void add_env(Commands& commands);
+void add_check(Commands& commands);
+void add_topo(Commands& commands);
 void add_report(Commands& commands);
 void add_status(Commands& commands);
 

@@ -4,26 +4,12 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
-#include <array>
-
+#include "host/nvml.h"
 #include "host/text.h"
 #include "posix/clock.h"
 
 namespace nccl_diag {
 namespace {
-
-// The little of NVML's interface that is used here, so that no CUDA Toolkit is needed to build.
-constexpr int nvml_success = 0;
-constexpr int nvml_function_not_found = 13;
-constexpr int nvml_gpu_is_lost = 15;
-constexpr int nvml_uncorrected = 1;
-constexpr int nvml_volatile = 0;
-
-struct NvmlPci {
-    std::array<char, 16> legacy_id;
-    unsigned domain, bus, device, device_id, subsystem_id;
-    std::array<char, 32> id;
-};
 
 struct NvmlProcess {
     unsigned pid;
@@ -35,20 +21,10 @@ struct NvmlUtilisation {
     unsigned gpu, memory;
 };
 
-struct Nvml {
-    void* library;
-
-    template <typename... Arguments>
-    int operator()(const char* name, Arguments... arguments) const {
-        const auto function = reinterpret_cast<int (*)(Arguments...)>(dlsym(library, name));
-        return function != nullptr ? function(arguments...) : nvml_function_not_found;
-    }
-};
-
 Gpu describe_gpu(const Nvml& nvml, void* device) {
     Gpu gpu;
     if (NvmlPci pci{}; nvml("nvmlDeviceGetPciInfo_v3", device, &pci) == nvml_success) {
-        gpu.address = fmt::format("{:04x}:{:02x}:{:02x}.0", pci.domain, pci.bus, pci.device);
+        gpu.address = pci.address();
     }
     unsigned long long errors = 0;
     if (nvml("nvmlDeviceGetTotalEccErrors", device, nvml_uncorrected, nvml_volatile, &errors) ==

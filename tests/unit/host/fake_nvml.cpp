@@ -46,4 +46,15 @@ int nvmlDeviceGetUtilizationRates(void* /*device*/, unsigned* rates) {
     rates[1] = ++samples == 2 ? 7 : 0;
     return 0;
 }
+
+int nvmlDeviceGetNvLinkState(void* /*device*/, unsigned link, int* active) {
+    *active = link == 1 ? 0 : 1;
+    return link < 4 ? 0 : 2;
+}
+
+int nvmlDeviceGetRemappedRows(void* /*device*/, unsigned* corrected, unsigned* /*uncorrected*/,
+                              unsigned* pending, unsigned* /*failed*/) {
+    *corrected = *pending = 1;
+    return 0;
+}
 }

@@ -1,0 +1,69 @@
+#include <sys/stat.h>
+
+#include <ctime>
+
+#include "cli/health_common.h"
+#include "cli/subcommands.h"
+#include "evidence/wording.h"
+#include "health/checks.h"
+#include "posix/files.h"
+#include "present/table.h"
+
+namespace nccl_diag {
+namespace {
+
+struct CheckArguments {
+    health::Expected expected;
+    std::string root, prometheus, deadline = "1.8";
+    bool brief = false, json = false;
+};
+
+void write_metrics(const std::string& path, const std::string& metrics) {
+    // The exporter runs as another user, and must never meet a file that it cannot read.
+    const std::string draft = path + ".new";
+    replace_file(draft, metrics);
+    if (chmod(draft.c_str(), 0644) == 0 && rename(draft.c_str(), path.c_str()) == 0) return;
+    const int error = errno;
+    remove(draft.c_str());
+    throw std::system_error(error, std::generic_category(), path);
+}
+
+int run_check(const CheckArguments& arguments) {
+    const Document node = read_node_for(arguments.root, arguments.deadline);
+    const health::NodeHealth found = health::check_node(node, arguments.expected);
+    TableRows rows{{"Check", "Result", node["name"].text()}};
+    Document checks = Document::list();
+    std::vector<std::string> failures;
+    for (const health::Check& check : found.checks) {
+        const std::string result(health::word_for(check.grade));
+        rows.push_back({check.id, result, check.text});
+        checks.push(Document::object({{"check", check.id}, {"result", result}, {"text", check.text}}));
+        if (check.grade == health::Grade::failed) failures.push_back(check.text);
+    }
+    if (!arguments.prometheus.empty())
+        write_metrics(arguments.prometheus, health::prometheus_text(found, node, std::time(nullptr)));
+    if (arguments.brief && !arguments.json) {
+        if (failures.empty()) return status_fine;
+        print("nccl-diag: " + printable(list_text(failures)) + '\n');
+        return status_found;
+    }
+    return conclude(arguments.json, findings_document(found.findings).add("checks", checks).add("node", node),
+                    table_text(rows), found.findings);
+}
+
+}  // namespace
+
+void add_check(Commands& commands) {
+    const auto given = std::make_shared<CheckArguments>();
+    commands.add("check", "Check this node's GPUs, adapters and limits", [=] { return run_check(*given); })
+        .option("--gpus", "N", given->expected.gpus, 0, 1024, "Fail with fewer GPUs")
+        .option("--ports", "N", given->expected.ports, 0, 1024, "Fail with fewer active RDMA ports")
+        .option("--rate", "GBIT", given->expected.gigabits, 0, 100'000, "Fail with slower RDMA ports")
+        .option("--deadline", "SECONDS", given->deadline, "How long the devices have to answer (1.8)")
+        .option("--prometheus", "FILE", given->prometheus, "Also write metrics for node_exporter")
+        .option("--root", "DIR", given->root, "Read /sys, /proc, /etc and /dev under DIR")
+        .flag("--brief", given->brief, "Print only the failures, on one line: a reason for draining")
+        .flag("--json", given->json, "Print JSON");
+}
+
+}  // namespace nccl_diag

@@ -1,0 +1,32 @@
+#include "cli/health_common.h"
+
+#include <unistd.h>
+
+#include <cstring>
+
+#include "health/node_reading.h"
+#include "settings/values.h"
+
+namespace nccl_diag {
+
+double seconds_option(const char* name, const std::string& value) {
+    const double seconds = parse_duration(name, value).value_or(0);
+    if (seconds <= 0) throw Refusal(std::string(name) + " must be above 0, not " + quote_value(value));
+    return seconds;
+}
+
+Document read_node_for(const std::string& root, const std::string& deadline) {
+    if (!root.empty() && access((root + "/.").c_str(), R_OK) != 0)
+        throw Refusal("cannot read " + root + ": " + std::strerror(errno));
+    health::NodeSource source{.root = root, .allowed = seconds_option("--deadline", deadline)};
+    // This machine's GPUs say nothing of a copy's.
+    if (!root.empty()) source.nvml_library = root + "/usr/lib/" + source.nvml_library;
+    return health::read_node(source);
+}
+
+int conclude(bool as_json, const Document& json, const std::string& text, const HealthFindings& findings) {
+    print(as_json ? json.json() : text + health_findings_text(findings));
+    return any_error(findings) ? status_found : status_fine;
+}
+
+}  // namespace nccl_diag

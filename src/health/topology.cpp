@@ -1,0 +1,221 @@
+#include "health/topology.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "host/text.h"
+#include "logs/nccl_log.h"
+#include "logs/scan.h"
+
+namespace nccl_diag::health {
+namespace {
+
+constexpr std::string_view distance_names[] = {"LOC", "NVL", "PIX", "PXB", "PHB", "SYS", "?"};
+constexpr std::size_t most_logged_routes = 4096;
+
+std::vector<std::string> texts_in(const Document& list) {
+    std::vector<std::string> texts;
+    for (const Document& item : list.items())
+        texts.push_back(item.text());
+    return texts;
+}
+
+Device device_on_bus(const Document& entry) {
+    Device device{
+        .name = entry["name"].text(), .kind = entry["kind"].text(), .path = texts_in(entry["path"])};
+    if (!device.path.empty()) device.address = device.path.back();
+    if (entry["numa"].known()) device.numa = static_cast<int>(entry["numa"].integer());
+    return device;
+}
+
+long nvlinks_between(const Device& one, const Device& other) {
+    return std::ranges::count(one.nvlinks, other.address) +
+           std::min(std::ranges::count(one.nvlinks, "switch"), std::ranges::count(other.nvlinks, "switch"));
+}
+
+/// What NCCL's settings allow.
+struct Policy {
+    const std::map<std::string, std::string>& variables;
+    bool gpudirect;
+
+    std::string value(const char* name) const { return variables.contains(name) ? variables.at(name) : ""; }
+    bool on(const char* name) const { return leading_number(value(name)).value_or(0) != 0; }
+
+    Distance level(const char* name) const {
+        constexpr Distance numbered[] = {Distance::LOC, Distance::PIX, Distance::PXB, Distance::PHB,
+                                         Distance::SYS};
+        const std::string text = value(name);
+        if (const auto number = leading_number(text)) return numbered[std::min<std::uint64_t>(*number, 4)];
+        if (text == "NVB" || text == "C2C") return Distance::NVL;
+        const auto* found = std::ranges::find(distance_names, text);
+        return found == std::end(distance_names) ? Distance::PXB
+                                                 : static_cast<Distance>(found - distance_names);
+    }
+
+    std::string expected(const Device& gpu, const Device& other, const std::vector<Device>& all) const {
+        const Distance distance = distance_between(gpu, other);
+        if (distance == Distance::unknown) return "";
+        if (other.kind == "gpu") {
+            if (!on("NCCL_P2P_DISABLE") && distance <= level("NCCL_P2P_LEVEL")) return "P2P";
+            return on("NCCL_SHM_DISABLE") ? "NET" : "SHM";
+        }
+        if (other.kind != "rdma" || !gpudirect || on("NCCL_IB_DISABLE")) return "host memory";
+        const Distance reach = level("NCCL_NET_GDR_LEVEL");
+        if (distance <= reach) return "GDRDMA";
+        const bool relayed = std::ranges::any_of(all, [&](const Device& relay) {
+            return nvlinks_between(gpu, relay) > 0 &&
+                   distance_between(relay, other) <= std::min(reach, Distance::PXB);
+        });
+        return relayed && !on("NCCL_PXN_DISABLE") ? "PXN" : "host memory";
+    }
+};
+
+/// Logs name a GPU by its index, or in older releases by its address in hexadecimal: "1b000".
+std::string logged_gpu(const std::string& word, const std::vector<Device>& devices) {
+    if (word.size() < 4) return "GPU" + word;
+    const std::uint64_t id = leading_number(word, 16).value_or(0);
+    std::string address =
+        fmt::format("{:04x}:{:02x}:{:02x}.0", id >> 20U, (id >> 12U) & 0xffU, (id >> 4U) & 0xffU);
+    const auto found = std::ranges::find(devices, address, &Device::address);
+    return found == devices.end() ? address : found->name;
+}
+
+std::string logged_adapter(const std::string& route, const LoggedRoutes& logged) {
+    const auto parts = pieces_of(route, "/(");
+    const std::string key =
+        parts.size() < 3 ? "" : fmt::format("{}/{}", parts[1] == "Socket" ? "Socket" : "IB", parts[2]);
+    return logged.adapters.contains(key) ? logged.adapters.at(key) : "network";
+}
+
+void judge_route(Routes& result, const Route& route, const std::string& host) {
+    if (route.logged.empty()) return;
+    const bool slower = (route.expected == "P2P" && !scan::has(route.logged, "P2P")) ||
+                        (route.expected == "GDRDMA" && !scan::has(route.logged, "GDRDMA"));
+    if (!slower) return;
+    result.findings.push_back({"slow-path",
+                               fmt::format("{} reached {} by {}, where {} allows {}", route.from, route.to,
+                                           route.logged, route.distance, route.expected),
+                               "run `nccl-diag env` in the job, and `nccl-diag check` on the node",
+                               {host},
+                               route.from,
+                               true,
+                               false});
+}
+
+}  // namespace
+
+std::vector<Device> devices_of(const Document& node) {
+    std::vector<Device> on_bus, devices;
+    for (const Document& entry : node["pci"].items())
+        on_bus.push_back(device_on_bus(entry));
+    for (const Document& gpu : node["gpus"].items()) {
+        const std::string& address = gpu["address"].text();
+        const auto found = std::ranges::find(on_bus, address, &Device::address);
+        Device& device =
+            devices.emplace_back(found == on_bus.end() ? Device{.kind = "gpu", .address = address} : *found);
+        device.name = fmt::format("GPU{}", gpu["index"].integer());
+        device.nvlinks = texts_in(gpu["nvlinks"]);
+    }
+    // Before Ampere's drivers, a switch has an address like any other far end.
+    for (Device& device : devices) {
+        for (std::string& end : device.nvlinks) {
+            if (std::ranges::count(on_bus, end, &Device::address) +
+                    std::ranges::count(devices, end, &Device::address) ==
+                0)
+                end = "switch";
+        }
+    }
+    const bool from_nvml = !devices.empty();
+    for (Device& device : on_bus) {
+        if (device.kind == "gpu" && from_nvml) continue;
+        if (device.kind == "gpu") device.name = fmt::format("GPU{}", devices.size());
+        devices.push_back(std::move(device));
+    }
+    return devices;
+}
+
+Distance distance_between(const Device& one, const Device& other) {
+    if (one.name == other.name) return Distance::LOC;
+    if (nvlinks_between(one, other) > 0) return Distance::NVL;
+    if (one.path.empty() || other.path.empty()) return Distance::unknown;
+    const std::size_t shared = std::ranges::mismatch(one.path, other.path).in1 - one.path.begin();
+    // Below one root port. A switch shows as two bridges, so one switch leaves a port and the device.
+    if (shared >= 2)
+        return std::max(one.path.size(), other.path.size()) <= shared + 2 ? Distance::PIX : Distance::PXB;
+    return one.numa == other.numa ? Distance::PHB : Distance::SYS;
+}
+
+std::string distance_text(const Device& one, const Device& other) {
+    const Distance distance = distance_between(one, other);
+    if (distance == Distance::NVL) return fmt::format("NV{}", nvlinks_between(one, other));
+    return std::string(distance == Distance::LOC ? "X" : distance_names[static_cast<int>(distance)]);
+}
+
+void LoggedRoutes::line(std::string_view text, std::uint64_t /*number*/, bool cut) {
+    using scan::after, scan::has, scan::until;
+    if (cut || routes.size() + adapters.size() > most_logged_routes) return;
+    if (!has(text, " via ") && !has(text, " : Using [0]")) return;
+    const auto parsed = parse_nccl_line(text);
+    if (!parsed) return;
+    const std::string_view message = parsed->message.substr(0, 1024);
+    if (host.empty()) host = parsed->host;
+    if (parsed->host != host) return;
+    if (message.starts_with("NET/")) {
+        const char* network = message.starts_with("NET/Socket") ? "Socket" : "IB";
+        for (const std::string_view word : pieces_of(until(message, ";"), " ")) {
+            if (word.starts_with('[') && has(word, ":"))
+                adapters.emplace(fmt::format("{}/{}", network, until(word.substr(1), "]")),
+                                 until(after(word, "]"), ":"));
+        }
+        return;
+    }
+    const std::string from(until(after(message, "["), "]")),
+        to(until(after(after(message, " -> "), "["), "]"));
+    if (!leading_number(from, 16) || !leading_number(to, 16)) return;
+    std::string_view route = scan::trimmed(after(message, " via "));
+    route = route.starts_with("direct shared memory") ? "SHM" : until(route, " ").substr(0, 64);
+    const bool remote = has(route, "NET/");
+    auto& known = routes[{remote && has(message, "[receive]") ? to : from, remote ? "" : to}];
+    if (known.size() < 64) known.emplace(route);
+}
+
+Routes routes_of(const Document& node, const std::map<std::string, std::string>& variables,
+                 const LoggedRoutes& logged) {
+    const std::vector<Device> devices = devices_of(node);
+    const Policy policy{variables, node["gpudirect"].integer() != 0};
+    std::map<std::pair<std::string, std::string>, std::set<std::string>> taken;
+    for (const auto& [ends, ways] : logged.routes) {
+        for (const std::string& way : ways) {
+            const std::string from = logged_gpu(ends.first, devices);
+            if (ends.second.empty())
+                taken[{from, logged_adapter(way, logged)}].insert(way);
+            else
+                taken[std::minmax(from, logged_gpu(ends.second, devices))].insert(way);
+        }
+    }
+    const auto take = [&](const std::pair<std::string, std::string>& ends) {
+        std::string text;
+        for (const std::string& way : taken[ends])
+            text += (text.empty() ? "" : ", ") + way;
+        taken.erase(ends);
+        return text;
+    };
+    Routes result;
+    for (auto gpu = devices.begin(); gpu != devices.end() && gpu->kind == "gpu"; ++gpu) {
+        for (auto other = gpu + 1; other != devices.end(); ++other) {
+            std::pair ends{gpu->name, other->name};
+            if (other->kind == "gpu" && ends.second < ends.first) std::swap(ends.first, ends.second);
+            result.routes.push_back({gpu->name, other->name, distance_text(*gpu, *other),
+                                     policy.expected(*gpu, *other, devices), take(ends)});
+            judge_route(result, result.routes.back(), logged.host);
+        }
+    }
+    while (!taken.empty()) {
+        const auto ends = taken.begin()->first;
+        result.routes.push_back({ends.first, ends.second, "?", "", take(ends)});
+    }
+    return result;
+}
+
+}  // namespace nccl_diag::health

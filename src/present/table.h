@@ -1,0 +1,20 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace nccl_diag {
+
+using TableRows = std::vector<std::vector<std::string>>;
+
+/// Printable, in aligned columns.
+std::string table_text(const TableRows& rows);
+
+/// Safe as an element's content and as an attribute in double quotes.
+std::string markup_text(std::string_view text);
+
+/// A page that runs no script and loads nothing. `body` is markup.
+std::string plain_page(const std::string& title, const std::string& body);
+
+}  // namespace nccl_diag

@@ -1,0 +1,183 @@
+#include <algorithm>
+
+#include "health/checks.h"
+#include "health/node_reading.h"
+#include "health/topology.h"
+#include "host/nic_counters.h"
+#include "present/table.h"
+#include "testing.h"
+
+using namespace nccl_diag;
+using namespace nccl_diag::health;
+
+namespace {
+
+/// Every check that is neither fine nor unread: "nvlink failed, acs warning".
+std::string complaints(const NodeHealth& health) {
+    std::string text;
+    for (const Check& check : health.checks) {
+        if (check.grade > Grade::ok)
+            text += (text.empty() ? "" : ", ") + check.id + ' ' + std::string(word_for(check.grade));
+    }
+    return text;
+}
+
+void plug_in(const TempFolder& root, const std::string& link, const std::string& path, const char* numa) {
+    root.write("sys/devices/" + path + "/numa_node", numa);
+    std::filesystem::create_directories(std::filesystem::path(root.path() + link).parent_path());
+    std::filesystem::create_directory_symlink(root.path() + "/sys/devices/" + path, root.path() + link);
+}
+
+/// GPUs 0 and 1 and mlx5_0 share a switch. GPU 2 is behind a second one below it, and GPU 3 on another
+/// socket.
+void build_server(const TempFolder& root) {
+    const std::string top = "pci0000:10/0000:10:01.0/0000:11:00.0/", driver = "/sys/bus/pci/drivers/nvidia/";
+    plug_in(root, driver + "0000:1b:00.0", top + "0000:12:00.0/0000:1b:00.0", "0\n");
+    plug_in(root, driver + "0000:1c:00.0", top + "0000:12:01.0/0000:1c:00.0", "0\n");
+    plug_in(root, driver + "0000:2a:00.0", top + "0000:12:03.0/0000:20:00.0/0000:21:00.0/0000:2a:00.0",
+            "0\n");
+    plug_in(root, driver + "0000:9a:00.0", "pci0000:90/0000:90:01.0/0000:9a:00.0", "1\n");
+    plug_in(root, "/sys/class/infiniband/mlx5_0/device", top + "0000:12:02.0/0000:1d:00.0", "0\n");
+    root.write("sys/class/infiniband/mlx5_0/ports/1/state", "4: ACTIVE\n");
+    root.write("sys/class/infiniband/mlx5_0/ports/1/rate", "400 Gb/sec (4X NDR)\n");
+    root.write("sys/module/nvidia_peermem/version", "1\n");
+}
+
+}  // namespace
+
+TEST_CASE("each fault trips its own check and no other") {
+    const std::string up = R"({"name": "a:1", "state": "ACTIVE", "gigabits": 400})";
+    const std::string down = R"({"name": "b:1", "state": "DOWN", "gigabits": 10})";
+    const struct {
+        std::string node, complaints;
+        Expected expected;
+    } cases[] = {
+        {"", "", {8, 8, 400}},
+        {R"("gpus": [{}], "pci": [])", "gpu-count failed", {2}},
+        {R"("gpus": [{}], "pci": [{"kind": "gpu"}, {"kind": "gpu"}])", "", {2}},
+        {R"("gpus": [{"lost": true}])", "gpu-count failed"},
+        {R"("gpus": [{"uncorrected_errors": 1}])", "gpu-ecc failed"},
+        {R"("gpus": [{"remapped_rows": 2, "uncorrected_errors": 0}])", ""},
+        {R"("gpus": [{"remap_failed": true}])", "gpu-remapped-rows failed"},
+        {R"("gpus": [{"throttle_reasons": 5}])", ""},
+        {R"("gpus": [{"throttle_reasons": 32}])", "gpu-throttling warning"},
+        {R"("gpus": [{"throttle_reasons": 72}])", "gpu-throttling failed"},
+        {R"("gpus": [{"pcie_width": 8, "pcie_full_width": 16}])", "gpu-pcie-width warning"},
+        {R"("gpus": [{"pcie_width": 8, "pcie_full_width": 16}, {"pcie_width": 16}])",
+         "gpu-pcie-width failed"},
+        {R"("gpus": [{"nvlinks": ["switch"]}, {"nvlinks": ["switch", "switch"]}])", "nvlink failed"},
+        {R"("gpus": [{"fabric_state": 3, "fabric_status": 0}])", ""},
+        {R"("gpus": [{"fabric_state": 2}])", "fabric-manager failed"},
+        {R"("fabric_manager_runs": false)", "fabric-manager warning"},
+        {R"("ports": [)" + up + ',' + down + ']', "rdma-state warning"},
+        {R"("ports": [)" + up + ',' + down + ']', "", {0, 1}},
+        {R"("ports": [)" + up + ',' + down + ']', "rdma-state failed", {0, 2}},
+        {R"("ports": [)" + up + R"(, {"state": "ACTIVE", "gigabits": 100}])", "rdma-rate warning"},
+        {R"("ports": [)" + up + ']', "rdma-rate failed", {0, 0, 800}},
+        {R"("counters": {"a:1 symbol_error": 5000}, "ports": [)" + up + ']', "rdma-errors warning"},
+        {R"("gpudirect": false, "pci": [{"kind": "gpu"}], "ports": [)" + up + ']', "gpudirect warning"},
+        {R"("pci": [{"kind": "gpu", "iommu": "DMA-FQ"}])", "iommu warning"},
+        {R"("locked_memory": 65536)", ""},
+        {R"("locked_memory": 65536, "ports": [)" + up + ']', "locked-memory failed"},
+        {R"("shared_memory_free": 4096)", "shared-memory failed"},
+        {R"("interfaces": [])", "interfaces warning"},
+    };
+    for (const auto& each : cases) {
+        CAPTURE(each.node);
+        const NodeHealth health = check_node(Document::parse('{' + each.node + '}').value(), each.expected);
+        CHECK(complaints(health) == each.complaints);
+        CHECK(any_error(health.findings) == contains(each.complaints, "failed"));
+    }
+}
+
+TEST_CASE("a node's files and NVML are read") {
+    const TempFolder root;
+    build_server(root);
+    // One other capability, and then ACS with requests redirected.
+    std::string config(4096, '\0');
+    config.replace(0x100, 4, "\x01\x00\x01\x14", 4).replace(0x140, 8, "\x0d\x00\x01\x00\x5f\x00\x1d\x00", 8);
+    root.write("sys/devices/pci0000:10/0000:10:01.0/0000:11:00.0/config", std::string(4096, '\0'));
+    root.write("sys/devices/pci0000:10/0000:10:01.0/0000:11:00.0/0000:12:01.0/config", config);
+    root.write("etc/systemd/logind.conf", "[Login]\n#RemoveIPC=yes\n");
+    const NodeSource source{root.path(), BUILD_DIR "/tests/unit/host/libfake_nvml.so", 30};
+    const Document node = read_node(source);
+    const std::string found = complaints(check_node(node, {}));
+    CHECK(found.starts_with("gpu-count failed, gpu-ecc failed, gpu-remapped-rows failed, acs warning"));
+    CHECK(contains(found, "remove-ipc warning"));
+    CHECK(node["gpus"].items().at(0)["nvlinks"].items().size() == 3);
+
+    root.write("etc/systemd/logind.conf.d/slurm.conf", "[Login]\r\nRemoveIPC = no\r\n");
+    CHECK(read_node(source)["removes_ipc"].json() == "false\n");
+}
+
+TEST_CASE("a driver that hangs fails nothing") {
+    setenv("FAKE_NVML_HANGS", "1", 1);
+    const TempFolder root;
+    const NodeHealth health =
+        check_node(read_node({root.path(), BUILD_DIR "/tests/unit/host/libfake_nvml.so", 0.5}), {8});
+    unsetenv("FAKE_NVML_HANGS");
+    CHECK(health.checks.front().grade == Grade::not_checked);
+    CHECK(!any_error(health.findings));
+    CHECK(contains(health_findings_text(health.findings), "the GPU driver did not answer"));
+}
+
+TEST_CASE("paths follow the bus, the settings and the log") {
+    const TempFolder root;
+    build_server(root);
+    const Document node = read_node({root.path(), "none", 30});
+    LoggedRoutes logged("a");
+    for (const char* line : {"a:1:1 [0] NCCL INFO NET/IB : Using [0]mlx5_0:1/IB ; OOB ib0:10.0.0.1<0>",
+                             "b:1:1 [0] NCCL INFO Channel 00/0 : 0[0] -> 1[1] via SHM/direct/direct",
+                             "3: a:1:1 [0] NCCL INFO Channel 00/0 : 0[0] -> 1[1] via P2P/CUMEM",
+                             "a:1:1 [0] NCCL INFO Channel 00 : 2[2a000] -> 0[1b000] via direct shared memory",
+                             "a:1:1 [0] NCCL INFO Channel 00/0 : 7[3] -> 0[0] [receive] via NET/IB/0/GDRDMA"})
+        logged.line(line, 1, false);
+    const auto described = [&](const Routes& found) {
+        std::string text;
+        for (const Route& route : found.routes) {
+            if (route.from == "GPU0" || route.from == "GPU3")
+                text += route.to + ' ' + route.distance + ' ' + route.expected + " (" + route.logged + ") ";
+        }
+        return text;
+    };
+    const Routes found = routes_of(node, {}, logged);
+    CHECK(described(found) ==
+          "GPU1 PIX P2P (P2P/CUMEM) GPU2 PXB P2P (SHM) GPU3 SYS SHM () mlx5_0 PIX GDRDMA (NET/IB/0/GDRDMA) "
+          "mlx5_0 SYS host memory () ");
+    REQUIRE(found.findings.size() == 1);
+    CHECK(found.findings[0].summary == "GPU0 reached GPU2 by SHM, where PXB allows P2P");
+    CHECK(routes_of(node, {{"NCCL_P2P_LEVEL", "PIX"}}, logged).findings.empty());
+}
+
+TEST_CASE("NVLink is counted directly and through switches") {
+    const auto devices = devices_of(Document::parse(R"({"gpus": [
+        {"index": 0, "address": "a", "nvlinks": ["b", "b", "switch"]}, {"index": 1, "address": "b", "nvlinks": ["a", "a"]},
+        {"index": 2, "address": "c", "nvlinks": ["0000:c4:00.0", "switch"]}]})")
+                                        .value());
+    CHECK(distance_text(devices.at(0), devices.at(1)) == "NV2");
+    CHECK(distance_text(devices.at(0), devices.at(2)) == "NV1");
+    CHECK(distance_text(devices.at(1), devices.at(2)) == "?");
+}
+
+TEST_CASE("the adapters' counters are read, and a reset counts from 0") {
+    const TempFolder root;
+    root.write("proc/net/dev",
+               "Inter-| Receive\n face |bytes\n  eth0:12345678 9 0 7 0 0 0 0 55 5 0 2 0 0 0 0\n");
+    root.write("proc/net/snmp", "Tcp: InSegs RetransSegs\nTcp: 100 4\n");
+    root.write("sys/class/infiniband/mlx5_0/ports/1/hw_counters/packet_seq_err", "9\n");
+    const NicCounters read = read_nic_counters(root.path());
+    CHECK(read == NicCounters{{"eth0 rx_dropped", 7},
+                              {"eth0 tx_dropped", 2},
+                              {"mlx5_0:1 packet_seq_err", 9},
+                              {"tcp retransmitted", 4}});
+    CHECK(risen_counters({{"eth0 rx_dropped", 7}, {"eth0 tx_dropped", 50}, {"tcp retransmitted", 1}}, read) ==
+          NicCounters{{"eth0 tx_dropped", 2}, {"mlx5_0:1 packet_seq_err", 9}, {"tcp retransmitted", 3}});
+}
+
+TEST_CASE("text stays text, and deep JSON is refused") {
+    const std::string json = R"({"a": [1, 2.5, true, null, "\u001b\""], "b": {}})";
+    CHECK(Document::parse(json).value().json() == json + '\n');
+    CHECK(!Document::parse(std::string(100'000, '[')));
+    CHECK(markup_text("<a b=\"\x1b\">") == "&#60;a b=&#34;?&#34;&#62;");
+    CHECK(table_text({{"a", "b"}, {"c\nd", ""}}) == "a    b\nc?d\n");
+}
