@@ -20,6 +20,10 @@ std::string Installation::agent() const {
     return prefix + "/" LIBEXEC_FOLDER "/nccl-diag-agent";
 }
 
+std::string Installation::bench() const {
+    return prefix + "/" LIBEXEC_FOLDER "/nccl-diag-bench";
+}
+
 std::string Installation::collector() const {
     return prefix + "/" LIBEXEC_FOLDER "/nccl-diag-collector";
 }

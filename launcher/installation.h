@@ -12,6 +12,7 @@ struct Installation {
     static Installation around(const std::string& file, const std::string& folder);
 
     std::string agent() const;
+    std::string bench() const;
     std::string collector() const;
     std::string probe() const;
 };

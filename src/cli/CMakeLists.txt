@@ -6,6 +6,7 @@ add_executable(nccl-diag
     env_output.cpp
     check.cpp
     topo.cpp
+    bench.cpp
     health_common.cpp
     inputs.cpp
     job_inputs.cpp
@@ -19,6 +20,7 @@ add_executable(nccl-diag
     status_query.cpp)
 target_link_libraries(nccl-diag PRIVATE
     CLI11::CLI11
+    diag_bench
     diag_diagnose
     diag_health
     diag_log_reader

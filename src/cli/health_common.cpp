@@ -4,6 +4,7 @@
 
 #include <cstring>
 
+#include "env/text.h"
 #include "health/node_reading.h"
 #include "settings/values.h"
 
@@ -27,6 +28,19 @@ Document read_node_for(const std::string& root, const std::string& deadline) {
 int conclude(bool as_json, const Document& json, const std::string& text, const HealthFindings& findings) {
     print(as_json ? json.json() : text + health_findings_text(findings));
     return any_error(findings) ? status_found : status_fine;
+}
+
+int show_commands(bool as_json, const std::vector<std::vector<std::string>>& commands,
+                  const std::string& note) {
+    std::string text = note;
+    Document listed = Document::list();
+    for (std::vector<std::string> words : commands) {
+        listed.push(words);
+        for (std::string& word : words)
+            word = env::shell_word(word);
+        text += env::join(words, " ") + '\n';
+    }
+    return conclude(as_json, findings_document({}).add("commands", listed), text, {});
 }
 
 }  // namespace nccl_diag

@@ -9,6 +9,7 @@ int main(int argc, char** argv) try {
     add_env(commands);
     add_check(commands);
     add_topo(commands);
+    add_bench(commands);
     return commands.run(argc, argv);
 } catch (const std::exception& error) {
     nccl_diag::complain(error.what());

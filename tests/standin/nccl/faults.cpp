@@ -30,6 +30,7 @@ struct Knobs {
     bool infiniband = setting("STANDIN_NET") != nullptr && setting("STANDIN_NET") == std::string_view("IB");
     int64_t rank = integer_setting("STANDIN_FAULT_RANK", 2);
     int64_t operation = integer_setting("STANDIN_FAULT_OP", 3);
+    bool corrupt = integer_setting("STANDIN_CORRUPT", 0) != 0;
     int64_t rate = integer_setting("STANDIN_RATE", 0);
 };
 
@@ -61,6 +62,10 @@ Transport claimed_transport() {
 
 size_t bytes_per_second() {
     return knobs().rate;
+}
+
+bool corrupts_data() {
+    return knobs().corrupt;
 }
 
 void strike_if_due(ncclComm& comm) {

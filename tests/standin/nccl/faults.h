@@ -12,6 +12,9 @@ Transport claimed_transport();
 /// 0 for no limit.
 size_t bytes_per_second();
 
+/// Whether this process damages the large messages that it receives.
+bool corrupts_data();
+
 /// Called as each operation starts on the GPU. Does not return from the one that is to fail.
 void strike_if_due(ncclComm& comm);
 

@@ -65,6 +65,8 @@ void Transfer::run(ncclComm& comm, std::span<Transfer> transfers,
             if (transfer.done() || std::ranges::count(unfinished, fd, &pollfd::fd) > 0) continue;
             transfer.moved_ += transfer.sending_ ? transfer.advance_send() : transfer.advance_receive();
             if (transfer.done()) {
+                if (corrupts_data() && !transfer.sending_ && transfer.capacity_ > 4096)
+                    transfer.data_[2] ^= 0x40;
                 on_done(i);
             } else {
                 unfinished.push_back({fd, transfer.sending_ ? short{POLLOUT} : short{POLLIN}});

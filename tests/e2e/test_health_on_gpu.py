@@ -1,0 +1,40 @@
+"""`check`, `topo` and `bench` on a real GPU, each held against another tool. `-rP` shows the figures."""
+
+import json
+
+import pytest
+
+pytestmark = pytest.mark.gpu
+
+
+def test_check_and_topo_agree_with_nvidia_smi(cluster):
+    fields = "name,pci.bus_id,pcie.link.width.current,ecc.errors.uncorrected.volatile.total"
+    listed = cluster.run(f"nvidia-smi --query-gpu={fields} --format=csv,noheader").stdout
+    name, address, width, errors = listed.splitlines()[0].split(", ")
+    print(
+        cluster.run(["bash", "-c", "time nccl-diag check 2>&1; nccl-diag topo"]).stdout,
+        cluster.commands[-1].stderr,
+    )
+    gpu = json.loads(cluster.run("nccl-diag check --gpus 1 --json --deadline 20").stdout)["node"]["gpus"][0]
+    assert (gpu["model"], gpu["address"]) == (name, address[-12:].lower())
+    assert [gpu["pcie_width"], gpu["uncorrected_errors"]] == [
+        int(figure) if figure.isdigit() else None for figure in (width, errors)
+    ]
+    device = json.loads(cluster.run("nccl-diag topo --json").stdout)["devices"][0]
+    assert (device["name"], device["address"]) == ("GPU0", gpu["address"])
+
+
+@pytest.mark.torch
+@pytest.mark.parametrize(
+    ("ranks", "operation", "size", "tolerance"),
+    # Two ranks take turns on the one GPU, so their times vary far more.
+    [(1, "all-gather", 1 << 30, 1.15), (2, "all-reduce", 4 << 20, 2)],
+)
+def test_bench_agrees_with_pytorch(cluster, ranks, operation, size, tolerance):
+    told = cluster.run(f"srun -N{ranks} nccl-diag bench --op {operation} --size {size} --json").stdout
+    ours = json.loads(told)["rows"][0]["median_us"]
+    script = cluster.stage / "workloads/time_with_torch.py"
+    timed = cluster.run(f"srun -N{ranks} --nccl-diag=watch,ranks=torch,probe=off python3 {script} {size}")
+    theirs = float(timed.stdout.splitlines()[-1])
+    print(f"{operation} of {size} bytes on {ranks}: bench {ours:.1f} us, PyTorch {theirs:.1f} us")
+    assert 1 / tolerance < ours / theirs < tolerance
