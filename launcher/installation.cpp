@@ -32,4 +32,8 @@ std::string Installation::probe() const {
     return prefix + "/" LIB_FOLDER "/libnccl-diag-probe.so";
 }
 
+std::string Installation::tcp_tester() const {
+    return prefix + "/" LIBEXEC_FOLDER "/nccl-diag-tcp";
+}
+
 }  // namespace nccl_diag

@@ -15,6 +15,7 @@ struct Installation {
     std::string bench() const;
     std::string collector() const;
     std::string probe() const;
+    std::string tcp_tester() const;
 };
 
 }  // namespace nccl_diag

@@ -1,6 +1,10 @@
 # Apart from the program, so that it is tested without CUDA.
 nccl_diag_library(bench SOURCES figures.cpp USES diag_present)
 
+add_executable(nccl-diag-tcp tcp_main.cpp)
+target_link_libraries(nccl-diag-tcp PRIVATE diag_posix diag_present)
+nccl_diag_ship(nccl-diag-tcp ${NCCL_DIAG_LIBEXEC})
+
 if(NOT TARGET example_job)
     message(STATUS "Left out `nccl-diag bench`, and sweeps with NCCL: they need what the examples need")
     return()

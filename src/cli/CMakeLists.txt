@@ -7,6 +7,7 @@ add_executable(nccl-diag
     check.cpp
     topo.cpp
     bench.cpp
+    sweep.cpp
     health_common.cpp
     inputs.cpp
     job_inputs.cpp

@@ -1,8 +1,14 @@
 nccl_diag_library(health
     SOURCES
+        allocation.cpp
         checks.cpp
         gpu_reading.cpp
+        locate.cpp
         node_reading.cpp
+        running.cpp
+        sweep.cpp
+        sweep_findings.cpp
+        sweep_report.cpp
         topology.cpp
     USES diag_present
     PRIVATE diag_env diag_host diag_logs diag_slurm ${CMAKE_DL_LIBS})

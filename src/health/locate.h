@@ -1,0 +1,47 @@
+#pragma once
+
+#include <functional>
+#include <string>
+#include <vector>
+
+// Which pairs of nodes to try, and whom their results blame. Pure: the caller runs each round.
+namespace nccl_diag::health {
+
+enum class Outcome { passed, slow, timed_out, failed, wrong };
+
+struct Trial {
+    int one = 0, other = 0;
+    int round = 0;
+    Outcome outcome = Outcome::failed;  ///< Whoever runs it need not know what is slow.
+    double rate = 0;                    ///< In GB/s.
+    std::string note;
+};
+
+/// Fills in the results of trials in which no node appears twice.
+using RoundRunner = std::function<void(std::vector<Trial>& round)>;
+
+struct Search {
+    int nodes = 0;  ///< Numbered so that those behind one switch are together.
+    bool all_pairs = false;
+    double slow_share = 0.7;
+};
+
+struct Located {
+    std::vector<Trial> trials;
+    int rounds = 0;
+    double usual_rate = 0;
+    std::vector<int> good, bad, undecided;
+    std::vector<std::vector<int>> groups;  ///< Each works within itself, but not with the good nodes.
+    std::vector<Trial> bad_links;          ///< Between good nodes, twice.
+    std::vector<Trial> flukes;             ///< Between good nodes, and not confirmed.
+};
+
+/// Without `all_pairs`, it takes at most most_rounds().
+Located locate(const Search& search, const RoundRunner& run);
+
+int most_rounds(int nodes);
+
+/// The rounds that every search starts with.
+std::vector<std::vector<Trial>> screening_rounds(const Search& search);
+
+}  // namespace nccl_diag::health

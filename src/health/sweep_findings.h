@@ -1,0 +1,30 @@
+#pragma once
+
+#include <set>
+
+#include "health/sweep.h"
+
+// What a sweep's results mean. Pure.
+namespace nccl_diag::health {
+
+int gpus_of(const NodeResult& node);
+
+/// The node's first address on that interface; empty if it has none.
+std::string address_on(const NodeResult& node, const std::string& interface);
+
+/// "passed", "timed out".
+std::string word_for(Outcome outcome);
+
+/// Each node's own findings, and where it differs from most nodes that have the same model of GPU.
+HealthFindings compare_nodes(const std::vector<NodeResult>& nodes, bool with_nccl,
+                             const std::string& interface);
+
+HealthFindings pair_findings(const Sweep& sweep);
+
+/// Those that a job should do without. Of a bad link, one end is enough.
+std::set<std::string> excluded_nodes(const HealthFindings& findings);
+
+/// The nodes that are bad in themselves, each with its reason.
+std::map<std::string, std::string> nodes_to_drain(const HealthFindings& findings);
+
+}  // namespace nccl_diag::health

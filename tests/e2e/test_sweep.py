@@ -1,0 +1,108 @@
+"""On eight nodes, a sweep names the planted fault and clears the rest."""
+
+import json
+
+import pytest
+
+pytestmark = pytest.mark.standin
+
+# The stand-in's rate is capped, so that a busy machine makes no pair slow.
+WITH_NCCL = "--gpus-per-node 1 --size 16K --slow-below 25"
+OVER_TCP = "--gpus-per-node 0 --slow-below 0"
+
+
+def eight_nodes(cluster, on_n6=""):
+    """Gives the tasks on n6 one more variable."""
+    prolog = cluster.write("prolog", f'#!/bin/sh\n[ "$SLURMD_NODENAME" != n6 ] || echo export {on_n6}\n')
+    cluster.restart(nodes=8, slurm_conf=f"TaskProlog={prolog}\n" if on_n6 else "")
+
+
+def sweep(cluster, options, user="alice", status=1):
+    command = f"nccl-diag sweep --partition main --json {options}"
+    return json.loads(
+        cluster.run(command, status, env={"STANDIN_RATE": "1000000"}, user=user, timeout=150).stdout
+    )
+
+
+def expect(told, cause, *hosts):
+    errors = [finding for finding in told["findings"] if finding["severity"] == "error"]
+    assert [(error["cause"], [each["host"] for each in error["culprits"]]) for error in errors] == [
+        (cause, [*hosts])
+    ]
+    assert [node["result"] for node in told["nodes"] if node["name"] not in hosts] == ["good"] * (
+        8 - len(hosts)
+    )
+    assert told["exclude"] == hosts[-1]
+
+
+def test_a_cut_node(cluster):
+    eight_nodes(cluster)
+    cluster.block_peers("n6", "in")
+    expect(sweep(cluster, f"{WITH_NCCL} --deadline 4"), "bad-node", "n6")
+    cluster.expect_no_leftovers()
+
+
+def test_one_cut_pair(cluster):
+    eight_nodes(cluster)
+    rule = "ip daddr 10.77.0.7 tcp dport != 6818 tcp flags & (syn | ack) == syn reject"
+    rule += " with icmp type host-unreachable"
+    cluster.as_root(
+        f"nft 'table ip cut {{ chain c {{ type filter hook output priority 0; {rule}; }}; }}'", "n2"
+    )
+    told = sweep(cluster, f"{OVER_TCP} --all-pairs --all-to-all host --deadline 15")
+    expect(told, "bad-link", "n2", "n7")
+    assert len({frozenset((pair["one"], pair["other"])) for pair in told["pairs"]}) == 28
+    assert (told["all_to_all"]["nodes"], told["all_to_all"]["result"]) == (7, "passed")
+    assert all(isinstance(node["counters"], dict) for node in told["nodes"])
+
+
+def test_a_slow_node(cluster):
+    eight_nodes(cluster, "STANDIN_RATE=100000")
+    expect(sweep(cluster, WITH_NCCL), "slow-node", "n6")
+
+
+def test_a_node_that_corrupts_data_is_drained_within_the_share(cluster):
+    eight_nodes(cluster, "STANDIN_CORRUPT=1")
+    expect(sweep(cluster, f"{WITH_NCCL} --drain --drain-most 15", user=None), "wrong-values", "n6")
+    assert cluster.run("sinfo -hR -o '%N %100E'").stdout.startswith(
+        "n6 nccl-diag: wrong-values: n6 gave wrong values"
+    )
+
+
+def test_another_nccl_which_is_not_drained_beyond_the_share(cluster):
+    (cluster.folder / "libnccl.so.2").symlink_to(cluster.stage / "standin/rccl/librccl.so.1")
+    eight_nodes(cluster, f"LD_LIBRARY_PATH={cluster.folder}:$LD_LIBRARY_PATH")
+    told = sweep(cluster, f"{WITH_NCCL} --all-to-all gpu --drain", user=None)
+    assert told["findings"].pop()["cause"] == "not-drained"
+    expect(told, "version-mismatch", "n6")
+    assert told["all_to_all"]["result"] == "passed"
+    assert cluster.run("sinfo -hR").stdout == ""
+
+
+def test_a_hung_node(cluster):
+    eight_nodes(cluster)
+    next(daemon for daemon in cluster.processes("slurmd") if daemon.cmdline()[-1] == "n6").suspend()
+    expect(sweep(cluster, f"{WITH_NCCL} --deadline 3"), "node-lost", "n6")
+
+
+def test_inside_a_job_and_compared_with_the_last(cluster):
+    once = "nccl-diag sweep --gpus-per-node 1 --size 16K --slow-below 0 --interface eth0"
+    run = cluster.run(["salloc", "-N2", "sh", "-c", f"{once} && STANDIN_CORRUPT=1 {once}"], status=1)
+    assert "2 of 2 nodes good" in run.stdout
+    assert "Since the last sweep: n[1-2] was good, is now bad-pair" in run.stdout
+    assert run.stdout.endswith("--exclude=n[1-2]\n")
+
+
+def test_only_idle_nodes_are_taken_and_an_interruption_frees_them(cluster):
+    cluster.run("salloc --no-shell -w n4")
+    planned = cluster.run("nccl-diag sweep -p main --dry-run")
+    assert "--nodelist=n[1-3]" in planned.stdout
+    assert "not idle: n4" in planned.stderr
+    assert "no node n9" in cluster.run("nccl-diag sweep -w n[1,9]", status=2).stderr
+    started = cluster.start("nccl-diag sweep -p main --gpus-per-node 1", env={"STANDIN_FAULT": "hang"})
+    started.wait_for("round 1")
+    cluster.processes("nccl-diag")[0].terminate()
+    started.wait()
+    assert "interrupted" in started.stderr
+    assert cluster.run("squeue -h -t running -o %N").stdout == "n4\n"
+    cluster.run("scancel -p main")

@@ -1,0 +1,158 @@
+#include <algorithm>
+#include <random>
+
+#include "health/sweep_findings.h"
+#include "health/sweep_report.h"
+#include "testing.h"
+
+using namespace nccl_diag;
+using namespace nccl_diag::health;
+
+namespace {
+
+/// A cluster with 32 nodes behind each switch, and rates that vary by 5% each way.
+struct Simulation {
+    std::map<int, Outcome> faults;
+    int slow_switch = -1;
+    std::pair<int, int> cut_link{-1, -1};
+    double between_switches = 1;
+    unsigned flukes_per_thousand = 0;
+    std::mt19937 random{1};
+
+    void try_pair(Trial& trial) {
+        trial.outcome = Outcome::passed;
+        trial.rate = 38 + static_cast<double>(random() % 400) / 100;
+        if (trial.one / 32 != trial.other / 32)
+            trial.rate *=
+                trial.one / 32 == slow_switch || trial.other / 32 == slow_switch ? 0.3 : between_switches;
+        for (const int node : {trial.one, trial.other}) {
+            if (!faults.contains(node)) continue;
+            if (faults[node] == Outcome::slow) trial.rate = 10;
+            if (faults[node] != Outcome::slow) trial.outcome = faults[node];
+        }
+        if (std::pair<int, int>(std::minmax(trial.one, trial.other)) == cut_link ||
+            random() % 1000 < flukes_per_thousand)
+            trial.outcome = Outcome::timed_out;
+    }
+
+    Located search(int nodes, bool all_pairs = false) {
+        return locate({nodes, all_pairs}, [&](std::vector<Trial>& round) {
+            std::set<int> busy;
+            for (Trial& trial : round) {
+                busy.insert({trial.one, trial.other});
+                try_pair(trial);
+            }
+            REQUIRE(busy.size() == 2 * round.size());
+        });
+    }
+
+    std::vector<int> plant(int nodes, std::size_t count) {
+        while (faults.size() < count) {
+            const int node = static_cast<int>(random() % nodes);
+            faults[node] = static_cast<Outcome>(1 + random() % 4);
+        }
+        std::vector<int> planted;
+        planted.reserve(count);
+        for (const auto& [node, fault] : faults)
+            planted.push_back(node);
+        return planted;
+    }
+};
+
+Sweep swept(Located located, int nodes) {
+    Sweep sweep{.located = std::move(located)};
+    for (int node = 0; node < nodes; ++node) {
+        sweep.nodes.push_back({{"n" + std::to_string(node), "", "leaf" + std::to_string(node / 32)}});
+        sweep.paired.push_back(node);
+    }
+    sweep.findings = pair_findings(sweep);
+    return sweep;
+}
+
+}  // namespace
+
+TEST_CASE("of 1,024 nodes with up to 5% bad, exactly those are named") {
+    for (std::size_t count = 0; count <= 51; ++count) {
+        CAPTURE(count);
+        Simulation cluster{.between_switches = count % 2 == 0 ? 1 : 0.5, .random = std::mt19937(count)};
+        const std::vector<int> planted = cluster.plant(1024, count);
+        const Located found = cluster.search(1024);
+        CHECK(found.bad == planted);
+        CHECK(found.good.size() == 1024 - count);
+        CHECK(found.bad_links.size() + found.flukes.size() == 0);
+        CHECK(found.rounds <= (count == 0 ? 2 : 8));
+    }
+    CHECK(most_rounds(1024) <= 10 + 16);
+}
+
+TEST_CASE("one bad node is named wherever it is in a small cluster") {
+    for (int nodes = 3; nodes <= 11; ++nodes) {
+        for (int bad = 0; bad < 4 * nodes; ++bad) {
+            CAPTURE(nodes, bad);
+            const Outcome fault = bad % 2 == 0 ? Outcome::slow : Outcome::failed;
+            const Located found = Simulation{{{bad / 4, fault}}}.search(nodes, bad % 4 >= 2);
+            CHECK(found.bad == std::vector{bad / 4});
+            CHECK(std::ssize(found.good) == nodes - 1);
+        }
+    }
+}
+
+TEST_CASE("a slow switch is told from the bad nodes behind it") {
+    Simulation cluster{.faults = {{70, Outcome::failed}, {72, Outcome::wrong}, {500, Outcome::slow}},
+                       .slow_switch = 2};
+    const Sweep sweep = swept(cluster.search(1024), 1024);
+    CHECK(sweep.located.bad == std::vector{70, 72, 500});
+    REQUIRE(sweep.findings.size() == 4);
+    CHECK(sweep.findings[3].hosts.size() == 30);
+    CHECK(sweep.findings[3].next == "check the uplinks of switch leaf2");
+    CHECK(nodes_to_drain(sweep.findings).size() == 3);
+    CHECK(swept(Simulation{.slow_switch = 0}.search(96), 96).findings.at(0).hosts.size() == 32);
+}
+
+TEST_CASE("a cut link blames neither end") {
+    for (const int nodes : {3, 4, 8, 33}) {
+        CAPTURE(nodes);
+        const Sweep sweep = swept(Simulation{.cut_link = {0, nodes - 1}}.search(nodes, true), nodes);
+        REQUIRE(sweep.findings.size() == 1);
+        CHECK(sweep.findings[0].cause == "bad-link");
+        CHECK(sweep.findings[0].hosts == std::vector<std::string>{"n0", "n" + std::to_string(nodes - 1)});
+        CHECK(excluded_nodes(sweep.findings).size() == 1);
+        CHECK(nodes_to_drain(sweep.findings).empty());
+    }
+}
+
+TEST_CASE("flukes, and a fault that all share, blame no node") {
+    const Located flaky = Simulation{.flukes_per_thousand = 10}.search(1024);
+    CHECK(flaky.good.size() == 1024);
+    CHECK(!flaky.flukes.empty());
+    const Sweep broken = swept(Simulation{.flukes_per_thousand = 1000}.search(64), 64);
+    CHECK(any_error(broken.findings));
+    CHECK(excluded_nodes(broken.findings).empty());
+}
+
+TEST_CASE("a node is compared with those of its own kind") {
+    std::vector<NodeResult> nodes;
+    for (const char* facts :
+         {R"("gpus": [{}, {}], "versions": {"kernel": "6"})",
+          R"("gpus": [{}, {}], "versions": {"kernel": "5"})", R"("gpus": [{}], "versions": {"kernel": "6"})",
+          R"("gpus": [{"model": "other"}])", ""}) {
+        nodes.push_back({{"n" + std::to_string(nodes.size())},
+                         Document::parse(std::string("{\"node\": {") + facts + "}}").value()});
+    }
+    const HealthFindings findings = compare_nodes(nodes, true, "");
+    CHECK(excluded_nodes(findings) == std::set<std::string>{"n2"});
+    CHECK(contains(health_findings_text(findings), "Warning: n1: kernel 5, where n[0,2] have 6"));
+    CHECK(leaves_by_node("SwitchName=a Level=0 LinkSpeed=1 Nodes=n[1-2]\nSwitchName=top Level=1 Nodes=n[1-2] "
+                         "Switches=a\n") == std::map<std::string, std::string>{{"n1", "a"}, {"n2", "a"}});
+}
+
+TEST_CASE("a sweep says what has changed, and its page keeps text as text") {
+    const Document last = sweep_document(swept(Simulation{{{1, Outcome::slow}}}.search(8), 8), "TCP", {});
+    Sweep sweep = swept(Simulation{{{5, Outcome::failed}}}.search(8), 8);
+    sweep.located.trials[0].note = "<script>";
+    const Document saved = sweep_document(sweep, "TCP", last);
+    CHECK(saved["changes"].json() ==
+          "[\"n5 was good, is now bad-node\", \"n1 was slow-node, is now good\"]\n");
+    CHECK(contains(sweep_page(saved), "--exclude=n5"));
+    CHECK(contains(sweep_page(saved), "&#60;script"));
+}
