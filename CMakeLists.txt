@@ -38,7 +38,7 @@ find_package(nlohmann_json 3.10 REQUIRED)
 
 set(folders
     src/posix src/evidence src/settings src/host src/slurm src/env src/preflight src/logs src/diagnose src/report
-    src/present src/health
+    src/present src/health src/fabric
     watchdog/ledger watchdog/protocol watchdog/probe watchdog/agent watchdog/collector
     launcher spank_plugin src/cli examples src/bench)
 if(NCCL_DIAG_TESTS)

@@ -21,6 +21,7 @@ MAY_USE = {
     "src/diagnose": "src/env",
     "src/report": "",
     "src/present": "",
+    "src/fabric": "src/present",
     "src/bench": "src/present src/logs examples",
     "src/health": "src/present src/host src/slurm src/env src/logs",
     "watchdog/ledger": "",

@@ -8,6 +8,7 @@ add_executable(nccl-diag
     topo.cpp
     bench.cpp
     sweep.cpp
+    fabric.cpp
     health_common.cpp
     inputs.cpp
     job_inputs.cpp
@@ -23,6 +24,7 @@ target_link_libraries(nccl-diag PRIVATE
     CLI11::CLI11
     diag_bench
     diag_diagnose
+    diag_fabric
     diag_health
     diag_log_reader
     diag_launcher

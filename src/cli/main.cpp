@@ -11,6 +11,7 @@ int main(int argc, char** argv) try {
     add_topo(commands);
     add_bench(commands);
     add_sweep(commands);
+    add_fabric(commands);
     return commands.run(argc, argv);
 } catch (const std::exception& error) {
     nccl_diag::complain(error.what());

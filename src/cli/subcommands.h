@@ -10,6 +10,7 @@ void add_check(Commands& commands);
 void add_topo(Commands& commands);
 void add_bench(Commands& commands);
 void add_sweep(Commands& commands);
+void add_fabric(Commands& commands);
 void add_report(Commands& commands);
 void add_status(Commands& commands);
 

@@ -1,0 +1,64 @@
+#pragma once
+
+#include <array>
+#include <map>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace nccl_diag::fabric {
+
+/// As the leaf sees it.
+enum Direction { in, out };
+
+/// A counter that is read again and again.
+struct Rise {
+    double total = 0;
+    double last = 0;
+    int readings = 0;
+
+    void take(double value);
+};
+
+struct Port {
+    std::string alias;
+    std::optional<bool> up;
+    std::array<Rise, 2> bytes, drops;
+    std::array<double, 2> summed_rates{};  ///< From bwm-ng, in bytes a second.
+    int rate_samples = 0;
+    double last_total_rate = 0;
+    int rising_rates = 0;
+};
+
+/// What was collected from one leaf switch: `bwm-ng -o csv`, `ifconfig`, `ip -s link` and
+/// `net show interface alias`, in any mixture, and the output of `date +%s` before each reading.
+class Leaf {
+  public:
+    /// False for a line that is none of those. Throws std::runtime_error.
+    bool read_line(std::string_view line);
+
+    /// Between the first and last reading of the counters; 0 if that is not known.
+    double seconds() const;
+
+    std::map<std::string, Port> ports;
+
+  private:
+    using Words = std::vector<std::string_view>;
+
+    bool read_rates(std::string_view line);
+    bool read_alias(const Words& words);
+    bool read_heading(std::string_view line, const Words& words);
+    bool read_counters(const Words& words);
+    Port& port_named(std::string_view name);
+
+    std::string port_;                  ///< Whose counters are being read.
+    std::vector<std::string> columns_;  ///< The heading of `ip`, whose figures are on the next line.
+    std::vector<double> dates_, rate_times_;
+};
+
+/// The leaf that a file is of: its name up to the first dot, less words such as "bwm" and "alias"; or else
+/// its folder's.
+std::string leaf_of_file(const std::string& path);
+
+}  // namespace nccl_diag::fabric

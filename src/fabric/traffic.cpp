@@ -1,0 +1,269 @@
+#include "fabric/traffic.h"
+
+#include <fmt/core.h>
+#include <fnmatch.h>
+
+#include <algorithm>
+#include <cmath>
+#include <set>
+
+#include "evidence/wording.h"
+
+namespace nccl_diag::fabric {
+namespace {
+
+constexpr double unlikely = 1e-3;
+/// In Gb/s or GB. Less is the switches' own chatter, which is not hashed.
+constexpr double least_judged = 0.05;
+
+struct LivePort {
+    std::string leaf, neighbour;
+    bool to_spine = false;
+    std::array<double, 2> traffic{}, drops{};
+};
+
+bool matches(const std::string& pattern, const std::string& text) {
+    return fnmatch(pattern.c_str(), text.c_str(), FNM_CASEFOLD | FNM_EXTMATCH) == 0;
+}
+
+/// Management ports carry no job, and bridges and bonds would count their members again.
+bool is_front_port(const std::string& name) {
+    return !matches("@(lo|total|eth[01]|mgmt*|br*|vlan*|bond*|peerlink*|swid*|vni*|vxlan*|vrf*|docker*|*.*)",
+                    name);
+}
+
+void require_enough(const std::string& name, const Leaf& leaf, const Options& options) {
+    bool measured = false, named = false, summed = false, steady = false;
+    for (const auto& [port_name, port] : leaf.ports) {
+        measured |= port.rate_samples > 0 || port.bytes[in].readings > 1;
+        named |= !port.alias.empty();
+        if (port.last_total_rate > 0)
+            (port.rate_samples > 8 && port.rising_rates + 1 == port.rate_samples ? summed : steady) = true;
+    }
+    if (!measured)
+        throw std::runtime_error(name +
+                                 " has no traffic: give bwm-ng's CSV, or two readings of its counters");
+    if (summed && !steady)
+        throw std::runtime_error(name + "'s rates only ever rise: run bwm-ng without -T sum");
+    if (!named && options.spines.empty())
+        throw std::runtime_error(
+            name + " has no aliases: add `net show interface alias`, or name its uplinks with --spines");
+}
+
+/// Where names do not tell, spines are what all leaves have, if the other neighbours have fewer.
+void find_unnamed_spines(std::vector<LivePort>& ports, std::size_t leaves) {
+    std::map<std::string, std::set<std::string>> leaves_of;
+    for (const LivePort& port : ports) {
+        if (port.to_spine) return;
+        leaves_of[port.neighbour].insert(port.leaf);
+    }
+    if (std::ranges::all_of(leaves_of, [&](auto& entry) { return entry.second.size() == leaves; })) return;
+    for (LivePort& port : ports)
+        port.to_spine = leaves_of[port.neighbour].size() == leaves;
+}
+
+/// `seconds` is for the leaves that do not say; 0 leaves traffic in GB.
+std::vector<LivePort> live_ports(const std::map<std::string, Leaf>& leaves, const Options& options,
+                                 double seconds) {
+    std::vector<LivePort> ports;
+    for (const auto& [leaf_name, leaf] : leaves) {
+        const double span = options.seconds == 0 && leaf.seconds() > 0 ? leaf.seconds() : seconds;
+        for (const auto& [name, port] : leaf.ports) {
+            LivePort live{leaf_name, port.alias.empty() ? name : neighbour_in(port.alias)};
+            for (const Direction way : {in, out}) {
+                const double bits = port.rate_samples > 0 ? 8 * port.summed_rates[way] / port.rate_samples
+                                                          : port.bytes[way].total * (span > 0 ? 8 / span : 1);
+                live.traffic[way] = bits / 1e9;
+                live.drops[way] = port.drops[way].total;
+            }
+            // An empty socket must not pass for an idle uplink.
+            const bool used =
+                live.traffic[in] + live.traffic[out] > 0 || port.up.value_or(!port.alias.empty());
+            if (!used || !is_front_port(name) || (leaves.contains(live.neighbour) && options.spines.empty()))
+                continue;
+            live.to_spine = options.spines.empty()
+                                ? port.alias.empty() || matches("@(*spine*|*-swp*)", port.alias)
+                                : matches(options.spines, live.neighbour) || matches(options.spines, name);
+            ports.push_back(live);
+        }
+    }
+    if (options.spines.empty()) find_unnamed_spines(ports, leaves.size());
+    return ports;
+}
+
+std::optional<Spread> spread_of(const std::string& leaf, bool upward,
+                                const std::vector<const LivePort*>& ports, int flows) {
+    Spread spread{.leaf = leaf, .upward = upward};
+    double total = 0, most = 0, widest_flow = 0;
+    int node_ports = 0;
+    for (const LivePort* port : ports) {
+        const double traffic = port->traffic[upward == port->to_spine ? out : in];
+        ++(port->to_spine ? spread.uplinks : node_ports);
+        if (!port->to_spine) {
+            widest_flow = std::max(widest_flow, traffic);
+            continue;
+        }
+        total += traffic;
+        if (traffic > most) spread.busiest = port->neighbour;
+        most = std::max(most, traffic);
+    }
+    if (spread.uplinks < 2 || total < least_judged) return std::nullopt;
+    // No flow is larger than what one node's port carried. Assuming the fewest makes no spread seem too
+    // unlikely.
+    const double fewest = widest_flow > 0 ? std::ceil(total / widest_flow - 0.1) : 1;
+    spread.flows =
+        flows > 0 ? flows : static_cast<int>(std::clamp<double>(fewest, 1, std::max(node_ports, 1)));
+    spread.share = most / total;
+    spread.chance = chance_of_share(spread.share, spread.flows, spread.uplinks);
+    return spread;
+}
+
+/// Fisher's: the chance that so many independent chances have so small a product.
+double joint_chance(const std::vector<double>& chances) {
+    double surprise = 0, joint = 0;
+    for (const double chance : chances)
+        surprise -= std::log(std::max(chance, 1e-300));
+    if (surprise <= 0) return 1;
+    for (double term = 0; term < static_cast<double>(chances.size()); ++term)
+        joint += std::exp(term * std::log(surprise) - surprise - std::lgamma(term + 1));
+    return std::clamp(joint, 1e-300, 1.0);
+}
+
+void judge_spreads(Traffic& traffic, bool upward) {
+    std::vector<double> chances;
+    std::vector<std::string> leaves, texts;
+    for (const Spread& spread : traffic.spreads) {
+        if (spread.upward != upward) continue;
+        chances.push_back(spread.chance);
+        if (spread.chance > 0.25 && (spread.share < 0.9 || spread.uplinks < 4)) continue;
+        leaves.push_back(spread.leaf);
+        texts.push_back(fmt::format("{:.0f}% of the traffic {} {} crosses {} (1 of {} uplinks)",
+                                    100 * spread.share, upward ? "from" : "toward", spread.leaf,
+                                    spread.busiest, spread.uplinks));
+    }
+    if (leaves.empty()) return;
+    // Either all leaves together or the worst alone, so each of the two tests gets half.
+    const double chance =
+        2 * std::min(joint_chance(chances), std::ranges::min(chances) * static_cast<double>(chances.size()));
+    if (chance < unlikely) {
+        traffic.findings.push_back(
+            {"ecmp-imbalance",
+             fmt::format("{}; under fair hashing the chance is at most {:.1g}", list_text(texts, 3), chance),
+             "check that the switches hash on UDP and TCP ports, each with its own seed; "
+             "NCCL_IB_QPS_PER_CONNECTION=4 makes more flows",
+             leaves, "", true, false});
+    } else if (std::ranges::any_of(traffic.spreads, [&](auto& each) {
+                   return each.upward == upward && each.share >= 0.9 && each.uplinks >= 4;
+               })) {
+        traffic.findings.push_back(
+            {"few-flows", list_text(texts, 3) + "; the flows may be too few to spread",
+             "give --flows if you know their number, or measure under `nccl-diag sweep --all-to-all`", leaves,
+             "", false, false});
+    }
+}
+
+void judge_drops(Traffic& traffic, int least) {
+    std::vector<const Link*> dropping;
+    for (const Link& link : traffic.links) {
+        if (link.drops >= least) dropping.push_back(&link);
+    }
+    if (dropping.empty()) return;
+    std::ranges::stable_sort(dropping, std::greater(), &Link::drops);
+    std::vector<std::string> texts;
+    std::set<std::string> leaves;
+    for (const Link* link : dropping) {
+        texts.push_back(fmt::format("{:.0f} from {} to {}", link->drops, link->from(), link->to()));
+        leaves.insert(link->leaf);
+    }
+    traffic.findings.push_back(
+        {"packet-drops",
+         fmt::format("packets were dropped on {}: {}", count_text(texts.size(), "link"), list_text(texts, 3)),
+         "drops on the busiest links are congestion: check the spread, PFC and ECN; on a quiet one, the "
+         "cable",
+         {leaves.begin(), leaves.end()}});
+}
+
+}  // namespace
+
+std::string neighbour_in(const std::string& alias) {
+    std::string name = alias;
+    if (matches("r?(ack)+([0-9])*([a-z])_?*", name)) name.erase(0, name.find('_') + 1);
+    // "gpu-07" is a name, and so is "dgx-a1" only if a port follows.
+    if (matches("*[0-9]*-[a-z]*([a-z0-9/_])", name)) name.erase(name.rfind('-'));
+    return name;
+}
+
+double chance_of_share(double share, int flows, int paths) {
+    double tail = 0;
+    for (int taken = static_cast<int>(share * flows + 0.1); taken <= flows; ++taken) {
+        tail += std::exp(std::lgamma(flows + 1) - std::lgamma(taken + 1) - std::lgamma(flows - taken + 1) -
+                         taken * std::log(paths) + (flows - taken) * std::log1p(-1.0 / paths));
+    }
+    return std::min(1.0, paths * tail);
+}
+
+Traffic analyse(const std::map<std::string, Leaf>& leaves, const Options& options) {
+    Traffic traffic;
+    double seconds = options.seconds;
+    for (const auto& [name, leaf] : leaves) {
+        require_enough(name, leaf, options);
+        if (seconds == 0) seconds = leaf.seconds();
+        traffic.leaves.push_back(name);
+        traffic.timed |= seconds > 0 || std::ranges::any_of(leaf.ports, [](auto& port) {
+                             return port.second.rate_samples > 0;
+                         });
+    }
+    const std::vector<LivePort> ports = live_ports(leaves, options, seconds);
+    std::map<std::string, std::vector<const LivePort*>> by_leaf;
+    std::map<std::tuple<bool, std::string, std::string>, Link> links;
+    std::set<std::string> nodes, spines;
+    double busiest = 0;
+    for (const LivePort& port : ports) {
+        by_leaf[port.leaf].push_back(&port);
+        (port.to_spine ? spines : nodes).insert(port.neighbour);
+        for (const bool upward : {true, false}) {
+            Link& link = links
+                             .try_emplace({!upward, port.leaf, port.neighbour},
+                                          Link{port.leaf, port.neighbour, port.to_spine, upward})
+                             .first->second;
+            const Direction way = upward == port.to_spine ? out : in;
+            link.traffic += port.traffic[way];
+            link.drops += port.drops[way];
+            busiest = std::max(busiest, link.traffic);
+        }
+    }
+    traffic.nodes.assign(nodes.begin(), nodes.end());
+    traffic.spines.assign(spines.begin(), spines.end());
+    // So that 2 comes before 10.
+    std::ranges::stable_sort(traffic.spines, {}, [](const std::string& name) { return name.size(); });
+    for (const auto& [key, link] : links) {
+        if (100 * link.traffic > options.threshold_percent * busiest || link.drops >= options.least_drops)
+            traffic.links.push_back(link);
+    }
+    for (const bool upward : {false, true}) {
+        for (const auto& [leaf, own] : by_leaf) {
+            if (const auto spread = spread_of(leaf, upward, own, options.flows))
+                traffic.spreads.push_back(*spread);
+        }
+        judge_spreads(traffic, upward);
+    }
+    judge_drops(traffic, options.least_drops);
+    if (traffic.spreads.empty()) {
+        traffic.findings.push_back(
+            {.cause = "unknown",
+             .summary = "the spread was not judged: no leaf has traffic and two uplinks",
+             .next = "collect while a job runs across leaves, or name the uplinks with --spines",
+             .error = false});
+    }
+    for (const auto& [name, leaf] : leaves) {
+        if (std::ranges::any_of(leaf.ports, [](auto& port) { return port.second.drops[in].readings > 1; }))
+            continue;
+        traffic.findings.push_back({.cause = "unknown",
+                                    .summary = "drops on " + name + " were not checked",
+                                    .next = "add two readings of `ip -s link` or `ifconfig`",
+                                    .error = false});
+    }
+    return traffic;
+}
+
+}  // namespace nccl_diag::fabric

@@ -1,0 +1,107 @@
+"""`nccl-diag fabric` on made-up counters of 12 nodes under 3 leaves, with 16 spines. It needs no cluster."""
+
+import json
+import os
+import random
+import subprocess
+
+import pytest
+
+from harness import BUILD
+
+FLOW = 2.5e8  # Bytes a second between each two nodes.
+START = 1_700_000_000
+READINGS = {
+    "ifconfig": "{0}: flags=4163<UP,BROADCAST,RUNNING>  mtu 9216\n  RX packets 9  bytes {1} (1.0 GiB)\n"
+    "  RX errors 0  dropped {3}  overruns 0\n  TX packets 9  bytes {2} (1 GiB)\n TX errors 0  dropped {4}\n",
+    "old": "{0}  Link encap:Ethernet\n  UP BROADCAST RUNNING  MTU:9216\n  RX packets:9 errors:0 dropped:{3}\n"
+    "  TX packets:9 errors:0 dropped:{4}\n  RX bytes:{1} (1.0 GiB)  TX bytes:{2} (1.0 GiB)\n",
+    "ip": "7: {0}: <BROADCAST,UP,LOWER_UP> mtu 9216\n  RX:  bytes packets errors dropped\n  {1} 9 0 {3}\n"
+    "  TX:  bytes packets errors dropped\n  {2} 9 0 {4}\n",
+}
+
+
+def collect(folder, spine_for, form="ip", drops=0, with_bwm=False, pairs=None):
+    """Every node sends to every other; `spine_for(leaf)` hashes a flow toward that leaf."""
+    rates = [{f"swp{port}": [0, 0] for port in range(1, 17)} for _ in range(3)]
+    for one, other in pairs or [(one, other) for one in range(12) for other in range(12) if one != other]:
+        spine = f"swp{1 + spine_for(other // 4)}"
+        for way, node, peer in ((0, one, other), (1, other, one)):
+            rates[node // 4].setdefault(f"swp{17 + node % 4}s{peer % 2}", [0, 0])[way] += FLOW
+            if one // 4 != other // 4:
+                rates[node // 4][spine][1 - way] += FLOW
+    for leaf, ports in enumerate(rates):
+        aliases = "State  Name  Mode  Alias\n-----  ----  ----  -----\nDN  swp32  Default\n"
+        counters = rows = ""
+        for port in ports:
+            alias = f"R07_gx{4 * leaf + int(port[3:5]) - 16:03}-r{port[-1]}" if "s" in port[1:] else ""
+            aliases += f"UP  {port}  Trunk/L2  {alias}\n"
+        for time in (0, 100):
+            counters += "" if with_bwm else f"{START + time}\n"
+            for port, (received, sent) in ports.items():
+                dropped = drops * (leaf + 1) if time and sent and "s" not in port[1:] else 0
+                counters += READINGS[form].format(
+                    port, int(received * time), int(sent * time), 7, 7 + dropped
+                )
+                rows += f"{START + time};{port};{sent:.2f};{received:.2f};{sent + received:.2f};0;0\n"
+        (folder / f"leaf{leaf}.alias").write_text(aliases)
+        (folder / f"leaf{leaf}-ifconfig.txt").write_text(counters)
+        if with_bwm:
+            (folder / f"bwm_leaf{leaf}.csv").write_text(rows)
+
+
+def fabric(*words):
+    argv = [BUILD / "bin/nccl-diag", "fabric", "--json", *words]
+    return subprocess.run(argv, capture_output=True, text=True, timeout=60)
+
+
+@pytest.mark.parametrize(("form", "with_bwm"), [("ifconfig", True), ("old", False), ("ip", False)])
+def test_one_spine_for_each_leaf_is_flagged(tmp_path, form, with_bwm):
+    collect(tmp_path, lambda leaf: 5 * leaf, form, 150_000, with_bwm)
+    run = fabric(tmp_path, "--html", tmp_path / "graphs.html")
+    told = json.loads(run.stdout)
+    assert run.returncode == 1
+    assert [len(told[tier]) for tier in ("nodes", "leaves", "spines")] == [12, 3, 16]
+    assert [(each["busiest"], each["share"]) for each in told["spreads"] if each["way"] == "down"] == [
+        ("swp1", 1),
+        ("swp6", 1),
+        ("swp11", 1),
+    ]
+    assert {finding["cause"] for finding in told["findings"]} == {"ecmp-imbalance", "packet-drops"}
+    assert {"way": "up", "from": "leaf2", "to": "swp6", "traffic": 32, "drops": 450_000} in told["links"]
+    assert {"way": "down", "from": "leaf0", "to": "gx001", "traffic": 22, "drops": 0} in told["links"]
+    assert "leaf2 to swp6: 32 Gb/s, 450000 drops" in (tmp_path / "graphs.html").read_text()
+
+
+def test_fair_hashing_is_not_flagged(tmp_path):
+    hashing = random.Random(1)
+    for _ in range(20):
+        collect(tmp_path, lambda _: hashing.randrange(16))
+        assert json.loads(fabric(tmp_path).stdout)["findings"] == []
+        assert fabric(tmp_path, "--flows", "32").returncode == 0
+
+
+def test_a_ring_has_too_few_flows_to_blame_the_hash(tmp_path):
+    collect(tmp_path, lambda leaf: leaf, pairs=[(node, (node + 1) % 12) for node in range(12)])
+    run = fabric(tmp_path)
+    assert run.returncode == 0
+    assert {finding["cause"] for finding in json.loads(run.stdout)["findings"]} == {"few-flows"}
+
+
+def test_what_is_missing_or_wrong_is_named(tmp_path):
+    collect(tmp_path, lambda leaf: leaf)
+    (tmp_path / "leaf1.alias").unlink()
+    assert "leaf1 has no aliases" in fabric(tmp_path).stderr
+    (tmp_path / "leaf0.csv").write_text(f"{START};swp1;1.2G;0;0\n")
+    assert "leaf0.csv:1: a rate must be a plain number, not '1.2G'" in fabric(tmp_path).stderr
+
+
+def test_the_collecting_script_gives_what_is_read(tmp_path):
+    # In place of ssh, this runs the command here.
+    (tmp_path / "here").write_text('#!/bin/sh\necho UP swp9 Trunk/L2 R07_gx001-r2\nexec sh -c "$3"\n')
+    (tmp_path / "here").chmod(0o755)
+    script = BUILD / "share/nccl-diag/collect-switch-counters"
+    env = {"SSH": str(tmp_path / "here"), "PATH": os.environ["PATH"] + ":/usr/sbin"}
+    subprocess.run([script, tmp_path / "out", "1", "admin@a.invalid", "b"], env=env, check=True, timeout=90)
+    told = json.loads(fabric(tmp_path / "out").stdout)
+    assert (told["leaves"], told["nodes"], told["unit"]) == (["a", "b"], ["gx001"], "Gb/s")
