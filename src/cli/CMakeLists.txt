@@ -9,6 +9,7 @@ add_executable(nccl-diag
     bench.cpp
     sweep.cpp
     fabric.cpp
+    bisect.cpp
     health_common.cpp
     inputs.cpp
     job_inputs.cpp

@@ -12,6 +12,7 @@ int main(int argc, char** argv) try {
     add_bench(commands);
     add_sweep(commands);
     add_fabric(commands);
+    add_bisect(commands);
     return commands.run(argc, argv);
 } catch (const std::exception& error) {
     nccl_diag::complain(error.what());

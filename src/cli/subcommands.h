@@ -11,6 +11,7 @@ void add_topo(Commands& commands);
 void add_bench(Commands& commands);
 void add_sweep(Commands& commands);
 void add_fabric(Commands& commands);
+void add_bisect(Commands& commands);
 void add_report(Commands& commands);
 void add_status(Commands& commands);
 

@@ -1,6 +1,7 @@
 nccl_diag_library(health
     SOURCES
         allocation.cpp
+        bisect.cpp
         checks.cpp
         gpu_reading.cpp
         locate.cpp

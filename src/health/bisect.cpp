@@ -1,0 +1,195 @@
+#include "health/bisect.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cmath>
+#include <stdexcept>
+
+#include "env/text.h"
+#include "evidence/wording.h"
+
+namespace nccl_diag::health {
+namespace {
+
+constexpr int most_unchanged_passes = 5;
+/// The chance that any switch which does not matter is named.
+constexpr double accepted_risk = 0.02;
+
+struct SwitchRow {
+    const char *name, *variable, *value, *points_to;
+};
+
+constexpr SwitchRow switch_rows[] = {
+    {"ib", "NCCL_IB_DISABLE", "1", "the InfiniBand or RoCE fabric or its adapters: run `nccl-diag sweep`"},
+    {"p2p", "NCCL_P2P_DISABLE", "1", "NVLink, or ACS or the IOMMU on PCIe: run `nccl-diag check` as root"},
+    {"shm", "NCCL_SHM_DISABLE", "1", "the size of /dev/shm, RemoveIPC, or a container's IPC namespace"},
+    {"ll128", "NCCL_PROTO", "^LL128", "hardware that does not keep 128-byte stores in order"},
+    {"algorithm", "NCCL_ALGO", "Ring",
+     "a link that only trees or NVLS use, or a fault in NCCL: try another release"},
+    {"nvls", "NCCL_NVLS_ENABLE", "0", "the NVSwitches or the fabric manager"},
+    {"pxn", "NCCL_PXN_DISABLE", "1", "relaying to another GPU's adapter: see `nccl-diag topo`"},
+    {"gpudirect", "NCCL_NET_GDR_LEVEL", "LOC",
+     "GPUDirect RDMA: nvidia-peermem or DMA-BUF, ACS, or the IOMMU"},
+    {"interface", "NCCL_SOCKET_IFNAME", "", "the route or firewall of the interface that NCCL took before"},
+    {"relaxed-ordering", "NCCL_IB_PCI_RELAXED_ORDERING", "0",
+     "PCIe ordering in the firmware or the hypervisor"},
+    {"adaptive-routing", "NCCL_IB_ADAPTIVE_ROUTING", "0",
+     "packets out of order: the switches' routing and firmware"},
+    {"socket-threads", "NCCL_SOCKET_NTHREADS", "1", "a limit on connections, ports or threads"},
+};
+
+class Bisector {
+  public:
+    Bisector(const std::vector<Switch>& switches, int most_trials,
+             const std::function<bool(const Switch*)>& passes)
+        : switches_(switches), left_(most_trials), passes_(passes) {
+        result_.changed.resize(switches.size());
+    }
+
+    Bisection run() {
+        Tally& unchanged = result_.unchanged;
+        while (unchanged.failures < 2 && unchanged.runs < most_unchanged_passes * (1 + unchanged.failures) &&
+               left_ > 0)
+            try_once(nullptr, unchanged);
+        if (unchanged.failures == 0) {
+            tell("not-reproduced",
+                 fmt::format("the job passed {} as it is", count_text(unchanged.runs, "time")),
+                 "run it where and for as long as it failed", false, false);
+            return result_;
+        }
+        // All get one trial before any gets another. The last trial is kept to see that the fault is still
+        // there.
+        for (bool tried = true; tried;) {
+            tried = false;
+            for (std::size_t index = 0; index < switches_.size() && left_ > 1; ++index) {
+                Tally& tally = result_.changed[index];
+                if (tally.failures > 0 || is_convincing(tally)) continue;
+                // Past some point, only more failures make the passes count.
+                if (tally.runs > without_help().failures && unchanged.runs < tally.runs)
+                    try_once(nullptr, unchanged);
+                else
+                    try_once(&switches_[index], tally);
+                tried = true;
+            }
+        }
+        conclude();
+        return result_;
+    }
+
+  private:
+    bool try_once(const Switch* change, Tally& tally) {
+        --left_;
+        ++tally.runs;
+        const bool passed = passes_(change);
+        if (!passed) ++tally.failures;
+        return passed;
+    }
+
+    Tally without_help() const {
+        Tally pooled = result_.unchanged;
+        for (const Tally& tally : result_.changed) {
+            if (tally.failures > 0) pooled = {pooled.runs + tally.runs, pooled.failures + tally.failures};
+        }
+        return pooled;
+    }
+
+    /// The chance of so many passes if the switch did nothing, given how often all that does not help has
+    /// failed. That rate is itself uncertain, so each pass lowers it.
+    double luck(int passes) const {
+        const Tally pooled = without_help();
+        double chance = 1;
+        for (int pass = 0; pass < passes; ++pass)
+            chance *= (pooled.runs - pooled.failures + pass + 1.0) / (pooled.runs + pass + 2.0);
+        return chance;
+    }
+
+    bool is_convincing(const Tally& tally) const {
+        return luck(tally.runs) * static_cast<double>(switches_.size()) <= accepted_risk;
+    }
+
+    void tell(const char* cause, const std::string& summary, const std::string& next, bool error,
+              bool proved) {
+        result_.findings.push_back({cause, summary, next, {}, "", error, proved});
+    }
+
+    void conclude() {
+        std::vector<std::string> untried;
+        std::vector<std::size_t> helping;
+        int most_passes = 0;
+        for (std::size_t index = 0; index < switches_.size(); ++index) {
+            const Tally& tally = result_.changed[index];
+            if (tally.runs == 0) untried.push_back(switches_[index].name);
+            if (tally.runs == 0 || tally.failures > 0) continue;
+            helping.push_back(index);
+            most_passes = std::max(most_passes, tally.runs);
+        }
+        bool still_fails = helping.empty();
+        for (int run = 0; run < most_passes && left_ > 0 && !still_fails; ++run)
+            still_fails = !try_once(nullptr, result_.unchanged);
+        if (!still_fails) {
+            tell("unknown", "the job now passes unchanged too, so the fault may have gone by itself",
+                 "bisect again, on the same nodes", true, false);
+            return;
+        }
+        for (const std::size_t index : helping) {
+            const Switch& change = switches_[index];
+            const Tally& tally = result_.changed[index];
+            const bool sure = is_convincing(tally);
+            tell(sure ? "switch-matters" : "switch-may-matter",
+                 fmt::format("with {} the job passed {} of {} times; unchanged, it failed {} of {}",
+                             change.setting(), tally.runs, tally.runs, result_.unchanged.failures,
+                             result_.unchanged.runs),
+                 sure ? "this points to " + change.points_to
+                      : "that could be luck: repeat with more --max-trials and --only " + change.name,
+                 true, false);
+            result_.findings.back().device = change.name;
+        }
+        if (!untried.empty())
+            tell("unknown", "--max-trials ran out before " + list_text(untried, 12), "raise it",
+                 helping.empty(), false);
+        else if (helping.empty())
+            tell("no-switch-matters", "the job failed with every switch that was tried",
+                 "that points to the program or a node: see the trials' verdicts, and `nccl-diag sweep`",
+                 true, false);
+    }
+
+    const std::vector<Switch>& switches_;
+    int left_;
+    const std::function<bool(const Switch*)>& passes_;
+    Bisection result_;
+};
+
+}  // namespace
+
+std::vector<Switch> switches_to_try(const std::string& only, const std::string& interface,
+                                    const std::map<std::string, std::string>& environment) {
+    const env::Strings wanted = env::split(env::lower(only), ", ");
+    env::Strings names;
+    std::vector<Switch> switches;
+    for (const SwitchRow& row : switch_rows) {
+        Switch change{row.name, row.variable, row.value, row.points_to};
+        names.push_back(change.name);
+        const std::string now = environment.contains(row.variable) ? environment.at(row.variable) : "";
+        if (change.name == "interface") change.value = interface;
+        if (change.name == "algorithm" && env::lower(now) == "ring") change.value = "Tree";
+        if (change.value != now && (wanted.empty() || std::ranges::count(wanted, change.name) > 0))
+            switches.push_back(change);
+    }
+    for (const std::string& name : wanted) {
+        if (std::ranges::count(names, name) == 0)
+            throw std::invalid_argument("a switch must be one of " + env::join(names, ", ") + "; not " +
+                                        env::shown(name));
+    }
+    if (switches.empty())
+        throw std::invalid_argument(
+            "those switches would change nothing: they are set so, or need --interface");
+    return switches;
+}
+
+Bisection bisect(const std::vector<Switch>& switches, int most_trials,
+                 const std::function<bool(const Switch*)>& passes) {
+    return Bisector(switches, most_trials, passes).run();
+}
+
+}  // namespace nccl_diag::health
