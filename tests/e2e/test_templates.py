@@ -1,0 +1,73 @@
+"""Each template in examples/sbatch is submitted to a real Slurm."""
+
+import re
+
+import pytest
+
+from harness import mpi_environment
+
+
+def submit(cluster, name, arguments="", options="", env=None):
+    """Gives the job's output. These nodes have no GPUs to ask for, so that line is left out."""
+    text = (cluster.stage / f"examples/sbatch/{name}.sbatch").read_text()
+    cluster.write(name, re.sub("#SBATCH --gpus-per-node=.*\n", "", text))
+    submitted = f"sbatch --parsable --ntasks-per-node=1 -o out {options} {name} {arguments}"
+    job = cluster.run(submitted, env=env).stdout.strip()
+    cluster.run(["sh", "-c", f'while [ "$(squeue -h -j {job})" ]; do sleep 0.2; done'], timeout=150)
+    output = (cluster.folder / "out").read_text()
+    assert cluster.run(f"squeue -h -t all -j {job} -o %T").stdout == "COMPLETED\n", output
+    return output
+
+
+def test_smoke_test(cluster):
+    assert "send-receive" in submit(cluster, "smoke-test")
+
+
+def test_bandwidth(cluster):
+    assert "Transport: NET/Socket" in submit(cluster, "bandwidth", "--size 64K")
+    assert (cluster.folder / "bandwidth-2-nodes.json").exists()
+
+
+def test_nightly_sweep(cluster):
+    output = submit(cluster, "nightly-sweep", "-w n[2-3] --gpus-per-node 0", "-w n1")
+    assert "2 of 2 nodes good" in output
+    assert cluster.run("squeue -h -t pending -o %j").stdout == "nccl-nightly-sweep\n"
+    assert len(list(cluster.folder.glob("nccl-diag/sweeps/*/sweep.html"))) == 1
+    cluster.run("scancel -p main")
+
+
+@pytest.mark.torch
+@pytest.mark.parametrize("name", ["pytorch", "torchrun"])
+def test_pytorch(cluster, name):
+    assert "the sums of 2 ranks are right" in submit(
+        cluster, name, f"{cluster.stage}/examples/sbatch/all_reduce.py"
+    )
+
+
+@pytest.mark.standin
+def test_mpi(cluster):
+    if not (cluster.stage / "workloads/mpi_hello").exists():
+        pytest.skip("MPI was not found when building")
+    assert "mpi_hello: 2 ranks" in submit(cluster, "mpi", "mpi_hello", env=mpi_environment())
+
+
+def test_pyxis_as_far_as_its_options(cluster):
+    """There is no Pyxis here, so a wrapper notes its options and runs the step without a container."""
+    note = (
+        'for word; do shift; case $word in --container-*) echo "$word";; *) set -- "$@" "$word";; esac; done'
+    )
+    cluster.write("srun", f'#!/bin/sh\n{note}\nexec {cluster.which("srun")} "$@"\n')
+    output = submit(
+        cluster,
+        "pyxis",
+        "image.sqsh train --steps 1",
+        env={"PATH": f"{cluster.folder}:{cluster.env['PATH']}"},
+    )
+    assert "--container-image=image.sqsh" in output
+    assert f",{cluster.stage}/lib/nccl-diag:{cluster.stage}/lib/nccl-diag:ro" in output
+    assert "train: 2 ranks" in output
+
+
+def test_requeue(cluster):
+    """test_acting.py shows the requeueing itself."""
+    assert "start 1 on n[1-2]\n" in submit(cluster, "requeue", "train --steps 1")
