@@ -240,6 +240,7 @@ void Agent::tend_capture(Moment now) {
         stacks_wanted_ = false;
         gpus_read_ = true;
     } else if (!gpus_read_ && gpu_baseline_at_ && now >= *gpu_baseline_at_) {
+        devices_.count_drops(now);
         round_.emplace(roster_, false);
         gpus_read_ = true;
     }

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "evidence/wording.h"
 #include "host/child.h"
 #include "host/text.h"
 #include "host/verbs.h"
@@ -57,6 +58,7 @@ void Devices::check(Moment now) {
         event->at = std::min(message.at, now);
         add(std::move(*event));
     }
+    count_drops(now);
     if (active_ports_.empty()) return;
     const auto ports = ports_that_answer(root_);
     // Asking again would leave one more child stuck in the driver.
@@ -69,6 +71,37 @@ void Devices::check(Moment now) {
                  fmt::format("port {} was active when the task began, and is now {}", port.name, port.state),
              .device = port.name});
     }
+}
+
+void Devices::count_drops(Moment now) {
+    constexpr Seconds period = 2;
+    constexpr std::size_t most_counters = 24;
+    constexpr const char* device = "adapters";
+    if (!count_at_ || now < *count_at_) return;
+    Child child(patience, [&] {
+        std::string text;
+        for (const auto& [name, value] : read_nic_counters(root_))
+            text += counted_texts({name, std::to_string(value)});
+        return text;
+    });
+    child.wait();
+    count_at_.reset();
+    if (!child.result()) return;
+    count_at_ = now + period;
+    const auto texts = uncounted_texts(*child.result());
+    NicCounters counters;
+    for (std::size_t at = 0; at + 1 < texts.size(); at += 2)
+        counters[texts[at]] = leading_number(texts[at + 1]).value_or(0);
+    if (!first_counters_) first_counters_ = counters;
+    std::vector<std::string> risen;
+    for (const auto& [name, rise] : risen_counters(*first_counters_, counters))
+        risen.push_back(fmt::format("{} +{}", name, rise));
+    if (risen.empty()) return;
+    std::erase_if(events_, [&](const Event& event) { return event.device == device; });
+    add({.kind = EventKind::warning,
+         .at = now,
+         .text = "the node's network counters rose: " + list_text(risen, most_counters),
+         .device = device});
 }
 
 std::optional<std::uint64_t> Devices::verbs_bytes() {

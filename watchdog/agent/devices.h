@@ -8,6 +8,7 @@
 #include "evidence/event.h"
 #include "host/gpus.h"
 #include "host/kernel_messages.h"
+#include "host/nic_counters.h"
 
 namespace nccl_diag {
 
@@ -18,6 +19,9 @@ class Devices {
 
     /// Looks at the kernel's log and the verbs ports.
     void check(Moment now);
+
+    /// Keeps one event on the drops, pauses and retransmissions since the first call. No verdict rests on it.
+    void count_drops(Moment now);
 
     /// All that the active ports have carried. Nothing if there are none, or once they have failed to answer.
     std::optional<std::uint64_t> verbs_bytes();
@@ -35,6 +39,8 @@ class Devices {
     KernelMessages kernel_;
     std::set<std::string> active_ports_;
     std::optional<std::vector<Gpu>> first_gpus_;
+    std::optional<NicCounters> first_counters_;
+    std::optional<Moment> count_at_ = Moment{};  ///< Absent once the adapters have failed to answer.
     std::vector<Event> events_;
 };
 

@@ -252,6 +252,18 @@ TEST_CASE("only faults that arose after the task began are events") {
     CHECK((events[3].kind == EventKind::gpu_error && events[3].device == "b"));
 }
 
+TEST_CASE("drops are counted from the first reading, in one event") {
+    const TempFolder root;
+    Devices devices(root.path());
+    for (const int second : {1, 10, 20}) {
+        root.write("proc/net/dev",
+                   "eth0: 1 1 0 " + std::to_string(100 + second) + " 0 0 0 0 1 1 0 5 0 0 0 0\n");
+        devices.check({static_cast<double>(second)});
+    }
+    REQUIRE(devices.events().size() == 1);
+    CHECK(devices.events()[0].text == "the node's network counters rose: eth0 rx_dropped +19");
+}
+
 TEST_CASE("a port whose counters do not answer is asked only once") {
     const TempFolder root;
     root.write("sys/class/infiniband/mlx5_0/ports/1/state", "4: ACTIVE\n");
