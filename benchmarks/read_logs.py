@@ -74,7 +74,7 @@ def main() -> int:
                         f"{report.megabytes:.0f} MB",
                     ]
                 )
-            met = met and report.cpu <= MOST_TIMES_GREP * grep.cpu and report.megabytes <= MOST_MEGABYTES
+            met = met and report.wall <= MOST_TIMES_GREP * grep.wall and report.megabytes <= MOST_MEGABYTES
     return 0 if met else 1
 
 
