@@ -106,8 +106,10 @@ Result watch_group_end(Call call, GroupEnd end) {
 template <typename Call>
 Result watch_unique_id(Call call) {
     return unless_nested(call, [&](Group&) {
-        const Result result = call();
+        // The call logs, and the agent must by then have this process's stdout and level.
         note_use_of_nccl();
+        const Result result = call();
+        note_use_of_nccl();  // Now with what NCCL's config files add.
         return result;
     });
 }

@@ -69,7 +69,7 @@ Result ncclGetUniqueId(UniqueId* id) {
     static std::uint64_t made = 0;
     *id = {};
     std::memcpy(id->bytes, &++made, sizeof made);
-    return 0;
+    return script.id_blocks ? act() : 0;
 }
 
 Result ncclCommInitRankScalable(Handle* comm, int size, int rank, int, const UniqueId*, void*) {

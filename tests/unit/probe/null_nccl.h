@@ -12,6 +12,7 @@ using nccl_diag::probe::UniqueId;
 struct NullNccl {
     /// Runs inside every call that could block, and gives its result.
     Result (*on_call)();
+    bool id_blocks;  ///< ncclGetUniqueId is such a call too.
     Result async_state;
     /// A split leaves its handle here, and not with its caller, if `defer_split` is set.
     bool defer_split;

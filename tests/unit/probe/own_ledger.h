@@ -72,9 +72,11 @@ class OwnLedger {
     static nccl_diag::LedgerReader connect() {
         FakeAgent agent;
         setenv("NCCL_DIAG_AGENT", agent.address().c_str(), 1);
-        new_unique_id();
-        std::optional<nccl_diag::LedgerReader> reader = agent.take_ledger();
-        if (!reader) throw std::runtime_error("the probe sent no ledger");
+        std::optional<nccl_diag::LedgerReader> reader;
+        null_nccl()->id_blocks = true;
+        during(new_unique_id, [&] { reader = agent.take_ledger(); });
+        null_nccl()->id_blocks = false;
+        if (!reader) throw std::runtime_error("the probe sent no ledger before NCCL could log");
         return std::move(*reader);
     }
 
