@@ -25,8 +25,10 @@ struct BenchArguments {
 void require_baseline(const std::string& path) {
     const auto text = read_plain_file(path, std::size_t{16} << 20);
     if (!text) throw Refusal("cannot read the baseline " + path);
-    if (Document::parse(*text).value_or(Document())["rows"].items().empty())
-        throw Refusal(path + " is not a baseline: make one with `nccl-diag bench --save`");
+    const auto saved = Document::parse(*text);
+    if (!saved || (*saved)["rows"].items().empty())
+        throw Refusal(path + " is not a baseline, as it " + (saved ? "has no rows" : "is not valid JSON") +
+                      ": make one with `nccl-diag bench --save`");
 }
 
 env::Plan plan_presets(const Settings& settings) {

@@ -61,6 +61,9 @@ class Examiner {
     const std::vector<Document>& gpus() const { return node_["gpus"].items(); }
     const std::vector<Document>& ports() const { return node_["ports"].items(); }
     static std::string name_of(const Document& gpu) { return fmt::format("GPU {}", gpu["index"].integer()); }
+    static bool alike(const Document& gpu, const Document& other) {
+        return gpu["model"].text() == other["model"].text();
+    }
     static bool active(const Document& port) { return port["state"].text().starts_with("ACTIVE"); }
 
     std::vector<Document> gpus_on_bus() const {
@@ -98,6 +101,13 @@ class Examiner {
         if (counted && static_cast<int>(count) < expected_.gpus) {
             flag(Grade::failed, "", fmt::format("{} of {} GPUs are present", count, expected_.gpus),
                  "compare lspci with nvidia-smi, and look for Xid in dmesg");
+        } else if (node_["gpus"].known() && std::ssize(gpus()) < expected_.gpus &&
+                   node_["in_job"].integer() == 0 && counted) {
+            // A GPU that the driver could not start stays on the bus. Only root is sure to see all others.
+            flag(node_["privileged"].integer() != 0 ? Grade::failed : Grade::warning, "",
+                 fmt::format("{} of {} GPUs can be used, though {} are on the bus", gpus().size(),
+                             expected_.gpus, count),
+                 "look for RmInitAdapter or Xid in dmesg");
         }
     }
 
@@ -145,8 +155,9 @@ class Examiner {
             fine(fmt::format("x{}", width));
             if (width >= full) continue;
             // If all are as narrow, the board may be built so.
-            const bool odd = std::ranges::any_of(
-                gpus(), [&](auto& other) { return other["pcie_width"].integer() > width; });
+            const bool odd = std::ranges::any_of(gpus(), [&](auto& other) {
+                return alike(gpu, other) && other["pcie_width"].integer() > width;
+            });
             flag(odd ? Grade::failed : Grade::warning, name_of(gpu),
                  fmt::format("has {} of its {} PCIe lanes", width, full), "reseat the GPU or its riser");
         }
@@ -154,11 +165,12 @@ class Examiner {
 
     void nvlink() {
         begin_gpu("nvlink");
-        std::size_t most = 0;
-        for (const Document& gpu : gpus())
-            most = std::max(most, gpu["nvlinks"].items().size());
         for (const Document& gpu : gpus()) {
             if (!gpu["nvlinks"].known()) continue;
+            std::size_t most = 0;
+            for (const Document& other : gpus()) {
+                if (alike(gpu, other)) most = std::max(most, other["nvlinks"].items().size());
+            }
             const std::size_t links = gpu["nvlinks"].items().size();
             fine(count_text(links, "active link") + " on each GPU");
             // A card may have no bridge at all.

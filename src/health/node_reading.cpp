@@ -160,6 +160,7 @@ Document host_software(const NodeSource& source) {
          {"locked_memory",
           facts.locked_memory_limit ? Document(*facts.locked_memory_limit) : Document("unlimited")},
          {"privileged", geteuid() == 0},
+         {"in_job", getenv("SLURM_JOB_ID") != nullptr},
          {"shared_memory_free", shm_read ? Document(*facts.shared_memory_free) : Document()},
          {"removes_ipc", removes_ipc(root)},
          {"fabric_manager_runs", fabric_manager_runs(root)},

@@ -48,13 +48,20 @@ void build_server(const TempFolder& root) {
 TEST_CASE("each fault trips its own check and no other") {
     const std::string up = R"({"name": "a:1", "state": "ACTIVE", "gigabits": 400})";
     const std::string down = R"({"name": "b:1", "state": "DOWN", "gigabits": 10})";
+    const std::string one_of_two = R"("gpus": [{}], "pci": [{"kind": "gpu"}, {"kind": "gpu"}], )";
     const struct {
         std::string node, complaints;
         Expected expected;
     } cases[] = {
         {"", "", {8, 8, 400}},
         {R"("gpus": [{}], "pci": [])", "gpu-count failed", {2}},
-        {R"("gpus": [{}], "pci": [{"kind": "gpu"}, {"kind": "gpu"}])", "", {2}},
+        {one_of_two + R"("in_job": true, "privileged": true)", "", {2}},
+        {one_of_two + R"("privileged": false)", "gpu-count warning", {2}},
+        {one_of_two + R"("privileged": true)", "gpu-count failed", {2}},
+        {one_of_two + R"("privileged": true)", ""},
+        {R"("gpus": [{"model": "T400", "pcie_width": 4, "pcie_full_width": 16}, {"pcie_width": 16}])",
+         "gpu-pcie-width warning"},
+        {R"("gpus": [{"model": "A30", "nvlinks": ["a"]}, {"nvlinks": ["a", "b"]}])", ""},
         {R"("gpus": [{"lost": true}])", "gpu-count failed"},
         {R"("gpus": [{"uncorrected_errors": 1}])", "gpu-ecc failed"},
         {R"("gpus": [{"remapped_rows": 2, "uncorrected_errors": 0}])", ""},
