@@ -1,5 +1,7 @@
 #include "fabric/counters.h"
 
+#include <fnmatch.h>
+
 #include <algorithm>
 #include <charconv>
 #include <stdexcept>
@@ -50,6 +52,18 @@ void take_counter(Port& port, Direction direction, std::string_view name, std::s
     if (name == "dropped") port.drops[direction].take(figure_for(value, "a count of drops"));
 }
 
+/// The words from `first` on, of which the last names the neighbour unless it is the neighbour's port.
+std::string alias_in(const std::vector<std::string_view>& words, std::size_t first) {
+    std::string alias(words.back());
+    const bool is_port = fnmatch("@(swp|eth|ethernet|et|port|en[ops]|ib|p|r)[0-9]*", alias.c_str(),
+                                 FNM_CASEFOLD | FNM_EXTMATCH) == 0;
+    if (is_port && words.size() > first + 1 &&
+        words[words.size() - 2].find_first_of("0123456789") != std::string_view::npos)
+        alias = std::string(words[words.size() - 2]) + '-' + alias;
+    std::ranges::replace(alias, ':', '-');
+    return alias;
+}
+
 /// Keeps only the earliest and the latest.
 void widen(std::vector<double>& span, double time) {
     span.resize(2, time);
@@ -60,7 +74,10 @@ void widen(std::vector<double>& span, double time) {
 
 void Rise::take(double value) {
     // One that has fallen was cleared.
-    if (readings++ > 0) total += value >= last ? value - last : value;
+    if (readings++ > 0 && value != last) {
+        total += value > last ? value - last : value;
+        trend += value > last ? 1 : -1;
+    }
     last = value;
 }
 
@@ -97,14 +114,14 @@ bool Leaf::read_rates(std::string_view line) {
 bool Leaf::read_alias(const Words& words) {
     const std::string state = in_lower_case(words[0]);
     if (state == "alias" && words.size() > 1 && !port_.empty()) {
-        port_named(port_).alias = words.back();
+        port_named(port_).alias = alias_in(words, 1);
         return true;
     }
     if (words.size() < 3 || (state != "up" && state != "dn" && state != "down" && state != "admdn"))
         return false;
     Port& port = port_named(words[1]);
     port.up = state == "up";
-    if (words.size() > 3) port.alias = words.back();
+    if (words.size() > 3) port.alias = alias_in(words, 3);
     return true;
 }
 

@@ -17,6 +17,7 @@ struct Rise {
     double total = 0;
     double last = 0;
     int readings = 0;
+    int trend = 0;  ///< The times that it rose, less those that it fell.
 
     void take(double value);
 };

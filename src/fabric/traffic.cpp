@@ -34,15 +34,22 @@ bool is_front_port(const std::string& name) {
 
 void require_enough(const std::string& name, const Leaf& leaf, const Options& options) {
     bool measured = false, named = false, summed = false, steady = false;
+    int trend = 0;
     for (const auto& [port_name, port] : leaf.ports) {
         measured |= port.rate_samples > 0 || port.bytes[in].readings > 1;
         named |= !port.alias.empty();
+        trend += port.bytes[in].trend + port.bytes[out].trend;
         if (port.last_total_rate > 0)
             (port.rate_samples > 8 && port.rising_rates + 1 == port.rate_samples ? summed : steady) = true;
     }
     if (!measured)
         throw std::runtime_error(name +
                                  " has no traffic: give bwm-ng's CSV, or two readings of its counters");
+    // Taking them for cleared would report every drop since the switch started.
+    if (trend < 0)
+        throw std::runtime_error(name +
+                                 "'s counters fall: they were cleared, or the readings are out of order; "
+                                 "name their files 'before' and 'after', or number them");
     if (summed && !steady)
         throw std::runtime_error(name + "'s rates only ever rise: run bwm-ng without -T sum");
     if (!named && options.spines.empty())

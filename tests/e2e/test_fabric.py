@@ -96,6 +96,24 @@ def test_what_is_missing_or_wrong_is_named(tmp_path):
     assert "leaf0.csv:1: a rate must be a plain number, not '1.2G'" in fabric(tmp_path).stderr
 
 
+def test_readings_in_the_wrong_order_are_not_taken_for_drops(tmp_path):
+    (tmp_path / "a.alias").write_text("UP swp1 Trunk/L2 gx001\n")
+    for name, count in (("old", 900_000), ("new", 900_050)):
+        (tmp_path / f"a.{name}").write_text(READINGS["ip"].format("swp1", count, count, count, count))
+    assert "a's counters fall" in fabric(tmp_path).stderr
+
+
+@pytest.mark.parametrize("gap", [" ", ":", "-"])
+@pytest.mark.parametrize("line", ["UP {} Trunk/L2 to {}\n", "7: {}: <UP,LOWER_UP> mtu 9216\n  alias to {}\n"])
+def test_an_alias_may_end_with_the_neighbours_port(tmp_path, gap, line):
+    aliases = {"swp1": "spine1 swp7", "swp2": "spine2 swp7", "swp3": "gx001 eth0", "swp4": "gx001 eth1"}
+    text = "".join(line.format(port, alias.replace(" ", gap)) for port, alias in aliases.items())
+    (tmp_path / "a.alias").write_text(text)
+    (tmp_path / "a.csv").write_text("".join(f"{START};{port};{FLOW};{FLOW};0\n" for port in aliases))
+    told = json.loads(fabric(tmp_path).stdout)
+    assert (told["spines"], told["nodes"]) == (["spine1", "spine2"], ["gx001"])
+
+
 def test_the_collecting_script_gives_what_is_read(tmp_path):
     # In place of ssh, this runs the command here.
     (tmp_path / "here").write_text('#!/bin/sh\necho UP swp9 Trunk/L2 R07_gx001-r2\nexec sh -c "$3"\n')
