@@ -84,6 +84,14 @@ StepTraits traits_of(const EnvArguments& arguments, const env::Allocation& alloc
             .has_gpus = true};
 }
 
+/// Such a file may look like one long comment, and so have no mistake.
+void require_unix_text(const std::string& path, const std::string& text) {
+    if (text.find('\0') != std::string::npos)
+        throw Refusal(path + " is binary or UTF-16; save it as UTF-8 text");
+    if (env::has(text, "\r") && !env::has(text, "\n"))
+        throw Refusal(path + "'s lines end in carriage returns; save it with Unix line ends");
+}
+
 /// The mistakes of the whole file, and those of each section's variables on top of the general ones.
 env::Findings check_site_file(const std::string& path, const SiteForStep& file, const env::Job& job) {
     env::Findings findings;
@@ -156,6 +164,7 @@ int run_env(const EnvArguments& arguments) {
     const std::string site_text = arguments.site.empty()
                                       ? read_file(site_path, longest_env_input).value_or("")
                                       : read_env_input(site_path);
+    if (!arguments.site.empty()) require_unix_text(site_path, site_text);
     const Workload common = common_workload(arguments);
 
     EnvAnswer answer;
@@ -173,9 +182,11 @@ int run_env(const EnvArguments& arguments) {
         if (!arguments.release.empty() || !changes_libraries(launch, own))
             workload.job.nccl = common.job.nccl;
         workload.job.rccl = common.job.rccl;
-        if (arguments.nodes > 0) workload.job.nodes = arguments.nodes;
-        if (watched) workload.wishes = wishes_of(*settings, site_environment(site.variables, site_path));
-        workload.with_host = --left < launches_with_host && !arguments.no_host;
+        const bool real = !workload.job.what_if;
+        if (real && arguments.nodes > 0) workload.job.nodes = arguments.nodes;
+        if (real && watched)
+            workload.wishes = wishes_of(*settings, site_environment(site.variables, site_path));
+        workload.with_host = --left < launches_with_host && real && !arguments.no_host;
 
         Preflight preflight = run_preflight(workload);
         append(findings, preflight.findings);
@@ -189,7 +200,10 @@ int run_env(const EnvArguments& arguments) {
     if (arguments.json) {
         print(env_json(answer));
     } else if (arguments.exports) {
-        write_all(STDERR_FILENO, findings_text(answer.findings, env::Severity::warning));
+        env::Findings told = answer.findings;
+        std::erase_if(told, [](const env::Finding& each) { return each.severity == env::Severity::note; });
+        env::merge(told, answer.plan.findings);
+        write_all(STDERR_FILENO, findings_text(told, env::Severity::note));
         print(env::export_lines(answer.plan));
     } else {
         print(env_text(answer));

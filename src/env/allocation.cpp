@@ -31,6 +31,7 @@ void apply_option(std::string_view option, const Word& value, Allocation& alloca
                   std::vector<Word>& exported) {
     Job& job = allocation.job;
     if (is_one_of(option, {"-N", "--nodes"})) job.nodes = count_in(value);
+    if (is_one_of(option, {"-n", "--ntasks"}) && count_in(value) == 1) job.nodes = 1;
     if (option == "--ntasks-per-node") job.tasks_per_node = count_in(value);
     if (option == "--gpus-per-node" ||
         (option == "--gres" && value.text.starts_with("gpu") && !has(value.text, ",")))

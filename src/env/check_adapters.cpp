@@ -162,6 +162,9 @@ void check_adapter_list(Review& review, const std::string& value) {
                                           : "that entry does nothing"),
                     mended.empty() ? review.unset(hca) : review.set(hca, mended));
     }
+    if (const auto mended = with_commas_for_colons(value))
+        review.warn(hca, "after a colon NCCL expects a port's number, not another name",
+                    review.set(hca, *mended));
     if (list.truncated)
         review.warn(hca, fmt::format("NCCL reads only the first {} names", most_adapters),
                     "list prefixes instead");

@@ -135,7 +135,8 @@ void check_conflicts(Review& review) {
 
 void check_debugging(Review& review) {
     const auto left_on = [&](std::string_view name, std::string_view cost, std::string_view fix) {
-        review.warn(name, fmt::format("a debugging switch is on: {}", cost), fix);
+        review.add(review.job.what_if ? Severity::note : Severity::warning, name,
+                   fmt::format("a debugging switch is on: {}", cost), fix);
     };
     for (const Entry& entry : catalogue()) {
         if (entry.role == Role::debug && is_switched_on(review.text(entry.name)))

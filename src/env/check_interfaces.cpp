@@ -125,6 +125,8 @@ void check_interface_list(Review& review, const std::string& value) {
     if (list.truncated)
         review.warn(ifname, fmt::format("NCCL reads only the first {} names", most_interfaces),
                     "list prefixes instead");
+    if (const auto mended = with_commas_for_colons(value))
+        review.warn(ifname, "NCCL ignores what follows a colon", review.set(ifname, *mended));
     if (review.host != nullptr) return;
     if (const auto doubt = list.doubt(value))
         add_interface_finding(
@@ -190,7 +192,8 @@ void check_other_libraries(Review& review) {
     if (const auto verbs = names_that(for_gloo, is_verbs_name); !verbs.empty())
         review.warn(gloo, fmt::format("{} is an RDMA device, and Gloo takes IP interfaces", verbs.front()),
                     review.set(gloo, "INTERFACE"));
-    if (review.is_set("OMPI_MCA_btl_tcp_if_include") && review.is_set("OMPI_MCA_btl_tcp_if_exclude"))
+    if (!review.text("OMPI_MCA_btl_tcp_if_include").empty() &&
+        !review.text("OMPI_MCA_btl_tcp_if_exclude").empty())
         review.warn("OMPI_MCA_btl_tcp_if_exclude",
                     "Open MPI refuses this together with OMPI_MCA_btl_tcp_if_include",
                     review.unset("OMPI_MCA_btl_tcp_if_exclude"));

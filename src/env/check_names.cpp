@@ -86,7 +86,7 @@ void check_outsider(Review& review, const std::string& name) {
             continue;
         if (review.is_set(entry.name)) return;
         return review.warn(name, fmt::format("this looks like a slip for {}", entry.name),
-                           review.rename(name, entry.name, review.text(name)));
+                           review.rename(name, entry.name));
     }
 }
 
@@ -98,13 +98,29 @@ bool check_opposite(Review& review, const std::string& name) {
     const std::string opposite = name.substr(0, cut) + (enables ? "DISABLE" : "ENABLE");
     const Entry* entry = find_entry(opposite);
     if (!is_real(entry)) return false;
-    review.warn(name, fmt::format("no known release reads this name; the switch is {}", opposite),
-                review.rename(name, opposite, intended_number(review.text(name)) == 0 ? "1" : "0"));
+    review.warn(
+        name, fmt::format("no known release reads this name; the switch is {}", opposite),
+        review.rename(name, opposite, intended_number(review.environment.at(name).value) == 0 ? "1" : "0"));
     return true;
 }
 
+/// Modules and images say where NCCL is under names of their own, such as NCCL_INSTALL_DIR or
+/// NCCL_PKG_VERSION.
+bool describes_installation(const std::string& name) {
+    const auto is_about_files = [](const std::string& word) {
+        return is_one_of(word, {"BASE",   "BIN",     "BUILD",   "CFLAGS",  "DIR", "HOME",   "INC",
+                                "INCDIR", "INCLUDE", "INSTALL", "LDFLAGS", "LIB", "LIBDIR", "LIBRARY",
+                                "LIBS",   "PATH",    "PREFIX",  "ROOT",    "SRC", "VER",    "VERSION"});
+    };
+    const auto words = split(name, "_");
+    return is_about_files(words.back()) && std::ranges::all_of(words, [&](const std::string& word) {
+               return is_about_files(word) ||
+                      is_one_of(word, {"NCCL", "RCCL", "OFI", "PKG", "PLUGIN", "TEST", "TESTS"});
+           });
+}
+
 void check_unknown(Review& review, const std::string& name) {
-    if (check_opposite(review, name)) return;
+    if (describes_installation(name) || check_opposite(review, name)) return;
     const std::string guess = review.findings().size() < most_guesses ? nearest_name(name) : "";
     if (guess.empty() && !is_relevant(name)) return;
     const bool newer = review.nccl > newest_known;
@@ -114,7 +130,7 @@ void check_unknown(Review& review, const std::string& name) {
         review.warn(
             name,
             fmt::format("no known release reads this name, so it has no effect; the nearest is {}", guess),
-            review.rename(name, guess, review.text(name)));
+            review.rename(name, guess));
     } else if (newer || plugin) {
         review.add(Severity::note, name,
                    fmt::format("this name is unknown, but {} may read it",
@@ -133,8 +149,7 @@ void check_release(Review& review, const Entry& entry, const std::string& name) 
             name,
             with_remark(fmt::format("it has no effect, as NCCL {} was the last to read it", entry.last),
                         entry),
-            entry.instead.empty() ? review.unset(name)
-                                  : review.rename(name, entry.instead, review.text(name)));
+            entry.instead.empty() ? review.unset(name) : review.rename(name, entry.instead));
     } else {
         review.warn(name,
                     fmt::format("it has no effect in NCCL {}, as {} was the first to read it",
@@ -145,6 +160,7 @@ void check_release(Review& review, const Entry& entry, const std::string& name) 
 
 void check_renamed(Review& review, const Entry& entry, const std::string& name) {
     const bool both = review.is_set(entry.instead);
+    if (both && (review.is_computed(name) || review.is_computed(entry.instead))) return;
     if (both && review.text(entry.instead) != review.text(name)) {
         review.warn(name, fmt::format("its newer name, {}, is set to something else and wins", entry.instead),
                     review.unset(name));
@@ -152,7 +168,7 @@ void check_renamed(Review& review, const Entry& entry, const std::string& name) 
         // PyTorch has deprecated its old names. NCCL keeps reading its own.
         review.add(entry.reader == "torch" ? Severity::warning : Severity::note, name,
                    fmt::format("this is the old name of {}", entry.instead),
-                   review.rename(name, entry.instead, review.text(name)));
+                   review.rename(name, entry.instead));
     }
 }
 

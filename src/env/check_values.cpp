@@ -57,6 +57,17 @@ void check_range(Review& review, const Entry& entry, long long number) {
                 fix_to(review, entry, std::clamp(number, range->low, range->high)));
 }
 
+/// Many take the exponent for seconds, and the nearest allowed value would wait for hours.
+void check_ib_timeout(Review& review, const Entry& entry, long long exponent) {
+    if (exponent == 0 || (exponent >= 10 && exponent <= 31)) return;
+    review.warn(entry.name,
+                fmt::format("{}; {}",
+                            exponent > 0 && exponent < 10 ? "a try would last 2 ms or less"
+                                                          : "it is outside the range 0 to 31",
+                            entry.remark),
+                review.set(entry.name, "22"));
+}
+
 void check_integer(Review& review, const Entry& entry, const std::string& value) {
     const Integer read = parse_integer(value);
     const auto meant = intended_number(value);
@@ -69,7 +80,7 @@ void check_integer(Review& review, const Entry& entry, const std::string& value)
         const auto outcome = entry.reader == "torch" ? "refuses it" : "reads it as 0";
         return review.warn(entry.name, fmt::format("it is not a number, so {} {}", reader, outcome), fix);
     }
-    if (!cleaned(read.ignored).empty())
+    if (const auto rest = cleaned(read.ignored); !rest.empty() && !rest.starts_with('#'))
         return review.warn(
             entry.name,
             fmt::format("{} reads it as {} and ignores \"{}\"", reader, *read.value, read.ignored), fix);
@@ -77,6 +88,7 @@ void check_integer(Review& review, const Entry& entry, const std::string& value)
         return review.warn(entry.name,
                            fmt::format("a leading 0 means octal, so {} reads it as {}", reader, *read.value),
                            fix);
+    if (entry.name == "NCCL_IB_TIMEOUT") return check_ib_timeout(review, entry, *read.value);
     check_range(review, entry, *read.value);
 }
 
@@ -194,6 +206,10 @@ void check_stray_text(Review& review, const Entry& entry, const std::string& nam
     if (entry.reader != "nccl" && entry.reader != "gloo" && !is_path) return;
     if (is_path && value.starts_with('~')) {
         review.warn(name, "NCCL does not expand ~", "give the full path");
+    } else if (const auto comment = std::min(value.find(" #"), value.find("\t#"));
+               comment != std::string::npos) {
+        review.warn(name, "the comment is part of the value",
+                    review.set(name, cleaned(value.substr(0, comment))));
     } else if (cleaned(value) != value && name != "NCCL_DEBUG_TIMESTAMP_FORMAT") {
         review.warn(name, "the quotes, blanks or carriage return are part of the value",
                     review.set(name, cleaned(value)));
@@ -201,6 +217,17 @@ void check_stray_text(Review& review, const Entry& entry, const std::string& nam
 }
 
 }  // namespace
+
+void check_unexpanded(Review& review, const std::string& name, const Variable& variable) {
+    const auto dollar = variable.value.find('$');
+    if (!review.is_from_file(name) || dollar == std::string::npos) return;
+    // The loader itself expands these.
+    if (name.starts_with("LD_") &&
+        starts_with_any(variable.value.substr(dollar), {"$ORIGIN", "$LIB/", "${LIB}", "$PLATFORM"}))
+        return;
+    review.warn(name, "no shell reads this file, so the $ stays in the value",
+                "write the value out, or export it in the job");
+}
 
 void check_value(Review& review, const Entry& entry, const std::string& name, const std::string& value) {
     if (entry.kind == Kind::interfaces) return check_interface_list(review, value);

@@ -26,6 +26,31 @@ std::optional<Finding> misread_config_line(std::string_view name, std::string_vi
         .fix = shown(words.back() + "=" + cleaned(value))};
 }
 
+/// "NCCL_DEBUG INFO" or "NCCL_DEBUG: INFO".
+std::optional<Finding> line_without_equals(std::string_view line) {
+    const auto words = split(cleaned(line), " \t:");
+    const auto name = std::ranges::find_if_not(words, [](auto& word) {
+        return is_one_of(word, {"export", "setenv"});
+    });
+    if (words.end() - name < 2 || !is_relevant(*name) || is_private(*name)) return std::nullopt;
+    return Finding{.variable = shown(*name),
+                   .message = fmt::format("NCCL skips \"{}\", which has no =", shown(line)),
+                   .fix = shown(*name + "=" + join({name + 1, words.end()}, " "))};
+}
+
+/// What keeps NCCL from finding the lines of a whole file.
+Findings misread_config_file(const std::string& path, std::string_view text) {
+    const auto unread = [&](const char* why, const char* fix) {
+        return Findings{{.message = why, .fix = fix, .place = shown(path)}};
+    };
+    if (text.find('\0') != std::string_view::npos)
+        return unread("the file is binary or UTF-16, so NCCL takes nothing from it", "save it as UTF-8 text");
+    if (has(text, "\r") && !has(text, "\n"))
+        return unread("the file's lines end in carriage returns, so NCCL takes them for one",
+                      "save it with Unix line ends");
+    return {};
+}
+
 }  // namespace
 
 std::string_view id_of(Source source) {
@@ -53,6 +78,11 @@ std::optional<std::string> value_of(const Environment& environment, std::string_
     const auto found = environment.find(name);
     if (found == environment.end() || found->second.computed) return std::nullopt;
     return found->second.value;
+}
+
+std::string as_written(const Variable& variable) {
+    const bool expands = variable.computed && variable.value.find_first_of("$`") != std::string::npos;
+    return expands ? '"' + variable.value + '"' : shell_word(variable.value);
 }
 
 Integer parse_integer(const std::string& text) {
@@ -85,16 +115,17 @@ std::vector<std::string> config_paths(const Environment& environment, Version nc
 }
 
 Findings apply_config(Environment& environment, const std::string& path, std::string_view text) {
-    Findings findings;
+    Findings findings = misread_config_file(path, text);
     for (int number = 1; !text.empty(); ++number) {
         const auto line = text.substr(0, text.find('\n'));
         text.remove_prefix(std::min(line.size() + 1, text.size()));
         const auto equals = line.find('=');
-        if (line.starts_with('#') || equals == std::string_view::npos) continue;
-        const auto name = line.substr(0, equals);
-        const std::string value(line.substr(equals + 1, longest_config_value));
+        if (line.starts_with('#')) continue;
+        const bool assigns = equals != std::string_view::npos;
+        const auto name = assigns ? line.substr(0, equals) : "";
+        const std::string value(assigns ? line.substr(equals + 1, longest_config_value) : "");
         const auto place = fmt::format("{}:{}", path, number);
-        auto finding = misread_config_line(name, value);
+        auto finding = assigns ? misread_config_line(name, value) : line_without_equals(line);
         if (!finding && is_variable_name(name)) {
             const Variable read{value, Source::config_file, place};
             Variable& kept = environment.emplace(name, read).first->second;

@@ -34,6 +34,9 @@ Environment environment_from(const std::map<std::string, std::string>& values);
 /// Nothing if it is unset or computed.
 std::optional<std::string> value_of(const Environment& environment, std::string_view name);
 
+/// The value as a word of a shell, which works a computed one out again.
+std::string as_written(const Variable& variable);
+
 /// An integer as NCCL reads one: strtoll in base 0, whatever follows, and 0 if there are no digits.
 struct Integer {
     std::optional<long long> value;  ///< Nothing, for which NCCL takes its default, if empty or too large.

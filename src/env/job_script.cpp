@@ -6,54 +6,39 @@
 #include <set>
 #include <utility>
 
-#include "env/allocation.h"
-#include "env/text.h"
+#include "env/branches.h"
+#include "env/script_command.h"
+#include "env/script_text.h"
 
 namespace nccl_diag::env {
 namespace {
 
-using Words = std::span<const Word>;
+using Part = Branches::Kind;
 
 constexpr std::size_t most_launches = 1000;
 constexpr std::size_t most_script_variables = 2000;
 constexpr std::size_t most_bytes_kept = std::size_t{32} << 20;
-constexpr int deepest_shell = 3;
+constexpr std::size_t most_bytes_read = std::size_t{8} << 20;
+constexpr int deepest_call = 16;
 
-/// The name in NAME=VALUE or NAME+=VALUE; empty if the word is no assignment.
-std::string assigned_name(const Word& word) {
-    const auto equals = word.text.find('=');
-    if (equals == std::string::npos) return "";
-    std::string name = word.text.substr(0, equals);
-    if (name.ends_with('+')) name.pop_back();
-    return is_variable_name(name) ? name : "";
-}
-
-std::string program_of(const Word& word) {
-    return word.text.substr(word.text.rfind('/') + 1);
-}
-
-bool is_launcher(std::string_view program) {
-    return program.starts_with("python") || is_one_of(program, {"srun", "mpirun", "mpiexec", "torchrun",
-                                                                "deepspeed", "accelerate", "nccl-diag"});
-}
-
-/// APPTAINERENV_NCCL_DEBUG becomes NCCL_DEBUG inside.
-void pass_into_container(Environment& environment) {
-    for (const auto& [name, variable] : Environment(environment)) {
-        if (starts_with_any(name, {"APPTAINERENV_", "SINGULARITYENV_"}))
-            environment[name.substr(name.find('_') + 1)] = variable;
-    }
+bool is_test(Words words) {
+    return is_one_of(words.front().text, {"[", "[[", "((", "test", "grep"}) || words.back().text == "]]";
 }
 
 struct Reading : JobScript {
     std::size_t bytes_kept = 0;
+    std::size_t bytes_read = 0;
+    std::set<std::string> told;
 };
 
 /// One shell's way through a script.
 class Walk {
   public:
-    Walk(Reading& script, const std::string& path, Launch start, int depth)
-        : script_(script), path_(path), now_(std::move(start)), depth_(depth) {}
+    Walk(Reading& script, const std::string& path, Launch start)
+        : script_(script), path_(path), allocation_(std::move(start.allocation)) {
+        exported() = std::move(start.environment);
+        under_slurm_ = exported().contains("SLURM_JOB_ID");
+    }
 
     void read_directives(std::string_view text) {
         for (line_ = 1; !text.empty(); ++line_) {
@@ -63,67 +48,103 @@ class Walk {
             if (!plain.empty() && !plain.starts_with('#')) return;
             if (!line.starts_with("#SBATCH")) continue;
             under_slurm_ = true;
-            const auto command =
-                ShellReader(line.substr(7), line_, [](auto&) { return std::nullopt; }).next();
-            if (command) apply_slurm_options(command->words, now_);
+            const auto words = ShellReader(line.substr(7), line_, [](auto&) { return std::nullopt; }).next();
+            if (!words) continue;
+            ScriptCommand directive(exported(), allocation_, place());
+            directive.read_directive(words->words);
+            tell(directive.findings);
+            if (!directive.launch) continue;
+            exported() = std::move(directive.launch->environment);
+            allocation_ = std::move(directive.launch->allocation);
         }
     }
 
     void read_commands(std::string_view text, int first_line) {
+        if (depth_ == deepest_call) return;
+        if ((script_.bytes_read += text.size()) > most_bytes_read)
+            throw UnreadableScript("its functions call each other too often");
+        ++depth_;
+        const std::size_t outer_floor = std::exchange(floor_, branches_.depth());
         ShellReader reader(text, first_line, [this](const std::string& name) { return look_up(name); });
+        bool tested = false;
         while (const auto command = reader.next()) {
             line_ = command->line;
-            follow(command->words);
-            if (now_.environment.size() + unexported_.size() > most_script_variables)
+            follow_junction(command->joined_by, std::exchange(tested, is_test(command->words)));
+            if (!follow_structure(*command)) follow(command->words);
+            if (exported().size() + unexported().size() > most_script_variables)
                 throw UnreadableScript(fmt::format("it sets more than {} variables", most_script_variables));
         }
+        while (branches_.depth() > floor_)
+            close_part();
+        floor_ = outer_floor;
+        --depth_;
+        tell_of_text(reader);
     }
 
     void finish() {
-        if (!launched_) record(now_);
-        for (const auto& [name, variable] : unexported_) {
-            if (!is_relevant(name) || used_.contains(name)) continue;
-            script_.findings.push_back(
-                {name, Severity::warning,
-                 fmt::format("{} is set but not exported, so no program sees it", name),
-                 shown(fmt::format("export {}={}", name,
-                                   variable.computed ? variable.value : shell_word(variable.value))),
-                 shown(variable.place)});
+        if (!launched_ || unchecked_) record({exported(), allocation_});
+        for (const auto& [name, variable] : unexported()) {
+            if (!is_relevant(name) || used_.contains(name) || exported().contains(name)) continue;
+            tell({{name, Severity::warning,
+                   fmt::format("{} is set but not exported, so no program sees it", name),
+                   shown(fmt::format("export {}={}", name, as_written(variable))), shown(variable.place)}});
         }
     }
 
   private:
+    Environment& exported() { return branches_.now.exported; }
+    Environment& unexported() { return branches_.now.unexported; }
     std::string place() const { return fmt::format("{}:{}", path_, line_); }
 
-    std::optional<std::string> look_up(const std::string& name) {
+    /// A mistake that several launches share is told at the first.
+    void tell(const Findings& findings) {
+        for (const Finding& finding : findings) {
+            if (script_.told.insert(finding.message).second) script_.findings.push_back(finding);
+        }
+    }
+
+    void tell_of_text(const ShellReader& reader) {
+        if (reader.broken_continuation) {
+            line_ = *reader.broken_continuation;
+            warn("", "a blank follows the backslash, so the command ends at this line", "remove the blank");
+        }
+        if (reader.setting_in_document) {
+            line_ = *reader.setting_in_document;
+            note_unseen("what a here-document sets is not checked");
+        }
+    }
+
+    void note_unseen(const std::string& message) {
+        tell({{"", Severity::note, message, "srun nccl-diag env, within the job, sees it", shown(place())}});
+    }
+
+    std::optional<Word> look_up(const std::string& name) {
         used_.insert(name);
+        if (is_one_of(name, {"SLURM_NNODES", "SLURM_JOB_NUM_NODES"}) && allocation_.job.nodes)
+            return Word{std::to_string(*allocation_.job.nodes)};
         // Slurm gives these new values once the job runs.
-        if (name.starts_with("SLURM")) return std::nullopt;
-        return value_of(unexported_.contains(name) ? unexported_ : now_.environment, name);
+        if (name.starts_with("SLURM")) return Word{.computed = true};
+        const Environment& variables = unexported().contains(name) ? unexported() : exported();
+        const auto found = variables.find(name);
+        if (found == variables.end()) return std::nullopt;
+        return Word{found->second.value, found->second.computed};
     }
 
-    void assign(Environment& variables, const Word& word) const {
-        const std::string name = assigned_name(word);
-        if (name.empty()) return;
-        const bool appends = word.text[name.size()] == '+';
-        variables[name] = {word.text.substr(word.text.find('=') + 1), Source::user, place(), "",
-                           word.computed || appends};
-    }
-
-    void set_variable(const Word& word, bool exported) {
+    void set_variable(const Word& word, bool exports) {
         const std::string name = assigned_name(word).empty() ? word.text : assigned_name(word);
-        if (exported || exports_all_) now_.environment.insert(unexported_.extract(name));
-        assign(exported || exports_all_ || now_.environment.contains(name) ? now_.environment : unexported_,
-               word);
+        if (exports || exports_all_) exported().insert(unexported().extract(name));
+        exports = exports || exports_all_ || exported().contains(name);
+        assign(exports ? exported() : unexported(), word, place());
+        unchecked_ |= exports && is_relevant(name);
     }
 
-    void declare(Words words, bool exported) {
+    void declare(Words words, bool exports) {
         for (std::size_t index = 0; index < words.size(); ++index) {
             const std::string& text = words[index].text;
             const std::string next = index + 1 < words.size() ? words[index + 1].text : "";
-            if (text.starts_with('-')) exported = exported || has(text, "x");
+            if (text.starts_with('-')) exports = exports || has(text, "x");
             if (text.starts_with('-')) continue;
-            set_variable(words[index], exported);
+            set_variable(words[index], exports);
             const bool split_off = is_variable_name(text)
                                        ? next.starts_with('=')
                                        : text.ends_with('=') && !next.empty() && !has(next, "=");
@@ -133,8 +154,7 @@ class Walk {
     }
 
     void warn(const std::string& name, const std::string& message, const std::string& fix) {
-        script_.findings.push_back(
-            {shown(name), Severity::warning, shown(message), shown(fix), shown(place())});
+        tell({{shown(name), Severity::warning, shown(message), shown(fix), shown(place())}});
     }
 
     void check_declaration(const Word& word, const std::string& next) {
@@ -164,23 +184,83 @@ class Walk {
              fmt::format("export {}={}", name, shell_word(joined.substr(name.size() + 1))));
     }
 
+    bool is_in(Part kind) const { return branches_.depth() > floor_ && branches_.is_in(kind); }
+
+    /// After a test, && makes a branch. After any other command it only means "and then".
+    void follow_junction(std::string_view mark, bool after_test) {
+        if (is_in(Part::guarded)) {
+            if (mark.empty()) close_part();
+            if (mark == "||") next_branch();
+        } else if (mark == "||" || (mark == "&&" && after_test)) {
+            branches_.open(Part::guarded);
+        }
+    }
+
+    /// False for a command that is no part of the shell's grammar.
+    bool follow_structure(const ShellCommand& command) {
+        const std::string& word = command.words.front().text;
+        if (is_one_of(word, {"if", "case", "(", "{"})) {
+            branches_.open(word == "(" ? Part::subshell : word == "{" ? Part::group : Part::choice);
+        } else if (is_one_of(word, {"elif", "else", ";;"})) {
+            if (is_in(Part::choice)) next_branch();
+        } else if (is_one_of(word, {"fi", "endif", "esac", ")", "}"})) {
+            if (is_in(word == ")" ? Part::subshell : word == "}" ? Part::group : Part::choice)) close_part();
+        } else if (word == "function" && command.words.size() == 2) {
+            define(command);
+        } else {
+            return false;
+        }
+        return true;
+    }
+
+    /// A function that is called in ways that cannot be seen is still checked once.
+    void define(const ShellCommand& definition) {
+        const auto before = std::tuple(launched_, unchecked_, exports_all_);
+        branches_.open(Part::trial);
+        ++trials_;
+        read_commands(definition.body, definition.line);
+        --trials_;
+        close_part();
+        std::tie(launched_, unchecked_, exports_all_) = before;
+        functions_[definition.words[1].text] = definition;
+    }
+
+    void call(const std::string& name) {
+        // While it runs it is unknown, so that it cannot call itself.
+        auto function = functions_.extract(name);
+        read_commands(function.mapped().body, function.mapped().line);
+        functions_.insert(std::move(function));
+    }
+
+    void next_branch() {
+        record_branch({exported(), allocation_});
+        branches_.next_branch();
+    }
+
+    void close_part() {
+        if (branches_.is_in(Part::subshell) && unchecked_) record({exported(), allocation_});
+        if (!branches_.is_in(Part::group)) record_branch({exported(), allocation_});
+        branches_.close();
+    }
+
     void follow(Words words) {
-        if (is_one_of(words.front().text, {"else", "elif", ";;"})) record(now_);
-        while (!words.empty() && is_one_of(words.front().text, {"if", "then", "else", "elif", "do", "while",
-                                                                "until", "{", "!", "time", "exec"}))
-            words = words.subspan(1);
-        if (words.empty()) return;
         const std::string& command = words.front().text;
         const Words arguments = words.subspan(1);
-        if (std::none_of(words.begin(), words.end(),
-                         [](const Word& word) { return assigned_name(word).empty(); })) {
+        if (std::ranges::none_of(words, [](const Word& word) { return assigned_name(word).empty(); })) {
             for (const Word& word : words)
                 set_variable(word, false);
         } else if (is_one_of(command, {"export", "declare", "typeset", "readonly", "local"})) {
             declare(arguments, command == "export");
-        } else if (is_one_of(command, {"unset", "for", "read"})) {
-            forget(command == "for" ? arguments.first(std::min<std::size_t>(arguments.size(), 1))
-                                    : arguments);
+        } else if (command == "setenv" && arguments.size() == 2) {
+            set_variable({arguments[0].text + "=" + arguments[1].text, arguments[1].computed}, true);
+        } else if (is_one_of(command, {"unset", "unsetenv"})) {
+            for (const Word& name : arguments) {
+                exported().erase(name.text);
+                unexported().erase(name.text);
+            }
+        } else if (is_one_of(command, {"for", "read"})) {
+            for (const Word& name : command == "for" && !arguments.empty() ? arguments.first(1) : arguments)
+                set_variable({name.text + "=$" + name.text, true}, false);
         } else if (command == "set") {
             for (const Word& word : arguments) {
                 if (word.text == "allexport" ||
@@ -188,189 +268,100 @@ class Walk {
                     exports_all_ = arguments.front().text.starts_with('-');
             }
         } else if (is_one_of(command, {"source", ".", "module", "ml"})) {
-            note_hidden_settings(command);
+            exported()["LD_LIBRARY_PATH"].computed = true;
+            note_unseen("what `source`, `module` and the like set is not seen, as nothing is run");
         } else if (is_variable_name(command) && !arguments.empty() &&
                    arguments.front().text.starts_with('=')) {
             warn_of_blanks(words);
-        } else if (!is_one_of(command, {"echo", "printf", "[", "[[", "test", "grep"})) {
+        } else if (!is_test(words) && !is_one_of(command, {"echo", "printf"})) {
             run(words);
+            if (trials_ == 0 && functions_.contains(command)) call(command);
         }
     }
 
-    void forget(Words names) {
-        for (const Word& name : names) {
-            now_.environment.erase(name.text);
-            unexported_.erase(name.text);
-        }
-    }
-
-    void note_hidden_settings(std::string_view command) {
-        now_.environment["LD_LIBRARY_PATH"].computed = true;
-        if (std::exchange(noted_hidden_, true)) return;
-        script_.findings.push_back(
-            {"", Severity::note,
-             fmt::format("what `{}` and the like set is not seen, as nothing is run", command),
-             "srun nccl-diag env, within the job, sees it", shown(place())});
-    }
-
-    std::size_t apply_slurm_options(Words words, Launch& launch) {
-        std::vector<Word> exported;
-        const auto count = read_slurm_options(words, launch.allocation, exported);
-        for (std::size_t index = 0; index < exported.size(); ++index) {
-            assign(launch.environment, exported[index]);
-            const std::string name = assigned_name(exported[index]);
-            if (!is_relevant(name) || index + 1 == exported.size()) continue;
-            const std::string& next = exported[index + 1].text;
-            if (has(next, "=") || next == "ALL" || is_relevant(next) || now_.environment.contains(next) ||
-                (upper(next) == next && name != "NCCL_PROTO" && name != "NCCL_DEBUG_SUBSYS"))
-                continue;
-            warn(name,
-                 fmt::format("--export splits at commas, so the value of {} ends before {}", name, next),
-                 fmt::format("export {} on a line of its own", name));
-        }
-        return count;
-    }
-
-    /// Assignments count before a command, after `env`, and as the value of a launcher's option.
     void run(Words words) {
-        std::optional<Launch> launch;
-        const auto started = [&]() -> Launch& { return launch ? *launch : launch.emplace(now_); };
-        bool assigning = true;
-        for (std::size_t index = 0; index < words.size(); ++index) {
-            const Word& word = words[index];
-            const bool passed = index > 0 && is_one_of(words[index - 1].text, {"-x", "-e", "--env"});
-            if (const auto name = assigned_name(word); !name.empty()) {
-                if ((assigning || passed) && is_relevant(name)) assign(started().environment, word);
-                continue;
-            }
-            const auto program = program_of(word);
-            assigning = program == "env";
-            if (is_launcher(program)) started();
-            if (is_one_of(program, {"singularity", "apptainer", "docker", "podman", "enroot"})) {
-                Job& job = started().allocation.job;
-                job.elsewhere = job.in_container = true;
-                pass_into_container(started().environment);
-            }
-            if (program == "mpirun" && !under_slurm_) check_passed_on(words.subspan(index + 1));
-            if (program == "srun") index += apply_slurm_options(words.subspan(index + 1), started());
-            if (is_one_of(program, {"bash", "sh"}) && index + 2 < words.size() &&
-                is_one_of(words[index + 1].text, {"-c", "-lc"}) && depth_ < deepest_shell)
-                return run_shell(words[index + 2].text, started());
-        }
-        if (!launch) return;
+        ScriptCommand command(exported(), allocation_, place());
+        command.read(words, under_slurm_);
+        tell(command.findings);
+        if (!command.launch) return;
         launched_ = true;
-        record(*launch);
-    }
-
-    /// Open MPI starts other hosts through ssh, with only the variables that -x names.
-    void check_passed_on(Words arguments) {
-        bool has_hosts = false;
-        std::set<std::string> passed;
-        for (std::size_t index = 0; index < arguments.size(); ++index) {
-            const std::string& text = arguments[index].text;
-            // Another MPI's option, or a list that cannot be seen.
-            if (starts_with_any(text, {"-genv", "-ppn", "mca_base_env_list", "--tune"}) ||
-                (text.starts_with('$') && (index == 0 || !arguments[index - 1].text.starts_with('-'))))
-                return;
-            has_hosts = has_hosts || is_one_of(text, {"-H", "--host", "-host", "--hostfile", "-hostfile"});
-            if (index > 0 && arguments[index - 1].text == "-x") passed.insert(text.substr(0, text.find('=')));
-        }
-        for (const auto& [name, variable] : now_.environment) {
-            if (has_hosts && name.starts_with("NCCL_") && !variable.place.empty() && !passed.contains(name) &&
-                unpassed_.insert(name).second)
-                warn(name,
-                     fmt::format("outside Slurm, Open MPI gives {} only to the ranks on this host", name),
-                     "mpirun -x " + name);
-        }
-    }
-
-    void run_shell(std::string_view text, const Launch& launch) {
-        launched_ = true;
-        Walk inner(script_, path_, launch, depth_ + 1);
+        unchecked_ = false;
+        if (!command.subscript) return record(std::move(*command.launch));
+        Walk inner(script_, path_, std::move(*command.launch));
         inner.under_slurm_ = under_slurm_;
-        inner.read_commands(text, line_);
+        inner.depth_ = depth_;
+        inner.outer_certain_ = last_certain();
+        inner.read_commands(*command.subscript, line_);
         inner.finish();
     }
 
-    void record(const Launch& launch) {
+    const Environment* last_certain() const {
+        return outer_certain_ != nullptr ? outer_certain_ : branches_.last_certain();
+    }
+
+    /// A branch may be there for one node, another cluster or debugging, so its settings are judged alone.
+    void record_branch(Launch launch) {
+        const Environment* certain = last_certain();
+        const auto is_new = [&](const auto& entry) {
+            const auto old = certain->find(entry.first);
+            return !entry.second.computed && (old == certain->end() || old->second != entry.second) &&
+                   is_relevant(entry.first);
+        };
+        if (certain == nullptr || std::ranges::none_of(launch.environment, is_new)) return;
+        launch.allocation.job = {.in_container = launch.allocation.job.in_container, .what_if = true};
+        keep(std::move(launch));
+    }
+
+    void record(Launch launch) {
+        record_branch(launch);
+        if (const Environment* certain = last_certain())
+            doubt_changes(launch.environment, *certain, Environment(launch.environment));
+        keep(std::move(launch));
+    }
+
+    void keep(Launch launch) {
         if (!script_.launches.empty() && script_.launches.back() == launch) return;
-        for (const auto& [name, variable] : launch.environment)
-            script_.bytes_kept += name.size() + variable.value.size() + sizeof variable;
-        if (script_.bytes_kept > most_bytes_kept)
+        if ((script_.bytes_kept += bytes_of(launch.environment)) > most_bytes_kept)
             throw UnreadableScript(
                 fmt::format("its launches have more than {} MiB of variables", most_bytes_kept >> 20));
         if (script_.launches.size() == most_launches)
             throw UnreadableScript(fmt::format("it has more than {} launches and branches", most_launches));
-        script_.launches.push_back(launch);
+        script_.launches.push_back(std::move(launch));
     }
 
     Reading& script_;
     const std::string& path_;
-    Launch now_;
-    int depth_;
-    int line_ = 0;
-    Environment unexported_;
+    Allocation allocation_;
+    Branches branches_;
+    std::size_t floor_ = 0;  ///< The parts up to this one are the caller's to close.
+    const Environment* outer_certain_ = nullptr;
+    std::map<std::string, ShellCommand> functions_;
     std::set<std::string> used_;
-    std::set<std::string> unpassed_;
-    bool under_slurm_ = now_.environment.contains("SLURM_JOB_ID");
+    int depth_ = 0;
+    int trials_ = 0;
+    int line_ = 0;
+    bool under_slurm_ = false;
     bool exports_all_ = false;
     bool launched_ = false;
-    bool noted_hidden_ = false;
+    bool unchecked_ = false;  ///< A setting has come after the last launch.
 };
 
-/// Gives the script as its author meant it, and says what a shell would trip over.
-std::string with_unix_lines(std::string_view text, const std::string& path, Findings& findings) {
-    if (text.find('\0') != std::string_view::npos)
-        throw UnreadableScript("it is binary or UTF-16; save it as UTF-8 text");
-    if (text.starts_with("\ufeff")) {
-        text.remove_prefix(3);
-        findings.push_back({"", Severity::error,
-                            "the script begins with a byte order mark, for which sbatch refuses it",
-                            shown("dos2unix " + shell_word(path))});
-    }
-    std::string plain;
-    for (std::size_t index = 0; index < text.size(); ++index) {
-        if (!text.substr(index).starts_with("\r\n")) plain += text[index] == '\r' ? '\n' : text[index];
-    }
-    if (has(text, "\r\n") || (has(text, "\r") && !has(text, "\n")))
-        findings.push_back(
-            {"", Severity::error,
-             "the script's lines end in carriage returns, which sbatch and the shell cannot take",
-             shown("dos2unix " + shell_word(path))});
-    return plain;
-}
-
-/// Text copied from a web page often has spaces that do not break, at which a shell does not split words.
-std::string with_plain_blanks(std::string_view text, const std::string& path, Findings& findings) {
-    std::string plain;
-    bool told = false;
-    for (auto at = text.find("\u00a0"); at != std::string_view::npos; at = text.find("\u00a0")) {
-        plain.append(text.substr(0, at)) += ' ';
-        text.remove_prefix(at + 2);
-        if (told) continue;
-        const auto line = std::string_view(plain).substr(plain.rfind('\n') + 1);
-        // A comment's text does not matter.
-        if (has(line, "#") && !line.starts_with("#SBATCH")) {
-            plain += text.substr(0, text.find('\n'));
-            text.remove_prefix(std::min(text.find('\n'), text.size()));
-            continue;
-        }
-        told = true;
-        findings.push_back(
-            {"", Severity::warning, "the script has a no-break space, which a shell takes for part of a word",
-             "type the blank again",
-             shown(fmt::format("{}:{}", path, std::count(plain.begin(), plain.end(), '\n') + 1))});
-    }
-    return plain.append(text);
+/// sbatch takes a script in any language.
+bool is_for_a_shell(std::string_view text) {
+    const auto first = text.substr(0, text.find('\n'));
+    return !first.starts_with("#!") || std::ranges::none_of(split(first, "/ \t"), [](auto& word) {
+        return starts_with_any(word, {"python", "perl", "ruby", "julia", "Rscript"});
+    });
 }
 
 }  // namespace
 
 JobScript read_job_script(std::string_view text, const std::string& path, const Environment& inherited) {
     Reading script;
-    const std::string plain =
-        with_plain_blanks(with_unix_lines(text, path, script.findings), path, script.findings);
-    Walk walk(script, path, {inherited}, 0);
+    const std::string plain = plain_script(text, path, script.findings);
+    if (!is_for_a_shell(plain))
+        throw UnreadableScript("it is not a shell script; `srun nccl-diag env` checks within a job");
+    Walk walk(script, path, {inherited});
     try {
         walk.read_directives(plain);
         walk.read_commands(plain, 1);
@@ -380,7 +371,9 @@ JobScript read_job_script(std::string_view text, const std::string& path, const 
              "close it, and look for a curly quote where a straight one belongs", shown(path)});
     }
     walk.finish();
-    if (script.launches.empty()) script.launches.push_back({inherited});
+    const auto is_branch = [](const Launch& launch) { return launch.allocation.job.what_if; };
+    if (std::ranges::all_of(script.launches, is_branch)) script.launches.push_back({inherited});
+    std::ranges::stable_partition(script.launches, is_branch);
     return {std::move(script.launches), std::move(script.findings)};
 }
 

@@ -16,7 +16,7 @@ struct Allocation {
     bool operator==(const Allocation&) const = default;
 };
 
-/// A point at which the script starts a program, or at which one of its branches ends.
+/// A point at which the script starts a program or, with `job.what_if`, the settings of one branch.
 struct Launch {
     Environment environment;
     Allocation allocation;
@@ -29,13 +29,9 @@ struct JobScript {
     Findings findings;             ///< Mistakes in the script itself.
 };
 
-struct UnreadableScript : std::runtime_error {
-    using std::runtime_error::runtime_error;
-};
-
-/// Follows a job script's assignments without running anything. Every branch is taken, one after the other.
-/// `path` only names places. Throws UnreadableScript if it is not text, or has too many launches or
-/// variables.
+/// Follows a job script's assignments without running anything. Each branch is tried, and what it sets is
+/// computed after it. `path` only names places. Throws UnreadableScript if it is not text, or has too many
+/// launches or variables.
 JobScript read_job_script(std::string_view text, const std::string& path, const Environment& inherited);
 
 }  // namespace nccl_diag::env

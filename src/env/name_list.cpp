@@ -80,10 +80,19 @@ std::optional<NameList::Doubt> NameList::doubt(std::string_view text) const {
         if (starts_with_any(item.name, {"MLX", "Mlx", "ETH", "Eth", "EN", "IB", "BOND", "Bond"}))
             return Doubt{fmt::format("case matters, and devices have names like {}", small),
                          std::string(text).replace(text.find(item.name), small.size(), small)};
-        if (!excludes && is_one_of(small, {"all", "any", "auto", "none", "default", "true", "false"}))
+        if (!excludes &&
+            is_one_of(small, {"all", "any", "auto", "none", "default", "localhost", "true", "false"}))
             return Doubt{fmt::format("NCCL takes \"{}\" for the name of a device", item.name)};
     }
     return std::nullopt;
+}
+
+std::optional<std::string> with_commas_for_colons(std::string_view text) {
+    std::string mended(text);
+    for (std::size_t at = 1; at + 1 < text.size(); ++at) {
+        if (text[at] == ':' && text[at + 1] >= 'a' && text[at + 1] <= 'z') mended[at] = ',';
+    }
+    return mended != text ? std::optional(mended) : std::nullopt;
 }
 
 std::string mended_list(std::string_view text) {

@@ -35,6 +35,9 @@ struct NameList {
     std::optional<Doubt> doubt(std::string_view text) const;
 };
 
+/// For a list that is written like PATH; nothing for any other.
+std::optional<std::string> with_commas_for_colons(std::string_view text);
+
 /// The list that its author probably meant by `text`; empty if nothing is left of it.
 std::string mended_list(std::string_view text);
 

@@ -40,10 +40,7 @@ void use_verbs(Preset& preset, const Environment& user, const HostFacts* host, L
 }
 
 void use_ethernet(Preset& preset, const Environment& user, const Job& job, const HostFacts* host) {
-    if (host == nullptr) {
-        preset.refusal = "only the node's devices can tell whether that means RoCE or TCP";
-        return;
-    }
+    if (host == nullptr) return;
     if (!ports_on(working_ports(*host), LinkLayer::ethernet).empty())
         return use_verbs(preset, user, host, LinkLayer::ethernet);
     use_sockets(preset, "TCP, as this node has no RoCE port");
@@ -194,6 +191,10 @@ Plan make_plan(const Environment& user, const Wishes& wishes, const Job& job, co
     Strings reserved;
     if (!is_one_of(wishes.net, {"", "auto"}))
         reserved = apply_net(plan, net_preset(wishes.net, user, job, host), user);
+    if (wishes.net == "ethernet" && host == nullptr)
+        tell(plan, Severity::note, "",
+             "net=ethernet is left out: only the node can tell whether it means RoCE or TCP",
+             "run nccl-diag env there, without --no-host");
     if (!wishes.tune.empty()) apply_tune(plan, wishes.tune, user, job, host);
     for (const auto& [name, variable] : wishes.site) {
         if (std::find(reserved.begin(), reserved.end(), name) == reserved.end())

@@ -33,6 +33,11 @@ std::string Review::rename(std::string_view name, std::string_view new_name, std
     return fmt::format("export {}={}", new_name, shell_word(value));
 }
 
+std::string Review::rename(std::string_view name, std::string_view new_name) const {
+    if (!is_computed(name)) return rename(name, new_name, text(name));
+    return fmt::format("export {}={}", new_name, as_written(environment.find(name)->second));
+}
+
 std::string Review::unset(std::string_view name) const {
     return is_from_file(name) ? fmt::format("remove the line that sets {}", name)
                               : "unset " + shell_word(name);
@@ -42,8 +47,8 @@ void Review::add(Severity severity, std::string_view name, std::string_view mess
                  Cause cause) {
     Finding finding{shown(name), severity, shown(message), shown(fix), "", cause};
     if (const auto found = environment.find(name); found != environment.end()) {
-        finding.message = fmt::format("{}={}: {}", finding.variable, shown(shell_word(found->second.value)),
-                                      finding.message);
+        finding.message =
+            fmt::format("{}={}: {}", finding.variable, shown(as_written(found->second)), finding.message);
         finding.place = shown(found->second.place);
     }
     const auto [earlier, fresh] = index_by_variable_.try_emplace(std::string(name), findings_.size());

@@ -20,6 +20,7 @@ class Review {
 
     bool is_set(std::string_view name) const { return environment.contains(name); }
     bool is_computed(std::string_view name) const { return is_set(name) && !value_of(environment, name); }
+    bool is_from_file(std::string_view name) const;
     /// Empty if it is unset or computed.
     std::string text(std::string_view name) const { return value_of(environment, name).value_or(""); }
     std::optional<long long> integer(std::string_view name) const { return integer_of(environment, name); }
@@ -31,13 +32,17 @@ class Review {
     bool verbs_disabled() const;
     bool may_be_rccl() const;
 
-    /// The severity of a failure that depends on NCCL's release, or on the host.
-    Severity error_in_this_release() const { return job.nccl ? Severity::error : Severity::warning; }
+    /// The severity of a failure that depends on NCCL's release, or on the host. A newer one may know more.
+    Severity error_in_this_release() const {
+        return job.nccl && nccl <= newest_known ? Severity::error : Severity::warning;
+    }
     Severity error_on_this_host() const { return job.elsewhere ? Severity::warning : Severity::error; }
 
     /// The lines that change a setting, in the syntax of the place where `name` was set.
     std::string set(std::string_view name, std::string_view value) const { return rename(name, name, value); }
     std::string rename(std::string_view name, std::string_view new_name, std::string_view value) const;
+    /// The same value under another name.
+    std::string rename(std::string_view name, std::string_view new_name) const;
     std::string unset(std::string_view name) const;
 
     /// If `name` is set, the message is led by its setting. Of several findings about one variable, only the
@@ -51,8 +56,6 @@ class Review {
     const Findings& findings() const { return findings_; }
 
   private:
-    bool is_from_file(std::string_view name) const;
-
     Findings findings_;
     std::map<std::string, std::size_t> index_by_variable_;
 };
@@ -60,6 +63,7 @@ class Review {
 /// The entry by which the variable's value is to be checked, if anything reads it.
 const Entry* check_name(Review& review, const std::string& name);
 void check_value(Review& review, const Entry& entry, const std::string& name, const std::string& value);
+void check_unexpanded(Review& review, const std::string& name, const Variable& variable);
 void check_choices(Review& review, const Entry& entry, const std::string& value);
 void check_interface_list(Review& review, const std::string& value);
 void check_adapter_list(Review& review, const std::string& value);

@@ -9,6 +9,12 @@ namespace {
 
 /// A few lines of A=$A$A would otherwise fill memory.
 constexpr std::size_t longest_expansion = 16 << 10;
+constexpr int deepest_brackets = 64;
+
+bool is_keyword(std::string_view word) {
+    return is_one_of(word, {"if", "then", "elif", "else", "fi", "endif", "esac", "while", "until", "do",
+                            "done", "{", "}", "!"});
+}
 
 }  // namespace
 
@@ -27,42 +33,81 @@ void ShellReader::refuse_unclosed(char mark, int line) {
     throw UnclosedQuote(fmt::format("the {} on line {} is never closed", mark, line));
 }
 
+bool ShellReader::take_continuation() {
+    if (!at("\\")) return false;
+    const auto end = rest_.find_first_not_of(" \t", 1);
+    if (end == std::string_view::npos || rest_[end] != '\n') return false;
+    if (end > 1 && !broken_continuation) broken_continuation = line_;
+    rest_.remove_prefix(end);
+    take();
+    return true;
+}
+
 std::optional<ShellCommand> ShellReader::next() {
     ShellCommand command;
+    std::vector<Word>& words = command.words;
     while (!rest_.empty()) {
-        if (rest_.starts_with("\\\n")) {
-            take();
-            take();
-        } else if (at(" \t")) {
+        if (words.empty()) command.line = line_;
+        if (take_continuation()) continue;
+        if (at(" \t")) {
             take();
         } else if (at("#")) {
             rest_.remove_prefix(std::min(rest_.find('\n'), rest_.size()));
-        } else if (at("<>")) {
+        } else if (at("<>") || rest_.starts_with("&>")) {
             skip_redirection();
         } else if (at("\n;&|()")) {
-            if (!command.words.empty()) return command;
-            const bool ends_case = rest_.starts_with(";;");
-            take_separator();
-            if (ends_case) return ShellCommand{line_, {{";;"}}};
+            if (words.size() == 1 && take_empty_brackets()) return read_definition(words[0]);
+            if (!words.empty()) return command;
+            const auto mark = take_separator();
+            if (is_one_of(mark, {"&&", "||"})) command.joined_by = mark;
+            if (!is_one_of(mark, {"(", ")", "((", ";;"})) continue;
+            words.push_back({std::string(mark)});
+            return command;
         } else {
-            if (command.words.empty()) command.line = line_;
-            command.words.push_back(read_word());
+            const bool quoted = at("'\"\\$");
+            words.push_back(read_word());
+            if (words.size() == 1 && !quoted && is_keyword(words[0].text)) return command;
+            if (words.size() != 2 || words[0].text != "function") continue;
+            take_empty_brackets();
+            return read_definition(words[1]);
         }
     }
-    if (command.words.empty()) return std::nullopt;
+    if (words.empty()) return std::nullopt;
     return command;
 }
 
-void ShellReader::take_separator() {
-    if (rest_.starts_with("((")) {
-        take_bracketed('(', ')');
-        return;
-    }
-    if (take() != '\n') return;
+std::string_view ShellReader::take_separator() {
+    if (rest_.starts_with("((")) return take_bracketed('(', ')').substr(0, 2);
+    const auto mark = rest_.substr(0, starts_with_any(rest_, {"&&", "||", ";;"}) ? 2 : 1);
+    rest_.remove_prefix(mark.size() - 1);
+    if (take() == '\n') skip_documents();
+    return mark;
+}
+
+bool ShellReader::take_empty_brackets() {
+    const auto open = rest_.find_first_not_of(" \t");
+    if (open == std::string_view::npos || rest_[open] != '(') return false;
+    const auto close = rest_.find_first_not_of(" \t", open + 1);
+    if (close == std::string_view::npos || rest_[close] != ')') return false;
+    rest_.remove_prefix(close + 1);
+    return true;
+}
+
+ShellCommand ShellReader::read_definition(const Word& name) {
+    while (at(" \t\n"))
+        take();
+    ShellCommand command{line_, {{"function"}, name}};
+    if (at("({")) command.body = take_commands();
+    return command;
+}
+
+void ShellReader::skip_documents() {
     for (const auto& end : document_ends_) {
         for (bool ended = false; !ended && !rest_.empty();) {
             const auto line = rest_.substr(0, rest_.find('\n'));
             ended = cleaned(line) == end;
+            if (!setting_in_document && has(line.substr(std::min(line.find("NCCL_"), line.size())), "="))
+                setting_in_document = line_;
             rest_.remove_prefix(line.size());
             if (!rest_.empty()) take();
         }
@@ -83,31 +128,35 @@ void ShellReader::skip_redirection() {
 Word ShellReader::read_word() {
     Word word;
     while (!rest_.empty() && !at(" \t\n;&|()<>")) {
-        if (at("'\"")) {
-            read_quoted(word);
+        if (rest_.starts_with("$'")) {
+            take();
+            read_quoted(word, true);
+        } else if (at("'\"")) {
+            read_quoted(word, at("\""));
         } else if (at("$`")) {
             read_expansion(word);
         } else if (const char letter = take(); letter == '\\' && !rest_.empty()) {
             if (const char next = take(); next != '\n') word.text += next;
         } else {
             const bool home = letter == '~' && (word.text.empty() || word.text.ends_with('='));
-            const auto folder = home && at("/") ? lookup_("HOME") : std::nullopt;
+            const auto folder = home && at("/") ? known_value("HOME") : std::nullopt;
             word.text += folder.value_or(std::string(1, letter));
             word.computed |= home && !folder;
-            if (letter == '=' && at("(")) word = {word.text.append(take_bracketed('(', ')')), true};
+            if (letter == '=' && at("(")) word = {word.text.append(take_commands()), true};
         }
     }
     return word;
 }
 
-void ShellReader::read_quoted(Word& word) {
+void ShellReader::read_quoted(Word& word, bool escapes) {
     const int opened = line_;
     const char quote = take();
     while (!rest_.starts_with(quote)) {
         if (rest_.empty()) refuse_unclosed(quote, opened);
         if (quote == '"' && at("$`")) {
             read_expansion(word);
-        } else if (const char letter = take(); quote == '"' && letter == '\\' && at("\"\\$`\n")) {
+        } else if (const char letter = take();
+                   escapes && letter == '\\' && at(quote == '"' ? "\"\\$`\n" : "'\\")) {
             if (const char next = take(); next != '\n') word.text += next;
         } else {
             word.text += letter;
@@ -128,15 +177,51 @@ std::string_view ShellReader::take_bracketed(char open, char close) {
             take();
         else if (quote != 0)
             quote = letter == quote ? '\0' : quote;
-        else if (letter == '\'' || letter == '"')
+        else if (open != '`' && (letter == '\'' || letter == '"'))
             quote = letter;
-        else if (letter == '#' && open == '(' && at(" ") &&
-                 has(" \t\n", start.substr(start.size() - rest_.size() - 2, 1)))
-            rest_.remove_prefix(std::min(rest_.find('\n'), rest_.size()));
         else
             depth += letter == close ? -1 : letter == open ? 1 : 0;
     }
     return start.substr(0, start.size() - rest_.size());
+}
+
+std::string_view ShellReader::take_commands() {
+    if (++nesting_ > deepest_brackets) throw UnreadableScript("its brackets are nested too deeply");
+    const auto start = rest_;
+    const int opened = line_;
+    const char open = take(), close = open == '(' ? ')' : '}';
+    // The patterns of a case end in a bracket that nothing opened.
+    for (int depth = 1, cases = 0; depth > 0;) {
+        const auto command = next();
+        if (!command) refuse_unclosed(open, opened);
+        const auto& words = command->words;
+        if (open == '(' && words.size() > 2 && words[0].text == "case" && words[2].text == "in") ++cases;
+        if (words[0].text == "esac" && cases > 0) --cases;
+        // A bracket in quotes ends with a quote.
+        const char last = start[start.size() - rest_.size() - 1];
+        if (cases == 0 && words[0].text == std::string(1, last))
+            depth += last == open ? 1 : last == close ? -1 : 0;
+    }
+    --nesting_;
+    return start.substr(0, start.size() - rest_.size());
+}
+
+std::optional<std::string> ShellReader::known_value(const std::string& name) const {
+    const auto value = lookup_(name);
+    return value && !value->computed ? std::optional(value->text) : std::nullopt;
+}
+
+std::optional<std::string> ShellReader::value_in_braces(std::string_view inside) const {
+    const std::string name(inside.substr(0, inside.find_first_of(":-")));
+    const auto tail = inside.substr(name.size());
+    const auto value = lookup_(name);
+    if (value && value->computed) return std::nullopt;
+    if (!starts_with_any(tail, {":-", "-"}))
+        return value && tail.empty() ? std::optional(value->text) : std::nullopt;
+    if (value && (!value->text.empty() || tail.starts_with('-'))) return value->text;
+    const auto fallback = tail.substr(tail.find('-') + 1);
+    if (fallback.find_first_of("$`") != std::string_view::npos) return std::nullopt;
+    return cleaned(fallback);
 }
 
 void ShellReader::read_expansion(Word& word) {
@@ -144,28 +229,20 @@ void ShellReader::read_expansion(Word& word) {
     std::optional<std::string> value;
     if (at("`")) {
         take_bracketed('`', '`');
-    } else if (take(); at("(")) {
+    } else if (take(); rest_.starts_with("((")) {
         take_bracketed('(', ')');
+    } else if (at("(")) {
+        take_commands();
     } else if (at("{")) {
         const auto braces = take_bracketed('{', '}');
-        const auto inside = braces.substr(1, braces.size() - 2);
-        const std::string name(inside.substr(0, inside.find_first_of(":-")));
-        const auto tail = inside.substr(name.size());
-        if (is_variable_name(name)) value = lookup_(name);
-        if (starts_with_any(tail, {":-", "-"})) {
-            const auto fallback = tail.substr(tail.find('-') + 1);
-            if (value.value_or("").empty() && fallback.find_first_of("$`") == std::string_view::npos)
-                value = cleaned(fallback);
-        } else if (!tail.empty()) {
-            value.reset();
-        }
+        value = value_in_braces(braces.substr(1, braces.size() - 2));
     } else if (at("0123456789@*#?!$-")) {
         take();
     } else {
         std::string name;
         while (at("0123456789") || (!rest_.empty() && is_variable_name(rest_.substr(0, 1))))
             name += take();
-        if (!name.empty()) value = lookup_(name);
+        if (!name.empty()) value = known_value(name);
     }
     if (value && word.text.size() + value->size() > longest_expansion) value.reset();
     word.text += value.value_or(std::string(start.substr(0, start.size() - rest_.size())));

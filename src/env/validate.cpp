@@ -12,6 +12,7 @@ Findings validate(const Environment& environment, const Job& job, const HostFact
     for (const auto& [name, variable] : environment) {
         if (is_private(name)) continue;
         const Entry* entry = check_name(review, name);
+        check_unexpanded(review, name, variable);
         if (entry != nullptr && !variable.computed) check_value(review, *entry, name, variable.value);
     }
     check_conflicts(review);
@@ -28,15 +29,11 @@ Findings validate(const Environment& environment, const Job& job, const HostFact
 }
 
 void merge(Findings& findings, const Findings& more) {
-    const auto key_of = [](const Finding& finding) { return finding.place + finding.message + finding.fix; };
+    findings.insert(findings.end(), more.begin(), more.end());
+    std::ranges::stable_sort(findings, std::greater(), &Finding::severity);
     std::set<std::string> known;
-    for (const Finding& finding : findings)
-        known.insert(key_of(finding));
-    for (const Finding& finding : more) {
-        if (known.insert(key_of(finding)).second) findings.push_back(finding);
-    }
-    std::stable_sort(findings.begin(), findings.end(), [](const Finding& left, const Finding& right) {
-        return left.severity > right.severity;
+    std::erase_if(findings, [&](const Finding& each) {
+        return !known.insert(each.place + each.message + each.fix).second;
     });
 }
 

@@ -16,6 +16,7 @@ struct Job {
     bool in_container = false;  ///< It has files of its own, which cannot be seen from here.
     bool one_machine = false;   ///< Its nodes may share a loopback interface, as a test cluster's do.
     bool rccl = false;
+    bool what_if = false;  ///< The settings are those of a script's branch, which may not be taken.
 
     bool operator==(const Job&) const = default;
 };

@@ -188,6 +188,25 @@ def test_every_section_of_a_site_file_is_validated(tmp_path):
     assert found[""]["severity"] == "error" and "line 5" in found[""]["message"]
 
 
+def test_a_site_file_with_net_ethernet_is_sound_without_a_node(tmp_path):
+    site = write(tmp_path / "site.conf", "net=ethernet\n")
+    assert findings("--no-host", "--site", site) == {}
+    assert "net=ethernet is left out" in env("--no-host", "--export", "--site", site).stderr
+
+
+@pytest.mark.parametrize(
+    ("encoding", "end", "cause"), [("utf-16", "\n", "UTF-16"), ("ascii", "\r", "carriage")]
+)
+def test_a_site_file_that_is_not_unix_text_is_refused(tmp_path, encoding, end, cause):
+    (tmp_path / "site.conf").write_bytes(f"# Ours{end}mode=watch{end}".encode(encoding))
+    assert cause in env("--no-host", "--site", tmp_path / "site.conf", status=2).stderr
+
+
+def test_a_branch_is_not_judged_by_the_steps_size_or_this_node(tmp_path):
+    text = "case $1 in a) export NCCL_SOCKET_IFNAME=lo ;; b) export NCCL_SOCKET_IFNAME=hsn9 ;; esac\nsrun a\n"
+    assert "NCCL_SOCKET_IFNAME" not in findings("--nodes", 2, write(tmp_path / "job.sh", text))
+
+
 @pytest.mark.parametrize(
     "arguments",
     ["/no/job.sh", "/", "--site /no.conf", "--nodes 0", "--nccl-version new", "--nccl-diag=on,net=x"],

@@ -163,7 +163,8 @@ TEST_CASE("a job script's assignments are followed") {
     CHECK(launched("srun bash -c 'export NCCL_NET=IB; ./a'") == Values{{"NCCL_NET", "IB"}});
     CHECK(launched("set -a\nNCCL_NET=IB") == Values{{"NCCL_NET", "IB"}});
     CHECK(launched("NCCL_NET=IB\nexport NCCL_NET") == Values{{"NCCL_NET", "IB"}});
-    CHECK(script_of("if x; then export NCCL_NET=a; else export NCCL_NET=b; fi\nsrun a").launches.size() == 2);
+    CHECK(launched("if x; then export NCCL_NET=a; else export NCCL_NET=b; fi\nsrun a") ==
+          Values{{"NCCL_NET", "?"}});
 }
 
 TEST_CASE("a job script's directives and own mistakes are read") {

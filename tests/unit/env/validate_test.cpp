@@ -44,6 +44,7 @@ TEST_CASE("each kind of mistake is told with its effect and the line to use") {
         {{{"CUDA_VISIBLE_DEVICE", "0"}}, {"export CUDA_VISIBLE_DEVICES=0"}},
         {{{"PYTORCH_NCCL_BLOCKING_WAIT", "1"}}, {"export TORCH_NCCL_BLOCKING_WAIT=1"}},
         {{{"NCCL_GO_FASTER", "1"}}, {"warning", "unset NCCL_GO_FASTER"}},
+        {{{"NCCL_TOPO_PATH", "/t.xml"}}, {"warning"}},
         {{{"NCCL_SOCKET_FORCE", "1"}}, {"NCCL_NET=Socket"}},
         {{{"NCCL_TREE_THRESHOLD", "0"}}, {"2.4.8 was the last"}},
         {{{"NCCL_MULTI_RANK_GPU_ENABLE", "1"}}, {"2.30.3 was the first"}},
@@ -52,6 +53,11 @@ TEST_CASE("each kind of mistake is told with its effect and the line to use") {
         {{{"NCCL_BUFFSIZE", "4M"}}, {"reads it as 4 ", "=4194304"}},
         {{{"NCCL_IB_TIMEOUT", "020"}}, {"reads it as 16", "=> export NCCL_IB_TIMEOUT=20"}},
         {{{"NCCL_IB_TC", "99999999999999999999"}}, {"default"}},
+        {{{"NCCL_IB_TIMEOUT", "3600"}}, {"exponent", "=> export NCCL_IB_TIMEOUT=22"}},
+        {{{"NCCL_IB_TIMEOUT", "5"}}, {"2 ms or less"}},
+        {{{"NCCL_IB_HCA", "mlx5_0:1:mlx5_2"}}, {"=> export NCCL_IB_HCA=mlx5_0:1,mlx5_2"}},
+        {{{"NCCL_SOCKET_IFNAME", "eth0:eth1"}}, {"=> export NCCL_SOCKET_IFNAME=eth0,eth1"}},
+        {{{"NCCL_SOCKET_IFNAME", "localhost"}}, {"name of a device"}},
         {{{"NCCL_IB_SL", "16"}}, {"0 to 15"}},
         {{{"NCCL_NTHREADS", "16"}}, {"uses 512"}},
         {{{"NCCL_NTHREADS", "32"}}, {"uses 64"}},
@@ -116,6 +122,8 @@ TEST_CASE("right settings raise no warning") {
                 {"NCCL_ALGO", "ring,tree;allreduce:^tree"},
                 {"NCCL_NET_GDR_LEVEL", "5"},
                 {"NCCL_VERSION", "2.28.9-1"},
+                {"NCCL_INSTALL_DIR", "/opt/nccl"},
+                {"OFI_NCCL_ROOT", "/opt/ofi"},
                 {"NCCL_DIAG_RANK", "0"},
                 {"NCCL_FASTRAK_NUM_FLOWS", "2"},
                 {"TORCH_NCCL_HIGH_PRIORITY", "true"},
@@ -132,6 +140,7 @@ TEST_CASE("a value is read as the release in use reads it") {
     CHECK(told(old_word, release(13, 4)) == nothing);
     check_told(told(old_word, release(21)), {"warning", "skips it"});
     check_told(told(old_word, {}), {"warning", "fails init from"});
+    CHECK(told({{"NCCL_ALGO", "BrandNew"}}, release(40)).starts_with("warning"));
     check_told(told({{"NCCL_DEBUG_SUBSYS", "INFO"}}), {"not even warnings"});
     check_told(told({{"NCCL_DEBUG_SUBSYS", "INIT,INFO"}}, release(30, 7)),
                {"discards the whole", "SUBSYS=INIT\n"});
@@ -155,6 +164,21 @@ TEST_CASE("config files are read as NCCL reads them") {
     CHECK_FALSE(environment.contains("NCCL_IB_SL"));
     check_told(told(validate(environment, two_nodes, nullptr)),
                {"error", "eth0\\r", "=> NCCL_SOCKET_IFNAME=eth0\n"});
+}
+
+TEST_CASE("a config file that is written like a script, or saved in another way, is told") {
+    const auto told_of_file = [](std::string_view text) {
+        Environment environment;
+        const std::string lines = told(apply_config(environment, "c", text));
+        return lines + told(validate(environment, two_nodes, nullptr));
+    };
+    CHECK(told_of_file("NCCL_IB_TIMEOUT=22 # for a large fabric\n\nsome words\n  # NCCL_NET IB\n") ==
+          nothing);
+    check_told(told_of_file("NCCL_NET=IB # fast"), {"comment is part", "=> NCCL_NET=IB\n"});
+    check_told(told_of_file("NCCL_DEBUG: INFO"), {"has no =", "=> NCCL_DEBUG=INFO\n"});
+    check_told(told_of_file("NCCL_TOPO_FILE=$HOME/t.xml"), {"$ stays"});
+    check_told(told_of_file("# ours\rNCCL_DEBUG=INFO\r"), {"carriage returns"});
+    check_told(told_of_file({"N\0C\0", 4}), {"UTF-16"});
 }
 
 TEST_CASE("settings are checked against the node") {

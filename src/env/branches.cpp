@@ -1,0 +1,62 @@
+#include "env/branches.h"
+
+#include "env/shell.h"
+
+namespace nccl_diag::env {
+
+void doubt_changes(Environment& result, const Environment& before, const Environment& now) {
+    for (const auto& [name, variable] : now) {
+        const auto old = before.find(name);
+        if (old == before.end() || old->second != variable) (result[name] = variable).computed = true;
+    }
+    for (auto& [name, variable] : result)
+        variable.computed |= before.contains(name) && !now.contains(name);
+}
+
+std::size_t bytes_of(const Environment& environment) {
+    std::size_t bytes = 0;
+    for (const auto& [name, variable] : environment)
+        bytes += name.size() + variable.value.size() + sizeof variable;
+    return bytes;
+}
+
+void Branches::count_copy() {
+    constexpr std::size_t most_bytes_copied = std::size_t{128} << 20;
+    bytes_copied_ += bytes_of(now.exported) + bytes_of(now.unexported) + sizeof(Part);
+    if (bytes_copied_ > most_bytes_copied) throw UnreadableScript("it has too many branches and variables");
+}
+
+void Branches::open(Kind kind) {
+    constexpr std::size_t deepest = 200;
+    if (open_.size() == deepest) throw UnreadableScript("its branches are nested too deeply");
+    if (kind == Kind::group) return open_.push_back({kind});
+    count_copy();
+    open_.push_back({kind, now, now});
+}
+
+void Branches::next_branch() {
+    count_copy();
+    Part& part = open_.back();
+    if (part.kind == Kind::choice || part.kind == Kind::guarded) {
+        doubt_changes(part.after.exported, part.before.exported, now.exported);
+        doubt_changes(part.after.unexported, part.before.unexported, now.unexported);
+    }
+    now = part.before;
+}
+
+void Branches::close() {
+    if (!is_in(Kind::group)) {
+        next_branch();
+        now = std::move(open_.back().after);
+    }
+    open_.pop_back();
+}
+
+const Environment* Branches::last_certain() const {
+    for (const Part& part : open_) {
+        if (part.kind != Kind::group && part.kind != Kind::subshell) return &part.before.exported;
+    }
+    return nullptr;
+}
+
+}  // namespace nccl_diag::env
