@@ -61,7 +61,8 @@ class Walk {
 
     void read_commands(std::string_view text, int first_line) {
         if (depth_ == deepest_call) return;
-        if ((script_.bytes_read += text.size()) > most_bytes_read)
+        script_.bytes_read += text.size();
+        if (script_.bytes_read > most_bytes_read)
             throw UnreadableScript("its functions call each other too often");
         ++depth_;
         const std::size_t outer_floor = std::exchange(floor_, branches_.depth());
@@ -321,7 +322,8 @@ class Walk {
 
     void keep(Launch launch) {
         if (!script_.launches.empty() && script_.launches.back() == launch) return;
-        if ((script_.bytes_kept += bytes_of(launch.environment)) > most_bytes_kept)
+        script_.bytes_kept += bytes_of(launch.environment);
+        if (script_.bytes_kept > most_bytes_kept)
             throw UnreadableScript(
                 fmt::format("its launches have more than {} MiB of variables", most_bytes_kept >> 20));
         if (script_.launches.size() == most_launches)
