@@ -99,6 +99,14 @@ std::string_view leading_address(std::string_view text) {
     return {};
 }
 
+std::string_view labelled_address(std::string_view before, std::string_view text) {
+    const std::string label =
+        family_of(lower_case(before.substr(before.size() - std::min<std::size_t>(before.size(), 12))));
+    if (!label.ends_with("gid # (") && !label.ends_with("guid ") && !label.ends_with("uuid ")) return {};
+    const auto digits = text.substr(0, text.find_first_not_of("0123456789abcdefABCDEFx./"));
+    return digits.size() < 12 ? std::string_view() : digits;
+}
+
 std::string canonical_address(std::string_view address) {
     in6_addr parsed{};
     if (!parse_address(address, parsed)) return lower_case(address);
@@ -145,6 +153,10 @@ std::string_view leading_path(std::string_view text) {
     if (is_among(first, {"misc", "transport", "graph", "include", "ras", "plugin", "register", "os", "device",
                          "torch", "c10", "aten"}))
         return {};
+    // NCCL's routes, such as "NET/IB/0", begin with capitals, and rates have one slash.
+    const bool plain =
+        first.size() > 2 && first.find_first_not_of("abcdefghijklmnopqrstuvwxyz_-") == std::string_view::npos;
+    if (plain && path.find('/', slash + 1) != std::string_view::npos) return path;
     const auto extension = extension_of(path);
     return is_code_file(path) || (!extension.empty() && !is_decimal(extension.front())) ? path
                                                                                         : std::string_view{};

@@ -23,6 +23,9 @@ std::string family_of(std::string_view name);
 /// The IP or hardware address, GID or GPU's UUID that `text` begins with; empty if there is none.
 std::string_view leading_address(std::string_view text);
 
+/// Bare digits that the words before them show to be a GID, a GUID or a UUID. A GID holds an IP address.
+std::string_view labelled_address(std::string_view before, std::string_view text);
+
 /// One spelling for all of an address's. Empty for loopback and the like, which are nobody's own.
 std::string canonical_address(std::string_view address);
 

@@ -30,30 +30,55 @@ bool stands_where_hosts_do(std::string_view before, std::string_view name, std::
     const std::string next = family_of(after.substr(0, 32));
     if (starts_with_any(next, {":#:# [", ":#:# NCCL", "<#>", ": task #", ": tasks #", ": Test "}))
         return true;
-    if (ends_with_any(
-            before, {"://", "@", "host      : ", "Hostname     : ", "host=", "hostname=", "MASTER_ADDR=",
-                     "master_addr=", "master-addr=", "master_addr ", "master-addr ", "endpoint=", "endpoint ",
-                     "NCCL_COMM_ID=", "NCCL_COMM_ID set by environment to ", "nodelist=", "NODELIST="}))
+    if (ends_with_any(before, {"://",
+                               "@",
+                               "host      : ",
+                               "Hostname     : ",
+                               "host=",
+                               "hostname=",
+                               "MASTER_ADDR=",
+                               "master_addr=",
+                               "master-addr=",
+                               "master_addr ",
+                               "master-addr ",
+                               "endpoint=",
+                               "endpoint ",
+                               "NCCL_COMM_ID=",
+                               "NCCL_COMM_ID set by environment to ",
+                               "nodelist=",
+                               "NODELIST=",
+                               "MASTER_ADDR: ",
+                               "addr=[",
+                               "remote=["}))
+        return true;
+    // PyTorch's usual ports, and the names that AWS makes of addresses.
+    if (starts_with_any(after, {":29500", ":29400"}) || family_of(name).starts_with("ip-#-#-#-#"))
+        return true;
+    // Open MPI and UCX begin their lines with "[host:pid".
+    if (before == "[" && starts_with_any(next, {":#] ", ":#:#:#] ", ":# "}) && !is_code_file(name))
         return true;
     if (before.ends_with(" ON ") && after.starts_with(" CANCELLED")) return true;
     if (ends_with_any(before, {"(", "["}) && starts_with_any(next, {", #)", "]:#"}))
-        return before.ends_with(" to (") || before.ends_with(" to [") || before.ends_with(" on [");
+        return ends_with_any(before, {" to (", "address of (", "addresses of (", " to [", " on ["});
     // "train.py:88" is as like "host:port" as can be.
     const bool port =
         after.starts_with(':') && leading_name(after.substr(1)).size() >= 4 && next.starts_with(":#");
     if (port && ends_with_any(before, {" to ", " on ", " at ", " from "}) && !is_code_file(name)) return true;
-    return ends_with_any(before, {"node ", "Node ", "host ", "nodes "}) &&
+    return ends_with_any(before, {"node ", "Node ", "host ", "nodes ", "node '"}) &&
            family_of(name).find('#') != nowhere;
 }
 
 bool stands_where_users_do(std::string_view before, std::string_view after) {
     return ends_with_any(before, {"/home/", "/homes/", "/users/", "/Users/", "/user/", "/u/", "~",
-                                  "USER=", "user=", "LOGNAME=", "UserId="}) ||
+                                  "USER=", "user=", "LOGNAME=", "UserId=", "logged in as: ", "\\Users\\"}) ||
            (after.starts_with('@') && !leading_name(after.substr(1)).empty());
 }
 
 /// Where the part of a path begins that is the same on every machine; its size if there is none.
 std::size_t public_part(std::string_view path) {
+    // Programs keep their own data there too.
+    if (path.starts_with("/dev/shm/") && !starts_with_any(path.substr(9), {"nccl", "torch_"}))
+        return path.size();
     if (starts_with_any(path, {"/dev/", "/proc/", "/sys/", "/usr/lib", "/usr/bin/", "/usr/include/",
                                "/usr/local/lib/", "/usr/local/cuda", "/lib/", "/lib64/", "/bin/",
                                "/etc/nccl.conf", "/opt/rocm", "/opt/conda/lib/"}))
@@ -161,9 +186,11 @@ std::size_t Pseudonyms::replace_path(std::string_view text, std::size_t at, std:
         if (leading_name(beyond).empty())
             size = std::max(size, length + (beyond.starts_with('/') ? leading_path(beyond).size() : 0));
     }
-    // Python quotes its files, spaces and all.
-    if (size > 0 && text.substr(0, at).ends_with("File \"") && rest.find('"') != nowhere)
-        size = rest.find('"');
+    // Python quotes its files, spaces and all, and so does an OSError.
+    const auto before = text.substr(0, at);
+    if (size > 0 && before.ends_with("File \"") && rest.find('"') != nowhere) size = rest.find('"');
+    if (before.ends_with(": '") && before.find("[Errno ") != nowhere && rest.find('\'') != nowhere)
+        size = rest.find('\'');
     if (size > 0) result += path(rest.substr(0, size));
     return size;
 }
@@ -199,7 +226,8 @@ std::string Pseudonyms::with_names_replaced(std::string_view word) {
 
 std::size_t Pseudonyms::replace_word(std::string_view text, std::size_t at, std::string& result) {
     const auto rest = text.substr(at);
-    const auto address = at > 0 && is_alphanumeric(text[at - 1]) ? "" : leading_address(rest);
+    auto address = at > 0 && is_alphanumeric(text[at - 1]) ? "" : leading_address(rest);
+    if (address.empty()) address = labelled_address(text.substr(0, at), rest);
     if (!address.empty()) {
         const std::string canonical = canonical_address(address);
         result += canonical.empty() ? std::string(address) : alias("ADDRESS", canonical);

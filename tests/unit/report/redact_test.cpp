@@ -27,6 +27,17 @@ TEST_CASE("hosts, addresses, users and paths are replaced in running text") {
         {"--out=/data/acme/run7 '/data/acme/run7/secret.pt'", "--out=/PATH1 '/PATH1/FILE1.pt'"},
         {"s3://acme-bucket/models/big", "s3://HOST1/PATH1"},
         {"bob@login.acme.com", "USER1@HOST1"},
+        {"[athena:4711] *** Process received signal", "[HOST1:4711] *** Process received signal"},
+        {"SocketImpl(fd=3, addr=[athena]:4000, remote=[zeus]:4001)",
+         "SocketImpl(fd=3, addr=[HOST1]:4000, remote=[HOST2]:4001)"},
+        {"addresses of (athena, 1234); store zeus:29500; ip-10-9-8-7",
+         "addresses of (HOST1, 1234); store HOST2:29500; HOST3"},
+        {"GID 3 (0/708090AFFFF0000) fabric UUID 8f4e2a11c0de77aa.99b1c2d3e4f50617",
+         "GID 3 (ADDRESS1) fabric UUID ADDRESS2"},
+        {"[Errno 2] No such file or directory: 'acme shard.arrow'",
+         "[Errno 2] No such file or directory: 'PATH1'"},
+        {"to checkpoints/acme/step9 and /dev/shm/acme", "to PATH1 and /PATH2"},
+        {"Currently logged in as: alice", "Currently logged in as: USER1"},
     };
     for (const auto& [text, expected] : cases) {
         Pseudonyms names;
@@ -40,6 +51,7 @@ TEST_CASE("what a bug report needs survives redaction") {
          {"NCCL version 2.28.9+cuda13.0, driver 550.54.15, kernel 5.15.0-91",
           "misc/socket.cc:49 NCCL WARN via NET/IB/0/GDRDMA mlx5_0:1/RoCE",
           "127.0.0.1<0> localhost:29500 ::1 busId 0000:1b:00.0 at 12:34:56",
+          "via SHM/direct/direct, 9 samples/sec, fabric UUID 0.0, [train.py:88] ok",
           "/dev/shm/nccl-Xy12 /usr/lib/x86_64-linux-gnu/libnccl.so.2",
           "torch.distributed.DistBackendError in c10d::ProcessGroupNCCL at train.py:1088"}) {
         Pseudonyms names;
