@@ -32,7 +32,7 @@ enum class Sign {
 
     clients_missing,    ///< At PyTorch's store. `code` have joined, of `total`.
     store_unreachable,  ///< At `peer`.
-    id_awaited,         ///< From the first rank of the group. `code` is the speaker's rank in the group.
+    id_awaited,         ///< From the one in `ranks`. That and `code`, the speaker, count within the group.
     key_awaited,        ///< Any other wait in the store or in torchrun's rendezvous.
     ranks_absent,       ///< `ranks` did not join a barrier or a collective.
     timed_out,          ///< An operation did.

@@ -43,15 +43,25 @@ Sign sign_of_warning(const Event& event, std::string_view message) {
     return cuda ? Sign::cuda_failed : Sign::warning;
 }
 
-/// Launchers and frameworks raise these because of what happened to some other process.
-bool passes_on_a_failure(std::string_view name) {
-    return has_any(name, {"ChildFailed", "SignalException", "ProcessRaised", "ProcessExited", "CalledProcess",
-                          "Rendezvous", "RayTask", "RayActor", "ActorDied", "EngineDead", "Cancelled",
-                          "BrokenPipe", "ConnectionReset", "ConnectionRefused", "DistStore", "DistBackend"});
+/// Launchers raise these to report the end of a worker, which other lines tell better.
+bool reports_an_end(std::string_view name) {
+    return has_any(name,
+                   {"ChildFailed", "SignalException", "ProcessRaised", "ProcessExited", "CalledProcess"});
+}
+
+/// The sign of one that is raised because of what happened to some other process.
+std::optional<Sign> sign_passed_on(std::string_view name) {
+    if (has_any(name, {"Rendezvous", "DistStore", "DistBackend"})) return Sign::nccl_failed;
+    // Programs often catch these, so they excuse only the exit of the process that raised them.
+    if (has_any(name, {"RayTask", "RayActor", "ActorDied", "EngineDead", "Cancelled", "BrokenPipe",
+                       "ConnectionReset", "ConnectionRefused", "CheckpointException"}))
+        return Sign::warning;
+    return std::nullopt;
 }
 
 void read_exception(Reading& line, const Groups& groups) {
-    if (passes_on_a_failure(groups[1])) return;
+    if (reports_an_end(groups[1])) return;
+    if (const auto sign = sign_passed_on(groups[1])) return line.note({.sign = *sign});
     Voice voice = line.voice;
     const std::optional<int> spawned = std::exchange(line.channel().subject.local_rank, {});
     if (spawned && !voice.rank) voice.local_rank = spawned;
@@ -145,10 +155,13 @@ void note_nccl_message(const Reading& line, std::string_view message, bool warni
 }
 
 void note_cuda_error(const Reading& line, std::string_view words, Sign otherwise) {
+    // Unlike the others, this one leaves the GPU usable, so a program may catch it and go on.
+    const bool may_be_caught =
+        words.starts_with("out of memory") && !line.voice.rank && !has(line.text, "what()");
     line.note(
         {.sign = is_hardware_error(words) ? Sign::gpu_fault : otherwise,
          .quote = line.quote(line.text.substr(line.text.rfind("] ", words.data() - line.text.data()) + 1)),
-         .code = otherwise == Sign::exception && !is_hardware_error(words) ? 1 : 0});
+         .code = otherwise == Sign::exception && !is_hardware_error(words) && !may_be_caught ? 1 : 0});
 }
 
 LineRules kernel_rules() {

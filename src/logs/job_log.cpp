@@ -1,5 +1,7 @@
 #include "logs/job_log.h"
 
+#include <utility>
+
 #include "logs/nccl_communicators.h"
 #include "logs/stamps.h"
 
@@ -122,6 +124,9 @@ void JobLog::take_line(std::string_view text, bool cut) {
         Prefixes prefixes = outer;
         std::string_view before = nccl->lead_in;
         take_prefixes(before, prefixes);
+        // PyTorch never labels NCCL's lines, so this is torchrun's number within the node.
+        if (prefixes.rank && nccl->lead_in.ends_with("]:"))
+            prefixes.local_rank = std::exchange(prefixes.rank, {});
         outer = outer_part(prefixes);
         if (!scan::trimmed(before).empty()) take_other(before, prefixes, true);
         book_.pulses[index].lead_length = static_cast<int>(std::min(nccl->lead_in.size(), longest_lead));
@@ -247,8 +252,6 @@ void JobLog::take_nccl(const NcclLine& line, int index, const Prefixes& prefixes
     Process& process = witness.process;
     const std::string_view message = line.message;
     if (witness.channel < 0) book_.join(index, book_.channel_of(prefixes));
-    if (prefixes.rank < most_logged_ranks && prefixes.rank && line.lead_in.ends_with("]:"))
-        witness.rank = prefixes.rank;
     if (prefixes.time) book_.saw_time(*prefixes.time);
     if (message.ends_with("x across cluster]")) book_.lines_missing = true;
     const bool info = line.level == NcclLine::Level::info;
@@ -318,6 +321,7 @@ void JobLog::take_piece(std::string_view text, const Prefixes& prefixes, bool cu
     Channel& channel = line.channel();
     if (prefixes.rank && *prefixes.rank < most_logged_ranks) {
         line.voice.rank = prefixes.rank;
+        note_program(line);
         if (channel.ranks.size() < 2) channel.ranks.insert(*prefixes.rank);
         book_.saw_rank(*prefixes.rank);
     }

@@ -14,6 +14,7 @@ std::string host_named(std::string_view text) {
 void note_end(const Reading& line, int code, Voice voice) {
     line.book.mark_break(line.number);
     if (code == 0 || code == -SIGTERM || code == -SIGINT || code == -SIGHUP || code < -NSIG) return;
+    if (is_passed_on_request(code) || line.state.forced.contains({voice.channel, voice.pid})) return;
     line.note({.sign = code < 0 ? Sign::killed : Sign::exited, .code = std::abs(code)}, std::move(voice));
 }
 
@@ -83,6 +84,7 @@ void read_caught_signal(Reading& line, const Groups& groups) {
 
 /// A requeued job may append to its old output.
 void read_start(Reading& line) {
+    note_program(line);
     if (std::exchange(line.state.cancelled, false)) line.book.mark_restart(line.number);
 }
 
@@ -103,7 +105,19 @@ constexpr auto rules_of_launchers = std::to_array<LineRule>({
      }},
     {R"(^\s*exitcode +: (-?\d+) \(pid: (\d+)\))", read_summary_exit},
     {R"((?:Sending process|Killing subprocess) (\d+)(?: closing signal|$))", read_launcher_cancel},
-    {R"(Received (?:\S+ )?death signal|SignalException: Process \d+ got signal|^\s*KeyboardInterrupt|^\^C)",
+    {R"(Unable to shutdown process (\d+) via )",
+     [](Reading& line, const Groups& groups) {
+         if (line.state.forced.size() < most_logged_ranks)
+             line.state.forced.emplace(line.voice.channel, groups.number(1).value_or(0));
+     }},
+    {R"(will restart worker group)",
+     [](Reading& line, const Groups&) { line.book.mark_restart(line.number); }},
+    // A rank may tell of the job's SIGTERM before the launcher does.
+    {R"(DataLoader worker \(pid \d+\) is killed by signal: Terminated|SIGTERMException)",
+     [](Reading& line, const Groups&) {
+         line.note({.sign = Sign::cancelled, .code = cancelled_by_launcher}, {});
+     }},
+    {R"(PBS: job killed: |Received (?:\S+ )?death signal|SignalException: Process \d+ got signal|^\s*KeyboardInterrupt|^\^C)",
      [](Reading& line, const Groups&) {
          line.note({.sign = Sign::cancelled, .code = cancelled_from_outside}, {});
      }},

@@ -1,3 +1,5 @@
+#include <utility>
+
 #include "logs/reading.h"
 
 namespace nccl_diag::logs {
@@ -41,6 +43,8 @@ constexpr auto rules_of_tests = std::to_array<LineRule>({
      }},
     {R"(# Out of bounds values : \d+ (OK|FAILED))",
      [](Reading& line, const Groups& groups) {
+         line.book.mark_break(line.number);
+         line.state.test_passed_at = groups[1] == "OK" ? line.number : 0;
          note_run(line, groups[1] == "OK" ? Sign::test_passed : Sign::test_wrong);
      }},
     {R"(Test (NCCL|CUDA|HIP) failure \S+(.*))", read_test_failure},
@@ -51,6 +55,10 @@ constexpr auto rules_of_tests = std::to_array<LineRule>({
 });
 
 }  // namespace
+
+void note_program(const Reading& line) {
+    if (const auto passed = std::exchange(line.state.test_passed_at, 0)) line.book.mark_restart(passed + 1);
+}
 
 LineRules nccl_test_rules() {
     return rules_of_tests;

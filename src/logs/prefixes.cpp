@@ -45,12 +45,24 @@ bool take_srun_label(std::string_view& text, Prefixes& found) {
     return true;
 }
 
+/// PyTorch puts the job-wide rank only before a traceback, with one more space, and before its loggers'
+/// lines. Before anything else "[rank3]:" is from torchrun's `--role rank --tee`, which counts within the
+/// node.
+bool is_pytorchs_own(std::string_view rest) {
+    if (rest.empty() || rest.starts_with(' ')) return rest.find_first_not_of(' ') != 2;
+    if (rest.starts_with('[')) rest.remove_prefix(1);
+    if (rest.size() < 2 || take_stamp(rest)) return true;
+    return std::string_view("VDIWEFC").find(rest[0]) != std::string_view::npos &&
+           (rest[1] == ' ' || scan::is_digit(rest[1]));
+}
+
 /// "[rank3]:", "[default0]:", "[trainer0|0]:" and "[0]:".
-bool read_torch_label(std::string_view label, Prefixes& found) {
+bool read_torch_label(std::string_view label, std::string_view rest, Prefixes& found) {
     label = scan::until(label, "|");
     const std::size_t digits = label.find_last_not_of(decimal_digits) + 1;
     if (leading_name(label) != label || !is_number(label.substr(digits))) return false;
-    (label.substr(0, digits) == "rank" ? found.rank : found.local_rank) = scan::number(label.substr(digits));
+    const bool job_wide = label.substr(0, digits) == "rank" && is_pytorchs_own(rest);
+    (job_wide ? found.rank : found.local_rank) = scan::number(label.substr(digits));
     return true;
 }
 
@@ -66,7 +78,7 @@ bool take_bracketed(std::string_view& text, Prefixes& found) {
     } else if (rest.starts_with("<std")) {
         found.task = scan::number(label.substr(label.rfind(',') + 1));
         length += std::string_view("<stdout>:").size();
-    } else if (rest.starts_with(':') && read_torch_label(label, found)) {
+    } else if (rest.starts_with(':') && read_torch_label(label, rest.substr(1), found)) {
         ++length;
     } else if (label.starts_with("pod/")) {
         found.pod = label;
@@ -141,6 +153,9 @@ void take_prefixes(std::string_view& text, Prefixes& found) {
 
 std::optional<int> number_in_name(std::string_view path) {
     const std::string_view name = path.substr(path.rfind('/') + 1);
+    std::string_view labelled = scan::after(name, "rank");
+    if (labelled.find_first_of("-_.") == 0) labelled.remove_prefix(1);
+    if (!labelled.empty() && scan::is_digit(labelled.front())) return scan::number(labelled);
     const std::size_t last = name.find_last_of("0123456789");
     if (last == std::string_view::npos) return std::nullopt;
     return scan::number(name.substr(name.find_last_not_of("0123456789", last) + 1));

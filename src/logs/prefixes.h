@@ -22,7 +22,7 @@ struct Prefixes {
 /// Takes every prefix off `text`, in whatever order they were stacked, and adds them to `found`.
 void take_prefixes(std::string_view& text, Prefixes& found);
 
-/// The last number in the name of the file at `path`.
+/// The number after "rank" in the name of the file at `path`, or else the last.
 std::optional<int> number_in_name(std::string_view path);
 
 /// "n1" for "n1.cluster.example", as NCCL logs it. An address stays whole.

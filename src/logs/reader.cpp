@@ -14,7 +14,7 @@ using namespace logs;
 using scan::has;
 using scan::has_any;
 
-enum class Format { text, pickle, json_dump, topology, other_archive, other };
+enum class Format { text, pickle, json_dump, topology, saved_step, other_archive, other };
 
 Format format_of(std::string_view head) {
     using namespace std::string_view_literals;
@@ -30,9 +30,12 @@ Format format_of(std::string_view head) {
                          "ELF") ||
         head.starts_with("\x89PNG") || head.starts_with("\x93NUMPY"))
         return Format::other;
-    // RAS answers "OK" to each command before its report.
-    const std::size_t brace = head.substr(0, 64).find('{');
-    const bool json = brace != std::string_view::npos && (brace < 4 || has(head.substr(0, brace), "OK"));
+    // RAS answers "OK" to each command before its report, and people copy the command's line with it.
+    const std::size_t brace = head.substr(0, 128).find('{');
+    const bool json = brace != std::string_view::npos &&
+                      (brace < 4 || has(head.substr(0, brace), "OK") || brace == head.find('\n') + 1);
+    if (json && brace < 4 && has(head, "\"format\":") && has(head, "\"step\":") && has(head, "\"now\":"))
+        return Format::saved_step;
     if (json &&
         has_any(head, {"\"communicators_count\"", "\"entries\"", "\"pg_config\"", "\"nccl_comm_state\""}))
         return Format::json_dump;
@@ -106,11 +109,15 @@ bool LogReader::read(const std::string& path, bool found) {
     try {
         const auto source = open_input(path);
         const Format format = format_of(source->peek(4096));
-        const bool unwanted = format == Format::other || format == Format::other_archive;
+        const bool unwanted =
+            format == Format::other || format == Format::other_archive || format == Format::saved_step;
         if (found && (unwanted || (format == Format::text && is_no_log(path, source->peek(4096)))))
             return false;
         if (format == Format::other)
             throw UnreadableInput("it is neither a log nor a flight recorder's dump");
+        if (format == Format::saved_step)
+            throw UnreadableInput(
+                "it is a step's evidence, which is read only unpacked and as evidence.json");
         if (unwanted)
             throw UnreadableInput("only gzip and zstd of one file are read; unpack it and name the folder");
         book_->files.push_back(name);

@@ -14,6 +14,8 @@ struct FileState {
     RasReport ras;
     bool in_stacks = false;
     bool cancelled = false;                ///< By Slurm, with no sign yet of another run.
+    std::uint64_t test_passed_at = 0;      ///< Its line, with no sign yet of another program.
+    std::set<std::pair<int, int>> forced;  ///< The channel and pid of each worker that torchrun had to kill.
     int last_witness = -1;                 ///< Whose line of NCCL's came last.
     std::optional<std::size_t> test_note;  ///< Of the table that nccl-tests is printing.
 };
@@ -58,6 +60,9 @@ LineRules kernel_rules();
 /// NCCL's and CUDA's words without their prefix, and Python's exceptions. These must come last.
 LineRules error_rules();
 
+/// For a line that no test prints. A script may test its nodes before it starts the program.
+void note_program(const Reading& line);
+
 /// Notes what a warning or a retry of NCCL's says.
 void note_nccl_message(const Reading& line, std::string_view message, bool warning = true);
 
@@ -66,6 +71,11 @@ void note_cuda_error(const Reading& line, std::string_view words, Sign otherwise
 
 /// "1, 2" or "0-3,7". Cut off at most_logged_ranks.
 std::vector<int> numbers_in(std::string_view list);
+
+/// What a shell or a wrapper exits with when its child was signalled to end: SIGHUP, INT, USR1, USR2 or TERM.
+inline bool is_passed_on_request(int status) {
+    return status == 129 || status == 130 || status == 138 || status == 140 || status == 143;
+}
 
 /// Codes of Sign::cancelled.
 inline constexpr int cancelled_from_outside = 0;

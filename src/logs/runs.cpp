@@ -21,6 +21,57 @@ bool succeeds(const Casebook& book, const Witness& later, const Witness& former)
     return next != breaks->second.end() && *next < later.first_line;
 }
 
+/// Where the program begins, if a step that only prepared the nodes failed before it. A task that has ended
+/// finishes no init; and that the file tells of another end shows that it is not stderr and then stdout.
+std::map<int, std::uint64_t> begins_after_failed_step(const Casebook& book) {
+    std::map<int, std::uint64_t> first_lines;
+    std::set<int> succeeded;
+    for (const Witness& witness : book.witnesses) {
+        first_lines.emplace(witness.file, witness.first_line);
+        if (witness.succeeded_at != 0) succeeded.insert(witness.file);
+    }
+    std::map<int, std::uint64_t> begins;
+    for (const Note& note : book.notes) {
+        const Sign sign = note.clue.sign;
+        const bool end = sign == Sign::exited || sign == Sign::killed || sign == Sign::out_of_memory;
+        if (!end || !note.voice.task || !succeeded.contains(note.file)) continue;
+        const std::uint64_t first = first_lines[note.file];
+        const auto breaks = book.breaks.find(note.file);
+        if (note.clue.quote.line < first && breaks != book.breaks.end() && breaks->second.back() > first)
+            begins[note.file] = first;
+    }
+    return begins;
+}
+
+/// Tells when every rank of a run has closed its communicators, so that the next process begins another.
+class Closings {
+  public:
+    void add(const Process& process) {
+        const Communicator* widest = widest_view(process);
+        if (widest == nullptr) return;
+        size_ = std::max(size_, widest->size);
+        for (const Communicator& view : process.communicators) {
+            open_ = open_ || view.state != CommunicatorState::destroyed;
+            if (!open_ && view.size == size_) ranks_.insert(view.rank);
+        }
+    }
+    bool all_closed() const { return !open_ && size_ > 1 && std::ssize(ranks_) >= size_; }
+
+  private:
+    std::set<int> ranks_;
+    int size_ = 0;
+    bool open_ = false;
+};
+
+/// After the last break from line `from` to before `to`; `otherwise` if there is none.
+std::uint64_t after_break(const Casebook& book, int file, std::uint64_t from, std::uint64_t to,
+                          std::uint64_t otherwise) {
+    const auto breaks = book.breaks.find(file);
+    if (breaks == book.breaks.end()) return otherwise;
+    const auto after = std::ranges::lower_bound(breaks->second, to);
+    return after != breaks->second.begin() && *std::prev(after) >= from ? *std::prev(after) + 1 : otherwise;
+}
+
 }  // namespace
 
 const Communicator* widest_view(const Process& process) {
@@ -34,12 +85,21 @@ Runs::Runs(const Casebook& book) {
     std::uint64_t reach = 0;
     std::uint64_t last_gap = 0;
     int file = -1;
+    Closings closings;
     for (const Witness& witness : book.witnesses) {
         if (witness.file != file) {
             holders.clear();
             reach = last_gap = 0;
             file = witness.file;
+            closings = {};
         }
+        if (witness.first_line > reach && closings.all_closed()) {
+            last_begins_[file] = after_break(book, file, reach, witness.first_line, reach + 1);
+            ++earlier_;
+            holders.clear();
+            closings = {};
+        }
+        closings.add(witness.process);
         if (reach != 0 && witness.first_line > reach) last_gap = witness.first_line;
         reach = std::max(reach, witness.last_line);
         const Communicator* view = widest_view(witness.process);
@@ -50,19 +110,18 @@ Runs::Runs(const Casebook& book) {
             continue;
         }
         // The run began at the last break before this, or else where no earlier process spoke any more.
-        std::uint64_t begin = last_gap;
-        if (const auto breaks = book.breaks.find(file); breaks != book.breaks.end()) {
-            const auto after = std::ranges::lower_bound(breaks->second, witness.first_line);
-            if (after != breaks->second.begin() && *std::prev(after) >= holder->last_line)
-                begin = *std::prev(after) + 1;
-        }
+        const std::uint64_t begin = after_break(book, file, holder->last_line, witness.first_line, last_gap);
         last_begins_[file] = begin;
         ++earlier_;
         holder = &witness;
         std::erase_if(holders, [&](const auto& entry) { return entry.second->last_line < begin; });
     }
-    for (const auto& [restarted, line] : book.restarts) {
-        if (last_begins_.emplace(restarted, line).second) ++earlier_;
+    for (const auto& begins : {book.restarts, begins_after_failed_step(book)}) {
+        for (const auto& [restarted, line] : begins) {
+            const auto [known, fresh] = last_begins_.emplace(restarted, line);
+            known->second = std::max(known->second, line);
+            if (fresh) ++earlier_;
+        }
     }
 }
 

@@ -21,7 +21,8 @@ constexpr auto signal_words = std::to_array<SignalName>({{"Killed", SIGKILL},
 std::optional<Clue> end_described(std::string_view words) {
     if (words.starts_with("Out Of Memory")) return Clue{.sign = Sign::out_of_memory};
     if (scan::has(words, "ode failure")) return Clue{.sign = Sign::node_failed};
-    if (const auto status = scan::number(scan::after(words, "exit code ")))
+    if (const auto status = scan::number(scan::after(words, "exit code "));
+        status && !is_passed_on_request(*status))
         return Clue{.sign = Sign::exited, .code = *status};
     for (const auto& [start, number] : signal_words) {
         if (words.starts_with(start)) return Clue{.sign = Sign::killed, .code = number};
@@ -70,6 +71,9 @@ void read_oom_event(Reading& line, const Groups& groups) {
 }
 
 void read_shell_report(Reading& line, const Groups& groups) {
+    // Scripts run these beside the program, and kill them when it is done.
+    const std::string_view command = scan::after(line.text, groups[2]);
+    if (scan::has_any(command, {"-smi ", " dcgmi ", " tail ", " sleep ", " watch ", " tensorboard "})) return;
     Voice voice = line.voice;
     voice.pid = groups.number(1).value_or(0);
     if (const auto end = end_described(groups[2])) line.note(*end, voice);

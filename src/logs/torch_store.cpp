@@ -11,9 +11,12 @@ void read_clients(Reading& line, std::optional<int> seconds, std::optional<int> 
 
 void read_id_wait(Reading& line, const Groups& groups) {
     const bool closed = scan::has_any(groups[2], {"reset by peer", "ailed to recv", "Broken pipe", "closed"});
+    // It says "from [0]" even for a send or receive, whose key "2:3" begins with the rank that has the id.
+    const std::string_view key = scan::until(scan::after(groups[2], "by key '"), "'");
     line.note({.sign = closed ? Sign::peer_lost : Sign::id_awaited,
                .quote = line.quote(groups[0]),
-               .code = groups.number(1).value_or(0)});
+               .code = groups.number(1).value_or(0),
+               .ranks = {scan::has(key, ":") ? scan::number(key).value_or(0) : 0}});
 }
 
 void read_store_unreachable(Reading& line, const Groups& groups) {
@@ -41,8 +44,13 @@ constexpr auto rules_of_store = std::to_array<LineRule>({
     {R"(Error: connect\(\) timed out|The connection to the C10d store has failed())", read_store_unreachable},
     {R"((?:Error|exception): .*(?:Socket Timeout|wait timeout after|Wait timeout|Timed out waiting \d+ms for)|RendezvousTimeoutError$)",
      [](Reading& line, const Groups&) { line.note({.sign = Sign::key_awaited}); }},
-    {R"((?:Error|exception|what\(\)|TCPStore\]).*(?:Connection (?:reset|closed) by peer|[Ff]ailed to recv, got 0 bytes|Broken pipe))",
+    {R"((?:Error|exception|what\(\)|TCPStore\]).*(?:Connection (?:reset|closed) by peer|[Ff]ailed to recv, got 0 bytes|Broken pipe|Socket (?:unexpectedly )?closed)|JAX distributed service detected fatal errors)",
      read_lost_peer},
+    // These end the rank that raises them, but are about its peers or the way to them.
+    {R"(Error: .*(?:timeout caused pair closure|successfully reached monitoredBarrier|Operation timed out!|RPC call to \w+ timed out|DEADLINE_EXCEEDED))",
+     [](Reading& line, const Groups&) { line.note({.sign = Sign::timed_out}); }},
+    {R"(Error: .*(?:Gloo connectFullMesh|gloo/transport/tcp/(?:pair|socket|unbound_buffer)\.cc)|DistNetworkError: (?:[^T]|The client))",
+     [](Reading& line, const Groups&) { line.note({.sign = Sign::nccl_failed}); }},
 });
 
 }  // namespace

@@ -144,6 +144,9 @@ constexpr auto rules_of_watchdog = std::to_array<LineRule>({
      }},
     {R"(Detected mismatch between collectives on ranks(?:\. Rank (\d+) is running(?:.* but Rank (\d+) is)?)?.*)",
      read_disagreement},
+    // No model has none: that is the untouched buffer of an all-gather which was aborted.
+    {R"(DDP expects same model across all ranks.* has inconsistent 0 params)",
+     [](Reading& line, const Groups&) { line.note({.sign = Sign::nccl_failed}); }},
     {R"(DDP expects same model across all ranks, but Rank (\d+) has.* while rank (\d+) has.*)",
      read_disagreement},
     {R"(params\[\d+\] in this process with sizes .* appears not to match.*)", read_disagreement},

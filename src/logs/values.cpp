@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <cmath>
 #include <nlohmann/json.hpp>
 
 #include "logs/byte_source.h"
@@ -25,7 +26,10 @@ class JsonBuilder : public nlohmann::json::json_sax_t {
     bool number_unsigned(std::uint64_t value) override {
         return number_integer(static_cast<std::int64_t>(value));
     }
-    bool number_float(double, const std::string&) override { return null(); }
+    /// Some tools write every number with a point.
+    bool number_float(double value, const std::string&) override {
+        return std::abs(value) < 0x1p53 ? number_integer(static_cast<std::int64_t>(value)) : null();
+    }
     bool binary(binary_t&) override { return null(); }
     bool string(std::string& text) override { return place(values.add_text(text)); }
     bool key(std::string& text) override { return string(text); }

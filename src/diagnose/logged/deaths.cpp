@@ -230,7 +230,14 @@ Ruling departed_ranks(const Hearing& hearing) {
         const Parties done = only(hearing.parties(), [&](const Party* party) {
             return has_finished(*party) && hearing.complaint_of(party->speaker) == nullptr;
         });
-        if (done.empty() || complaints.empty() || 2 * done.size() > hearing.parties().size())
+        // A rank that times out after it has finished shows that the ends are those of an earlier program.
+        const bool of_another = std::ranges::any_of(hearing.parties(), [&](const Party* party) {
+            const Clue* complaint = hearing.complaint_of(party->speaker);
+            return has_finished(*party) && complaint != nullptr && complaint->sign == Sign::timed_out &&
+                   complaint->quote.file == party->landmarks->progress.file &&
+                   complaint->quote.line > party->landmarks->progress.line;
+        });
+        if (done.empty() || complaints.empty() || of_another || 2 * done.size() > hearing.parties().size())
             return std::nullopt;
         speakers = speakers_of(done);
         verdict.summary = name_of(speakers) + " finished while the others still waited in a collective";
@@ -245,8 +252,9 @@ Ruling departed_ranks(const Hearing& hearing) {
 }
 
 Ruling unseen_death(const Hearing& hearing) {
-    const Clues closed = only(hearing.clues({Sign::peer_lost}),
-                              [](const Clue* clue) { return !says(*clue, {"network error"}); });
+    const Clues closed = only(hearing.clues({Sign::peer_lost}), [&](const Clue* clue) {
+        return !says(*clue, {"network error"}) && !hearing.may_follow_the_end(*clue);
+    });
     if (closed.empty() || Onset(hearing.clues({Sign::timed_out})).precedes(*closed.front()) == true)
         return std::nullopt;
     const std::string& peer = closed.front()->peer;

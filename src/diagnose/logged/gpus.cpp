@@ -1,6 +1,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <csignal>
 
 #include "diagnose/logged/rules.h"
 
@@ -11,6 +12,22 @@ namespace {
 bool is_of_own_gpu(const Clue* clue) {
     return !clue->device.empty() ||
            says(*clue, {"ECC", "fallen off", "GPU is lost", "device handle", "GPU Hang"});
+}
+
+/// Plain `dmesg` counts seconds since the node started, so this may be of any day.
+bool is_undated(const Clue* clue) {
+    return !clue->time && !clue->from_nccl && !clue->device.empty();
+}
+
+/// Uncaught exceptions other than CUDA's own.
+Clues program_errors(const Hearing& hearing) {
+    return only(hearing.clues({Sign::exception}),
+                [](const Clue* clue) { return clue->code == 1 && !clue->device.empty(); });
+}
+
+/// This also happens to a sound GPU whose peer has exited, before the launcher reports that.
+bool is_of_peers_memory(const Clue& clue) {
+    return says(clue, {"peer GPU memory"});
 }
 
 std::vector<Culprit> gpu_culprits(const Clues& clues, const Speakers& speakers) {
@@ -38,8 +55,12 @@ std::string on_whom(const Speakers& speakers) {
 Ruling failed_gpu(const Hearing& hearing) {
     const Onset trouble(
         hearing.clues({Sign::timed_out, Sign::link_failed, Sign::out_of_memory, Sign::killed}));
+    const Onset raised(program_errors(hearing));
+    const bool killed = std::ranges::any_of(hearing.clues({Sign::killed, Sign::out_of_memory}),
+                                            [](const Clue* clue) { return clue->code != SIGABRT; });
     const Clues all = only(hearing.clues({Sign::gpu_fault}), [&](const Clue* clue) {
-        return is_of_own_gpu(clue) || trouble.precedes(*clue) != true;
+        if (killed && is_of_peers_memory(*clue)) return false;
+        return is_of_own_gpu(clue) || (trouble.precedes(*clue) != true && raised.precedes(*clue) != true);
     });
     if (all.empty()) return std::nullopt;
     Clues clues = preferring(all, is_of_own_gpu);
@@ -48,10 +69,12 @@ Ruling failed_gpu(const Hearing& hearing) {
     Speakers speakers = speakers_of(clues);
     if (culprits_of(speakers).empty()) speakers = speakers_of(all);
     const bool sure = is_of_own_gpu(clues.front());
-    if (!sure && culprits_of(speakers).size() > 1) speakers = hosts_of(speakers);
+    if (!sure && (culprits_of(speakers).size() > 1 || is_of_peers_memory(*clues.front())))
+        speakers = hosts_of(speakers);
+    const bool undated = std::ranges::all_of(all, is_undated);
 
     Verdict verdict{.cause = Cause::gpu_error,
-                    .certainty = sure ? Certainty::likely : Certainty::possible,
+                    .certainty = sure && !undated ? Certainty::likely : Certainty::possible,
                     .summary = "a GPU failed" + on_whom(speakers),
                     .culprits = gpu_culprits(clues, speakers)};
     cite(verdict, clues);
@@ -61,7 +84,19 @@ Ruling failed_gpu(const Hearing& hearing) {
             ? "Read `nvidia-smi -q` and `dmesg` on its node, and run again without that node."
             : fmt::format("Read `nvidia-smi -q` and `dmesg` on {0}, and run again with --exclude={0}.",
                           host)};
+    if (undated)
+        verdict.next.insert(verdict.next.begin(),
+                            "That line has no date: `dmesg -T` shows whether it came while this job ran.");
     return verdict;
+}
+
+Ruling gpu_at_fault(const Hearing& hearing) {
+    const bool own_error = std::ranges::any_of(program_errors(hearing), [](const Clue* clue) {
+        // CUDA's libraries raise this one.
+        return clue->device != "RuntimeError";
+    });
+    if (own_error && std::ranges::all_of(hearing.clues({Sign::gpu_fault}), is_undated)) return std::nullopt;
+    return failed_gpu(hearing);
 }
 
 Ruling failed_cuda_call(const Hearing& hearing) {
@@ -69,6 +104,7 @@ Ruling failed_cuda_call(const Hearing& hearing) {
     const Clues all =
         only(hearing.clues({Sign::gpu_full, Sign::p2p_failed, Sign::cuda_failed}), [&](const Clue* clue) {
             const Clue* first = hearing.complaint_of(clue->speaker);
+            if (clue->sign == Sign::cuda_failed && hearing.outlived_init()) return false;
             // That GPUs which are linked have no peer access only makes a job slow.
             return waits.precedes(*clue) != true && (first == nullptr || first->sign != Sign::peer_lost) &&
                    !says(*clue, {"P2P is disabled", "driver shutting down"});

@@ -55,8 +55,16 @@ Hearing::Hearing(const Scene& scene, Scope scope) : scene_(scene) {
         if (clue.speaker.rank) complaint_of_rank_.emplace(*clue.speaker.rank, &clue);
         if (clue.speaker.task) complaint_of_task_.emplace(*clue.speaker.task, &clue);
     }
+    end_ = Onset(clues({Sign::timed_out, Sign::cancelled}));
+    cancellation_ = Onset(clues({Sign::cancelled}));
+    was_told_of_error_ = std::ranges::any_of(
+        clues({Sign::peer_lost, Sign::nccl_failed}),
+        [&](const Clue* clue) { return !clue->from_nccl && end_.precedes(*clue) != true; });
     if (scope == Scope::earlier_runs) return;
     standings_ = testimony().standings;
+    outlived_init_ = !was_told_of_error_ && std::ranges::any_of(standings_, [](const Standing& standing) {
+        return standing.timed_out && standing.waits_in > first_collectives;
+    });
     world_size_ = testimony().world_size;
 
     std::set<std::string_view> hosts;
@@ -76,6 +84,10 @@ Hearing::Hearing(const Scene& scene, Scope scope) : scene_(scene) {
 
 Clues Hearing::clues(std::initializer_list<Sign> signs) const {
     return only(clues_, [&](const Clue* clue) { return std::ranges::count(signs, clue->sign) != 0; });
+}
+
+bool Hearing::may_follow_the_end(const Clue& clue) const {
+    return !was_told_of_error_ && (!end_.precedes(clue).has_value() || cancellation_.precedes(clue) == true);
 }
 
 const Party* Hearing::party_of(int rank) const {

@@ -16,6 +16,9 @@ namespace nccl_diag::logged {
 using Clues = std::vector<const Clue*>;
 using Speakers = std::vector<Speaker>;
 
+/// A transport that does not work at all stops one of the first few collectives.
+inline constexpr std::uint64_t first_collectives = 3;
+
 /// A process that the logs show.
 struct Party {
     Speaker speaker;
@@ -23,6 +26,19 @@ struct Party {
     const Landmarks* landmarks = nullptr;
 };
 using Parties = std::vector<const Party*>;
+
+/// When the first of some clues came. Lines of one file have an order; those of several only by their stamps.
+class Onset {
+  public:
+    explicit Onset(const Clues& clues);
+
+    /// Nothing if the files do not show which came first.
+    std::optional<bool> precedes(const Clue& clue) const;
+
+  private:
+    std::map<std::string_view, const Clue*> first_in_file_;
+    std::optional<Seconds> first_time_;
+};
 
 /// The testimony, indexed for the rules. It leaves out what followed a cancellation, which is an effect.
 class Hearing {
@@ -48,6 +64,11 @@ class Hearing {
     /// Whether the job was cancelled or some rank complained. If not, the log may only have been cut short.
     bool shows_trouble() const { return shows_trouble_; }
 
+    /// Whether it may be an effect of a timeout or a cancellation that is told of in another file.
+    bool may_follow_the_end(const Clue& clue) const;
+    /// Whether the job got through its first collectives and then only timed out: no error of init ended it.
+    bool outlived_init() const { return outlived_init_; }
+
     /// Null if the files show nothing of that rank.
     const Party* party_of(int rank) const;
     const Party* party_of(const Speaker& speaker) const;
@@ -64,6 +85,10 @@ class Hearing {
     std::unordered_map<int, const Party*> party_of_rank_;
     std::unordered_map<int, const Clue*> complaint_of_rank_;
     std::unordered_map<int, const Clue*> complaint_of_task_;
+    Onset end_{Clues()};
+    Onset cancellation_{Clues()};
+    bool was_told_of_error_ = false;  ///< Before the end, as a program is when NCCL fails it.
+    bool outlived_init_ = false;
     bool shows_trouble_ = false;
     int world_size_ = 0;
     std::size_t host_count_ = 0;
@@ -71,19 +96,6 @@ class Hearing {
 
 /// Whether it tells of a wait that failed, or of an error in NCCL.
 bool is_complaint(const Clue& clue);
-
-/// When the first of some clues came. Lines of one file have an order; those of several only by their stamps.
-class Onset {
-  public:
-    explicit Onset(const Clues& clues);
-
-    /// Nothing if the files do not show which came first.
-    std::optional<bool> precedes(const Clue& clue) const;
-
-  private:
-    std::map<std::string_view, const Clue*> first_in_file_;
-    std::optional<Seconds> first_time_;
-};
 
 template <class Item, class Test>
 std::vector<Item> only(std::vector<Item> items, Test test) {

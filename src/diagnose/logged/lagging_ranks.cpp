@@ -183,8 +183,10 @@ Ruling behind_by_check(const Hearing& hearing) {
     const Clues clues = hearing.clues({Sign::ranks_absent});
     if (clues.empty()) return std::nullopt;
     Speakers speakers;
+    // A barrier is monitored by its group's first rank, which counts the others within that group.
+    const bool in_subgroup = clues.front()->speaker.rank.value_or(0) != 0;
     for (const int rank : clues.front()->ranks) {
-        speakers.push_back(hearing.speaker_of(rank));
+        if (!in_subgroup) speakers.push_back(hearing.speaker_of(rank));
     }
     Verdict verdict = behind_verdict(speakers, "a collective or a barrier");
     cite(verdict, clues, 1);
@@ -208,7 +210,10 @@ Ruling silent_at_timeout(const Hearing& hearing, const GroupStandings& group) {
         if (waiter == nullptr || !waiter->timed_out) waiter = standing;
         waiters.insert(standing->rank);
     }
-    const int size = std::max(hearing.world_size(), *heard.rbegin() + 1);
+    int size = std::max(hearing.world_size(), *heard.rbegin() + 1);
+    for (const Party* party : hearing.parties()) {
+        size = std::max(size, party->speaker.rank.value_or(0) + 1);
+    }
     if (waiter == nullptr || !waiter->timed_out || 4 * std::ssize(waiters) < 3 * size) return std::nullopt;
     Speakers silent;
     for (int rank = 0; rank < size; ++rank) {

@@ -121,7 +121,11 @@ Ruling unequal_operations(const Hearing& hearing) {
     for (const GroupStandings& group : groups_of(hearing)) {
         if (Ruling verdict = mismatch_among(hearing, group)) return verdict;
     }
-    const Clues clues = hearing.clues({Sign::operations_differ});
+    // DDP's checks go through NCCL, and compare whatever an aborted collective left behind.
+    const Onset waits(hearing.clues({Sign::timed_out}));
+    const Clues clues = only(hearing.clues({Sign::operations_differ}), [&](const Clue* clue) {
+        return !says(*clue, {"DDP expects", "params["}) || waits.precedes(*clue) != true;
+    });
     if (clues.empty()) return std::nullopt;
     const Speakers odd = odd_in_checks(hearing, clues);
     Verdict verdict{.cause = Cause::collective_mismatch,

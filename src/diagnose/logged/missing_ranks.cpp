@@ -47,13 +47,17 @@ Ruling missing_at_store(const Hearing& hearing) {
     // The first rank may itself have been waiting, in some other group.
     if (clues.empty() || hearing.has({Sign::timed_out})) return std::nullopt;
     std::set<std::int64_t> waiters;
+    std::set<int> awaited;
     const bool whole_job = std::ranges::all_of(clues, [&](const Clue* clue) {
         waiters.insert(clue->code);
+        awaited.insert(clue->ranks.begin(), clue->ranks.end());
         return clue->speaker.rank.value_or(clue->code) == clue->code;
     });
-    const bool named = whole_job && hearing.complaint_of({.rank = 0}) == nullptr;
-    Verdict verdict =
-        never_arrived(hearing, named ? std::vector{0} : std::vector<int>(), "to hand out NCCL's id");
+    const std::vector<int> absent = only(std::vector(awaited.begin(), awaited.end()), [&](int rank) {
+        return whole_job && !waiters.contains(rank) && hearing.complaint_of({.rank = rank}) == nullptr;
+    });
+    const bool named = !absent.empty();
+    Verdict verdict = never_arrived(hearing, absent, "to hand out NCCL's id");
     if (!named) verdict.summary = "the first rank of a group never arrived to hand out NCCL's id";
     verdict.next = {
         "Find what that rank does before the group's first collective, such as a download, or raise the "

@@ -1,6 +1,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <cmath>
 
 #include "diagnose/links.h"
 #include "diagnose/logged/rules.h"
@@ -12,6 +13,9 @@ namespace {
 /// Statuses of a completion. The first says that the queue had already failed, the others that the peer did.
 constexpr int flushed = 5;
 constexpr int first_remote_status = 9;
+
+/// How long RDMA and TCP may go on trying before anyone complains.
+constexpr Seconds longest_retries = 300;
 
 constexpr const char* choose_an_interface =
     "Set NCCL_SOCKET_IFNAME to the interface that all nodes share; `ip -br address` lists them.";
@@ -150,6 +154,27 @@ Ruling unreachable_store(const Hearing& hearing) {
     return verdict;
 }
 
+/// A job may outlast a port that is down for a moment, and most nodes have one that is down from the start.
+Clues ports_that_matter(const Hearing& hearing, const Clues& ports, const Clues& links) {
+    if (ports.empty()) return {};
+    std::set<std::string> back_up;
+    for (const Clue* clue : hearing.clues({Sign::warning})) {
+        if (says(*clue, {"port active"})) back_up.insert(clue->speaker.host);
+    }
+    for (const Speaker& end : ends_of(hearing, links)) {
+        back_up.erase(end.host);
+    }
+    const Clues complaints =
+        only(hearing.clues(), [](const Clue* clue) { return is_complaint(*clue) && clue->time; });
+    const Clue* first = complaints.empty() ? nullptr : *std::ranges::min_element(complaints, {}, &Clue::time);
+    return only(ports, [&](const Clue* port) {
+        if (port->from_nccl) return !back_up.contains(port->speaker.host);
+        if (first == nullptr || !port->time) return false;
+        const Seconds waited = first->sign == Sign::timed_out ? static_cast<Seconds>(first->code) : 0;
+        return std::abs(*first->time - waited - *port->time) <= longest_retries;
+    });
+}
+
 }  // namespace
 
 Ruling failed_rdma(const Hearing& hearing) {
@@ -157,20 +182,25 @@ Ruling failed_rdma(const Hearing& hearing) {
     const auto leading = [&](std::initializer_list<Sign> signs) {
         return only(hearing.clues(signs), [&](const Clue* clue) { return waits.precedes(*clue) != true; });
     };
-    const Clues links =
-        preferring(leading({Sign::link_failed}), [](const Clue* clue) { return clue->code != flushed; });
-    // A job may outlast a port that is down for a moment, or one that it does not use.
+    // Requests to a process that has gone fail too, but only after its sockets have closed.
+    const Onset closed(
+        only(hearing.clues({Sign::peer_lost}), [](const Clue* clue) { return clue->from_nccl; }));
+    Clues links = only(leading({Sign::link_failed}), [&](const Clue* clue) {
+        return !hearing.may_follow_the_end(*clue) && closed.precedes(*clue) != true;
+    });
+    links = preferring(links, [](const Clue* clue) { return clue->code != flushed; });
     const bool failed = hearing.shows_trouble();
-    const bool came_back = std::ranges::any_of(hearing.clues({Sign::warning}),
-                                               [](const Clue* clue) { return says(*clue, {"port active"}); });
-    Clues local = only(leading({Sign::port_down}),
-                       [&](const Clue* clue) { return failed || (clue->from_nccl && !came_back); });
+    Clues local = ports_that_matter(hearing, leading({Sign::port_down}), links);
     const bool port = !local.empty();
     if (!port)
         local = only(links, [](const Clue* clue) {
             return clue->code > 0 && clue->code < first_remote_status && clue->code != flushed;
         });
-    if (local.empty() && links.empty()) local = leading({Sign::adapter_failed});
+    if (local.empty() && links.empty())
+        local = only(leading({Sign::adapter_failed}), [&](const Clue* clue) {
+            // NCCL takes another network if a plugin cannot open its own.
+            return !hearing.outlived_init() || !says(*clue, {"Couldn't open"});
+        });
     if (local.empty() && links.empty()) return std::nullopt;
 
     Verdict verdict{.cause = Cause::rdma_error, .certainty = Certainty::likely};
@@ -195,6 +225,21 @@ Ruling failed_rdma(const Hearing& hearing) {
     return verdict;
 }
 
+Ruling unordered_rdma(const Hearing& hearing) {
+    const Clues links = only(hearing.clues({Sign::link_failed}),
+                             [&](const Clue* clue) { return hearing.may_follow_the_end(*clue); });
+    if (links.empty()) return std::nullopt;
+    Verdict verdict{
+        .cause = Cause::rdma_error,
+        .certainty = Certainty::possible,
+        .summary = "RDMA requests failed, but perhaps only once the job had timed out or been ended",
+        .next = {"These files do not show which came first. Send stdout and stderr to one file, or "
+                 "use NCCL 2.26 or later, which stamps its warnings."}};
+    cite(verdict, links);
+    cite(verdict, hearing.clues({Sign::timed_out, Sign::cancelled}), 1);
+    return verdict;
+}
+
 Ruling failed_connection(const Hearing& hearing) {
     const Onset others(hearing.clues({Sign::timed_out, Sign::peer_lost}));
     std::set<std::optional<int>> initialised;
@@ -204,8 +249,9 @@ Ruling failed_connection(const Hearing& hearing) {
     Clues clues = only(hearing.clues({Sign::connect_failed, Sign::connect_retried}), [&](const Clue* clue) {
         if (!says(*clue, {"refused"})) return true;
         // A process that has ended refuses connections, which NCCL's RAS goes on trying.
-        const bool by_ras = clue->sign == Sign::connect_retried && initialised.contains(clue->speaker.task);
-        return !by_ras && others.precedes(*clue) != true;
+        const bool met = initialised.contains(clue->speaker.task);
+        const bool by_ras = clue->sign == Sign::connect_retried && met;
+        return !by_ras && others.precedes(*clue) != true && !(met && hearing.may_follow_the_end(*clue));
     });
     if (clues.empty()) return unreachable_store(hearing);
     const bool gave_up = std::ranges::count(clues, Sign::connect_failed, &Clue::sign) != 0;

@@ -9,9 +9,6 @@
 namespace nccl_diag::logged {
 namespace {
 
-/// A transport that does not work at all stops one of the first few collectives.
-constexpr std::uint64_t first_collectives = 3;
-
 bool joined_only_peer_to_peer(const Hearing& hearing) {
     std::size_t linked = 0;
     for (const Party* party : hearing.parties()) {

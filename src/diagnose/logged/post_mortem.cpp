@@ -19,11 +19,14 @@ struct Rule {
 
 /// The first that speaks gives the verdict: what nothing else can cause comes first, and silence last.
 constexpr auto rules_in_order = std::to_array<Rule>({
-    {own_set_up, true}, {unequal_inits, true}, {failed_gpu, true},  {failed_node, true},
-    {own_failure},      {odd_set_up, true},    {clashing_set_up},   {unequal_operations, true},
-    {failed_cuda_call}, {first_death},         {failed_rdma},       {failed_connection},
-    {departed_ranks},   {lagging_ranks},       {missing_ranks},     {silent_ranks},
-    {unseen_death},     {useless_interface},   {stalled_operation}, {stalled_init},
+    {own_set_up, true},  {unequal_inits, true}, {gpu_at_fault, true},
+    {failed_node, true}, {own_failure},         {failed_gpu, true},
+    {odd_set_up, true},  {clashing_set_up},     {unequal_operations, true},
+    {failed_cuda_call},  {first_death},         {failed_rdma},
+    {failed_connection}, {departed_ranks},      {lagging_ranks},
+    {missing_ranks},     {silent_ranks},        {unordered_rdma, true},
+    {unseen_death},      {useless_interface},   {stalled_operation},
+    {stalled_init},
 });
 
 std::vector<Verdict> rulings(const Hearing& hearing) {
@@ -45,19 +48,28 @@ bool is_failure(const Clue* clue) {
            (clue->sign == Sign::exception && clue->code == 1);
 }
 
+bool is_under_way(const Party* party) {
+    return is_in_init(*party) || (!party->process->communicators.empty() && !has_finished(*party));
+}
+
 /// Only an end that the files show: a test that passed, or every rank closing all its communicators.
 Ruling ended_well(const Hearing& hearing) {
-    if (std::ranges::any_of(hearing.clues(), is_failure) || unequal_operations(hearing)) return std::nullopt;
+    if (std::ranges::any_of(hearing.clues(), is_failure) || hearing.has({Sign::cancelled}) ||
+        unequal_operations(hearing))
+        return std::nullopt;
     Verdict verdict;
     if (const Clues runs = hearing.clues({Sign::test_began, Sign::test_passed}); !runs.empty()) {
         const auto passed = std::ranges::count(runs, Sign::test_passed, &Clue::sign);
         const bool all_passed = runs.back()->sign == Sign::test_passed && 2 * passed >= std::ssize(runs);
+        const bool ends_are_logged =
+            std::ranges::any_of(hearing.parties(), [](const Party* party) { return has_finished(*party); });
         const bool another_began = std::ranges::any_of(hearing.parties(), [&](const Party* party) {
             const Quote& last = party->landmarks->progress;
-            return is_in_init(*party) &&
-                   (last.file != runs.back()->quote.file || last.line > runs.back()->quote.line);
+            if (last.file != runs.back()->quote.file)
+                return is_in_init(*party) || (ends_are_logged && is_under_way(party));
+            return is_under_way(party) && last.line > runs.back()->quote.line;
         });
-        if (!all_passed || another_began || hearing.has({Sign::cancelled})) return std::nullopt;
+        if (!all_passed || another_began) return std::nullopt;
         verdict.summary = "the test finished with no wrong values";
         cite(verdict, {runs.back()});
         return verdict;
@@ -65,8 +77,13 @@ Ruling ended_well(const Hearing& hearing) {
     const Parties users =
         only(hearing.parties(), [](const Party* party) { return !party->process->communicators.empty(); });
     if (users.empty() || hearing.testimony().lines_missing ||
-        !std::ranges::all_of(users,
-                             [](const Party* party) { return has_finished(*party) && !is_in_init(*party); }))
+        std::ranges::any_of(hearing.parties(), is_under_way))
+        return std::nullopt;
+    // A program may close its communicators as an exception unwinds, and print the traceback afterwards.
+    const Quote& closed = users.back()->landmarks->progress;
+    if (std::ranges::any_of(hearing.clues({Sign::exception}), [&](const Clue* clue) {
+            return clue->quote.file == closed.file && clue->quote.line > closed.line;
+        }))
         return std::nullopt;
     std::set<int> ranks;
     int size = hearing.world_size();
@@ -79,7 +96,7 @@ Ruling ended_well(const Hearing& hearing) {
     if (std::ssize(ranks) < size) return std::nullopt;
     verdict.certainty = Certainty::likely;
     verdict.summary = "every rank finished init and closed its communicators, with no error";
-    cite(verdict, users.back()->landmarks->progress, users.back()->speaker);
+    cite(verdict, closed, users.back()->speaker);
     return verdict;
 }
 

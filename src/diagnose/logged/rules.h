@@ -23,9 +23,13 @@ Ruling unequal_inits(const Hearing& hearing);
 Ruling unequal_operations(const Hearing& hearing);
 
 Ruling failed_gpu(const Hearing& hearing);
+/// The same, unless the kernel's log has no dates and a rank raised an error that no GPU causes.
+Ruling gpu_at_fault(const Hearing& hearing);
 /// NCCL's CUDA calls that failed for some reason other than the hardware.
 Ruling failed_cuda_call(const Hearing& hearing);
 Ruling failed_rdma(const Hearing& hearing);
+/// Failed requests in one file and the job's end in another, with nothing to show which came first.
+Ruling unordered_rdma(const Hearing& hearing);
 Ruling failed_connection(const Hearing& hearing);
 /// An init that stands still, where a node has offered an address that leads nowhere.
 Ruling useless_interface(const Hearing& hearing);

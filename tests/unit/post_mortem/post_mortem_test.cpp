@@ -216,6 +216,13 @@ TEST_CASE("what real NCCL and PyTorch wrote gets its cause") {
     CHECK(outcome_of_paths({here + "recordings/ras-killed.txt"}).text() == "rank-died | 2");
 }
 
+TEST_CASE("a test that passed before the program began is no finding") {
+    const std::vector<Case> cases = all_cases();
+    const auto one =
+        std::ranges::find(cases, "a test, and then a program with another release of NCCL", &Case::name);
+    CHECK(outcome_of(one->files).diagnosis.findings.empty());
+}
+
 TEST_CASE("dumps in JSON are read too") {
     const auto record = [](const char* name) {
         return fmt::format(
@@ -227,6 +234,14 @@ TEST_CASE("dumps in JSON are read too") {
                       {"trace_1", record("broadcast")},
                       {"trace_2", record("all_reduce")}})
               .text() == "collective-mismatch | 1");
+    CHECK(outcome_of({{"rank0_step9", record("all_reduce")},
+                      {"rank1_step9", record("broadcast")},
+                      {"rank_2_step9", record("all_reduce")}})
+              .text() == "collective-mismatch | 1");
+    CHECK(outcome_of({{"ras", R"($ ncclras -f json
+{"communicators": [{"size": 2.0, "ranks": [{"rank": 0.0, "collective_counts": {"AllReduce": 9.0}},
+        {"rank": 1.0, "collective_counts": {"AllReduce": 8.0}}]}], "communicators_count": 1.0})"}})
+              .text() == "rank-behind | 1");
     CHECK(outcome_of({{"ras", R"(OK
         {"communicators_count": 1, "communicators": [{"hash": "0x1", "size": 3, "ranks": [
         {"rank": 0, "pid": 5, "collective_counts": {"AllReduce": 9}}, {"rank": 1, "pid": 6, "collective_counts": {"AllReduce": 8}},
@@ -261,6 +276,7 @@ TEST_CASE("an input past a limit is named, and the others are still read") {
         {"nothing in it was run", "\x80\x02}X\x07\0\0\0entriescos\nsystem\n."s},
         {"damaged", content_of(here + "recordings/flight-recorder/flight-recorder_0").substr(0, 900)},
         {"the limit for a dump", "{\"entries\": " + std::string(3'100'000, '[')},
+        {"as evidence.json", R"({"format": 1, "step": "7.0", "now": 60})"},
         {"unpack it", "PK\x03\x04 and so on"},
     };
     for (const auto& [words, content] : bad) {
