@@ -22,10 +22,11 @@ bool is_possible_name(std::string_view name) {
 }
 
 std::vector<Interface> interfaces_matching(std::string_view text, const HostFacts& host,
-                                           std::string_view family) {
+                                           std::string_view family, Version nccl) {
     const NameList list(text, most_interfaces);
     std::vector<Interface> found;
     for (const Interface& each : host.interfaces) {
+        if (each.no_carrier && nccl >= Version{2, 28}) continue;
         const bool other_family = family == (has(each.address, ":") ? "AF_INET" : "AF_INET6");
         const bool seen =
             std::any_of(found.begin(), found.end(), [&](auto& kept) { return kept.name == each.name; });
@@ -115,10 +116,10 @@ std::vector<Interface> selected_interfaces(const Environment& environment, const
                                            Version nccl) {
     const auto family = value_of(environment, "NCCL_SOCKET_FAMILY").value_or("");
     const auto named = value_of(environment, "NCCL_SOCKET_IFNAME").value_or("");
-    if (named.size() > 1) return interfaces_matching(named, host, family);
+    if (named.size() > 1) return interfaces_matching(named, host, family, nccl);
     for (const char* list :
          {"ib", nccl >= Version{2, 28} ? "^docker,lo,virbr" : "^docker,lo", "docker", "lo", "virbr"}) {
-        if (auto found = interfaces_matching(list, host, family); !found.empty()) return found;
+        if (auto found = interfaces_matching(list, host, family, nccl); !found.empty()) return found;
     }
     return {};
 }
@@ -126,7 +127,7 @@ std::vector<Interface> selected_interfaces(const Environment& environment, const
 Strings outward_interfaces(const HostFacts& host) {
     Strings names;
     for (const Interface& each : host.interfaces) {
-        if (each.host_local || each.address.starts_with("fe80:")) continue;
+        if (each.host_local || each.no_carrier || each.address.starts_with("fe80:")) continue;
         if (std::find(names.begin(), names.end(), each.name) == names.end()) names.push_back(each.name);
     }
     std::stable_partition(names.begin(), names.end(),

@@ -79,7 +79,7 @@ NCCL_DIAG_FIELDS(Landmarks, F(version), F(interface), F(network), F(progress), F
 NCCL_DIAG_FIELDS(Testimony, F(files), F(clues), F(standings), F(landmarks), F(world_size), F(earlier_runs),
     F(lines_missing), F(watched))
 
-NCCL_DIAG_FIELDS(Interface, F(name), F(address), F(prefix_length), F(host_local))
+NCCL_DIAG_FIELDS(Interface, F(name), F(address), F(prefix_length), F(host_local), F(no_carrier))
 NCCL_DIAG_NAMES(ConnectionState, "listening", "established", "unanswered", "unacknowledged")
 NCCL_DIAG_FIELDS(Connection, F(state), F(local_address), F(local_port), F(peer_address), F(peer_port))
 NCCL_DIAG_FIELDS(ReachTest, F(task), F(address), F(port), F(reached))

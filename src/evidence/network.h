@@ -10,6 +10,7 @@ struct Interface {
     std::string address;
     int prefix_length = 0;
     bool host_local = false;  ///< Loopback, or a bridge or dummy device with no way off the host.
+    bool no_carrier = false;
 
     bool operator==(const Interface&) const = default;
 };

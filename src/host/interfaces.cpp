@@ -71,7 +71,8 @@ std::vector<Interface> network_interfaces() {
         Interface found{
             .name = entry->ifa_name,
             .address = address_text(family, address_bytes(entry->ifa_addr, family).data()),
-            .host_local = (entry->ifa_flags & IFF_LOOPBACK) != 0 || stays_on_host(entry->ifa_name, links)};
+            .host_local = (entry->ifa_flags & IFF_LOOPBACK) != 0 || stays_on_host(entry->ifa_name, links),
+            .no_carrier = (entry->ifa_flags & IFF_RUNNING) == 0};
         for (const unsigned char byte : address_bytes(entry->ifa_netmask, family)) {
             found.prefix_length += std::popcount(byte);
         }

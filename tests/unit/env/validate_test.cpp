@@ -218,6 +218,13 @@ TEST_CASE("settings are checked against the node") {
         host.interfaces.insert(host.interfaces.begin(), {"eth0.7", "10.7.0.5", 24});
         check_told(on_host({{"NCCL_SOCKET_IFNAME", "eth0"}}), {"will take eth0.7", "'=eth0'"});
     }
+    SECTION("an interface with no carrier, which NCCL passes over from 2.28") {
+        host.interfaces.insert(host.interfaces.begin(), {"br-1f", "172.18.0.1", 16, true, true});
+        host.interfaces.push_back({"eth1", "10.2.0.5", 16, false, true});
+        CHECK(told({}, release(28), &host) == nothing);
+        check_told(told({}, release(27), &host), {"error", "will take br-1f"});
+        check_told(told({{"NCCL_SOCKET_IFNAME", "eth1"}}, release(28), &host), {"this node has eth0 =>"});
+    }
     SECTION("named files and plugins") {
         const Values values{{"NCCL_NET", "Acme"}, {"NCCL_NET_PLUGIN", "acme"}, {"NCCL_TOPO_FILE", "/t.xml"}};
         const auto questions = questions_for(environment_from(values));
