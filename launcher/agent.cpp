@@ -91,7 +91,8 @@ Variables start_agent(const Installation& installation, const TaskLaunch& task, 
     auto [answers, agent_end] =
         needs_preflight(task.settings) ? preflight_link() : std::pair<Descriptor, Descriptor>();
 
-    const bool logged = wishes.leave_room_for_log() && mkdir(task.log_folder.c_str(), 0700) == 0;
+    const bool logged =
+        wishes.leave_room_for_log() && !limits_file_size(user) && mkdir(task.log_folder.c_str(), 0700) == 0;
     Variables added = logged ? log_variables(task.log_folder) : Variables{};
     // A preload that is missing would print an error at every exec.
     if (task.settings.probe && access(installation.probe().c_str(), R_OK) == 0) {

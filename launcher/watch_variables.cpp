@@ -1,5 +1,6 @@
 #include "launcher/watch_variables.h"
 
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include "launcher/spawn.h"
@@ -27,6 +28,14 @@ bool NcclWishes::leave_room_for_log() const {
     if (debug_file || level == "trace" || level == "abort") return false;
     // Subsystems that were asleep below INFO could log every call.
     return !debug_subsystems || level == "info";
+}
+
+bool limits_file_size(const Variables& user) {
+    constexpr unsigned ample = 1U << 30;
+    rlimit own{};
+    // Slurm applies the limits that it propagates only after the plugin has run.
+    return variable_number(user, "SLURM_RLIMIT_FSIZE").value_or(ample) < ample ||
+           (getrlimit(RLIMIT_FSIZE, &own) == 0 && own.rlim_cur < ample);
 }
 
 Variables log_variables(const std::string& folder) {

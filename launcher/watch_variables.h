@@ -19,6 +19,9 @@ struct NcclWishes {
     bool leave_room_for_log() const;
 };
 
+/// Whether `ulimit -f` is so low that writing our log could kill the job with SIGXFSZ.
+bool limits_file_size(const Variables& user);
+
 Variables log_variables(const std::string& folder);
 Variables probe_variables(const std::string& probe, const Variables& user, const NcclWishes& wishes);
 

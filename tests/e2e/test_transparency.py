@@ -147,6 +147,11 @@ def test_address_sanitizer(cluster, env):
     assert step.verdict()["cause"] == "healthy"
 
 
+def test_a_limit_on_file_size_does_not_kill_the_job(cluster):
+    step = cluster.run(["bash", "-c", "ulimit -f 1; srun -N2 --nccl-diag=on train"])
+    assert "all sums correct" in step.stdout
+
+
 def test_the_users_own_preload_stays_first(cluster):
     step = cluster.run("srun --nccl-diag=on printenv LD_PRELOAD", env={"LD_PRELOAD": "libm.so.6"})
     assert step.stdout.startswith("libm.so.6:")
