@@ -58,8 +58,9 @@ bool has_moved_on(const Evidence& evidence, Moment since) {
 
 /// Whether all that has happened since a verdict was a moment's work, which ended its stall at `vanished_at`.
 bool only_stirred(const Evidence& evidence, Moment since, Moment vanished_at) {
+    const Moment lasting = std::max(vanished_at, evidence.resumed_at) + shortest_work;
     const auto went_on = [&](const Process& process) {
-        return process.advanced_at > since || last_work(process) > vanished_at + shortest_work;
+        return process.advanced_at > since || last_work(process) > lasting;
     };
     return !evidence.over && std::ranges::none_of(evidence.tasks, [&](const Task& task) {
         return std::ranges::any_of(task.processes, went_on);

@@ -86,6 +86,13 @@ def test_a_rank_that_dies(cluster, when, how, words):
     assert words in verdict["summary"]
 
 
+def test_a_suspension_does_not_withdraw_a_verdict(cluster):
+    step = cluster.start(f"{SRUN} train --fault skip-init")
+    told(cluster, step, "rank-missing")
+    cluster.as_root("job=$(squeue -ho %i); scontrol suspend $job; sleep 5; scontrol resume $job; sleep 6")
+    assert "withdrawn" not in step.stderr
+
+
 def test_a_rank_that_is_stopped_and_resumed(cluster):
     step = cluster.start(f"{SRUN} train --fault stop-in-init")
     assert told(cluster, step, "rank-frozen")["culprits"] == RANK_2

@@ -172,6 +172,8 @@ void WatchedProcess::conclude(Moment now) {
 
 void WatchedProcess::interrupt(Moment now) {
     meter.reset();
+    // A thread that spun in a wait before the pause still does.
+    if (stacks && stacks->taken_at >= process.advanced_at) meter.learn_from(*stacks);
     in_kernel_since_.reset();
     if (alive() && process.state != RunState::running) process.state_since = now;
 }
