@@ -137,6 +137,9 @@ void Agent::look(Moment now) {
     const Roster::News news =
         roster_.look(now, attention_since_.has_value(), round_ && round_->with_stacks());
     urgent_ |= news.urgent;
+    for (const WatchedProcess& watched : roster_.processes()) {
+        signals_.note_advance(watched.process.advanced_at);
+    }
     if (news.adopted) survey_at_ = std::min(survey_at_, now + heartbeat_period);
     if (news.lively) lively_until_ = now + heartbeat_period;
     if (ending_ && !all_ended_) all_ended_ = ending_->advance(now);
@@ -190,7 +193,7 @@ void Agent::obey(Message& message, Moment now) {
         for (const WatchedProcess& watched : roster_.processes()) {
             if (watched.alive()) roots.push_back(watched.process.pid);
         }
-        task_.terminated_at = task_.terminated_at.value_or(now);
+        signals_.note_termination(task_, now);
         ending_.emplace(roots, now + end->kill_wait);
         urgent_ = true;
     }

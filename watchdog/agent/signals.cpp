@@ -14,6 +14,13 @@ Signals::Signals() {
     signals_.reset(signalfd(-1, &all, SFD_NONBLOCK | SFD_CLOEXEC));
 }
 
+bool Signals::note_termination(Task& task, Moment now) const {
+    constexpr Seconds time_to_wind_up = 2;
+    if (task.terminated_at && advanced_at_ - *task.terminated_at < time_to_wind_up) return false;
+    task.terminated_at = now;
+    return true;
+}
+
 bool Signals::drain(Task& task, Moment now) {
     bool news = false;
     signalfd_siginfo info{};
@@ -22,7 +29,7 @@ bool Signals::drain(Task& task, Moment now) {
         if (number == SIGCHLD || number == SIGPIPE) continue;  // Of our own making.
         if (number == SIGTSTP) suspending_until_ = now + 5;
         if (number == SIGCONT) suspending_until_ = {};
-        if ((number == SIGTERM || number == SIGINT) && !task.terminated_at) task.terminated_at = now;
+        if (number == SIGTERM || number == SIGINT) news |= note_termination(task, now);
         const bool first = std::ranges::find(task.signals, number) == task.signals.end();
         if (first) task.signals.push_back(number);
         news |= first || number == SIGTSTP || number == SIGCONT;

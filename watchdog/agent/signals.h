@@ -1,5 +1,7 @@
 #pragma once
 
+#include <algorithm>
+
 #include "evidence/step.h"
 #include "posix/descriptor.h"
 
@@ -15,12 +17,18 @@ class Signals {
     /// Records those that have come. True if one is worth telling at once.
     bool drain(Task& task, Moment now);
 
+    /// A task that has gone on after SIGTERM or SIGINT may be ended by the next, which then takes its place.
+    void note_advance(Moment at) { advanced_at_ = std::max(advanced_at_, at); }
+    /// False if an earlier signal stands.
+    bool note_termination(Task& task, Moment now) const;
+
     /// Slurm sends SIGTSTP shortly before it stops the step.
     bool suspending(Moment now) const { return now < suspending_until_; }
 
   private:
     Descriptor signals_;
     Moment suspending_until_;
+    Moment advanced_at_;
 };
 
 }  // namespace nccl_diag

@@ -145,6 +145,7 @@ void Collector::send(int task, const Message& message) {
 }
 
 void Collector::check_contact() {
+    gatherer_.forget_outlived_signals(options_.kill_wait);
     for (const int task : gatherer_.advance(now())) {
         const auto peer = peer_of_.find(task);
         if (peer == peer_of_.end()) continue;
@@ -282,6 +283,7 @@ void Collector::finish() {
         server_.serve_for(0.002);
     } while (any_task(evidence(), may_speak) && now() < deadline);
     gatherer_.advance(now());
+    gatherer_.forget_outlived_signals(options_.kill_wait);
     gatherer_.end_step();
 
     const bool launched =

@@ -9,6 +9,7 @@ namespace {
 
 constexpr Seconds overdue_after = 3.5 * heartbeat_period;
 constexpr Seconds tidy_period = 5;
+constexpr Seconds kill_lag = 3;
 /// Two clocks drift apart by less than this share of the time.
 constexpr double greatest_drift = 0.001;
 
@@ -71,6 +72,19 @@ std::vector<int> Gatherer::advance(Moment now) {
         tidied_at_ = now;
     }
     return overdue;
+}
+
+void Gatherer::forget_outlived_signals(Seconds kill_wait) {
+    Moment advanced_at;
+    for (const Task& task : evidence_.tasks) {
+        for (const Process& process : task.processes) {
+            if (!process.communicators.empty()) advanced_at = std::max(advanced_at, process.advanced_at);
+        }
+    }
+    for (Task& task : evidence_.tasks) {
+        if (task.terminated_at && advanced_at - *task.terminated_at > kill_wait + kill_lag)
+            task.terminated_at.reset();
+    }
 }
 
 void Gatherer::set_unreachable(int task, bool unreachable) {

@@ -28,6 +28,9 @@ class Gatherer {
 
     /// Nothing was watched until `now`, so no wait is older.
     void resume(Moment now) { evidence_.resumed_at = now; }
+    /// Slurm kills what its signal has not ended within `kill_wait`. A job that advances after that has only
+    /// been sent a signal, and is watched as before.
+    void forget_outlived_signals(Seconds kill_wait);
     void end_step() { evidence_.over = true; }
 
     /// The first count at which a mismatch was seen stays, since later histories say less about it.
