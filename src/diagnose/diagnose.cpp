@@ -4,6 +4,7 @@
 #include <set>
 
 #include "diagnose/causes.h"
+#include "diagnose/condition.h"
 #include "diagnose/explain.h"
 #include "diagnose/inquiry.h"
 #include "diagnose/logged/post_mortem.h"
@@ -21,6 +22,20 @@ struct Case {
     Verdict verdict;
 };
 
+/// Whether the tasks of all who waited have ended, and only an awaited rank at rest keeps the step alive.
+bool is_left_behind(const Scene& scene, const Stall& stall) {
+    const auto task_is_over = [&](SeatId id) { return scene.seat(id).task->contact == Contact::finished; };
+    const auto lives = [&](SeatId id) { return !scene.process(id).exit && !task_is_over(id); };
+    const auto rests = [&](SeatId id) {
+        const Condition condition = condition_of(scene, id);
+        return condition == Condition::idle || condition == Condition::stopped ||
+               condition == Condition::in_kernel;
+    };
+    return !scene.evidence().over && std::ranges::all_of(stall.waiters, task_is_over) &&
+           std::ranges::any_of(stall.roots, lives) &&
+           std::ranges::all_of(scene.ranks(), [&](SeatId id) { return !lives(id) || rests(id); });
+}
+
 Verdict judge(const Scene& scene, const Stall& stall) {
     Verdict verdict = explain(scene, stall);
     if (!scene.given_up_at()) return verdict;
@@ -30,9 +45,14 @@ Verdict judge(const Scene& scene, const Stall& stall) {
     if (std::ranges::none_of(stall.waiters, gave_up)) return verdict;
     verdict.details.emplace_back("a waiting rank has since given up and ended, as at a framework's timeout");
     verdict.certainty = std::max(verdict.certainty, Certainty::likely);
+    const Seconds since_giving_up = scene.evidence().now - std::max(scene.now(), scene.evidence().resumed_at);
+    if (is_left_behind(scene, stall)) {
+        verdict.stalled_for += since_giving_up;
+        return verdict;
+    }
     const bool others_wait = !scene.evidence().over && !std::ranges::all_of(stall.waiters, gave_up);
     verdict.hold = others_wait ? Hold::forever : Hold::none;
-    if (others_wait) verdict.stalled_for = 2 * shortest_wait + (scene.evidence().now - *scene.given_up_at());
+    if (others_wait) verdict.stalled_for = 2 * shortest_wait + since_giving_up;
     return verdict;
 }
 

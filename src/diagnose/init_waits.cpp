@@ -2,6 +2,7 @@
 #include <map>
 
 #include "diagnose/condition.h"
+#include "diagnose/relaunches.h"
 #include "diagnose/waits.h"
 
 namespace nccl_diag {
@@ -120,7 +121,9 @@ void locate_missing(const Scene& scene, const Group& group, Wait& wait) {
     }
     if (outsiders.size() > needed) wait.needed = needed + wait.awaited.size();
     if (in_job > needed) wait.firmest = std::min(wait.firmest, Hold::stuck);
-    wait.awaited.insert(wait.awaited.end(), outsiders.begin(), outsiders.end());
+    for (const SeatId id : outsiders) {
+        wait.awaited.push_back(or_its_script(scene, id));
+    }
     if (outsiders.size() < needed) add_short_launchers(scene, wait);
 }
 

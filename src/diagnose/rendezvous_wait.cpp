@@ -3,6 +3,7 @@
 #include <set>
 
 #include "diagnose/condition.h"
+#include "diagnose/relaunches.h"
 #include "diagnose/waits.h"
 #include "evidence/places.h"
 
@@ -69,7 +70,7 @@ void add_rendezvous_wait(const Scene& scene, std::vector<Wait>& waits) {
     for (const SeatId id : scene.ranks()) {
         const KnownWait kind = rendezvous_of(scene, id);
         if (kind == KnownWait::none) {
-            wait.awaited.push_back(id);
+            wait.awaited.push_back(or_its_script(scene, id));
             continue;
         }
         const Process& process = scene.process(id);
@@ -101,6 +102,7 @@ void add_rendezvous_wait(const Scene& scene, std::vector<Wait>& waits) {
             wait.firmest = Hold::idle;
         }
     }
+    sort_unique(wait.awaited);
     waits.push_back(std::move(wait));
 }
 

@@ -4,6 +4,7 @@
 #include <csignal>
 
 #include "diagnose/condition.h"
+#include "diagnose/relaunches.h"
 #include "evidence/wording.h"
 
 namespace nccl_diag {
@@ -46,6 +47,7 @@ Scene::Scene(const Evidence& evidence)
         const auto id = static_cast<SeatId>(index);
         seats_.push_back(id);
         if (seat(id).role == Role::rank) ranks_.push_back(id);
+        if (seat(id).role == Role::launcher) launchers_.emplace(seat(id).task, id);
         for (const Communicator& view : process(id).communicators) {
             if (view.id == 0 || repeats_ledger(process(id), view)) continue;
             const auto [entry, fresh] = group_index_.emplace(view.id, groups_.size());
@@ -55,6 +57,41 @@ Scene::Scene(const Evidence& evidence)
         }
     }
     find_cut_off();
+    number_scripts();
+}
+
+std::optional<SeatId> Scene::launcher_of(const Task& task) const {
+    const auto found = launchers_.find(&task);
+    return found == launchers_.end() ? std::nullopt : std::optional(found->second);
+}
+
+/// Between two programs, a script that runs one rank goes by that rank's number.
+void Scene::number_scripts() {
+    std::unordered_map<const Task*, SeatIds> ranks_in;
+    for (const SeatId id : ranks_) {
+        if (launchers_.contains(seat(id).task)) ranks_in[seat(id).task].push_back(id);
+    }
+    for (const auto& [task, ids] : ranks_in) {
+        if (ids.size() != 1) continue;
+        roster_[static_cast<std::size_t>(or_its_script(*this, ids.front()))].rank = seat(ids.front()).rank;
+    }
+}
+
+/// Returns the ranks of attempts that timed out and have been started again.
+SeatIds Scene::pass_over_earlier_attempts() {
+    SeatIds earlier;
+    Moment latest = recovered_at_;
+    for (const Group& group : groups_) {
+        if (std::ranges::none_of(group.members, [&](const Member& member) { return gave_up(member.seat); }))
+            continue;
+        const std::optional<Moment> again = relaunched_at(*this, group);
+        if (!again) continue;
+        latest = std::max(latest, *again);
+        std::ranges::transform(group.members, std::back_inserter(earlier), &Member::seat);
+    }
+    recovered_at_ = latest;
+    sort_unique(earlier);
+    return earlier;
 }
 
 void Scene::find_cut_off() {
@@ -75,8 +112,9 @@ void Scene::find_cut_off() {
             if (by_slurm && exit->at > *signalled + -signal_spread) now_ = std::min(now_, exit->at);
         }
     }
+    const SeatIds earlier = pass_over_earlier_attempts();
     for (const SeatId id : seats_) {
-        if (!gave_up(id) || process(id).exit->at >= now_) continue;
+        if (!gave_up(id) || process(id).exit->at >= now_ || std::ranges::binary_search(earlier, id)) continue;
         now_ = process(id).exit->at;
         given_up_at_ = now_;
         cut_off_ = true;

@@ -43,6 +43,7 @@ class Scene {
     const SeatIds& seats() const { return seats_; }
     /// The seats of Role::rank, in order.
     const SeatIds& ranks() const { return ranks_; }
+    std::optional<SeatId> launcher_of(const Task& task) const;
     const std::vector<Group>& groups() const { return groups_; }
     const Group& group(std::uint64_t id) const { return groups_[group_index_.at(id)]; }
 
@@ -51,7 +52,8 @@ class Scene {
     Seconds since(Moment moment) const;
     const std::optional<Moment>& given_up_at() const { return given_up_at_; }
     bool terminated() const { return terminated_; }
-    /// When a communicator that later worked was last begun: the job has got over whatever came before.
+    /// When the job last began a communicator that later worked, or a new attempt after one that timed out.
+    /// It has got over whatever came before.
     Moment recovered_at() const { return recovered_at_; }
 
     bool dead(SeatId id) const;
@@ -65,6 +67,8 @@ class Scene {
     std::vector<Culprit> culprits(const SeatIds& ids) const;
 
   private:
+    void number_scripts();
+    SeatIds pass_over_earlier_attempts();
     void find_cut_off();
     bool gave_up(SeatId id) const;
 
@@ -72,6 +76,7 @@ class Scene {
     std::vector<Seat> roster_;
     SeatIds seats_;
     SeatIds ranks_;
+    std::unordered_map<const Task*, SeatId> launchers_;
     std::vector<Group> groups_;
     std::unordered_map<std::uint64_t, std::size_t> group_index_;
     Moment now_;

@@ -9,6 +9,20 @@ namespace {
 
 constexpr long most_alive = 256;
 constexpr long most_dead = 64;
+/// An exit is dated when we see it, and a start by the kernel's last tick before it.
+constexpr Seconds dating_error = 0.5;
+/// More than the collector's idea of our clock changes between two updates.
+constexpr Seconds clear_gap = 0.1;
+
+/// In `first; second`, the second program must not seem to have begun before the first ended.
+void date_after_predecessors(Process& fresh, const std::list<WatchedProcess>& all) {
+    const Moment started_at = fresh.started_at;
+    for (const WatchedProcess& watched : all) {
+        const Process& other = watched.process;
+        if (other.exit && other.started_at < started_at && other.exit->at - started_at < dating_error)
+            fresh.started_at = std::max(fresh.started_at, other.exit->at + clear_gap);
+    }
+}
 
 bool is_shell(const std::string& program) {
     const std::string_view name = std::string_view(program).substr(program.rfind('/') + 1);
@@ -63,6 +77,7 @@ WatchedProcess* Roster::adopt(int pid, Moment now) {
     if (std::ranges::count_if(processes_, &WatchedProcess::alive) >= most_alive) return nullptr;
     WatchedProcess& watched = processes_.emplace_back(options_, pid, now, oom_.kills());
     adopted_ = true;
+    date_after_predecessors(watched.process, processes_);
     const auto task_stat = ProcessTable().thread_stat(options_.task_pid, options_.task_pid);
     if (!stat || !task_stat) return &watched;
     if (const RankVariables ranks = images_.ranks(pid, *stat);

@@ -54,6 +54,8 @@ void merge_process(Task& task, Process update, const PinnedHistories& pinned) {
         merge_communicator(*known, std::move(communicator), pinned);
     }
     update.communicators = std::move(known->communicators);
+    // It must stay after the exits that it followed, which are not sent again, however the clocks drift.
+    update.started_at = known->started_at;
     if (update.environment.empty()) update.environment = std::move(known->environment);
     if (update.log.tail.empty()) update.log.tail = std::move(known->log.tail);
     const bool stacks_matter = known->stacks && update.advanced_at - known->stacks->taken_at < stacks_memory;

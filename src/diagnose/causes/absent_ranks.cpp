@@ -4,6 +4,7 @@
 
 #include "diagnose/causes.h"
 #include "diagnose/condition.h"
+#include "diagnose/relaunches.h"
 #include "evidence/wording.h"
 
 namespace nccl_diag {
@@ -65,6 +66,10 @@ void describe(const Scene& scene, const SeatIds& ids, const Wait& wait, Verdict&
             scene.in_sight(id) ? progress_text(scene.process(id), wait, enqueued) + " and " : "";
         verdict.details.push_back(
             fmt::format("{} {}{}", identity_text(scene, id), progress, doing_text(scene, id)));
+        if (const Process* last = last_program_of(scene.seat(id))) {
+            verdict.details.push_back(
+                fmt::format("its last program (pid {}) {}", last->pid, exit_text(*last->exit)));
+        }
     }
     if (ids.size() > most_described)
         verdict.details.push_back(fmt::format("and {} more", ids.size() - most_described));

@@ -138,7 +138,16 @@ Verdict dead_ranks(const Scene& scene, const Stall& stall, const SeatIds& dead) 
     const SeatIds culprits = first_to_die(scene, dead);
     Verdict verdict = blame(scene, stall, culprits, Cause::rank_died, Hold::forever);
     verdict.stalled_for = std::min(stall.age, scene.since(exit_of(scene, culprits.front()).at));
-    describe(scene, culprits, "while the others wait in " + stage_of(stall.wait_for(culprits)), verdict);
+    const Wait& wait = stall.wait_for(culprits);
+    describe(scene, culprits, "while the others wait in " + stage_of(wait), verdict);
+    if (wait.kind == WaitKind::collective && culprits.size() > wait.waiters.size() &&
+        exit_of(scene, culprits.front()).status == 0) {
+        verdict.next = {
+            fmt::format("Most ranks finished without this collective. Look for a call that only {} made, or "
+                        "a longer share "
+                        "of the data there.",
+                        scene.short_name(wait.waiters))};
+    }
     return verdict;
 }
 

@@ -1,0 +1,97 @@
+"""Tasks that run several programs in turn, and jobs that go on after a timeout or a signal."""
+
+import pytest
+
+from harness.verdicts import RANK_2, evidence_of, told
+
+SRUN = "srun -N4 --nccl-diag=on,notice=2,grace=3"
+FIRST = "ID_FILE=first phases.py init reduce work=1 destroy"
+SECOND = "ID_FILE=second phases.py"
+EXPORT = "export RANK=$SLURM_PROCID"
+ON_TASK_2 = "[ $SLURM_PROCID != 2 ] ||"
+COPY_DATA = "timeout 7 md5sum /dev/zero"
+TIMES_OUT = "phases.py init reduce 2:block timeout=7 reduce"
+
+
+def start(cluster, lines, srun=SRUN):
+    cluster.write("script", "\n".join(["#!/bin/bash", *lines, ""]))
+    return cluster.start(f"{srun} ./script")
+
+
+def expect_left_alone(step):
+    assert (step.wait().status, step.verdict()["cause"]) == (0, "healthy")
+    assert "nccl-diag: step" not in step.stderr
+
+
+@pytest.mark.parametrize(
+    "before",
+    [
+        [FIRST, f"{ON_TASK_2} {COPY_DATA}"],
+        [f"{ON_TASK_2} {{ phases.py work=3; {COPY_DATA}; }}"],
+        [f"{ON_TASK_2} phases.py work=3 fail || {COPY_DATA}"],
+    ],
+    ids=["stage", "preparation", "retry"],
+)
+def test_a_script_at_work_between_programs_is_no_dead_rank(cluster, before):
+    expect_left_alone(start(cluster, [EXPORT, *before, f"{SECOND} init destroy"]))
+
+
+def test_nor_is_one_that_starts_several_ranks(cluster):
+    ranks = "for i in 0 1; do RANK=$((2 * SLURM_PROCID + i)) WORLD_SIZE=4 as_own_host env {} & done; wait"
+    lines = [
+        ranks.format(FIRST),
+        f"[ $SLURM_PROCID = 0 ] || {COPY_DATA}",
+        ranks.format(f"{SECOND} init destroy"),
+    ]
+    expect_left_alone(start(cluster, lines, f"{SRUN} -N2"))
+
+
+def test_a_program_takes_the_place_of_the_one_just_before_it(cluster):
+    expect_left_alone(start(cluster, [EXPORT, FIRST, f"{SECOND} 2:work=7 init destroy"]))
+
+
+@pytest.mark.parametrize("export", ["", EXPORT], ids=["plain", "exported"])
+def test_a_rank_missing_from_the_second_program_keeps_its_number(cluster, export):
+    step = start(cluster, [export, FIRST, f"{SECOND} 2:block init"])
+    assert told(cluster, step, "rank-missing")["culprits"] == RANK_2
+
+
+def test_a_script_that_idles_is_named_with_its_last_program(cluster):
+    step = start(cluster, [EXPORT, FIRST, f"{ON_TASK_2} sleep 1000", f"{SECOND} init"])
+    verdict = told(cluster, step, "rank-missing")
+    assert verdict["culprits"] == RANK_2
+    assert "exited with status 0" in evidence_of(verdict)
+
+
+def test_an_attempt_after_a_timeout_is_watched_afresh(cluster):
+    step = start(cluster, [f"timeout 9 {TIMES_OUT}", f"{SECOND} 1:block init"], f"{SRUN},timeout=12")
+    assert step.wait().status != 0
+    assert (step.verdict()["cause"], step.verdict()["culprits"]) == (
+        "rank-missing",
+        [{"rank": 1, "host": "n2"}],
+    )
+    assert "[rank-died]" not in step.stderr
+
+
+def test_a_rank_that_outlives_those_who_gave_up_on_it_is_ended(cluster):
+    step = cluster.start(f"{SRUN},timeout=11 {TIMES_OUT}").wait()
+    assert (step.verdict()["cause"], step.verdict()["culprits"]) == ("rank-behind", RANK_2)
+    assert "ending step" in step.stderr
+
+
+def test_but_not_while_it_works(cluster):
+    step = cluster.start(f"{SRUN},timeout=4 {TIMES_OUT.replace('2:block', '2:work=14 2:fail')}").wait()
+    assert "ending step" not in step.stderr
+
+
+@pytest.mark.parametrize("name", ["INT", "TERM"])
+def test_a_job_that_outlives_a_signal_is_still_watched(cluster, name):
+    step = cluster.start(f"{SRUN} phases.py init reduce survive work=9 reduce 2:block reduce")
+    step.wait_for("ready", count=4)
+    cluster.run(["sh", "-c", f"scancel --signal={name} $(squeue -ho %i).0"])
+    assert told(cluster, step, "rank-behind")["culprits"] == RANK_2
+
+
+def test_a_collective_that_only_one_rank_made_is_pointed_out(cluster):
+    step = cluster.start(f"{SRUN} phases.py init reduce 2:reduce destroy")
+    assert "a call that only rank 2 made" in told(cluster, step, "rank-died")["next"][0]
