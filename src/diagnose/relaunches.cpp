@@ -2,17 +2,21 @@
 
 #include <algorithm>
 
+#include "diagnose/condition.h"
+
 namespace nccl_diag {
 namespace {
 
-/// Workers that ran side by side make room for others only when all have ended well. One that ran alone may
-/// also be tried again.
-bool has_made_room(const Task& task, const Process& worker, Moment ended_at) {
-    return std::ranges::all_of(task.processes, [&](const Process& other) {
-        const bool beside = !other.is_task && &other != &worker && other.started_at <= ended_at &&
-                            (!other.exit || other.exit->at >= worker.started_at);
-        return !beside || (other.exit && other.exit->status == 0 && worker.exit->status == 0);
-    });
+bool ran_beside(const Process& other, const Process& worker) {
+    return &other != &worker && other.started_at <= worker.exit->at &&
+           (!other.exit || other.exit->at >= worker.started_at);
+}
+
+bool waits_for_init(const Process& process) {
+    const KnownWait wait = present_wait(process).value_or(KnownWait::none);
+    return (wait != KnownWait::none && wait != KnownWait::cuda && wait != KnownWait::nccl) ||
+           std::ranges::count(process.communicators, CommunicatorState::initialising, &Communicator::state) !=
+               0;
 }
 
 bool still_waits(const Scene& scene, const Member& member) {
@@ -25,12 +29,23 @@ bool still_waits(const Scene& scene, const Member& member) {
 }  // namespace
 
 SeatId or_its_script(const Scene& scene, SeatId id) {
-    const Seat& seat = scene.seat(id);
-    const std::optional<Exit>& exit = seat.process->exit;
-    if (!exit || !scene.dead(id) || seat.task->contact != Contact::live) return id;
-    const std::optional<SeatId> script = scene.launcher_of(*seat.task);
-    return script && !scene.dead(*script) && has_made_room(*seat.task, *seat.process, exit->at) ? *script
-                                                                                                : id;
+    const Process& worker = scene.process(id);
+    const Task& task = *scene.seat(id).task;
+    if (!worker.exit || !scene.dead(id) || task.contact != Contact::live) return id;
+    std::optional<SeatId> script;
+    std::optional<SeatId> unfinished;
+    for (const SeatId other_id : scene.seats_under_launcher(task)) {
+        const Process& other = scene.process(other_id);
+        if (other.is_task) {
+            if (!scene.dead(other_id)) script = other_id;
+        } else if (ran_beside(other, worker)) {
+            // A worker that ran alone may be tried again. Several make room for more only by all ending well.
+            if (worker.exit->status != 0 || (other.exit ? other.exit->status != 0 : waits_for_init(other)))
+                return id;
+            if (!other.exit && scene.seat(other_id).role == Role::rank) unfinished = other_id;
+        }
+    }
+    return script ? unfinished.value_or(*script) : id;
 }
 
 const Process* last_program_of(const Seat& seat) {

@@ -8,7 +8,7 @@
 namespace nccl_diag {
 
 /// Whom an init waits for in a rank's place: the rank, or once its program has ended, the script that may
-/// start another.
+/// start another, or a worker for which that script still waits.
 SeatId or_its_script(const Scene& scene, SeatId id);
 
 /// The program that a task's own process last ran, if that has ended.

@@ -47,7 +47,7 @@ Scene::Scene(const Evidence& evidence)
         const auto id = static_cast<SeatId>(index);
         seats_.push_back(id);
         if (seat(id).role == Role::rank) ranks_.push_back(id);
-        if (seat(id).role == Role::launcher) launchers_.emplace(seat(id).task, id);
+        if (seat(id).role == Role::launcher) launched_.try_emplace(seat(id).task);
         for (const Communicator& view : process(id).communicators) {
             if (view.id == 0 || repeats_ledger(process(id), view)) continue;
             const auto [entry, fresh] = group_index_.emplace(view.id, groups_.size());
@@ -56,24 +56,27 @@ Scene::Scene(const Evidence& evidence)
             if (is_sound(view) && view.size > 1) recovered_at_ = std::max(recovered_at_, view.entered_at);
         }
     }
+    for (const SeatId id : seats_) {
+        if (const auto entry = launched_.find(seat(id).task); entry != launched_.end())
+            entry->second.push_back(id);
+    }
     find_cut_off();
     number_scripts();
 }
 
-std::optional<SeatId> Scene::launcher_of(const Task& task) const {
-    const auto found = launchers_.find(&task);
-    return found == launchers_.end() ? std::nullopt : std::optional(found->second);
+const SeatIds& Scene::seats_under_launcher(const Task& task) const {
+    static const SeatIds none;
+    const auto found = launched_.find(&task);
+    return found == launched_.end() ? none : found->second;
 }
 
 /// Between two programs, a script that runs one rank goes by that rank's number.
 void Scene::number_scripts() {
-    std::unordered_map<const Task*, SeatIds> ranks_in;
-    for (const SeatId id : ranks_) {
-        if (launchers_.contains(seat(id).task)) ranks_in[seat(id).task].push_back(id);
-    }
-    for (const auto& [task, ids] : ranks_in) {
-        if (ids.size() != 1) continue;
-        roster_[static_cast<std::size_t>(or_its_script(*this, ids.front()))].rank = seat(ids.front()).rank;
+    const auto is_rank = [&](SeatId id) { return seat(id).role == Role::rank; };
+    for (const auto& [task, ids] : launched_) {
+        if (std::ranges::count_if(ids, is_rank) != 1) continue;
+        const SeatId only = *std::ranges::find_if(ids, is_rank);
+        roster_[static_cast<std::size_t>(or_its_script(*this, only))].rank = seat(only).rank;
     }
 }
 

@@ -43,7 +43,8 @@ class Scene {
     const SeatIds& seats() const { return seats_; }
     /// The seats of Role::rank, in order.
     const SeatIds& ranks() const { return ranks_; }
-    std::optional<SeatId> launcher_of(const Task& task) const;
+    /// All the seats of a task that has a launcher; none of any other.
+    const SeatIds& seats_under_launcher(const Task& task) const;
     const std::vector<Group>& groups() const { return groups_; }
     const Group& group(std::uint64_t id) const { return groups_[group_index_.at(id)]; }
 
@@ -76,7 +77,7 @@ class Scene {
     std::vector<Seat> roster_;
     SeatIds seats_;
     SeatIds ranks_;
-    std::unordered_map<const Task*, SeatId> launchers_;
+    std::unordered_map<const Task*, SeatIds> launched_;
     std::vector<Group> groups_;
     std::unordered_map<std::uint64_t, std::size_t> group_index_;
     Moment now_;

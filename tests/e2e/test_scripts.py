@@ -36,14 +36,30 @@ def test_a_script_at_work_between_programs_is_no_dead_rank(cluster, before):
     expect_left_alone(start(cluster, [EXPORT, *before, f"{SECOND} init destroy"]))
 
 
-def test_nor_is_one_that_starts_several_ranks(cluster):
-    ranks = "for i in 0 1; do RANK=$((2 * SLURM_PROCID + i)) WORLD_SIZE=4 as_own_host env {} & done; wait"
-    lines = [
-        ranks.format(FIRST),
-        f"[ $SLURM_PROCID = 0 ] || {COPY_DATA}",
-        ranks.format(f"{SECOND} init destroy"),
-    ]
-    expect_left_alone(start(cluster, lines, f"{SRUN} -N2"))
+def two_ranks(command):
+    return (
+        f"for i in 0 1; do RANK=$((2 * SLURM_PROCID + i)) WORLD_SIZE=4 as_own_host env {command} & done; wait"
+    )
+
+
+@pytest.mark.parametrize(
+    "before",
+    [[two_ranks(FIRST), f"[ $SLURM_PROCID = 0 ] || {COPY_DATA}"], [two_ranks(f"{FIRST} 3:work=7")]],
+    ids=["script", "last-worker"],
+)
+def test_nor_is_one_that_starts_several_ranks(cluster, before):
+    expect_left_alone(start(cluster, [*before, two_ranks(f"{SECOND} init destroy")], f"{SRUN} -N2"))
+
+
+def test_a_worker_that_holds_up_its_script_is_named_alone(cluster):
+    step = start(cluster, [two_ranks(f"{FIRST} 3:block"), two_ranks(f"{SECOND} init")], f"{SRUN} -N2")
+    assert told(cluster, step, "rank-missing")["culprits"] == [{"rank": 3, "host": "n2"}]
+
+
+@pytest.mark.parametrize("end", ["fail", "finish"])
+def test_a_worker_that_leaves_its_neighbour_in_init_has_died(cluster, end):
+    step = start(cluster, [two_ranks(f"phases.py work=2 3:{end} init")], f"{SRUN},grace=60 -N2")
+    assert told(cluster, step, "rank-died")["culprits"] == [{"rank": 3, "host": "n2"}]
 
 
 def test_a_program_takes_the_place_of_the_one_just_before_it(cluster):

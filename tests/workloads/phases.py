@@ -52,6 +52,9 @@ class Rank:
     def block(self) -> None:
         wait_for_next_batch()
 
+    def finish(self) -> None:
+        sys.exit(0)
+
     def fail(self) -> None:
         sys.exit(1)
 
