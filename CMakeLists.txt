@@ -40,7 +40,7 @@ set(folders
     src/posix src/evidence src/settings src/host src/slurm src/env src/preflight src/logs src/diagnose src/report
     src/present src/health src/fabric
     watchdog/ledger watchdog/protocol watchdog/probe watchdog/agent watchdog/collector
-    launcher spank_plugin src/cli examples src/bench)
+    launcher spank_plugin src/standalone src/cli examples src/bench)
 if(NCCL_DIAG_TESTS)
     enable_testing()
     list(APPEND folders tests/standin tests/workloads tests/unit benchmarks)

@@ -6,6 +6,7 @@
 
 #include <array>
 #include <climits>
+#include <cmath>
 #include <csignal>
 
 #include "launcher/spawn.h"
@@ -91,7 +92,9 @@ CollectorProcess::CollectorProcess(const Installation& installation, const StepL
     pid_ = spawn_program(
         {installation.collector(), "--listen-fd", std::to_string(first_passed_descriptor), "--control-fd",
          std::to_string(first_passed_descriptor + 1), "--step", launch.step, "--settings",
-         to_text(launch.settings), "--kill-wait", std::to_string(launch.kill_wait)},
+         to_text(launch.settings), "--kill-wait", std::to_string(launch.kill_wait), "--linger",
+         std::to_string(std::lround(launch.linger)), "--linger-after-failure",
+         std::to_string(std::lround(launch.linger_after_failure))},
         environment, {listener.get(), other_end.get()}, Kinship::detached_child);
     other_end.reset();
 

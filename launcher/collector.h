@@ -32,6 +32,9 @@ struct StepLaunch {
     unsigned kill_wait = 0;
     std::vector<std::string> task_nodes;  ///< In order of task id.
     std::vector<std::string> command;     ///< The tasks' program and its arguments.
+    /// How long the collector may wait for tasks that outlive its launcher; the same once one has failed.
+    Seconds linger = 0;
+    Seconds linger_after_failure = 0;
 };
 
 /// A running collector, as its parent sees it.

@@ -21,16 +21,6 @@ struct Execution {
     int error = 0;
 };
 
-std::vector<char*> pointers_to(const std::vector<std::string>& words) {
-    std::vector<char*> pointers;
-    pointers.reserve(words.size() + 1);
-    for (const auto& word : words) {
-        pointers.push_back(const_cast<char*>(word.c_str()));
-    }
-    pointers.push_back(nullptr);
-    return pointers;
-}
-
 bool renumber(std::vector<int>& descriptors) {
     const int end = first_passed_descriptor + static_cast<int>(descriptors.size());
     // All move out of the way first: one may have the number that another is to get.
@@ -67,6 +57,16 @@ int execute(void* argument) {
 }
 
 }  // namespace
+
+std::vector<char*> pointers_to(const std::vector<std::string>& words) {
+    std::vector<char*> pointers;
+    pointers.reserve(words.size() + 1);
+    for (const auto& word : words) {
+        pointers.push_back(const_cast<char*>(word.c_str()));
+    }
+    pointers.push_back(nullptr);
+    return pointers;
+}
 
 pid_t spawn_program(const std::vector<std::string>& argv, const Variables& environment,
                     const std::vector<int>& descriptors, Kinship kinship) {

@@ -19,6 +19,9 @@ enum class Kinship {
 
 constexpr int first_passed_descriptor = 3;
 
+/// As exec wants them.
+std::vector<char*> pointers_to(const std::vector<std::string>& words);
+
 /// Executes argv[0] with stderr, no stdin, `descriptors` renumbered from first_passed_descriptor, and no
 /// others. Throws std::system_error unless it was executed.
 pid_t spawn_program(const std::vector<std::string>& argv, const Variables& environment,

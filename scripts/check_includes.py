@@ -32,6 +32,7 @@ MAY_USE = {
     ),
     "watchdog/collector": "watchdog/protocol src/settings src/slurm src/diagnose src/report",
     "launcher": "src/settings src/env src/slurm",
+    "src/standalone": "launcher watchdog/protocol src/settings src/slurm",
     "spank_plugin": "launcher src/settings src/slurm src/env",
 }
 

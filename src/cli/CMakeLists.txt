@@ -16,6 +16,7 @@ add_executable(nccl-diag
     main.cpp
     progress.cpp
     report.cpp
+    run.cpp
     saved_step.cpp
     summary.cpp
     syslog_records.cpp
@@ -32,6 +33,7 @@ target_link_libraries(nccl-diag PRIVATE
     diag_preflight
     diag_protocol
     diag_report
-    diag_slurm)
+    diag_slurm
+    diag_standalone)
 target_compile_definitions(nccl-diag PRIVATE NCCL_DIAG_VERSION="${PROJECT_VERSION}")
 nccl_diag_ship(nccl-diag ${NCCL_DIAG_BIN})

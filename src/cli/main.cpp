@@ -3,6 +3,7 @@
 int main(int argc, char** argv) try {
     using namespace nccl_diag;
     Commands commands;
+    add_run(commands);
     add_status(commands);
     add_report(commands);
     add_diff(commands);

@@ -13,6 +13,7 @@ void add_sweep(Commands& commands);
 void add_fabric(Commands& commands);
 void add_bisect(Commands& commands);
 void add_report(Commands& commands);
+void add_run(Commands& commands);
 void add_status(Commands& commands);
 
 }  // namespace nccl_diag

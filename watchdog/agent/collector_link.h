@@ -14,7 +14,8 @@ namespace nccl_diag {
 class CollectorLink {
   public:
     /// `address` is "HOST:PORT", or empty for none. `task` spreads the step's retries over time.
-    CollectorLink(const std::string& address, std::string key, int task);
+    /// If `port_recurs`, a collector that has gone is not sought again: the next would be another run's.
+    CollectorLink(const std::string& address, std::string key, int task, bool port_recurs = false);
 
     void watch(PollSet& polled) const;
 
@@ -47,6 +48,7 @@ class CollectorLink {
     std::string port_;
     std::string key_;
     double spread_;
+    bool port_recurs_;
     Descriptor socket_;
     std::optional<Channel> channel_;
     std::string unwritten_;

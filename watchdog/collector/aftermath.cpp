@@ -32,6 +32,11 @@ std::vector<std::string> culprit_hosts(const Verdict& verdict) {
     return {hosts.begin(), hosts.end()};
 }
 
+/// Any other step is named by a time stamp.
+bool is_slurms(const std::string& step) {
+    return step.find('.') != std::string::npos;
+}
+
 void complain_of(std::string_view attempt, const std::string& problem) {
     if (!problem.empty()) say_directly(fmt::format("could not {}: {}", attempt, problem));
 }
@@ -71,7 +76,7 @@ void Aftermath::run_hook(const Saving& saving, const Verdict& verdict) {
 }
 
 void Aftermath::settle(const SharedSnapshot& snapshot, const Saving& saving, bool ended_by_us) {
-    if (std::exchange(settled_, true)) return;
+    if (std::exchange(settled_, true) || !is_slurms(step_)) return;
     const int most = settings_.mode == Mode::on ? settings_.requeue : 0;
     if (most == 0 && !ended_by_us) return;
     slurm_.post([snapshot, saving, most, ended_by_us, hook = last_hook_,
@@ -94,6 +99,7 @@ void Aftermath::settle(const SharedSnapshot& snapshot, const Saving& saving, boo
 }
 
 void Aftermath::kill_what_is_left() {
+    if (!is_slurms(step_)) return;
     slurm_.post([step = step_] { complain_of("kill the step", kill_step(step)); });
 }
 

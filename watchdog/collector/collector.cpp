@@ -18,6 +18,8 @@ namespace nccl_diag {
 namespace {
 
 constexpr Seconds turn_period = 0.25;
+constexpr Seconds closing_period = 0.02;
+constexpr Seconds start_allowance = 5;
 /// Deliberating takes at most this share of the time, however large the step.
 constexpr double deliberation_share = 0.25;
 constexpr Seconds longest_own_gap = 2;
@@ -90,7 +92,7 @@ Moment Collector::now() const {
 
 void Collector::run() {
     archive_.publish(own_address(options_));
-    for (Seconds pause = turn_period; serve_for(pause), !server_.launcher_gone();) {
+    for (Seconds pause = turn_period; serve_for(pause), has_work();) {
         const Moment began = now();
         check_contact();
         if (ended_at_) {
@@ -101,9 +103,25 @@ void Collector::run() {
             tell_unwatched();
         }
         answer_status();
-        pause = std::clamp((now() - began) * (1 / deliberation_share - 1), turn_period, longest_own_gap);
+        pause = std::clamp((now() - began) * (1 / deliberation_share - 1),
+                           launcher_left_at_ ? closing_period : turn_period, longest_own_gap);
     }
     finish();
+}
+
+/// srun outlives its tasks, but `nccl-diag run` is one of them.
+bool Collector::has_work() {
+    if (!server_.launcher_gone()) return true;
+    const Moment left_at = launcher_left_at_.emplace(launcher_left_at_.value_or(now()));
+    const Seconds linger = any_task(evidence(), has_failed) ? options_.linger_after_failure : options_.linger;
+    const bool starting = now().seconds < start_allowance;
+    const auto is_awaited = [&](const Task& task) {
+        return task.contact == Contact::never
+                   ? starting
+                   : task.contact != Contact::finished && task.contact != Contact::lost;
+    };
+    return now() - left_at < linger && !any_task(evidence(), was_signalled) &&
+           std::ranges::any_of(evidence().tasks, is_awaited);
 }
 
 void Collector::serve_for(Seconds duration) {

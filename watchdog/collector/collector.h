@@ -23,6 +23,9 @@ struct CollectorOptions {
     std::string key;
     Settings settings;
     Seconds kill_wait = 30;
+    /// How long to wait for tasks that outlive the launcher; the same once one has failed.
+    Seconds linger = 0;
+    Seconds linger_after_failure = 0;
     std::vector<std::string> task_nodes;
     std::vector<std::string> command;
 };
@@ -51,6 +54,7 @@ class Collector {
     void send(int task, const Message& message);
 
     void serve_for(Seconds duration);
+    bool has_work();
     void check_contact();
     void deliberate();
     bool should_await_answers(const Diagnosis& diagnosis);
@@ -84,6 +88,7 @@ class Collector {
     bool saved_without_answers_ = false;
     std::optional<Moment> awaiting_answers_since_;
     std::optional<Moment> ended_at_;
+    std::optional<Moment> launcher_left_at_;
     bool signalled_ = false;
     bool killed_ = false;
     bool told_unwatched_ = false;

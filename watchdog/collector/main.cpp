@@ -48,11 +48,14 @@ std::vector<std::string> take_command() {
 
 CollectorOptions read_options(const std::vector<std::string>& arguments) {
     NamedArguments given(arguments);
-    CollectorOptions options{.listen_fd = given.number("--listen-fd", 0),
-                             .control_fd = given.number("--control-fd", 0),
-                             .step = given.text("--step"),
-                             .settings = parse_settings(given.text("--settings")),
-                             .kill_wait = static_cast<Seconds>(given.number("--kill-wait", 0))};
+    CollectorOptions options{
+        .listen_fd = given.number("--listen-fd", 0),
+        .control_fd = given.number("--control-fd", 0),
+        .step = given.text("--step"),
+        .settings = parse_settings(given.text("--settings")),
+        .kill_wait = static_cast<Seconds>(given.number("--kill-wait", 0)),
+        .linger = static_cast<Seconds>(given.number("--linger", 0, 0)),
+        .linger_after_failure = static_cast<Seconds>(given.number("--linger-after-failure", 0, 0))};
     given.refuse_the_rest();
     const char* key = std::getenv("NCCL_DIAG_KEY");
     if (key == nullptr || *key == '\0') throw std::invalid_argument("NCCL_DIAG_KEY is required");

@@ -30,7 +30,28 @@ std::uint32_t word_at(std::string_view bytes) {
     return le32toh(number);
 }
 
+const unsigned char* unsigned_bytes(std::string_view text) {
+    return reinterpret_cast<const unsigned char*>(text.data());
+}
+
+std::string hmac(std::string_view key, std::string_view head, std::string_view rest) {
+    crypto_auth_hmacsha256_state state;
+    crypto_auth_hmacsha256_init(&state, unsigned_bytes(key), key.size());
+    crypto_auth_hmacsha256_update(&state, unsigned_bytes(head), head.size());
+    crypto_auth_hmacsha256_update(&state, unsigned_bytes(rest), rest.size());
+    std::string result(tag_size, '\0');
+    crypto_auth_hmacsha256_final(&state, reinterpret_cast<unsigned char*>(result.data()));
+    return result;
+}
+
 }  // namespace
+
+std::string derived_key(std::string_view secret, std::string_view purpose) {
+    std::string digits(2 * tag_size, '0');
+    sodium_bin2hex(digits.data(), digits.size() + 1, unsigned_bytes(hmac(secret, "key for ", purpose)),
+                   tag_size);
+    return digits;
+}
 
 Channel::Channel(End end, std::string key) : end_(end), key_(std::move(key)), own_nonce_(nonce_size, '\0') {
     if (key_.empty()) throw ProtocolError("the step has no key");
@@ -103,16 +124,7 @@ std::string Channel::tag(End sender, std::uint64_t counter, std::string_view pay
     std::string covered = end_ == End::client ? own_nonce_ + peer_nonce_ : peer_nonce_ + own_nonce_;
     covered += sender == End::client ? 'a' : 'c';
     covered += word(static_cast<std::uint32_t>(counter)) + word(static_cast<std::uint32_t>(counter >> 32));
-    const auto bytes = [](std::string_view text) {
-        return reinterpret_cast<const unsigned char*>(text.data());
-    };
-    crypto_auth_hmacsha256_state state;
-    crypto_auth_hmacsha256_init(&state, bytes(key_), key_.size());
-    crypto_auth_hmacsha256_update(&state, bytes(covered), covered.size());
-    crypto_auth_hmacsha256_update(&state, bytes(payload), payload.size());
-    std::string result(tag_size, '\0');
-    crypto_auth_hmacsha256_final(&state, reinterpret_cast<unsigned char*>(result.data()));
-    return result;
+    return hmac(key_, covered, payload);
 }
 
 }  // namespace nccl_diag

@@ -15,6 +15,9 @@ struct ProtocolError : std::runtime_error {
     using std::runtime_error::runtime_error;
 };
 
+/// A key for one `purpose`, in hexadecimal, which does not give `secret` away.
+std::string derived_key(std::string_view secret, std::string_view purpose);
+
 /// One end of a connection, without the socket: bytes in, messages out, and the reverse.
 ///
 /// Each end first sends a greeting with a fresh nonce. Every frame then carries an HMAC-SHA256 over both

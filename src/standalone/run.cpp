@@ -1,0 +1,211 @@
+#include "standalone/run.h"
+
+#include <fmt/chrono.h>
+#include <fmt/core.h>
+#include <pwd.h>
+#include <sys/utsname.h>
+
+#include <algorithm>
+#include <thread>
+
+#include "evidence/wording.h"
+#include "launcher/agent.h"
+#include "launcher/collector.h"
+#include "launcher/log_folder.h"
+#include "launcher/spawn.h"
+#include "posix/clock.h"
+#include "posix/files.h"
+#include "protocol/address_file.h"
+#include "protocol/channel.h"
+#include "settings/site.h"
+#include "settings/values.h"
+#include "standalone/crew.h"
+#include "standalone/secret.h"
+
+namespace nccl_diag {
+namespace {
+
+constexpr unsigned kill_wait = 30;
+constexpr Seconds wait_for_leader = 10;
+/// Enough to tell of the death of the leader's own rank.
+constexpr Seconds time_to_tell = 5;
+
+void say(const std::string& line) {
+    write_all(STDERR_FILENO, "nccl-diag: " + printable(line) + '\n');
+}
+
+std::string host_name() {
+    utsname names{};
+    uname(&names);
+    return names.nodename;
+}
+
+/// Such a command gives its own workers their ranks.
+bool is_launcher(const std::vector<std::string>& command) {
+    return std::ranges::any_of(command, [](const std::string& word) {
+        const std::string name = word.substr(word.rfind('/') + 1);
+        return name == "torchrun" || name == "accelerate" || name == "deepspeed" ||
+               name.starts_with("torch.distributed.");
+    });
+}
+
+class Run {
+  public:
+    explicit Run(const RunRequest& request)
+        : command_(request.command),
+          user_(variables_from(environ)),
+          meeting_(meeting_of(request.layout, user_, getpid())),
+          installation_(Installation::around("/proc/self/exe", "bin")) {
+        const bool gives_ranks = request.layout.processes > 0 || request.layout.nodes > 0;
+        choose_settings(request.settings, gives_ranks && !is_launcher(command_));
+        if (gives_ranks) forget_inherited_ranks(request.layout);
+        const passwd* account = getpwuid(getuid());
+        task_.home = account != nullptr ? account->pw_dir : "";
+        task_.node = variable_text(user_, "SLURMD_NODENAME");
+        if (task_.node.empty()) task_.node = host_name();
+        task_.step = meeting_.step.empty() ? fmt::format("{:%Y%m%d-%H%M%S}-{}",
+                                                         fmt::localtime(std::time(nullptr)), random_hex(2))
+                                           : meeting_.step;
+    }
+
+    int run() {
+        try {
+            choose_master();
+            if (task_.settings.mode != Mode::off) meet();
+        } catch (const std::exception& error) {
+            if (meeting_.leads || meeting_.first.local_rank == 0)
+                say(fmt::format("{} is not watched: {}", task_.node, error.what()));
+            task_.settings.set_mode(Mode::off);
+        }
+        user_.erase(secret_variable);
+        std::generate_n(std::back_inserter(log_folders_), meeting_.processes, fresh_log_folder_name);
+        const int status = run_crew(command_, meeting_.processes, [this](unsigned process, int exit_fd) {
+            return prepare(process, exit_fd);
+        });
+        for (const std::string& folder : log_folders_) {
+            remove_log_folder(folder, geteuid(), getegid());
+        }
+        const bool ended = collector_ && collector_->finish(linger() + time_to_tell);
+        if (!published_.empty()) unlink(published_.c_str());
+        return ended && status == 0 ? 1 : leave_like(status);
+    }
+
+  private:
+    void choose_settings(std::string text, bool torch_ranks) {
+        if (text.empty()) text = trim_blanks(variable_text(user_, "NCCL_DIAG"));
+        Site site = load_site(default_site_path);
+        site.defaults.torch_ranks |= torch_ranks;
+        const Settings unwatched{.torch_ranks = torch_ranks};
+        task_.settings =
+            with_absolute_paths(resolve_settings(site, text.empty() ? "on" : text).value_or(unwatched));
+        // The plugin's agent, or an outer run's, sees all that we start.
+        if (user_.contains("NCCL_DIAG_AGENT")) task_.settings.set_mode(Mode::off);
+    }
+
+    void forget_inherited_ranks(const LayoutArguments& given) {
+        std::vector<std::string> names{"RANK",      "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE",
+                                       "NODE_RANK", "GROUP_RANK"};
+        if (!given.master_address.empty()) names.emplace_back("MASTER_ADDR");
+        if (given.master_port != 0) names.emplace_back("MASTER_PORT");
+        for (const std::string& name : names) {
+            user_.erase("NCCL_DIAG_" + name);
+            if (task_.settings.torch_ranks) user_.erase(name);
+        }
+    }
+
+    void choose_master() {
+        RankPlace& first = meeting_.first;
+        if (meeting_.way == Meeting::Way::by_file && first.master_port == 0)
+            first.master_port = master_port_of(std::hash<std::string>()(meeting_.job), 0);
+        if (meeting_.way != Meeting::Way::alone) return;
+        if (first.master_address.empty()) first.master_address = "127.0.0.1";
+        if (first.master_port == 0) first.master_port = CollectorSocket::open(PortRange{20000, 27999}).port;
+    }
+
+    void meet() {
+        CollectorAddress address{.host = "127.0.0.1", .key = random_hex(32)};
+        std::optional<PortRange> ports;
+        if (meeting_.way == Meeting::Way::at_address) {
+            address = {.host = meeting_.host,
+                       .port = meeting_.collector_port(),
+                       .key = derived_key(shared_secret(user_), meeting_.job)};
+            ports = PortRange{address.port, address.port};
+            task_.collector_port_recurs = meeting_.step.empty();
+        } else if (meeting_.way == Meeting::Way::by_file) {
+            address.step = "mpi-" + derived_key(meeting_.job, "name").substr(0, 16);
+            address.host = host_name();
+            if (!meeting_.leads) address = await_leader(address.step);
+            meeting_.first.master_address = address.host;
+        }
+        if (meeting_.leads) address.port = start_collector(address.key, ports);
+        if (meeting_.leads && meeting_.way == Meeting::Way::by_file) published_ = publish_address(address);
+        task_.collector = fmt::format("{}:{}", address.host, address.port);
+        task_.key = address.key;
+    }
+
+    static CollectorAddress await_leader(const std::string& name) {
+        const double deadline = monotonic_seconds() + wait_for_leader;
+        for (double pause = 0.005; monotonic_seconds() < deadline; pause = std::min(pause * 2, 0.5)) {
+            if (const auto found = find_collectors(geteuid(), name); !found.empty()) return found.front();
+            std::this_thread::sleep_for(std::chrono::duration<double>(pause));
+        }
+        throw std::runtime_error(
+            "rank 0 left no address in ~/.nccl-diag. If the nodes share no home folder, add --master-addr "
+            "and set "
+            "NCCL_DIAG_SECRET");
+    }
+
+    /// The collector is the leader's child, and the leader's own ranks may be the first to go.
+    Seconds linger() const {
+        if (meeting_.way == Meeting::Way::alone) return 0;
+        return std::min(task_.settings.thresholds.grace.value_or(0), 600.0) + 3 * time_to_tell;
+    }
+
+    unsigned start_collector(const std::string& key, std::optional<PortRange> ports) {
+        CollectorSocket socket = CollectorSocket::open(ports);
+        const StepLaunch launch{.settings = task_.settings,
+                                .step = task_.step,
+                                .key = key,
+                                .kill_wait = kill_wait,
+                                .command = command_,
+                                .linger = linger(),
+                                .linger_after_failure = meeting_.ends_together ? time_to_tell : linger()};
+        unsetenv(secret_variable);
+        collector_.emplace(installation_, launch, std::move(socket.listener));
+        return socket.port;
+    }
+
+    Variables prepare(unsigned process, int exit_fd) {
+        task_.place = meeting_.place_of(process);
+        task_.log_folder = log_folders_[process];
+        task_.exit_fd = exit_fd;
+        Variables added = rank_variables(task_.place, task_.settings.torch_ranks, user_);
+        try {
+            if (task_.settings.mode != Mode::off) added.merge(start_agent(installation_, task_, user_));
+        } catch (const std::exception& error) {
+            if (task_.place.local_rank == 0)
+                say(fmt::format("{} is not watched: {}", task_.node, error.what()));
+        }
+        for (const auto& [name, value] : undoable_changes(user_, added)) {
+            user_[name] = value.value_or("");
+        }
+        return user_;
+    }
+
+    std::vector<std::string> command_;
+    Variables user_;
+    Meeting meeting_;
+    Installation installation_;
+    TaskLaunch task_;
+    std::vector<std::string> log_folders_;
+    std::optional<CollectorProcess> collector_;
+    std::string published_;
+};
+
+}  // namespace
+
+int run_watched(const RunRequest& request) {
+    return Run(request).run();
+}
+
+}  // namespace nccl_diag

@@ -1,0 +1,15 @@
+#pragma once
+
+#include <string>
+
+#include "launcher/variables.h"
+
+namespace nccl_diag {
+
+inline constexpr const char* secret_variable = "NCCL_DIAG_SECRET";
+
+/// What the user's hosts share: that variable, or else a file in ~/.nccl-diag, made at first use.
+/// Throws std::runtime_error.
+std::string shared_secret(const Variables& variables);
+
+}  // namespace nccl_diag

@@ -1,0 +1,251 @@
+"""`nccl-diag run`: the same watching without the plugin, which no srun here is asked for."""
+
+import json
+import os
+import re
+import signal
+
+import pytest
+
+from harness import mpi_environment
+from harness.verdicts import RANK_2
+
+RUN = "nccl-diag run --nccl-diag=on,notice=3"
+ENDING = "nccl-diag run --nccl-diag=on,notice=2,timeout=4,grace=4"
+
+# Counts its signals for a second after each, so that one delivered twice shows.
+COUNTER = """#!/usr/bin/env python3
+import signal, sys
+heard = {signal.SIGUSR1, signal.SIGTERM, signal.SIGINT}
+signal.pthread_sigmask(signal.SIG_BLOCK, heard)
+print("ready", flush=True)
+while True:
+    number, times = signal.sigwait(heard), 1
+    while signal.sigtimedwait(heard, 1):
+        times += 1
+    print(signal.Signals(number).name, times, flush=True)
+    if number != signal.SIGUSR1:
+        sys.exit(7)
+"""
+
+
+def on_hosts(cluster, command, order=(0, 1), run=RUN, **options):
+    """Two processes on each of two hosts. Gives the commands by node rank."""
+    layout = "--nnodes 2 --nproc-per-node 2 --master-addr 10.77.0.1"
+    started = {
+        rank: cluster.start(f"{run} {layout} --node-rank {rank} -- {command}", node=f"n{rank + 1}", **options)
+        for rank in order
+    }
+    return started[0], started[1]
+
+
+def ranks_blamed(step, cause):
+    step.wait_for(rf"^nccl-diag: step .*\[{cause}\]$")
+    return [culprit["rank"] for culprit in step.verdict(cause)["culprits"]]
+
+
+def test_a_healthy_job_under_srun_is_as_without_us(cluster):
+    plain = cluster.run("srun -N4 train")
+    step = cluster.run(f"srun -N4 {RUN} -- train")
+    assert sorted(step.stdout.splitlines()) == sorted(plain.stdout.splitlines())
+    assert step.stderr == plain.stderr
+    assert step.report("healthy")["sources"] == ["wrappers", "profiler", "logs"]
+    assert not step.saved("task-*.json")
+    cluster.expect_no_leftovers()
+
+
+def test_a_hung_step_under_srun_is_named_and_ended(cluster):
+    step = cluster.start(f"srun -N4 {ENDING} -- train --fault skip-init")
+    assert step.verdict("rank-missing")["culprits"] == RANK_2
+    assert step.wait().status != 0
+    assert re.search(r"ending step \d+\.0 after", step.stderr)
+    cluster.expect_no_leftovers()
+
+
+def test_the_collector_outlives_the_rank_beside_it(cluster):
+    step = cluster.start(f"srun -N4 {ENDING} -- train --fault kill --fault-rank 0")
+    assert ranks_blamed(step, "rank-died") == [0]
+    assert step.wait().status != 0
+    cluster.expect_no_leftovers()
+
+
+def test_ranks_that_finish_at_different_times_are_healthy(cluster):
+    step = cluster.run(f"srun -N4 {RUN} -- sh -c 'train && sleep $SLURM_PROCID'")
+    assert "nccl-diag" not in step.stderr
+    assert step.report("healthy")["findings"] == []
+
+
+def test_it_leaves_the_watching_to_the_plugin(cluster):
+    step = cluster.start(f"srun -N4 --nccl-diag=on,notice=3 {RUN} -- train --fault skip-init")
+    assert ranks_blamed(step, "rank-missing") == [2]
+    assert len(cluster.processes("nccl-diag-agent")) == 4
+
+
+@pytest.mark.parametrize("fault", ["", "--fault skip-op"])
+def test_under_mpirun(cluster, fault):
+    job = f"salloc -N4 mpirun -n 4 --map-by node --bind-to none {RUN} -- train {fault}"
+    step = cluster.start(job, env=mpi_environment() | {"SLURM_MPI_TYPE": "none"}, node="n1")
+    if fault:
+        assert step.verdict("rank-behind")["culprits"] == RANK_2
+    else:
+        assert step.wait().status == 0 and "nccl-diag" not in step.stderr
+        assert step.report("healthy")
+
+
+def test_alone_with_several_processes(cluster):
+    step = cluster.start(f"{ENDING} --nproc-per-node 4 -- as_own_host train --fault wrong-op", node="n1")
+    assert ranks_blamed(step, "collective-mismatch") == [2]
+    assert step.wait().status != 0
+    assert "could not" not in step.stderr
+    assert re.fullmatch(r"\d{8}-\d{6}-\w{4}", step.saved("report.json")[0].parent.name)
+    cluster.expect_no_leftovers()
+
+
+def test_around_a_launcher(cluster):
+    step = cluster.start(f"{RUN} -- relaunch.py 'as_own_host train --fault skip-init'", node="n1")
+    assert ranks_blamed(step, "rank-missing") == [2]
+
+
+@pytest.mark.parametrize("order", [(0, 1), (1, 0)])
+def test_on_bare_hosts_in_any_order(cluster, order):
+    first, _ = on_hosts(cluster, "as_own_host train --fault skip-op", order)
+    assert first.verdict("rank-behind")["culprits"] == [{"rank": 2, "host": "gpu02"}]
+
+
+def test_a_host_with_another_secret_is_not_heard_and_not_harmed(cluster):
+    layout = "--nnodes 2 --master-addr 10.77.0.1"
+    hosts = [
+        cluster.start(
+            f"{RUN} {layout} --node-rank {rank} -- sh -c 'train; env'",
+            env={"NCCL_DIAG_SECRET": f"secret-of-{rank}"},
+            node=f"n{rank + 1}",
+        )
+        for rank in (0, 1)
+    ]
+    assert [host.wait().status for host in hosts] == [0, 0]
+    assert hosts[0].verdict()["culprits"] == [] and hosts[1].saved("task-1.json")
+    assert "secret-of" not in hosts[0].stdout + hosts[1].stdout
+
+
+def test_what_is_left_of_an_earlier_run_does_not_join_the_next(cluster):
+    first, second = on_hosts(cluster, "as_own_host train --fault skip-init")
+    first.verdict("rank-missing")
+    first.signal(signal.SIGTERM)
+    first.wait()
+    (report,) = first.saved("report.json")
+    again = cluster.run(
+        f"{RUN},dir=again --nnodes 2 --nproc-per-node 2 --master-addr 10.77.0.1 --node-rank 0 -- sleep 10",
+        node="n1",
+    )
+    assert second.running and again.stderr == "" and not (cluster.folder / "again").exists()
+    assert json.loads(report.read_text())["verdict"]["cause"] == "rank-missing"
+
+
+def test_rank_variables(cluster):
+    show = (
+        "sh -c 'echo $RANK $WORLD_SIZE $LOCAL_RANK $LOCAL_WORLD_SIZE $GROUP_RANK $MASTER_ADDR $MASTER_PORT'"
+    )
+    first, second = on_hosts(cluster, show, env={"RANK": "9", "MASTER_ADDR": "stale"})
+    assert sorted((first.wait().stdout + second.wait().stdout).splitlines()) == [
+        f"{rank} 4 {rank % 2} 2 {rank // 2} 10.77.0.1 29500" for rank in range(4)
+    ]
+    assert cluster.run("nccl-diag run -- sh -c 'echo ${RANK-none}'").stdout == "none\n"
+    unwatched = "nccl-diag run --nccl-diag=off --nproc-per-node 2 -- sh -c 'echo $RANK ${LD_PRELOAD-none}'"
+    assert sorted(cluster.run(unwatched).stdout.splitlines()) == ["0 none", "1 none"]
+
+
+@pytest.mark.parametrize(
+    ("command", "status"),
+    [
+        ("true", 0),
+        ("sh -c 'exit 42'", 42),
+        ("sh -c 'kill -KILL $$'", -9),
+        ("./no-such-program", 127),
+        ("/etc", 126),
+    ],
+)
+def test_exit_status(cluster, command, status):
+    script = "import subprocess, sys; print(subprocess.run(sys.argv[1:]).returncode)"
+    assert cluster.run(f"env python3 -c '{script}' nccl-diag run -- {command}").stdout == f"{status}\n"
+    assert not (cluster.folder / "nccl-diag").exists()
+    cluster.expect_no_leftovers()
+
+
+def test_the_command_has_its_arguments_input_descriptors_and_signal_mask(cluster):
+    look = [
+        "bash",
+        "-c",
+        'cat; echo "$@"; ls /proc/self/fd; grep ^Sig[BI] /proc/self/status',
+        "-",
+        "--json",
+        "",
+        "--",
+    ]
+    plain, watched = (
+        cluster.run([*first, *look], input="typed\n") for first in ([], ["nccl-diag", "run", "--"])
+    )
+    assert watched.stdout == plain.stdout and plain.stdout.startswith("typed\n--json  --\n")
+
+
+@pytest.mark.parametrize("send", [os.kill, os.killpg], ids=["to-us", "to-our-group"])
+def test_a_signal_arrives_once(cluster, send):
+    cluster.write("count", COUNTER)
+    step = cluster.start("setsid --wait nccl-diag run --nproc-per-node 2 -- ./count")
+    step.wait_for("ready", count=2)
+    (supervisor,) = [each for each in cluster.processes("nccl-diag") if each.name() == "nccl-diag"]
+    for number in (signal.SIGUSR1, signal.SIGTERM):
+        send(supervisor.pid, number)
+        step.wait_for(number.name, count=2)
+    assert step.wait().status == 7
+    assert step.stdout.splitlines()[2:] == ["SIGUSR1 1"] * 2 + ["SIGTERM 1"] * 2
+
+
+def test_slurms_signal_arrives_once(cluster):
+    cluster.write("count", COUNTER)
+    step = cluster.start("srun -N2 nccl-diag run -- ./count")
+    step.wait_for("ready", count=2)
+    step.signal(signal.SIGUSR1)
+    step.wait_for("SIGUSR1", count=2)
+    assert step.stdout.splitlines()[2:] == ["SIGUSR1 1"] * 2
+
+
+def test_killing_it_takes_the_command_along(cluster):
+    step = cluster.start("nccl-diag run --nproc-per-node 2 -- sh -c 'echo ready; exec sleep 600'")
+    step.wait_for("ready", count=2)
+    (supervisor,) = [each for each in cluster.processes("nccl-diag") if each.name() == "nccl-diag"]
+    supervisor.kill()
+    cluster.expect_no_leftovers()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "complaint"),
+    [
+        ("--nnodes 2 --master-addr a", "needs --node-rank, from 0 to 1"),
+        ("--nnodes 2 --node-rank 2 --master-addr a", "must be below --nnodes"),
+        ("--nnodes 2 --node-rank 1", "needs --master-addr"),
+        ("--nnodes 2 --node-rank 1 --master-addr a:29500", "without a port"),
+        ("--node-rank 1", "needs a larger --nnodes"),
+        ("--nproc-per-node 0", "--nproc-per-node"),
+        ("--nccl-diag=on,notice=soon", "notice"),
+    ],
+)
+def test_bad_arguments_are_refused_before_anything_runs(cluster, arguments, complaint):
+    refused = cluster.run(f"nccl-diag run {arguments} -- echo ran", status=2)
+    assert complaint in refused.stderr and refused.stdout == ""
+
+
+def test_as_the_pods_of_an_indexed_job(cluster):
+    """As the first process of a pid namespace, with its rank from Kubernetes's variable and no home."""
+    pod = "unshare --pid --fork --kill-child --mount-proc env -u HOME"
+    command = f"{ENDING} --nnodes 4 --master-addr gpu01 -- train --fault skip-init"
+    pods = [
+        cluster.start(
+            f"{pod} {command}",
+            env={"JOB_COMPLETION_INDEX": str(index), "NCCL_DIAG_SECRET": "from-a-kubernetes-secret"},
+            user=None,
+            node=f"n{index + 1}",
+        )
+        for index in (3, 2, 1, 0)
+    ]
+    assert pods[-1].verdict("rank-missing")["culprits"] == [{"rank": 2, "host": "gpu03"}]
+    assert [each.wait().status for each in pods] == [143] * 4
