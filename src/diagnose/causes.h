@@ -26,6 +26,9 @@ Verdict dead_ranks(const Scene& scene, const Stall& stall, const SeatIds& dead);
 /// Whether NCCL had told it of trouble with a peer or a device, so that its death is an effect.
 bool died_of_an_error(const Process& process);
 
+/// Whether these ranks failed only because Slurm, in killing the step, reached their peers first.
+bool only_felt_cancellation(const Scene& scene, const SeatIds& failed);
+
 /// The death that brought down a step which has ended without a stall.
 std::optional<Verdict> fatal_death(const Scene& scene);
 

@@ -100,6 +100,7 @@ std::optional<Verdict> explain_failure(const Scene& scene) {
     });
     if (failed.empty()) return std::nullopt;
     if (auto verdict = hardware_fault(scene, failed, scene.ranks(), scene.recovered_at())) return verdict;
+    if (only_felt_cancellation(scene, failed)) return std::nullopt;
     if (auto verdict = setup_mismatch(scene, failed, true)) return verdict;
     if (auto verdict = network_fault(scene, scene.ranks())) return verdict;
     if (auto verdict = setup_mismatch(scene, failed)) return verdict;

@@ -1,7 +1,9 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <cmath>
 #include <csignal>
+#include <set>
 
 #include "diagnose/causes.h"
 #include "diagnose/condition.h"
@@ -52,7 +54,8 @@ SeatIds first_to_die(const Scene& scene, SeatIds dead) {
         const bool alike = other.status == exit.status && other.signal == exit.signal &&
                            std::get<0>(order(id)) == std::get<0>(order(first));
         const bool before_nccl = !uses_nccl(scene.process(id)) && !uses_nccl(scene.process(first));
-        return !alike || (other.at - exit.at > simultaneous && !before_nccl);
+        const bool finished = other.status == 0 && !lost_a_peer(scene.process(id));
+        return !alike || (other.at - exit.at > simultaneous && !before_nccl && !finished);
     });
     sort_unique(dead);
     return dead;
@@ -144,11 +147,26 @@ Verdict dead_ranks(const Scene& scene, const Stall& stall, const SeatIds& dead) 
         exit_of(scene, culprits.front()).status == 0) {
         verdict.next = {
             fmt::format("Most ranks finished without this collective. Look for a call that only {} made, or "
-                        "a longer share "
-                        "of the data there.",
+                        "a longer share of the data there.",
                         scene.short_name(wait.waiters))};
     }
     return verdict;
+}
+
+bool only_felt_cancellation(const Scene& scene, const SeatIds& failed) {
+    // Over a heartbeat, and the time that Slurm takes to reach all nodes.
+    constexpr Seconds spread = 2;
+    const Moment failed_at = exit_of(scene, failed.front()).at;
+    // SIGKILL takes the agents too. One node's may have gone for reasons of its own.
+    std::set<std::string> killed;
+    for (const SeatId id : scene.ranks()) {
+        const Task& task = *scene.seat(id).task;
+        const bool vanished =
+            scene.process(id).exit ? ended_by_slurm(scene, id) : task.contact == Contact::lost;
+        if (vanished && std::abs(task.heard_at - failed_at) < spread) killed.insert(task.node);
+    }
+    return killed.size() > 1 &&
+           std::ranges::all_of(failed, [&](SeatId id) { return lost_a_peer(scene.process(id)); });
 }
 
 std::optional<Verdict> fatal_death(const Scene& scene) {

@@ -51,6 +51,34 @@ TEST_CASE("the OOM killer is named") {
     CHECK(says(verdict, "(OOM) killer"));
 }
 
+TEST_CASE("of ranks that finish without a collective, the first is no more at fault than the rest") {
+    Job job = data_parallel_job(4, 8);
+    job.ranks[0].host_stops_at = job.ranks[1].host_stops_at = job.ranks[3].host_stops_at = 3;
+    Evidence evidence = observe(job, 5);
+    for (const int rank : {0, 1, 3}) {
+        end_with(process_of(evidence, job, rank), {.at = stopped_at + 0.3 * rank, .status = 0});
+    }
+    const Verdict verdict = diagnose(evidence).verdict;
+    CHECK(verdict.culprits.size() == 3);
+    CHECK(says(verdict, "a call that only rank 2 made"));
+}
+
+TEST_CASE("a rank that loses a peer while Slurm kills the step has found no fault") {
+    const auto [killed, cause] = GENERATE(std::pair(3, Cause::healthy), std::pair(1, Cause::unknown));
+    Job job = data_parallel_job(4, 8);
+    job.ranks[0].host_stops_at = 3;
+    Evidence evidence = observe(job, 0.1);
+    evidence.over = true;
+    for (int rank = 0; rank < 4; ++rank) {
+        evidence.tasks[rank].contact = rank < killed ? Contact::lost : Contact::finished;
+        if (rank < killed) continue;
+        Process& process = process_of(evidence, job, rank);
+        process.log.events.push_back({.kind = EventKind::peer_closed});
+        end_with(process, {.at = stopped_at + 0.05, .status = 1});
+    }
+    CHECK(diagnose(evidence).verdict.cause == cause);
+}
+
 TEST_CASE("a rank that gives up at its framework's timeout is not the culprit") {
     Job job = data_parallel_job(4, 8);
     job.ranks[2].host_stops_at = 3;
