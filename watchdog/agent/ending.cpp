@@ -13,8 +13,9 @@ Ending::Ending(const std::vector<int>& roots, Moment kill_at) : kill_at_(kill_at
     }
     add_orphans();
     add_descendants();
-    signal_all(SIGCONT);
+    // In this order, a stopped process does not run on in between.
     signal_all(SIGTERM);
+    signal_all(SIGCONT);
 }
 
 void Ending::add(int pid) {

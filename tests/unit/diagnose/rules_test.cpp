@@ -60,7 +60,7 @@ TEST_CASE("of ranks that finish without a collective, the first is no more at fa
     }
     const Verdict verdict = diagnose(evidence).verdict;
     CHECK(verdict.culprits.size() == 3);
-    CHECK(says(verdict, "a call that only rank 2 made"));
+    CHECK(verdict.next.at(0).find("a call that only rank 2 made") != std::string::npos);
 }
 
 TEST_CASE("a rank that loses a peer while Slurm kills the step has found no fault") {
