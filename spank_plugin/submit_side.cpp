@@ -124,7 +124,10 @@ void SubmitSide::apply_site_sections(const std::string& job) {
 }
 
 void SubmitSide::start_collector(spank_t spank, const Installation& installation) {
-    const auto job = spank_item_of(spank, S_JOB_ID);
+    // srun calls us once, for whichever component of a heterogeneous step starts first.
+    const auto leading_job =
+        components_ > 1 ? variable_number(variables_from(environ), "SLURM_JOB_ID") : std::nullopt;
+    const auto job = leading_job.value_or(spank_item_of(spank, S_JOB_ID));
     const auto step = spank_item_of(spank, S_JOB_STEPID);
     const bool wanted = (settings_ || site_depends_on_step_) && is_ordinary_step(spank);
     if (wanted) launch_.task_nodes = ask_task_nodes(job, step);

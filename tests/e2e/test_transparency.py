@@ -133,6 +133,14 @@ def test_a_rank_missing_from_a_later_component_is_named(cluster):
     cluster.expect_no_leftovers()
 
 
+def test_all_components_agree_on_the_master_whichever_starts_first(cluster):
+    show = "printenv NCCL_DIAG_MASTER_ADDR"
+    srun = f"srun -Q --mpi=none --nccl-diag=on {show} : {show} : {show}"
+    job = ["salloc", "-Q", "-w", "n4", ":", "-w", "n2", ":", "-w", "n1"]
+    step = cluster.run([*job, "sh", "-c", f"for turn in $(seq 15); do {srun}; done"])
+    assert step.stdout.split() == ["n4"] * 45
+
+
 def test_mpi(cluster):
     if not (cluster.stage / "workloads/mpi_hello").exists():
         pytest.skip("the build found no MPI")
