@@ -5,7 +5,6 @@
 #include <CLI/CLI.hpp>
 #include <cstring>
 
-#include "evidence/wording.h"
 #include "posix/files.h"
 
 namespace nccl_diag {
@@ -70,10 +69,6 @@ int Commands::run(int argc, char** argv) try {
 void print(const std::string& text) {
     if (!write_all(STDOUT_FILENO, text))
         throw Refusal(std::string("cannot write the output: ") + std::strerror(errno));
-}
-
-void complain(const std::string& line) {
-    write_all(STDERR_FILENO, "nccl-diag: " + printable(line) + '\n');
 }
 
 }  // namespace nccl_diag

@@ -6,6 +6,8 @@
 #include <string>
 #include <vector>
 
+#include "evidence/complain.h"
+
 // CLI11 is too heavy to compile once for each subcommand.
 namespace CLI {
 class App;
@@ -59,8 +61,5 @@ class Commands {
 
 /// Writes to stdout. Throws Refusal if it cannot.
 void print(const std::string& text);
-
-/// One line on stderr, after the program's name.
-void complain(const std::string& line);
 
 }  // namespace nccl_diag

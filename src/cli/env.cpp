@@ -88,7 +88,7 @@ StepTraits traits_of(const EnvArguments& arguments, const env::Allocation& alloc
 void require_unix_text(const std::string& path, const std::string& text) {
     if (text.find('\0') != std::string::npos)
         throw Refusal(path + " is binary or UTF-16; save it as UTF-8 text");
-    if (env::has(text, "\r") && !env::has(text, "\n"))
+    if (env::has_only_returns(text))
         throw Refusal(path + "'s lines end in carriage returns; save it with Unix line ends");
 }
 

@@ -45,7 +45,7 @@ Findings misread_config_file(const std::string& path, std::string_view text) {
     };
     if (text.find('\0') != std::string_view::npos)
         return unread("the file is binary or UTF-16, so NCCL takes nothing from it", "save it as UTF-8 text");
-    if (has(text, "\r") && !has(text, "\n"))
+    if (has_only_returns(text))
         return unread("the file's lines end in carriage returns, so NCCL takes them for one",
                       "save it with Unix line ends");
     return {};

@@ -23,7 +23,7 @@ std::string with_unix_lines(std::string_view text, const std::string& path, Find
     for (std::size_t index = 0; index < text.size(); ++index) {
         if (!text.substr(index).starts_with("\r\n")) plain += text[index] == '\r' ? '\n' : text[index];
     }
-    if (has(text, "\r\n") || (has(text, "\r") && !has(text, "\n")))
+    if (has(text, "\r\n") || has_only_returns(text))
         findings.push_back(
             {"", Severity::error,
              "the script's lines end in carriage returns, which sbatch and the shell cannot take",

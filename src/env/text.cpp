@@ -69,6 +69,10 @@ bool has(std::string_view text, std::string_view part) {
     return text.find(part) != std::string_view::npos;
 }
 
+bool has_only_returns(std::string_view text) {
+    return has(text, "\r") && !has(text, "\n");
+}
+
 bool is_one_of(std::string_view text, std::initializer_list<std::string_view> words) {
     return std::find(words.begin(), words.end(), text) != words.end();
 }

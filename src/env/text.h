@@ -16,6 +16,8 @@ std::string join(const Strings& pieces, std::string_view separator);
 std::string upper(std::string_view text);
 std::string lower(std::string_view text);
 bool has(std::string_view text, std::string_view part);
+/// Whether its lines end in carriage returns alone.
+bool has_only_returns(std::string_view text);
 bool is_one_of(std::string_view text, std::initializer_list<std::string_view> words);
 bool starts_with_any(std::string_view text, std::initializer_list<std::string_view> starts);
 bool is_variable_name(std::string_view text);

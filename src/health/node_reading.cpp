@@ -16,6 +16,7 @@
 #include "host/verbs.h"
 #include "host/versions.h"
 #include "posix/files.h"
+#include "posix/host_name.h"
 
 namespace nccl_diag::health {
 namespace {
@@ -172,9 +173,7 @@ Document host_software(const NodeSource& source) {
 
 std::string own_node_name() {
     if (const char* name = getenv("SLURMD_NODENAME")) return name;
-    std::array<char, 256> host{};
-    gethostname(host.data(), host.size() - 1);
-    const std::string name = host.data();
+    const std::string name = this_host_name();
     return name.substr(0, name.find('.'));
 }
 

@@ -9,7 +9,7 @@
 #include <array>
 #include <cstring>
 
-#include "evidence/wording.h"
+#include "evidence/complain.h"
 #include "launcher/exit_links.h"
 #include "launcher/spawn.h"
 #include "posix/clock.h"
@@ -46,8 +46,7 @@ void suffer(int signal) {
     change_own_environment({environment.begin(), environment.end()});
     execvp(command.front().c_str(), pointers_to(command).data());
     const int error = errno;
-    write_all(STDERR_FILENO, fmt::format("nccl-diag: cannot run {}: {}\n", printable(command.front()),
-                                         std::strerror(error)));
+    complain(fmt::format("cannot run {}: {}", command.front(), std::strerror(error)));
     _exit(error == ENOENT ? 127 : 126);
 }
 

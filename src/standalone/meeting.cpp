@@ -23,7 +23,7 @@ template <typename... Values>
 
 void meet_at(Meeting& meeting, const LayoutArguments& given) {
     meeting.way = Meeting::Way::at_address;
-    meeting.host = meeting.first.master_address = given.master_address;
+    meeting.first.master_address = given.master_address;
     meeting.first.master_port = given.master_port != 0 ? given.master_port : torchrun_port;
     // Nodes may know the first by different names.
     meeting.job = fmt::format("port {}", meeting.first.master_port);
@@ -112,7 +112,6 @@ std::optional<Meeting> under_srun(const LayoutArguments& given, const Variables&
         .leads = node == 0 && number("SLURM_LOCALID") == 0,
         .job = name,
         .step = name,
-        .host = given.master_address.empty() ? nodes.front() : given.master_address,
         .ends_together = number("SLURM_KILL_BAD_EXIT") != 0};
 }
 

@@ -20,7 +20,7 @@ struct LayoutArguments {
 struct Meeting {
     enum class Way {
         alone,
-        at_address,  ///< All can work out the collector's address, and its key from a secret.
+        at_address,  ///< The collector is at the master's address, and its key comes from a secret.
         by_file,     ///< The leader writes both into the user's home folder.
     };
 
@@ -31,7 +31,6 @@ struct Meeting {
     bool leads = true;     ///< It starts the collector.
     std::string job;       ///< The same for all of this job, and for no other that runs.
     std::string step;      ///< Slurm's "JOB.STEP", if all of it is ours.
-    std::string host;      ///< The leader's, for Way::at_address.
     bool ends_together{};  ///< Our launcher ends the others as soon as one fails.
 
     RankPlace place_of(unsigned process) const;

@@ -3,18 +3,17 @@
 #include <fmt/chrono.h>
 #include <fmt/core.h>
 #include <pwd.h>
-#include <sys/utsname.h>
 
 #include <algorithm>
 #include <thread>
 
-#include "evidence/wording.h"
+#include "evidence/complain.h"
 #include "launcher/agent.h"
 #include "launcher/collector.h"
 #include "launcher/log_folder.h"
 #include "launcher/spawn.h"
 #include "posix/clock.h"
-#include "posix/files.h"
+#include "posix/host_name.h"
 #include "protocol/address_file.h"
 #include "protocol/channel.h"
 #include "settings/site.h"
@@ -29,16 +28,6 @@ constexpr unsigned kill_wait = 30;
 constexpr Seconds wait_for_leader = 10;
 /// Enough to tell of the death of the leader's own rank.
 constexpr Seconds time_to_tell = 5;
-
-void say(const std::string& line) {
-    write_all(STDERR_FILENO, "nccl-diag: " + printable(line) + '\n');
-}
-
-std::string host_name() {
-    utsname names{};
-    uname(&names);
-    return names.nodename;
-}
 
 /// Such a command gives its own workers their ranks.
 bool is_launcher(const std::vector<std::string>& command) {
@@ -62,7 +51,7 @@ class Run {
         const passwd* account = getpwuid(getuid());
         task_.home = account != nullptr ? account->pw_dir : "";
         task_.node = variable_text(user_, "SLURMD_NODENAME");
-        if (task_.node.empty()) task_.node = host_name();
+        if (task_.node.empty()) task_.node = this_host_name();
         task_.step = meeting_.step.empty() ? fmt::format("{:%Y%m%d-%H%M%S}-{}",
                                                          fmt::localtime(std::time(nullptr)), random_hex(2))
                                            : meeting_.step;
@@ -73,8 +62,7 @@ class Run {
             choose_master();
             if (task_.settings.mode != Mode::off) meet();
         } catch (const std::exception& error) {
-            if (meeting_.leads || meeting_.first.local_rank == 0)
-                say(fmt::format("{} is not watched: {}", task_.node, error.what()));
+            if (meeting_.leads || meeting_.first.local_rank == 0) tell_unwatched(error);
             task_.settings.set_mode(Mode::off);
         }
         user_.erase(secret_variable);
@@ -91,6 +79,10 @@ class Run {
     }
 
   private:
+    void tell_unwatched(const std::exception& why) const {
+        complain(fmt::format("{} is not watched: {}", task_.node, why.what()));
+    }
+
     void choose_settings(std::string text, bool torch_ranks) {
         if (text.empty()) text = trim_blanks(variable_text(user_, "NCCL_DIAG"));
         Site site = load_site(default_site_path);
@@ -126,14 +118,14 @@ class Run {
         CollectorAddress address{.host = "127.0.0.1", .key = random_hex(32)};
         std::optional<PortRange> ports;
         if (meeting_.way == Meeting::Way::at_address) {
-            address = {.host = meeting_.host,
+            address = {.host = meeting_.first.master_address,
                        .port = meeting_.collector_port(),
                        .key = derived_key(shared_secret(user_), meeting_.job)};
             ports = PortRange{address.port, address.port};
             task_.collector_port_recurs = meeting_.step.empty();
         } else if (meeting_.way == Meeting::Way::by_file) {
             address.step = "mpi-" + derived_key(meeting_.job, "name").substr(0, 16);
-            address.host = host_name();
+            address.host = this_host_name();
             if (!meeting_.leads) address = await_leader(address.step);
             meeting_.first.master_address = address.host;
         }
@@ -151,8 +143,7 @@ class Run {
         }
         throw std::runtime_error(
             "rank 0 left no address in ~/.nccl-diag. If the nodes share no home folder, add --master-addr "
-            "and set "
-            "NCCL_DIAG_SECRET");
+            "and set NCCL_DIAG_SECRET");
     }
 
     /// The collector is the leader's child, and the leader's own ranks may be the first to go.
@@ -183,8 +174,7 @@ class Run {
         try {
             if (task_.settings.mode != Mode::off) added.merge(start_agent(installation_, task_, user_));
         } catch (const std::exception& error) {
-            if (task_.place.local_rank == 0)
-                say(fmt::format("{} is not watched: {}", task_.node, error.what()));
+            if (task_.place.local_rank == 0) tell_unwatched(error);
         }
         for (const auto& [name, value] : undoable_changes(user_, added)) {
             user_[name] = value.value_or("");

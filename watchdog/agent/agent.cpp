@@ -11,6 +11,7 @@
 #include "host/interfaces.h"
 #include "host/text.h"
 #include "host/versions.h"
+#include "posix/host_name.h"
 
 namespace nccl_diag {
 namespace {

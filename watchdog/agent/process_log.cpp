@@ -1,10 +1,8 @@
 #include "agent/process_log.h"
 
-#include <array>
-#include <climits>
-
 #include "host/processes.h"
 #include "host/text.h"
+#include "posix/host_name.h"
 
 namespace nccl_diag {
 namespace {
@@ -21,12 +19,6 @@ const std::string& short_host_name() {
 }
 
 }  // namespace
-
-std::string this_host_name() {
-    std::array<char, HOST_NAME_MAX + 1> name{};
-    gethostname(name.data(), name.size() - 1);
-    return name.data();
-}
 
 ProcessLog::ProcessLog(const AgentOptions& options, int pid)
     : folder_(options.log_dir),

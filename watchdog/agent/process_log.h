@@ -19,8 +19,6 @@ struct LogSettings {
     bool operator==(const LogSettings&) const = default;
 };
 
-std::string this_host_name();
-
 /// One process's NCCL log, wherever it is: turned into evidence and, if we redirected it, passed on.
 class ProcessLog {
   public:

@@ -5,7 +5,6 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <array>
 #include <utility>
 
 #include "collector/unwatched.h"
@@ -13,6 +12,7 @@
 #include "evidence/roster.h"
 #include "evidence/wording.h"
 #include "posix/clock.h"
+#include "posix/host_name.h"
 
 namespace nccl_diag {
 namespace {
@@ -39,12 +39,10 @@ constexpr Seconds launch_record_limit = 0.2;
 constexpr Seconds last_save_limit = 60;
 
 CollectorAddress own_address(const CollectorOptions& options) {
-    std::array<char, 256> host{};
-    gethostname(host.data(), host.size() - 1);
     sockaddr_in6 bound{};
     socklen_t size = sizeof bound;
     getsockname(options.listen_fd, reinterpret_cast<sockaddr*>(&bound), &size);
-    return {options.step, host.data(), ntohs(bound.sin6_port), options.key};
+    return {options.step, this_host_name(), ntohs(bound.sin6_port), options.key};
 }
 
 bool any_task(const Evidence& evidence, bool (*test)(const Task&)) {

@@ -6,6 +6,7 @@
 #include "agent/options.h"
 #include "agent/process_log.h"
 #include "agent/survey.h"
+#include "posix/host_name.h"
 #include "started.h"
 #include "testing.h"
 

@@ -29,7 +29,7 @@ std::vector<unsigned> numbers_of(const RankPlace& place) {
 TEST_CASE("under srun, each task multiplies into its processes") {
     const Meeting middle = meeting_of({.processes = 4}, slurm_task(5, 2, 1), own_pid);
     CHECK(numbers_of(middle.place_of(3)) == std::vector<unsigned>{23, 28, 7, 8, 2});
-    CHECK((middle.step == "4211.3" && middle.host == "gpu08" && !middle.leads));
+    CHECK((middle.step == "4211.3" && middle.first.master_address == "gpu08" && !middle.leads));
     CHECK(numbers_of(meeting_of({}, slurm_task(6, 3, 0), own_pid).first) ==
           std::vector<unsigned>{6, 7, 0, 1, 3});
     // The first node need not have task 0.
