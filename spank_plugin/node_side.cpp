@@ -35,7 +35,10 @@ unsigned leading_job(spank_t spank, const Variables& variables) {
 std::string node_of_first_task(spank_t spank, const Variables& variables) {
     if (variables.contains(handover::master)) return variables.at(handover::master);
     auto nodes = ask_task_nodes(leading_job(spank, variables), spank_item_of(spank, S_JOB_STEPID));
-    if (nodes.empty()) nodes = expand_hostlist(variable_text(variables, "SLURM_STEP_NODELIST"));
+    // Slurm forgets a component's layout when its tasks end, which may be before this one starts.
+    for (const char* list : {"SLURM_JOB_NODELIST_HET_GROUP_0", "SLURM_STEP_NODELIST"}) {
+        if (nodes.empty()) nodes = expand_hostlist(variable_text(variables, list));
+    }
     return nodes.empty() ? "" : nodes.front();
 }
 
