@@ -14,6 +14,7 @@ from pathlib import Path
 
 sys.path.append(str(Path(__file__).resolve().parents[1] / "tests/e2e"))
 
+import endurance
 import overhead
 import race
 import step_cost
@@ -31,7 +32,10 @@ PARTS = {
     "start": step_cost.start,
     "validation": validation.validation,
     "race": race.race,
+    "crowd": endurance.crowd,
+    "soak": endurance.soak,
 }
+ONLY_IF_NAMED = {"crowd", "soak"}
 NEED_A_GPU = {"launch", "training"}
 
 
@@ -52,8 +56,11 @@ def run_part(cluster: Cluster, name: str) -> bool:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", metavar="PART", help=f"{', '.join(PARTS)} (default: all)")
-    names = parser.parse_args().parts or [name for name in PARTS if ON_GPU or name not in NEED_A_GPU]
+    parser.add_argument(
+        "parts", nargs="*", metavar="PART", help=f"{', '.join(PARTS)} (default: all but the last two)"
+    )
+    left_out = ONLY_IF_NAMED if ON_GPU else ONLY_IF_NAMED | NEED_A_GPU
+    names = parser.parse_args().parts or [name for name in PARTS if name not in left_out]
     for name in names:
         if name not in PARTS:
             parser.error(f"there is no part '{name}'; choose from {', '.join(PARTS)}")

@@ -93,8 +93,9 @@ class InputList {
             if (std::filesystem::is_regular_file(entry, error)) {
                 add_file(entry, true);
             } else if (std::filesystem::is_directory(entry, error) && depth < deepest_input_folder) {
-                if (!std::filesystem::exists(entry / evidence_file_name, error) || !add_step(entry, entry))
-                    add_folder(entry, depth + 1);
+                const bool is_step = std::filesystem::exists(entry / evidence_file_name, error) ||
+                                     std::filesystem::exists(entry / packed_evidence_file_name, error);
+                if (!is_step || !add_step(entry, entry)) add_folder(entry, depth + 1);
             }
         }
     }

@@ -22,7 +22,7 @@ std::string unpacked_name(const Path& path) {
 
 bool is_step_file(const Path& path) {
     const std::string name = path.filename();
-    return name == evidence_file_name || (name.starts_with("task-") && name.ends_with(".json"));
+    return is_evidence_file(name) || (name.starts_with("task-") && name.ends_with(".json"));
 }
 
 /// What a folder of jobs holds besides their output: scripts, checkpoints, data.

@@ -1,13 +1,12 @@
 #include "cli/saved_step.h"
 
 #include <algorithm>
-#include <cstring>
 #include <filesystem>
 
 #include "cli/command.h"
 #include "evidence/clocks.h"
 #include "evidence/saved.h"
-#include "posix/files.h"
+#include "logs/byte_source.h"
 
 namespace nccl_diag {
 namespace {
@@ -15,9 +14,9 @@ namespace {
 constexpr std::size_t largest_saved_step = std::size_t{2} << 30;
 
 Evidence read_evidence_file(const std::string& path) try {
-    const auto text = read_file(path, largest_saved_step);
-    if (!text) throw Refusal(path + ": " + (errno == EFBIG ? "larger than 2 GiB" : std::strerror(errno)));
-    return from_saved(*text);
+    return from_saved(open_input(path)->read_all(largest_saved_step));
+} catch (const UnreadableInput& error) {
+    throw Refusal(path + ": " + error.what());
 } catch (const UnreadableEvidence& error) {
     throw Refusal(path + ": " + error.what());
 }
@@ -50,7 +49,7 @@ std::optional<Evidence> read_saved_step(const std::string& path) {
     if (error) throw Refusal(path + ": " + error.message());
     if (!fs::is_directory(status)) {
         const std::string name = folder.filename();
-        const bool ours = name == evidence_file_name || name == "report.json" || name == "report.txt" ||
+        const bool ours = is_evidence_file(name) || name == "report.json" || name == "report.txt" ||
                           name == "report.html" || is_agents_file(folder);
         if (!ours) return std::nullopt;
         folder = fs::absolute(folder).parent_path();
@@ -60,7 +59,7 @@ std::optional<Evidence> read_saved_step(const std::string& path) {
     std::vector<std::string> agents_files;
     for (const auto& entry : fs::directory_iterator(folder, error)) {
         if (!entry.is_regular_file()) continue;
-        if (entry.path().filename() == evidence_file_name) step = read_evidence_file(entry.path());
+        if (is_evidence_file(entry.path().filename().string())) step = read_evidence_file(entry.path());
         if (is_agents_file(entry.path())) agents_files.push_back(entry.path());
     }
     if (error) throw Refusal(folder.string() + ": " + error.message());

@@ -71,6 +71,7 @@ struct Mismatch {
     Verdict verdict;
     std::uint64_t seen_at = 0;  ///< The count at which digests differ.
     bool settled = false;       ///< Every history that can come has come.
+    SeatIds witnesses;          ///< One of each side.
     bool decided = false;       ///< Enough ranks have come that far to say who is at fault.
 };
 std::optional<Mismatch> collective_mismatch(const Scene& scene, const Group& group);

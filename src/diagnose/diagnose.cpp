@@ -10,11 +10,14 @@
 #include "diagnose/logged/post_mortem.h"
 #include "diagnose/policy.h"
 #include "diagnose/setup_notices.h"
+#include "evidence/brief.h"
 
 namespace nccl_diag {
 namespace {
 
 constexpr std::size_t most_findings = 20;
+/// Of a large step's separate stalls, and of its mismatches. Judging one may take a look at every rank.
+constexpr std::size_t most_judged = 32;
 
 /// A stall, and what it comes to.
 struct Case {
@@ -56,6 +59,26 @@ Verdict judge(const Scene& scene, const Stall& stall) {
     return verdict;
 }
 
+/// Keeps those that end at a rank out of action, then those that do not end at work, and the oldest.
+void keep_gravest(const Scene& scene, std::vector<Stall>& stalls) {
+    if (!is_large(scene.evidence()) || stalls.size() <= most_judged) return;
+    std::vector<std::tuple<bool, bool, bool, Seconds, std::size_t>> order;
+    for (const Stall& stall : stalls) {
+        const auto works = [&](SeatId id) { return condition_of(scene, id) == Condition::working; };
+        const auto is_out = [&](SeatId id) { return is_out_of_action(scene, id); };
+        // Ages keep their order from turn to turn, so the same stalls are inquired into.
+        order.emplace_back(std::ranges::none_of(stall.roots, is_out),
+                           std::ranges::any_of(stall.roots, works) || moves_bytes(scene, stall),
+                           stall.roots.empty(), -stall.age, order.size());
+    }
+    std::ranges::sort(order);
+    std::vector<Stall> kept;
+    for (std::size_t i = 0; i < most_judged; ++i) {
+        kept.push_back(std::move(stalls[std::get<std::size_t>(order[i])]));
+    }
+    stalls = std::move(kept);
+}
+
 bool involves(const Stall& stall, const Group& group) {
     const std::uint64_t id = group.members.front().view->id;
     return std::ranges::any_of(stall.waits,
@@ -82,6 +105,9 @@ void join_to_stall(const Group& group, Verdict& mismatch, std::vector<Case>& cas
 void add_mismatches(const Scene& scene, std::vector<Case>& cases, std::vector<Verdict>& verdicts,
                     Inquiry& inquiry) {
     for (const Group& group : scene.groups()) {
+        if (is_large(scene.evidence()) &&
+            std::max(verdicts.size(), inquiry.keep_histories.size()) == most_judged)
+            return;
         std::optional<Verdict> verdict = init_mismatch(scene, group);
         if (verdict) {
             // Whatever else these ranks seem to wait for follows from it.
@@ -94,6 +120,9 @@ void add_mismatches(const Scene& scene, std::vector<Case>& cases, std::vector<Ve
         std::optional<Mismatch> mismatch = collective_mismatch(scene, group);
         if (!mismatch) continue;
         inquiry.keep_histories[group.members.front().view->id] = mismatch->seen_at;
+        for (const SeatId id : mismatch->witnesses) {
+            want_elaboration(scene, id, inquiry);
+        }
         inquiry.attention = inquiry.attention || !mismatch->settled || !mismatch->decided;
         const bool nothing_more_comes =
             scene.evidence().over || std::ranges::any_of(cases, [&](const Case& one) {
@@ -167,7 +196,8 @@ Assessment assess(const Evidence& evidence) {
     if (auto verdict = refusal(evidence)) return {.diagnosis = {.verdict = std::move(*verdict)}};
     const Scene scene(evidence);
     if (evidence.testimony && !evidence.testimony->watched) return {.diagnosis = post_mortem(scene)};
-    const Stalls found = find_stalls(scene);
+    Stalls found = find_stalls(scene);
+    keep_gravest(scene, found.stalls);
     std::vector<Case> cases;
     cases.reserve(found.stalls.size());
     for (const Stall& stall : found.stalls) {

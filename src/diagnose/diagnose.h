@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <map>
+#include <set>
 #include <vector>
 
 #include "evidence/step.h"
@@ -9,10 +10,15 @@
 
 namespace nccl_diag {
 
+/// How long before a stall is told its stacks are asked for: time for one round from the awaited, and another
+/// from everyone.
+inline constexpr Seconds inquiry_head_start = 4;
+
 /// What to find out next.
 struct Inquiry {
     bool attention = false;
-    std::vector<int> stacks;                        ///< Task ids.
+    std::vector<int> stacks;     ///< Task ids.
+    std::set<int> elaborations;  ///< The tasks of a large step that are to leave nothing out.
     std::map<int, std::vector<ReachTest>> reaches;  ///< By the task that is to try them.
     /// By communicator id, the count whose histories explain a mismatch and must not be replaced.
     std::map<std::uint64_t, std::uint64_t> keep_histories;

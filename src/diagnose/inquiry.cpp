@@ -6,18 +6,20 @@
 #include "diagnose/condition.h"
 #include "diagnose/links.h"
 #include "diagnose/policy.h"
+#include "evidence/brief.h"
 #include "evidence/places.h"
 
 namespace nccl_diag {
 namespace {
 
-/// Time for one round of stacks from the awaited, and another from everyone.
-constexpr Seconds head_start = 4;
 constexpr std::size_t most_nodes_tested = 8;
 constexpr std::size_t most_addresses_tested = 4;
+constexpr std::size_t most_elaborating = 48;
+constexpr std::size_t most_roots_elaborating = 16;
+constexpr std::size_t most_counts_sampled = 8;
 
 Seconds look_after(const Scene& scene) {
-    return std::max(shortest_wait, scene.notice() - head_start);
+    return std::max(shortest_wait, scene.notice() - inquiry_head_start);
 }
 
 void want_stacks(const Scene& scene, SeatId id, std::optional<Seconds> no_older_than, Inquiry& inquiry) {
@@ -29,7 +31,7 @@ void want_stacks(const Scene& scene, SeatId id, std::optional<Seconds> no_older_
         !std::ranges::all_of(stacks->threads, [](auto& thread) { return thread.frames.empty(); });
     if (partial) no_older_than = std::min(no_older_than.value_or(scene.notice()), scene.notice());
     if (stacks == nullptr ||
-        (no_older_than && scene.now() - stacks->taken_at > std::max(*no_older_than, head_start))) {
+        (no_older_than && scene.now() - stacks->taken_at > std::max(*no_older_than, inquiry_head_start))) {
         inquiry.stacks.push_back(scene.seat(id).task->id);
     }
 }
@@ -44,14 +46,16 @@ SeatIds nodes_to_test(const Scene& scene, const SeatIds& ranks) {
     for (const SeatId id : ranks) {
         ++users_of[scene.process(id).log.interface];
     }
-    SeatIds order = ranks;
-    std::ranges::stable_sort(order, {}, [&](SeatId id) {
-        return std::pair(!suspects.contains(scene.seat(id).host()),
-                         users_of[scene.process(id).log.interface]);
-    });
+    std::vector<std::tuple<bool, std::size_t, SeatId>> order;
+    order.reserve(ranks.size());
+    for (const SeatId id : ranks) {
+        order.emplace_back(!suspects.contains(scene.seat(id).host()),
+                           users_of[scene.process(id).log.interface], id);
+    }
+    std::ranges::sort(order);
     SeatIds chosen;
     std::set<std::string> hosts;
-    for (const SeatId id : order) {
+    for (const auto& [unsuspected, users, id] : order) {
         const bool ready =
             scene.seat(id).task->contact == Contact::live && scene.seat(id).task->reach_port != 0;
         if (ready && chosen.size() < most_nodes_tested && hosts.insert(scene.seat(id).host()).second)
@@ -63,6 +67,7 @@ SeatIds nodes_to_test(const Scene& scene, const SeatIds& ranks) {
 void want_reach_tests(const Scene& scene, const SeatIds& ranks, Inquiry& inquiry) {
     const SeatIds nodes = nodes_to_test(scene, ranks);
     for (const SeatId target : nodes) {
+        want_elaboration(scene, target, inquiry);
         const Task& task = *scene.seat(target).task;
         const std::string offered = offered_address(scene.process(target));
         if (offered.empty()) continue;
@@ -83,12 +88,51 @@ void want_reach_tests(const Scene& scene, const SeatIds& ranks, Inquiry& inquiry
     }
 }
 
+/// Members at different counts can be compared only through their histories, and one at each count will do.
+void want_sample_of(const Scene& scene, const Wait& wait, Inquiry& inquiry) {
+    if (wait.kind != WaitKind::collective) return want_elaboration(scene, wait.waiters.front(), inquiry);
+    const auto latest = [](const Track& track) {
+        return track.digests.empty() ? 0 : track.digests.back().weighted;
+    };
+    std::set<std::pair<std::uint64_t, std::uint64_t>> sampled;
+    for (const auto& [seat, view] : scene.group(wait.view->id).members) {
+        const bool novel = sampled.size() < most_counts_sampled && !is_out_of_action(scene, seat) &&
+                           sampled.emplace(latest(view->calls), latest(view->launches)).second;
+        if (novel || view == wait.view) want_elaboration(scene, seat, inquiry);
+    }
+}
+
+/// The ends of the chain, and some who wait there.
+void want_elaborations(const Scene& scene, const Stall& stall, Inquiry& inquiry) {
+    for (std::size_t i = 0; i < std::min(stall.roots.size(), most_roots_elaborating); ++i) {
+        want_elaboration(scene, stall.roots[i], inquiry);
+    }
+    const auto is_root = [&](SeatId id) { return std::ranges::binary_search(stall.roots, id); };
+    const bool is_cycle = stall.roots.empty() && stall.inside() == nullptr;
+    for (const Wait& wait : stall.waits) {
+        if (inquiry.elaborations.size() >= most_elaborating) return;
+        if (is_cycle || wait.all_inside() || std::ranges::any_of(wait.awaited, is_root))
+            want_sample_of(scene, wait, inquiry);
+    }
+}
+
 }  // namespace
 
+void want_elaboration(const Scene& scene, SeatId id, Inquiry& inquiry) {
+    const Task& task = *scene.seat(id).task;
+    if (is_large(scene.evidence()) && task.contact == Contact::live &&
+        inquiry.elaborations.size() < most_elaborating)
+        inquiry.elaborations.insert(task.id);
+}
+
 void inquire_into(const Scene& scene, const Stall& stall, const Verdict& verdict, Inquiry& inquiry) {
-    if (verdict.hold != Hold::forever && stall.age < look_after(scene)) return;
+    if (verdict.hold != Hold::forever && stall.age < look_after(scene)) {
+        // Only histories may show a mismatch, which is told at once.
+        if (is_large(scene.evidence()) && stall.roots.empty()) want_elaborations(scene, stall, inquiry);
+        return;
+    }
     const Seconds to_telling = told_after(verdict, scene.evidence().thresholds) - verdict.stalled_for;
-    const bool soon_told = to_telling <= head_start;
+    const bool soon_told = to_telling <= inquiry_head_start;
     // A rank that spins may go back to work, and the reverse; only a new stack tells which it does now.
     const std::optional<Seconds> end = ended_after(verdict, scene.evidence().thresholds);
     const bool soon_ended = end && *end - verdict.stalled_for <= 2 * scene.notice();
@@ -99,6 +143,8 @@ void inquire_into(const Scene& scene, const Stall& stall, const Verdict& verdict
         if (soon_told || may_be_spinning(scene, id))
             want_stacks(scene, id, busy ? std::optional(refresh) : std::nullopt, inquiry);
     }
+    if (is_large(scene.evidence()) && (soon_told || stall.roots.empty()))
+        want_elaborations(scene, stall, inquiry);
     if (!soon_told) return;
     for (const SeatId id : stall.waiters) {
         want_stacks(scene, id, std::nullopt, inquiry);
@@ -134,7 +180,7 @@ void inquire_around(const Scene& scene, const Stalls& found, Inquiry& inquiry) {
         crashed = crashed || (scene.dead(id) && (process.exit->status != 0 || scene.groups().empty()));
         loaded = loaded || (process.nccl_loaded && !process.exit);
     }
-    if (!loaded || std::min(quiet, longest_rest) < shortest_wait) return;
+    if (!loaded || std::min(quiet, longest_rest) < scene.stillness()) return;
     inquiry.attention = true;
 
     const Seconds patience = crashed ? shortest_wait : look_after(scene);

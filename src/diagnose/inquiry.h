@@ -13,4 +13,7 @@ void inquire_into(const Scene& scene, const Stall& stall, const Verdict& verdict
 /// What is needed to find the waits that ledgers do not show, and to notice when work turns into waiting.
 void inquire_around(const Scene& scene, const Stalls& found, Inquiry& inquiry);
 
+/// In a large step, has the rank's task leave nothing out, unless many are asked already.
+void want_elaboration(const Scene& scene, SeatId id, Inquiry& inquiry);
+
 }  // namespace nccl_diag

@@ -5,27 +5,45 @@
 namespace nccl_diag {
 namespace {
 
-/// Whether the node is known not to listen there. A refusal is then no fault of the network.
-bool nobody_listens(const Scene& scene, const std::string& host, int port) {
-    bool looked = false;
+/// The ports on which each node listens, for the nodes where that is known.
+using Listeners = std::map<std::string, std::set<int>>;
+
+Listeners listeners_of(const Scene& scene) {
+    Listeners listeners;
     for (const SeatId id : scene.seats()) {
-        if (scene.seat(id).host() != host) continue;
-        if (scene.dead(id) && uses_nccl(scene.process(id)) && !scene.evidence().over) looked = true;
+        const std::string& host = scene.seat(id).host();
+        if (scene.dead(id) && uses_nccl(scene.process(id)) && !scene.evidence().over)
+            listeners.try_emplace(host);
         for (const Connection& socket : scene.process(id).connections) {
-            if (socket.state != ConnectionState::listening) continue;
-            if (socket.local_port == port) return false;
-            looked = true;
+            if (socket.state == ConnectionState::listening) listeners[host].insert(socket.local_port);
         }
     }
-    return looked;
+    return listeners;
+}
+
+/// A refusal is then no fault of the network.
+bool nobody_listens(const Listeners& listeners, const std::string& host, int port) {
+    const auto ports = listeners.find(host);
+    return ports != listeners.end() && !ports->second.contains(port);
+}
+
+bool is_troubled(const Connection& socket) {
+    return socket.state == ConnectionState::unanswered || socket.state == ConnectionState::unacknowledged;
+}
+
+bool has_trouble(const Process& process) {
+    return std::ranges::any_of(process.connections, is_troubled) ||
+           std::ranges::count(process.log.events, EventKind::connect_failed, &Event::kind) != 0;
 }
 
 }  // namespace
 
 AddressBook::AddressBook(const Scene& scene) {
+    const Task* last = nullptr;
     for (const SeatId id : scene.seats()) {
         const Seat& seat = scene.seat(id);
         offered_[offered_address(*seat.process)].insert(seat.host());
+        if (std::exchange(last, seat.task) == seat.task) continue;
         owned_[seat.task->hostname].insert(seat.host());
         for (const Interface& interface : seat.task->interfaces) {
             owned_[interface.address].insert(seat.host());
@@ -57,7 +75,9 @@ std::string offered_address(const Process& process) {
 }
 
 std::set<FailedConnection> failed_connections(const Scene& scene, const SeatIds& ranks) {
+    if (std::ranges::none_of(ranks, [&](SeatId id) { return has_trouble(scene.process(id)); })) return {};
     const AddressBook addresses(scene);
+    const Listeners listeners = listeners_of(scene);
     std::set<std::string> offered;
     for (const SeatId id : ranks) {
         offered.insert(offered_address(scene.process(id)));
@@ -66,8 +86,8 @@ std::set<FailedConnection> failed_connections(const Scene& scene, const SeatIds&
     for (const SeatId id : ranks) {
         const std::string& host = scene.seat(id).host();
         for (const Connection& socket : scene.process(id).connections) {
+            if (!is_troubled(socket)) continue;
             const bool unanswered = socket.state == ConnectionState::unanswered;
-            if (!unanswered && socket.state != ConnectionState::unacknowledged) continue;
             const std::string to = addresses.owner(socket.peer_address, host);
             if (to.empty() && !offered.contains(socket.peer_address)) continue;
             failures.insert({host, to, socket.peer_address, socket.peer_port,
@@ -78,7 +98,7 @@ std::set<FailedConnection> failed_connections(const Scene& scene, const SeatIds&
             const std::string to = addresses.owner(event.peer, host);
             if (to.empty() && !offered.contains(event.peer)) continue;
             const bool refused = event.text.find("refused") != std::string::npos;
-            if (refused && !to.empty() && nobody_listens(scene, to, event.peer_port)) continue;
+            if (refused && !to.empty() && nobody_listens(listeners, to, event.peer_port)) continue;
             failures.insert(
                 {host, to, event.peer, event.peer_port, refused ? "is refused" : "cannot be reached"});
         }

@@ -153,7 +153,7 @@ void add_transfer(const Scene& scene, const Member& member, const Member& peer, 
 
 bool stands_still(const Scene& scene, SeatId id) {
     return !is_out_of_action(scene, id) &&
-           (scene.given_up_at() || scene.since(scene.process(id).advanced_at) >= shortest_wait);
+           (scene.given_up_at() || scene.since(scene.process(id).advanced_at) >= scene.stillness());
 }
 
 std::string wait_text(const Wait& wait) {

@@ -35,7 +35,7 @@ bool has_moved_on(const Evidence& evidence, Moment since) {
     Moment advanced;
     for (const Task& task : evidence.tasks) {
         const bool out_of_sight = task.contact != Contact::live && task.contact != Contact::finished;
-        if (out_of_sight && task.heard_at + shortest_wait >= since)
+        if (out_of_sight && task.heard_at + (shortest_wait + evidence.lag) >= since)
             lost_sight = std::max(lost_sight.value_or(since), task.heard_at);
         all_succeeded = all_succeeded && task.contact == Contact::finished;
         for (const Process& process : task.processes) {

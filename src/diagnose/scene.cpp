@@ -43,6 +43,7 @@ bool is_sound(const Communicator& view) {
 
 Scene::Scene(const Evidence& evidence)
     : evidence_(evidence), roster_(roster_of(evidence)), now_(evidence.now) {
+    group_index_.reserve(roster_.size() / 2);
     for (std::size_t index = 0; index < roster_.size(); ++index) {
         const auto id = static_cast<SeatId>(index);
         seats_.push_back(id);
@@ -50,7 +51,7 @@ Scene::Scene(const Evidence& evidence)
         if (seat(id).role == Role::launcher) launched_.try_emplace(seat(id).task);
         for (const Communicator& view : process(id).communicators) {
             if (view.id == 0 || repeats_ledger(process(id), view)) continue;
-            const auto [entry, fresh] = group_index_.emplace(view.id, groups_.size());
+            const auto [entry, fresh] = group_index_.try_emplace(view.id, groups_.size());
             if (fresh) groups_.emplace_back();
             groups_[entry->second].members.push_back({id, &view});
             if (is_sound(view) && view.size > 1) recovered_at_ = std::max(recovered_at_, view.entered_at);
@@ -149,7 +150,7 @@ bool Scene::in_sight(SeatId id) const {
     const Task& task = *seat(id).task;
     if (task.contact == Contact::never) return false;
     return task.contact == Contact::live || process(id).exit ||
-           (cut_off_ && now_ - task.heard_at < shortest_wait);
+           (cut_off_ && now_ - task.heard_at < stillness());
 }
 
 std::string Scene::short_name(const SeatIds& ids) const {

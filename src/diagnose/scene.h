@@ -38,6 +38,8 @@ class Scene {
 
     const Evidence& evidence() const { return evidence_; }
     Seconds notice() const { return evidence_.thresholds.notice; }
+    /// How long ago a rank must have advanced to be known to stand still.
+    Seconds stillness() const { return shortest_wait + evidence_.lag; }
     const Seat& seat(SeatId id) const { return roster_[static_cast<std::size_t>(id)]; }
     const Process& process(SeatId id) const { return *seat(id).process; }
     const SeatIds& seats() const { return seats_; }

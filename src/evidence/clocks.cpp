@@ -30,4 +30,8 @@ void shift_moments(Task& task, Seconds offset) {
     shift(task, offset);
 }
 
+void shift_moments(Activity& activity, Seconds offset) {
+    shift(activity, offset);
+}
+
 }  // namespace nccl_diag

@@ -9,5 +9,6 @@ inline constexpr int most_tasks = 1 << 22;
 
 /// Moves every Moment in `task` onto another clock.
 void shift_moments(Task& task, Seconds offset);
+void shift_moments(Activity& activity, Seconds offset);
 
 }  // namespace nccl_diag

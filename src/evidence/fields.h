@@ -112,8 +112,8 @@ NCCL_DIAG_FIELDS(Task, F(id), F(node), F(hostname), F(contact), F(heard_at), F(t
     F(setup))
 NCCL_DIAG_FIELDS(Thresholds, F(notice), F(grace), F(timeout), F(idle_timeout), F(limit), F(may_end))
 NCCL_DIAG_FIELDS(Launch, F(time), F(user), F(folder), F(command), F(commit), F(edits))
-NCCL_DIAG_FIELDS(Evidence, F(step), F(thresholds), F(now), F(resumed_at), F(over), F(launch), F(untimed),
-    F(tasks), F(testimony))
+NCCL_DIAG_FIELDS(Evidence, F(step), F(thresholds), F(now), F(resumed_at), F(lag), F(over), F(launch),
+    F(untimed), F(tasks), F(testimony))
 
 #undef F
 // clang-format on

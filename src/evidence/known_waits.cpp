@@ -82,9 +82,9 @@ KnownWait known_wait(const Frame& frame) {
     return KnownWait::none;
 }
 
-KnownWait known_wait(const ThreadStack& thread) {
+KnownWait known_wait(const std::vector<Frame>& frames) {
     // The outermost wait says why the thread waits; the inner ones only say how.
-    for (const Frame& frame : thread.frames) {
+    for (const Frame& frame : frames) {
         if (const KnownWait wait = known_wait(frame); wait != KnownWait::none) return wait;
         if (in_nccl_library(frame) && !frame.function.starts_with("std::")) return KnownWait::nccl_helper;
     }

@@ -36,9 +36,9 @@ bool is_users(const Frame& frame) {
 }
 
 /// Frames past this one belong to a known wait.
-std::size_t wait_depth(const ThreadStack& thread) {
+std::size_t wait_depth(const std::vector<Frame>& frames) {
     const auto waits = [](const Frame& frame) { return known_wait(frame) != KnownWait::none; };
-    return std::ranges::find_if(thread.frames, waits) - thread.frames.begin();
+    return std::ranges::find_if(frames, waits) - frames.begin();
 }
 
 std::string source_line(const Frame& frame) {
@@ -56,8 +56,8 @@ std::string public_name(std::string name) {
 }
 
 void add_callees(const ThreadStack& thread, std::size_t from, std::vector<std::string>& steps) {
-    const auto& frames = thread.frames;
-    const std::size_t wait = wait_depth(thread);
+    const auto& frames = thread.frames.all();
+    const std::size_t wait = wait_depth(frames);
     const auto named = [](const Frame& frame) { return !frame.function.empty() && !is_start_up(frame); };
     const auto add = [&](const Frame& frame) {
         std::string name = public_name(frame.function);
@@ -84,22 +84,30 @@ void add_callees(const ThreadStack& thread, std::size_t from, std::vector<std::s
     }
 }
 
+bool is_debuggers(const Frame& frame) {
+    return frame.python && ((frame.function == "interaction" && has_part(frame.file, {"pdb", "pudb"})) ||
+                            frame.function == "do_wait_suspend" || frame.function == "wait_for_client");
+}
+
 }  // namespace
 
-/// Where there are Python frames, the native ones are libraries'.
-std::vector<std::size_t> users_frames(const ThreadStack& thread) {
-    const bool python = std::ranges::any_of(thread.frames, &Frame::python);
-    std::vector<std::size_t> found;
-    for (std::size_t i = 0, end = wait_depth(thread); i < end; ++i) {
-        if (thread.frames[i].python == python && is_users(thread.frames[i])) found.push_back(i);
+FrameTraits frame_traits(const std::vector<Frame>& frames) {
+    FrameTraits traits{.wait = known_wait(frames),
+                       .python = std::ranges::any_of(frames, &Frame::python),
+                       .python_debugger = std::ranges::any_of(frames, is_debuggers)};
+    // Where there are Python frames, the native ones are libraries'.
+    for (std::size_t i = 0, end = wait_depth(frames); i < end; ++i) {
+        if (frames[i].python == traits.python && is_users(frames[i])) traits.users.push_back(i);
     }
-    return found;
+    return traits;
+}
+
+const std::vector<std::size_t>& users_frames(const ThreadStack& thread) {
+    return thread.frames.traits().users;
 }
 
 const ThreadStack* leading_thread(const Stacks& stacks) {
-    const auto has_python = [](const ThreadStack& thread) {
-        return std::ranges::any_of(thread.frames, &Frame::python);
-    };
+    const auto has_python = [](const ThreadStack& thread) { return thread.frames.traits().python; };
     const bool python = std::ranges::any_of(stacks.threads, has_python);
     // A library's pool of threads also uses the CPU now and then, and says nothing of the program.
     const auto works = [&](const ThreadStack& thread) {
@@ -117,7 +125,7 @@ const ThreadStack* leading_thread(const Stacks& stacks) {
 }
 
 std::string place_of(const ThreadStack& thread) {
-    const std::vector<std::size_t> own = users_frames(thread);
+    const std::vector<std::size_t>& own = users_frames(thread);
     for (auto index = own.rbegin(); index != own.rend(); ++index) {
         if (std::string line = source_line(thread.frames[*index]); !line.empty()) return line;
     }
@@ -125,7 +133,7 @@ std::string place_of(const ThreadStack& thread) {
 }
 
 std::string path_of(const ThreadStack& thread) {
-    const std::vector<std::size_t> own = users_frames(thread);
+    const std::vector<std::size_t>& own = users_frames(thread);
     std::vector<std::string> steps;
     for (const std::size_t index : own) {
         const std::string line = source_line(thread.frames[index]);
@@ -144,10 +152,11 @@ std::string path_of(const ThreadStack& thread) {
 }
 
 bool in_python_debugger(const ThreadStack& thread) {
-    return std::ranges::any_of(thread.frames, [](const Frame& frame) {
-        return frame.python && ((frame.function == "interaction" && has_part(frame.file, {"pdb", "pudb"})) ||
-                                frame.function == "do_wait_suspend" || frame.function == "wait_for_client");
-    });
+    return thread.frames.traits().python_debugger;
+}
+
+bool meets_peers(const ThreadStack& thread) {
+    return std::ranges::count(thread.frames, "bootstrapInit", &Frame::function) != 0;
 }
 
 }  // namespace nccl_diag

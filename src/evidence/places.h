@@ -11,7 +11,7 @@ namespace nccl_diag {
 const ThreadStack* leading_thread(const Stacks& stacks);
 
 /// The places in `thread.frames` of the user's own code, in rising order.
-std::vector<std::size_t> users_frames(const ThreadStack& thread);
+const std::vector<std::size_t>& users_frames(const ThreadStack& thread);
 
 /// "data.py:40": the innermost frame of the user's own code. Empty if there is none.
 std::string place_of(const ThreadStack& thread);
@@ -22,5 +22,8 @@ std::string path_of(const ThreadStack& thread);
 
 /// Whether the thread is at a Python debugger's prompt or breakpoint.
 bool in_python_debugger(const ThreadStack& thread);
+
+/// Whether the thread is in the rendezvous of NCCL's init.
+bool meets_peers(const ThreadStack& thread);
 
 }  // namespace nccl_diag

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <climits>
-#include <set>
 
 namespace nccl_diag {
 namespace {
@@ -96,8 +95,7 @@ std::vector<Seat> roster_of(const Evidence& evidence) {
 
     // Logs may show only some of a job's processes, so neither of those would hold.
     const bool from_logs = evidence.testimony && !evidence.testimony->watched;
-    std::set<int> taken;
-    bool distinct = true;
+    std::vector<int> taken;
     for (Seat& seat : roster) {
         if (seat.role == Role::launcher) {
             seat.rank.reset();
@@ -105,8 +103,10 @@ std::vector<Seat> roster_of(const Evidence& evidence) {
         }
         if (!seat.rank && !from_logs)
             seat.rank = most_in_task <= 1 ? seat.task->id : rank_in_world(*seat.process, world_size);
-        if (seat.rank && seat.role == Role::rank) distinct = taken.insert(*seat.rank).second && distinct;
+        if (seat.rank && seat.role == Role::rank) taken.push_back(*seat.rank);
     }
+    std::ranges::sort(taken);
+    const bool distinct = std::ranges::adjacent_find(taken) == taken.end();
     // Ranks repeat when each task runs a job of its own; those stay together.
     std::ranges::stable_sort(roster, {}, [&](const Seat& seat) {
         return std::pair(distinct ? 0 : seat.task->id, seat.rank.value_or(INT_MAX));

@@ -75,9 +75,11 @@ struct Evidence {
     std::string step;  ///< "4211.0".
     Thresholds thresholds;
     Moment now;
-    Moment resumed_at;        ///< The end of the last suspension, or `now` during one. No wait is older.
-    bool over = false;        ///< The step has ended.
-    std::vector<Task> tasks;  ///< Every task that should exist, ordered by id.
+    Moment resumed_at;  ///< The end of the last suspension, or `now` during one. No wait is older.
+    /// How much older than usual the news of a live task may be. A large step's agents report less often.
+    Seconds lag = 0;
+    bool over = false;                   ///< The step has ended.
+    std::vector<Task> tasks;             ///< Every task that should exist, ordered by id.
     std::optional<Testimony> testimony;  ///< If plain logs or dumps were read.
 
     Launch launch;

@@ -83,7 +83,7 @@ void splice(ThreadStack& thread, const std::vector<std::vector<Frame>>& runs) {
     // The two stacks were taken at different instants. If they disagree, the innermost call takes the rest.
     auto evaluations = std::ranges::count_if(thread.frames, evaluates_python);
     if (evaluations == 0) add_runs_until(runs.end());
-    for (Frame& frame : thread.frames) {
+    for (Frame& frame : thread.frames.edit()) {
         if (evaluates_python(frame)) {
             add_runs_until(--evaluations == 0 || run == runs.end() ? runs.end() : run + 1);
         } else if (!belongs_to_interpreter(frame)) {

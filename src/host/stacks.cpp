@@ -143,7 +143,7 @@ class StackCapture {
         const Movement movement = judge_movement(subject.looks);
         thread.moved = subject.busy && movement.moved;
         for (const Call& call : movement.typical->calls) {
-            thread.frames.insert(thread.frames.end(), call.frames.begin(), call.frames.end());
+            std::ranges::copy(call.frames, std::back_inserter(thread.frames.edit()));
         }
         return thread;
     }

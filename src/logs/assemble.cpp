@@ -293,8 +293,8 @@ class Assembly {
         if (same == threads.end()) return threads.push_back(std::move(thread));
         const bool python = std::ranges::any_of(thread.frames, &Frame::python);
         if (python == std::ranges::any_of(same->frames, &Frame::python)) return;
-        same->frames.insert(python ? same->frames.begin() : same->frames.end(), thread.frames.begin(),
-                            thread.frames.end());
+        std::vector<Frame>& frames = same->frames.edit();
+        frames.insert(python ? frames.begin() : frames.end(), thread.frames.begin(), thread.frames.end());
         same->busy = same->busy || thread.busy;
     }
 

@@ -186,7 +186,7 @@ std::string ByteSource::read_all(std::size_t limit) {
     std::string block(block_size, '\0');
     while (const std::size_t count = read(block.data(), block.size())) {
         if (all.size() + count > limit)
-            throw UnreadableInput(fmt::format("larger than {} MiB, the limit for a dump", limit >> 20));
+            throw UnreadableInput(fmt::format("larger than {} MiB, the limit for such a file", limit >> 20));
         all.append(block, 0, count);
     }
     return all;

@@ -53,9 +53,9 @@ std::string recorded_place(Value entry) {
     const Value frames = entry["frames"];
     ThreadStack thread;
     for (std::size_t i = std::min(frames.size(), most_recorded_parts); i-- > 0;) {
-        thread.frames.push_back({.file = std::string(frames.at(i)["filename"].text().substr(0, 512)),
-                                 .line = static_cast<int>(count_in(frames.at(i)["line"])),
-                                 .python = true});
+        thread.frames.edit().push_back({.file = std::string(frames.at(i)["filename"].text().substr(0, 512)),
+                                        .line = static_cast<int>(count_in(frames.at(i)["line"])),
+                                        .python = true});
     }
     return place_of(thread);
 }

@@ -117,7 +117,7 @@ bool LogReader::read(const std::string& path, bool found) {
             throw UnreadableInput("it is neither a log nor a flight recorder's dump");
         if (format == Format::saved_step)
             throw UnreadableInput(
-                "it is a step's evidence, which is read only unpacked and as evidence.json");
+                "it is a step's evidence, which is read only as evidence.json or evidence.json.zst");
         if (unwanted)
             throw UnreadableInput("only gzip and zstd of one file are read; unpack it and name the folder");
         book_->files.push_back(name);

@@ -49,7 +49,7 @@ void begin_thread(Reading& line, int tid, std::string_view name, bool busy) {
 
 void add_frame(Reading& line, Frame frame) {
     if (!line.state.in_stacks || line.book.stacks.back().threads.empty()) return;
-    auto& frames = line.book.stacks.back().threads.back().frames;
+    auto& frames = line.book.stacks.back().threads.back().frames.edit();
     if (frames.size() < most_dumped_frames) frames.insert(frames.begin(), std::move(frame));
 }
 

@@ -33,6 +33,10 @@ void for_each_text(T& value, std::string_view field, const Action& action) {
         for_each_text(value.details, field, action);
         for_each_text(value.next, field, action);
         for_each_text(value.place, field, action);
+    } else if constexpr (std::is_same_v<T, Frames>) {
+        for_each_text(value.edit(), field, action);
+    } else if constexpr (std::is_same_v<T, const Frames>) {
+        for_each_text(value.all(), field, action);
     } else if constexpr (Record<Plain>) {
         fields([&](const char* name, auto& inner) { for_each_text(inner, name, action); }, value);
     } else if constexpr (is_a<Plain, std::optional>) {

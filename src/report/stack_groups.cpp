@@ -17,13 +17,15 @@ const Stacks* stacks_to_show(const Seat& seat) {
 
 std::vector<StackGroup> stack_groups(const Evidence& evidence) {
     std::map<std::string, StackGroup> by_path;
+    std::map<std::pair<const void*, bool>, StackGroup*> by_frames;
     for (const Seat& seat : roster_of(evidence)) {
         const Stacks* stacks = seat.role == Role::rank ? stacks_to_show(seat) : nullptr;
         const ThreadStack* thread = stacks != nullptr ? leading_thread(*stacks) : nullptr;
         if (thread == nullptr) continue;
-        StackGroup& group = by_path[path_of(*thread)];
-        ++group.size;
-        if (seat.rank) group.ranks.push_back(*seat.rank);
+        StackGroup*& group = by_frames[{thread->frames.identity(), thread->busy}];
+        if (group == nullptr) group = &by_path[path_of(*thread)];
+        ++group->size;
+        if (seat.rank) group->ranks.push_back(*seat.rank);
     }
     std::vector<StackGroup> groups;
     groups.reserve(by_path.size());

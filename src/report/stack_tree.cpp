@@ -19,7 +19,14 @@ std::string source_of(const Frame& frame) {
 }  // namespace
 
 void StackTree::add(const ThreadStack& thread, std::size_t row) {
-    const std::vector<std::size_t> users = users_frames(thread);
+    const auto [end, fresh] = ends_.try_emplace(thread.frames.identity());
+    if (fresh) end->second = add_frames(thread);
+    Rows& rows = nodes_[end->second].ending_here;
+    if (end->second != 0 && (rows.empty() || rows.back() != row)) rows.push_back(row);
+}
+
+std::size_t StackTree::add_frames(const ThreadStack& thread) {
+    const std::vector<std::size_t>& users = users_frames(thread);
     std::size_t node = 0;
     for (std::size_t depth = 0; depth < std::min(thread.frames.size(), deepest_frame); ++depth) {
         const Frame& frame = thread.frames[depth];
@@ -29,8 +36,7 @@ void StackTree::add(const ThreadStack& thread, std::size_t row) {
         node = entry->second;
         if (std::ranges::binary_search(users, depth)) nodes_[node].users = true;
     }
-    Rows& rows = nodes_[node].ending_here;
-    if (node != 0 && (rows.empty() || rows.back() != row)) rows.push_back(row);
+    return node;
 }
 
 }  // namespace nccl_diag

@@ -21,15 +21,18 @@ class StackTree {
         bool users = false;  ///< It is the user's own code.
     };
 
-    /// Rows must come in rising order.
+    /// Rows must come in rising order, and threads must outlive the last call.
     void add(const ThreadStack& thread, std::size_t row);
 
     /// The first is the root, which is no frame.
     const std::vector<Node>& nodes() const { return nodes_; }
 
   private:
+    std::size_t add_frames(const ThreadStack& thread);
+
     std::vector<Node> nodes_{1};
     std::map<std::tuple<std::size_t, std::string, std::string>, std::size_t> index_;
+    std::map<const void*, std::size_t> ends_;  ///< By Frames::identity().
 };
 
 }  // namespace nccl_diag

@@ -141,6 +141,23 @@ def test_all_components_agree_on_the_master_whichever_starts_first(cluster):
     assert step.stdout.split() == ["n4"] * 45
 
 
+def test_a_component_that_starts_after_the_first_has_ended_has_the_same_master(cluster):
+    show = "printenv NCCL_DIAG_MASTER_ADDR"
+    script = f"echo allocated; read go; srun -Q --mpi=none --nccl-diag=on {show} : {show} : {show}"
+    step = cluster.start(["salloc", "-Q", "-w", "n4", ":", "-w", "n2", ":", "-w", "n1", "sh", "-c", script])
+    step.wait_for("allocated")
+    [late] = [daemon for daemon in cluster.processes("slurmd") if "n1" in daemon.cmdline()]
+    late.suspend()
+    try:
+        step.send("go\n")
+        step.wait_for("^n4$", count=2)
+        wait_until(lambda: len(cluster.run("squeue -hs").stdout.splitlines()) <= 1, "two components to end")
+    finally:
+        late.resume()
+    step.wait()
+    assert step.stdout.split() == ["allocated", "n4", "n4", "n4"]
+
+
 def test_mpi(cluster):
     if not (cluster.stage / "workloads/mpi_hello").exists():
         pytest.skip("the build found no MPI")

@@ -8,6 +8,7 @@
 #include "agent/flight_recorder.h"
 #include "agent/own_evidence.h"
 #include "agent/survey.h"
+#include "evidence/roster.h"
 #include "host/interfaces.h"
 #include "host/text.h"
 #include "host/versions.h"
@@ -65,6 +66,7 @@ Agent::Agent(AgentOptions options)
             .hostname = this_host_name(),
             .contact = Contact::live,
             .versions = node_versions()},
+      pace_(options_.task_count),
       awake_at_(began_at_),
       resumed_at_(began_at_),
       heard_exit_(!exit_socket_) {}
@@ -138,9 +140,14 @@ void Agent::look(Moment now) {
     const Roster::News news =
         roster_.look(now, attention_since_.has_value(), round_ && round_->with_stacks());
     urgent_ |= news.urgent;
+    int ranks = 0;
+    Moment advanced_at;
     for (const WatchedProcess& watched : roster_.processes()) {
         signals_.note_advance(watched.process.advanced_at);
+        advanced_at = std::max(advanced_at, watched.process.advanced_at);
+        if (watched.alive() && (watched.process.declared_rank || uses_nccl(watched.process))) ++ranks;
     }
+    pace_.note(ranks, advanced_at);
     if (news.adopted) survey_at_ = std::min(survey_at_, now + heartbeat_period);
     if (news.lively) lively_until_ = now + heartbeat_period;
     if (ending_ && !all_ended_) all_ended_ = ending_->advance(now);
@@ -187,6 +194,8 @@ void Agent::obey(Message& message, Moment now) {
         stacks_wanted_ = true;
     } else if (auto* reach = std::get_if<Reach>(&message)) {
         attempts_.emplace(std::move(reach->targets), now);
+    } else if (std::holds_alternative<Elaborate>(message)) {
+        elaborate_ = urgent_ = true;
     } else if (std::holds_alternative<Consult>(message)) {
         if (!consultation_) consultation_.emplace(options_, roster_);
     } else if (const auto* end = std::get_if<End>(&message); end != nullptr && !ending_) {
@@ -203,6 +212,7 @@ void Agent::obey(Message& message, Moment now) {
 void Agent::set_attention(bool on, Moment now) {
     if (on == attention_since_.has_value()) return;
     attention_since_ = on ? std::optional(now) : std::nullopt;
+    elaborate_ = false;
     listener_.reset();
     attempts_.reset();
     task_.reach_tests.clear();
@@ -276,34 +286,34 @@ void Agent::publish(bool goodbye) {
     const bool pressing = std::exchange(urgent_, false);
     if (now >= heartbeat_at_) heartbeat_at_ = now + heartbeat_period;
     if (!link_.connected() || said_goodbye_ || (link_.congested() && !goodbye)) return;
+    if (!pressing && !goodbye && !pace_.is_due(now)) return;
+    pace_.reported(now);
     // Slurm's SIGTERM must be known before the deaths that it caused.
     if (pressing || goodbye) signals_.drain(task_, now);
 
     Update update{.sent_at = now,
                   .task_count = options_.task_count,
                   .task = task_,
+                  .lag = pace_.lag(),
+                  .brief = pace_.lag() > 0 && !elaborate_,
                   .suspended = std::exchange(woke_, false) || signals_.suspending(now),
                   .captured = capture_answered_,
                   .goodbye = goodbye};
     update.task.heard_at = now;
-    update.task.interfaces = delta_.changes(task_.interfaces);
     update.task.events = devices_.events();
     if (std::exchange(setup_unsent_, false)) update.task.setup = setup_check_.setup();
     for (const WatchedProcess& watched : roster_.processes()) {
-        auto change = delta_.changes(watched.evidence(), watched.stacks);
-        if (change) update.task.processes.push_back(std::move(*change));
+        delta_.add(watched.evidence(), watched.stacks, update);
     }
-    delta_.end_update();
+    delta_.complete(update);
     link_.send(Message(std::move(update)));
     said_goodbye_ = goodbye;
     if (pressing && attention_since_) malloc_trim(0);  // Stacks and histories leave much free memory behind.
 }
 
 bool Agent::used_nccl() const {
-    return std::ranges::any_of(roster_.processes(), [](const WatchedProcess& watched) {
-        return watched.process.probed || !watched.process.communicators.empty() ||
-               watched.process.log.stage != InitStage::none;
-    });
+    return std::ranges::any_of(roster_.processes(),
+                               [](const WatchedProcess& watched) { return uses_nccl(watched.process); });
 }
 
 Evidence Agent::own_evidence(bool over) const {

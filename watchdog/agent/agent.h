@@ -10,6 +10,7 @@
 #include "agent/delta.h"
 #include "agent/devices.h"
 #include "agent/ending.h"
+#include "agent/pace.h"
 #include "agent/reach.h"
 #include "agent/roster.h"
 #include "agent/setup_check.h"
@@ -54,6 +55,7 @@ class Agent {
     Devices devices_;
     Task task_;  ///< Without its processes, events and setup.
     Delta delta_;
+    Pace pace_;
     int connection_number_ = 0;
 
     Moment awake_at_;
@@ -69,6 +71,7 @@ class Agent {
     bool said_goodbye_ = false;
 
     std::optional<Moment> attention_since_;
+    bool elaborate_ = false;
     std::optional<ReachListener> listener_;
     std::optional<ReachAttempts> attempts_;
     std::optional<Ending> ending_;

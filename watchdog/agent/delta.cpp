@@ -3,16 +3,21 @@
 #include <algorithm>
 #include <utility>
 
+#include "evidence/brief.h"
+
 namespace nccl_diag {
 namespace {
 
 std::vector<Communicator> changed_communicators(const std::vector<Communicator>& current,
-                                                const std::vector<Communicator>& sent) {
+                                                const std::vector<Communicator>& sent,
+                                                const ProcessProgress& unsent) {
     std::vector<Communicator> changed;
     for (const Communicator& communicator : current) {
         const auto before = std::ranges::lower_bound(sent, communicator.serial, {}, &Communicator::serial);
         const bool known = before != sent.end() && before->serial == communicator.serial;
-        if (known && *before == communicator) continue;
+        const bool advanced = std::ranges::binary_search(unsent.communicators, communicator.serial, {},
+                                                         &CommunicatorProgress::serial);
+        if (known && !advanced && *before == communicator) continue;
         Communicator& copy = changed.emplace_back(communicator);
         if (known && copy.calls.history == before->calls.history) copy.calls.history.reset();
         if (known && copy.launches.history == before->launches.history) copy.launches.history.reset();
@@ -20,35 +25,52 @@ std::vector<Communicator> changed_communicators(const std::vector<Communicator>&
     return changed;
 }
 
+template <class T>
+void clear_if_known(T& value, T& sent) {
+    if (value == sent) {
+        value.clear();
+    } else {
+        sent = value;
+    }
+}
+
 }  // namespace
 
-std::optional<Process> Delta::changes(Process process, const std::optional<Stacks>& stacks) {
+void Delta::add(Process process, const std::optional<Stacks>& stacks, Update& update) {
+    if (update.brief) abridge(process);
     Sent& sent = sent_[process.pid];
     if (sent.process.started_at != process.started_at) sent = {};
     sent.current = true;
-    const bool new_stacks = stacks && stacks->taken_at != sent.stacks_taken_at;
-    if (!new_stacks && process == sent.process) return std::nullopt;
+    const bool new_stacks =
+        stacks && (stacks->taken_at != sent.stacks_taken_at || (sent.stacks_abridged && !update.brief));
+    ProcessProgress progress = progress_between(sent.process, process);
+    const bool advanced = !progress.communicators.empty() ||
+                          process.advanced_at != sent.process.advanced_at ||
+                          process.activity != sent.process.activity;
+    apply_progress(progress, sent.process);
+    if (!new_stacks && process == sent.process) {
+        if (advanced) update.progress.push_back(std::move(progress));
+        return;
+    }
 
     std::vector<Communicator> all = std::exchange(process.communicators, {});
-    Process change = process;
-    change.communicators = changed_communicators(all, sent.process.communicators);
+    Process& change = update.task.processes.emplace_back(process);
+    change.communicators = changed_communicators(all, sent.process.communicators, progress);
     if (change.environment == sent.process.environment) change.environment.clear();
     if (change.log.tail == sent.process.log.tail) change.log.tail.clear();
     if (new_stacks) {
-        change.stacks = stacks;
+        change.stacks = update.brief ? abridged(*stacks) : *stacks;
         sent.stacks_taken_at = stacks->taken_at;
+        sent.stacks_abridged = update.brief;
     }
     sent.process = std::move(process);
     sent.process.communicators = std::move(all);
-    return change;
 }
 
-std::vector<Interface> Delta::changes(const std::vector<Interface>& interfaces) {
-    if (interfaces == interfaces_) return {};
-    return interfaces_ = interfaces;
-}
-
-void Delta::end_update() {
+void Delta::complete(Update& update) {
+    clear_if_known(update.task.interfaces, interfaces_);
+    clear_if_known(update.task.versions, versions_);
+    if (FramePool pool; update.lag > 0) share_frames(update.task, pool);
     std::erase_if(sent_, [](const auto& entry) { return !entry.second.current; });
     for (auto& [pid, sent] : sent_) {
         sent.current = false;

@@ -3,31 +3,31 @@
 #include <map>
 #include <optional>
 
-#include "evidence/step.h"
+#include "protocol/messages.h"
 
 namespace nccl_diag {
 
 /// Remembers what one connection has carried, to leave it out of the next Update.
 class Delta {
   public:
-    /// What is new in `process`, if anything. Its stacks, being large, are passed apart and never compared.
-    std::optional<Process> changes(Process process, const std::optional<Stacks>& stacks);
+    /// Adds what is new in `process`, abridged if the update is brief. Its stacks, being large, are passed
+    /// apart and never compared.
+    void add(Process process, const std::optional<Stacks>& stacks, Update& update);
 
-    /// Empty if they have been sent.
-    std::vector<Interface> changes(const std::vector<Interface>& interfaces);
-
-    /// Forgets the processes that changes() has not been given since the last call.
-    void end_update();
+    /// Takes out what is not new of the task itself, and forgets the processes that were not added.
+    void complete(Update& update);
 
   private:
     struct Sent {
         Process process;
         std::optional<Moment> stacks_taken_at;
+        bool stacks_abridged = false;
         bool current = false;
     };
 
     std::map<int, Sent> sent_;
     std::vector<Interface> interfaces_;
+    std::map<std::string, std::string> versions_;
 };
 
 }  // namespace nccl_diag

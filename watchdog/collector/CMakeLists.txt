@@ -1,4 +1,5 @@
 find_package(Boost 1.74 REQUIRED)
+pkg_check_modules(libzstd REQUIRED IMPORTED_TARGET libzstd)
 nccl_diag_library(collector
     SOURCES
         aftermath.cpp
@@ -14,7 +15,7 @@ nccl_diag_library(collector
         voice.cpp
         worker.cpp
     USES diag_diagnose diag_protocol diag_report diag_settings diag_slurm Threads::Threads
-    PRIVATE Boost::headers spdlog::spdlog)
+    PRIVATE Boost::headers PkgConfig::libzstd spdlog::spdlog)
 
 add_executable(nccl-diag-collector main.cpp)
 target_link_libraries(nccl-diag-collector PRIVATE diag_collector)

@@ -1,10 +1,13 @@
 #include "collector/archive.h"
 
+#include <malloc.h>
 #include <unistd.h>
+#include <zstd.h>
 
 #include "diagnose/diagnose.h"
 #include "diagnose/overview/overview.h"
 #include "diagnose/setup_notices.h"
+#include "evidence/brief.h"
 #include "evidence/saved.h"
 #include "evidence/step_folder.h"
 #include "posix/files.h"
@@ -21,22 +24,65 @@ bool has_finding(const Diagnosis& diagnosis) {
     return diagnosis.verdict.cause != Cause::healthy || !diagnosis.findings.empty();
 }
 
+std::string packed(const Evidence& evidence) {
+    const std::unique_ptr<ZSTD_CCtx, decltype(&ZSTD_freeCCtx)> packer(ZSTD_createCCtx(), ZSTD_freeCCtx);
+    if (!packer) throw std::bad_alloc();
+    ZSTD_CCtx_setParameter(packer.get(), ZSTD_c_compressionLevel, 1);
+    ZSTD_CCtx_setParameter(packer.get(), ZSTD_c_checksumFlag, 1);
+    std::string bytes;
+    std::string block(ZSTD_CStreamOutSize(), '\0');
+    const auto pack = [&](std::string_view piece, ZSTD_EndDirective how) {
+        ZSTD_inBuffer input{piece.data(), piece.size(), 0};
+        for (bool more = true; more;) {
+            ZSTD_outBuffer output{block.data(), block.size(), 0};
+            const std::size_t left = ZSTD_compressStream2(packer.get(), &output, &input, how);
+            if (ZSTD_isError(left) != 0) throw std::runtime_error(ZSTD_getErrorName(left));
+            bytes.append(block.data(), output.pos);
+            more = how == ZSTD_e_end ? left != 0 : input.pos < input.size;
+        }
+    };
+    write_saved(evidence, [&](std::string_view piece) { pack(piece, ZSTD_e_continue); });
+    pack({}, ZSTD_e_end);
+    return bytes;
+}
+
+void write_evidence(const std::string& folder, const Evidence& evidence) {
+    const std::string plain = folder + "/" + std::string(evidence_file_name);
+    if (!is_large(evidence)) return replace_file(plain, to_saved(evidence));
+    replace_file(folder + "/" + std::string(packed_evidence_file_name), packed(evidence));
+    unlink(plain.c_str());  // It was saved before the launchers' workers were known.
+}
+
 /// report.json comes last, so that whoever sees it finds the rest.
 void write_files(const std::string& folder, const Snapshot& snapshot, bool for_people) {
     const Evidence& evidence = snapshot.evidence;
+    // A large step's takes as long as all the rest.
+    const auto evidence_written =
+        std::async(is_large(evidence) ? std::launch::async | std::launch::deferred : std::launch::deferred,
+                   [&] { write_evidence(folder, evidence); })
+            .share();
+    if (!is_large(evidence)) evidence_written.get();
     Diagnosis diagnosis = snapshot.diagnosis;
     add_setup_findings(evidence, diagnosis);
     for_people = for_people || has_finding(diagnosis);
-    replace_file(folder + "/" + std::string(evidence_file_name), to_saved(evidence));
     if (for_people) {
         replace_file(folder + "/report.txt", text_report(evidence, diagnosis));
         replace_file(folder + "/report.html",
                      html_report(evidence, diagnosis, overview_of(evidence, diagnosis)));
     }
-    replace_file(folder + "/report.json", json_report(evidence, diagnosis));
+    const std::string json = json_report(evidence, diagnosis);
+    evidence_written.get();
+    replace_file(folder + "/report.json", json);
 }
 
 }  // namespace
+
+SharedSnapshot shared(Snapshot snapshot) {
+    return {new Snapshot(std::move(snapshot)), [](const Snapshot* done) {
+                delete done;
+                malloc_trim(0);  // Or a large step would keep twice its memory for good.
+            }};
+}
 
 Saving Archive::save(const SharedSnapshot& snapshot) {
     has_saved_ = true;
@@ -64,7 +110,7 @@ bool Archive::close(Seconds limit) {
 }
 
 Snapshot slimmed(Snapshot snapshot) {
-    if (has_finding(snapshot.diagnosis)) return snapshot;
+    if (has_finding(snapshot.diagnosis) || is_large(snapshot.evidence)) return snapshot;
     Evidence slim = snapshot.evidence;
     for (Task& task : slim.tasks) {
         task.reach_tests.clear();

@@ -17,6 +17,7 @@ struct Snapshot {
     Diagnosis diagnosis;
 };
 using SharedSnapshot = std::shared_ptr<const Snapshot>;
+SharedSnapshot shared(Snapshot snapshot);
 
 /// A save that is under way.
 struct Saving {

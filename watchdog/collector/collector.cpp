@@ -20,8 +20,10 @@ namespace {
 constexpr Seconds turn_period = 0.25;
 constexpr Seconds closing_period = 0.02;
 constexpr Seconds start_allowance = 5;
-/// Deliberating takes at most this share of the time, however large the step.
-constexpr double deliberation_share = 0.25;
+/// Deliberating takes about this share of the time, however large the step; more when a verdict is near.
+constexpr double deliberation_share = 0.125;
+constexpr double pressing_share = 0.5;
+constexpr Seconds longest_pause = 2.5;
 constexpr Seconds longest_own_gap = 2;
 constexpr Seconds unreachable_after = 3;
 /// How long a verdict waits for stacks and reach tests that have been asked for.
@@ -101,10 +103,21 @@ void Collector::run() {
             tell_unwatched();
         }
         answer_status();
-        pause = std::clamp((now() - began) * (1 / deliberation_share - 1),
-                           launcher_left_at_ ? closing_period : turn_period, longest_own_gap);
+        pause = pause_after(now() - began);
     }
     finish();
+}
+
+Seconds Collector::pause_after(Seconds work) const {
+    const Seconds shortest = launcher_left_at_ ? closing_period : turn_period;
+    const Seconds least = std::clamp(work * (1 / pressing_share - 1), shortest, longest_pause);
+    if (awaiting_answers_since_ || ended_at_ || !status_queries_.empty()) return least;
+    const Seconds usual =
+        std::clamp(work * (1 / deliberation_share - 1), shortest + evidence().lag / 2, longest_pause);
+    if (!next_due_) return usual;
+    // One more turn before it is due must not still be under way then.
+    const Seconds left = *next_due_ - now();
+    return left < usual + work + least ? std::clamp(left, least, longest_pause) : usual;
 }
 
 /// srun outlives its tasks, but `nccl-diag run` is one of them.
@@ -132,7 +145,7 @@ void Collector::receive(PeerId peer, Message message) {
     if (auto* update = std::get_if<Update>(&message)) return receive_update(peer, std::move(*update));
     if (const auto* request = std::get_if<StatusRequest>(&message)) {
         inquirer_.ask_everyone(evidence(), request->stacks);
-        status_queries_.push_back({peer, now() + status_sampling, now() + status_limit});
+        status_queries_.push_back({peer, now() + (status_sampling + evidence().lag), now() + status_limit});
     }
 }
 
@@ -174,12 +187,25 @@ void Collector::deliberate() {
     Assessment assessment = assess(evidence());
     gatherer_.pin_histories(assessment.inquiry.keep_histories);
     if (!any_task(evidence(), was_signalled)) inquirer_.ask(evidence(), assessment.inquiry);
+    note_next_due(assessment.pending);
     if (should_await_answers(assessment.diagnosis)) return;
     const Decision decision = policy_.decide(evidence(), assessment.diagnosis);
     if (decision.save || !decision.notes.empty()) {
         carry_out(decision, std::move(assessment.diagnosis));
     } else {
         refresh_saved_stall(assessment.diagnosis);
+    }
+    // It is as large as the evidence itself.
+    if (policy_.standing_verdict() == nullptr) saved_.reset();
+}
+
+void Collector::note_next_due(const std::vector<Verdict>& pending) {
+    next_due_.reset();
+    for (const Verdict& verdict : pending) {
+        const Seconds left = told_after(verdict, evidence().thresholds) - verdict.stalled_for;
+        // Stacks are asked for in between, so that they are there in time.
+        const Moment due = evidence().now + (left > inquiry_head_start ? left - inquiry_head_start : left);
+        next_due_ = std::min(next_due_.value_or(due), due);
     }
 }
 
@@ -200,9 +226,14 @@ bool Collector::should_await_answers(const Diagnosis& diagnosis) {
     return patient;
 }
 
-void Collector::save(Snapshot snapshot) {
-    snapshot.evidence.launch = launch_.known(evidence().over ? launch_record_limit : 0);
-    saved_ = std::make_shared<const Snapshot>(std::move(snapshot));
+SharedSnapshot Collector::snapshot(Diagnosis diagnosis) {
+    Snapshot present{evidence(), std::move(diagnosis)};
+    present.evidence.launch = launch_.known(evidence().over ? launch_record_limit : 0);
+    return shared(evidence().over ? slimmed(std::move(present)) : std::move(present));
+}
+
+void Collector::save(SharedSnapshot snapshot) {
+    saved_ = std::move(snapshot);
     saving_ = archive_.save(saved_);
     saved_without_answers_ = inquirer_.awaits_answers(evidence());
 }
@@ -210,9 +241,8 @@ void Collector::save(Snapshot snapshot) {
 void Collector::carry_out(const Decision& decision, Diagnosis diagnosis) {
     const Verdict* standing = policy_.standing_verdict();
     const bool keeps_verdict = standing == nullptr || is_same_fault(*standing, diagnosis.verdict);
-    const SharedSnapshot present =
-        std::make_shared<const Snapshot>(Snapshot{evidence(), std::move(diagnosis)});
-    if (keeps_verdict) save(*present);
+    const SharedSnapshot present = snapshot(std::move(diagnosis));
+    if (keeps_verdict) save(present);
     if (decision.tell) setup_teller_.tell(evidence(), voice_, true);
     if (decision.withdraw)
         voice_.say(fmt::format("step {} has moved on, so the verdict above is withdrawn", options_.step));
@@ -240,7 +270,7 @@ void Collector::refresh_saved_stall(const Diagnosis& diagnosis) {
     }
     const bool answered = saved_without_answers_ && !inquirer_.awaits_answers(evidence());
     const Seconds period = std::max(least_between_saves, diagnosis.verdict.stalled_for / 10);
-    if (answered || evidence().now - saved_->evidence.now >= period) save({evidence(), diagnosis});
+    if (answered || evidence().now - saved_->evidence.now >= period) save(snapshot(diagnosis));
 }
 
 void Collector::end_step() {
@@ -253,7 +283,7 @@ void Collector::end_step() {
         voice_.say("srun's status may not show that the step was ended");
     aftermath_.record_in_syslog(saved_->evidence, saved_->diagnosis);
     aftermath_.settle(saved_, saving_, true);
-    ended_at_ = evidence().now;
+    ended_at_ = now();
     tend_ending();
 }
 
@@ -293,7 +323,7 @@ void Collector::answer_status() {
 }
 
 void Collector::finish() {
-    const Moment deadline = now() + goodbye_limit;
+    const Moment deadline = now() + (goodbye_limit + evidence().lag);
     const auto may_speak = [](const Task& task) { return task.contact == Contact::live; };
     do {
         server_.serve_for(0.002);
@@ -317,7 +347,7 @@ void Collector::finish() {
         if (decision.save || !decision.notes.empty()) {
             carry_out(decision, std::move(diagnosis));
         } else if (!keeps_stall && (uses_nccl(evidence()) || archive_.has_saved())) {
-            save(slimmed({evidence(), std::move(diagnosis)}));
+            save(snapshot(std::move(diagnosis)));
             voice_.tell_if_unsaved(saving_);
         }
         if (saved_) aftermath_.record_in_syslog(saved_->evidence, saved_->diagnosis);

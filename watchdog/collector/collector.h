@@ -56,11 +56,14 @@ class Collector {
     void serve_for(Seconds duration);
     bool has_work();
     void check_contact();
+    Seconds pause_after(Seconds work) const;
     void deliberate();
+    void note_next_due(const std::vector<Verdict>& pending);
     bool should_await_answers(const Diagnosis& diagnosis);
     void carry_out(const Decision& decision, Diagnosis diagnosis);
     void refresh_saved_stall(const Diagnosis& diagnosis);
-    void save(Snapshot snapshot);
+    SharedSnapshot snapshot(Diagnosis diagnosis);
+    void save(SharedSnapshot snapshot);
     void end_step();
     void tend_ending();
     void tell_unwatched();
@@ -86,6 +89,7 @@ class Collector {
     SharedSnapshot saved_;
     Saving saving_;
     bool saved_without_answers_ = false;
+    std::optional<Moment> next_due_;  ///< When a stall will be old enough to be told.
     std::optional<Moment> awaiting_answers_since_;
     std::optional<Moment> ended_at_;
     std::optional<Moment> launcher_left_at_;

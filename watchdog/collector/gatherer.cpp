@@ -2,12 +2,12 @@
 
 #include <algorithm>
 
+#include "evidence/brief.h"
 #include "evidence/clocks.h"
 
 namespace nccl_diag {
 namespace {
 
-constexpr Seconds overdue_after = 3.5 * heartbeat_period;
 constexpr Seconds tidy_period = 5;
 constexpr Seconds kill_lag = 3;
 /// Two clocks drift apart by less than this share of the time.
@@ -21,6 +21,10 @@ Gatherer::Gatherer(std::string step, const Thresholds& thresholds, const std::ve
     for (std::size_t task = 0; task < task_nodes.size(); ++task) {
         evidence_.tasks[task].node = task_nodes[task];
     }
+}
+
+Seconds Gatherer::overdue_after() const {
+    return 3.5 * heartbeat_period + evidence_.lag;
 }
 
 void Gatherer::grow_to(int task_count) {
@@ -44,9 +48,14 @@ bool Gatherer::take(Update update, Moment now) {
         std::min(apparent, link.clock_offset.value_or(apparent) + greatest_drift * (now - task.heard_at));
     link.connected = !update.goodbye;
     shift_moments(update.task, *link.clock_offset);
+    evidence_.lag = std::clamp(update.lag, evidence_.lag, greatest_lag);
+    if (is_large(evidence_)) share_frames(update.task, frames_);
     merge_update(task, std::move(update.task), pinned_);
+    for (const ProcessProgress& progress : update.progress) {
+        merge_progress(task, progress, *link.clock_offset);
+    }
     // A backlog that is read late shows the task as it was when sent.
-    const bool stale = now - task.heard_at > overdue_after;
+    const bool stale = now - task.heard_at > overdue_after();
     task.contact = update.goodbye ? Contact::finished : stale ? Contact::silent : Contact::live;
     if (update.suspended) resume(now);
     evidence_.now = now;
@@ -63,18 +72,22 @@ std::vector<int> Gatherer::advance(Moment now) {
     evidence_.now = now;
     std::vector<int> overdue;
     for (Task& task : evidence_.tasks) {
-        if (!links_[task.id].connected || now - task.heard_at <= overdue_after) continue;
+        if (!links_[task.id].connected || now - task.heard_at <= overdue_after()) continue;
         if (task.contact == Contact::live) task.contact = Contact::silent;
         overdue.push_back(task.id);
     }
     if (now - tidied_at_ >= tidy_period) {
         forget_the_past(evidence_, pinned_);
+        frames_.forget_unused();
         tidied_at_ = now;
     }
     return overdue;
 }
 
 void Gatherer::forget_outlived_signals(Seconds kill_wait) {
+    if (std::ranges::none_of(evidence_.tasks,
+                             [](const Task& task) { return task.terminated_at.has_value(); }))
+        return;
     Moment advanced_at;
     for (const Task& task : evidence_.tasks) {
         for (const Process& process : task.processes) {

@@ -42,11 +42,13 @@ class Gatherer {
         bool connected = false;
     };
 
+    Seconds overdue_after() const;
     void grow_to(int task_count);
 
     Evidence evidence_;
     std::vector<Link> links_;
     PinnedHistories pinned_;
+    FramePool frames_;
     Moment tidied_at_;
 };
 

@@ -10,6 +10,8 @@ namespace {
 constexpr Seconds attention_lingers = 3;
 constexpr Seconds answer_limit = 15;
 constexpr Seconds least_between_captures = 2;
+/// While attention lasts. All that a task of eight ranks has can be a megabyte.
+constexpr std::size_t most_elaborations = 256;
 
 }  // namespace
 
@@ -20,6 +22,7 @@ void Inquirer::set_attention(const Evidence& evidence, bool wanted) {
     } else if (attention_wanted_at_ && evidence.now - *attention_wanted_at_ >= attention_lingers) {
         attention_wanted_at_.reset();
         reaches_.clear();
+        elaborations_.clear();
     }
     if (was_on == attention_wanted_at_.has_value()) return;
     for (const Task& task : evidence.tasks) {
@@ -33,7 +36,13 @@ void Inquirer::capture(int task, Moment now) {
 }
 
 void Inquirer::ask(const Evidence& evidence, const Inquiry& inquiry) {
-    set_attention(evidence, inquiry.attention || !inquiry.stacks.empty() || !inquiry.reaches.empty());
+    set_attention(evidence, inquiry.attention || !inquiry.stacks.empty() || !inquiry.reaches.empty() ||
+                                !inquiry.elaborations.empty());
+    for (const int task : inquiry.elaborations) {
+        if (elaborations_.size() < most_elaborations &&
+            elaborations_.emplace(task, Asked{evidence.now}).second)
+            send_(task, Elaborate{});
+    }
     for (const int task : inquiry.stacks) {
         const auto last = captures_.find(task);
         const bool due =
@@ -80,6 +89,7 @@ void Inquirer::consult(const Evidence& evidence, const Verdict& verdict) {
 void Inquirer::welcome(int task) {
     captures_.erase(task);
     reaches_.erase(task);
+    elaborations_.erase(task);
     if (attention_wanted_at_) send_(task, Attention{.on = true});
 }
 
@@ -88,6 +98,8 @@ void Inquirer::hear(const Update& update) {
         asked->second.answered = update.captured >= asked->second.number;
     if (const auto asked = reaches_.find(update.task.id); asked != reaches_.end())
         asked->second.answered = !update.task.reach_tests.empty();
+    if (const auto asked = elaborations_.find(update.task.id); asked != elaborations_.end())
+        asked->second.answered = !update.brief;
 }
 
 bool Inquirer::awaits_answers(const Evidence& evidence) const {
@@ -96,7 +108,8 @@ bool Inquirer::awaits_answers(const Evidence& evidence) const {
         return !asked.answered && evidence.now - asked.at < answer_limit &&
                evidence.tasks[task].contact == Contact::live;
     };
-    return std::ranges::any_of(captures_, owed) || std::ranges::any_of(reaches_, owed);
+    return std::ranges::any_of(captures_, owed) || std::ranges::any_of(reaches_, owed) ||
+           std::ranges::any_of(elaborations_, owed);
 }
 
 }  // namespace nccl_diag

@@ -46,6 +46,7 @@ class Inquirer {
     std::uint64_t captures_asked_ = 0;
     std::map<int, Asked> captures_;
     std::map<int, Asked> reaches_;
+    std::map<int, Asked> elaborations_;
 };
 
 }  // namespace nccl_diag

@@ -5,6 +5,8 @@
 #include <unordered_set>
 #include <utility>
 
+#include "evidence/brief.h"
+
 namespace nccl_diag {
 namespace {
 
@@ -31,7 +33,10 @@ void merge_communicator(Process& process, Communicator update, const PinnedHisto
     auto& all = process.communicators;
     const auto known = std::ranges::lower_bound(all, update.serial, {}, &Communicator::serial);
     if (known == all.end() || known->serial != update.serial) {
-        all.insert(known, std::move(update));
+        const auto place = known - all.begin();
+        // Most ranks have a few, and doubling would waste a quarter of a large step's memory.
+        if (all.size() < 16) all.reserve(all.size() + 1);
+        all.insert(all.begin() + place, std::move(update));
         return;
     }
     const auto pin = pinned.find(update.id);
@@ -42,9 +47,17 @@ void merge_communicator(Process& process, Communicator update, const PinnedHisto
     *known = std::move(update);
 }
 
+auto latest_with_pid(Task& task, int pid) {
+    return std::ranges::find(task.processes.rbegin(), task.processes.rend(), pid, &Process::pid);
+}
+
+void forget_old_stacks(Process& process) {
+    if (process.stacks && process.advanced_at - process.stacks->taken_at >= stacks_memory)
+        process.stacks.reset();
+}
+
 void merge_process(Task& task, Process update, const PinnedHistories& pinned) {
-    const auto known = std::find_if(task.processes.rbegin(), task.processes.rend(),
-                                    [&](const Process& process) { return process.pid == update.pid; });
+    const auto known = latest_with_pid(task, update.pid);
     const bool pid_reused = known != task.processes.rend() && known->exit && !update.exit;
     if (known == task.processes.rend() || pid_reused) {
         task.processes.push_back(std::move(update));
@@ -58,8 +71,10 @@ void merge_process(Task& task, Process update, const PinnedHistories& pinned) {
     update.started_at = known->started_at;
     if (update.environment.empty()) update.environment = std::move(known->environment);
     if (update.log.tail.empty()) update.log.tail = std::move(known->log.tail);
-    const bool stacks_matter = known->stacks && update.advanced_at - known->stacks->taken_at < stacks_memory;
-    if (!update.stacks && stacks_matter) update.stacks = std::move(known->stacks);
+    if (!update.stacks) {
+        update.stacks = std::move(known->stacks);
+        forget_old_stacks(update);
+    }
     *known = std::move(update);
 }
 
@@ -84,6 +99,18 @@ std::unordered_set<std::uint64_t> ids_in_use(const Evidence& evidence) {
     return ids;
 }
 
+/// In a large step the rules ask now these ranks and now those, and what they sent must not pile up.
+void forget_outrun_histories(Process& process, const PinnedHistories& pinned) {
+    for (Communicator& view : process.communicators) {
+        for (Track* track : {&view.calls, &view.launches}) {
+            if (track->history &&
+                track->count > track->history->digest.count + track->history->recent.size() &&
+                !pinned.contains(view.id))
+                track->history.reset();
+        }
+    }
+}
+
 void forget_communicators(Process& process, const std::unordered_set<std::uint64_t>& in_use,
                           const PinnedHistories& pinned) {
     auto& all = process.communicators;
@@ -102,14 +129,23 @@ void forget_communicators(Process& process, const std::unordered_set<std::uint64
 }  // namespace
 
 void merge_update(Task& known, Task update, const PinnedHistories& pinned) {
+    if (known.processes.empty()) known.processes.reserve(update.processes.size());
     for (Process& process : update.processes) {
         merge_process(known, std::move(process), pinned);
     }
     update.processes = std::move(known.processes);
     if (update.interfaces.empty()) update.interfaces = std::move(known.interfaces);
+    if (update.versions.empty()) update.versions = std::move(known.versions);
     if (!update.setup) update.setup = std::move(known.setup);
     if (update.node.empty()) update.node = std::move(known.node);
     known = std::move(update);
+}
+
+void merge_progress(Task& known, const ProcessProgress& progress, Seconds clock_offset) {
+    const auto process = latest_with_pid(known, progress.pid);
+    if (process == known.processes.rend()) return;
+    apply_progress(progress, *process, clock_offset);
+    forget_old_stacks(*process);
 }
 
 void forget_the_past(Evidence& evidence, const PinnedHistories& pinned) {
@@ -119,6 +155,7 @@ void forget_the_past(Evidence& evidence, const PinnedHistories& pinned) {
         std::erase_if(task.processes,
                       [&](const Process& process) { return ended_well(process) && excess-- > 0; });
         for (Process& process : task.processes) {
+            if (is_large(evidence)) forget_outrun_histories(process, pinned);
             if (std::ranges::count_if(process.communicators, is_closed) <= most_closed_communicators)
                 continue;
             if (!in_use) in_use = ids_in_use(evidence);

@@ -4,6 +4,7 @@
 #include <map>
 
 #include "evidence/step.h"
+#include "protocol/progress.h"
 
 namespace nccl_diag {
 
@@ -12,6 +13,8 @@ using PinnedHistories = std::map<std::uint64_t, std::uint64_t>;
 
 /// Lays an agent's update, already on the step's clock, over what is known of its task.
 void merge_update(Task& known, Task update, const PinnedHistories& pinned);
+
+void merge_progress(Task& known, const ProcessProgress& progress, Seconds clock_offset);
 
 /// Forgets old communicators that every rank has closed, and old processes that ended well, so that a long
 /// job takes no more memory than a short one.

@@ -1,24 +1,39 @@
 #pragma once
 
+#include <algorithm>
+#include <cmath>
 #include <cstdint>
 #include <string>
 #include <variant>
 #include <vector>
 
 #include "evidence/step.h"
+#include "protocol/progress.h"
 
 namespace nccl_diag {
 
-/// How often an agent reports, changed or not.
+/// How often an agent looks at its task, and in a small step reports, changed or not.
 inline constexpr Seconds heartbeat_period = 0.5;
+inline constexpr double most_ranks_of_small_step = 1024;
+inline constexpr Seconds greatest_lag = 1.5;
+
+/// How much longer the agents of a step of this size wait between reports. If at all, they are also brief.
+inline Seconds lag_for(double ranks) {
+    return std::clamp(heartbeat_period * (std::sqrt(ranks / most_ranks_of_small_step) - 1), 0.0,
+                      greatest_lag);
+}
 
 /// Agent to collector: the task as it is now, less what the collector already has from this connection.
 /// Processes and communicators that have not changed are left out. So are a process's `environment`, `stacks`
-/// and `log.tail`, a track's `history` and the task's `interfaces` and `setup`, where empty means unchanged.
+/// and `log.tail`, a track's `history` and the task's `interfaces`, `versions` and `setup`, where empty means
+/// unchanged.
 struct Update {
     Moment sent_at;
     int task_count = 0;  ///< In the whole step.
     Task task;
+    std::vector<ProcessProgress> progress;  ///< Of processes in which nothing else has changed.
+    Seconds lag = 0;                        ///< The next Update may take this much longer than a heartbeat.
+    bool brief = false;                     ///< See evidence/brief.h.
     /// The step is being suspended, or this agent has just woken from not running for over 2 s.
     bool suspended = false;
     std::uint64_t captured = 0;  ///< The last Capture that has been answered.
@@ -62,8 +77,11 @@ struct StatusReply {
 /// they say in the step's folder.
 struct Consult {};
 
+/// Collector to an agent of a large step: leave nothing out, for as long as attention is paid.
+struct Elaborate {};
+
 /// A message's place in this list is its number on the wire: only append.
-using Message =
-    std::variant<Update, Attention, Capture, Reach, End, Ping, StatusRequest, StatusReply, Consult>;
+using Message = std::variant<Update, Attention, Capture, Reach, End, Ping, StatusRequest, StatusReply,
+                             Consult, Elaborate>;
 
 }  // namespace nccl_diag

@@ -2,6 +2,7 @@
 
 #include <bit>
 #include <cmath>
+#include <unordered_map>
 
 #include "evidence/fields.h"
 #include "protocol/channel.h"
@@ -10,13 +11,19 @@ namespace nccl_diag {
 
 // clang-format off
 #define F NCCL_DIAG_FIELD
-NCCL_DIAG_FIELDS(Update, F(sent_at), F(task_count), F(task), F(suspended), F(captured), F(goodbye))
+NCCL_DIAG_FIELDS(TrackProgress, F(count), F(digests_kept), F(digests))
+NCCL_DIAG_FIELDS(CommunicatorProgress, F(serial), F(changed_at), F(thread), F(in_call), F(calls), F(launches),
+    F(started), F(running), F(time_inside), F(peers), F(transferring), F(transfers))
+NCCL_DIAG_FIELDS(ProcessProgress, F(pid), F(advanced_at), F(activity), F(communicators))
+NCCL_DIAG_FIELDS(Update, F(sent_at), F(task_count), F(task), F(progress), F(lag), F(brief), F(suspended),
+    F(captured), F(goodbye))
 NCCL_DIAG_FIELDS(Attention, F(on))
 NCCL_DIAG_FIELDS(Capture, F(number))
 NCCL_DIAG_FIELDS(Reach, F(targets))
 NCCL_DIAG_FIELDS(End, F(kill_wait))
 NCCL_DIAG_FIELDS(Ping)
 NCCL_DIAG_FIELDS(Consult)
+NCCL_DIAG_FIELDS(Elaborate)
 NCCL_DIAG_FIELDS(StatusRequest, F(stacks))
 NCCL_DIAG_FIELDS(StatusReply, F(evidence))
 #undef F
@@ -41,6 +48,11 @@ class Encoder {
         } else if constexpr (std::is_same_v<T, std::string>) {
             put_number(value.size());
             bytes += value;
+        } else if constexpr (std::is_same_v<T, Frames>) {
+            // Its number among the message's lists, which is spelt out the first time.
+            const auto [known, fresh] = lists_.try_emplace(value.identity(), lists_.size());
+            put_number(known->second);
+            if (fresh) put(value.all());
         } else if constexpr (is_a<T, std::optional>) {
             put(value.has_value());
             if (value) put(*value);
@@ -64,6 +76,8 @@ class Encoder {
         }
         bytes += static_cast<char>(number);
     }
+
+    std::unordered_map<const void*, std::size_t> lists_;
 };
 
 class Decoder {
@@ -97,10 +111,17 @@ class Decoder {
             const std::size_t size = length();
             value = rest_.substr(0, size);
             rest_.remove_prefix(size);
+        } else if constexpr (std::is_same_v<T, Frames>) {
+            const std::uint64_t place = number();
+            require(place <= lists_.size());
+            if (place == lists_.size()) lists_.emplace_back(take<std::vector<Frame>>());
+            value = lists_[place];
         } else if constexpr (is_a<T, std::optional>) {
             if (take<bool>()) get(value.emplace());
         } else if constexpr (is_a<T, std::vector>) {
-            for (std::size_t left = length(); left > 0; --left) {
+            std::size_t left = length();
+            // Growing would leave spare room in what the collector keeps for every rank.
+            for (value.reserve(std::min<std::size_t>(left, 64)); left > 0; --left) {
                 get(value.emplace_back());
             }
         } else if constexpr (is_a<T, std::map>) {
@@ -138,6 +159,7 @@ class Decoder {
     }
 
     std::string_view rest_;
+    std::vector<Frames> lists_;
 };
 
 template <std::size_t Index = 0>
@@ -162,6 +184,8 @@ void hash_layout(std::uint32_t& hash) {
         for (const char* name : names_of(T{})) {
             hash_name(hash, name);
         }
+    } else if constexpr (std::is_same_v<T, Frames>) {
+        hash_layout<Frame>(hash);
     } else if constexpr (is_a<T, std::optional> || is_a<T, std::vector>) {
         hash_name(hash, is_a<T, std::optional> ? "?" : "*");
         hash_layout<typename T::value_type>(hash);

@@ -6,6 +6,7 @@
 
 #include "diagnose/causes.h"
 #include "diagnose/digests.h"
+#include "evidence/brief.h"
 #include "evidence/wording.h"
 
 namespace nccl_diag {
@@ -26,16 +27,46 @@ struct Side {
     const Operation* operation = nullptr;
 };
 
-Tracks tracks_of(const Group& group, Track Communicator::*track, bool Communicator::*hook) {
+/// Of a large step only a few send histories. Each stands for all who have issued the same operations.
+void lend_histories(Tracks& tracks) {
+    const auto key_of = [](const Track& track) {
+        const Digest& latest = track.digests.back();
+        return std::tuple(latest.count, latest.sum, latest.weighted);
+    };
+    std::map<decltype(key_of({})), const Track*> lenders;
+    for (const auto& [seat, track] : tracks.all) {
+        if (track->history && !track->digests.empty()) lenders.emplace(key_of(*track), track);
+    }
+    for (auto& [seat, track] : tracks.all) {
+        if (lenders.empty() || track->history || track->digests.empty()) continue;
+        if (const auto lender = lenders.find(key_of(*track)); lender != lenders.end()) track = lender->second;
+    }
+}
+
+/// Nearly always so, and far cheaper to see than that they agree.
+bool are_identical(const Group& group, Track Communicator::*track) {
+    const Track& first = group.members.front().view->*track;
+    return std::ranges::all_of(group.members, [&](const Member& member) {
+        const Track& own = member.view->*track;
+        return !own.history && own.digests == first.digests;
+    });
+}
+
+Tracks tracks_of(const Scene& scene, const Group& group, Track Communicator::*track,
+                 bool Communicator::*hook) {
+    if (are_identical(group, track)) return {};
     Tracks tracks{.any_order = track == &Communicator::launches};
-    std::set<int> ranks;
+    std::vector<int> ranks;
     for (const auto& [seat, view] : group.members) {
         if (!(view->*hook)) continue;
-        // Programs that ran one after another under one NCCL_COMM_ID cannot be told apart.
-        if (!ranks.insert(view->rank).second && view->rank >= 0) return {};
+        if (view->rank >= 0) ranks.push_back(view->rank);
         tracks.all.emplace_back(seat, &(view->*track));
         tracks.any_order = tracks.any_order || (view->*track).regrouped;
     }
+    // Programs that ran one after another under one NCCL_COMM_ID cannot be told apart.
+    std::ranges::sort(ranks);
+    if (std::ranges::adjacent_find(ranks) != ranks.end()) return {};
+    if (is_large(scene.evidence())) lend_histories(tracks);
     return tracks;
 }
 
@@ -44,7 +75,7 @@ std::set<std::uint64_t> disagreements(const Tracks& tracks) {
     std::map<std::uint64_t, Digest> first_seen;
     std::set<std::uint64_t> counts;
     const auto compare = [&](const Digest& digest) {
-        if (!agree(first_seen.emplace(digest.count, digest).first->second, digest, tracks.any_order))
+        if (!agree(first_seen.try_emplace(digest.count, digest).first->second, digest, tracks.any_order))
             counts.insert(digest.count);
     };
     std::uint64_t fewest = UINT64_MAX;
@@ -66,7 +97,8 @@ std::vector<Side> sides_at(const Tracks& tracks, std::uint64_t count) {
         if (!digest) continue;
         Side& side = by_digest[{digest->sum, tracks.any_order ? 0 : digest->weighted}];
         side.seats.push_back(seat);
-        if (side.track == nullptr || !side.track->history) side.track = track;
+        const auto reach = [](const Track& own) { return own.history ? own.history->digest.count : 0; };
+        if (side.track == nullptr || reach(*side.track) < std::min(count, reach(*track))) side.track = track;
     }
     std::vector<Side> sides;
     sides.reserve(by_digest.size());
@@ -150,6 +182,26 @@ void describe(const Scene& scene, const Communicator& view, const Divergence& wh
         "Results from that collective on cannot be trusted, even where nothing hung."};
 }
 
+/// Whether the history that would explain `count` has come, or never will.
+bool has_testified(const Scene& scene, SeatId seat, const Track& track, std::uint64_t count) {
+    const bool has_it = track.history && track.history->digest.count >= std::min(track.count, count);
+    return has_it || track.count == 0 || scene.dead(seat) || !scene.in_sight(seat);
+}
+
+/// Of a large step one member of each side is enough.
+void call_witnesses(const Scene& scene, const std::vector<Side>& sides, Mismatch& mismatch) {
+    mismatch.settled = true;
+    for (std::size_t i = 0; i < std::min(sides.size(), most_versions); ++i) {
+        const auto witness = std::ranges::find_if(
+            sides[i].seats, [&](SeatId id) { return !scene.dead(id) && scene.in_sight(id); });
+        if (witness == sides[i].seats.end() ||
+            has_testified(scene, *witness, *sides[i].track, mismatch.seen_at))
+            continue;
+        mismatch.witnesses.push_back(*witness);
+        mismatch.settled = false;
+    }
+}
+
 std::optional<Mismatch> mismatch_in(const Scene& scene, const Group& group, const Tracks& tracks) {
     Mismatch mismatch{.verdict = {.cause = Cause::collective_mismatch}};
     std::vector<Side> sides;
@@ -163,6 +215,13 @@ std::optional<Mismatch> mismatch_in(const Scene& scene, const Group& group, cons
     }
     if (sides.empty()) return std::nullopt;
     largest_first(sides);
+    if (is_large(scene.evidence())) {
+        call_witnesses(scene, sides, mismatch);
+    } else {
+        mismatch.settled = std::ranges::all_of(tracks.all, [&](const auto& entry) {
+            return has_testified(scene, entry.first, *entry.second, mismatch.seen_at);
+        });
+    }
     const Divergence where = earliest_divergence(tracks, mismatch.seen_at, sides);
     if (std::vector<Side> exact = sides_by_operation(tracks, where.last);
         where.first == where.last && exact.size() > 1 && seats_in(exact) >= seats_in(sides)) {
@@ -179,12 +238,6 @@ std::optional<Mismatch> mismatch_in(const Scene& scene, const Group& group, cons
     for (std::size_t i = majority ? 1 : 0; mismatch.decided && i < sides.size(); ++i) {
         culprits.insert(culprits.end(), sides[i].seats.begin(), sides[i].seats.end());
     }
-    mismatch.settled = std::ranges::all_of(tracks.all, [&](const auto& entry) {
-        const auto& [seat, track] = entry;
-        const bool has_it =
-            track->history && track->history->digest.count >= std::min(track->count, mismatch.seen_at);
-        return has_it || track->count == 0 || scene.dead(seat) || !scene.in_sight(seat);
-    });
     mismatch.verdict.culprits = scene.culprits(culprits);
     describe(scene, view, where, sides, culprits, mismatch.verdict);
     return mismatch;
@@ -195,20 +248,21 @@ std::optional<Mismatch> mismatch_in(const Scene& scene, const Group& group, cons
 std::optional<Mismatch> collective_mismatch(const Scene& scene, const Group& group) {
     if (group.members.size() < 2) return std::nullopt;
     if (auto found =
-            mismatch_in(scene, group, tracks_of(group, &Communicator::calls, &Communicator::wrapped)))
+            mismatch_in(scene, group, tracks_of(scene, group, &Communicator::calls, &Communicator::wrapped)))
         return found;
 
     // Launches show graph replays and a static NCCL, but several threads report them, in no fixed order. They
     // are compared only at rest, and where wrappers have spoken only to explain a stall.
     const bool at_rest = std::ranges::all_of(group.members, [&](const Member& member) {
         return scene.dead(member.seat) || member.view->state == CommunicatorState::destroyed ||
-               scene.since(member.view->changed_at) >= shortest_wait;
+               scene.since(member.view->changed_at) >= scene.stillness();
     });
     const bool needed = std::ranges::any_of(group.members, [](const Member& member) {
         return !member.view->wrapped || member.view->running != 0;
     });
     if (!at_rest || !needed) return std::nullopt;
-    return mismatch_in(scene, group, tracks_of(group, &Communicator::launches, &Communicator::profiled));
+    return mismatch_in(scene, group,
+                       tracks_of(scene, group, &Communicator::launches, &Communicator::profiled));
 }
 
 }  // namespace nccl_diag

@@ -86,7 +86,8 @@ std::set<Culprit> link_ends(const Scene& scene, const std::vector<Sighting>& sig
     if (ends.size() == 1)
         std::erase_if(culprits, [&](const Culprit& culprit) { return !ends.contains(culprit.host); });
     for (const std::string& host : ends) {
-        if (std::ranges::count(culprits, host, &Culprit::host) == 0) culprits.insert({.host = host});
+        const auto next = culprits.lower_bound({.host = host});
+        if (next == culprits.end() || next->host != host) culprits.insert({.host = host});
     }
     return culprits;
 }

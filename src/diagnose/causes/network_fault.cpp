@@ -98,9 +98,12 @@ std::optional<Verdict> wrong_interface(const Scene& scene, const Nodes& nodes,
     Verdict verdict{.cause = Cause::wrong_interface};
     std::vector<std::string> hosts;
     std::set<std::string> better_names;
+    std::set<std::string_view> failed_addresses;
+    for (const FailedConnection& failure : failures) {
+        failed_addresses.insert(failure.address);
+    }
     for (const auto& [host, node] : nodes) {
-        const bool failed = node.missed_at.contains(node.offered) ||
-                            std::ranges::count(failures, node.offered, &FailedConnection::address) != 0;
+        const bool failed = node.missed_at.contains(node.offered) || failed_addresses.contains(node.offered);
         const Interface* better = failed ? better_interface(node, nodes) : nullptr;
         if (better == nullptr) continue;
         const std::string& name =

@@ -6,6 +6,7 @@
 #include "diagnose/causes.h"
 #include "diagnose/condition.h"
 #include "diagnose/policy.h"
+#include "evidence/places.h"
 #include "evidence/wording.h"
 
 namespace nccl_diag {
@@ -36,9 +37,6 @@ void add_stages(const Scene& scene, const SeatIds& ranks, Verdict& verdict) {
 bool is_starting_up(const Process& process) {
     const InitStage stage = process.log.stage;
     const Stacks* stacks = present_stacks(process);
-    const auto meets_peers = [](const ThreadStack& thread) {
-        return std::ranges::count(thread.frames, "bootstrapInit", &Frame::function) != 0;
-    };
     return stage != InitStage::none && stage < InitStage::rendezvous &&
            (stacks == nullptr || std::ranges::none_of(stacks->threads, meets_peers));
 }

@@ -22,7 +22,9 @@ class Line:
 
 
 class Command:
-    def __init__(self, argv: list[str], folder: Path, env: dict[str, str], stdin: int) -> None:
+    def __init__(
+        self, argv: list[str], folder: Path, env: dict[str, str], stdin: int, passed: tuple[int, ...] = ()
+    ) -> None:
         self.folder = folder
         self.lines: list[Line] = []
         self._began = time.monotonic()
@@ -34,6 +36,7 @@ class Command:
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
             start_new_session=True,
+            pass_fds=passed,
         )
         pipes = {"stdout": self.process.stdout, "stderr": self.process.stderr}
         self._readers = [

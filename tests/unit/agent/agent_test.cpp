@@ -59,6 +59,23 @@ TEST_CASE("a healthy task is reported, and leaves nothing behind") {
     CHECK(folder_entries(job.folder.path()) == std::vector<std::string>{"agent"});
 }
 
+TEST_CASE("in a large step a task is brief until it is asked for everything") {
+    WatchedTask job({.script = "exec $SUBJECT init reduce reduce sleep", .task_count = 16'384});
+    job.until([&] { return is_initialised(job.rank()) && job.rank().communicators[0].calls.count == 2; });
+    job.send(Attention{.on = true});
+    REQUIRE(capture(job, 1));
+    CHECK(job.updates.back().lag == greatest_lag);
+    CHECK(std::ranges::all_of(job.updates, &Update::brief));
+    CHECK(!job.rank().communicators.at(0).calls.history);
+    CHECK(job.rank().stacks.value_or(Stacks{}).threads.size() == 1);
+
+    job.send(Elaborate{});
+    REQUIRE(job.until([&] { return job.rank().communicators.at(0).calls.history.has_value(); }));
+    CHECK(!job.updates.back().brief);
+    job.send(Attention{.on = false});
+    CHECK(job.until([&] { return job.updates.back().brief; }));
+}
+
 TEST_CASE("a task that never uses NCCL leaves no evidence, even with no collector") {
     WatchedTask job({.script = "exit 5", .collector = false});
     REQUIRE(job.until_agent_has_left());
@@ -171,7 +188,8 @@ TEST_CASE("an advancing rank is not measured") {
     REQUIRE(job.until(
         [&] { return is_initialised(job.rank()) && job.rank().communicators[0].calls.count > 60; }));
     CHECK(!job.rank().activity);
-    CHECK(job.updates.back().task.processes.at(0).environment.empty());
+    CHECK(job.until(
+        [&] { return job.updates.back().task.processes.empty() && !job.updates.back().progress.empty(); }));
 }
 
 TEST_CASE("a process that execs keeps its communicators apart") {

@@ -4,6 +4,7 @@
 #include "agent/delta.h"
 #include "agent/devices.h"
 #include "agent/options.h"
+#include "agent/pace.h"
 #include "agent/process_log.h"
 #include "agent/survey.h"
 #include "posix/host_name.h"
@@ -127,16 +128,53 @@ TEST_CASE("a delta holds only what is new") {
     process.log.tail = {"line"};
     const Stacks stacks{.taken_at = {3}};
     Delta delta;
-    CHECK(delta.changes(process, {}) == process);
-    CHECK(!delta.changes(process, {}));
+    const auto news = [&](const std::optional<Stacks>& taken) {
+        Update update;
+        delta.add(process, taken, update);
+        return update;
+    };
+    CHECK((news({}).task.processes == std::vector{process}));
+    CHECK(news({}).task.processes.empty());
+    CHECK(news({}).progress.empty());
 
     process.communicators[1].in_call = true;
-    CHECK(delta.changes(process, stacks) ==
-          Process{.pid = 5, .communicators = {{.serial = 2, .in_call = true}}, .stacks = stacks});
-    CHECK(!delta.changes(process, stacks));
+    CHECK((
+        news(stacks).task.processes ==
+        std::vector{Process{.pid = 5, .communicators = {{.serial = 2, .in_call = true}}, .stacks = stacks}}));
+    CHECK(news(stacks).task.processes.empty());
+
+    process.communicators[0].started = 7;
+    const Update counted = news(stacks);
+    CHECK(counted.task.processes.empty());
+    CHECK(counted.progress.at(0).communicators.size() == 1);
 
     process.started_at = {9};
-    CHECK(delta.changes(process, {}) == process);
+    CHECK((news({}).task.processes == std::vector{process}));
+}
+
+TEST_CASE("the larger the step, the rarer the reports, but the end of a wait is told at once") {
+    const auto reports_in_a_minute = [](int tasks, int ranks) {
+        Pace pace(tasks);
+        int reports = 0;
+        for (int beat = 1; beat <= 120; ++beat) {
+            const Moment now{beat * heartbeat_period};
+            pace.note(ranks, now);
+            if (!pace.is_due(now)) continue;
+            pace.reported(now);
+            ++reports;
+        }
+        return reports;
+    };
+    CHECK(reports_in_a_minute(1024, 1) == 120);
+    CHECK(reports_in_a_minute(512, 8) == 60);
+    CHECK(reports_in_a_minute(12'500, 8) == 30);
+
+    Pace pace(100'000);
+    pace.note(1, {10});
+    pace.reported({20});
+    CHECK(!pace.is_due({20.5}));
+    pace.note(1, {20.4});
+    CHECK(pace.is_due({20.5}));
 }
 
 TEST_CASE("a log is followed in whole, bounded lines, and from the start when it is begun again") {

@@ -81,7 +81,7 @@ WatchedTask::WatchedTask(const Setup& setup)
                                                            "--task",
                                                            std::to_string(setup.task),
                                                            "--task-count",
-                                                           "4",
+                                                           std::to_string(setup.task_count),
                                                            "--node",
                                                            "n3",
                                                            "--ledger-fd",
@@ -154,7 +154,11 @@ void WatchedTask::drop_connection() {
 void WatchedTask::merge(const Update& update) {
     Task before = std::exchange(seen, update.task);
     if (seen.interfaces.empty()) seen.interfaces = before.interfaces;
+    if (seen.versions.empty()) seen.versions = before.versions;
     seen.processes = before.processes;
+    for (const ProcessProgress& progress : update.progress) {
+        apply_progress(progress, entry_for(seen.processes, Process{.pid = progress.pid}, &Process::pid));
+    }
     for (const Process& change : update.task.processes) {
         Process& process = entry_for(seen.processes, change, &Process::pid);
         const Process old = std::exchange(process, change);

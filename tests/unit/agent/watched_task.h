@@ -14,7 +14,8 @@ class WatchedTask {
         std::string user_level;
         bool probe = true;
         bool collector = true;
-        int task = 2;  ///< Of 4.
+        int task = 2;
+        int task_count = 4;
     };
 
     explicit WatchedTask(const Setup& setup);

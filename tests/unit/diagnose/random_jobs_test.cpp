@@ -5,6 +5,7 @@
 
 #include "diagnose/diagnose.h"
 #include "diagnose/policy.h"
+#include "evidence/brief.h"
 #include "observation.h"
 #include "testing.h"
 
@@ -261,7 +262,25 @@ std::string fault_in(const Diagnosis& diagnosis, Trial& trial, const Truth& trut
     return "";
 }
 
-TEST_CASE("random jobs get no wrong culprit and no false alarm") {
+/// As a large step's collector would come to know it: briefly, and in full only what the rules ask for.
+Diagnosis diagnose_from_briefs(const Evidence& whole) {
+    Evidence known = whole;
+    known.lag = 1.5;
+    for (Task& task : known.tasks) {
+        for (Process& process : task.processes) {
+            abridge(process);
+            if (process.stacks) process.stacks = abridged(*process.stacks);
+        }
+    }
+    for (int round = 0; round < 3; ++round) {
+        for (const int task : assess(known).inquiry.elaborations) {
+            known.tasks[task] = whole.tasks[task];
+        }
+    }
+    return diagnose(known);
+}
+
+void try_random_jobs(Diagnosis (*diagnose)(const Evidence&)) {
     const char* const more = std::getenv("RANDOM_JOBS");
     const std::size_t cases = more != nullptr ? std::stoul(more) : 2000;
     std::set<Cause> causes_met;
@@ -279,6 +298,14 @@ TEST_CASE("random jobs get no wrong culprit and no false alarm") {
         }
     }
     CHECK(causes_met.size() >= 12);
+}
+
+TEST_CASE("random jobs get no wrong culprit and no false alarm") {
+    try_random_jobs(diagnose);
+}
+
+TEST_CASE("brief reports and a few elaborations are enough to judge random jobs") {
+    try_random_jobs(diagnose_from_briefs);
 }
 
 }  // namespace

@@ -34,6 +34,9 @@ class RandomFiller {
             constexpr const char* texts[] = {"", "tasks", "a \"quoted\\\" word", "two\nlines\x1b[0m",
                                              "größe"};
             value = texts[below(std::size(texts))];
+        } else if constexpr (std::is_same_v<T, nccl_diag::Frames>) {
+            if (below(2) == 0) fill(last_frames_.edit() = {});
+            value = last_frames_;
         } else if constexpr (is_a<T, std::optional>) {
             if (below(3) != 0) fill(value.emplace());
         } else if constexpr (is_a<T, std::vector>) {
@@ -56,4 +59,5 @@ class RandomFiller {
     std::size_t below(std::size_t limit) { return random_() % limit; }
 
     std::mt19937_64 random_;
+    nccl_diag::Frames last_frames_;
 };

@@ -42,6 +42,17 @@ TEST_CASE("a step saved in format 1 stays readable, also with fields of a later 
     CHECK(process.communicators.at(0).rank == -1);
 }
 
+TEST_CASE("frames that threads share are saved once, and are shared again when read") {
+    const ThreadStack thread{.frames = {{.function = "all_reduce"}}};
+    const Task task{.processes = {{.stacks = Stacks{.threads = {thread, thread}}}}};
+    const std::string text = to_saved({.tasks = {task}});
+    CHECK(text.find("all_reduce") == text.rfind("all_reduce"));
+    auto threads = from_saved(text).tasks.at(0).processes.at(0).stacks.value_or(Stacks{}).threads;
+    CHECK(threads.at(0).frames.identity() == threads.at(1).frames.identity());
+    threads[0].frames.edit().clear();
+    CHECK(threads[1] == thread);
+}
+
 TEST_CASE("bytes of a log that are not UTF-8 do not keep a step from being saved") {
     const Evidence evidence{.tasks = {{.events = {{.text = "bad \xff byte"}}}}};
     CHECK(from_saved(to_saved(evidence)).tasks.at(0).events.at(0).text == "bad \uFFFD byte");
@@ -65,6 +76,8 @@ TEST_CASE("what is not a saved step is refused with the reason") {
         {R"({"format": 1, "tasks": 3})", "number"},
         {R"({"format": 1, "tasks": [{"id": "seven"}]})", "must be number"},
         {R"({"format": 1, "tasks": [{"contact": "asleep"}]})", "unknown value \"asleep\""},
+        {R"({"format": 1, "tasks": [{"processes": [{"stacks": {"threads": [{"frames": 0}]}}]}]})",
+         "no list of frames"},
         {std::string(100'000, '['), "nested more than"},
     };
     for (const auto& [text, reason] : cases) {

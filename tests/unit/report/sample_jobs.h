@@ -31,7 +31,7 @@ inline void issue(Process& process, const std::string& letters) {
 inline void place_at(Process& process, const std::vector<std::string>& functions) {
     ThreadStack thread{.main = true};
     for (const std::string& function : functions) {
-        thread.frames.push_back(
+        thread.frames.edit().push_back(
             {.function = function, .file = "/home/alice/llm/train.py", .line = 7, .python = true});
     }
     process.stacks = Stacks{.taken_at = {50}, .threads = {thread}};

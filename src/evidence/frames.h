@@ -1,0 +1,93 @@
+#pragma once
+
+#include <initializer_list>
+#include <memory>
+#include <string>
+#include <unordered_set>
+#include <vector>
+
+namespace nccl_diag {
+
+struct Frame {
+    std::string function;  ///< Demangled, without parameters or template arguments; empty if unknown.
+    std::string file;
+    int line = 0;
+    std::string module;  ///< The library's or program's file name, without its folder; empty for Python.
+    bool python = false;
+
+    bool operator==(const Frame&) const = default;
+};
+
+/// Calls in which a thread does nothing but wait for something outside itself, often at full CPU.
+enum class KnownWait {
+    none,
+    nccl_helper,    ///< One of NCCL's or PyTorch's own service threads: says nothing about the program.
+    nccl,           ///< Inside an NCCL call, or a framework's wait for one.
+    cuda,           ///< Waiting for the GPU.
+    mpi,            ///< MPI, Gloo and the like.
+    pmix,           ///< A fence or a get.
+    store_clients,  ///< PyTorch's store, waiting for every rank to join.
+    store_host,     ///< Trying to connect to PyTorch's store.
+    store_key,      ///< Any other read of that store, as in a barrier.
+    unique_id,      ///< PyTorch, waiting for the group's first rank to hand out NCCL's id.
+};
+
+/// The wait that a frame's function stands for, if any.
+KnownWait known_wait(const Frame& frame);
+/// The same for a thread with these frames.
+KnownWait known_wait(const std::vector<Frame>& frames);
+
+/// What the rules ask of a list of frames again and again.
+struct FrameTraits {
+    KnownWait wait = KnownWait::none;
+    bool python = false;
+    bool python_debugger = false;
+    std::vector<std::size_t> users;  ///< The places of the user's own code, in rising order.
+};
+
+FrameTraits frame_traits(const std::vector<Frame>& frames);
+
+/// A thread's frames. Copies share them, since most of a large job's ranks are in the same few places.
+class Frames {
+  public:
+    Frames() = default;
+    Frames(std::vector<Frame> frames);  // NOLINT(google-explicit-constructor)
+    Frames(std::initializer_list<Frame> frames) : Frames(std::vector(frames)) {}
+
+    const std::vector<Frame>& all() const;
+    auto begin() const { return all().begin(); }
+    auto end() const { return all().end(); }
+    std::size_t size() const { return all().size(); }
+    bool empty() const { return all().empty(); }
+    const Frame& operator[](std::size_t depth) const { return all()[depth]; }
+
+    /// This copy's own, until it is next read or copied.
+    std::vector<Frame>& edit();
+
+    /// Worked out once for all copies.
+    const FrameTraits& traits() const;
+    /// Equal for copies that share their frames.
+    const void* identity() const { return shared_.get(); }
+
+    bool operator==(const Frames& other) const { return shared_ == other.shared_ || all() == other.all(); }
+
+  private:
+    friend class FramePool;
+    struct Shared;
+    std::shared_ptr<Shared> shared_;
+};
+
+/// Makes equal lists of frames one.
+class FramePool {
+  public:
+    void share(Frames& frames) { frames = *known_.insert(frames).first; }
+    void forget_unused();
+
+  private:
+    struct Hash {
+        std::size_t operator()(const Frames& frames) const;
+    };
+    std::unordered_set<Frames, Hash> known_;
+};
+
+}  // namespace nccl_diag

@@ -1,0 +1,132 @@
+#include <fmt/compile.h>
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+#include <unordered_map>
+#include <utility>
+
+#include "evidence/fields.h"
+#include "evidence/saved.h"
+
+namespace nccl_diag {
+namespace {
+
+/// Writes straight from the evidence: a JSON tree of 100,000 ranks takes a minute and many gigabytes.
+class SavedWriter {
+  public:
+    explicit SavedWriter(const std::function<void(std::string_view)>& out) : out_(out) {}
+
+    void write(const Evidence& evidence) {
+        add("{\"format\":");
+        put(saved_format);
+        fields([this](const auto& name, const auto& field) { this->put_field(',', name, field); }, evidence);
+        add("}\n");
+        flush();
+    }
+
+  private:
+    static constexpr std::size_t piece_size = 1 << 17;
+
+    void add(std::string_view text) { text_.append(text); }
+
+    void flush() {
+        out_({text_.data(), text_.size()});
+        text_.clear();
+    }
+
+    template <class T>
+    void put_field(char before, std::string_view name, const T& value) {
+        text_.push_back(before);
+        text_.push_back('"');
+        add(name);
+        add("\":");
+        put(value);
+    }
+
+    void put_text(std::string_view text) {
+        const auto plain = [](char letter) {
+            return letter >= ' ' && letter <= '~' && letter != '"' && letter != '\\';
+        };
+        if (!std::ranges::all_of(text, plain))
+            return add(nlohmann::json(text).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace));
+        text_.push_back('"');
+        add(text);
+        text_.push_back('"');
+    }
+
+    template <Record T>
+    void put_record(const T& record) {
+        static const T defaults{};
+        char before = '{';
+        fields(
+            [&]<class Field>(const auto& name, const Field& field) {
+                const auto offset =
+                    reinterpret_cast<const char*>(&field) - reinterpret_cast<const char*>(&record);
+                const auto& usual =
+                    *reinterpret_cast<const Field*>(reinterpret_cast<const char*>(&defaults) + offset);
+                if (!(field == usual)) this->put_field(std::exchange(before, ','), name, field);
+            },
+            record);
+        add(before == '{' ? "{}" : "}");
+    }
+
+    template <class T>
+    void put_items(const T& items) {
+        constexpr bool keyed = is_a<T, std::map>;
+        text_.push_back(keyed ? '{' : '[');
+        bool first = true;
+        for (const auto& item : items) {
+            if (!std::exchange(first, false)) text_.push_back(',');
+            put(item);
+        }
+        text_.push_back(keyed ? '}' : ']');
+    }
+
+    template <class T>
+    void put(const T& value) {
+        if constexpr (std::is_same_v<T, Moment>) {
+            put(value.seconds);
+        } else if constexpr (std::is_enum_v<T>) {
+            put_text(names_of(value).at(static_cast<std::size_t>(value)));
+        } else if constexpr (std::is_arithmetic_v<T>) {
+            fmt::format_to(fmt::appender(text_), FMT_COMPILE("{}"), value);
+        } else if constexpr (std::is_same_v<T, std::string>) {
+            put_text(value);
+        } else if constexpr (std::is_same_v<T, Frames>) {
+            const auto [known, fresh] = lists_.try_emplace(value.identity(), lists_.size());
+            fresh ? put(value.all()) : put(known->second);
+        } else if constexpr (std::is_same_v<T, Task>) {
+            if (text_.size() >= piece_size) flush();
+            text_.push_back('\n');
+            put_record(value);
+        } else if constexpr (is_a<T, std::optional>) {
+            value ? put(*value) : add("null");
+        } else if constexpr (is_a<T, std::pair>) {
+            put(value.first);
+            text_.push_back(':');
+            put(value.second);
+        } else if constexpr (Record<T>) {
+            put_record(value);
+        } else {
+            put_items(value);
+        }
+    }
+
+    const std::function<void(std::string_view)>& out_;
+    fmt::memory_buffer text_;
+    std::unordered_map<const void*, std::size_t> lists_;
+};
+
+}  // namespace
+
+void write_saved(const Evidence& evidence, const std::function<void(std::string_view)>& out) {
+    SavedWriter(out).write(evidence);
+}
+
+std::string to_saved(const Evidence& evidence) {
+    std::string text;
+    write_saved(evidence, [&](std::string_view piece) { text += piece; });
+    return text;
+}
+
+}  // namespace nccl_diag

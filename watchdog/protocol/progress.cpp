@@ -1,0 +1,73 @@
+#include "protocol/progress.h"
+
+#include <algorithm>
+
+#include "evidence/clocks.h"
+
+namespace nccl_diag {
+namespace {
+
+template <class Holder>
+auto* communicator_of(Holder& process, std::uint32_t serial) {
+    const auto found = std::ranges::lower_bound(process.communicators, serial, {}, &Communicator::serial);
+    return found != process.communicators.end() && found->serial == serial ? &*found : nullptr;
+}
+
+TrackProgress track_progress(const Track& before, const Track& after) {
+    const auto fresh = std::ranges::mismatch(before.digests, after.digests).in2;
+    return {
+        after.count, static_cast<std::uint32_t>(fresh - after.digests.begin()), {fresh, after.digests.end()}};
+}
+
+void advance(Track& track, const TrackProgress& progress) {
+    track.count = progress.count;
+    track.digests.resize(std::min<std::size_t>(track.digests.size(), progress.digests_kept));
+    track.digests.reserve(track.digests.size() + progress.digests.size());
+    track.digests.insert(track.digests.end(), progress.digests.begin(), progress.digests.end());
+}
+
+}  // namespace
+
+ProcessProgress progress_between(const Process& before, const Process& after) {
+    ProcessProgress progress{.pid = after.pid, .advanced_at = after.advanced_at, .activity = after.activity};
+    for (const Communicator& view : after.communicators) {
+        const Communicator* old = communicator_of(before, view.serial);
+        if (old == nullptr || *old == view) continue;
+        progress.communicators.push_back({.serial = view.serial,
+                                          .changed_at = view.changed_at,
+                                          .thread = view.thread,
+                                          .in_call = view.in_call,
+                                          .calls = track_progress(old->calls, view.calls),
+                                          .launches = track_progress(old->launches, view.launches),
+                                          .started = view.started,
+                                          .running = view.running,
+                                          .time_inside = view.time_inside,
+                                          .peers = view.peers,
+                                          .transferring = view.transferring,
+                                          .transfers = view.transfers});
+    }
+    return progress;
+}
+
+void apply_progress(const ProcessProgress& progress, Process& process, Seconds clock_offset) {
+    process.advanced_at = progress.advanced_at + clock_offset;
+    process.activity = progress.activity;
+    if (process.activity) shift_moments(*process.activity, clock_offset);
+    for (const CommunicatorProgress& news : progress.communicators) {
+        Communicator* view = communicator_of(process, news.serial);
+        if (view == nullptr) continue;
+        view->changed_at = news.changed_at + clock_offset;
+        view->thread = news.thread;
+        view->in_call = news.in_call;
+        advance(view->calls, news.calls);
+        advance(view->launches, news.launches);
+        view->started = news.started;
+        view->running = news.running;
+        view->time_inside = news.time_inside;
+        view->peers = news.peers;
+        view->transferring = news.transferring;
+        view->transfers = news.transfers;
+    }
+}
+
+}  // namespace nccl_diag

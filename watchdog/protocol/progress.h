@@ -1,0 +1,46 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "evidence/process.h"
+
+// What changes in a rank all the time. It is a fifth of the size of the process and its communicators.
+namespace nccl_diag {
+
+struct TrackProgress {
+    std::uint64_t count = 0;
+    std::uint32_t digests_kept = 0;  ///< The oldest, which these follow.
+    std::vector<Digest> digests;
+};
+
+struct CommunicatorProgress {
+    std::uint32_t serial = 0;
+    Moment changed_at;
+    std::uint64_t thread = 0;
+    bool in_call = false;
+    TrackProgress calls;
+    TrackProgress launches;
+    std::uint64_t started = 0;
+    std::uint64_t running = 0;
+    TimeInside time_inside;
+    std::vector<PeerTraffic> peers;
+    bool transferring = false;
+    std::uint64_t transfers = 0;
+};
+
+struct ProcessProgress {
+    int pid = 0;
+    Moment advanced_at;
+    std::optional<Activity> activity;
+    std::vector<CommunicatorProgress> communicators;  ///< Those that have changed.
+};
+
+/// Communicators that `before` lacks are left out.
+ProcessProgress progress_between(const Process& before, const Process& after);
+
+/// `clock_offset` is added to the moments.
+void apply_progress(const ProcessProgress& progress, Process& process, Seconds clock_offset = 0);
+
+}  // namespace nccl_diag
