@@ -1,6 +1,7 @@
 #include <fmt/compile.h>
 
 #include <algorithm>
+#include <cstring>
 #include <nlohmann/json.hpp>
 #include <unordered_map>
 #include <utility>
@@ -26,18 +27,23 @@ class SavedWriter {
 
   private:
     static constexpr std::size_t piece_size = 1 << 17;
+    static constexpr std::size_t longest_number = 32;
 
-    void add(std::string_view text) { text_.append(text); }
+    void add(char letter) { add({&letter, 1}); }
 
-    void flush() {
-        out_({text_.data(), text_.size()});
-        text_.clear();
+    void add(std::string_view text) {
+        if (text.size() > piece_size - used_) flush();
+        if (text.size() > piece_size) return out_(text);
+        std::memcpy(piece_.data() + used_, text.data(), text.size());
+        used_ += text.size();
     }
+
+    void flush() { out_({piece_.data(), std::exchange(used_, 0)}); }
 
     template <class T>
     void put_field(char before, std::string_view name, const T& value) {
-        text_.push_back(before);
-        text_.push_back('"');
+        add(before);
+        add('"');
         add(name);
         add("\":");
         put(value);
@@ -49,9 +55,9 @@ class SavedWriter {
         };
         if (!std::ranges::all_of(text, plain))
             return add(nlohmann::json(text).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace));
-        text_.push_back('"');
+        add('"');
         add(text);
-        text_.push_back('"');
+        add('"');
     }
 
     template <Record T>
@@ -73,13 +79,13 @@ class SavedWriter {
     template <class T>
     void put_items(const T& items) {
         constexpr bool keyed = is_a<T, std::map>;
-        text_.push_back(keyed ? '{' : '[');
+        add(keyed ? '{' : '[');
         bool first = true;
         for (const auto& item : items) {
-            if (!std::exchange(first, false)) text_.push_back(',');
+            if (!std::exchange(first, false)) add(',');
             put(item);
         }
-        text_.push_back(keyed ? '}' : ']');
+        add(keyed ? '}' : ']');
     }
 
     template <class T>
@@ -89,21 +95,21 @@ class SavedWriter {
         } else if constexpr (std::is_enum_v<T>) {
             put_text(names_of(value).at(static_cast<std::size_t>(value)));
         } else if constexpr (std::is_arithmetic_v<T>) {
-            fmt::format_to(fmt::appender(text_), FMT_COMPILE("{}"), value);
+            if (longest_number > piece_size - used_) flush();
+            used_ = fmt::format_to(piece_.data() + used_, FMT_COMPILE("{}"), value) - piece_.data();
         } else if constexpr (std::is_same_v<T, std::string>) {
             put_text(value);
         } else if constexpr (std::is_same_v<T, Frames>) {
             const auto [known, fresh] = lists_.try_emplace(value.identity(), lists_.size());
             fresh ? put(value.all()) : put(known->second);
         } else if constexpr (std::is_same_v<T, Task>) {
-            if (text_.size() >= piece_size) flush();
-            text_.push_back('\n');
+            add('\n');
             put_record(value);
         } else if constexpr (is_a<T, std::optional>) {
             value ? put(*value) : add("null");
         } else if constexpr (is_a<T, std::pair>) {
             put(value.first);
-            text_.push_back(':');
+            add(':');
             put(value.second);
         } else if constexpr (Record<T>) {
             put_record(value);
@@ -113,7 +119,8 @@ class SavedWriter {
     }
 
     const std::function<void(std::string_view)>& out_;
-    fmt::memory_buffer text_;
+    std::vector<char> piece_ = std::vector<char>(piece_size);
+    std::size_t used_ = 0;
     std::unordered_map<const void*, std::size_t> lists_;
 };
 

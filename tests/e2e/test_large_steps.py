@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from harness import BUILD
+from harness import BUILD, wait_until
 from harness.simulated_step import SimulatedStep, node_of
 
 pytestmark = pytest.mark.standin
@@ -32,6 +32,7 @@ def test_the_culprit_is_found_among_thousands_and_saved_in_a_few_files(tmp_path,
         step.agents.wait_for("^connected")
         step.hang()
         verdict = step.collector.verdict(cause)
+        wait_until(lambda: step.collector.saved("report.html"), "the page")
     culprits = [] if fault == "inside" else [{"rank": step.culprit, "host": node_of(step.culprit)}]
     assert verdict["culprits"] == culprits
     [folder] = (tmp_path / "nccl-diag").glob("1.0")

@@ -53,26 +53,28 @@ void write_evidence(const std::string& folder, const Evidence& evidence) {
     unlink(plain.c_str());  // It was saved before the launchers' workers were known.
 }
 
-/// report.json comes last, so that whoever sees it finds the rest.
+/// report.json comes last, so that whoever sees it finds the rest. Only a large step's page, which takes
+/// seconds, follows it.
 void write_files(const std::string& folder, const Snapshot& snapshot, bool for_people) {
     const Evidence& evidence = snapshot.evidence;
-    // A large step's takes as long as all the rest.
-    const auto evidence_written =
-        std::async(is_large(evidence) ? std::launch::async | std::launch::deferred : std::launch::deferred,
-                   [&] { write_evidence(folder, evidence); })
-            .share();
-    if (!is_large(evidence)) evidence_written.get();
+    const bool large = is_large(evidence);
+    auto evidence_written =
+        std::async(large ? std::launch::async | std::launch::deferred : std::launch::deferred,
+                   [&] { write_evidence(folder, evidence); });
+    if (!large) evidence_written.wait();
     Diagnosis diagnosis = snapshot.diagnosis;
     add_setup_findings(evidence, diagnosis);
     for_people = for_people || has_finding(diagnosis);
-    if (for_people) {
-        replace_file(folder + "/report.txt", text_report(evidence, diagnosis));
+    const auto write_page = [&] {
         replace_file(folder + "/report.html",
                      html_report(evidence, diagnosis, overview_of(evidence, diagnosis)));
-    }
+    };
+    if (for_people) replace_file(folder + "/report.txt", text_report(evidence, diagnosis));
+    if (for_people && !large) write_page();
     const std::string json = json_report(evidence, diagnosis);
     evidence_written.get();
     replace_file(folder + "/report.json", json);
+    if (for_people && large) write_page();
 }
 
 }  // namespace

@@ -117,7 +117,7 @@ Seconds Collector::pause_after(Seconds work) const {
     if (!next_due_) return usual;
     // One more turn before it is due must not still be under way then.
     const Seconds left = *next_due_ - now();
-    return left < usual + work + least ? std::clamp(left, least, longest_pause) : usual;
+    return left < usual + work + least ? std::max(left, least) : usual;
 }
 
 /// srun outlives its tasks, but `nccl-diag run` is one of them.

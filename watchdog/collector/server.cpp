@@ -7,6 +7,7 @@
 #include <boost/asio/posix/stream_descriptor.hpp>
 #include <boost/asio/steady_timer.hpp>
 #include <map>
+#include <thread>
 #include <unordered_map>
 #include <utility>
 
@@ -25,6 +26,9 @@ constexpr Seconds proof_limit = 10;
 constexpr Seconds proof_allowance = 0.25;
 constexpr std::size_t most_strangers = 4096;
 constexpr auto accept_pause = std::chrono::milliseconds(50);
+/// With this many peers, waking for each message would cost more than reading it.
+constexpr std::size_t crowd = 1024;
+constexpr auto batch_period = std::chrono::milliseconds(20);
 
 struct Peer {
     tcp::socket socket;
@@ -55,7 +59,12 @@ class Server::Loop {
 
     void serve_for(Seconds duration) {
         io_.restart();
-        io_.run_for(std::chrono::microseconds(static_cast<long>(duration * 1e6)));
+        const auto until =
+            std::chrono::steady_clock::now() + std::chrono::microseconds(static_cast<long>(duration * 1e6));
+        if (peers_.size() < crowd) io_.run_until(until);
+        while (!io_.stopped() && std::chrono::steady_clock::now() < until) {
+            if (io_.poll_one() == 0) std::this_thread::sleep_for(batch_period);
+        }
         while (drop_stranger_older_than(proof_limit)) {
         }
     }

@@ -5,6 +5,7 @@
 #include <termios.h>
 #include <unistd.h>
 
+#include "evidence/brief.h"
 #include "evidence/wording.h"
 #include "posix/files.h"
 #include "report/text.h"
@@ -66,10 +67,12 @@ void Voice::say_once(const std::string& line) {
 void Voice::tell_verdict(const SharedSnapshot& snapshot, const Saving& saving,
                          std::optional<Seconds> ending_in) {
     terminal_.post([=] {
-        const std::string problem = problem_of(saving);
+        // A large step's files take longer than anyone should wait for the verdict.
+        const bool large = is_large(snapshot->evidence);
+        const std::string problem = large ? "" : problem_of(saving);
         write_to_user(text_report(snapshot->evidence, snapshot->diagnosis,
                                   {ending_in, problem.empty() ? as_typed(saving.report_path) : ""}));
-        say_unsaved(problem);
+        say_unsaved(large ? problem_of(saving) : problem);
     });
 }
 

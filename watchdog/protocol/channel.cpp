@@ -44,6 +44,18 @@ std::string hmac(std::string_view key, std::string_view head, std::string_view r
     return result;
 }
 
+/// BLAKE2b, since HMAC-SHA256 would take a seventh of a large step's collector's time.
+std::string keyed_hash(std::string_view key, std::string_view head, std::string_view rest) {
+    [[maybe_unused]] static const int fastest_code_chosen = sodium_init();
+    crypto_generichash_state state;
+    crypto_generichash_init(&state, unsigned_bytes(key), key.size(), tag_size);
+    crypto_generichash_update(&state, unsigned_bytes(head), head.size());
+    crypto_generichash_update(&state, unsigned_bytes(rest), rest.size());
+    std::string result(tag_size, '\0');
+    crypto_generichash_final(&state, reinterpret_cast<unsigned char*>(result.data()), tag_size);
+    return result;
+}
+
 }  // namespace
 
 std::string derived_key(std::string_view secret, std::string_view purpose) {
@@ -55,6 +67,7 @@ std::string derived_key(std::string_view secret, std::string_view purpose) {
 
 Channel::Channel(End end, std::string key) : end_(end), key_(std::move(key)), own_nonce_(nonce_size, '\0') {
     if (key_.empty()) throw ProtocolError("the step has no key");
+    key_ = hmac(key_, "key for ", "messages");  // BLAKE2b's keys have a limited length.
     if (getentropy(own_nonce_.data(), nonce_size) != 0) throw ProtocolError("no random numbers");
     output_ = std::string(magic) + word(wire_version()) + own_nonce_;
 }
@@ -124,7 +137,7 @@ std::string Channel::tag(End sender, std::uint64_t counter, std::string_view pay
     std::string covered = end_ == End::client ? own_nonce_ + peer_nonce_ : peer_nonce_ + own_nonce_;
     covered += sender == End::client ? 'a' : 'c';
     covered += word(static_cast<std::uint32_t>(counter)) + word(static_cast<std::uint32_t>(counter >> 32));
-    return hmac(key_, covered, payload);
+    return keyed_hash(key_, covered, payload);
 }
 
 }  // namespace nccl_diag

@@ -20,8 +20,8 @@ std::string derived_key(std::string_view secret, std::string_view purpose);
 
 /// One end of a connection, without the socket: bytes in, messages out, and the reverse.
 ///
-/// Each end first sends a greeting with a fresh nonce. Every frame then carries an HMAC-SHA256 over both
-/// nonces, the direction and a counter, so that none can be forged, replayed or reflected.
+/// Each end first sends a greeting with a fresh nonce. Every frame then carries a keyed BLAKE2b hash over
+/// both nonces, the direction and a counter, so that none can be forged, replayed or reflected.
 class Channel {
   public:
     enum class End { client, collector };

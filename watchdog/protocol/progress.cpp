@@ -1,6 +1,7 @@
 #include "protocol/progress.h"
 
 #include <algorithm>
+#include <span>
 
 #include "evidence/clocks.h"
 
@@ -13,17 +14,24 @@ auto* communicator_of(Holder& process, std::uint32_t serial) {
     return found != process.communicators.end() && found->serial == serial ? &*found : nullptr;
 }
 
-TrackProgress track_progress(const Track& before, const Track& after) {
+TrackProgress track_progress(const Track& before, const Track& after, std::vector<Digest>& added) {
     const auto fresh = std::ranges::mismatch(before.digests, after.digests).in2;
-    return {
-        after.count, static_cast<std::uint32_t>(fresh - after.digests.begin()), {fresh, after.digests.end()}};
+    added.insert(added.end(), fresh, after.digests.end());
+    return {after.count, static_cast<std::uint32_t>(fresh - after.digests.begin()),
+            static_cast<std::uint32_t>(after.digests.end() - fresh)};
 }
 
-void advance(Track& track, const TrackProgress& progress) {
+std::span<const Digest> take_added(std::span<const Digest>& unread, const TrackProgress& progress) {
+    const auto added = unread.first(std::min<std::size_t>(unread.size(), progress.digests_added));
+    unread = unread.subspan(added.size());
+    return added;
+}
+
+void advance(Track& track, const TrackProgress& progress, std::span<const Digest> added) {
     track.count = progress.count;
     track.digests.resize(std::min<std::size_t>(track.digests.size(), progress.digests_kept));
-    track.digests.reserve(track.digests.size() + progress.digests.size());
-    track.digests.insert(track.digests.end(), progress.digests.begin(), progress.digests.end());
+    track.digests.reserve(track.digests.size() + added.size());
+    track.digests.insert(track.digests.end(), added.begin(), added.end());
 }
 
 }  // namespace
@@ -33,18 +41,19 @@ ProcessProgress progress_between(const Process& before, const Process& after) {
     for (const Communicator& view : after.communicators) {
         const Communicator* old = communicator_of(before, view.serial);
         if (old == nullptr || *old == view) continue;
-        progress.communicators.push_back({.serial = view.serial,
-                                          .changed_at = view.changed_at,
-                                          .thread = view.thread,
-                                          .in_call = view.in_call,
-                                          .calls = track_progress(old->calls, view.calls),
-                                          .launches = track_progress(old->launches, view.launches),
-                                          .started = view.started,
-                                          .running = view.running,
-                                          .time_inside = view.time_inside,
-                                          .peers = view.peers,
-                                          .transferring = view.transferring,
-                                          .transfers = view.transfers});
+        progress.communicators.push_back(
+            {.serial = view.serial,
+             .changed_at = view.changed_at,
+             .thread = view.thread,
+             .in_call = view.in_call,
+             .calls = track_progress(old->calls, view.calls, progress.digests),
+             .launches = track_progress(old->launches, view.launches, progress.digests),
+             .started = view.started,
+             .running = view.running,
+             .time_inside = view.time_inside,
+             .peers = view.peers,
+             .transferring = view.transferring,
+             .transfers = view.transfers});
     }
     return progress;
 }
@@ -53,14 +62,17 @@ void apply_progress(const ProcessProgress& progress, Process& process, Seconds c
     process.advanced_at = progress.advanced_at + clock_offset;
     process.activity = progress.activity;
     if (process.activity) shift_moments(*process.activity, clock_offset);
+    std::span<const Digest> unread = progress.digests;
     for (const CommunicatorProgress& news : progress.communicators) {
+        const auto called = take_added(unread, news.calls);
+        const auto launched = take_added(unread, news.launches);
         Communicator* view = communicator_of(process, news.serial);
         if (view == nullptr) continue;
         view->changed_at = news.changed_at + clock_offset;
         view->thread = news.thread;
         view->in_call = news.in_call;
-        advance(view->calls, news.calls);
-        advance(view->launches, news.launches);
+        advance(view->calls, news.calls, called);
+        advance(view->launches, news.launches, launched);
         view->started = news.started;
         view->running = news.running;
         view->time_inside = news.time_inside;

@@ -11,8 +11,8 @@ namespace nccl_diag {
 
 struct TrackProgress {
     std::uint64_t count = 0;
-    std::uint32_t digests_kept = 0;  ///< The oldest, which these follow.
-    std::vector<Digest> digests;
+    std::uint32_t digests_kept = 0;   ///< The oldest.
+    std::uint32_t digests_added = 0;  ///< The next so many of the process's.
 };
 
 struct CommunicatorProgress {
@@ -35,6 +35,8 @@ struct ProcessProgress {
     Moment advanced_at;
     std::optional<Activity> activity;
     std::vector<CommunicatorProgress> communicators;  ///< Those that have changed.
+    /// Of all their tracks. With a list for each, malloc takes a fifth of a large step's collector's time.
+    std::vector<Digest> digests;
 };
 
 /// Communicators that `before` lacks are left out.

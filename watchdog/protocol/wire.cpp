@@ -11,10 +11,10 @@ namespace nccl_diag {
 
 // clang-format off
 #define F NCCL_DIAG_FIELD
-NCCL_DIAG_FIELDS(TrackProgress, F(count), F(digests_kept), F(digests))
+NCCL_DIAG_FIELDS(TrackProgress, F(count), F(digests_kept), F(digests_added))
 NCCL_DIAG_FIELDS(CommunicatorProgress, F(serial), F(changed_at), F(thread), F(in_call), F(calls), F(launches),
     F(started), F(running), F(time_inside), F(peers), F(transferring), F(transfers))
-NCCL_DIAG_FIELDS(ProcessProgress, F(pid), F(advanced_at), F(activity), F(communicators))
+NCCL_DIAG_FIELDS(ProcessProgress, F(pid), F(advanced_at), F(activity), F(communicators), F(digests))
 NCCL_DIAG_FIELDS(Update, F(sent_at), F(task_count), F(task), F(progress), F(lag), F(brief), F(suspended),
     F(captured), F(goodbye))
 NCCL_DIAG_FIELDS(Attention, F(on))
@@ -142,13 +142,15 @@ class Decoder {
     }
 
     std::uint64_t number() {
+        const std::string_view bytes = rest_.substr(0, 10);
         std::uint64_t value = 0;
-        for (int shift = 0;; shift += 7) {
-            require(!rest_.empty() && shift < 64);
-            const auto byte = static_cast<std::uint8_t>(rest_.front());
-            rest_.remove_prefix(1);
-            value |= std::uint64_t{byte & 0x7fU} << shift;
-            if (byte < 0x80) return value;
+        for (std::size_t place = 0;; ++place) {
+            require(place < bytes.size());
+            const auto byte = static_cast<std::uint8_t>(bytes[place]);
+            value |= std::uint64_t{byte & 0x7fU} << (7 * place);
+            if (byte >= 0x80) continue;
+            rest_.remove_prefix(place + 1);
+            return value;
         }
     }
 
