@@ -19,6 +19,7 @@ def crowd(cluster: Cluster) -> None:
     told = step.wait_for(r"\[rank-missing\]", timeout=300)
     verdict = step.verdict("rank-missing")
     assert verdict["culprits"] == [{"rank": MISSING_RANK, "host": "n2"}], verdict
+    waited = step.wait_for("ranks have waited")
     [collector] = cluster.processes("nccl-diag-collector")
     memory = collector.memory_info().rss
     step.wait(300)
@@ -26,7 +27,7 @@ def crowd(cluster: Cluster) -> None:
     heading(
         "Tasks", "Named, s after srun began", "What the others had done", "Collector, MB", "srun's status"
     )
-    row([str(CROWD), f"{told.at:.1f}", verdict["details"][0], f"{memory / 1e6:.0f}", str(step.status)])
+    row([str(CROWD), f"{told.at:.1f}", waited.text.strip(), f"{memory / 1e6:.0f}", str(step.status)])
 
 
 def log_files(agent: psutil.Process) -> list[Path]:

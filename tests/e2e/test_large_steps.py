@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 from harness import BUILD, wait_until
-from harness.simulated_step import SimulatedStep, node_of
+from harness.simulated_step import STEP, SimulatedStep, node_of
 
 pytestmark = pytest.mark.standin
 
@@ -35,7 +35,7 @@ def test_the_culprit_is_found_among_thousands_and_saved_in_a_few_files(tmp_path,
         wait_until(lambda: step.collector.saved("report.html"), "the page")
     culprits = [] if fault == "inside" else [{"rank": step.culprit, "host": node_of(step.culprit)}]
     assert verdict["culprits"] == culprits
-    [folder] = (tmp_path / "nccl-diag").glob("1.0")
+    folder = tmp_path / "nccl-diag" / STEP
     names = {file.name for file in folder.iterdir()}
     assert names >= {"evidence.json.zst", "report.json", "report.txt", "report.html"}
     assert len(names) <= 6  # Two drafts may have been under way.

@@ -1,6 +1,7 @@
 """The real collector, started as srun starts it, with simulated agents on loopback. It needs no Slurm."""
 
 import os
+import pwd
 import resource
 import secrets
 import socket
@@ -12,6 +13,7 @@ from .command import Command
 from .stage import BUILD
 
 GPUS_PER_NODE = 8
+STEP = "0.0"  # Slurm has no job 0.
 
 
 def node_of(rank: int) -> str:
@@ -35,13 +37,13 @@ class SimulatedStep:
         most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
         if most_files < tasks + 64:
             raise OSError(f"{tasks} simulated tasks need as many open files, and ulimit -Hn is {most_files}")
-        env = os.environ | {"NCCL_DIAG_KEY": secrets.token_hex(32), "HOME": str(folder)}
+        env = os.environ | {"NCCL_DIAG_KEY": secrets.token_hex(32)}
         self._control, collectors_end = socket.socketpair()
         with socket.create_server(("127.0.0.1", 0), backlog=65535) as listener, collectors_end:
             self.port = listener.getsockname()[1]
             passed = (listener.fileno(), collectors_end.fileno())
             collector = (
-                f"--listen-fd {passed[0]} --control-fd {passed[1]} --step 1.0 --kill-wait 30 "
+                f"--listen-fd {passed[0]} --control-fd {passed[1]} --step {STEP} --kill-wait 30 "
                 f"--settings {settings},dir={folder}/nccl-diag"
             ).split()
             program = str(BUILD / "libexec/nccl-diag/nccl-diag-collector")
@@ -68,3 +70,4 @@ class SimulatedStep:
             command.wait()
         self.agents.send("", close=True)
         self._control.close()
+        Path(pwd.getpwuid(os.geteuid()).pw_dir, ".nccl-diag", STEP).unlink(missing_ok=True)

@@ -1,5 +1,8 @@
 #include "evidence/saved.h"
 
+#include <nlohmann/json.hpp>
+
+#include "posix/files.h"
 #include "random_evidence.h"
 #include "testing.h"
 
@@ -40,6 +43,20 @@ TEST_CASE("a step saved in format 1 stays readable, also with fields of a later 
     CHECK(process.exit == Exit{.signal = 9});
     CHECK(process.communicators.at(0).id == UINT64_MAX);
     CHECK(process.communicators.at(0).rank == -1);
+}
+
+TEST_CASE("nothing of the steps kept from format 1 is lost in reading") {
+    for (const std::string name : {"healthy", "mismatch", "missing"}) {
+        const std::string text =
+            read_file(SOURCE_DIR "/tests/saved/format-1/" + name + "/evidence.json").value_or("");
+        const auto changes = nlohmann::json::diff(nlohmann::json::parse(text),
+                                                  nlohmann::json::parse(to_saved(from_saved(text))));
+        for (const auto& change : changes) {
+            CAPTURE(name, change.dump());
+            CHECK((change["op"] == "add" || change["path"] == "/format"));
+        }
+        CHECK(from_saved(text).tasks.size() == 4);
+    }
 }
 
 TEST_CASE("frames that threads share are saved once, and are shared again when read") {
