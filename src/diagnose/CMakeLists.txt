@@ -4,6 +4,7 @@ nccl_diag_library(diagnose
         operation_waits.cpp policy.cpp relaunches.cpp rendezvous_wait.cpp requeue.cpp scene.cpp stalls.cpp
         whereabouts.cpp
         causes/absent_ranks.cpp causes/blame.cpp causes/collective_mismatch.cpp causes/dead_ranks.cpp
+        causes/extra_collective.cpp
         causes/deadlock.cpp causes/frozen_ranks.cpp causes/hardware_fault.cpp causes/init_mismatch.cpp
         causes/lost_nodes.cpp causes/network_fault.cpp causes/stragglers.cpp causes/unexplained.cpp
         overview/operation_tables.cpp overview/overview.cpp overview/seating.cpp overview/wait_rows.cpp

@@ -75,6 +75,13 @@ def test_a_rank_that_dies_or_stops(cluster, fault, cause, words):
     assert words in verdict["summary"]
 
 
+def test_one_more_collective_after_the_others_have_finished(cluster):
+    step = cluster.start(f"{SRUN} phases.py init reduce 2:reduce")
+    verdict = told(cluster, step, "collective-mismatch")
+    assert verdict["culprits"] == RANK_2
+    assert "ranks 0-1,3 finished after 1 collective" in evidence_of(verdict)
+
+
 def test_a_dead_rank_leaves_its_ledger_and_log(cluster):
     step = cluster.start(f"{SRUN} train --fault kill")
     told(cluster, step, "rank-died")

@@ -142,14 +142,14 @@ Verdict dead_ranks(const Scene& scene, const Stall& stall, const SeatIds& dead) 
     Verdict verdict = blame(scene, stall, culprits, Cause::rank_died, Hold::forever);
     verdict.stalled_for = std::min(stall.age, scene.since(exit_of(scene, culprits.front()).at));
     const Wait& wait = stall.wait_for(culprits);
-    describe(scene, culprits, "while the others wait in " + stage_of(wait), verdict);
-    if (wait.kind == WaitKind::collective && culprits.size() > wait.waiters.size() &&
-        exit_of(scene, culprits.front()).status == 0) {
-        verdict.next = {
-            fmt::format("Most ranks finished without this collective. Look for a call that only {} made, or "
-                        "a longer share of the data there.",
-                        scene.short_name(wait.waiters))};
+    if (auto extra =
+            wait.kind == WaitKind::collective ? extra_collective(scene, culprits.front()) : std::nullopt) {
+        extra->details.insert(extra->details.begin(), verdict.details.front());
+        extra->hold = verdict.hold;
+        extra->stalled_for = verdict.stalled_for;
+        return *extra;
     }
+    describe(scene, culprits, "while the others wait in " + stage_of(wait), verdict);
     return verdict;
 }
 
@@ -195,6 +195,7 @@ std::optional<Verdict> fatal_death(const Scene& scene) {
                (died_of_an_error(other) || !alike || left_early(scene, culprits.front()));
     });
     if (brought_down == 0) return std::nullopt;
+    if (auto extra = extra_collective(scene, culprits.front())) return extra;
 
     Verdict verdict{
         .cause = Cause::rank_died, .certainty = Certainty::likely, .culprits = scene.culprits(culprits)};

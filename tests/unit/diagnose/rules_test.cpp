@@ -51,16 +51,35 @@ TEST_CASE("the OOM killer is named") {
     CHECK(says(verdict, "(OOM) killer"));
 }
 
-TEST_CASE("of ranks that finish without a collective, the first is no more at fault than the rest") {
+TEST_CASE("where most ranks finish, the one that issues another collective is at fault") {
+    const bool fails = GENERATE(false, true);
     Job job = data_parallel_job(4, 8);
     job.ranks[0].host_stops_at = job.ranks[1].host_stops_at = job.ranks[3].host_stops_at = 3;
     Evidence evidence = observe(job, 5);
     for (const int rank : {0, 1, 3}) {
         end_with(process_of(evidence, job, rank), {.at = stopped_at + 0.3 * rank, .status = 0});
     }
+    if (fails) {
+        evidence.over = true;
+        end_with(process_of(evidence, job, 2), {.at = stopped_at + 1, .status = 1});
+        process_of(evidence, job, 2).communicators[0].error = 6;
+    }
     const Verdict verdict = diagnose(evidence).verdict;
-    CHECK(verdict.culprits.size() == 3);
-    CHECK(verdict.next.at(0).find("a call that only rank 2 made") != std::string::npos);
+    CHECK(verdict.cause == Cause::collective_mismatch);
+    CHECK(verdict.culprits == rank_2);
+    CHECK(says(verdict, "ranks 0-1,3 finished after 2 collectives"));
+}
+
+TEST_CASE("where half of the ranks leave early, the first is no more at fault than the other") {
+    Job job = data_parallel_job(4, 8);
+    job.ranks[0].host_stops_at = job.ranks[3].host_stops_at = 3;
+    Evidence evidence = observe(job, 5);
+    for (const int rank : {0, 3}) {
+        end_with(process_of(evidence, job, rank), {.at = stopped_at + 0.3 * rank, .status = 0});
+    }
+    const Verdict verdict = diagnose(evidence).verdict;
+    CHECK(verdict.cause == Cause::rank_died);
+    CHECK(verdict.culprits == std::vector<Culprit>{{.rank = 0, .host = "n0"}, {.rank = 3, .host = "n3"}});
 }
 
 TEST_CASE("a rank that loses a peer while Slurm kills the step has found no fault") {
