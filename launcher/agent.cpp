@@ -95,6 +95,7 @@ Variables start_agent(const Installation& installation, const TaskLaunch& task, 
     const bool logged =
         wishes.leave_room_for_log() && !limits_file_size(user) && mkdir(task.log_folder.c_str(), 0700) == 0;
     Variables added = logged ? log_variables(task.log_folder) : Variables{};
+    if (logged && wishes.debug) added["NCCL_DIAG_USER_NCCL_DEBUG"] = *wishes.debug;  // For the probe.
     // A preload that is missing would print an error at every exec.
     if (task.settings.probe && access(installation.probe().c_str(), R_OK) == 0) {
         Variables planned = user;

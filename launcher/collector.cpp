@@ -9,6 +9,7 @@
 #include <cmath>
 #include <csignal>
 
+#include "evidence/complain.h"
 #include "launcher/spawn.h"
 #include "posix/clock.h"
 
@@ -78,7 +79,8 @@ CollectorSocket CollectorSocket::open(std::optional<PortRange> range) {
 }
 
 CollectorProcess::CollectorProcess(const Installation& installation, const StepLaunch& launch,
-                                   Descriptor listener) {
+                                   Descriptor listener)
+    : step_folder_(launch.settings.dir + "/" + launch.step) {
     std::array<int, 2> ends{};
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0)
         throw_system_error("socketpair");
@@ -107,6 +109,7 @@ CollectorProcess::CollectorProcess(const Installation& installation, const StepL
 
 bool CollectorProcess::finish(Seconds patience) {
     shutdown(control_.get(), SHUT_WR);
+    kill(pid_, SIGCONT);
     const double deadline = monotonic_seconds() + patience;
     bool ended_step = false;
     char letter = 0;
@@ -115,7 +118,10 @@ bool CollectorProcess::finish(Seconds patience) {
     }
     // A stopped collector would hold the user's stderr open for ever. A busy one may finish its report.
     int status = 0;
-    if (waitpid(pid_, &status, WNOHANG | WUNTRACED) == pid_ && WIFSTOPPED(status)) kill(pid_, SIGKILL);
+    if (waitpid(pid_, &status, WNOHANG | WUNTRACED) != pid_ || WIFEXITED(status)) return ended_step;
+    if (WIFSTOPPED(status)) kill(pid_, SIGKILL);
+    complain("the collector was killed. For what the tasks saved themselves: nccl-diag report " +
+             step_folder_);
     return ended_step;
 }
 

@@ -44,10 +44,12 @@ class CollectorProcess {
     CollectorProcess(const Installation& installation, const StepLaunch& launch, Descriptor listener);
 
     /// Says that the step is over and waits for the last report. True if the collector ended the step.
+    /// Tells the user of a collector that was killed.
     bool finish(Seconds patience = 5);
 
   private:
     Descriptor control_;
+    std::string step_folder_;
     pid_t pid_;
 };
 

@@ -7,6 +7,7 @@
 
 #include "launcher/spawn.h"
 #include "posix/descriptor.h"
+#include "posix/files.h"
 
 namespace nccl_diag {
 namespace {
@@ -28,7 +29,8 @@ void remove_flat_folder(const std::string& path, uid_t owner) noexcept {
 }  // namespace
 
 std::string fresh_log_folder_name() {
-    return "/tmp/nccl-diag." + random_hex(8);
+    constexpr std::uint64_t bytes_needed = 16 << 20;
+    return has_room("/tmp", bytes_needed) ? "/tmp/nccl-diag." + random_hex(8) : "";
 }
 
 void remove_log_folder(const std::string& path, uid_t user, gid_t group) {

@@ -6,7 +6,8 @@
 
 namespace nccl_diag {
 
-/// A path under /tmp that nobody can guess. The folder is not made.
+/// A path under /tmp that nobody can guess. The folder is not made. Empty if /tmp is nearly full: NCCL
+/// would lose the lines that the user asked for or, if it cannot make its file, print ours on stdout.
 std::string fresh_log_folder_name();
 
 /// Removes what a killed agent left. It acts with the rights of `user` alone, and follows no link.

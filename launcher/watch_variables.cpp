@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "launcher/spawn.h"
+#include "posix/files.h"
 #include "settings/values.h"
 
 namespace nccl_diag {
@@ -46,7 +47,8 @@ Variables log_variables(const std::string& folder) {
 std::string fresh_dump_pipe_stem(const Variables& user) {
     // PyTorch ends the job if it cannot make its pipe. This folder is also there in a container, and a name
     // that nobody can guess is not taken.
-    if (user.contains(dump_pipe_variable) || access("/dev/shm", W_OK) != 0) return {};
+    if (user.contains(dump_pipe_variable) || access("/dev/shm", W_OK) != 0 || !has_room("/dev/shm", 0))
+        return {};
     return "/dev/shm/nccl-diag." + random_hex(8) + ".";
 }
 

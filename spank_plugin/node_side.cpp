@@ -32,14 +32,34 @@ unsigned leading_job(spank_t spank, const Variables& variables) {
 }
 
 /// Task 0 need not be on the first node of the step's list, which is sorted.
-std::string node_of_first_task(spank_t spank, const Variables& variables) {
+std::string ask_node_of_first_task(spank_t spank, const Variables& variables) {
+    const auto nodes = ask_task_nodes(leading_job(spank, variables), spank_item_of(spank, S_JOB_STEPID));
+    return nodes.empty() ? "" : nodes.front();
+}
+
+std::string node_of_first_task(const Variables& variables, const std::string& asked) {
     if (variables.contains(handover::master)) return variables.at(handover::master);
-    auto nodes = ask_task_nodes(leading_job(spank, variables), spank_item_of(spank, S_JOB_STEPID));
+    if (!asked.empty()) return asked;
+    std::vector<std::string> nodes;
     // Slurm forgets a component's layout when its tasks end, which may be before this one starts.
     for (const char* list : {"SLURM_JOB_NODELIST_HET_GROUP_0", "SLURM_STEP_NODELIST"}) {
         if (nodes.empty()) nodes = expand_hostlist(variable_text(variables, list));
     }
     return nodes.empty() ? "" : nodes.front();
+}
+
+/// srun has accepted them, so it is of another version if we cannot. The job may still need its ranks.
+Settings settings_from_srun(const Variables& variables, bool tell) {
+    const std::string& text = variables.at(handover::settings);
+    try {
+        return parse_settings(text);
+    } catch (const SettingsError&) {
+        if (tell) {
+            slurm_spank_log("nccl-diag: %s is not watched: it has another version of nccl-diag than srun",
+                            variable_text(variables, "SLURMD_NODENAME").c_str());
+        }
+        return parse_settings(text.find(",ranks=torch") != std::string::npos ? "off,ranks=torch" : "off");
+    }
 }
 
 std::string collector_address(const Variables& variables) {
@@ -64,7 +84,7 @@ void NodeSide::prepare(spank_t spank, const std::string& site_path) {
     if (!is_ordinary_step(spank)) return;
     const Variables variables = job_variables(spank);
     if (!variables.contains(handover::settings) || !load_site(site_path).enabled) return;
-    master_ = node_of_first_task(spank, variables);
+    if (!variables.contains(handover::master)) asked_master_ = ask_node_of_first_task(spank, variables);
     log_folders_.resize(spank_item_of(spank, S_JOB_LOCAL_TASK_COUNT));
     for (std::string& folder : log_folders_) {
         folder = fresh_log_folder_name();
@@ -82,9 +102,9 @@ TaskLaunch NodeSide::describe_task(spank_t spank, const Variables& variables) co
                           .local_rank = static_cast<unsigned>(local_task(spank)),
                           .local_world_size = spank_item_of(spank, S_JOB_LOCAL_TASK_COUNT),
                           .node_rank = whole_step(variables, "SLURM_NODEID"),
-                          .master_address = master_,
+                          .master_address = node_of_first_task(variables, asked_master_),
                           .master_port = master_port_of(job, step)};
-    return {.settings = parse_settings(variables.at(handover::settings)),
+    return {.settings = settings_from_srun(variables, place.local_rank == 0),
             .place = place,
             .step = std::to_string(job) + "." + std::to_string(step),
             .node = variable_text(variables, "SLURMD_NODENAME"),

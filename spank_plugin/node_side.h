@@ -11,8 +11,8 @@
 
 namespace nccl_diag {
 
-/// The plugin inside slurmstepd. What the user sent is read only in prepare and start_task, with the user's
-/// rights.
+/// The plugin inside slurmstepd. What the user sent is parsed only in start_task, which has given up root for
+/// good. prepare reads no more of it than numbers.
 class NodeSide {
   public:
     /// Before the tasks are forked.
@@ -31,7 +31,7 @@ class NodeSide {
     TaskLaunch describe_task(spank_t spank, const Variables& variables) const;
 
     bool wanted_ = false;
-    std::string master_;
+    std::string asked_master_;
     std::optional<ExitLinks> exit_links_;
     std::vector<std::string> log_folders_;  ///< By local task id.
 };

@@ -1,5 +1,3 @@
-#include <sys/stat.h>
-
 #include <ctime>
 
 #include "cli/health_common.h"
@@ -18,16 +16,6 @@ struct CheckArguments {
     bool brief = false, json = false;
 };
 
-void write_metrics(const std::string& path, const std::string& metrics) {
-    // The exporter runs as another user, and must never meet a file that it cannot read.
-    const std::string draft = path + ".new";
-    replace_file(draft, metrics);
-    if (chmod(draft.c_str(), 0644) == 0 && rename(draft.c_str(), path.c_str()) == 0) return;
-    const int error = errno;
-    remove(draft.c_str());
-    throw std::system_error(error, std::generic_category(), path);
-}
-
 int run_check(const CheckArguments& arguments) {
     const Document node = read_node_for(arguments.root, arguments.deadline);
     const health::NodeHealth found = health::check_node(node, arguments.expected);
@@ -40,8 +28,9 @@ int run_check(const CheckArguments& arguments) {
         checks.push(Document::object({{"check", check.id}, {"result", result}, {"text", check.text}}));
         if (check.grade == health::Grade::failed) failures.push_back(check.text);
     }
+    // The exporter runs as another user.
     if (!arguments.prometheus.empty())
-        write_metrics(arguments.prometheus, health::prometheus_text(found, node, std::time(nullptr)));
+        replace_file(arguments.prometheus, health::prometheus_text(found, node, std::time(nullptr)), 0644);
     if (arguments.brief && !arguments.json) {
         if (failures.empty()) return status_fine;
         print("nccl-diag: " + printable(list_text(failures)) + '\n');

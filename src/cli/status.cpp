@@ -1,4 +1,6 @@
 #include <fmt/core.h>
+#include <grp.h>
+#include <pwd.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -47,15 +49,19 @@ std::string ranks_table(const std::vector<Whereabouts>& ranks) {
     return text;
 }
 
-/// Root may look at anybody's job, whose owner Slurm knows.
-unsigned owner_of(const std::string& step) {
-    if (geteuid() != 0) return geteuid();
-    const auto facts = job_facts(step.substr(0, step.find('.')));
-    return facts ? facts->uid : 0;
+/// Root may look at anybody's job. Its owner chooses the address and the answer, so both are read as them.
+void become_owner_of(const std::string& step) {
+    const auto facts = geteuid() == 0 ? job_facts(step.substr(0, step.find('.'))) : std::nullopt;
+    if (!facts || facts->uid == 0) return;
+    const passwd* owner = getpwuid(facts->uid);
+    if (owner == nullptr || setgroups(0, nullptr) != 0 || setgid(owner->pw_gid) != 0 ||
+        setuid(facts->uid) != 0)
+        throw Refusal(fmt::format("cannot act as user {}, who owns {}", facts->uid, step));
 }
 
 Evidence ask_newest_step(const StatusArguments& arguments) {
-    const std::vector<CollectorAddress> steps = find_collectors(owner_of(arguments.step), arguments.step);
+    become_owner_of(arguments.step);
+    const std::vector<CollectorAddress> steps = find_collectors(geteuid(), arguments.step);
     for (const CollectorAddress& address : steps) {
         auto evidence = ask_collector(address, arguments.stacks);
         if (!evidence) continue;

@@ -174,8 +174,7 @@ std::string doing_text(const Scene& scene, SeatId id) {
         case Condition::unmeasured:
             return "is running";
         case Condition::unseen:
-            return scene.seat(id).task->contact == Contact::never ? "has never reported"
-                                                                  : "is no longer watched";
+            return scene.seat(id).task->processes.empty() ? "has never reported" : "is no longer watched";
         case Condition::idle:
             break;
     }

@@ -6,12 +6,14 @@
 #include <sys/wait.h>
 
 #include <array>
+#include <cmath>
 #include <csignal>
 #include <vector>
 
 #include "host/text.h"
 #include "posix/clock.h"
 #include "posix/files.h"
+#include "posix/signal_timer.h"
 
 namespace nccl_diag {
 namespace {
@@ -27,9 +29,13 @@ void close_all_but(int kept) {
     }
 }
 
-[[noreturn]] void work_and_exit(int parent, int pipe, const std::function<std::string()>& work) {
+[[noreturn]] void work_and_exit(int parent, int pipe, Seconds allowed,
+                                const std::function<std::string()>& work) {
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     if (getppid() != parent) _exit(1);
+    // Stopped along with its parent, it would keep the thread that it traces stopped too.
+    SignalTimer end(SIGKILL);
+    end.fire_in(std::lround(allowed) + 1);
     const rlimit no_core{0, 0};
     setrlimit(RLIMIT_CORE, &no_core);
     try {
@@ -60,7 +66,7 @@ Child::Child(Seconds allowed, const std::function<std::string()>& work)
     fcntl(pipe_.get(), F_SETFL, O_NONBLOCK);
     const int parent = getpid();
     pid_ = fork();
-    if (pid_ == 0) work_and_exit(parent, write_end.get(), work);
+    if (pid_ == 0) work_and_exit(parent, write_end.get(), allowed, work);
 }
 
 Child::~Child() {

@@ -2,7 +2,9 @@
 
 #include <fcntl.h>
 #include <sys/stat.h>
+#include <sys/statvfs.h>
 
+#include <algorithm>
 #include <array>
 #include <cerrno>
 #include <cstdio>
@@ -12,6 +14,29 @@
 #include "posix/descriptor.h"
 
 namespace nccl_diag {
+namespace {
+
+/// Whoever can write above a folder can put a link in its place at any moment. None, with errno set, then.
+Descriptor open_folder_of(const std::string& entry) {
+    const std::size_t slash = entry.rfind('/');
+    std::string path = slash == std::string::npos ? "." : entry.substr(0, slash + 1);
+    // With a slash at its end, a link is followed whatever the flags.
+    path.resize(std::max<std::size_t>(path.find_last_not_of('/') + 1, 1));
+    Descriptor found(open(path.c_str(), O_PATH | O_NOFOLLOW | O_CLOEXEC));
+    struct stat kind {};
+    if (!found || fstat(found.get(), &kind) != 0 || !S_ISLNK(kind.st_mode)) return found;
+    if (kind.st_uid == geteuid() || kind.st_uid == 0)
+        return Descriptor(open(path.c_str(), O_PATH | O_CLOEXEC));
+    found.reset();
+    errno = EACCES;
+    return found;
+}
+
+std::string last_part(const std::string& path) {
+    return path.substr(path.rfind('/') + 1);
+}
+
+}  // namespace
 
 std::optional<std::string> read_file(const std::string& path, std::size_t limit) {
     const Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NOCTTY));
@@ -46,27 +71,47 @@ bool write_all(int fd, std::string_view bytes) {
     return true;
 }
 
-void replace_file(const std::string& path, std::string_view content) {
-    std::string draft = path + ".XXXXXX";
-    Descriptor file(mkostemp(draft.data(), O_CLOEXEC));
+bool has_room(const std::string& folder, std::uint64_t bytes) {
+    constexpr fsfilcnt_t files = 256;
+    struct statvfs room {};
+    if (statvfs(folder.c_str(), &room) != 0) return false;
+    // A file system with no limit gives a total of 0.
+    return (room.f_blocks == 0 || room.f_bavail * room.f_frsize >= bytes) &&
+           (room.f_files == 0 || room.f_favail >= files);
+}
+
+void replace_file(const std::string& path, std::string_view content, unsigned mode) {
+    const Descriptor folder = open_folder_of(path);
+    std::uint64_t random = 0;
+    if (!folder || getentropy(&random, sizeof random) != 0)
+        throw std::system_error(errno, std::generic_category(), path);
+    const std::string name = last_part(path), draft = name + "." + std::to_string(random);
+    Descriptor file(openat(folder.get(), draft.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600));
     if (!file) throw std::system_error(errno, std::generic_category(), path);
+    if (mode != 0600) fchmod(file.get(), mode);
     // A network file system may report a full disk only at close.
     if (write_all(file.get(), content) && close(file.release()) == 0 &&
-        rename(draft.c_str(), path.c_str()) == 0) {
+        renameat(folder.get(), draft.c_str(), folder.get(), name.c_str()) == 0) {
         return;
     }
     const int error = errno;
-    unlink(draft.c_str());
+    unlinkat(folder.get(), draft.c_str(), 0);
     throw std::system_error(error, std::generic_category(), path);
 }
 
 void make_private_folder(const std::string& path) {
-    if (mkdir(path.c_str(), 0700) == 0) return;
+    const Descriptor above = open_folder_of(path);
+    const std::string name = last_part(path);
+    if (above && mkdirat(above.get(), name.c_str(), 0700) == 0) return;
     if (errno != EEXIST) throw std::system_error(errno, std::generic_category(), path);
     struct stat found {};
-    if (lstat(path.c_str(), &found) != 0 || !S_ISDIR(found.st_mode) || found.st_uid != geteuid()) {
+    const Descriptor folder(
+        openat(above.get(), name.c_str(), O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC));
+    if (!folder || fstat(folder.get(), &found) != 0 || found.st_uid != geteuid()) {
         throw std::system_error(EEXIST, std::generic_category(), path + " is not a folder of yours");
     }
+    constexpr mode_t writable_by_others = S_IWGRP | S_IWOTH;
+    if ((found.st_mode & writable_by_others) != 0) fchmod(folder.get(), found.st_mode & ~writable_by_others);
 }
 
 }  // namespace nccl_diag

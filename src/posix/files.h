@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -16,12 +17,16 @@ std::optional<std::string> read_plain_file(const std::string& path, std::size_t 
 /// False, with errno set, if not everything was written.
 bool write_all(int fd, std::string_view bytes);
 
-/// Replaces `path` whole or not at all, private to the owner, following no link at `path`.
-/// Throws std::system_error.
-void replace_file(const std::string& path, std::string_view content);
+/// Whether the file system of `folder` can take `bytes`, and a few hundred more files.
+bool has_room(const std::string& folder, std::uint64_t bytes);
 
-/// Creates `path` with mode 0700, or accepts a real folder that the caller already owns.
-/// Throws std::system_error.
+/// Replaces `path` whole or not at all. It follows no link at `path`, and none of
+/// another user's in place of its folder. Throws std::system_error.
+void replace_file(const std::string& path, std::string_view content, unsigned mode = 0600);
+
+/// Creates `path` with mode 0700, or accepts a real folder that the caller already owns, in which
+/// others can then no longer write. Like replace_file, it follows no link of another user's. Throws
+/// std::system_error.
 void make_private_folder(const std::string& path);
 
 }  // namespace nccl_diag

@@ -3,6 +3,7 @@
 
 import ctypes
 import os
+import random
 import signal
 import sys
 import threading
@@ -17,8 +18,8 @@ COUNT = 1024
 
 class Rank:
     def __init__(self) -> None:
-        self.rank = int(os.environ.get("RANK", os.environ["NCCL_DIAG_RANK"]))
-        self.size = int(os.environ.get("WORLD_SIZE", os.environ["NCCL_DIAG_WORLD_SIZE"]))
+        self.rank = int(os.environ.get("RANK") or os.environ["NCCL_DIAG_RANK"])
+        self.size = int(os.environ.get("WORLD_SIZE") or os.environ["NCCL_DIAG_WORLD_SIZE"])
         self.nccl, self.cuda = ctypes.CDLL("libnccl.so.2"), ctypes.CDLL(find_runtime(""))
         self.comm, self.buffer = c_void_p(), c_void_p()
         call(self.cuda, "cudaMalloc", byref(self.buffer), c_size_t(4 * COUNT))
@@ -48,6 +49,36 @@ class Rank:
         while time.monotonic() < end:
             sum(range(200_000))
             time.sleep(0.02)
+
+    def work_until(self, file: str) -> None:
+        while not os.path.exists(file):
+            self.work("0.1")
+
+    def rest_until(self, file: str) -> None:
+        while not os.path.exists(file.replace("$RANK", str(self.rank))):
+            time.sleep(0.2)
+
+    def say(self, word: str) -> None:
+        os.write(1, f"{word}\n".encode())
+
+    def look_at(self, file: str) -> None:
+        os.path.exists(file)
+
+    def scribble(self, offset: str) -> None:
+        """A write out of bounds, into the probe's ledger."""
+        line = next(
+            line for line in Path("/proc/self/maps").read_text().splitlines() if "diag-ledger" in line
+        )
+        noise = random.Random(1).randbytes(4 << 20)
+        ctypes.memmove(int(line.split("-")[0], 16) + int(offset), noise, len(noise))
+
+    def flood(self, megabytes: str) -> None:
+        """Warnings, no two alike, through NCCL's own descriptor for its log."""
+        log = os.environ["NCCL_DEBUG_FILE"].replace("%p", str(os.getpid()))
+        fd = next(int(link.name) for link in Path("/proc/self/fd").iterdir() if str(link.resolve()) == log)
+        start = f"{os.uname().nodename}:{os.getpid()}:1 [0] misc/flood.cc:1 NCCL WARN {'x' * 900}"
+        for block in range(int(megabytes)):
+            os.write(fd, "".join(f"\n{start} {block} {line}\n" for line in range(1000)).encode())
 
     def block(self) -> None:
         wait_for_next_batch()

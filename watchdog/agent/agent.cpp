@@ -24,6 +24,7 @@ constexpr Seconds longest_survey_period = 4.5;
 constexpr Seconds longest_survey_period_at_rest = 15;
 constexpr double survey_share_of_core = 0.0008;
 constexpr Seconds stall_to_save = 10;
+constexpr int most_doublings = 5;
 constexpr Seconds wait_for_collector = 10;
 
 Seconds cpu_used() {
@@ -94,6 +95,7 @@ PollSet Agent::wait(Moment latest) const {
 
 void Agent::turn(Moment latest) {
     const PollSet polled = wait(latest);
+    thaw_.keep_awake(roster_.task().process, awake_at_);
     const Moment now = clock_now();
     notice_gap(now);
     if (polled.ready(exit_socket_.get())) read_exit_status(now);
@@ -139,6 +141,7 @@ void Agent::read_exit_status(Moment now) {
 void Agent::look(Moment now) {
     const Roster::News news =
         roster_.look(now, attention_since_.has_value(), round_ && round_->with_stacks());
+    give_up_on_corrupt_ledger();
     urgent_ |= news.urgent;
     int ranks = 0;
     Moment advanced_at;
@@ -157,6 +160,17 @@ void Agent::look(Moment now) {
     // In steady state the heartbeat is the only reason to wake.
     const bool lively = now < lively_until_ || !roster_.task().alive();
     look_at_ = now + (behind ? 0.002 : lively ? lively_period : 2 * heartbeat_period);
+}
+
+/// To report it could blame a healthy rank, and so could leaving it out. The user's log is still passed on.
+void Agent::give_up_on_corrupt_ledger() {
+    if (gave_up_ || std::ranges::none_of(roster_.processes(), &WatchedProcess::has_corrupt_ledger)) return;
+    gave_up_ = true;
+    link_.abandon();
+    std::fprintf(stderr,
+                 "nccl-diag: task %d goes on unwatched: the program has overwritten the probe's memory. Look "
+                 "for a write out of bounds\n",
+                 task_.id);
 }
 
 void Agent::run_survey(Moment now) {
@@ -263,12 +277,20 @@ void Agent::tend_capture(Moment now) {
 void Agent::tend_own_evidence(Moment now) {
     if (saver_ && saver_->finished()) saver_.reset();
     if (consultation_ && consultation_->finished()) consultation_.reset();
-    const auto stalled = [&](const WatchedProcess& watched) {
-        return now - std::max(watched.process.advanced_at, resumed_at_) >= stall_to_save &&
-               waits_in_nccl(watched.process);
-    };
-    if (stall_record_ == StallRecord::none && !link_.connected() &&
-        std::ranges::any_of(roster_.processes(), stalled)) {
+    // An earlier stall may have been only a checkpoint, so each that is saved doubles our patience.
+    const Seconds patience = stall_to_save * (1 << std::min(stalls_saved_, most_doublings));
+    const bool stalled = std::ranges::any_of(roster_.processes(), [&](const WatchedProcess& watched) {
+        return now - std::max(watched.process.advanced_at, resumed_at_) >= patience &&
+               has_open_communicator(watched.process);
+    });
+    if (stall_record_ == StallRecord::saved && std::ranges::all_of(roster_.processes(), [&](auto& watched) {
+            return !has_open_communicator(watched.process) ||
+                   now - watched.process.advanced_at < stall_to_save;
+        })) {
+        stall_record_ = StallRecord::none;
+    }
+    if (gave_up_) return;
+    if (stall_record_ == StallRecord::none && !link_.connected() && stalled) {
         task_.interfaces = network_interfaces();
         set_attention(true, now);
         stacks_wanted_ = true;
@@ -276,6 +298,7 @@ void Agent::tend_own_evidence(Moment now) {
     } else if (stall_record_ == StallRecord::awaiting_stacks && !stacks_wanted_ && !round_) {
         saver_ = start_saving(options_, own_evidence(false), 10);
         stall_record_ = StallRecord::saved;
+        ++stalls_saved_;
         set_attention(false, now);
     }
 }
@@ -359,7 +382,7 @@ void Agent::finish() {
     turn_until([&] { return !link_.connected(); }, 0.05);
     turn_until([&] { return !link_.connected() || link_.delivered(); }, 0.5);
     if (connection_number_ == 0) setup_check_.tell_user();
-    if (!link_.delivered() && used_nccl()) {
+    if (!link_.delivered() && used_nccl() && !gave_up_) {
         signals_.drain(task_, clock_now());
         saver_.reset();
         saver_ = start_saving(options_, own_evidence(true), 1);

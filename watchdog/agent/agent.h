@@ -15,6 +15,7 @@
 #include "agent/roster.h"
 #include "agent/setup_check.h"
 #include "agent/signals.h"
+#include "agent/thaw.h"
 
 namespace nccl_diag {
 
@@ -36,6 +37,7 @@ class Agent {
     void obey(Message& message, Moment now);
     void set_attention(bool on, Moment now);
     void look(Moment now);
+    void give_up_on_corrupt_ledger();
     void run_survey(Moment now);
     void tend_capture(Moment now);
     void tend_network(const PollSet& polled, Moment now);
@@ -47,6 +49,7 @@ class Agent {
 
     AgentOptions options_;
     Signals signals_;
+    Thaw thaw_;
     Moment began_at_;
     SetupCheck setup_check_;
     Roster roster_;
@@ -69,6 +72,7 @@ class Agent {
     bool woke_ = false;
     bool heard_exit_ = false;
     bool said_goodbye_ = false;
+    bool gave_up_ = false;
 
     std::optional<Moment> attention_since_;
     bool elaborate_ = false;
@@ -86,6 +90,7 @@ class Agent {
     bool gpus_read_ = false;
 
     enum class StallRecord { none, awaiting_stacks, saved } stall_record_ = StallRecord::none;
+    int stalls_saved_ = 0;
     std::unique_ptr<Child> saver_;
     std::optional<Consultation> consultation_;
 };

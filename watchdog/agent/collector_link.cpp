@@ -84,7 +84,8 @@ bool CollectorLink::receive(std::vector<Message>& messages) try {
         messages.push_back(std::move(*message));
     }
     unwritten_ += channel_->take_output();
-    if (!std::exchange(greeted_, true)) ++connection_number_;
+    // Anybody can listen on the port of a collector that has gone, and send a greeting.
+    if (channel_->authenticated() && !std::exchange(greeted_, true)) ++connection_number_;
     return true;
 } catch (const ProtocolError&) {
     return false;
@@ -101,7 +102,7 @@ bool CollectorLink::write_out() {
 }
 
 void CollectorLink::send(const Message& message) {
-    if (!channel_) return;
+    if (!greeted_ || !channel_) return;
     try {
         channel_->send(message);
         unwritten_ += channel_->take_output();
@@ -115,6 +116,11 @@ void CollectorLink::send(const Message& message) {
 void CollectorLink::hang_up() {
     leaving_ = true;
     if (!greeted_ || !write_out()) drop(clock_now());
+}
+
+void CollectorLink::abandon() {
+    leaving_ = true;
+    drop(clock_now());
 }
 
 bool CollectorLink::delivered() const {

@@ -22,7 +22,7 @@ class CollectorLink {
     /// Connects, reads and writes as far as is possible now, and returns the messages that came.
     std::vector<Message> exchange(const PollSet& polled, Moment now);
 
-    /// The collector has greeted us on this connection.
+    /// The collector has proved on this connection that it holds the key. Nothing is sent before.
     bool connected() const { return greeted_; }
     bool connecting() const { return socket_ && !greeted_; }
     /// Counts the connections that were greeted.
@@ -34,6 +34,8 @@ class CollectorLink {
 
     /// Ends our side once everything is written, and makes no further connection.
     void hang_up();
+    /// The same at once, without what is unwritten.
+    void abandon();
 
     /// After hang_up(): the collector's node has acknowledged everything.
     bool delivered() const;

@@ -176,6 +176,22 @@ bool LedgerReader::refresh(Process& process, Moment now, bool detail) {
     return changed;
 }
 
+bool LedgerReader::is_corrupt() const {
+    const ledger::Ledger& shared = state_->shared;
+    const std::size_t used = shared.slots_used.get();
+    if (shared.magic != ledger::magic || shared.version != ledger::format_version ||
+        used > ledger::slot_count || used < state_->slots.size()) {
+        return true;
+    }
+    return std::any_of(shared.summaries, shared.summaries + used, [](const ledger::Summary& summary) {
+        const ledger::Life& life = summary.life;
+        const int flags = life.peers_incomplete.get() | life.wrapped.get() | life.profiled.get() |
+                          life.launches_partial.get() | summary.calls.in_call.get();
+        return flags > 1 || life.state.get() > ledger::State::aborted ||
+               life.peer_extent.get() > ledger::peer_capacity;
+    });
+}
+
 std::optional<int> LedgerReader::exit_status() const {
     const std::uint32_t stored = state_->shared.exit_status_plus_one.get();
     return stored >= 1 && stored <= 256 ? std::optional<int>(stored - 1) : std::nullopt;

@@ -23,6 +23,9 @@ class LedgerReader {
     /// peers too. True if anything changed. Cheap when nothing has. Pass the same Process every time.
     bool refresh(Process& process, Moment now, bool detail);
 
+    /// Whether it holds what no probe writes.
+    bool is_corrupt() const;
+
     /// If the process called exit().
     std::optional<int> exit_status() const;
 

@@ -11,12 +11,10 @@
 
 namespace nccl_diag {
 
-bool waits_in_nccl(const Process& process) {
+bool has_open_communicator(const Process& process) {
     return !process.exit && std::ranges::any_of(process.communicators, [](const Communicator& one) {
-        if (one.state != CommunicatorState::ready) {
-            return one.state == CommunicatorState::initialising || one.state == CommunicatorState::closing;
-        }
-        return one.in_call || one.running != 0 || one.transferring || one.started < one.launches.count;
+        return one.state == CommunicatorState::initialising || one.state == CommunicatorState::ready ||
+               one.state == CommunicatorState::closing;
     });
 }
 

@@ -8,8 +8,8 @@
 
 namespace nccl_diag {
 
-/// Whether the process is inside an init or an operation, by its ledger.
-bool waits_in_nccl(const Process& process);
+/// Such a process, if it stands still, either waits in NCCL or may be the one that is awaited.
+bool has_open_communicator(const Process& process);
 
 /// Writes DIR/STEP/NAME, and makes the folders for it. Throws std::system_error.
 void save_in_step_folder(const AgentOptions& options, const std::string& name, std::string_view content);

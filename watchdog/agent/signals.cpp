@@ -26,7 +26,7 @@ bool Signals::drain(Task& task, Moment now) {
     signalfd_siginfo info{};
     while (read(signals_.get(), &info, sizeof info) == sizeof info) {
         const auto number = static_cast<int>(info.ssi_signo);
-        if (number == SIGCHLD || number == SIGPIPE) continue;  // Of our own making.
+        if (number == SIGCHLD || number == SIGPIPE || info.ssi_code == SI_TIMER) continue;  // Our own.
         if (number == SIGTSTP) suspending_until_ = now + 5;
         if (number == SIGCONT) suspending_until_ = {};
         if (number == SIGTERM || number == SIGINT) news |= note_termination(task, now);

@@ -138,8 +138,9 @@ WatchedProcess::News WatchedProcess::refresh(Moment now, bool detail) {
     const std::uint64_t serials = newest_serials(process);
     if (ledger_) {
         ledger_->refresh(process, now, detail || !alive());
+        corrupt_ = corrupt_ || ledger_->is_corrupt();
         const LogSettings recorded{variable(process, "NCCL_DEBUG"), variable(process, "NCCL_DEBUG_FILE")};
-        log.configure(recorded == LogSettings{} ? inherited_log_settings_ : recorded);
+        if (!corrupt_) log.configure(recorded == LogSettings{} ? inherited_log_settings_ : recorded);
     }
     const bool logged = log.absorb(process, now);
     if (logged) {

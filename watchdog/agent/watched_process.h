@@ -33,6 +33,7 @@ class WatchedProcess {
     bool stands_still(Moment now) const;
 
     void take_ledger(Handover handover, Moment now);
+    bool has_corrupt_ledger() const { return corrupt_; }
 
     /// Reads its run state, or how it ended. `oom_kills` must have been read just before. True if it has
     /// just been found dead.
@@ -71,6 +72,7 @@ class WatchedProcess {
     std::vector<Communicator> retired_;  ///< Those of the programs that it ran before an exec.
     std::uint32_t serial_offset_ = 0;
     bool released_ = false;
+    bool corrupt_ = false;
 };
 
 }  // namespace nccl_diag

@@ -7,6 +7,7 @@ nccl_diag_library(collector
         collector.cpp
         gatherer.cpp
         inquirer.cpp
+        knocker.cpp
         launch_record.cpp
         merge.cpp
         server.cpp

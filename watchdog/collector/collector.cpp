@@ -38,6 +38,7 @@ constexpr Seconds requeue_head_start = 10;
 constexpr Seconds kill_margin = 2;
 constexpr Seconds goodbye_limit = 1;
 constexpr Seconds launch_record_limit = 0.2;
+constexpr Seconds save_patience = 10;
 constexpr Seconds last_save_limit = 60;
 
 CollectorAddress own_address(const CollectorOptions& options) {
@@ -83,8 +84,7 @@ Collector::Collector(CollectorOptions options)
       aftermath_(options_.settings, options_.step),
       server_(options_.listen_fd, options_.control_fd, options_.key,
               {.received = [this](PeerId peer, Message message) { receive(peer, std::move(message)); },
-               .closed = [this](PeerId peer) { part_with(peer); },
-               .troubled = [this](const std::string& line) { voice_.say_once(line); }}) {}
+               .closed = [this](PeerId peer) { part_with(peer); }}) {}
 
 Moment Collector::now() const {
     return {monotonic_seconds() - began_at_};
@@ -175,6 +175,7 @@ void Collector::send(int task, const Message& message) {
 
 void Collector::check_contact() {
     gatherer_.forget_outlived_signals(options_.kill_wait);
+    if (server_.has_missed_callers()) gatherer_.excuse_the_unheard();
     for (const int task : gatherer_.advance(now())) {
         const auto peer = peer_of_.find(task);
         if (peer == peer_of_.end()) continue;
@@ -309,6 +310,7 @@ void Collector::tell_unwatched() {
         if (!line.empty()) voice_.say(line);
         return !line.empty();
     };
+    told_unwatched_ = told_unwatched_ || (server_.was_full() && tell(too_few_descriptors_text(evidence())));
     told_unwatched_ = told_unwatched_ || (!evidence().over && tell(unwatched_tasks_text(evidence())));
     told_unprobed_ = told_unprobed_ || tell(unprobed_ranks_text(evidence(), options_.settings.probe));
 }
@@ -356,10 +358,13 @@ void Collector::finish() {
         if (standing != nullptr && failed) aftermath_.settle(saved_, saving_, false);
     }
     launch_.stop();
-    if (!archive_.close(last_save_limit))
-        voice_.say("the report was not saved: " + options_.settings.dir + " does not answer");
+    const bool written = archive_.close(save_patience);
+    if (!written) voice_.say("the report is not saved yet: " + options_.settings.dir + " is slow or hangs");
     voice_.drain(last_save_limit);
     aftermath_.drain();
+    if (written) return;
+    fall_silent();
+    archive_.close(last_save_limit);
 }
 
 }  // namespace nccl_diag

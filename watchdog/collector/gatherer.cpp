@@ -68,6 +68,14 @@ void Gatherer::part_with(int task) {
     if (contact == Contact::live || contact == Contact::silent) contact = Contact::lost;
 }
 
+void Gatherer::excuse_the_unheard() {
+    const auto unheard = [](const Task& task) { return task.contact == Contact::never; };
+    if (std::ranges::all_of(evidence_.tasks, unheard)) return;
+    for (Task& task : evidence_.tasks) {
+        if (unheard(task)) task.contact = Contact::lost;
+    }
+}
+
 std::vector<int> Gatherer::advance(Moment now) {
     evidence_.now = now;
     std::vector<int> overdue;

@@ -22,6 +22,9 @@ class Gatherer {
     /// The task's connection has closed.
     void part_with(int task);
 
+    /// A task that has never spoken may have tried to, so its silence no longer counts against it.
+    void excuse_the_unheard();
+
     /// Moves the evidence to `now`, and returns the tasks whose agents are connected but overdue.
     std::vector<int> advance(Moment now);
     void set_unreachable(int task, bool unreachable);

@@ -90,6 +90,12 @@ void allow_a_connection_per_task() {
     setrlimit(RLIMIT_NOFILE, &files);
 }
 
+/// A file system may hold a worker for ever, so nothing is torn down.
+[[noreturn]] void leave(int status) {
+    fall_silent();
+    std::_Exit(status);
+}
+
 }  // namespace
 }  // namespace nccl_diag
 
@@ -101,8 +107,7 @@ int main(int argc, char** argv) {
         allow_a_connection_per_task();
         Collector collector(read_options({argv + 1, argv + argc}));
         collector.run();
-        // A worker may be held for ever by a file system, so nothing is torn down.
-        std::_Exit(0);
+        leave(0);
     } catch (const std::invalid_argument& error) {
         say_directly(std::string(error.what()) +
                      ". The collector is started by srun --nccl-diag, not by hand");
@@ -110,5 +115,5 @@ int main(int argc, char** argv) {
     } catch (const std::exception& error) {
         say_directly(std::string("the step goes on unwatched: ") + error.what());
     }
-    std::_Exit(status);
+    leave(status);
 }

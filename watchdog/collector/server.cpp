@@ -1,6 +1,7 @@
 #include "collector/server.h"
 
 #include <netinet/tcp.h>
+#include <sys/resource.h>
 
 #include <boost/asio/io_context.hpp>
 #include <boost/asio/ip/tcp.hpp>
@@ -11,7 +12,9 @@
 #include <unordered_map>
 #include <utility>
 
+#include "collector/knocker.h"
 #include "posix/clock.h"
+#include "posix/signal_timer.h"
 #include "protocol/channel.h"
 
 namespace nccl_diag {
@@ -25,6 +28,8 @@ constexpr Seconds proof_limit = 10;
 /// Time enough for an agent to prove itself, after which a stranger may be closed to make room.
 constexpr Seconds proof_allowance = 0.25;
 constexpr std::size_t most_strangers = 4096;
+/// A collector that was stopped would miss the hang, and outlive a killed srun for ever.
+constexpr long longest_stop = 5;
 constexpr auto accept_pause = std::chrono::milliseconds(50);
 /// With this many peers, waking for each message would cost more than reading it.
 constexpr std::size_t crowd = 1024;
@@ -37,6 +42,12 @@ struct Peer {
     std::size_t sent = 0;
     bool awaits_room = false;
 };
+
+std::size_t room_for_peers() {
+    rlimit files{};
+    getrlimit(RLIMIT_NOFILE, &files);
+    return files.rlim_cur - std::min<rlim_t>(reserved_descriptors, files.rlim_cur * 3 / 4);
+}
 
 }  // namespace
 
@@ -58,6 +69,8 @@ class Server::Loop {
     }
 
     void serve_for(Seconds duration) {
+        thaw_.fire_in(longest_stop);
+        knocker.tidy();
         io_.restart();
         const auto until =
             std::chrono::steady_clock::now() + std::chrono::microseconds(static_cast<long>(duration * 1e6));
@@ -99,27 +112,29 @@ class Server::Loop {
         strangers_.erase(id);
     }
 
+    Knocker knocker;
     bool launcher_gone = false;
+    bool was_full = false;
+    bool missed_callers = false;
 
   private:
+    bool has_caller() { return wait_until(acceptor_.native_handle(), POLLIN, 0); }
+
     void await_callers() {
         acceptor_.async_wait(tcp::acceptor::wait_read, [this](error_code) { admit_callers(); });
     }
 
     void admit_callers() {
-        for (int admitted = 0; admitted < 256; ++admitted) {
+        for (int admitted = 0; admitted < 256 && has_caller(); ++admitted) {
             error_code error = asio::error::no_descriptors;
             tcp::socket socket(io_);
-            if (strangers_.size() < most_strangers) acceptor_.accept(socket, error);
+            if (strangers_.size() < most_strangers && peers_.size() < most_peers_)
+                acceptor_.accept(socket, error);
             if (error == asio::error::would_block) break;
             if (!error) {
                 greet(std::move(socket));
             } else if (!drop_stranger_older_than(proof_allowance)) {
-                if (error == asio::error::no_descriptors && strangers_.empty()) {
-                    handlers_.troubled(
-                        "some tasks are not watched: the collector has too few file descriptors. Raise the "
-                        "hard limit (ulimit -Hn) above the number of tasks");
-                }
+                was_full = was_full || (error == asio::error::no_descriptors && strangers_.empty());
                 pause_.expires_after(accept_pause);
                 pause_.async_wait([this](error_code) { admit_callers(); });
                 return;
@@ -141,8 +156,17 @@ class Server::Loop {
 
     bool drop_stranger_older_than(Seconds age) {
         if (strangers_.empty() || monotonic_seconds() - strangers_.begin()->second < age) return false;
-        drop(strangers_.begin()->first);
+        // Its proof may have come while we were busy.
+        const PeerId id = strangers_.begin()->first;
+        if (!read_from(id, *find(id)) || strangers_.contains(id)) part_with(id);
         return true;
+    }
+
+    void part_with(PeerId id) {
+        const bool known = !strangers_.contains(id);
+        missed_callers = missed_callers || !known;
+        drop(id);
+        if (known) handlers_.closed(id);
     }
 
     void await_bytes(PeerId id) {
@@ -150,9 +174,7 @@ class Server::Loop {
             Peer* peer = find(id);
             if (peer == nullptr) return;
             if (read_from(id, *peer)) return await_bytes(id);
-            const bool known = !strangers_.contains(id);
-            drop(id);
-            if (known) handlers_.closed(id);
+            part_with(id);
         });
     }
 
@@ -174,6 +196,7 @@ class Server::Loop {
         return false;
     }
 
+    SignalTimer thaw_{SIGCONT};
     asio::io_context io_{1};
     tcp::acceptor acceptor_;
     asio::posix::stream_descriptor launcher_;
@@ -181,6 +204,7 @@ class Server::Loop {
     std::string key_;
     Handlers handlers_;
     std::string block_;  ///< One buffer serves every connection.
+    std::size_t most_peers_ = room_for_peers();
     std::uint64_t admitted_ = 0;
     std::unordered_map<PeerId, Peer> peers_;
     std::map<PeerId, Seconds> strangers_;  ///< When each came that has not proved itself, the oldest first.
@@ -210,13 +234,23 @@ void Server::disconnect(PeerId id) {
     loop_->drop(id);
 }
 
-bool Server::is_unresponsive(PeerId id, Seconds duration) const {
+bool Server::is_unresponsive(PeerId id, Seconds duration) {
     Peer* peer = loop_->find(id);
     tcp_info info{};
     socklen_t size = sizeof info;
-    return peer != nullptr &&
-           getsockopt(peer->socket.native_handle(), IPPROTO_TCP, TCP_INFO, &info, &size) == 0 &&
-           info.tcpi_unacked > 0 && info.tcpi_retransmits >= 2 && info.tcpi_last_ack_recv >= duration * 1000;
+    if (peer == nullptr) return false;
+    const int fd = peer->socket.native_handle();
+    return getsockopt(fd, IPPROTO_TCP, TCP_INFO, &info, &size) == 0 && info.tcpi_unacked > 0 &&
+           info.tcpi_retransmits > 0 && !loop_->knocker.answers(fd) && info.tcpi_retransmits >= 2 &&
+           info.tcpi_last_ack_recv >= duration * 1000;
+}
+
+bool Server::was_full() const {
+    return loop_->was_full;
+}
+
+bool Server::has_missed_callers() const {
+    return loop_->was_full || loop_->missed_callers;
 }
 
 }  // namespace nccl_diag

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "collector/server.h"
 #include "evidence/roster.h"
 #include "evidence/wording.h"
 #include "slurm/hostlist.h"
@@ -17,6 +18,10 @@ constexpr Seconds launch_allowance = 30;
 constexpr Seconds return_allowance = 5;
 constexpr Seconds handover_allowance = 2;
 
+bool is_unheard(const Task& task) {
+    return task.processes.empty();
+}
+
 }  // namespace
 
 std::string unwatched_tasks_text(const Evidence& evidence) {
@@ -24,17 +29,27 @@ std::string unwatched_tasks_text(const Evidence& evidence) {
     std::vector<std::string> nodes;
     for (const Task& task : evidence.tasks) {
         if (task.terminated_at) return {};
-        const bool never = task.contact == Contact::never && evidence.now.seconds >= launch_allowance;
-        const bool lost = task.contact == Contact::lost && evidence.now - task.heard_at >= return_allowance;
-        if (!never && !lost) continue;
+        if (task.contact != Contact::never && task.contact != Contact::lost) continue;
+        if (evidence.now - task.heard_at < (is_unheard(task) ? launch_allowance : return_allowance)) continue;
         tasks.push_back(task.id);
         if (!task.node.empty()) nodes.push_back(task.node);
     }
     if (tasks.empty()) return {};
     return fmt::format(
-        "in step {}, {} {}{} {} not watched: no agent reports from there. The job is not affected",
+        "in step {}, {} {}{} {} not watched: no agent reports from there. The job is not affected{}",
         evidence.step, tasks.size() == 1 ? "task" : "tasks", ranges_text(tasks),
-        nodes.empty() ? "" : " on " + compress_hostlist(nodes), tasks.size() == 1 ? "is" : "are");
+        nodes.empty() ? "" : " on " + compress_hostlist(nodes), tasks.size() == 1 ? "is" : "are",
+        is_unheard(evidence.tasks[tasks.front()])
+            ? ". A node needs the same nccl-diag as this host, and a way to connect to it"
+            : "");
+}
+
+std::string too_few_descriptors_text(const Evidence& evidence) {
+    if (std::ranges::none_of(evidence.tasks, is_unheard)) return {};
+    return fmt::format(
+        "in step {}, some tasks are not watched: the collector has too few file descriptors. The job is not "
+        "affected. Raise `ulimit -Hn` on this host to {} or more",
+        evidence.step, evidence.tasks.size() + 2 * std::size_t{reserved_descriptors});
 }
 
 std::string unprobed_ranks_text(const Evidence& evidence, bool probe_wanted) {

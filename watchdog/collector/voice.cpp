@@ -48,6 +48,10 @@ void say_directly(const std::string& line) {
     write_to_user("nccl-diag: " + printable(line) + '\n');
 }
 
+void fall_silent() {
+    dup2(STDOUT_FILENO, STDERR_FILENO);  // The launcher has made that /dev/null.
+}
+
 void Voice::say(const std::string& line) {
     terminal_.post([line] { say_directly(line); });
 }
@@ -58,10 +62,6 @@ void Voice::say(const std::vector<std::string>& lines) {
         text += printable(line) + '\n';
     }
     terminal_.post([text] { write_to_user(text); });
-}
-
-void Voice::say_once(const std::string& line) {
-    if (said_.insert(line).second) say(line);
 }
 
 void Voice::tell_verdict(const SharedSnapshot& snapshot, const Saving& saving,

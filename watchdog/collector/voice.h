@@ -1,7 +1,6 @@
 #pragma once
 
 #include <optional>
-#include <set>
 #include <string>
 
 #include "collector/archive.h"
@@ -14,7 +13,6 @@ class Voice {
     /// One line, after the program's name.
     void say(const std::string& line);
     void say(const std::vector<std::string>& lines);
-    void say_once(const std::string& line);
 
     /// These wait a moment for the files that they point to.
     void tell_verdict(const SharedSnapshot& snapshot, const Saving& saving, std::optional<Seconds> ending_in);
@@ -24,12 +22,14 @@ class Voice {
     void drain(Seconds limit) const { terminal_.drain(limit); }
 
   private:
-    std::set<std::string> said_;
     Worker terminal_;
 };
 
 /// For threads that have no Voice. It may block.
 void say_directly(const std::string& line);
+
+/// Lets go of stderr, whose reader would wait for as long as a file system holds this process.
+void fall_silent();
 
 void send_to_syslog(const std::string& record);
 

@@ -47,6 +47,7 @@ bool is_private(const char* variable) {
     if (begins_with(variable, "NCCL_DIAG")) return true;
     // Ours too, and different for every task.
     if (begins_with(variable, "TORCH_NCCL_DEBUG_INFO_PIPE_FILE=/dev/shm/nccl-diag.")) return true;
+    if (const char* address = std::strstr(variable, "://"); address && std::strchr(address, '@')) return true;
     const char* name_end = variable + std::strcspn(variable, "=");
     for (const char* word : secret_words) {
         const char* found = strcasestr(variable, word);

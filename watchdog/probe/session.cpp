@@ -8,6 +8,7 @@
 #include <ctime>
 
 #include "probe/agent_link.h"
+#include "probe/log_guard.h"
 
 namespace nccl_diag::probe {
 
@@ -44,10 +45,12 @@ void start_afresh_in_child() {
 
 __attribute__((constructor)) void on_load() {
     const KeepErrno keep;
+    drop_harmful_log();
     if (let_agent_trace()) pthread_atfork(nullptr, nullptr, start_afresh_in_child);
 }
 
 Session* make_session() {
+    drop_harmful_log();  // The program may have lowered its own limit.
     auto* session = static_cast<Session*>(map_private(nullptr, sizeof(Session)));
     if (!session) return nullptr;
     session->ledger = share_ledger();

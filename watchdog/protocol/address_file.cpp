@@ -55,7 +55,10 @@ std::vector<CollectorAddress> find_collectors(unsigned uid, const std::string& j
     std::vector<CollectorAddress> found;
     for (const std::string& path : address_folders(uid)) {
         const std::unique_ptr<DIR, int (*)(DIR*)> folder(opendir(path.c_str()), closedir);
-        while (const dirent* entry = folder ? readdir(folder.get()) : nullptr) {
+        // In a folder of their own, another user could give one step's file the name of another.
+        struct stat kind {};
+        if (!folder || fstat(dirfd(folder.get()), &kind) != 0 || kind.st_uid != uid) continue;
+        while (const dirent* entry = readdir(folder.get())) {
             CollectorAddress address{.step = entry->d_name};
             if (address.step != job_or_step && address.step.substr(0, address.step.rfind('.')) != job_or_step)
                 continue;

@@ -170,6 +170,20 @@ bool was_waiting(const Scene& scene, SeatId id, const Wait& wait) {
            });
 }
 
+/// Losing sight of a task says nothing about it, but one that never spoke may never have started. Of several,
+/// any may merely lack an agent, so they count only if they share a node.
+bool is_missing_unheard(const Scene& scene, const SeatIds& ids, const Wait& wait) {
+    const Task& first = *scene.seat(ids.front()).task;
+    const auto unheard_there = [&](SeatId id) {
+        const Task& task = *scene.seat(id).task;
+        return task.contact == Contact::never &&
+               (&task == &first || (!task.node.empty() && task.node == first.node));
+    };
+    const auto has_met_all = [&](SeatId id) { return scene.process(id).log.stage > InitStage::rendezvous; };
+    return wait.before_operations() && std::ranges::all_of(ids, unheard_there) &&
+           (wait.kind != WaitKind::init || !std::ranges::all_of(wait.waiters, has_met_all));
+}
+
 Hold hold_of(const Scene& scene, const Stall& stall, const Wait& wait) {
     const bool some_in_sight =
         std::ranges::any_of(stall.roots, [&](SeatId id) { return scene.in_sight(id); });
@@ -216,9 +230,7 @@ Verdict absent_ranks(const Scene& scene, const Stall& stall) {
     const Wait& wait = stall.wait_for(ids);
     if (wait.needed != 0 && ids.size() > wait.needed) narrow_guess(scene, wait, ids);
 
-    // Losing sight of a task says nothing about it; one that never spoke at all is missing from init.
-    const bool never_spoke =
-        scene.seat(ids.front()).task->contact == Contact::never && wait.before_operations();
+    const bool never_spoke = is_missing_unheard(scene, ids, wait);
     const bool known = scene.given_up_at() || std::ranges::none_of(ids, is(Condition::unmeasured));
     const bool nameable = (scene.in_sight(ids.front()) ? known : never_spoke) &&
                           (wait.needed == 0 || ids.size() <= wait.needed) &&
@@ -247,6 +259,12 @@ Verdict absent_ranks(const Scene& scene, const Stall& stall) {
         verdict.summary = fmt::format("the GPU of {} never began {}", scene.name(ids), stage_of(wait));
     }
     number_unseen_ranks(scene, ids, wait, verdict);
+    if (never_spoke && ids.size() > 1) {
+        const std::string& host = scene.seat(ids.front()).host();
+        verdict.culprits = {{.host = host}};
+        verdict.summary =
+            fmt::format("{} waits for {}, from which no task has reported", stage_of(wait), host);
+    }
     describe(scene, ids, wait, verdict);
     verdict.next = {advice(scene, ids.front(), wait, verdict.place)};
     return verdict;

@@ -85,6 +85,16 @@ class Cluster:
         self.as_root(f"nft {shlex.quote(table)}", node)
         return lambda: self.as_root(f"nft delete table ip {hook}s", node)
 
+    def remount(self, node: str, script: str) -> None:
+        """Restarts a node's slurmd with mounts of its own, which the shell commands have changed."""
+        old = next(daemon for daemon in self.processes("slurmd") if node in daemon.cmdline())
+        old.terminate()
+        wait_until(lambda: old not in self.processes("slurmd"), "slurmd to end")
+        private = shlex.quote(f"{script}\ncd {self.dir}/root; . ../env; slurmd -N {node}")
+        self.as_root(f"PATH=$PATH:/usr/sbin unshare --mount sh -ec {private}", node)
+        listening = ["ss", "-Hltn", f"sport = {SLURMD_PORT}"]
+        wait_until(lambda: self.run(listening, node=node).stdout, "slurmd to listen")
+
     def write(self, name: str, text: str) -> Path:
         """Puts an executable file in the test's folder."""
         file = self.folder / name

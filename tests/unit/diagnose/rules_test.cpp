@@ -41,6 +41,25 @@ TEST_CASE("of two differences the first is named, with its own culprit") {
     CHECK(says(verdict, "is in collective 4"));
 }
 
+TEST_CASE("a task that never spoke is named only where no other could be the one missing") {
+    Job job = data_parallel_job(6, 8);
+    job.ranks_per_node = 2;
+    job.ranks[2].host_stops_at = 0;
+    const auto verdict_without = [&](std::initializer_list<int> ranks, Contact contact) {
+        Evidence evidence = observe(job, 3000);
+        for (const int rank : ranks) {
+            task_of(evidence, job, rank) = {.id = rank, .node = host_of(job, rank), .contact = contact};
+        }
+        const Verdict verdict = diagnose(evidence).verdict;
+        CHECK(verdict.hold == Hold::unseen);
+        return verdict;
+    };
+    CHECK(verdict_without({2}, Contact::never).culprits == std::vector<Culprit>{{.rank = 2, .host = "n1"}});
+    CHECK(verdict_without({2, 3}, Contact::never).culprits == std::vector<Culprit>{{.host = "n1"}});
+    CHECK(verdict_without({2, 4}, Contact::never).culprits.empty());
+    CHECK(verdict_without({2}, Contact::lost).culprits.empty());
+}
+
 TEST_CASE("the OOM killer is named") {
     Job job = data_parallel_job(4, 8);
     job.ranks[2].host_stops_at = 3;

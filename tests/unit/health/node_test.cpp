@@ -181,6 +181,11 @@ TEST_CASE("the adapters' counters are read, and a reset counts from 0") {
           NicCounters{{"eth0 tx_dropped", 2}, {"mlx5_0:1 packet_seq_err", 9}, {"tcp retransmitted", 3}});
 }
 
+TEST_CASE("a device's name cannot add a metric") {
+    const Document node = Document::parse(R"({"counters": {"a\"}\nup\\ drops": 3}})").value_or(Document());
+    CHECK(contains(prometheus_text({}, node, 0), R"({device="a\"}?up\\",counter="drops"} 3)"));
+}
+
 TEST_CASE("text stays text, and deep JSON is refused") {
     const std::string json = R"({"a": [1, 2.5, true, null, "\u001b\""], "b": {}})";
     CHECK(Document::parse(json).value().json() == json + '\n');

@@ -109,6 +109,13 @@ TEST_CASE("a slow switch is told from the bad nodes behind it") {
     CHECK(swept(Simulation{.slow_switch = 0}.search(96), 96).findings.at(0).hosts.size() == 32);
 }
 
+TEST_CASE("a reason for draining is one short line, whatever a node has printed") {
+    const std::string summary = "one\ntwo\x1b" + std::string(900, 'x');
+    const std::string reason =
+        nodes_to_drain({{.cause = "failed", .summary = summary, .hosts = {"n1"}}}).at("n1");
+    CHECK((reason.starts_with("nccl-diag: failed: one?two?x") && reason.size() < 200));
+}
+
 TEST_CASE("a cut link blames neither end") {
     for (const int nodes : {3, 4, 8, 33}) {
         CAPTURE(nodes);

@@ -1,0 +1,26 @@
+#include "agent/thaw.h"
+
+#include "host/processes.h"
+
+namespace nccl_diag {
+namespace {
+
+/// Longer than Slurm waits between the two signals that suspend a step.
+constexpr long longest_stop = 5;
+
+bool is_stopped(int pid) {
+    return ProcessTable().thread_stat(pid, pid).value_or(ProcessStat{}).state == 'T';
+}
+
+}  // namespace
+
+void Thaw::keep_awake(const Process& task, Moment now) {
+    const bool thawed = timer_.fire_in(longest_stop);
+    while (thawed && !task_stopped_alone_ && is_stopped(task.pid)) {
+        usleep(250'000);
+        timer_.fire_in(longest_stop);
+    }
+    task_stopped_alone_ = !thawed && task.state == RunState::stopped && now - task.state_since > longest_stop;
+}
+
+}  // namespace nccl_diag
