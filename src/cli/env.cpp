@@ -84,14 +84,6 @@ StepTraits traits_of(const EnvArguments& arguments, const env::Allocation& alloc
             .has_gpus = true};
 }
 
-/// Such a file may look like one long comment, and so have no mistake.
-void require_unix_text(const std::string& path, const std::string& text) {
-    if (text.find('\0') != std::string::npos)
-        throw Refusal(path + " is binary or UTF-16; save it as UTF-8 text");
-    if (env::has_only_returns(text))
-        throw Refusal(path + "'s lines end in carriage returns; save it with Unix line ends");
-}
-
 /// The mistakes of the whole file, and those of each section's variables on top of the general ones.
 env::Findings check_site_file(const std::string& path, const SiteForStep& file, const env::Job& job) {
     env::Findings findings;
@@ -164,7 +156,8 @@ int run_env(const EnvArguments& arguments) {
     const std::string site_text = arguments.site.empty()
                                       ? read_file(site_path, longest_env_input).value_or("")
                                       : read_env_input(site_path);
-    if (!arguments.site.empty()) require_unix_text(site_path, site_text);
+    if (!arguments.site.empty() && site_text.find('\0') != std::string::npos)
+        throw Refusal(site_path + " is binary or UTF-16; save it as UTF-8 text");
     const Workload common = common_workload(arguments);
 
     EnvAnswer answer;

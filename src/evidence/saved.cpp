@@ -1,6 +1,8 @@
 #include "evidence/saved.h"
 
 #include <algorithm>
+#include <cmath>
+#include <limits>
 #include <nlohmann/json.hpp>
 #include <utility>
 
@@ -12,6 +14,17 @@ namespace {
 using Json = nlohmann::json;
 
 constexpr int deepest_nesting = 32;
+
+/// The library would wrap such a number round, and so turn one rank into another.
+template <class T>
+bool is_out_of_range(const Json& json) {
+    if (json.is_number_unsigned()) return !std::in_range<T>(json.get<std::uint64_t>());
+    if (json.is_number_integer()) return !std::in_range<T>(json.get<std::int64_t>());
+    if (!json.is_number_float()) return false;
+    using Limits = std::numeric_limits<T>;
+    const auto number = json.get<double>();
+    return number < static_cast<double>(Limits::min()) || number >= std::ldexp(1.0, Limits::digits);
+}
 
 template <class T>
 void read_json(const Json& json, T& value, std::vector<Frames>& lists) {
@@ -37,6 +50,10 @@ void read_json(const Json& json, T& value, std::vector<Frames>& lists) {
         for (const Json& item : json.get_ref<const Json::array_t&>()) {
             read_json(item, value.emplace_back(), lists);
         }
+    } else if constexpr (requires { std::tuple_size<T>::value; }) {
+        for (std::size_t index = 0; index < value.size(); ++index) {
+            read_json(json.at(index), value[index], lists);
+        }
     } else if constexpr (Record<T>) {
         const auto& object = json.get_ref<const Json::object_t&>();
         fields(
@@ -45,6 +62,9 @@ void read_json(const Json& json, T& value, std::vector<Frames>& lists) {
                     read_json(found->second, field, lists);
             },
             value);
+    } else if constexpr (std::is_integral_v<T> && !std::is_same_v<T, bool>) {
+        if (is_out_of_range<T>(json)) throw UnreadableEvidence("the number " + json.dump() + " is out of range");
+        json.get_to(value);
     } else {
         json.get_to(value);
     }

@@ -21,6 +21,14 @@ std::string_view take_piece(std::string_view& text, std::string_view separators)
     return piece;
 }
 
+/// A carriage return ends a line too, or a comment could hide the settings after it.
+std::string_view take_line(std::string_view& text) {
+    const auto line = text.substr(0, text.find_first_of("\r\n"));
+    text.remove_prefix(line.size());
+    text.remove_prefix(text.starts_with("\r\n") ? 2 : std::min<std::size_t>(1, text.size()));
+    return line;
+}
+
 bool lists_any(std::string_view list, const std::vector<std::string>& wanted) {
     while (!list.empty()) {
         const std::string item = lower_case(take_piece(list, ","));
@@ -90,6 +98,8 @@ SiteVariable variable_in(std::string_view line) {
 }  // namespace
 
 SiteForStep parse_site_for(std::string_view text, const StepTraits& step) {
+    if (text.find('\0') != std::string_view::npos)
+        return {.site = {.problems = {"is binary or UTF-16; save it as UTF-8 text"}}};
     if (text.starts_with("\ufeff")) text.remove_prefix(3);
     SiteForStep result;
     std::vector<std::string> problems;
@@ -99,7 +109,7 @@ SiteForStep parse_site_for(std::string_view text, const StepTraits& step) {
     int heading_line = 0;
     bool fits = true;
     for (int number = 1; !text.empty(); ++number, everything += '\n') {
-        const auto whole = take_piece(text, "\n");
+        const auto whole = take_line(text);
         const auto line = trim_blanks(whole.substr(0, std::min(whole.find(" #"), whole.find("\t#"))));
         // A heading that fits a step without GPUs and names them has asked for such a step.
         const bool applies = fits && (step.has_gpus || !is_for_gpus(line) ||

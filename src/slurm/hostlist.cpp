@@ -100,13 +100,13 @@ std::string compress_ranges(const std::set<Suffix>& suffixes) {
 
 }  // namespace
 
-std::vector<std::string> expand_hostlist(std::string_view text) {
+std::vector<std::string> expand_hostlist(std::string_view text, std::size_t most) {
     Names hosts;
     while (!text.empty()) {
         const std::size_t length = pattern_length(text);
         if (length > 0) {
-            const Names names = expand_pattern(text.substr(0, length), most_hosts - hosts.size());
-            if (names.empty() || hosts.size() + names.size() > most_hosts) return {};
+            const Names names = expand_pattern(text.substr(0, length), most - hosts.size());
+            if (names.empty() || hosts.size() + names.size() > most) return {};
             hosts.insert(hosts.end(), names.begin(), names.end());
         }
         text.remove_prefix(std::min(length + 1, text.size()));

@@ -194,12 +194,9 @@ def test_a_site_file_with_net_ethernet_is_sound_without_a_node(tmp_path):
     assert "net=ethernet is left out" in env("--no-host", "--export", "--site", site).stderr
 
 
-@pytest.mark.parametrize(
-    ("encoding", "end", "cause"), [("utf-16", "\n", "UTF-16"), ("ascii", "\r", "carriage")]
-)
-def test_a_site_file_that_is_not_unix_text_is_refused(tmp_path, encoding, end, cause):
-    (tmp_path / "site.conf").write_bytes(f"# Ours{end}mode=watch{end}".encode(encoding))
-    assert cause in env("--no-host", "--site", tmp_path / "site.conf", status=2).stderr
+def test_a_site_file_in_utf_16_is_refused(tmp_path):
+    (tmp_path / "site.conf").write_text("# Ours\nmode=watch\n", encoding="utf-16")
+    assert "UTF-16" in env("--no-host", "--site", tmp_path / "site.conf", status=2).stderr
 
 
 def test_a_branch_is_not_judged_by_the_steps_size_or_this_node(tmp_path):

@@ -2,7 +2,7 @@
 
 #include <random>
 
-#include "settings/site.h"
+#include "settings/site_sections.h"
 #include "testing.h"
 
 namespace nccl_diag {
@@ -88,11 +88,15 @@ TEST_CASE("A site file reads the same however it was saved") {
     const Settings clean = parse_settings("watch,notice=20,dir=/a#b");
     for (const char* text : {"mode=watch\nnotice=20\ndir=/a#b\n", "mode=watch\nnotice=20\ndir=/a#b",
                              "\ufeffmode=watch\r\n\r\nnotice=20\r\ndir=/a#b\r\n",
+                             "# Ours\rmode=watch\r\rnotice=20 # seconds\rdir=/a#b\r\n",
                              "# Ours\n  MODE = Watch  # for now\n\tNotice\t=\t20s\ndir=\"/a#b\"\n"}) {
         INFO(text);
-        CHECK(parse_site(text).problems.empty());
-        CHECK(parse_site(text).defaults == clean);
+        const Site site = parse_site_for(text, {}).site;
+        CHECK(site.problems.empty());
+        CHECK(site.defaults == clean);
     }
+    CHECK(parse_site_for("\r\n\r\nnotice\r\n", {}).site.problems.at(0).starts_with("line 3: "));
+    CHECK(contains(parse_site_for({"#\0 \0x\0", 6}, {}).site.problems.at(0), "UTF-16"));
 }
 
 TEST_CASE("The site and the user together decide a step's settings") {
