@@ -6,6 +6,7 @@
 #include <cerrno>
 #include <cstdlib>
 #include <cstring>
+#include <ctime>
 
 #include "job.h"
 
@@ -13,6 +14,7 @@ namespace {
 
 constexpr int connect_attempts = 6000;
 constexpr double connect_interval = 0.05;
+constexpr time_t name_patience = 300;
 
 void serve(const Job& job, sockaddr_in address, std::span<const std::byte> bytes) {
     // A node may know its own name as a loopback address, which is not the one that its peers use.
@@ -62,7 +64,13 @@ void share_over_tcp(const Job& job, std::span<std::byte> bytes) {
     }
     const addrinfo hints{.ai_family = AF_INET, .ai_socktype = SOCK_STREAM};
     addrinfo* found = nullptr;
-    if (const int error = getaddrinfo(host, port, &hints, &found)) {
+    int error = getaddrinfo(host, port, &hints, &found);
+    // A Kubernetes pod gets its name only when it starts, which may be long after its peers.
+    for (const time_t began = time(nullptr); error != 0 && time(nullptr) - began < name_patience;) {
+        sleep_seconds(1);
+        error = getaddrinfo(host, port, &hints, &found);
+    }
+    if (error != 0) {
         die(std::string("cannot find rank 0's host ") + host + ": " + gai_strerror(error) +
             "; use srun --mpi=pmix");
     }

@@ -10,6 +10,7 @@
 
 #include "env/packing.h"
 #include "launcher/injection.h"
+#include "launcher/log_folder.h"
 #include "launcher/spawn.h"
 #include "launcher/watch_variables.h"
 #include "posix/descriptor.h"
@@ -78,7 +79,8 @@ std::pair<Descriptor, Descriptor> preflight_link() {
 
 Variables start_agent(const Installation& installation, const TaskLaunch& task, const Variables& user) {
     const env::Environment configured = with_config_files(user, task.home);
-    const env::Job job = job_of(user, task.place.world_size, task.place.local_world_size);
+    env::Job job = job_of(user, task.place.world_size, task.place.local_world_size);
+    job.in_container |= task.in_container;
     env::Environment site = task.site;
     std::erase_if(site, [&](const auto& entry) { return configured.contains(entry.first); });
     // Without the node's facts. It stands unless the task waits for the agent's.
@@ -93,7 +95,7 @@ Variables start_agent(const Installation& installation, const TaskLaunch& task, 
         needs_preflight(task.settings) ? preflight_link() : std::pair<Descriptor, Descriptor>();
 
     const bool logged =
-        wishes.leave_room_for_log() && !limits_file_size(user) && mkdir(task.log_folder.c_str(), 0700) == 0;
+        wishes.leave_room_for_log() && !limits_file_size(user) && make_log_folder(task.log_folder);
     Variables added = logged ? log_variables(task.log_folder) : Variables{};
     if (logged && wishes.debug) added["NCCL_DIAG_USER_NCCL_DEBUG"] = *wishes.debug;  // For the probe.
     // A preload that is missing would print an error at every exec.

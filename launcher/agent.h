@@ -22,6 +22,7 @@ struct TaskLaunch {
     std::string home;        ///< The user's, by the password database.
     std::string log_folder;  ///< From fresh_log_folder_name.
     int exit_fd = -1;        ///< From ExitLinks, if the task's parent will tell its status.
+    bool in_container = false;  ///< Pyxis takes it into one.
     env::Environment site;   ///< The site's defaults for this step.
 };
 

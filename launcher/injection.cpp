@@ -21,12 +21,6 @@ std::optional<int> count_in_variable(const Variables& user, const std::string& n
     return number > 0U ? std::optional(static_cast<int>(*number)) : std::nullopt;
 }
 
-bool asks_for_container(const Variables& user) {
-    return user.contains("SLURM_CONTAINER") ||
-           user.contains("SLURM_SPANK__SLURM_SPANK_OPTION_pyxis_container_image") ||
-           user.contains("SLURM_SPANK__SLURM_SPANK_OPTION_pyxis_container_name");
-}
-
 }  // namespace
 
 env::Environment site_environment(const std::vector<SiteVariable>& variables, const std::string& path) {
@@ -59,7 +53,7 @@ env::Environment with_config_files(const Variables& user, const std::string& hom
 env::Job job_of(const Variables& user, unsigned world_size, unsigned local_world_size) {
     env::Job job{.nodes = count_in_variable(user, "SLURM_STEP_NUM_NODES"),
                  .tasks_per_node = static_cast<int>(local_world_size),
-                 .in_container = asks_for_container(user)};
+                 .in_container = user.contains("SLURM_CONTAINER")};
     // A task that is alone may be a launcher with peers on other nodes.
     if (!job.nodes && world_size > 1 && local_world_size > 0)
         job.nodes = static_cast<int>((world_size + local_world_size - 1) / local_world_size);

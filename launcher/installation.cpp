@@ -28,6 +28,10 @@ std::string Installation::collector() const {
     return prefix + "/" LIBEXEC_FOLDER "/nccl-diag-collector";
 }
 
+std::string Installation::entry() const {
+    return prefix + "/" LIB_FOLDER "/nccl-diag-entry";
+}
+
 std::string Installation::probe() const {
     return prefix + "/" LIB_FOLDER "/libnccl-diag-probe.so";
 }

@@ -14,6 +14,7 @@ struct Installation {
     std::string agent() const;
     std::string bench() const;
     std::string collector() const;
+    std::string entry() const;
     std::string probe() const;
     std::string tcp_tester() const;
 };

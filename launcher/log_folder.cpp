@@ -29,8 +29,16 @@ void remove_flat_folder(const std::string& path, uid_t owner) noexcept {
 }  // namespace
 
 std::string fresh_log_folder_name() {
+    return "/tmp/nccl-diag." + random_hex(8);
+}
+
+bool make_log_folder(const std::string& path) {
     constexpr std::uint64_t bytes_needed = 16 << 20;
-    return has_room("/tmp", bytes_needed) ? "/tmp/nccl-diag." + random_hex(8) : "";
+    return has_room(path.substr(0, path.rfind('/')), bytes_needed) && mkdir(path.c_str(), 0700) == 0;
+}
+
+std::string in_shared_memory(const std::string& folder) {
+    return "/dev/shm" + folder.substr(folder.rfind('/'));
 }
 
 void remove_log_folder(const std::string& path, uid_t user, gid_t group) {

@@ -53,7 +53,8 @@ VariableChanges undoable_changes(const Variables& before, const Variables& ours)
     for (const auto& [name, value] : ours) {
         record += counted_texts({name, value, before.contains(name) ? "=" + before.at(name) : ""});
     }
-    changes[undo_variable] = record;
+    // An outer launcher's changes are undone after ours.
+    changes[undo_variable] = record + variable_text(before, undo_variable);
     return changes;
 }
 
@@ -64,10 +65,22 @@ VariableChanges undo_changes(const Variables& current) {
     for (std::size_t at = 0; at + 2 < fields.size(); at += 3) {
         const std::string& name = fields[at];
         const std::string& earlier = fields[at + 2];
-        if (variable_text(current, name) != fields[at + 1]) continue;
+        const auto value = changes.contains(name) ? changes.at(name) : variable_text(current, name);
+        if (value != fields[at + 1]) continue;
         changes[name] = earlier.empty() ? std::nullopt : std::optional(earlier.substr(1));
     }
     return changes;
+}
+
+Variables with_changes(Variables variables, const VariableChanges& changes) {
+    for (const auto& [name, value] : changes) {
+        if (value) {
+            variables[name] = *value;
+        } else {
+            variables.erase(name);
+        }
+    }
+    return variables;
 }
 
 void change_own_environment(const VariableChanges& changes) {

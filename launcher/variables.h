@@ -27,6 +27,7 @@ VariableChanges undoable_changes(const Variables& before, const Variables& ours)
 /// own. A variable that the user has changed since stays.
 VariableChanges undo_changes(const Variables& current);
 
+Variables with_changes(Variables variables, const VariableChanges& changes);
 void change_own_environment(const VariableChanges& changes);
 
 }  // namespace nccl_diag

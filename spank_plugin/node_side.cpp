@@ -89,6 +89,7 @@ void NodeSide::prepare(spank_t spank, const std::string& site_path) {
     for (std::string& folder : log_folders_) {
         folder = fresh_log_folder_name();
     }
+    if (asks_for_pyxis(spank, variables)) host_.emplace(variables);
     wanted_ = true;
     exit_links_.emplace(log_folders_.size());
 }
@@ -125,7 +126,12 @@ void NodeSide::start_task(spank_t spank, const Installation& installation) {
 
     TaskLaunch task = describe_task(spank, received);
     task.exit_fd = exit_link.get();
-    const Variables user = job_variables(spank);
+    const Variables present = job_variables(spank);
+    const Variables user = host_ ? host_->variables(present) : present;
+    const std::string copy_folder = host_ ? task.log_folder : "";
+    if (host_) task.log_folder = in_shared_memory(task.log_folder);
+    task.in_container = host_.has_value();
+    const HostVisit visit(host_);
     Variables added = rank_variables(task.place, task.settings.torch_ranks, user);
     try {
         if (task.settings.mode != Mode::off) added.merge(start_agent(installation, task, user));
@@ -133,7 +139,7 @@ void NodeSide::start_task(spank_t spank, const Installation& installation) {
         if (task.place.local_rank == 0)
             slurm_spank_log("nccl-diag: %s is not watched: %s", task.node.c_str(), error.what());
     }
-    change_task_environment(spank, undoable_changes(user, added));
+    change_task_environment(spank, deliver(spank, installation, present, added, copy_folder));
 }
 
 void NodeSide::task_forked(spank_t spank) {
@@ -146,8 +152,10 @@ void NodeSide::task_exited(spank_t spank) {
 
 void NodeSide::clean_up(spank_t spank) {
     for (const std::string& folder : log_folders_) {
-        remove_log_folder(folder, spank_item_of<uid_t>(spank, S_JOB_UID),
-                          spank_item_of<gid_t>(spank, S_JOB_GID));
+        const auto user = spank_item_of<uid_t>(spank, S_JOB_UID);
+        const auto group = spank_item_of<gid_t>(spank, S_JOB_GID);
+        remove_log_folder(folder, user, group);
+        if (host_) remove_log_folder(in_shared_memory(folder), user, group);
     }
 }
 

@@ -8,6 +8,7 @@
 
 #include "launcher/agent.h"
 #include "launcher/exit_links.h"
+#include "spank_plugin/container.h"
 
 namespace nccl_diag {
 
@@ -32,6 +33,7 @@ class NodeSide {
 
     bool wanted_ = false;
     std::string asked_master_;
+    std::optional<Host> host_;  ///< If Pyxis takes the tasks into a container.
     std::optional<ExitLinks> exit_links_;
     std::vector<std::string> log_folders_;  ///< By local task id.
 };

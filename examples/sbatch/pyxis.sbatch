@@ -8,7 +8,5 @@
 image=${1:?name the image}
 shift
 
-# The probe must be at the same path inside the container.
-probe=$(realpath "$(dirname "$(realpath "$(command -v nccl-diag)")")/../lib/nccl-diag")
 srun --nccl-diag=on,ranks=torch --container-image="$image" --container-workdir="$PWD" \
-    --container-mounts="$PWD:$PWD,$probe:$probe:ro" "${@:?name the program}"
+    --container-mounts="$PWD:$PWD" "${@:?name the program}"

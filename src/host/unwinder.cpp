@@ -8,6 +8,7 @@
 #include <cstdlib>
 #include <cstring>
 
+#include "host/containers.h"
 #include "host/processes.h"
 
 namespace nccl_diag {
@@ -88,8 +89,13 @@ struct UnwinderCallbacks {
         return true;
     }
 
+    /// Where separate debugging files are sought. libdw reads it through a pointer that outlives a session.
+    static inline std::string debug_folders;
+    static inline char* debug_folders_text = nullptr;
+
     static constexpr Dwfl_Callbacks files{.find_elf = find_elf,
-                                          .find_debuginfo = dwfl_standard_find_debuginfo};
+                                          .find_debuginfo = dwfl_standard_find_debuginfo,
+                                          .debuginfo_path = &debug_folders_text};
     static constexpr Dwfl_Thread_Callbacks threads{
         .next_thread = next_thread, .memory_read = read_word, .set_initial_registers = set_registers};
 };
@@ -97,6 +103,8 @@ struct UnwinderCallbacks {
 Unwinder::Unwinder(int pid)
     : pid_(pid), session_(dwfl_begin(&UnwinderCallbacks::files), dwfl_end), symbols_(session_.get()) {
     unsetenv("DEBUGINFOD_URLS");  // Or libdw would wait for downloads.
+    UnwinderCallbacks::debug_folders = ":.debug:" + container_root(pid) + "/usr/lib/debug";
+    UnwinderCallbacks::debug_folders_text = UnwinderCallbacks::debug_folders.data();
     dwfl_linux_proc_report(session_.get(), pid);
     dwfl_report_end(session_.get(), nullptr, nullptr);
     dwfl_getmodules(session_.get(), UnwinderCallbacks::adopt, this, 0);

@@ -7,6 +7,7 @@
 #include "env/packing.h"
 #include "env/slow_paths.h"
 #include "env/text.h"
+#include "host/containers.h"
 #include "host/processes.h"
 #include "host/text.h"
 #include "posix/files.h"
@@ -94,7 +95,9 @@ env::Environment environment_of(const Process& process, const Setup& launch) {
     for (auto known = launch.variables.rbegin(); known != launch.variables.rend(); ++known) {
         const bool unchanged = env::value_of(environment, known->name) == known->value;
         if (known->set_by == SetBy::nccl_diag) {
-            if (unchanged && environment.erase(known->name) != 0) ours.push_back(known->name);
+            // In a container our files have other paths.
+            const bool moved = env::value_of(environment, known->name).value_or("").find("nccl-diag") != std::string::npos;
+            if ((unchanged || moved) && environment.erase(known->name) != 0) ours.push_back(known->name);
         } else if (unchanged || std::ranges::count(ours, known->name) != 0) {
             environment[known->name] = {known->value, known->set_by.value_or(SetBy::user), known->place};
         }
@@ -150,6 +153,7 @@ env::Environment additions_in(const Setup& launch) {
 }
 
 ProcessSetup check_process(const LiveTask& task, const Setup& launch, const Process& process) {
+    join_container_if_closed(process.pid);
     const ProcessTable table;
     const auto space_of = [&](const char* kind) { return link_target(table.path(process.pid, kind)); };
     const std::string mounts = space_of("ns/mnt");
@@ -161,10 +165,8 @@ ProcessSetup check_process(const LiveTask& task, const Setup& launch, const Proc
     // A process that has gone has taken its root, its folder and its search path with it.
     workload.job.in_container = mounts.empty() || chdir(table.path(process.pid, "cwd").c_str()) != 0;
     workload.job.elsewhere = workload.job.in_container && task.job.in_container;
-    if (!workload.job.in_container && mounts != link_target("/proc/self/ns/mnt")) {
-        workload.reading.root = table.path(process.pid, "root");
-        workload.reading.verbs_library.clear();
-    }
+    if (!workload.job.in_container) workload.reading.root = container_root(process.pid);
+    if (!workload.reading.root.empty()) workload.reading.verbs_library.clear();
     const bool doubts_tune = task.first_on_node && is_tuned(launch);
     const bool doubts_path = is_linked_by(process, "SHM") && !is_linked_by(process, "P2P");
     if (!doubts_tune && !doubts_path) workload.reading.nvml_library.clear();

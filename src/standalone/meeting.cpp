@@ -8,6 +8,7 @@
 
 #include "evidence/clocks.h"
 #include "slurm/hostlist.h"
+#include "standalone/launchers.h"
 
 namespace nccl_diag {
 namespace {
@@ -52,7 +53,7 @@ std::optional<RankPlace> place_in(const Variables& variables, const char* rank, 
     return place;
 }
 
-std::optional<Meeting> under_mpirun(const LayoutArguments& given, const Variables& variables) {
+std::optional<Meeting> under_mpirun(const LayoutArguments& given, const Variables& variables, unsigned pid) {
     const auto open_mpi = place_in(variables, "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE",
                                    "OMPI_COMM_WORLD_LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_SIZE");
     const auto place =
@@ -65,11 +66,11 @@ std::optional<Meeting> under_mpirun(const LayoutArguments& given, const Variable
         meet_at(meeting, given);
         return meeting;
     }
-    if (!open_mpi) refuse("this mpirun does not name its job: add --master-addr with the host of rank 0");
     meeting.way = Meeting::Way::by_file;
     // Open MPI 4's namespace is a small number, but its other variable is random.
-    meeting.job = variable_text(variables, "PMIX_NAMESPACE") + " " +
-                  variable_text(variables, "OMPI_MCA_orte_precondition_transports");
+    meeting.job = open_mpi ? variable_text(variables, "PMIX_NAMESPACE") + " " +
+                  variable_text(variables, "OMPI_MCA_orte_precondition_transports") : hydra_address(pid);
+    if (meeting.job.empty()) refuse("this mpirun does not name its job: add --master-addr with the host of rank 0");
     meeting.first.master_port = given.master_port;
     return meeting;
 }
@@ -120,7 +121,7 @@ Meeting one_for_each(const LayoutArguments& given, const Variables& variables, u
     if (given.node_rank > 0) refuse("--node-rank {} needs a larger --nnodes", given.node_rank);
     if (given.nodes == 0) {
         // mpirun starts its own daemons with srun, and their variables are inherited.
-        if (auto meeting = under_mpirun(given, variables)) return *meeting;
+        if (auto meeting = under_mpirun(given, variables, pid)) return *meeting;
         if (auto meeting = under_srun(given, variables, pid)) return *meeting;
     }
     return {.first = {.master_address = given.master_address,

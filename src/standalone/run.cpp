@@ -11,6 +11,7 @@
 #include "launcher/agent.h"
 #include "launcher/collector.h"
 #include "launcher/log_folder.h"
+#include "launcher/passage.h"
 #include "launcher/spawn.h"
 #include "posix/clock.h"
 #include "posix/host_name.h"
@@ -19,6 +20,7 @@
 #include "settings/site.h"
 #include "settings/values.h"
 #include "standalone/crew.h"
+#include "standalone/launchers.h"
 #include "standalone/secret.h"
 
 namespace nccl_diag {
@@ -29,13 +31,16 @@ constexpr Seconds wait_for_leader = 10;
 /// Enough to tell of the death of the leader's own rank.
 constexpr Seconds time_to_tell = 5;
 
-/// Such a command gives its own workers their ranks.
-bool is_launcher(const std::vector<std::string>& command) {
-    return std::ranges::any_of(command, [](const std::string& word) {
-        const std::string name = word.substr(word.rfind('/') + 1);
-        return name == "torchrun" || name == "accelerate" || name == "deepspeed" ||
-               name.starts_with("torch.distributed.");
-    });
+/// Around a torchrun that spans hosts, we meet the others where it does.
+Meeting meeting_for(const RunRequest& request, const Variables& user) {
+    Meeting meeting = meeting_of(request.layout, user, getpid());
+    const auto layout = torchrun_layout(request.command);
+    if (!layout || request.layout.nodes > 0 || meeting.first.world_size > 1) return meeting;
+    try {
+        return meeting_of(*layout, user, getpid());
+    } catch (const std::invalid_argument&) {
+        return meeting;  // Its arguments are for torchrun to refuse.
+    }
 }
 
 class Run {
@@ -43,7 +48,7 @@ class Run {
     explicit Run(const RunRequest& request)
         : command_(request.command),
           user_(variables_from(environ)),
-          meeting_(meeting_of(request.layout, user_, getpid())),
+          meeting_(meeting_for(request, user_)),
           installation_(Installation::around("/proc/self/exe", "bin")) {
         const bool gives_ranks = request.layout.processes > 0 || request.layout.nodes > 0;
         choose_settings(request.settings, gives_ranks && !is_launcher(command_));
@@ -67,7 +72,7 @@ class Run {
         }
         user_.erase(secret_variable);
         std::generate_n(std::back_inserter(log_folders_), meeting_.processes, fresh_log_folder_name);
-        const int status = run_crew(command_, meeting_.processes, [this](unsigned process, int exit_fd) {
+        const int status = run_crew(routed_command(), meeting_.processes, [this](unsigned process, int exit_fd) {
             return prepare(process, exit_fd);
         });
         for (const std::string& folder : log_folders_) {
@@ -166,6 +171,15 @@ class Run {
         return socket.port;
     }
 
+    /// The probe sends Apptainer through the entry program. Without it, we can if Apptainer is the command.
+    std::vector<std::string> routed_command() {
+        std::vector<std::string> command = command_;
+        const bool unprobed = task_.settings.mode != Mode::off && !task_.settings.probe;
+        if (unprobed && is_apptainer(command.front()) && access(installation_.entry().c_str(), X_OK) == 0)
+            user_[program_variable] = std::exchange(command.front(), installation_.entry());
+        return command;
+    }
+
     Variables prepare(unsigned process, int exit_fd) {
         task_.place = meeting_.place_of(process);
         task_.log_folder = log_folders_[process];
@@ -176,10 +190,7 @@ class Run {
         } catch (const std::exception& error) {
             if (task_.place.local_rank == 0) tell_unwatched(error);
         }
-        for (const auto& [name, value] : undoable_changes(user_, added)) {
-            user_[name] = value.value_or("");
-        }
-        return user_;
+        return with_changes(user_, undoable_changes(user_, added));
     }
 
     std::vector<std::string> command_;

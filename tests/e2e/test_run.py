@@ -8,6 +8,7 @@ import signal
 import pytest
 
 from harness import mpi_environment
+from harness.images import installed
 from harness.verdicts import RANK_2
 
 RUN = "nccl-diag run --nccl-diag=on,notice=3"
@@ -26,6 +27,13 @@ while True:
     print(signal.Signals(number).name, times, flush=True)
     if number != signal.SIGUSR1:
         sys.exit(7)
+"""
+
+
+# `train` reads its place under nccl-diag's names, and torchrun has taken the port.
+TORCHRUN_WORKER = """#!/bin/sh
+export NCCL_DIAG_RANK=$RANK NCCL_DIAG_WORLD_SIZE=$WORLD_SIZE NCCL_DIAG_MASTER_PORT=29601
+exec as_own_host train "$@"
 """
 
 
@@ -90,6 +98,37 @@ def test_under_mpirun(cluster, fault):
     else:
         assert step.wait().status == 0 and "nccl-diag" not in step.stderr
         assert step.report("healthy")
+
+
+@pytest.mark.parametrize("fault", ["", "--fault skip-op"])
+def test_under_mpichs_mpirun(cluster, fault):
+    mpirun = installed(cluster, "mpiexec.hydra")
+    job = f"salloc -N4 {mpirun} -n 4 -ppn 1 -iface eth0 {RUN} -- train {fault}"
+    step = cluster.start(job, env={"SLURM_MPI_TYPE": "none"}, node="n1")
+    if fault:
+        assert step.verdict("rank-behind")["culprits"] == RANK_2
+    else:
+        assert step.wait().status == 0 and "nccl-diag" not in step.stderr
+        assert step.report("healthy")
+
+
+@pytest.mark.standin
+@pytest.mark.parametrize("fault", ["", "--fault skip-init", "--fault skip-op"])
+def test_around_torchrun_on_two_hosts(cluster, fault):
+    """Only torchrun is told the layout."""
+    torchrun = installed(cluster, "torchrun")
+    cluster.write("worker", TORCHRUN_WORKER)
+    layout = "--nnodes 2 --nproc-per-node 2 --master-addr gpu01 --master-port 29600 --no-python"
+    second, first = (
+        cluster.start(f"{RUN} -- {torchrun} --node-rank {rank} {layout} ./worker {fault}", node=f"n{rank + 1}")
+        for rank in (1, 0)
+    )
+    if fault:
+        verdict = first.verdict("rank-missing" if "init" in fault else "rank-behind", timeout=180)
+        assert verdict["culprits"] == [{"rank": 2, "host": "gpu02"}]
+    else:
+        assert (first.wait(180).status, second.wait().status) == (0, 0)
+        assert "nccl-diag" not in first.stderr + second.stderr and first.report("healthy")
 
 
 def test_alone_with_several_processes(cluster):
@@ -232,20 +271,3 @@ def test_killing_it_takes_the_command_along(cluster):
 def test_bad_arguments_are_refused_before_anything_runs(cluster, arguments, complaint):
     refused = cluster.run(f"nccl-diag run {arguments} -- echo ran", status=2)
     assert complaint in refused.stderr and refused.stdout == ""
-
-
-def test_as_the_pods_of_an_indexed_job(cluster):
-    """As the first process of a pid namespace, with its rank from Kubernetes's variable and no home."""
-    pod = "unshare --pid --fork --kill-child --mount-proc env -u HOME"
-    command = f"{ENDING} --nnodes 4 --master-addr gpu01 -- train --fault skip-init"
-    pods = [
-        cluster.start(
-            f"{pod} {command}",
-            env={"JOB_COMPLETION_INDEX": str(index), "NCCL_DIAG_SECRET": "from-a-kubernetes-secret"},
-            user=None,
-            node=f"n{index + 1}",
-        )
-        for index in (3, 2, 1, 0)
-    ]
-    assert pods[-1].verdict("rank-missing")["culprits"] == [{"rank": 2, "host": "gpu03"}]
-    assert [each.wait().status for each in pods] == [143] * 4

@@ -52,7 +52,7 @@ def test_mpi(cluster):
 
 
 def test_pyxis_as_far_as_its_options(cluster):
-    """There is no Pyxis here, so a wrapper notes its options and runs the step without a container."""
+    """A wrapper notes Pyxis's options and runs the step without a container; test_pyxis.py has one."""
     note = (
         'for word; do shift; case $word in --container-*) echo "$word";; *) set -- "$@" "$word";; esac; done'
     )
@@ -64,7 +64,6 @@ def test_pyxis_as_far_as_its_options(cluster):
         env={"PATH": f"{cluster.folder}:{cluster.env['PATH']}"},
     )
     assert "--container-image=image.sqsh" in output
-    assert f",{cluster.stage}/lib/nccl-diag:{cluster.stage}/lib/nccl-diag:ro" in output
     assert "train: 2 ranks" in output
 
 

@@ -17,6 +17,13 @@ foreach(tool IN ITEMS jumping_clock user_preload user_profiler)
     set_target_properties(${tool} PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
 endforeach()
 
+find_path(SLURM_INCLUDE_DIR slurm/spank.h)
+if(SLURM_INCLUDE_DIR)
+    add_library(like_pyxis MODULE like_pyxis.c)
+    target_include_directories(like_pyxis SYSTEM PRIVATE ${SLURM_INCLUDE_DIR})
+    set_target_properties(like_pyxis PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
+endif()
+
 add_custom_target(workloads DEPENDS jumping_clock scenario train_asan user_preload user_profiler)
 
 pkg_check_modules(MPI IMPORTED_TARGET mpi-c)

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include "evidence/saved.h"
+#include "host/containers.h"
 #include "host/stacks.h"
 
 namespace nccl_diag {
@@ -16,6 +17,7 @@ constexpr Seconds gpu_limit = 3;
 constexpr Seconds gpu_baseline_limit = 30;
 
 std::string saved_stacks(int pid) {
+    join_container_if_closed(pid);
     Evidence carrier;
     carrier.tasks.emplace_back().processes.emplace_back().stacks = capture_stacks(pid, stacks_aim);
     return to_saved(carrier);

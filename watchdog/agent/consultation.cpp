@@ -7,6 +7,7 @@
 #include "agent/flight_recorder.h"
 #include "agent/own_evidence.h"
 #include "agent/ras.h"
+#include "host/containers.h"
 
 namespace nccl_diag {
 namespace {
@@ -23,6 +24,7 @@ Variables variables_in_effect(const Process& process) {
 }
 
 void keep_flight_records(const AgentOptions& options, const std::vector<const Process*>& ranks) {
+    join_container_if_closed(ranks.front()->pid);
     std::vector<DumpRequest> requests;
     for (const Process* rank : ranks) {
         if (auto request = request_dump(rank->pid, variables_in_effect(*rank)))

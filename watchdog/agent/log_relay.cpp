@@ -51,6 +51,11 @@ bool is_version_to_pass_on(std::string_view message) {
 }  // namespace
 
 LogRelay::LogRelay(const std::string& user_level) {
+    set_user_level(user_level);
+}
+
+void LogRelay::set_user_level(const std::string& user_level) {
+    level_ = Level::none;
     const auto is = [&](const char* name) { return strcasecmp(user_level.c_str(), name) == 0; };
     if (is("VERSION")) level_ = Level::version;
     if (is("WARN")) level_ = Level::warn;

@@ -15,6 +15,8 @@ class LogRelay {
     /// `user_level` is the NCCL_DEBUG that the user had, if any.
     explicit LogRelay(const std::string& user_level);
 
+    void set_user_level(const std::string& user_level);
+
     /// In place of the agent's own stdout.
     void write_to(Descriptor output) { output_ = std::move(output); }
 

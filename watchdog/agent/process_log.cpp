@@ -1,7 +1,9 @@
 #include "agent/process_log.h"
 
+#include "host/containers.h"
 #include "host/processes.h"
 #include "host/text.h"
+#include "posix/files.h"
 #include "posix/host_name.h"
 
 namespace nccl_diag {
@@ -20,6 +22,10 @@ const std::string& short_host_name() {
 
 }  // namespace
 
+bool is_log_in(const std::string& folder, const std::string& pattern) {
+    return !folder.empty() && pattern.ends_with(folder.substr(folder.rfind('/') + 1) + "/%p.log");
+}
+
 ProcessLog::ProcessLog(const AgentOptions& options, int pid)
     : folder_(options.log_dir),
       pid_(pid),
@@ -27,7 +33,8 @@ ProcessLog::ProcessLog(const AgentOptions& options, int pid)
       relay_(options.user_level) {}
 
 std::string ProcessLog::expanded(const std::string& pattern) const {
-    std::string path = pattern.starts_with('/') ? "" : link_target(ProcessTable().path(pid_, "cwd")) + "/";
+    std::string path = container_root(pid_);
+    if (!pattern.starts_with('/')) path += link_target(ProcessTable().path(pid_, "cwd")) + "/";
     for (std::size_t at = 0; at < pattern.size(); ++at) {
         const char code = pattern[at] == '%' ? pattern[at + 1] : '\0';
         if (code == 'h') {
@@ -46,7 +53,7 @@ void ProcessLog::configure(const LogSettings& settings) {
     const bool same_file = settings_ && settings_->file == settings.file;
     settings_ = settings;
     if (same_file) return;
-    const bool owned = settings.file.empty() || settings.file == folder_ + "/%p.log";
+    const bool owned = settings.file.empty() || is_log_in(folder_, settings.file);
     const std::string path = owned ? folder_ + "/" + own_file_name() : expanded(settings.file);
     if (owned && folder_.empty()) {
         file_.reset();
@@ -76,6 +83,10 @@ bool ProcessLog::is_own(const NcclLine& line) const {
 
 bool ProcessLog::absorb(Process& process, Moment now) {
     const std::vector<std::string> lines = std::exchange(lines_, {});
+    if (!lines.empty() && tail_.empty() && !folder_.empty()) {
+        // Left by the entry program, since an image may set a level of its own.
+        if (const auto level = read_plain_file(folder_ + "/level.log", 64)) relay_.set_user_level(*level);
+    }
     for (const std::string& text : lines) {
         if (!file_ || !settings_) break;
         const auto line = parse_nccl_line(text);

@@ -91,7 +91,7 @@ WatchedProcess* Roster::adopt(int pid, Moment now) {
 /// A file is named by the pid that its writer knows, which in a container may be a stranger's here.
 int Roster::log_writer(int inner_pid) const {
     const ProcessTable table;
-    if (table.environment(inner_pid)["NCCL_DEBUG_FILE"].starts_with(options_.log_dir + "/")) return inner_pid;
+    if (is_log_in(options_.log_dir, table.environment(inner_pid)["NCCL_DEBUG_FILE"])) return inner_pid;
     for (const int pid : table.descendants(options_.task_pid)) {
         if (table.inner_pid(pid) == inner_pid) return pid;
     }

@@ -13,6 +13,7 @@
 #else
 #error "The probe supports x86-64 and aarch64."
 #endif
+asm(".symver dladdr, dladdr@" NCCL_DIAG_FIRST_GLIBC);
 asm(".symver dlopen, dlopen@" NCCL_DIAG_FIRST_GLIBC);
 asm(".symver dlclose, dlclose@" NCCL_DIAG_FIRST_GLIBC);
 asm(".symver dlerror, dlerror@" NCCL_DIAG_FIRST_GLIBC);

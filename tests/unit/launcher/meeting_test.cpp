@@ -1,5 +1,9 @@
 #include "standalone/meeting.h"
 
+#include <iterator>
+#include <sstream>
+
+#include "standalone/launchers.h"
 #include "testing.h"
 
 using namespace nccl_diag;
@@ -65,4 +69,21 @@ TEST_CASE("the collector never takes the ranks' own port") {
         usable += ours != port && ours > 60999 && ours <= 65535 ? 1 : 0;
     }
     CHECK(usable == 65535);
+}
+
+TEST_CASE("torchrun's own options give the layout, but not its script's") {
+    const auto layout_of = [](const std::string& line) {
+        std::istringstream words(line);
+        const auto layout = torchrun_layout({std::istream_iterator<std::string>(words), {}});
+        if (!layout) return std::string("none");
+        return std::to_string(layout->node_rank) + "/" + std::to_string(layout->nodes) + " " +
+               layout->master_address + ":" + std::to_string(layout->master_port);
+    };
+    CHECK(layout_of("torchrun --nnodes 4 --node_rank=3 --master-addr a t.py --nnodes 9") == "3/4 a:0");
+    CHECK(layout_of("python -m torch.distributed.run --no-python --nnodes=2 --rdzv-endpoint a:99 t") == "0/2 a:99");
+    CHECK(layout_of("torchrun -m t --nnodes 2 --master-addr a") == "none");
+    CHECK(layout_of("torchrun --nnodes 2 --rdzv-backend c10d --rdzv-endpoint a:99 t.py") == "none");
+    CHECK(layout_of("torchrun --nnodes 1:4 --master-addr a t.py") == "none");
+    CHECK(layout_of("torchrun --nnodes 2 --node-rank 2 --master-addr a t.py") == "none");
+    CHECK(layout_of("torchrun --nnodes") == "none");
 }

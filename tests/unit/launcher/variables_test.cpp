@@ -1,3 +1,4 @@
+#include "launcher/passage.h"
 #include "launcher/variables.h"
 
 #include <set>
@@ -98,3 +99,21 @@ TEST_CASE("The probe joins the user's preloads and profiler") {
 
 }  // namespace
 }  // namespace nccl_diag
+
+TEST_CASE("the changes of a launcher within another are undone with the outer one's") {
+    const Variables user{{"NCCL_DEBUG", "WARN"}};
+    const Variables outer = with_changes(user, undoable_changes(user, {{"NCCL_DEBUG", "iNfO"}, {"RANK", "1"}}));
+    const Variables inner = with_changes(outer, undoable_changes(outer, {{"RANK", "8"}}));
+    CHECK(with_changes(inner, undo_changes(inner)) == user);
+}
+
+TEST_CASE("a passage keeps any text, and holds no variable that names a file of the host's") {
+    const Variables settings{{"NCCL_IB_HCA", "=a'$(b)\n\xff"}, {"EMPTY", ""}};
+    Variables ours = probe_variables("/opt/probe.so", {}, {});
+    ours.merge(log_variables("/tmp/logs"));
+    ours.insert(settings.begin(), settings.end());
+    const Passage passage = Passage::decoded(Passage::of(ours).encoded()).value_or(Passage{});
+    CHECK(passage.settings == settings);
+    CHECK((passage.probe == "/opt/probe.so" && passage.log_folder == "/tmp/logs" && passage.probe_fd == -1));
+    CHECK((!Passage::decoded("") && !Passage::decoded("not hex")));
+}

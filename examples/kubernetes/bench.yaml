@@ -1,0 +1,66 @@
+# Times NCCL's collectives between two nodes of eight GPUs. Pod 0 prints the table, or why it hangs.
+#
+#   kubectl create secret generic nccl-diag --from-literal=secret="$(openssl rand -hex 32)"
+#   kubectl apply -f bench.yaml
+#   kubectl logs -f -l batch.kubernetes.io/job-name=bench,batch.kubernetes.io/job-completion-index=0 --tail=-1
+apiVersion: v1
+kind: Service
+metadata:
+  name: bench
+spec:
+  # Gives pod 0 the name bench-0.bench as soon as it has an address.
+  clusterIP: None
+  publishNotReadyAddresses: true
+  selector:
+    batch.kubernetes.io/job-name: bench
+---
+apiVersion: batch/v1
+kind: Job
+metadata:
+  name: bench
+spec:
+  completionMode: Indexed
+  completions: 2 # The same as parallelism and --nnodes.
+  parallelism: 2
+  backoffLimit: 0 # A pod that was replaced could not rejoin the others.
+  template:
+    spec:
+      subdomain: bench
+      restartPolicy: Never
+      terminationGracePeriodSeconds: 60
+      containers:
+        - name: bench
+          image: nccl-diag-bench # See the Dockerfile, and put your registry in front.
+          command:
+            - nccl-diag
+            - run
+            - --nnodes=2
+            - --nproc-per-node=8 # One for each GPU.
+            - --master-addr=bench-0.bench
+            - --
+            - nccl-diag
+            - bench
+            - --op=all-reduce
+            - --deadline=10m # For the other pod to be scheduled and its image pulled.
+          env:
+            - name: NCCL_DIAG
+              value: on,dir=/reports
+            - name: NCCL_DIAG_SECRET
+              valueFrom:
+                secretKeyRef:
+                  name: nccl-diag
+                  key: secret
+          resources:
+            limits:
+              nvidia.com/gpu: 8
+          volumeMounts:
+            - name: shm
+              mountPath: /dev/shm
+            - name: reports
+              mountPath: /reports
+      volumes:
+        - name: shm # The default 64 MB are too little for NCCL.
+          emptyDir:
+            medium: Memory
+        - name: reports # Name a persistentVolumeClaim instead, to keep reports when pod 0 has ended.
+          emptyDir: {}

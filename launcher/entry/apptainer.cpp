@@ -1,0 +1,171 @@
+#include "launcher/entry/apptainer.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <utility>
+
+#include "launcher/entry/probe_place.h"
+#include "launcher/passage.h"
+#include "launcher/watch_variables.h"
+#include "posix/files.h"
+
+namespace nccl_diag {
+namespace {
+
+constexpr std::string_view folder_inside = "/.nccl-diag";
+constexpr std::string_view script_inside = "/.singularity.d/env/99-zz-nccl-diag.sh";
+constexpr std::size_t longest_file = std::size_t{1} << 20;
+
+/// What the user asks of Apptainer. Where that is in doubt it errs towards mounting and setting less.
+class Request {
+  public:
+    explicit Request(const Invocation& given) : variables_(given.variables) {
+        const auto& words = given.words;
+        const auto is_option = [&](std::size_t at) { return words[at].starts_with('-'); };
+        while (verb < words.size() && is_option(verb)) {
+            verb += words[verb] == "-c" || words[verb] == "--config" ? 2 : 1;
+        }
+        if (verb >= words.size()) return;
+        starts_container = words[verb] == "exec" || words[verb] == "run" || words[verb] == "shell";
+        // A word that follows no option is no option's value, so it is the image or comes after it.
+        for (std::size_t at = verb + 1; at < words.size(); ++at) {
+            options_.push_back(words[at]);
+            if (!is_option(at) && !is_option(at - 1)) break;
+        }
+    }
+
+    bool has(const std::string& option, char letter, const std::string& variable) const {
+        const auto names_it = [&](const std::string& word) {
+            if (word.starts_with("--")) return word == option || word.starts_with(option + "=");
+            return word.starts_with('-') && word.substr(0, word.find_first_of("/=")).find(letter) != std::string::npos;
+        };
+        return std::ranges::any_of(options_, names_it) || !setting(variable).empty();
+    }
+
+    bool mentions(std::string_view text) const {
+        return std::ranges::any_of(options_, [&](auto& word) { return word.find(text) != std::string::npos; });
+    }
+
+    /// Whether the user gives the container a value of their own for this variable.
+    bool sets(const std::string& name) const {
+        std::string assignments = "\n";
+        for (std::size_t at = 0; at < options_.size(); ++at) {
+            const std::string& word = options_[at];
+            assignments += word + "\n";
+            if (word.starts_with("--env-file=")) assignments += text_of(word.substr(word.find('=') + 1));
+            if (at > 0 && options_[at - 1] == "--env-file") assignments += text_of(word);
+        }
+        assignments += text_of(setting("ENV_FILE"));
+        const auto follows = [&](char before) { return assignments.find(before + name + "=") != std::string::npos; };
+        return variables_.contains("APPTAINERENV_" + name) || variables_.contains("SINGULARITYENV_" + name) ||
+               std::ranges::any_of(std::string_view("\n ,="), follows);
+    }
+
+    bool shares_tmp() const {
+        const std::string mounts = setting("BIND") + setting("BINDPATH") + setting("MOUNT");
+        return !has("--contain", 'c', "CONTAIN") && !has("--containall", 'C', "CONTAINALL") &&
+               !has("--compat", 0, "COMPAT") && !has("--no-mount", 0, "NO_MOUNT") && !mentions(":/tmp") &&
+               !mentions("=/tmp") && mounts.find("/tmp") == std::string::npos;
+    }
+
+    static std::string text_of(const std::string& path) {
+        return read_plain_file(path, longest_file).value_or("") + "\n";
+    }
+
+    std::size_t verb = 1;
+    bool starts_container = false;
+
+  private:
+    std::string setting(const std::string& name) const {
+        return variable_text(variables_, "APPTAINER_" + name) + variable_text(variables_, "SINGULARITY_" + name);
+    }
+
+    const Variables& variables_;
+    std::vector<std::string> options_;
+};
+
+/// The site's apptainer.conf or singularity.conf, without blanks.
+std::string site_config(const std::string& program) {
+    const std::string name = program.substr(program.rfind('/') + 1);
+    const std::string prefix = program.substr(0, program.rfind("/bin/"));
+    const std::string file = "/etc/" + name + "/" + name + ".conf";
+    std::string text = Request::text_of(access((prefix + file).c_str(), R_OK) == 0 ? prefix + file : file);
+    std::erase_if(text, [](char letter) { return letter == ' ' || letter == '\t'; });
+    return "\n" + text;
+}
+
+bool denies(const std::string& config, const std::string& key) {
+    return config.find("\n" + key + "=no") != std::string::npos;
+}
+
+/// Apptainer fails if it cannot make a mount point.
+bool takes_mounts(const Request& request, const std::string& config, const std::string& own_folder) {
+    return !request.has("--writable", 'w', "WRITABLE") && !denies(config, "userbindcontrol") &&
+           !(denies(config, "enableoverlay") && denies(config, "enableunderlay")) &&
+           own_folder.find_first_of(":,") == std::string::npos;
+}
+
+/// Takes ours out of `variables`.
+Passage gather(Variables& variables) {
+    const VariableChanges undoing = undo_changes(variables);
+    Variables ours;
+    for (const auto& [name, earlier] : undoing) {
+        if (name != "NCCL_DIAG_UNDO") ours[name] = variable_text(variables, name);
+    }
+    Passage passage = Passage::of(std::move(ours));
+    if (variable_text(variables, "LD_PRELOAD").find(probe_file) != std::string::npos) passage.probe = probe_file;
+    if (variables.contains("NCCL_DIAG_AGENT")) passage.settings["NCCL_DIAG_AGENT"] = variables["NCCL_DIAG_AGENT"];
+    variables = without_probe(with_changes(std::move(variables), undoing));
+    variables.erase("NCCL_DIAG_AGENT");
+    return passage;
+}
+
+/// Points the passage at the places inside.
+std::vector<std::string> mount_options(Passage& passage, const std::string& own_folder) {
+    std::vector<std::string> options;
+    const auto bind = [&](const std::string& outside, std::string_view inside, const char* mode) {
+        options.insert(options.end(), {"--bind", outside + ":" + std::string(inside) + mode});
+    };
+    bind(own_folder, folder_inside, ":ro");
+    bind(own_folder + "/apptainer-env.sh", script_inside, ":ro");
+    if (!passage.probe.empty()) passage.probe = std::string(folder_inside).append(probe_file);
+    if (!passage.log_folder.empty()) {
+        // Not under /tmp, which the user may mount elsewhere.
+        const std::string inside = "/." + passage.log_folder.substr(passage.log_folder.rfind('/') + 1);
+        bind(std::exchange(passage.log_folder, inside), inside, "");
+    }
+    return options;
+}
+
+}  // namespace
+
+Invocation lead_into_apptainer(Invocation given, const std::string& own_folder) {
+    Passage passage = gather(given.variables);
+    const Request request(given);
+    given.variables = with_changes(given.variables, undoable_changes(given.variables, passage.plain_settings()));
+    if (!request.starts_container) return given;
+
+    std::erase_if(passage.settings, [&](const auto& variable) { return request.sets(variable.first); });
+    if (access(passage.log_folder.c_str(), W_OK) != 0) passage.log_folder.clear();
+    const std::string config = site_config(given.program);
+    const bool joins = request.mentions("instance://");
+    Variables forwarded = passage.plain_settings();
+    if (!joins && takes_mounts(request, config, own_folder)) {
+        const auto options = mount_options(passage, own_folder);
+        given.words.insert(given.words.begin() + static_cast<long>(request.verb) + 1, options.begin(), options.end());
+        forwarded = {{passage_variable, passage.encoded()}};
+    } else if (!joins && !passage.log_folder.empty() && request.shares_tmp() && !denies(config, "mounttmp") &&
+               !request.sets("NCCL_DEBUG_FILE")) {
+        forwarded.merge(log_variables(passage.log_folder));
+    }
+    const std::string prefix = given.program.ends_with("singularity") ? "SINGULARITYENV_" : "APPTAINERENV_";
+    for (const auto& [name, value] : forwarded) {
+        // Apptainer's shell would evaluate these.
+        if (value.find_first_of("$`\\") == std::string::npos && !request.sets(name))
+            given.variables[prefix + name] = value;
+    }
+    return given;
+}
+
+}  // namespace nccl_diag

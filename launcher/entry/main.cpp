@@ -1,0 +1,103 @@
+// Stands between a watched task and its container. Nobody runs it by hand.
+//
+//   With NCCL_DIAG_PROGRAM and NCCL_DIAG_PASSAGE   inside Pyxis's container: settles, and becomes the program
+//   With NCCL_DIAG_PROGRAM alone                   outside: becomes Apptainer, with what takes the passage in
+//   --print, with NCCL_DIAG_PASSAGE alone          inside Apptainer's container: prints assignments for its shell
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <array>
+#include <climits>
+#include <cstdio>
+#include <cstring>
+
+#include "launcher/entry/apptainer.h"
+#include "launcher/entry/inside.h"
+
+namespace nccl_diag {
+namespace {
+
+std::string real_path(const std::string& path) {
+    std::array<char, PATH_MAX> resolved{};
+    return realpath(path.c_str(), resolved.data()) != nullptr ? resolved.data() : path;
+}
+
+/// As Slurm finds a task's program.
+std::string find_program(const std::string& name, const Variables& variables) {
+    if (name.starts_with('/')) return name;
+    if (name.starts_with('.')) return real_path(".") + "/" + name;
+    const std::string folders = variable_text(variables, "PATH") + ":";
+    for (std::size_t at = 0, end = 0; (end = folders.find(':', at)) != std::string::npos; at = end + 1) {
+        std::string path = folders.substr(at, end - at) + "/" + name;
+        struct stat found {};
+        if (end > at && stat(path.c_str(), &found) == 0 && !S_ISDIR(found.st_mode)) return path;
+    }
+    return name;
+}
+
+/// Returns only if it fails, with the status that Slurm would give.
+int become(const Invocation& invocation) {
+    const auto pointers = [](const std::vector<std::string>& texts) {
+        std::vector<char*> list(texts.size() + 1);
+        for (std::size_t at = 0; at < texts.size(); ++at) {
+            list[at] = const_cast<char*>(texts[at].c_str());
+        }
+        return list;
+    };
+    const std::vector<std::string> entries = entries_of(invocation.variables);
+    execve(invocation.program.c_str(), pointers(invocation.words).data(), pointers(entries).data());
+    const int error = errno;
+    std::fprintf(stderr, "error: execve(): %s: %s\n", invocation.program.c_str(), std::strerror(error));
+    return error;
+}
+
+void print_assignments(const Variables& before, const Variables& after) {
+    for (const auto& [name, value] : before) {
+        if (!after.contains(name)) std::printf("unset %s\n", name.c_str());
+    }
+    for (const auto& [name, value] : after) {
+        if (before.contains(name) && before.at(name) == value) continue;
+        std::string quoted;
+        for (const char letter : value) {
+            quoted += letter == '\'' ? "'\\''" : std::string(1, letter);
+        }
+        std::printf("export %s='%s'\n", name.c_str(), quoted.c_str());
+    }
+}
+
+int enter(const std::vector<std::string>& words) {
+    const Variables received = variables_from(environ);
+    const auto passage = Passage::decoded(variable_text(received, passage_variable));
+    const Variables present =
+        with_changes(received, {{passage_variable, std::nullopt}, {program_variable, std::nullopt}});
+    if (!received.contains(program_variable)) {
+        if (!passage || words.size() != 2 || words[1] != "--print") {
+            std::fputs("nccl-diag-entry: it is started by nccl-diag, not by hand.\n", stderr);
+            return 2;
+        }
+        print_assignments(received, settle_inside(*passage, present));
+        return 0;
+    }
+    Invocation next{find_program(received.at(program_variable), present), words, present};
+    const std::string own_name = next.words.at(0);
+    if (!is_apptainer(own_name)) next.words[0] = next.program;
+    if (!passage) {
+        const std::string self = real_path("/proc/self/exe");
+        if (const std::string real = real_path(next.program); is_apptainer(real)) next.program = real;
+        return become(lead_into_apptainer(next, self.substr(0, self.rfind('/'))));
+    }
+    next.variables = settle_inside(*passage, present);
+    close(passage->probe_fd);
+    if (own_name.starts_with("/proc/self/fd/")) close(std::atoi(&own_name[own_name.rfind('/') + 1]));
+    return become(next);
+}
+
+}  // namespace
+}  // namespace nccl_diag
+
+int main(int argc, char** argv) try {
+    return nccl_diag::enter({argv, argv + argc});
+} catch (const std::exception& error) {
+    std::fprintf(stderr, "nccl-diag-entry: %s\n", error.what());
+    return 1;
+}

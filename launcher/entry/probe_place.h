@@ -1,0 +1,18 @@
+#pragma once
+
+#include <string>
+
+#include "launcher/passage.h"
+
+namespace nccl_diag {
+
+inline constexpr std::string_view probe_file = "/libnccl-diag-probe.so";
+
+/// A path at which this container's programs load the probe without a word, or empty. It may make a copy, and
+/// leaves our own environment changed.
+std::string place_probe(const Passage& passage, const Variables& inside);
+
+/// `variables` without the probe in LD_PRELOAD, where a script may have kept it in a value of its own.
+Variables without_probe(Variables variables);
+
+}  // namespace nccl_diag
