@@ -1,5 +1,6 @@
 cmake_minimum_required(VERSION 3.22)
-project(nccl-diag VERSION 0.1.0 LANGUAGES C CXX)
+project(nccl-diag VERSION 0.1.0 LANGUAGES C CXX
+    DESCRIPTION "Names the rank, node or setting behind a hung NCCL job")
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
@@ -35,12 +36,13 @@ find_package(Threads REQUIRED)
 find_package(fmt REQUIRED)
 find_package(spdlog REQUIRED)
 find_package(nlohmann_json 3.10 REQUIRED)
+include(cmake/portability.cmake)
 
 set(folders
     src/posix src/evidence src/settings src/host src/slurm src/env src/preflight src/logs src/diagnose src/report
     src/present src/health src/fabric
     watchdog/ledger watchdog/protocol watchdog/probe watchdog/agent watchdog/collector
-    launcher spank_plugin src/standalone src/cli examples src/bench)
+    launcher spank_plugin src/standalone src/cli examples src/bench packaging)
 if(NCCL_DIAG_TESTS)
     enable_testing()
     list(APPEND folders tests/standin tests/workloads tests/unit tests/fuzz benchmarks)

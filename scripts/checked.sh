@@ -13,7 +13,7 @@ build_checked() {
     cmake -S . -B "build/$1" -G Ninja --log-level=WARNING -DCMAKE_C_COMPILER=clang-16 \
         -DCMAKE_CXX_COMPILER=clang++-16 -DCMAKE_BUILD_TYPE=Checked "-DNCCL_DIAG_CHECK=$1" \
         "-DCMAKE_PROJECT_INCLUDE=$PWD/cmake/checks.cmake" >/dev/null
-    cmake --build "build/$1" --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$(compilers_at_once)}" --target "${@:2}"
+    cmake --build "build/$1" --parallel "$(compile_jobs)" --target "${@:2}"
 }
 
 # Fixed addresses make a fuzzer's run repeatable. The thread sanitizer also needs them where the kernel spreads

@@ -25,9 +25,9 @@ as_root() {
 }
 
 # A compiler needs up to 2 GiB for one folder's sources.
-compilers_at_once() {
-    awk -v cores="$(nproc)" '/^MemAvailable/ { n = int($2 / 2^21); print (n < 1 ? 1 : n < cores ? n : cores) }' \
-        /proc/meminfo
+compile_jobs() {
+    awk -v cores="${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}" \
+        '/^MemAvailable/ { n = int($2 / 2^21); print (n < 1 ? 1 : n < cores ? n : cores) }' /proc/meminfo
 }
 
 heading() { printf '\n== %s (%d:%02d)\n' "$*" $((SECONDS / 60)) $((SECONDS % 60)); }

@@ -2,6 +2,9 @@ find_package(CLI11 2.1 REQUIRED)
 add_executable(nccl-diag
     command.cpp
     diff.cpp
+    doctor.cpp
+    doctor_task.cpp
+    doctor_trial.cpp
     env.cpp
     env_output.cpp
     check.cpp
@@ -14,6 +17,7 @@ add_executable(nccl-diag
     inputs.cpp
     job_inputs.cpp
     main.cpp
+    manual.cpp
     progress.cpp
     report.cpp
     run.cpp
@@ -34,6 +38,7 @@ target_link_libraries(nccl-diag PRIVATE
     diag_protocol
     diag_report
     diag_slurm
-    diag_standalone)
-target_compile_definitions(nccl-diag PRIVATE NCCL_DIAG_VERSION="${PROJECT_VERSION}")
+    diag_standalone
+    ${CMAKE_DL_LIBS})
+target_compile_definitions(nccl-diag PRIVATE NCCL_DIAG_VERSION="${PROJECT_VERSION}" LIB_FOLDER="${NCCL_DIAG_LIB}")
 nccl_diag_ship(nccl-diag ${NCCL_DIAG_BIN})

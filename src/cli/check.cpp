@@ -5,7 +5,6 @@
 #include "evidence/wording.h"
 #include "health/checks.h"
 #include "posix/files.h"
-#include "present/table.h"
 
 namespace nccl_diag {
 namespace {
@@ -19,13 +18,8 @@ struct CheckArguments {
 int run_check(const CheckArguments& arguments) {
     const Document node = read_node_for(arguments.root, arguments.deadline);
     const health::NodeHealth found = health::check_node(node, arguments.expected);
-    TableRows rows{{"Check", "Result", node["name"].text()}};
-    Document checks = Document::list();
     std::vector<std::string> failures;
     for (const health::Check& check : found.checks) {
-        const std::string result(health::word_for(check.grade));
-        rows.push_back({check.id, result, check.text});
-        checks.push(Document::object({{"check", check.id}, {"result", result}, {"text", check.text}}));
         if (check.grade == health::Grade::failed) failures.push_back(check.text);
     }
     // The exporter runs as another user.
@@ -36,8 +30,8 @@ int run_check(const CheckArguments& arguments) {
         print("nccl-diag: " + printable(list_text(failures)) + '\n');
         return status_found;
     }
-    return conclude(arguments.json, findings_document(found.findings).add("checks", checks).add("node", node),
-                    table_text(rows), found.findings);
+    return conclude(arguments.json, checks_document(found).add("node", node),
+                    checks_text(found, node["name"].text()), found.findings);
 }
 
 }  // namespace

@@ -8,9 +8,45 @@
 #include "posix/files.h"
 
 namespace nccl_diag {
+namespace {
+
+CommandHelp help_of(const CLI::App& app) {
+    CommandHelp help{.name = app.get_name(), .description = app.get_description()};
+    for (const CLI::Option* option : app.get_options()) {
+        if (option->get_group().empty() || option == app.get_help_ptr()) continue;
+        OptionHelp& shown =
+            help.options.emplace_back(OptionHelp{.text = option->get_description(),
+                                                 .required = option->get_required(),
+                                                 .repeats = option->get_items_expected_max() > 1});
+        for (const std::string& name : option->get_snames())
+            shown.names.push_back("-" + name);
+        for (const std::string& name : option->get_lnames())
+            shown.names.push_back("--" + name);
+        if (shown.names.empty())
+            shown.names.push_back(option->get_name(true));
+        else if (option->get_items_expected_max() > 0)
+            shown.kind = option->get_type_name();
+    }
+    for (const CLI::App* command : app.get_subcommands({})) {
+        if (!command->get_group().empty()) help.commands.push_back(help_of(*command));
+    }
+    return help;
+}
+
+}  // namespace
 
 Command& Command::flag(const std::string& name, bool& value, const std::string& help) {
     app_.add_flag(name, value, help);
+    return *this;
+}
+
+Command& Command::hidden_flag(const std::string& name, bool& value) {
+    app_.add_flag(name, value)->group("");
+    return *this;
+}
+
+Command& Command::hide() {
+    app_.group("");
     return *this;
 }
 
@@ -43,7 +79,7 @@ Commands::Commands()
                                       "nccl-diag")) {
     app_->set_version_flag("--version", "nccl-diag " NCCL_DIAG_VERSION);
     app_->require_subcommand(0, 1);
-    app_->footer("Exit status: 0 for nothing wrong, 1 for a finding, 2 for bad usage or unreadable input.");
+    app_->footer(std::string("Exit status: ") + statuses_text);
 }
 
 Commands::~Commands() = default;
@@ -52,6 +88,10 @@ Command Commands::add(const std::string& name, const std::string& description, s
     CLI::App* command = app_->add_subcommand(name, description);
     command->callback([this, action = std::move(action)] { chosen_ = action; });
     return Command(*command);
+}
+
+CommandHelp Commands::help() const {
+    return help_of(*app_);
 }
 
 int Commands::run(int argc, char** argv) try {

@@ -18,10 +18,30 @@ namespace nccl_diag {
 inline constexpr int status_fine = 0;
 inline constexpr int status_found = 1;    ///< A verdict other than healthy, an error or a failed check.
 inline constexpr int status_refused = 2;  ///< Bad usage or unreadable input.
+inline constexpr const char* statuses_text =
+    "0 for nothing wrong, 1 for a finding, 2 for bad usage or unreadable input.";
 
 /// Bad usage or unreadable input. Its message is printed, and the command exits with status_refused.
 struct Refusal : std::runtime_error {
     using std::runtime_error::runtime_error;
+};
+
+/// What the help says of an option or argument.
+struct OptionHelp {
+    std::vector<std::string> names;  ///< With their dashes; of an argument, its one name.
+    std::string kind;                ///< Of an option's value; empty for a flag or an argument.
+    std::string text;
+    bool required = false;
+    bool repeats = false;
+
+    bool is_argument() const { return !names.front().starts_with('-'); }
+};
+
+struct CommandHelp {
+    std::string name;
+    std::string description;
+    std::vector<OptionHelp> options;
+    std::vector<CommandHelp> commands;
 };
 
 /// One subcommand's arguments. The variables must outlive the parsing.
@@ -30,6 +50,9 @@ class Command {
     explicit Command(CLI::App& app) : app_(app) {}
 
     Command& flag(const std::string& name, bool& value, const std::string& help);
+    /// For our own use: in no help or manual.
+    Command& hidden_flag(const std::string& name, bool& value);
+    Command& hide();
     /// `kind` names the value in the help: "FILE".
     Command& option(const std::string& name, const std::string& kind, std::string& value,
                     const std::string& help);
@@ -51,6 +74,9 @@ class Commands {
 
     /// `action` runs after parsing, and returns the exit status.
     Command add(const std::string& name, const std::string& description, std::function<int()> action);
+
+    /// The parser's own definitions, without what is hidden.
+    CommandHelp help() const;
 
     int run(int argc, char** argv);
 

@@ -6,6 +6,7 @@
 
 #include "env/text.h"
 #include "health/node_reading.h"
+#include "present/table.h"
 #include "settings/values.h"
 
 namespace nccl_diag {
@@ -23,6 +24,23 @@ Document read_node_for(const std::string& root, const std::string& deadline) {
     // This machine's GPUs say nothing of a copy's.
     if (!root.empty()) source.nvml_library = root + "/usr/lib/" + source.nvml_library;
     return health::read_node(source);
+}
+
+Document checks_document(const health::NodeHealth& found) {
+    Document checks = Document::list();
+    for (const health::Check& check : found.checks) {
+        checks.push(Document::object({{"check", check.id},
+                                      {"result", std::string(health::word_for(check.grade))},
+                                      {"text", check.text}}));
+    }
+    return findings_document(found.findings).add("checks", checks);
+}
+
+std::string checks_text(const health::NodeHealth& found, const std::string& subject) {
+    TableRows rows{{"Check", "Result", subject}};
+    for (const health::Check& check : found.checks)
+        rows.push_back({check.id, std::string(health::word_for(check.grade)), check.text});
+    return table_text(rows);
 }
 
 int conclude(bool as_json, const Document& json, const std::string& text, const HealthFindings& findings) {

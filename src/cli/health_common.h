@@ -1,7 +1,7 @@
 #pragma once
 
 #include "cli/command.h"
-#include "present/findings.h"
+#include "health/checks.h"
 
 // What the health commands share.
 namespace nccl_diag {
@@ -11,6 +11,10 @@ double seconds_option(const char* name, const std::string& value);
 
 /// Reads this node, or the copy of its files under `root`.
 Document read_node_for(const std::string& root, const std::string& deadline);
+
+/// The findings, with "checks".
+Document checks_document(const health::NodeHealth& found);
+std::string checks_text(const health::NodeHealth& found, const std::string& subject);
 
 /// Prints `json` or else `text` and the findings, and gives the exit status.
 int conclude(bool as_json, const Document& json, const std::string& text, const HealthFindings& findings);

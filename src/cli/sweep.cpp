@@ -1,5 +1,8 @@
 #include <fmt/core.h>
 #include <sys/resource.h>
+#include <sys/stat.h>
+
+#include <cstring>
 
 #include "bench/figures.h"
 #include "cli/health_common.h"
@@ -42,13 +45,41 @@ health::SweepOptions checked_options(const SweepArguments& arguments) {
     return options;
 }
 
+/// Nothing if there is no such file, as after a sweep that was interrupted. Throws Refusal with the reason.
+std::optional<Document> saved_sweep(const std::string& path) {
+    struct stat found {};
+    if (stat(path.c_str(), &found) != 0) {
+        if (errno == ENOENT || errno == ENOTDIR) return std::nullopt;
+        throw Refusal(std::strerror(errno));
+    }
+    if (!S_ISREG(found.st_mode)) throw Refusal("it is not a plain file");
+    const auto text = read_file(path, std::size_t{256} << 20);
+    if (!text) throw Refusal(std::strerror(errno));
+    auto saved = Document::parse(*text);
+    if (!saved) throw Refusal("it is not JSON");
+    if (!(*saved)["nodes"].known()) throw Refusal("it lists no nodes");
+    return saved;
+}
+
 Document last_sweep(const std::string& dir) {
     const std::vector<std::string> names = folder_entries(dir);
-    for (auto name = names.rbegin(); name != names.rend(); ++name) {
-        const auto text = read_plain_file(dir + '/' + *name + "/sweep.json", std::size_t{256} << 20);
-        if (auto saved = Document::parse(text.value_or(""))) return std::move(*saved);
+    std::optional<Document> last;
+    std::string path, newest_problem;
+    int unreadable = 0;
+    for (auto name = names.rbegin(); name != names.rend() && !last; ++name) {
+        path = dir + '/' + *name + "/sweep.json";
+        try {
+            last = saved_sweep(path);
+        } catch (const Refusal& reason) {
+            if (unreadable++ == 0) newest_problem = fmt::format("cannot read {} ({})", path, reason.what());
+        }
     }
-    return {};
+    if (unreadable > 0) {
+        const std::string more = unreadable > 1 ? ", nor " + count_text(unreadable - 1, "older one") : "";
+        complain(
+            fmt::format("{}{}; comparing with {}", newest_problem, more, last ? path : "no earlier sweep"));
+    }
+    return std::move(last).value_or(Document());
 }
 
 /// So many at once are more likely one fault that they share, so then none is drained.

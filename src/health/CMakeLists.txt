@@ -3,6 +3,7 @@ nccl_diag_library(health
         allocation.cpp
         bisect.cpp
         checks.cpp
+        doctor.cpp
         gpu_reading.cpp
         locate.cpp
         node_reading.cpp

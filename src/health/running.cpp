@@ -36,7 +36,8 @@ std::string end_of_file(const Descriptor& file) {
 
 }  // namespace
 
-Running::Running(const std::vector<std::string>& argv, double seconds, const std::string& log)
+Running::Running(const std::vector<std::string>& argv, double seconds, const std::string& log,
+                 const Descriptor& input)
     : output_(log.empty() ? memfd_create("stdout", MFD_CLOEXEC)
                           : open(log.c_str(), O_RDWR | O_CREAT | O_EXCL | O_APPEND | O_CLOEXEC, 0600)),
       deadline_(monotonic_seconds() + seconds) {
@@ -46,7 +47,10 @@ Running::Running(const std::vector<std::string>& argv, double seconds, const std
     if (!errors_) fail_with(errno, "cannot keep the output of " + argv.front());
     posix_spawn_file_actions_t actions;
     posix_spawn_file_actions_init(&actions);
-    posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
+    if (input)
+        posix_spawn_file_actions_adddup2(&actions, input.get(), STDIN_FILENO);
+    else
+        posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
     posix_spawn_file_actions_adddup2(&actions, output_.get(), STDOUT_FILENO);
     posix_spawn_file_actions_adddup2(&actions, errors_.get(), STDERR_FILENO);
     posix_spawnattr_t attributes;

@@ -13,8 +13,10 @@ namespace nccl_diag::health {
 /// step, and SIGKILL if that does not do.
 class Running {
   public:
-    /// With a `log`, stdout and stderr both go to that file. Throws std::system_error.
-    Running(const std::vector<std::string>& argv, double seconds, const std::string& log = {});
+    /// With a `log`, stdout and stderr both go to that file. Without an `input`, stdin is empty.
+    /// Throws std::system_error.
+    Running(const std::vector<std::string>& argv, double seconds, const std::string& log = {},
+            const Descriptor& input = {});
     Running(const Running&) = delete;
     Running& operator=(const Running&) = delete;
     ~Running();

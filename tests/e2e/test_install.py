@@ -1,10 +1,12 @@
-"""`cmake --install` gives a tree that works by itself, on a machine with no GPU."""
+"""An installation works by itself, wherever it is put, on a machine with no GPU."""
 
+import os
+import re
 import subprocess
 
 import pytest
 
-from harness import BUILD
+from harness import BUILD, SOURCE
 
 PARTS = [
     "bin/nccl-diag",
@@ -13,28 +15,90 @@ PARTS = [
     "libexec/nccl-diag/nccl-diag-agent",
     "libexec/nccl-diag/nccl-diag-collector",
 ]
+RANK_2 = [{"rank": 2, "host": "n3"}]
+
+needs_build_tree = pytest.mark.skipif(
+    not (BUILD / "cmake_install.cmake").exists(), reason="a bundle cannot be installed"
+)
 
 
-def output_of(*argv):
-    return subprocess.run(argv, check=True, capture_output=True, text=True, timeout=60).stdout
+def output_of(*argv, **options):
+    return subprocess.run(argv, check=True, stdout=subprocess.PIPE, text=True, timeout=300, **options).stdout
 
 
-@pytest.mark.skipif(not (BUILD / "cmake_install.cmake").exists(), reason="a bundle cannot be installed")
+def hide_the_build(cluster):
+    """In the cluster's own mount namespace, which leaves only the workloads."""
+    folders = [BUILD, SOURCE, *(cluster.stage / name for name in ("bin", "lib", "libexec", "share"))]
+    cluster.as_root("\n".join(f"mount -nt tmpfs none '{folder}'" for folder in folders), node="n1")
+
+
+def expect_a_hang_to_be_caught(cluster, prefix, launch):
+    step = cluster.start(f"srun -N4 {launch} train --fault skip-init")
+    assert step.verdict("rank-missing")["culprits"] == RANK_2
+    assert len(cluster.processes(f"{prefix}/libexec/nccl-diag/nccl-diag-agent")) >= 4
+    replay = cluster.run(f"{prefix}/bin/nccl-diag report {step.saved('report.json')[0].parent}", status=1)
+    assert "[rank-missing]" in replay.stdout
+
+
+@needs_build_tree
 def test_an_installation_catches_a_hang(cluster):
     prefix = cluster.folder / "prefix"
-    output_of("cmake", f"-DCMAKE_INSTALL_PREFIX={prefix}", "-P", BUILD / "cmake_install.cmake")
-    output_of("chmod", "-R", "a+rX", prefix)
+    said = output_of("cmake", "--install", BUILD, "--prefix", prefix, umask=0o022)
+    assert "pip install py-spy" in said
     assert not [
         file for file in prefix.rglob("*") if "standin" in file.name or file.name.startswith("libnccl.")
     ]
     assert str(BUILD) not in output_of("readelf", "--dynamic", *(prefix / part for part in PARTS))
 
     cluster.restart(plugstack=f"include {prefix}/share/nccl-diag/plugstack.conf\n")
-    step = cluster.start("srun -N4 --nccl-diag=watch,notice=1 train --fault skip-init")
-    assert step.verdict("rank-missing")["culprits"] == [{"rank": 2, "host": "n3"}]
-    assert len(cluster.processes(f"{prefix}/libexec/nccl-diag/nccl-diag-agent")) >= 4
-    replay = cluster.run(f"{prefix}/bin/nccl-diag report {step.saved('report.json')[0].parent}", status=1)
-    assert "[rank-missing]" in replay.stdout
+    hide_the_build(cluster)
+    expect_a_hang_to_be_caught(cluster, prefix, "--nccl-diag=watch,notice=1")
+
+
+@needs_build_tree
+def test_the_debs_keep_the_plugin_apart_and_work_when_moved(cluster):
+    debs, root = cluster.folder / "debs", cluster.folder / "root"
+    options = ["-B", debs, "-DCPACK_COMPONENTS_ALL=main;slurm"]
+    output_of("cpack", "--config", BUILD / "CPackConfig.cmake", *options, umask=0o077)
+    release = re.search(r"\d+\.\d+", cluster.run("srun --version").stdout)[0]
+    (main,) = debs.glob("nccl-diag_*.deb")
+    (plugin,) = debs.glob(f"nccl-diag-slurm{release}_*.deb")
+    assert not re.search("slurm|cuda|nccl", output_of("dpkg-deb", "--field", main, "Depends"))
+    assert "pip install py-spy" in output_of("dpkg-deb", "--info", main, "postinst")
+    assert f"slurm-smd (<< {release})" in output_of("dpkg-deb", "--field", plugin, "Breaks")
+
+    output_of("dpkg-deb", "--extract", plugin, root)
+    files = {str(file.relative_to(root)): file for file in root.rglob("*") if file.is_file()}
+    assert sorted(files) == ["usr/lib/nccl-diag/spank_nccl_diag.so", "usr/share/nccl-diag/plugstack.conf"]
+    snippet = files["usr/share/nccl-diag/plugstack.conf"].read_text()
+    assert snippet.endswith("\noptional /usr/lib/nccl-diag/spank_nccl_diag.so\n")
+    output_of("dpkg-deb", "--extract", main, root)
+    assert os.listdir(root) == ["usr"]
+    assert not [file for file in root.rglob("*") if file.stat().st_mode & 0o066 != 0o044]
+
+    # Slurm reads an include that finds nothing as empty, so the plugin's package can be removed at any time.
+    cluster.restart(plugstack=f"include {root}/removed/plugstack.conf\n")
+    hide_the_build(cluster)
+    expect_a_hang_to_be_caught(
+        cluster, root / "usr", f"{root}/usr/bin/nccl-diag run --nccl-diag=watch,notice=1 --"
+    )
+
+
+@needs_build_tree
+def test_the_rpm_spec_has_this_version_and_lists_every_file(tmp_path):
+    spec = (SOURCE / "packaging/nccl-diag.spec").read_text()
+    version = re.search(r"^Version: +(.+)", spec, re.M)[1]
+    assert output_of(BUILD / "bin/nccl-diag", "--version") == f"nccl-diag {version}\n"
+    for component in ("main", "slurm"):
+        output_of("cmake", "--install", BUILD, "--prefix", tmp_path, "--component", component)
+    macros = {"_prefix": ".", "_bindir": "bin", "_datadir": "share", "_mandir": "share/man"}
+    macros["private_lib"] = "lib/nccl-diag"
+    listed = set()
+    for macro, rest in re.findall(r"^(?:%doc )?%\{(\w+)\}/(.+)", spec[spec.index("%files") :], re.M):
+        found = list(tmp_path.glob(f"{macros[macro]}/{rest}"))
+        assert found, rest
+        listed.update(found, *(folder.rglob("*") for folder in found))
+    assert {file for file in tmp_path.rglob("*") if file.is_file()} - listed == set()
 
 
 @pytest.mark.parametrize("part", PARTS)

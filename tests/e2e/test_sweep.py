@@ -89,8 +89,22 @@ def test_inside_a_job_and_compared_with_the_last(cluster):
     once = "nccl-diag sweep --gpus-per-node 1 --size 16K --slow-below 0 --interface eth0"
     run = cluster.run(["salloc", "-N2", "sh", "-c", f"{once} && STANDIN_CORRUPT=1 {once}"], status=1)
     assert "2 of 2 nodes good" in run.stdout
+    assert "cannot read" not in run.stderr
     assert "Since the last sweep: n[1-2] was good, is now bad-pair" in run.stdout
     assert run.stdout.endswith("--exclude=n[1-2]\n")
+
+
+@pytest.mark.parametrize("sound", [True, False], ids=["an-older-one", "none"])
+def test_earlier_sweeps_that_cannot_be_read_are_told_of(cluster, sound):
+    oldest = '{"nodes": [{"name": "n1", "result": "bad-node"}]}' if sound else ""
+    prepare = f"""mkdir -p old/1 old/2 old/3/sweep.json old/4 old/5 old/6 && cd old && touch notes
+        echo '{oldest}' >1/sweep.json; echo [] >2/sweep.json; echo '{{"nodes": [' >4/sweep.json
+        touch 5/sweep.json; chmod 0 5/sweep.json"""
+    cluster.run(["sh", "-ec", prepare])
+    run = cluster.run(f"nccl-diag sweep -w n[1-2] {OVER_TCP} --dir old")
+    rest = "3 older ones; comparing with old/1/sweep.json" if sound else "4 older ones; comparing with no"
+    assert f"cannot read old/5/sweep.json (Permission denied), nor {rest}" in run.stderr
+    assert ("n1 was bad-node, is now good" in run.stdout) == sound
 
 
 def test_only_idle_nodes_are_taken_and_an_interruption_frees_them(cluster):

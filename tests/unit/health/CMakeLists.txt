@@ -1,2 +1,3 @@
-nccl_diag_test(health SOURCES bench_test.cpp bisect_test.cpp node_test.cpp sweep_test.cpp USES diag_bench diag_health diag_host)
+nccl_diag_test(health SOURCES bench_test.cpp bisect_test.cpp doctor_test.cpp node_test.cpp sweep_test.cpp
+    USES diag_bench diag_health diag_host)
 add_dependencies(test_health fake_nvml)

@@ -1,0 +1,25 @@
+set(share ${PROJECT_BINARY_DIR}/share)
+set(doc share/doc/nccl-diag)
+
+configure_file(nccl-diag.conf.5 ${share}/man/man5/nccl-diag.conf.5 @ONLY)
+configure_file(nccl-diag.7 ${share}/man/man7/nccl-diag.7 @ONLY)
+if(CMAKE_CROSSCOMPILING AND NOT CMAKE_CROSSCOMPILING_EMULATOR)
+    message(STATUS "Left out the commands' man pages and bash's completion: nccl-diag writes them, and cannot run here")
+else()
+    add_custom_command(OUTPUT ${share}/bash-completion/completions/nccl-diag
+        COMMAND ${CMAKE_COMMAND} -E rm -rf ${share}/man/man1
+        COMMAND nccl-diag manual --into ${share}
+        DEPENDS nccl-diag COMMENT "Writing the man pages and bash's completion" VERBATIM)
+    add_custom_target(manual ALL DEPENDS ${share}/bash-completion/completions/nccl-diag)
+    add_dependencies(shipped manual)
+    install(DIRECTORY ${share}/bash-completion DESTINATION share)
+endif()
+install(DIRECTORY ${share}/man DESTINATION share)
+install(FILES ../README.md ../LICENSE DESTINATION ${doc})
+install(DIRECTORY ../docs DESTINATION ${doc})
+install(DIRECTORY ../examples/sbatch DESTINATION ${doc}/examples)
+
+set(py_spy_hint "For Python frames in stacks, run `pip install py-spy` in the job's Python environment.")
+install(CODE "message(STATUS \"${py_spy_hint}\")")
+
+include(deb.cmake)

@@ -1,0 +1,85 @@
+#include "health/doctor.h"
+
+#include "testing.h"
+
+using namespace nccl_diag;
+using namespace nccl_diag::health;
+
+namespace {
+
+Examination sound_cluster() {
+    Examination seen{.way = Examination::Way::plugin,
+                     .slurm = "slurm 24.11.5",
+                     .open_files = 65536,
+                     .collector = "login:60001"};
+    for (const char* node : {"n1", "n2", "n3"}) {
+        seen.tasks.push_back({.node = node,
+                              .ran = true,
+                              .agent = true,
+                              .probe = true,
+                              .log = true,
+                              .kernel_log = true,
+                              .py_spy = "py-spy 0.4.1",
+                              .reached = true,
+                              .traced = true});
+    }
+    return seen;
+}
+
+HealthFinding only_finding(const Examination& seen) {
+    const HealthFindings found = judge_examination(seen).findings;
+    REQUIRE(found.size() == 1);
+    return found.front();
+}
+
+}  // namespace
+
+TEST_CASE("doctor passes every check of a sound cluster") {
+    const NodeHealth found = judge_examination(sound_cluster());
+    CHECK(found.findings.empty());
+    for (const Check& check : found.checks)
+        CHECK(check.grade == Grade::ok);
+}
+
+TEST_CASE("doctor names a node once, for the first thing that failed there") {
+    Examination seen = sound_cluster();
+    TrialTask& task = seen.tasks[1];
+    const auto expect = [&](const std::string& cause, bool error) {
+        const HealthFinding finding = only_finding(seen);
+        CHECK(finding.cause == cause);
+        CHECK(finding.error == error);
+        CHECK(finding.hosts == std::vector<std::string>{"n2"});
+    };
+    task.traced = false;
+    task.tracing_problem = "set kernel.yama.ptrace_scope to 1";
+    expect("no-stacks", true);
+    CHECK(only_finding(seen).next == task.tracing_problem);
+    task.reached = false;
+    expect("collector-unreachable", true);
+    CHECK(only_finding(seen).next.starts_with(
+        "allow TCP connections from there to login within SrunPortRange"));
+    task.agent = task.probe = task.log = false;
+    expect("agent-not-started", true);
+    task = {.node = "n2"};
+    expect("not-installed", true);
+
+    task = sound_cluster().tasks[1];
+    task.kernel_log = false;
+    expect("kernel-log-closed", false);
+    task.kernel_log = true;
+    task.log = false;
+    expect("log-unread", false);
+}
+
+TEST_CASE("doctor blames no node for a fault of the host that runs srun") {
+    Examination seen = sound_cluster();
+    seen.open_files = 1024;
+    CHECK(only_finding(seen).cause == "few-open-files");
+
+    seen = sound_cluster();
+    seen.collector.clear();
+    for (TrialTask& task : seen.tasks)
+        task.reached = task.traced = false;
+    CHECK(only_finding(seen).cause == "collector-silent");
+    CHECK(only_finding(seen).hosts.empty());
+}
