@@ -19,11 +19,11 @@ struct TaskLaunch {
     std::string collector;               ///< "HOST:PORT"; empty if there is none.
     bool collector_port_recurs = false;  ///< The job's next run will have the same port and key.
     std::string key;
-    std::string home;        ///< The user's, by the password database.
-    std::string log_folder;  ///< From fresh_log_folder_name.
-    int exit_fd = -1;        ///< From ExitLinks, if the task's parent will tell its status.
+    std::string home;           ///< The user's, by the password database.
+    std::string log_folder;     ///< From fresh_log_folder_name.
+    int exit_fd = -1;           ///< From ExitLinks, if the task's parent will tell its status.
     bool in_container = false;  ///< Pyxis takes it into one.
-    env::Environment site;   ///< The site's defaults for this step.
+    env::Environment site;      ///< The site's defaults for this step.
 };
 
 /// Starts an agent as the sibling of this process, which is about to become the task, and returns the

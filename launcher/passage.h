@@ -6,7 +6,8 @@
 #include "launcher/variables.h"
 
 // What a task takes into a container. Only inside can it be told whether the probe loads, whether the log's
-// folder is there and what the image sets, so the entry program (launcher/entry) turns it into variables there.
+// folder is there and what the image sets, so the entry program (launcher/entry) turns it into variables
+// there.
 namespace nccl_diag {
 
 inline constexpr const char* passage_variable = "NCCL_DIAG_PASSAGE";

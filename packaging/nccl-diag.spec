@@ -21,6 +21,7 @@ ExclusiveArch:  x86_64 aarch64
 
 BuildRequires:  cmake >= 3.22, make, boost-devel >= 1.74, cli11-devel, fmt-devel, json-devel, spdlog-devel
 BuildRequires:  pkgconfig(libdw) >= 0.188, pkgconfig(libelf), pkgconfig(libibverbs), pkgconfig(libmnl)
+BuildRequires:  glibc-static, libstdc++-static
 BuildRequires:  pkgconfig(libsodium), pkgconfig(libzstd), pkgconfig(re2), pkgconfig(zlib)
 %if 0%{?rhel} == 9
 BuildRequires:  gcc-toolset-13-gcc-c++, gcc-toolset-13-annobin-plugin-gcc
@@ -71,7 +72,9 @@ END
 %files
 %{_bindir}/nccl-diag
 %dir %{private_lib}
+%{private_lib}/apptainer-env.sh
 %{private_lib}/libnccl-diag-probe.so
+%{private_lib}/nccl-diag-entry
 %{_prefix}/libexec/nccl-diag/
 %dir %{_datadir}/nccl-diag
 %{_datadir}/nccl-diag/collect-switch-counters

@@ -38,13 +38,15 @@ class Request {
     bool has(const std::string& option, char letter, const std::string& variable) const {
         const auto names_it = [&](const std::string& word) {
             if (word.starts_with("--")) return word == option || word.starts_with(option + "=");
-            return word.starts_with('-') && word.substr(0, word.find_first_of("/=")).find(letter) != std::string::npos;
+            return word.starts_with('-') &&
+                   word.substr(0, word.find_first_of("/=")).find(letter) != std::string::npos;
         };
         return std::ranges::any_of(options_, names_it) || !setting(variable).empty();
     }
 
     bool mentions(std::string_view text) const {
-        return std::ranges::any_of(options_, [&](auto& word) { return word.find(text) != std::string::npos; });
+        return std::ranges::any_of(options_,
+                                   [&](auto& word) { return word.find(text) != std::string::npos; });
     }
 
     /// Whether the user gives the container a value of their own for this variable.
@@ -57,7 +59,9 @@ class Request {
             if (at > 0 && options_[at - 1] == "--env-file") assignments += text_of(word);
         }
         assignments += text_of(setting("ENV_FILE"));
-        const auto follows = [&](char before) { return assignments.find(before + name + "=") != std::string::npos; };
+        const auto follows = [&](char before) {
+            return assignments.find(before + name + "=") != std::string::npos;
+        };
         return variables_.contains("APPTAINERENV_" + name) || variables_.contains("SINGULARITYENV_" + name) ||
                std::ranges::any_of(std::string_view("\n ,="), follows);
     }
@@ -78,7 +82,8 @@ class Request {
 
   private:
     std::string setting(const std::string& name) const {
-        return variable_text(variables_, "APPTAINER_" + name) + variable_text(variables_, "SINGULARITY_" + name);
+        return variable_text(variables_, "APPTAINER_" + name) +
+               variable_text(variables_, "SINGULARITY_" + name);
     }
 
     const Variables& variables_;
@@ -114,8 +119,10 @@ Passage gather(Variables& variables) {
         if (name != "NCCL_DIAG_UNDO") ours[name] = variable_text(variables, name);
     }
     Passage passage = Passage::of(std::move(ours));
-    if (variable_text(variables, "LD_PRELOAD").find(probe_file) != std::string::npos) passage.probe = probe_file;
-    if (variables.contains("NCCL_DIAG_AGENT")) passage.settings["NCCL_DIAG_AGENT"] = variables["NCCL_DIAG_AGENT"];
+    if (variable_text(variables, "LD_PRELOAD").find(probe_file) != std::string::npos)
+        passage.probe = probe_file;
+    if (variables.contains("NCCL_DIAG_AGENT"))
+        passage.settings["NCCL_DIAG_AGENT"] = variables["NCCL_DIAG_AGENT"];
     variables = without_probe(with_changes(std::move(variables), undoing));
     variables.erase("NCCL_DIAG_AGENT");
     return passage;
@@ -143,7 +150,8 @@ std::vector<std::string> mount_options(Passage& passage, const std::string& own_
 Invocation lead_into_apptainer(Invocation given, const std::string& own_folder) {
     Passage passage = gather(given.variables);
     const Request request(given);
-    given.variables = with_changes(given.variables, undoable_changes(given.variables, passage.plain_settings()));
+    given.variables =
+        with_changes(given.variables, undoable_changes(given.variables, passage.plain_settings()));
     if (!request.starts_container) return given;
 
     std::erase_if(passage.settings, [&](const auto& variable) { return request.sets(variable.first); });
@@ -153,7 +161,8 @@ Invocation lead_into_apptainer(Invocation given, const std::string& own_folder) 
     Variables forwarded = passage.plain_settings();
     if (!joins && takes_mounts(request, config, own_folder)) {
         const auto options = mount_options(passage, own_folder);
-        given.words.insert(given.words.begin() + static_cast<long>(request.verb) + 1, options.begin(), options.end());
+        given.words.insert(given.words.begin() + static_cast<long>(request.verb) + 1, options.begin(),
+                           options.end());
         forwarded = {{passage_variable, passage.encoded()}};
     } else if (!joins && !passage.log_folder.empty() && request.shares_tmp() && !denies(config, "mounttmp") &&
                !request.sets("NCCL_DEBUG_FILE")) {

@@ -15,8 +15,9 @@ namespace {
 NcclWishes wishes_inside(const Variables& inside) {
     const std::string named = variable_text(inside, "NCCL_CONF_FILE"), home = variable_text(inside, "HOME");
     std::string lines = "\n";
-    for (const std::string& path : {named.empty() ? home + "/.nccl.conf" : named, std::string("/etc/nccl.conf"),
-                                    home + "/.rccl.conf", std::string("/etc/rccl.conf")}) {
+    for (const std::string& path :
+         {named.empty() ? home + "/.nccl.conf" : named, std::string("/etc/nccl.conf"), home + "/.rccl.conf",
+          std::string("/etc/rccl.conf")}) {
         lines += read_plain_file(path, env::longest_config_file).value_or("") + "\n";
     }
     const auto wish = [&](const std::string& name) -> std::optional<std::string> {

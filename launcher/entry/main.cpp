@@ -2,7 +2,8 @@
 //
 //   With NCCL_DIAG_PROGRAM and NCCL_DIAG_PASSAGE   inside Pyxis's container: settles, and becomes the program
 //   With NCCL_DIAG_PROGRAM alone                   outside: becomes Apptainer, with what takes the passage in
-//   --print, with NCCL_DIAG_PASSAGE alone          inside Apptainer's container: prints assignments for its shell
+//   --print, with NCCL_DIAG_PASSAGE alone          inside Apptainer's container: prints assignments for its
+//   shell
 #include <sys/stat.h>
 #include <unistd.h>
 

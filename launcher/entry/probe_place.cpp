@@ -78,7 +78,8 @@ Variables without_probe(Variables variables) {
         // One of the separators beside it goes too.
         separator == std::string::npos ? list.erase(0, end + 1) : list.erase(separator, end - separator);
     }
-    return with_changes(std::move(variables), {{"LD_PRELOAD", list.empty() ? std::nullopt : std::optional(list)}});
+    return with_changes(std::move(variables),
+                        {{"LD_PRELOAD", list.empty() ? std::nullopt : std::optional(list)}});
 }
 
 }  // namespace nccl_diag

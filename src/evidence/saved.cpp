@@ -63,7 +63,8 @@ void read_json(const Json& json, T& value, std::vector<Frames>& lists) {
             },
             value);
     } else if constexpr (std::is_integral_v<T> && !std::is_same_v<T, bool>) {
-        if (is_out_of_range<T>(json)) throw UnreadableEvidence("the number " + json.dump() + " is out of range");
+        if (is_out_of_range<T>(json))
+            throw UnreadableEvidence("the number " + json.dump() + " is out of range");
         json.get_to(value);
     } else {
         json.get_to(value);

@@ -96,7 +96,8 @@ env::Environment environment_of(const Process& process, const Setup& launch) {
         const bool unchanged = env::value_of(environment, known->name) == known->value;
         if (known->set_by == SetBy::nccl_diag) {
             // In a container our files have other paths.
-            const bool moved = env::value_of(environment, known->name).value_or("").find("nccl-diag") != std::string::npos;
+            const bool moved =
+                env::value_of(environment, known->name).value_or("").find("nccl-diag") != std::string::npos;
             if ((unchanged || moved) && environment.erase(known->name) != 0) ours.push_back(known->name);
         } else if (unchanged || std::ranges::count(ours, known->name) != 0) {
             environment[known->name] = {known->value, known->set_by.value_or(SetBy::user), known->place};

@@ -58,7 +58,8 @@ std::optional<LayoutArguments> torchrun_layout(const std::vector<std::string>& c
         master = {{"host", endpoint.substr(0, colon)}, {"port", endpoint.substr(colon + 1)}};
     }
     const unsigned nodes = variable_number(options, "--nnodes").value_or(1);
-    const unsigned rank = options.contains("--node-rank") ? variable_number(options, "--node-rank").value_or(nodes) : 0;
+    const unsigned rank =
+        options.contains("--node-rank") ? variable_number(options, "--node-rank").value_or(nodes) : 0;
     const unsigned port = variable_number(master, "port").value_or(0);
     if (nodes < 2 || nodes > 1'000'000 || rank >= nodes || master["host"].empty() || port > 65535)
         return std::nullopt;

@@ -69,8 +69,10 @@ std::optional<Meeting> under_mpirun(const LayoutArguments& given, const Variable
     meeting.way = Meeting::Way::by_file;
     // Open MPI 4's namespace is a small number, but its other variable is random.
     meeting.job = open_mpi ? variable_text(variables, "PMIX_NAMESPACE") + " " +
-                  variable_text(variables, "OMPI_MCA_orte_precondition_transports") : hydra_address(pid);
-    if (meeting.job.empty()) refuse("this mpirun does not name its job: add --master-addr with the host of rank 0");
+                                 variable_text(variables, "OMPI_MCA_orte_precondition_transports")
+                           : hydra_address(pid);
+    if (meeting.job.empty())
+        refuse("this mpirun does not name its job: add --master-addr with the host of rank 0");
     meeting.first.master_port = given.master_port;
     return meeting;
 }

@@ -72,9 +72,9 @@ class Run {
         }
         user_.erase(secret_variable);
         std::generate_n(std::back_inserter(log_folders_), meeting_.processes, fresh_log_folder_name);
-        const int status = run_crew(routed_command(), meeting_.processes, [this](unsigned process, int exit_fd) {
-            return prepare(process, exit_fd);
-        });
+        const int status =
+            run_crew(routed_command(), meeting_.processes,
+                     [this](unsigned process, int exit_fd) { return prepare(process, exit_fd); });
         for (const std::string& folder : log_folders_) {
             remove_log_folder(folder, geteuid(), getegid());
         }

@@ -5,7 +5,12 @@ import re
 
 import pytest
 
-from harness.contained import expect_as_without_us, expect_no_files_left, expect_rank_2_at_its_line, variables_of
+from harness.contained import (
+    expect_as_without_us,
+    expect_no_files_left,
+    expect_rank_2_at_its_line,
+    variables_of,
+)
 from harness.images import Image, installed
 from harness.stage import BUILD
 
@@ -64,7 +69,9 @@ def test_our_settings_survive_the_images_and_the_users_survive_ours(cluster, opt
     image = Image(cluster, RANK="99", LD_PRELOAD="libdl.so.2")
     image.write("etc/nccl.conf", "NCCL_DEBUG=VERSION\n")
     job = f"apptainer exec {options} --env MASTER_PORT=1234 {image} sh -c 'train && env'"
-    step = cluster.run(f"nccl-diag run --nproc-per-node 1 -- {job}", env={"ASAN_OPTIONS": "a='$x'"}, node="n1")
+    step = cluster.run(
+        f"nccl-diag run --nproc-per-node 1 -- {job}", env={"ASAN_OPTIONS": "a='$x'"}, node="n1"
+    )
     seen = variables_of(step)
     assert (seen["RANK"], seen["MASTER_PORT"]) == ("0", "1234")
     assert seen["LD_PRELOAD"] == "libdl.so.2:/.nccl-diag/libnccl-diag-probe.so"

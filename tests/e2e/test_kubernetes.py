@@ -44,7 +44,9 @@ class Job:
             hosts.write(f"10.77.0.{index + 1} {host}.{self.pod['subdomain']} {host}\n")
         env = {each["name"]: each.get("value", "the-secret") for each in self.container["env"]}
         # The volume at /reports is the test's folder.
-        env["NCCL_DIAG"] = env["NCCL_DIAG"].replace("=/reports", f"={self.cluster.folder}/nccl-diag") + f",{settings}"
+        env["NCCL_DIAG"] = (
+            env["NCCL_DIAG"].replace("=/reports", f"={self.cluster.folder}/nccl-diag") + f",{settings}"
+        )
         command = self.container["command"]
         if workload:
             command = command[: command.index("--") + 1] + workload.split()
@@ -62,7 +64,10 @@ def test_a_manifest_agrees_with_itself_and_the_dockerfile(name):
     service, job = documents(name)
     pod = job["spec"]["template"]["spec"]
     (container,) = pod["containers"]
-    assert job["spec"]["completionMode"] == "Indexed" and job["spec"]["completions"] == job["spec"]["parallelism"]
+    assert (
+        job["spec"]["completionMode"] == "Indexed"
+        and job["spec"]["completions"] == job["spec"]["parallelism"]
+    )
     assert {
         f"--nnodes={job['spec']['completions']}",
         f"--nproc-per-node={container['resources']['limits']['nvidia.com/gpu']}",
@@ -81,7 +86,9 @@ def test_bench_with_a_first_pod_that_comes_last(cluster):
     job = Job(cluster, "bench")
     brief = ["--size=1K", "--iterations=2", "--json"]
     second = job.start(1, more=brief, settings="notice=60")
-    wait_until(lambda: sum(each.name() == "nccl-diag-bench" for each in pod_processes(second)) == 8, "its ranks")
+    wait_until(
+        lambda: sum(each.name() == "nccl-diag-bench" for each in pod_processes(second)) == 8, "its ranks"
+    )
     first = job.start(0, more=brief, settings="notice=60")
     assert (first.wait(120).status, second.wait().status) == (0, 0)
     result = json.loads(first.stdout)
@@ -104,7 +111,9 @@ def test_a_hung_training_job_is_named_and_its_pods_fail(cluster):
 
 
 def test_deleting_a_pod_reaches_its_ranks(cluster):
-    cluster.write("rank", "#!/bin/sh\ntrap 'echo saved; exit 0' TERM\necho ready\nwhile sleep 0.2; do :; done\n")
+    cluster.write(
+        "rank", "#!/bin/sh\ntrap 'echo saved; exit 0' TERM\necho ready\nwhile sleep 0.2; do :; done\n"
+    )
     pod = Job(cluster, "train").start(1, "./rank")
     pod.wait_for("ready", count=8)
     (first_process,) = [each for each in pod_processes(pod) if each.name() == "nccl-diag"]

@@ -10,7 +10,12 @@ from pathlib import Path
 
 import pytest
 
-from harness.contained import expect_as_without_us, expect_no_files_left, expect_rank_2_at_its_line, variables_of
+from harness.contained import (
+    expect_as_without_us,
+    expect_no_files_left,
+    expect_rank_2_at_its_line,
+    variables_of,
+)
 from harness.images import Image, installed
 from harness.verdicts import RANK_2
 
@@ -68,7 +73,9 @@ def test_our_settings_survive_the_images_and_its_own_are_kept(cluster, site):
     theirs = {"LD_PRELOAD": "libdl.so.2", "NCCL_DEBUG": "VERSION", "NCCL_PROFILER_PLUGIN": "none"}
     srun = site.srun(Image(cluster, RANK="99", NCCL_IB_TIMEOUT="5", **theirs))
     cluster.set_site("[all]\nenv.NCCL_IB_TIMEOUT=21\n")
-    step = cluster.run(f"{srun} -w n1 -n2 {ON},ranks=torch sh -c 'train && [ $SLURM_PROCID = 1 ] && env || :'")
+    step = cluster.run(
+        f"{srun} -w n1 -n2 {ON},ranks=torch sh -c 'train && [ $SLURM_PROCID = 1 ] && env || :'"
+    )
     seen = variables_of(step)
     assert (seen["RANK"], seen["NCCL_IB_TIMEOUT"], seen["NCCL_DIAG_USER_PROFILER"]) == ("1", "21", "none")
     assert re.fullmatch(r"libdl\.so\.2:\S+/libnccl-diag-probe\.so", seen["LD_PRELOAD"])
@@ -95,7 +102,9 @@ def test_the_task_is_as_without_us(cluster, site):
     assert watched.stdout == plain.stdout and plain.stdout.startswith("typed\n|a b / 0\n")
     missing = cluster.run(f"{srun} {ON} no-such-program", status=2)
     assert "execve(): no-such-program: No such file or directory" in missing.stderr
-    step = cluster.start(f"{srun} {ON} sh -c 'trap \"exit 7\" USR1; echo ready; while sleep 0.1; do :; done; exit 7'")
+    step = cluster.start(
+        f"{srun} {ON} sh -c 'trap \"exit 7\" USR1; echo ready; while sleep 0.1; do :; done; exit 7'"
+    )
     step.wait_for("ready")
     cluster.run(f"scancel --signal={signal.SIGUSR1} --partition=main")
     assert step.wait().status == 7

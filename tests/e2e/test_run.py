@@ -120,7 +120,9 @@ def test_around_torchrun_on_two_hosts(cluster, fault):
     cluster.write("worker", TORCHRUN_WORKER)
     layout = "--nnodes 2 --nproc-per-node 2 --master-addr gpu01 --master-port 29600 --no-python"
     second, first = (
-        cluster.start(f"{RUN} -- {torchrun} --node-rank {rank} {layout} ./worker {fault}", node=f"n{rank + 1}")
+        cluster.start(
+            f"{RUN} -- {torchrun} --node-rank {rank} {layout} ./worker {fault}", node=f"n{rank + 1}"
+        )
         for rank in (1, 0)
     )
     if fault:

@@ -18,7 +18,8 @@ std::optional<Evidence> opened(std::string_view input) try {
 Input run_evidence(std::string_view input) {
     std::optional<Evidence> evidence = opened(input);
     if (!evidence) return Input::keep;
-    if (input.size() % 5 == 0) expect(opened(to_saved(*evidence)) == evidence, "what was read can be saved again");
+    if (input.size() % 5 == 0)
+        expect(opened(to_saved(*evidence)) == evidence, "what was read can be saved again");
     return diagnose_and_show(std::move(*evidence), input.size());
 }
 

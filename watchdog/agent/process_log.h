@@ -19,7 +19,8 @@ struct LogSettings {
     bool operator==(const LogSettings&) const = default;
 };
 
-/// Whether this NCCL_DEBUG_FILE is ours. In a container the folder may have another place, but keeps its name.
+/// Whether this NCCL_DEBUG_FILE is ours. In a container the folder may have another place, but keeps its
+/// name.
 bool is_log_in(const std::string& folder, const std::string& pattern);
 
 /// One process's NCCL log, wherever it is: turned into evidence and, if we redirected it, passed on.

@@ -65,12 +65,12 @@ std::string unprobed_ranks_text(const Evidence& evidence, bool probe_wanted) {
     for (const Seat& seat : roster_of(evidence)) {
         if (seat.rank && unprobed(*seat.process)) ranks.push_back(*seat.rank);
     }
-    return fmt::format("in step {}, the collectives of {} are not watched, only init, logs and stacks: {}",
-                       evidence.step, ranks.empty() ? "some ranks" : "ranks " + ranges_text(ranks),
-                       probe_wanted
-                           ? "the probe was not loaded. Keep LD_PRELOAD or NCCL_PROFILER_PLUGIN as we set it; "
- "a container needs glibc 2.17"
-                           : "probe=off");
+    return fmt::format(
+        "in step {}, the collectives of {} are not watched, only init, logs and stacks: {}", evidence.step,
+        ranks.empty() ? "some ranks" : "ranks " + ranges_text(ranks),
+        probe_wanted ? "the probe was not loaded. Keep LD_PRELOAD or NCCL_PROFILER_PLUGIN as we set it; "
+                       "a container needs glibc 2.17"
+                     : "probe=off");
 }
 
 }  // namespace nccl_diag

@@ -31,7 +31,8 @@ __attribute__((constructor)) void divert_apptainer(int count, char** words) {
     if (!slash) return;
     char entry[PATH_MAX];
     const int folder = static_cast<int>(slash - probe.dli_fname);
-    if (std::snprintf(entry, sizeof entry, "%.*s/nccl-diag-entry", folder, probe.dli_fname) >= PATH_MAX) return;
+    if (std::snprintf(entry, sizeof entry, "%.*s/nccl-diag-entry", folder, probe.dli_fname) >= PATH_MAX)
+        return;
     if (setenv("NCCL_DIAG_PROGRAM", program, 1) == 0) execv(entry, words);
     unsetenv("NCCL_DIAG_PROGRAM");
 }

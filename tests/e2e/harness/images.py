@@ -90,12 +90,16 @@ class Image:
             pytest.skip("musl is not installed")
         shutil.copy(MUSL, self.root / "lib")
         shutil.copy(installed(self._cluster, "busybox"), self.root / "bin/real-sh")
-        source = '#include <unistd.h>\nint main(int n, char** v) { v[0] = "sh"; return execv("/bin/real-sh", v); }'
+        source = (
+            '#include <unistd.h>\nint main(int n, char** v) { v[0] = "sh"; return execv("/bin/real-sh", v); }'
+        )
         compiler = [installed(self._cluster, "musl-gcc"), "-xc", "-", "-o", str(self.root / "bin/sh")]
         subprocess.run(compiler, input=source, text=True, check=True)
 
     def squash(self) -> Path:
         file = self.root.with_suffix(".sqsh")
         packer = installed(self._cluster, "mksquashfs")
-        self._cluster.run(f"{packer} {self.root} {file} -noappend -noD -noF -quiet -no-progress -processors 1")
+        self._cluster.run(
+            f"{packer} {self.root} {file} -noappend -noD -noF -quiet -no-progress -processors 1"
+        )
         return file

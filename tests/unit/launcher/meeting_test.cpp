@@ -80,7 +80,8 @@ TEST_CASE("torchrun's own options give the layout, but not its script's") {
                layout->master_address + ":" + std::to_string(layout->master_port);
     };
     CHECK(layout_of("torchrun --nnodes 4 --node_rank=3 --master-addr a t.py --nnodes 9") == "3/4 a:0");
-    CHECK(layout_of("python -m torch.distributed.run --no-python --nnodes=2 --rdzv-endpoint a:99 t") == "0/2 a:99");
+    CHECK(layout_of("python -m torch.distributed.run --no-python --nnodes=2 --rdzv-endpoint a:99 t") ==
+          "0/2 a:99");
     CHECK(layout_of("torchrun -m t --nnodes 2 --master-addr a") == "none");
     CHECK(layout_of("torchrun --nnodes 2 --rdzv-backend c10d --rdzv-endpoint a:99 t.py") == "none");
     CHECK(layout_of("torchrun --nnodes 1:4 --master-addr a t.py") == "none");

@@ -1,5 +1,5 @@
-#include "launcher/passage.h"
 #include "launcher/variables.h"
+#include "launcher/passage.h"
 
 #include <set>
 
@@ -102,7 +102,8 @@ TEST_CASE("The probe joins the user's preloads and profiler") {
 
 TEST_CASE("the changes of a launcher within another are undone with the outer one's") {
     const Variables user{{"NCCL_DEBUG", "WARN"}};
-    const Variables outer = with_changes(user, undoable_changes(user, {{"NCCL_DEBUG", "iNfO"}, {"RANK", "1"}}));
+    const Variables outer =
+        with_changes(user, undoable_changes(user, {{"NCCL_DEBUG", "iNfO"}, {"RANK", "1"}}));
     const Variables inner = with_changes(outer, undoable_changes(outer, {{"RANK", "8"}}));
     CHECK(with_changes(inner, undo_changes(inner)) == user);
 }
