@@ -69,15 +69,16 @@ def test_our_settings_survive_the_images_and_the_users_survive_ours(cluster, opt
     image = Image(cluster, RANK="99", LD_PRELOAD="libdl.so.2")
     image.write("etc/nccl.conf", "NCCL_DEBUG=VERSION\n")
     job = f"apptainer exec {options} --env MASTER_PORT=1234 {image} sh -c 'train && env'"
-    step = cluster.run(
-        f"nccl-diag run --nproc-per-node 1 -- {job}", env={"ASAN_OPTIONS": "a='$x'"}, node="n1"
-    )
+    awkward = {"ASAN_OPTIONS": "a='$x'"}
+    plain = cluster.run(job.replace("train &&", "RANK=0 train &&"), env=awkward, node="n1")
+    step = cluster.run(f"nccl-diag run --nproc-per-node 1 -- {job}", env=awkward, node="n1")
     seen = variables_of(step)
     assert (seen["RANK"], seen["MASTER_PORT"]) == ("0", "1234")
     assert seen["LD_PRELOAD"] == "libdl.so.2:/.nccl-diag/libnccl-diag-probe.so"
-    assert seen["ASAN_OPTIONS"] == ("" if options else "a='$x':") + "verify_asan_link_order=0"
+    assert seen["ASAN_OPTIONS"] == ("" if options else variables_of(plain)["ASAN_OPTIONS"] + ":") + "verify_asan_link_order=0"
     assert not seen.keys() & {"NCCL_DIAG_PASSAGE", "NCCL_DIAG_PROGRAM"}
-    assert step.stdout.count("NCCL version") == 1 and "NCCL INFO" not in step.stdout and step.stderr == ""
+    assert step.stdout.count("NCCL version") == 1 and "NCCL INFO" not in step.stdout
+    assert step.stderr == plain.stderr
     expect_no_files_left(cluster, seen["NCCL_DEBUG_FILE"])
 
 

@@ -1,5 +1,6 @@
 """The Jobs in examples/kubernetes: each pod's own command and variables, in the namespaces that a kubelet makes."""
 
+import contextlib
 import json
 import os
 import signal
@@ -86,9 +87,7 @@ def test_bench_with_a_first_pod_that_comes_last(cluster):
     job = Job(cluster, "bench")
     brief = ["--size=1K", "--iterations=2", "--json"]
     second = job.start(1, more=brief, settings="notice=60")
-    wait_until(
-        lambda: sum(each.name() == "nccl-diag-bench" for each in pod_processes(second)) == 8, "its ranks"
-    )
+    wait_until(lambda: len(pod_processes(second, "nccl-diag-bench")) == 8, "its ranks")
     first = job.start(0, more=brief, settings="notice=60")
     assert (first.wait(120).status, second.wait().status) == (0, 0)
     result = json.loads(first.stdout)
@@ -96,8 +95,12 @@ def test_bench_with_a_first_pod_that_comes_last(cluster):
     assert first.report("healthy") and "nccl-diag:" not in first.stderr + second.stderr
 
 
-def pod_processes(pod):
-    return psutil.Process(pod.process.pid).children(recursive=True)
+def pod_processes(pod, name):
+    found = []
+    for process in psutil.Process(pod.process.pid).children(recursive=True):
+        with contextlib.suppress(psutil.NoSuchProcess):
+            found += [process] * (process.name() == name)
+    return found
 
 
 def test_a_hung_training_job_is_named_and_its_pods_fail(cluster):
@@ -116,6 +119,6 @@ def test_deleting_a_pod_reaches_its_ranks(cluster):
     )
     pod = Job(cluster, "train").start(1, "./rank")
     pod.wait_for("ready", count=8)
-    (first_process,) = [each for each in pod_processes(pod) if each.name() == "nccl-diag"]
+    (first_process,) = pod_processes(pod, "nccl-diag")
     first_process.send_signal(signal.SIGTERM)
     assert pod.wait().status == 0 and pod.stdout.count("saved") == 8

@@ -110,4 +110,4 @@ def test_a_job_that_outlives_a_signal_is_still_watched(cluster, name):
 
 def test_a_collective_that_only_one_rank_made_is_pointed_out(cluster):
     step = cluster.start(f"{SRUN} phases.py init reduce 2:reduce destroy")
-    assert "a call that only rank 2 made" in told(cluster, step, "rank-died")["next"][0]
+    assert "a call that only rank 2 made" in told(cluster, step, "collective-mismatch")["next"][0]

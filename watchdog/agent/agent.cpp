@@ -275,7 +275,7 @@ void Agent::tend_capture(Moment now) {
 }
 
 void Agent::tend_own_evidence(Moment now) {
-    if (saver_ && saver_->finished()) saver_.reset();
+    if (saver_ && saver_->finished()) stall_is_on_disk_ = std::exchange(saver_, nullptr)->result() == "";
     if (consultation_ && consultation_->finished()) consultation_.reset();
     // An earlier stall may have been only a checkpoint, so each that is saved doubles our patience.
     const Seconds patience = stall_to_save * (1 << std::min(stalls_saved_, most_doublings));
@@ -298,6 +298,7 @@ void Agent::tend_own_evidence(Moment now) {
     } else if (stall_record_ == StallRecord::awaiting_stacks && !stacks_wanted_ && !round_) {
         saver_ = start_saving(options_, own_evidence(false), 10);
         stall_record_ = StallRecord::saved;
+        stall_is_on_disk_ = false;
         ++stalls_saved_;
         set_attention(false, now);
     }
@@ -353,6 +354,18 @@ Evidence Agent::own_evidence(bool over) const {
     return evidence;
 }
 
+void Agent::save_last_evidence() {
+    signals_.drain(task_, clock_now());
+    // A task that was cancelled would look healthy now, and the stall is why it was.
+    if (stall_record_ == StallRecord::saved && stall_is_on_disk_ && task_.terminated_at) return;
+    saver_.reset();
+    saver_ = start_saving(options_, own_evidence(true), 1);
+    saver_->wait();
+    const std::string problem = saver_->result().value_or(options_.dir + " did not answer");
+    if (!problem.empty())
+        std::fprintf(stderr, "nccl-diag: task %d's evidence was not saved: %s\n", task_.id, problem.c_str());
+}
+
 /// Slurm waits two seconds for us at most, and a healthy task needs none of these waits.
 void Agent::finish() {
     round_.reset();
@@ -382,16 +395,7 @@ void Agent::finish() {
     turn_until([&] { return !link_.connected(); }, 0.05);
     turn_until([&] { return !link_.connected() || link_.delivered(); }, 0.5);
     if (connection_number_ == 0) setup_check_.tell_user();
-    if (!link_.delivered() && used_nccl() && !gave_up_) {
-        signals_.drain(task_, clock_now());
-        saver_.reset();
-        saver_ = start_saving(options_, own_evidence(true), 1);
-        saver_->wait();
-        const std::string problem = saver_->result().value_or(options_.dir + " did not answer");
-        if (!problem.empty())
-            std::fprintf(stderr, "nccl-diag: task %d's evidence was not saved: %s\n", task_.id,
-                         problem.c_str());
-    }
+    if (!link_.delivered() && used_nccl() && !gave_up_) save_last_evidence();
     remove_log_folder(options_.log_dir);
     remove_dump_pipes(options_.dump_pipes);
     exit_socket_.reset();

@@ -43,6 +43,7 @@ class Agent {
     void tend_network(const PollSet& polled, Moment now);
     void tend_own_evidence(Moment now);
     void publish(bool goodbye);
+    void save_last_evidence();
     void finish();
     bool used_nccl() const;
     Evidence own_evidence(bool over) const;
@@ -92,6 +93,7 @@ class Agent {
     enum class StallRecord { none, awaiting_stacks, saved } stall_record_ = StallRecord::none;
     int stalls_saved_ = 0;
     std::unique_ptr<Child> saver_;
+    bool stall_is_on_disk_ = false;
     std::optional<Consultation> consultation_;
 };
 

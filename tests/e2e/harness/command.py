@@ -2,6 +2,7 @@
 
 import json
 import re
+import signal
 import subprocess
 import threading
 import time
@@ -87,6 +88,8 @@ class Command:
     def signal(self, number: int) -> None:
         # Our child only enters the cluster's namespaces; its child is the command.
         wait_until(psutil.Process(self.process.pid).children, "the command to start")[0].send_signal(number)
+        if number == signal.SIGCONT:  # It has stopped itself along with the command.
+            self.process.send_signal(number)
 
     def wait(self, timeout: float = PATIENCE) -> Self:
         wait_until(lambda: not self.running, "the command to end", timeout)
