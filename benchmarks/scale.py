@@ -17,7 +17,7 @@ sys.path.append(str(Path(__file__).resolve().parents[1] / "tests/e2e"))
 import psutil
 from tables import heading, row, show
 
-from harness import BUILD
+from harness import BUILD, wait_until
 from harness.simulated_step import SimulatedStep
 
 SHAPES = ["1632x1", "16384x1", "1250x8", "12500x8"]
@@ -76,15 +76,17 @@ def hang(step: SimulatedStep, fault: str) -> list[str]:
         hung_at = step.collector.elapsed
         step.hang()
     told_at = step.collector.wait_for(rf"\[{CAUSES[fault]}\]").at
-    verdict = step.collector.verdict(CAUSES[fault])
+    wait_until(lambda: step.collector.saved("report.txt"), "the merged stacks")
     named_at = max(told_at, step.collector.elapsed)
+    verdict = step.collector.verdict(CAUSES[fault])
+    saved_at = step.collector.elapsed
     culprits = [culprit["rank"] for culprit in verdict["culprits"]]
     assert culprits == ([] if fault == "inside" else [step.culprit]), f"it named {culprits[:20]}"
     peak = peak_memory(psutil.Process(step.collector.process.pid))
     for command in (step.collector, step.agents):
         command.process.kill()
     folder = step.collector.saved("report.json")[0].parent
-    stacks = sum(map(int, re.findall(r"^ +(\d+) ranks? +\[", (folder / "report.txt").read_text(), re.M)))
+    stacks = sum(len(group["ranks"]) for group in json.loads((folder / "report.json").read_text())["stacks"])
     sizes = [file.stat().st_size for file in folder.iterdir()]
     began = time.monotonic()
     replay = subprocess.run(
@@ -93,6 +95,7 @@ def hang(step: SimulatedStep, fault: str) -> list[str]:
     assert json.loads(replay.stdout)["verdict"] == verdict, "the saved step replays to another verdict"
     return [
         f"{named_at - hung_at:.1f}",
+        f"{saved_at - hung_at:.1f}",
         str(stacks),
         f"{peak / 1e6:.0f}",
         f"{len(sizes)}, {sum(sizes) / 1e6:.1f}",
@@ -126,8 +129,8 @@ def main() -> None:
             measure(shape, None)
     if options.faults:
         heading(
-            *("Tasks x ranks", "Fault", "Named and saved, s after the fault", "Ranks in the stacks shown"),
-            *("Peak memory, MB", "Files, MB", "Replay, s"),
+            *("Tasks x ranks", "Fault", "Named, with stacks saved, s", "All evidence saved, s"),
+            *("Ranks with a stack", "Peak memory, MB", "Files, MB", "Replay, s"),
         )
     for shape in options.shapes:
         for fault in options.faults:

@@ -60,7 +60,8 @@ void print_assignments(const Variables& before, const Variables& after) {
         if (before.contains(name) && before.at(name) == value) continue;
         std::string quoted;
         for (const char letter : value) {
-            quoted += letter == '\'' ? "'\\''" : std::string(1, letter);
+            // Apptainer's shell would keep a backslash.
+            quoted += letter == '\'' ? R"('"'"')" : std::string(1, letter);
         }
         std::printf("export %s='%s'\n", name.c_str(), quoted.c_str());
     }

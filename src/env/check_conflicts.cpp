@@ -102,7 +102,7 @@ bool is_switched_on(const std::string& value) {
 void check_log_file(Review& review, const std::string& level) {
     constexpr std::string_view file = "NCCL_DEBUG_FILE";
     const std::string path = review.text(file);
-    if (path.empty() || path.starts_with("/dev/")) return;
+    if (path.empty() || path.starts_with("/dev/") || path.starts_with("/proc/self/")) return;
     if (is_one_of(level, {"", "VERSION"}) && !review.is_computed("NCCL_DEBUG"))
         review.add(Severity::note, file, "it is used only if NCCL_DEBUG is WARN or above",
                    review.set("NCCL_DEBUG", "WARN"));

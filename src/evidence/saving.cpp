@@ -1,6 +1,7 @@
 #include <fmt/compile.h>
 
 #include <algorithm>
+#include <array>
 #include <cstring>
 #include <nlohmann/json.hpp>
 #include <unordered_map>
@@ -12,6 +13,14 @@
 namespace nccl_diag {
 namespace {
 
+constexpr auto needs_no_escape = [] {
+    std::array<bool, 256> table{};
+    for (unsigned char letter = ' '; letter <= '~'; ++letter) {
+        table[letter] = letter != '"' && letter != '\\';
+    }
+    return table;
+}();
+
 /// Writes straight from the evidence: a JSON tree of 100,000 ranks takes a minute and many gigabytes.
 class SavedWriter {
   public:
@@ -20,7 +29,12 @@ class SavedWriter {
     void write(const Evidence& evidence) {
         add("{\"format\":");
         put(saved_format);
-        fields([this](const auto& name, const auto& field) { this->put_field(',', name, field); }, evidence);
+        fields(
+            [this](const auto& name, const auto& field) {
+                this->put_name(',', name);
+                this->put(field);
+            },
+            evidence);
         add("}\n");
         flush();
     }
@@ -29,31 +43,32 @@ class SavedWriter {
     static constexpr std::size_t piece_size = 1 << 17;
     static constexpr std::size_t longest_number = 32;
 
-    void add(char letter) { add({&letter, 1}); }
+    [[gnu::always_inline]] void add(char letter) { add({&letter, 1}); }
 
-    void add(std::string_view text) {
-        if (text.size() > piece_size - used_) flush();
-        if (text.size() > piece_size) return out_(text);
+    /// Most texts have a length that is known where they are added, and are then copied without a call.
+    [[gnu::always_inline]] void add(std::string_view text) {
+        if (text.size() > piece_size - used_) [[unlikely]]
+            return add_after_full_piece(text);
         std::memcpy(piece_.data() + used_, text.data(), text.size());
         used_ += text.size();
     }
 
+    void add_after_full_piece(std::string_view text) {
+        flush();
+        out_(text);
+    }
+
     void flush() { out_({piece_.data(), std::exchange(used_, 0)}); }
 
-    template <class T>
-    void put_field(char before, std::string_view name, const T& value) {
+    [[gnu::always_inline]] void put_name(char before, std::string_view name) {
         add(before);
         add('"');
         add(name);
         add("\":");
-        put(value);
     }
 
     void put_text(std::string_view text) {
-        const auto plain = [](char letter) {
-            return letter >= ' ' && letter <= '~' && letter != '"' && letter != '\\';
-        };
-        if (!std::ranges::all_of(text, plain))
+        if (!std::ranges::all_of(text, [](unsigned char letter) { return needs_no_escape[letter]; }))
             return add(nlohmann::json(text).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace));
         add('"');
         add(text);
@@ -70,7 +85,9 @@ class SavedWriter {
                     reinterpret_cast<const char*>(&field) - reinterpret_cast<const char*>(&record);
                 const auto& usual =
                     *reinterpret_cast<const Field*>(reinterpret_cast<const char*>(&defaults) + offset);
-                if (!(field == usual)) this->put_field(std::exchange(before, ','), name, field);
+                if (field == usual) return;
+                this->put_name(std::exchange(before, ','), name);
+                this->put(field);
             },
             record);
         add(before == '{' ? "{}" : "}");

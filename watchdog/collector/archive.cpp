@@ -58,6 +58,9 @@ void write_evidence(const std::string& folder, const Evidence& evidence) {
 void write_files(const std::string& folder, const Snapshot& snapshot, bool for_people) {
     const Evidence& evidence = snapshot.evidence;
     const bool large = is_large(evidence);
+    // The verdict and its stacks at once. Comparing the ranks' set-ups takes seconds, and is added below.
+    if (large && has_finding(snapshot.diagnosis))
+        replace_file(folder + "/report.txt", text_report(evidence, snapshot.diagnosis));
     auto evidence_written =
         std::async(large ? std::launch::async | std::launch::deferred : std::launch::deferred,
                    [&] { write_evidence(folder, evidence); });

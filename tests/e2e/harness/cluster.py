@@ -138,7 +138,8 @@ class Cluster:
     def expect_no_leftovers(self, timeout: float = 15) -> None:
         with contextlib.suppress(TimeoutError):
             wait_until(lambda: not self.leftovers(), "processes to end", timeout)
-        assert self.leftovers() == []
+        left = self.leftovers()
+        assert not left, left
 
     def restart(self, nodes: int = 4, slurm_conf: str = "", plugstack: str | None = None) -> None:
         """Replaces the cluster, for this test only, by one with more settings or other plugins."""
