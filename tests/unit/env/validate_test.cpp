@@ -132,6 +132,7 @@ TEST_CASE("right settings raise no warning") {
                 {"HCCL_DEBUG", "x"}}) == nothing);
     CHECK(told({{"NCCL_SOCKET_IFNAME", "lo"}, {"NCCL_P2P_DISABLE", "1"}}, one_node) == nothing);
     CHECK(told({{"NCCL_NET", "Acme"}, {"NCCL_ACME_LANES", "4"}}) == nothing);
+    CHECK(told({{"NCCL_DEBUG", "INFO"}, {"NCCL_DEBUG_FILE", "/proc/self/fd/3"}}) == nothing);
     CHECK(told({{"NCCL_BRAND_NEW_THING", "4"}}, release(40)) == nothing);
 }
 
