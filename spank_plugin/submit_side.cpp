@@ -2,6 +2,7 @@
 
 #include <pwd.h>
 #include <slurm/slurm.h>
+#include <slurm/slurm_version.h>
 
 #include <cstdlib>
 
@@ -32,7 +33,11 @@ ClusterFacts ask_cluster_facts() {
     const std::uint16_t* ports = config->srun_port_range;
     if (ports != nullptr && ports[0] != 0) facts.srun_ports = PortRange{ports[0], ports[1]};
     facts.kill_wait = config->kill_wait;
+#if SLURM_VERSION_NUMBER >= SLURM_VERSION_NUM(26, 5, 0)
+    slurm_free_conf(config);
+#else
     slurm_free_ctl_conf(config);
+#endif
     return facts;
 }
 
