@@ -75,7 +75,10 @@ def test_our_settings_survive_the_images_and_the_users_survive_ours(cluster, opt
     seen = variables_of(step)
     assert (seen["RANK"], seen["MASTER_PORT"]) == ("0", "1234")
     assert seen["LD_PRELOAD"] == "libdl.so.2:/.nccl-diag/libnccl-diag-probe.so"
-    assert seen["ASAN_OPTIONS"] == ("" if options else variables_of(plain)["ASAN_OPTIONS"] + ":") + "verify_asan_link_order=0"
+    assert (
+        seen["ASAN_OPTIONS"]
+        == ("" if options else variables_of(plain)["ASAN_OPTIONS"] + ":") + "verify_asan_link_order=0"
+    )
     assert not seen.keys() & {"NCCL_DIAG_PASSAGE", "NCCL_DIAG_PROGRAM"}
     assert step.stdout.count("NCCL version") == 1 and "NCCL INFO" not in step.stdout
     assert step.stderr == plain.stderr

@@ -1,4 +1,4 @@
-find_package(Boost 1.74 REQUIRED)
+find_package(Boost 1.74 REQUIRED CONFIG)
 pkg_check_modules(libzstd REQUIRED IMPORTED_TARGET libzstd)
 nccl_diag_library(collector
     SOURCES
