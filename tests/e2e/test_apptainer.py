@@ -33,7 +33,8 @@ def apptainer(cluster):
 @pytest.mark.parametrize("options", ["", "--cleanenv", "--containall", "--compat"])
 def test_a_healthy_job_is_as_without_us(cluster, options):
     job = f"apptainer exec {options} {Image(cluster)} train"
-    ranks = "--env NCCL_DIAG_RANK=$SLURM_PROCID,NCCL_DIAG_WORLD_SIZE=2,NCCL_DIAG_MASTER_ADDR=n1,NCCL_DIAG_MASTER_PORT=9999"
+    ranks = "--env NCCL_DIAG_RANK=$SLURM_PROCID,NCCL_DIAG_WORLD_SIZE=2"
+    ranks += ",NCCL_DIAG_MASTER_ADDR=n1,NCCL_DIAG_MASTER_PORT=9999"
     plain = cluster.run(["srun", "-w", "n[1-2]", "sh", "-c", job.replace(" exec ", f" exec {ranks} ")])
     expect_as_without_us(cluster.run(f"srun -w n[1-2] {RUN} {job}"), plain)
 
@@ -87,7 +88,8 @@ def test_our_settings_survive_the_images_and_the_users_survive_ours(cluster, opt
 
 def test_the_images_own_log_file_is_left_to_it_and_read(cluster):
     image = Image(cluster, NCCL_DEBUG="INFO", NCCL_DEBUG_FILE="/tmp/own.log")
-    job = f"apptainer exec --contain {image} sh -c 'train --step-seconds 0.3 && grep -c \"NCCL INFO\" /tmp/own.log'"
+    script = 'train --step-seconds 0.3 && grep -c "NCCL INFO" /tmp/own.log'
+    job = f"apptainer exec --contain {image} sh -c '{script}'"
     step = cluster.run(f"{RUN} {job}", node="n1")
     assert int(step.stdout.splitlines()[-1]) > 0 and "logs" in step.report("healthy")["sources"]
 

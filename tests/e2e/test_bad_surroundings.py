@@ -1,4 +1,4 @@
-"""Disks, limits, clocks and installations fail us. A healthy job is unharmed, and a hung one still reported."""
+"""Disks, clocks and installations fail. A healthy job is unharmed, and a hung one still reported."""
 
 import os
 import shlex
@@ -82,7 +82,8 @@ def test_full_tmp_and_dev_shm(cluster, lack):
     """NCCL itself needs room in /dev/shm to make a communicator, so that fills up only afterwards."""
     top = cluster.stage.parent
     cluster.as_root(
-        f"mkdir /run/tmp; mount -t tmpfs -o {lack} none /run/tmp; mount -t tmpfs -o {lack},size=64m none /dev/shm;"
+        f"mkdir /run/tmp; mount -t tmpfs -o {lack} none /run/tmp;"
+        f"mount -t tmpfs -o {lack},size=64m none /dev/shm;"
         f"mkdir /run/tmp/{top.name}; mount --rbind {top} /run/tmp/{top.name}; mount --rbind /run/tmp /tmp;"
         "for folder in /tmp /dev/shm; do for n in $(seq 9); do echo x >$folder/filling$n || true; done; done"
     )

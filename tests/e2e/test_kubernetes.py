@@ -1,4 +1,4 @@
-"""The Jobs in examples/kubernetes: each pod's own command and variables, in the namespaces that a kubelet makes."""
+"""The Jobs in examples/kubernetes: each pod's command and variables, in a kubelet's namespaces."""
 
 import contextlib
 import json

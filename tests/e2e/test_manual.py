@@ -1,4 +1,4 @@
-"""The reference, the man pages and bash's completion agree with the program, and the manual's links lead somewhere."""
+"""The reference, man pages and completion agree with the program, and the manual's links lead somewhere."""
 
 import re
 import shlex

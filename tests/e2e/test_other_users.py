@@ -162,7 +162,8 @@ def test_all_runs_as_the_user_and_no_key_or_secret_is_shown_or_saved(shared):
     secrets = (
         "HF_TOKEN=sesame1 NCCL_PLUGIN_PASSWORD=sesame2 NCCL_STORE=redis://me:sesame3@host UNRELATED=sesame4"
     )
-    launch = f"env {secrets} NCCL_IB_SL=2 srun -w n[1-3] --mpi=none {{option}} sh -c '{{program}}; env' - --api-key sesame5"
+    launch = f"env {secrets} NCCL_IB_SL=2 srun -w n[1-3] --mpi=none"
+    launch += " {option} sh -c '{program}; env' - --api-key sesame5"
     job = Job(shared, "hung", HUNG, "notice=2", launch)
     job.step.wait_for("Report: ")
     key = key_of(job)

@@ -1,4 +1,4 @@
-"""Our own processes are killed, frozen or cut off. A healthy job is unharmed, and a hung one still reported."""
+"""Our processes are killed, frozen or cut off. A healthy job is unharmed, and a hung one still reported."""
 
 import contextlib
 import re

@@ -97,7 +97,8 @@ def test_without_the_probe_logs_and_stacks_remain(cluster, site):
 
 def test_the_task_is_as_without_us(cluster, site):
     srun = site.srun(Image(cluster))
-    look = "sh -c 'cat; echo \"$0|$1\" $PWD $(($$ - SLURM_TASK_PID)); ls /; cd /proc/$$; ls fd; exit 42' '' 'a b'"
+    look = "sh -c 'cat; echo \"$0|$1\" $PWD $(($$ - SLURM_TASK_PID)); ls /; cd /proc/$$; ls fd; exit 42'"
+    look += " '' 'a b'"
     plain, watched = (cluster.run(f"{srun} {mode} {look}", status=42, input="typed\n") for mode in ("", ON))
     assert watched.stdout == plain.stdout and re.match(r"typed\n\|a b /\S* 0\n", plain.stdout)
     missing = cluster.run(f"{srun} {ON} no-such-program", status=2)

@@ -50,7 +50,7 @@ TEST_CASE("a task that never spoke is named only where no other could be the one
         for (const int rank : ranks) {
             task_of(evidence, job, rank) = {.id = rank, .node = host_of(job, rank), .contact = contact};
         }
-        const Verdict verdict = diagnose(evidence).verdict;
+        Verdict verdict = diagnose(evidence).verdict;
         CHECK(verdict.hold == Hold::unseen);
         return verdict;
     };
