@@ -6,6 +6,7 @@
 #include "probe/record.h"
 
 /// A communicator's way from init to its end, as the wrappers see it. Each function takes the session's lock.
+/// None is inlined, or every wrapper would hold a copy of them all.
 namespace nccl_diag::probe {
 
 /// The arguments of any call that makes a communicator.
@@ -24,28 +25,28 @@ struct InitCall {
 };
 
 /// Unlike that of any other call in the job.
-std::uint64_t unique_number();
+[[gnu::noinline]] std::uint64_t unique_number();
 
 /// The first sign that the process uses NCCL, or a later chance to read its environment.
-void note_use_of_nccl();
+[[gnu::noinline]] void note_use_of_nccl();
 
 /// A queued record for the call; null without a ledger or room in it.
-Record* open_init(const InitCall& call);
+[[gnu::noinline]] Record* open_init(const InitCall& call);
 
 /// NCCL is about to do the init, finalize or destroy that the record was queued for.
-void begin_lifecycle(Record& record);
+[[gnu::noinline]] void begin_lifecycle(Record& record);
 /// That has returned, and is over unless `result` says that it is in progress.
-void end_lifecycle(Record& record, Result result);
+[[gnu::noinline]] void end_lifecycle(Record& record, Result result);
 
 /// ncclCommGetAsyncError has said that the work which the record awaited is over.
-void end_awaited(Record& record, Result result);
+[[gnu::noinline]] void end_awaited(Record& record, Result result);
 /// It has said so of a parent, which speaks for its non-blocking splits.
-void end_children(Record& parent, Result result);
+[[gnu::noinline]] void end_children(Record& parent, Result result);
 
 /// The non-blocking split that has made `handle`, which is ready by that token; null if there is none.
-Record* adopt(Handle handle);
+[[gnu::noinline]] Record* adopt(Handle handle);
 
 /// `handle_ends` is false for a revoke, after which the communicator is still to be destroyed.
-void abort_record(Record& record, bool handle_ends);
+[[gnu::noinline]] void abort_record(Record& record, bool handle_ends);
 
 }  // namespace nccl_diag::probe

@@ -21,7 +21,7 @@ constexpr std::size_t first_route_of(std::uint64_t site) {
     return (site * 0x9e3779b97f4a7c15) >> (64 - route_bits);
 }
 
-void* find_route(std::uint64_t site, const char* name, const void* caller);
+[[gnu::noinline]] void* find_route(std::uint64_t site, const char* name, const void* caller);
 
 /// The function `name`, the `number`th that we wrap, as the code at `caller` means it. Null if none is
 /// loaded.
