@@ -1,4 +1,4 @@
-find_package(Boost 1.74 REQUIRED CONFIG)
+find_package(Boost 1.74 REQUIRED)
 pkg_check_modules(libzstd REQUIRED IMPORTED_TARGET libzstd)
 nccl_diag_library(collector
     SOURCES

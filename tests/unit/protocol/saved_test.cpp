@@ -86,7 +86,7 @@ TEST_CASE("a saved step survives an editor's byte order mark and line ends") {
 
 TEST_CASE("what is not a saved step is refused with the reason") {
     const std::pair<std::string, std::string> cases[] = {
-        {"", "unexpected end of input"},
+        {"", "line 1, column 1"},
         {"[1, 2]", "not a saved step"},
         {R"({"schema": 1, "verdict": {}})", "not a saved step"},
         {R"({"format": 2, "tasks": []})", "upgrade nccl-diag"},
