@@ -31,16 +31,11 @@ unsigned leading_job(spank_t spank, const Variables& variables) {
     return whole ? spank_item_of(spank, S_JOB_ID) : whole_step(variables, "SLURM_JOB_ID");
 }
 
-/// Task 0 need not be on the first node of the step's list, which is sorted.
-std::string ask_node_of_first_task(spank_t spank, const Variables& variables) {
-    const auto nodes = ask_task_nodes(leading_job(spank, variables), spank_item_of(spank, S_JOB_STEPID));
-    return nodes.empty() ? "" : nodes.front();
-}
-
-std::string node_of_first_task(const Variables& variables, const std::string& asked) {
+/// Task 0 need not be on the first node of the step's list, which is sorted. Only task_init may ask: from
+/// 23.02, slurmstepd holds the lock of its authentication during user_init, and a question there is fatal.
+std::string node_of_first_task(const Variables& variables, unsigned job, unsigned step) {
     if (variables.contains(handover::master)) return variables.at(handover::master);
-    if (!asked.empty()) return asked;
-    std::vector<std::string> nodes;
+    std::vector<std::string> nodes = ask_task_nodes(job, step);
     // Slurm forgets a component's layout when its tasks end, which may be before this one starts.
     for (const char* list : {"SLURM_JOB_NODELIST_HET_GROUP_0", "SLURM_STEP_NODELIST"}) {
         if (nodes.empty()) nodes = expand_hostlist(variable_text(variables, list));
@@ -84,7 +79,6 @@ void NodeSide::prepare(spank_t spank, const std::string& site_path) {
     if (!is_ordinary_step(spank)) return;
     const Variables variables = job_variables(spank);
     if (!variables.contains(handover::settings) || !load_site(site_path).enabled) return;
-    if (!variables.contains(handover::master)) asked_master_ = ask_node_of_first_task(spank, variables);
     log_folders_.resize(spank_item_of(spank, S_JOB_LOCAL_TASK_COUNT));
     for (std::string& folder : log_folders_) {
         folder = fresh_log_folder_name();
@@ -103,7 +97,7 @@ TaskLaunch NodeSide::describe_task(spank_t spank, const Variables& variables) co
                           .local_rank = static_cast<unsigned>(local_task(spank)),
                           .local_world_size = spank_item_of(spank, S_JOB_LOCAL_TASK_COUNT),
                           .node_rank = whole_step(variables, "SLURM_NODEID"),
-                          .master_address = node_of_first_task(variables, asked_master_),
+                          .master_address = node_of_first_task(variables, job, step),
                           .master_port = master_port_of(job, step)};
     return {.settings = settings_from_srun(variables, place.local_rank == 0),
             .place = place,
@@ -124,6 +118,7 @@ void NodeSide::start_task(spank_t spank, const Installation& installation) {
     }
     if (!wanted_) return;
 
+    const HostVisit visit(host_);
     TaskLaunch task = describe_task(spank, received);
     task.exit_fd = exit_link.get();
     const Variables present = job_variables(spank);
@@ -131,7 +126,6 @@ void NodeSide::start_task(spank_t spank, const Installation& installation) {
     const std::string copy_folder = host_ ? task.log_folder : "";
     if (host_) task.log_folder = in_shared_memory(task.log_folder);
     task.in_container = host_.has_value();
-    const HostVisit visit(host_);
     Variables added = rank_variables(task.place, task.settings.torch_ranks, user);
     try {
         if (task.settings.mode != Mode::off) added.merge(start_agent(installation, task, user));

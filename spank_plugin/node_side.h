@@ -32,7 +32,6 @@ class NodeSide {
     TaskLaunch describe_task(spank_t spank, const Variables& variables) const;
 
     bool wanted_ = false;
-    std::string asked_master_;
     std::optional<Host> host_;  ///< If Pyxis takes the tasks into a container.
     std::optional<ExitLinks> exit_links_;
     std::vector<std::string> log_folders_;  ///< By local task id.

@@ -216,7 +216,7 @@ def test_roots_status_reads_a_users_address_as_that_user(shared):
     job = Job(shared, "hung", HUNG, "notice=60")
     job.step.wait_for("^ready$", count=RANKS)
     key_of(job)
-    assert "ranks" in shared.run(f"nccl-diag status {job.number()}", user=None).stdout
+    assert "watched for" in shared.run(f"nccl-diag status {job.number()}", user=None).stdout
     address_file(shared, "alice", job).chmod(0)
     assert "no step of yours" in shared.run(f"nccl-diag status {job.number()}", user=None, status=2).stderr
 

@@ -20,6 +20,7 @@ def test_a_rank_whose_agent_was_killed_is_not_blamed(cluster):
         job.oldest("nccl-diag-agent", task=1).kill()
     jobs.go()
     jobs.healthy.step.wait_for("task 1 on n2 is not watched")
+    (cluster.folder / "finish").touch()
     # The long wait of one that cannot be seen: twelve times the notice.
     jobs.hung.step.wait_for(r"\[collective-stall\]$", timeout=120)
     assert jobs.hung.report()["culprits"] == []

@@ -274,8 +274,12 @@ void Agent::tend_capture(Moment now) {
     }
 }
 
-void Agent::tend_own_evidence(Moment now) {
+void Agent::tend_saver() {
     if (saver_ && saver_->finished()) stall_is_on_disk_ = std::exchange(saver_, nullptr)->result() == "";
+}
+
+void Agent::tend_own_evidence(Moment now) {
+    tend_saver();
     if (consultation_ && consultation_->finished()) consultation_.reset();
     // An earlier stall may have been only a checkpoint, so each that is saved doubles our patience.
     const Seconds patience = stall_to_save * (1 << std::min(stalls_saved_, most_doublings));
@@ -356,6 +360,7 @@ Evidence Agent::own_evidence(bool over) const {
 
 void Agent::save_last_evidence() {
     signals_.drain(task_, clock_now());
+    tend_saver();
     // A task that was cancelled would look healthy now, and the stall is why it was.
     if (stall_record_ == StallRecord::saved && stall_is_on_disk_ && task_.terminated_at) return;
     saver_.reset();

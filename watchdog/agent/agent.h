@@ -41,6 +41,7 @@ class Agent {
     void run_survey(Moment now);
     void tend_capture(Moment now);
     void tend_network(const PollSet& polled, Moment now);
+    void tend_saver();
     void tend_own_evidence(Moment now);
     void publish(bool goodbye);
     void save_last_evidence();
