@@ -6,6 +6,7 @@
 // --export=NONE. No task sees them.
 namespace nccl_diag::handover {
 
+/// Empty if the site has since switched this step off.
 constexpr const char* settings = "SLURM_NCCL_DIAG_SETTINGS";
 constexpr const char* key = "SLURM_NCCL_DIAG_KEY";
 constexpr const char* port = "SLURM_NCCL_DIAG_PORT";

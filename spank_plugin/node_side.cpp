@@ -78,7 +78,7 @@ void change_task_environment(spank_t spank, const VariableChanges& changes) {
 void NodeSide::prepare(spank_t spank, const std::string& site_path) {
     if (!is_ordinary_step(spank)) return;
     const Variables variables = job_variables(spank);
-    if (!variables.contains(handover::settings) || !load_site(site_path).enabled) return;
+    if (variable_text(variables, handover::settings).empty() || !load_site(site_path).enabled) return;
     log_folders_.resize(spank_item_of(spank, S_JOB_LOCAL_TASK_COUNT));
     for (std::string& folder : log_folders_) {
         folder = fresh_log_folder_name();

@@ -121,8 +121,8 @@ void SubmitSide::apply_site_sections(const std::string& job) {
                 std::min(settings_->mode, settings && settings->mode == Mode::on ? Mode::on : Mode::watch));
         return;
     }
-    clear_handover();
-    settings_.reset();
+    // srun has copied the variables by now, and adds later ones to them: none can be taken back.
+    if (std::exchange(settings_, std::nullopt)) setenv(handover::settings, "", 1);
     if (!settings) return;
     hand_over(with_absolute_paths(*settings));
     setenv(handover::site, env::packed(site_environment(site.variables, site_path_)).c_str(), 1);

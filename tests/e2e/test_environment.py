@@ -230,6 +230,7 @@ def test_the_sites_defaults_reach_steps_with_gpus_and_are_recorded(cluster):
     assert cluster.run(f"srun {SHOW}").stdout == "///\n"
     assert cluster.run(f"srun --gres=gpu:1 {SHOW}").stdout == "//1/96\n"
     assert cluster.run(f"srun --gres=gpu:1 --account=a {ON} {SHOW}").stdout == "///\n"
+    assert "NCCL_DIAG" not in cluster.run(f"srun --account=a {ON} env").stdout
 
     step = cluster.run(f"srun -N2 --gres=gpu:1 {ON},net=socket train", env={"NCCL_IB_SL": "2"})
     saved = json.loads(step.saved("evidence.json")[-1].read_text())
