@@ -26,6 +26,13 @@
 namespace nccl_diag {
 namespace {
 
+std::string fresh_step_name() {
+    const std::time_t now = std::time(nullptr);
+    std::tm local{};
+    localtime_r(&now, &local);
+    return fmt::format("{:%Y%m%d-%H%M%S}-{}", local, random_hex(2));
+}
+
 constexpr unsigned kill_wait = 30;
 constexpr Seconds wait_for_leader = 10;
 /// Enough to tell of the death of the leader's own rank.
@@ -57,9 +64,7 @@ class Run {
         task_.home = account != nullptr ? account->pw_dir : "";
         task_.node = variable_text(user_, "SLURMD_NODENAME");
         if (task_.node.empty()) task_.node = this_host_name();
-        task_.step = meeting_.step.empty() ? fmt::format("{:%Y%m%d-%H%M%S}-{}",
-                                                         fmt::localtime(std::time(nullptr)), random_hex(2))
-                                           : meeting_.step;
+        task_.step = meeting_.step.empty() ? fresh_step_name() : meeting_.step;
     }
 
     int run() {

@@ -25,6 +25,17 @@ void expect_harmless(std::string_view text) {
            "no text of the job's can steer a terminal");
 }
 
+/// A verdict may quote what an agent has found.
+bool has_wordless_finding(const Evidence& evidence) {
+    const auto any_in = [](const env::Findings& findings) {
+        return std::ranges::count(findings, "", &env::Finding::message) != 0;
+    };
+    return std::ranges::any_of(evidence.tasks, [&](const Task& task) {
+        return task.setup && (any_in(task.setup->findings) ||
+                              std::ranges::any_of(task.setup->processes, any_in, &ProcessSetup::findings));
+    });
+}
+
 void show_text(const Evidence& evidence, const Diagnosis& diagnosis) {
     const std::string text = text_report(evidence, diagnosis);
     expect(std::ranges::count(text, '\n') <= 40, "a report fits a screen");
@@ -55,7 +66,7 @@ void show_comparison(Evidence evidence, Diagnosis diagnosis) {
 Input diagnose_and_show(Evidence evidence, std::size_t turn) {
     if (evidence.tasks.size() > most_tasks_shown) return Input::too_large;
     Diagnosis diagnosis = diagnose(evidence);
-    expect(!diagnosis.verdict.summary.empty(), "a verdict has words");
+    expect(!diagnosis.verdict.summary.empty() || has_wordless_finding(evidence), "a verdict has words");
     expect(evidence.thresholds.may_end || !Policy().decide(evidence, diagnosis).end, "watch ends nothing");
     show_text(evidence, diagnosis);
     if (turn % 4 == 0) {

@@ -210,10 +210,11 @@ Ruling silent_at_timeout(const Hearing& hearing, const GroupStandings& group) {
         if (waiter == nullptr || !waiter->timed_out) waiter = standing;
         waiters.insert(standing->rank);
     }
-    int size = std::max(hearing.world_size(), *heard.rbegin() + 1);
+    int last = *heard.rbegin();
     for (const Party* party : hearing.parties()) {
-        size = std::max(size, party->speaker.rank.value_or(0) + 1);
+        last = std::max(last, party->speaker.rank.value_or(0));
     }
+    const std::int64_t size = std::max<std::int64_t>(hearing.world_size(), std::int64_t{last} + 1);
     if (waiter == nullptr || !waiter->timed_out || 4 * std::ssize(waiters) < 3 * size) return std::nullopt;
     Speakers silent;
     for (int rank = 0; rank < size; ++rank) {
