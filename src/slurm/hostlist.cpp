@@ -55,10 +55,11 @@ Names expand_pattern(std::string_view pattern, std::size_t room) {
             numbers = expand_ranges(pattern.substr(1, close - 1), room / names.size());
             pattern.remove_prefix(close + 1);
         }
-        if (numbers.empty() || names.back().size() + plain.size() > longest_host) return {};
+        if (numbers.empty()) return {};
         Names longer;
         for (const auto& name : names) {
             for (const auto& number : numbers) {
+                if (name.size() + plain.size() + number.size() > longest_host) return {};
                 longer.push_back(fmt::format("{}{}{}", name, plain, number));
             }
         }

@@ -31,6 +31,7 @@ TEST_CASE("A malformed or enormous host list gives nothing") {
         INFO(text);
         CHECK(expand_hostlist(text).empty());
     }
+    CHECK(expand_hostlist(std::string(250, 'n') + "[100000]").empty());
 }
 
 TEST_CASE("Hosts compress to ranges") {
