@@ -25,7 +25,8 @@ std::optional<Verdict> refusal(const Evidence& evidence) {
     if (first == evidence.tasks.end()) return std::nullopt;
     const bool all_heard =
         std::ranges::all_of(evidence.tasks, [](const Task& task) { return task.setup.has_value(); });
-    if (!all_heard && !evidence.over && evidence.now - first->heard_at < wait_for_others) return Verdict{};
+    if (!all_heard && !evidence.over && evidence.now - first->heard_at < wait_for_others)
+        return Verdict{.summary = "some tasks have yet to report on their settings"};
 
     Verdict verdict{.cause = Cause::bad_env};
     std::set<std::string> variables;

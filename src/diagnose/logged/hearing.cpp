@@ -73,8 +73,8 @@ Hearing::Hearing(const Scene& scene, Scope scope) : scene_(scene) {
         const Seat& seat = scene.seat(id);
         const auto task = static_cast<std::size_t>(seat.task->id);
         if (task >= testimony().landmarks.size()) continue;
-        const Party& party = owned_.emplace_back(
-            Party{{seat.rank, seat.host(), seat.task->id}, seat.process, &testimony().landmarks[task]});
+        const Party& party = owned_.emplace_back(Party{
+            {seat.rank, seat.host(), seat.task->id}, seat.process, &testimony().landmarks[task], seat.task});
         parties_.push_back(&party);
         if (seat.rank) party_of_rank_.emplace(*seat.rank, &party);
         if (!seat.host().empty()) hosts.insert(seat.host());

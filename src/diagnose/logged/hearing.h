@@ -24,6 +24,7 @@ struct Party {
     Speaker speaker;
     const Process* process = nullptr;
     const Landmarks* landmarks = nullptr;
+    const Task* task = nullptr;
 };
 using Parties = std::vector<const Party*>;
 

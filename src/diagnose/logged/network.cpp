@@ -79,8 +79,8 @@ std::string link_text(const Speakers& ends, const Clue& first) {
     return other_end ? fmt::format(" between {} and {}", names, first.peer) : " at " + names;
 }
 
-const Interface* interface_with(const Hearing& hearing, const Party& party, const std::string& address) {
-    const auto& all = hearing.scene().evidence().tasks[*party.speaker.task].interfaces;
+const Interface* interface_with(const Party& party, const std::string& address) {
+    const auto& all = party.task->interfaces;
     const auto found = std::ranges::find(all, address, &Interface::address);
     return found == all.end() ? nullptr : &*found;
 }
@@ -105,16 +105,15 @@ std::string network_of(const std::string& address) {
 
 Ruling wrong_address(const Hearing& hearing, const Clue& failure) {
     const std::string& address = failure.peer;
-    const Parties owners = only(hearing.parties(), [&](const Party* party) {
-        return interface_with(hearing, *party, address) != nullptr;
-    });
+    const Parties owners = only(
+        hearing.parties(), [&](const Party* party) { return interface_with(*party, address) != nullptr; });
     if (is_loopback(address) && hearing.host_count() < 2) return std::nullopt;
     if (owners.empty()) {
         if (!is_loopback(address) && !is_host_local(address)) return std::nullopt;
         return offered_in_vain({}, address, Certainty::likely);
     }
     const Party& owner = *owners.front();
-    const Interface& interface = *interface_with(hearing, owner, address);
+    const Interface& interface = *interface_with(owner, address);
     const bool met = std::ranges::any_of(hearing.parties(), [](const Party* party) {
         return party->process->log.stage >= InitStage::topology;
     });
