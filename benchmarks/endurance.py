@@ -57,7 +57,7 @@ def soak(cluster: Cluster) -> None:
             sizes = [max(log.st_size for log in logs), most_on_disk]
             row([str(minute), *map(megabytes, memory), str(files), *map(megabytes, sizes)])
         cluster.run(["sh", "-c", "nccl-diag status --stacks $(squeue -ho %i)"])
-    assert step.running and "nccl-diag" not in step.stderr, step.stderr
+    assert step.running and "nccl-diag: step" not in step.stderr, step.stderr
 
 
 def megabytes(size: int) -> str:

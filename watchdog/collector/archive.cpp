@@ -58,9 +58,6 @@ void write_evidence(const std::string& folder, const Evidence& evidence) {
 void write_files(const std::string& folder, const Snapshot& snapshot, bool for_people) {
     const Evidence& evidence = snapshot.evidence;
     const bool large = is_large(evidence);
-    // The verdict and its stacks at once. Comparing the ranks' set-ups takes seconds, and is added below.
-    if (large && has_finding(snapshot.diagnosis))
-        replace_file(folder + "/report.txt", text_report(evidence, snapshot.diagnosis));
     auto evidence_written =
         std::async(large ? std::launch::async | std::launch::deferred : std::launch::deferred,
                    [&] { write_evidence(folder, evidence); });
@@ -100,8 +97,17 @@ Saving Archive::save(const SharedSnapshot& snapshot) {
             *problem = error.what();
         }
     };
-    const std::string folder = dir_ + "/" + step_;
-    return {files_.post(job), problem, folder + "/report.html", folder + "/report.json"};
+    return {files_.post(job), problem, report_path(), dir_ + "/" + step_ + "/report.json"};
+}
+
+void Archive::save_text(const Evidence& evidence, const Diagnosis& diagnosis) {
+    files_.post([dir = dir_, step = step_, text = text_report(evidence, diagnosis)] {
+        try {
+            replace_file(make_step_folder(dir, step) + "/report.txt", text);
+        } catch (const std::exception&) {
+            return;  // save() meets the same problem, and tells it.
+        }
+    });
 }
 
 void Archive::publish(const CollectorAddress& address) {

@@ -33,6 +33,9 @@ class Archive {
     Archive(std::string dir, std::string step) : dir_(std::move(dir)), step_(std::move(step)) {}
 
     Saving save(const SharedSnapshot& snapshot);
+    /// The verdict and its merged stacks, ahead of save().
+    void save_text(const Evidence& evidence, const Diagnosis& diagnosis);
+    std::string report_path() const { return dir_ + "/" + step_ + "/report.html"; }
     bool has_saved() const { return has_saved_; }
     bool is_busy() const { return !files_.drain(0); }
 

@@ -9,6 +9,7 @@
 
 #include "collector/unwatched.h"
 #include "diagnose/causes.h"
+#include "evidence/brief.h"
 #include "evidence/roster.h"
 #include "evidence/wording.h"
 #include "posix/clock.h"
@@ -242,20 +243,26 @@ void Collector::save(SharedSnapshot snapshot) {
 void Collector::carry_out(const Decision& decision, Diagnosis diagnosis) {
     const Verdict* standing = policy_.standing_verdict();
     const bool keeps_verdict = standing == nullptr || is_same_fault(*standing, diagnosis.verdict);
-    const SharedSnapshot present = snapshot(std::move(diagnosis));
-    if (keeps_verdict) save(present);
     if (decision.tell) setup_teller_.tell(evidence(), voice_, true);
     if (decision.withdraw)
         voice_.say(fmt::format("step {} has moved on, so the verdict above is withdrawn", options_.step));
+    std::optional<Seconds> ending_in =
+        evidence().over ? std::nullopt : ended_after(diagnosis.verdict, evidence().thresholds);
+    if (ending_in) *ending_in -= diagnosis.verdict.stalled_for;
+    // Copying and saving a large step take longer than anyone should wait for its verdict.
+    const bool tells_first = decision.tell && is_large(evidence());
+    if (tells_first) {
+        voice_.tell_verdict_now(evidence(), diagnosis, archive_.report_path(), ending_in);
+        if (keeps_verdict) archive_.save_text(evidence(), diagnosis);
+    }
+    const SharedSnapshot present = snapshot(std::move(diagnosis));
+    if (keeps_verdict) save(present);
     for (const Verdict& note : decision.notes) {
         voice_.tell_note(present, saving_, note);
     }
     const Verdict& verdict = present->diagnosis.verdict;
     if (decision.tell) {
-        std::optional<Seconds> ending_in =
-            evidence().over ? std::nullopt : ended_after(verdict, evidence().thresholds);
-        if (ending_in) *ending_in -= verdict.stalled_for;
-        voice_.tell_verdict(present, saving_, ending_in);
+        tells_first ? voice_.tell_if_unsaved(saving_) : voice_.tell_verdict(present, saving_, ending_in);
         inquirer_.consult(evidence(), verdict);
         aftermath_.run_hook(saving_, verdict);
     }

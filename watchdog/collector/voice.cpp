@@ -5,7 +5,6 @@
 #include <termios.h>
 #include <unistd.h>
 
-#include "evidence/brief.h"
 #include "evidence/wording.h"
 #include "posix/files.h"
 #include "report/text.h"
@@ -67,12 +66,17 @@ void Voice::say(const std::vector<std::string>& lines) {
 void Voice::tell_verdict(const SharedSnapshot& snapshot, const Saving& saving,
                          std::optional<Seconds> ending_in) {
     terminal_.post([=] {
-        // A large step's files take longer than anyone should wait for the verdict.
-        const bool large = is_large(snapshot->evidence);
-        const std::string problem = large ? "" : problem_of(saving);
+        const std::string problem = problem_of(saving);
         write_to_user(text_report(snapshot->evidence, snapshot->diagnosis,
                                   {ending_in, problem.empty() ? as_typed(saving.report_path) : ""}));
-        say_unsaved(large ? problem_of(saving) : problem);
+        say_unsaved(problem);
+    });
+}
+
+void Voice::tell_verdict_now(const Evidence& evidence, const Diagnosis& diagnosis,
+                             const std::string& report_path, std::optional<Seconds> ending_in) {
+    terminal_.post([text = text_report(evidence, diagnosis, {ending_in, as_typed(report_path)})] {
+        write_to_user(text);
     });
 }
 

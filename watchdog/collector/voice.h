@@ -16,6 +16,9 @@ class Voice {
 
     /// These wait a moment for the files that they point to.
     void tell_verdict(const SharedSnapshot& snapshot, const Saving& saving, std::optional<Seconds> ending_in);
+    /// Before anything is saved.
+    void tell_verdict_now(const Evidence& evidence, const Diagnosis& diagnosis,
+                          const std::string& report_path, std::optional<Seconds> ending_in);
     void tell_note(const SharedSnapshot& snapshot, const Saving& saving, const Verdict& note);
     void tell_if_unsaved(const Saving& saving);
 

@@ -63,7 +63,7 @@ Ruling mismatch_among(const Hearing& hearing, const GroupStandings& group) {
     std::size_t size = std::max(0, group.front()->group.empty() ? hearing.world_size() : group.front()->size);
     for (const Way& way : ways) {
         voters += way.by_rank.size();
-        size = std::max<std::size_t>(size, std::max(0, way.by_rank.rbegin()->first + 1));
+        size = std::max<std::size_t>(size, std::max(0L, way.by_rank.rbegin()->first + 1L));
     }
     const std::size_t yet_to_vote = std::max(size, voters) - voters;
     const bool majority = ways[0].by_rank.size() > ways[1].by_rank.size() + yet_to_vote;
