@@ -86,8 +86,9 @@ int slurm_spank_init(spank_t spank, int /*count*/, char** /*arguments*/) {
     return guarded([&] { initialise(spank); });
 }
 
-int slurm_spank_init_post_opt(spank_t /*spank*/, int count, char** arguments) {
+int slurm_spank_init_post_opt(spank_t spank, int count, char** arguments) {
     const spank_context_t context = spank_context();
+    if (context == S_CTX_REMOTE) return guarded([&] { node_side.open_descriptors(spank); });
     if (context != S_CTX_LOCAL && context != S_CTX_ALLOCATOR) return ESPANK_SUCCESS;
     return guarded([&] { submit_side.prepare(site_path(count, arguments), context == S_CTX_LOCAL); });
 }

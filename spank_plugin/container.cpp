@@ -60,7 +60,11 @@ bool asks_for_pyxis(spank_t spank, const Variables& job) {
            job.contains("PYXIS_CONTAINER_NAME");
 }
 
-Host::Host(Variables job) : root(open_folder("/")), job_variables(std::move(job)) {}
+Descriptor open_root() {
+    return open_folder("/");
+}
+
+Host::Host(Descriptor own_root, Variables job) : root(std::move(own_root)), job_variables(std::move(job)) {}
 
 Variables Host::variables(const Variables& present) const {
     // Slurm sets these for each task, or has since taken them away.
@@ -77,7 +81,7 @@ Variables Host::variables(const Variables& present) const {
 
 HostVisit::HostVisit(const std::optional<Host>& host) {
     if (!host || is_own_root(host->root)) return;
-    Descriptor root = open_folder("/");
+    Descriptor root = open_root();
     folder_ = open_folder(".");
     if (!take_as_root(host->root)) {
         const int error = errno;

@@ -15,9 +15,12 @@ namespace nccl_diag {
 
 bool asks_for_pyxis(spank_t spank, const Variables& job);
 
+/// Throws std::system_error.
+Descriptor open_root();
+
 /// The node as it is before Pyxis has acted. Made before the tasks are forked.
 struct Host {
-    explicit Host(Variables job);
+    Host(Descriptor own_root, Variables job);
 
     /// The task's variables without the image's, given those that it has now.
     Variables variables(const Variables& present) const;

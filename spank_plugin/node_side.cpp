@@ -1,5 +1,7 @@
 #include "spank_plugin/node_side.h"
 
+#include <sys/socket.h>
+
 #include "env/packing.h"
 #include "launcher/log_folder.h"
 #include "settings/site.h"
@@ -75,17 +77,22 @@ void change_task_environment(spank_t spank, const VariableChanges& changes) {
 
 }  // namespace
 
+void NodeSide::open_descriptors(spank_t spank) {
+    if (!is_ordinary_step(spank) || variable_text(job_variables(spank), handover::settings).empty()) return;
+    asked_ = true;
+    root_ = open_root();
+    exit_links_.emplace(spank_item_of(spank, S_JOB_LOCAL_TASK_COUNT));
+}
+
 void NodeSide::prepare(spank_t spank, const std::string& site_path) {
-    if (!is_ordinary_step(spank)) return;
+    if (!asked_ || !load_site(site_path).enabled) return;
     const Variables variables = job_variables(spank);
-    if (variable_text(variables, handover::settings).empty() || !load_site(site_path).enabled) return;
     log_folders_.resize(spank_item_of(spank, S_JOB_LOCAL_TASK_COUNT));
     for (std::string& folder : log_folders_) {
         folder = fresh_log_folder_name();
     }
-    if (asks_for_pyxis(spank, variables)) host_.emplace(variables);
+    if (asks_for_pyxis(spank, variables)) host_.emplace(std::move(root_), variables);
     wanted_ = true;
-    exit_links_.emplace(log_folders_.size());
 }
 
 TaskLaunch NodeSide::describe_task(spank_t spank, const Variables& variables) const {
@@ -127,12 +134,15 @@ void NodeSide::start_task(spank_t spank, const Installation& installation) {
     if (host_) task.log_folder = in_shared_memory(task.log_folder);
     task.in_container = host_.has_value();
     Variables added = rank_variables(task.place, task.settings.torch_ranks, user);
+    bool has_agent = false;
     try {
         if (task.settings.mode != Mode::off) added.merge(start_agent(installation, task, user));
+        has_agent = task.settings.mode != Mode::off;
     } catch (const std::exception& error) {
         if (task.place.local_rank == 0)
             slurm_spank_log("nccl-diag: %s is not watched: %s", task.node.c_str(), error.what());
     }
+    if (!has_agent) shutdown(exit_link.get(), SHUT_RDWR);  // Or slurmstepd might wait for one.
     change_task_environment(spank, deliver(spank, installation, present, added, copy_folder));
 }
 
@@ -141,7 +151,8 @@ void NodeSide::task_forked(spank_t spank) {
 }
 
 void NodeSide::task_exited(spank_t spank) {
-    if (exit_links_) exit_links_->tell_exit(local_task(spank), spank_item_of<int>(spank, S_TASK_EXIT_STATUS));
+    if (wanted_ && exit_links_)
+        exit_links_->tell_exit(local_task(spank), spank_item_of<int>(spank, S_TASK_EXIT_STATUS));
 }
 
 void NodeSide::clean_up(spank_t spank) {

@@ -16,6 +16,10 @@ namespace nccl_diag {
 /// good. prepare reads no more of it than numbers.
 class NodeSide {
   public:
+    /// With `contain_spank`, the later callbacks before the fork share slurmstepd's memory and not its
+    /// descriptors: one opened there would be a number that means something else to Slurm.
+    void open_descriptors(spank_t spank);
+
     /// Before the tasks are forked.
     void prepare(spank_t spank, const std::string& site_path);
 
@@ -31,7 +35,9 @@ class NodeSide {
   private:
     TaskLaunch describe_task(spank_t spank, const Variables& variables) const;
 
+    bool asked_ = false;
     bool wanted_ = false;
+    Descriptor root_;
     std::optional<Host> host_;  ///< If Pyxis takes the tasks into a container.
     std::optional<ExitLinks> exit_links_;
     std::vector<std::string> log_folders_;  ///< By local task id.

@@ -257,3 +257,14 @@ def test_a_healthy_job_outlives_our_own_processes(cluster, victim, number):
     assert not re.search(r"\[[a-z-]+\]$", step.stderr, re.MULTILINE)
     cluster.expect_no_leftovers()
     wait_until(lambda: not log_folder.exists(), "the task's log folder to go")
+
+
+def test_where_slurm_runs_callbacks_in_a_process_of_their_own(cluster):
+    release = re.search(r"\d+\.\d+", cluster.run("srun --version").stdout)[0]
+    if release < "24.05":
+        pytest.skip("contain_spank needs Slurm 24.05")
+    cluster.restart(slurm_conf="SlurmdParameters=config_overrides,contain_spank\n")
+    assert same_either_way(cluster, "-N4 train").status == 0
+    assert same_either_way(cluster, "-N1 -n3 sh -c 'ls /proc/self/fd | wc -l'").status == 0
+    step = cluster.start("srun -N4 --nccl-diag=on,notice=2,grace=1 phases.py init reduce 2:fail reduce")
+    assert "status" in step.verdict("rank-died")["summary"]

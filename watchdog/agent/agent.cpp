@@ -1,6 +1,7 @@
 #include "agent/agent.h"
 
 #include <malloc.h>
+#include <sys/socket.h>
 
 #include <cstdio>
 #include <ctime>
@@ -403,6 +404,7 @@ void Agent::finish() {
     if (!link_.delivered() && used_nccl() && !gave_up_) save_last_evidence();
     remove_log_folder(options_.log_dir);
     remove_dump_pipes(options_.dump_pipes);
+    shutdown(exit_socket_.get(), SHUT_RDWR);  // slurmstepd may hold a copy of this end.
     exit_socket_.reset();
 }
 
