@@ -59,7 +59,7 @@ SeatIds in_the_gaps(const Group& group, int size, const SeatIds& outsiders) {
         const auto after = std::ranges::lower_bound(group.members, outsider, {}, &Member::seat);
         const int below = after == group.members.begin() ? -1 : rank_of(*std::prev(after));
         const int above = after == group.members.end() ? size : rank_of(*after);
-        if (above - below > 1) found.push_back(outsider);
+        if (std::int64_t{above} - below > 1) found.push_back(outsider);
     }
     return found;
 }

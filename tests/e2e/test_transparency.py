@@ -57,7 +57,9 @@ def test_exit_status(cluster, program, status):
 
 
 def test_a_task_has_its_usual_descriptors_signals_limits_and_parent(cluster):
-    script = """ls /proc/self/fd; grep -E '^Sig(Blk|Ign)|Cpus_allowed:' /proc/self/status; ulimit -a; umask
+    # Slurm 24.11 leaves a socket of its own open, at whichever number was free.
+    script = """ls /proc/self/fd | wc -l; grep -E '^Sig(Blk|Ign)|Cpus_allowed:' /proc/self/status
+        ulimit -a; umask
         cat /proc/$PPID/comm; echo $((SLURM_TASK_PID == $$))"""
     cluster.write("look.sh", f"#!/bin/bash\n{script}\n")
     assert {"slurmstepd", "1"} <= set(same_either_way(cluster, "-n2 ./look.sh").stdout.splitlines())
