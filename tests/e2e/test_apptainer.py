@@ -113,7 +113,8 @@ def test_where_the_probe_cannot_load_logs_and_stacks_remain(cluster):
     ],
 )
 def test_what_takes_no_probe_runs_without_a_complaint(cluster, launcher, options):
-    job = f"apptainer exec {options} {Image(cluster)} train"
+    # Without the probe, a program is found only if it is still there when the agent looks.
+    job = f"apptainer exec {options} {Image(cluster)} train --step-seconds 0.3"
     plain, step = cluster.run(job, node="n1"), cluster.run(f"{launcher} {job}", node="n1")
     assert step.stdout == plain.stdout
     assert re.sub("nccl-diag: .* only init, logs and stacks.*\n", "", step.stderr) == plain.stderr
