@@ -188,7 +188,8 @@ void add_init_waits(const Scene& scene, std::vector<Wait>& waits) {
         keep(std::move(wait), waits);
     }
     for (const auto& [key, child] : children) {
-        keep(wait_for_child(scene, scene.group(key.first), *child), waits);
+        const Group& parent = scene.group(key.first);
+        if (!parent.members.empty()) keep(wait_for_child(scene, parent, *child), waits);
     }
 }
 

@@ -81,6 +81,12 @@ void Scene::number_scripts() {
     }
 }
 
+const Group& Scene::group(std::uint64_t id) const {
+    static const Group unknown;
+    const auto entry = group_index_.find(id);
+    return entry == group_index_.end() ? unknown : groups_[entry->second];
+}
+
 /// Returns the ranks of attempts that timed out and have been started again.
 SeatIds Scene::pass_over_earlier_attempts() {
     SeatIds earlier;

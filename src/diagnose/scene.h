@@ -48,7 +48,8 @@ class Scene {
     /// All the seats of a task that has a launcher; none of any other.
     const SeatIds& seats_under_launcher(const Task& task) const;
     const std::vector<Group>& groups() const { return groups_; }
-    const Group& group(std::uint64_t id) const { return groups_[group_index_.at(id)]; }
+    /// It has no members if no rank has named it.
+    const Group& group(std::uint64_t id) const;
 
     Moment now() const { return now_; }
     /// The time from `moment` until now, less any before the last suspension.

@@ -226,5 +226,22 @@ TEST_CASE("a device's error is told with host and device, unless it is another j
     CHECK(verdict_after(EventKind::gpu_error, "0000:9c:00").cause == Cause::collective_stall);
 }
 
+TEST_CASE("a split of a communicator that no rank has named blames nobody") {
+    const Process process{.pid = 1,
+                          .is_task = true,
+                          .probed = true,
+                          .communicators = {{.serial = 1, .state = CommunicatorState::ready}}};
+    Evidence evidence{.now = {600},
+                      .tasks = {{.contact = Contact::live, .heard_at = {600}, .processes = {process}}}};
+    Communicator& child = evidence.tasks[0].processes[0].communicators.emplace_back();
+    child.serial = 2;
+    child.id = 7;
+    child.size = 2;
+    child.state = CommunicatorState::initialising;
+    child.parent_serial = 1;
+    child.child_number = 1;
+    CHECK(diagnose(evidence).verdict.culprits.empty());
+}
+
 }  // namespace
 }  // namespace nccl_diag::model
