@@ -44,7 +44,6 @@ std::vector<std::string> agent_command(const Installation& installation, const T
     add("--ledger-fd", std::to_string(first_passed_descriptor));
     if (task.exit_fd >= 0) add("--exit-fd", std::to_string(first_passed_descriptor + 1));
     add("--collector", task.collector);
-    if (task.collector_port_recurs) add("--port-recurs", "1");
     if (logged) add("--log-dir", task.log_folder);
     add("--user-level", wishes.debug.value_or(""));
     add("--step", task.step);

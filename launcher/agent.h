@@ -16,8 +16,7 @@ struct TaskLaunch {
     RankPlace place;
     std::string step;  ///< "4211.0".
     std::string node;
-    std::string collector;               ///< "HOST:PORT"; empty if there is none.
-    bool collector_port_recurs = false;  ///< The job's next run will have the same port and key.
+    std::string collector;  ///< "HOST:PORT"; empty if there is none.
     std::string key;
     std::string home;           ///< The user's, by the password database.
     std::string log_folder;     ///< From fresh_log_folder_name.

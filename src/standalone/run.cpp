@@ -132,7 +132,6 @@ class Run {
                        .port = meeting_.collector_port(),
                        .key = derived_key(shared_secret(user_), meeting_.job)};
             ports = PortRange{address.port, address.port};
-            task_.collector_port_recurs = meeting_.step.empty();
         } else if (meeting_.way == Meeting::Way::by_file) {
             address.step = "mpi-" + derived_key(meeting_.job, "name").substr(0, 16);
             address.host = this_host_name();

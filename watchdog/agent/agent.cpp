@@ -61,7 +61,7 @@ Agent::Agent(AgentOptions options)
       began_at_(clock_now()),
       setup_check_(options_),
       roster_(options_, began_at_),
-      link_(options_.collector, options_.key, options_.task, options_.port_recurs),
+      link_(options_.collector, options_.key, options_.task),
       exit_socket_(options_.exit_fd),
       task_{.id = options_.task,
             .node = options_.node,

@@ -19,8 +19,8 @@ constexpr int unacknowledged_limit_ms = 30'000;
 
 }  // namespace
 
-CollectorLink::CollectorLink(const std::string& address, std::string key, int task, bool port_recurs)
-    : key_(std::move(key)), spread_(1 + (task % 16) / 32.0), port_recurs_(port_recurs) {
+CollectorLink::CollectorLink(const std::string& address, std::string key, int task)
+    : key_(std::move(key)), spread_(1 + (task % 16) / 32.0) {
     if (address.empty()) return;
     const std::size_t colon = address.rfind(':');
     if (colon == std::string::npos)
@@ -75,8 +75,6 @@ std::vector<Message> CollectorLink::exchange(const PollSet& polled, Moment now) 
 bool CollectorLink::receive(std::vector<Message>& messages) try {
     std::array<char, 16384> block;
     const ssize_t size = recv(socket_.get(), block.data(), block.size(), 0);
-    const bool has_gone = size == 0 ? greeted_ : size < 0 && errno == ECONNREFUSED && connection_number_ > 0;
-    if (has_gone && port_recurs_) host_.clear();
     closed_in_turn_ = size == 0 && shut_down_;
     if (size <= 0 || !channel_) return size < 0 && errno == EAGAIN;
     channel_->receive({block.data(), static_cast<std::size_t>(size)});
@@ -85,7 +83,16 @@ bool CollectorLink::receive(std::vector<Message>& messages) try {
     }
     unwritten_ += channel_->take_output();
     // Anybody can listen on the port of a collector that has gone, and send a greeting.
-    if (channel_->authenticated() && !std::exchange(greeted_, true)) ++connection_number_;
+    if (greeted_ || !channel_->authenticated()) return true;
+    if (collector_mark_.value_or(channel_->peer_mark()) != channel_->peer_mark()) {
+        messages.clear();
+        host_.clear();
+        write_out();  // Without our proof, it would take us for an agent of its own that went unheard.
+        return false;
+    }
+    collector_mark_ = channel_->peer_mark();
+    greeted_ = true;
+    ++connection_number_;
     return true;
 } catch (const ProtocolError&) {
     return false;

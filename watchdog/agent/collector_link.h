@@ -10,12 +10,12 @@
 
 namespace nccl_diag {
 
-/// The connection to the collector. It never waits, and reconnects by itself.
+/// The connection to the collector. It never waits, and reconnects by itself, but only to the collector
+/// that it met first: under `nccl-diag run`, the job's next run has the same port and key.
 class CollectorLink {
   public:
     /// `address` is "HOST:PORT", or empty for none. `task` spreads the step's retries over time.
-    /// If `port_recurs`, a collector that has gone is not sought again: the next would be another run's.
-    CollectorLink(const std::string& address, std::string key, int task, bool port_recurs = false);
+    CollectorLink(const std::string& address, std::string key, int task);
 
     void watch(PollSet& polled) const;
 
@@ -50,9 +50,9 @@ class CollectorLink {
     std::string port_;
     std::string key_;
     double spread_;
-    bool port_recurs_;
     Descriptor socket_;
     std::optional<Channel> channel_;
+    std::optional<std::uint32_t> collector_mark_;
     std::string unwritten_;
     Moment attempted_at_;
     Moment retry_at_;

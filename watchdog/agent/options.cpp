@@ -24,7 +24,6 @@ AgentOptions parse_agent_options(const std::vector<std::string>& arguments) {
                          .nodes = given.number("--nodes", 0, 0),
                          .gpus = given.number("--gpus", 0, 0),
                          .in_container = given.number("--container", 0, 0) != 0,
-                         .port_recurs = given.number("--port-recurs", 0, 0) != 0,
                          .preflight_fd = given.number("--preflight-fd", 0, -1)};
     given.refuse_the_rest();
     return options;

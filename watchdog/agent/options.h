@@ -28,8 +28,7 @@ struct AgentOptions {
     int nodes = 0;
     int gpus = 0;
     bool in_container = false;
-    bool port_recurs = false;  ///< The job's next run will have a collector of the same port and key.
-    int preflight_fd = -1;     ///< To the task, if it waits for the result.
+    int preflight_fd = -1;  ///< To the task, if it waits for the result.
 };
 
 /// From the arguments after the program's name. Throws std::invalid_argument.

@@ -8,6 +8,7 @@
 #include <boost/asio/posix/stream_descriptor.hpp>
 #include <boost/asio/steady_timer.hpp>
 #include <map>
+#include <random>
 #include <thread>
 #include <unordered_map>
 #include <utility>
@@ -149,7 +150,7 @@ class Server::Loop {
         socket.set_option(tcp::no_delay(true), ignored);
         const auto id = static_cast<PeerId>(++admitted_);
         strangers_[id] = monotonic_seconds();
-        Peer peer{std::move(socket), Channel(Channel::End::collector, key_)};
+        Peer peer{std::move(socket), Channel(Channel::End::collector, key_, mark_)};
         flush(id, peers_.emplace(id, std::move(peer)).first->second);
         await_bytes(id);
     }
@@ -202,6 +203,7 @@ class Server::Loop {
     asio::posix::stream_descriptor launcher_;
     asio::steady_timer pause_;
     std::string key_;
+    std::uint32_t mark_ = std::random_device()();
     Handlers handlers_;
     std::string block_;  ///< One buffer serves every connection.
     std::size_t most_peers_ = room_for_peers();

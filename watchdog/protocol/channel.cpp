@@ -65,11 +65,18 @@ std::string derived_key(std::string_view secret, std::string_view purpose) {
     return digits;
 }
 
-Channel::Channel(End end, std::string key) : end_(end), key_(std::move(key)), own_nonce_(nonce_size, '\0') {
+Channel::Channel(End end, std::string key, std::uint32_t mark)
+    : end_(end), key_(std::move(key)), own_nonce_(word(mark)) {
     if (key_.empty()) throw ProtocolError("the step has no key");
     key_ = hmac(key_, "key for ", "messages");  // BLAKE2b's keys have a limited length.
-    if (getentropy(own_nonce_.data(), nonce_size) != 0) throw ProtocolError("no random numbers");
+    own_nonce_.resize(nonce_size);
+    if (getentropy(&own_nonce_[word_size], nonce_size - word_size) != 0)
+        throw ProtocolError("no random numbers");
     output_ = std::string(magic) + word(wire_version()) + own_nonce_;
+}
+
+std::uint32_t Channel::peer_mark() const {
+    return word_at(peer_nonce_);
 }
 
 void Channel::send(const Message& message) {

@@ -26,7 +26,8 @@ class Channel {
   public:
     enum class End { client, collector };
 
-    Channel(End end, std::string key);
+    /// The nonce begins with `mark`, by which the peer can tell one holder of the key from another.
+    Channel(End end, std::string key, std::uint32_t mark = 0);
 
     /// Queues a message, also before the peer's greeting has come.
     void send(const Message& message);
@@ -42,6 +43,8 @@ class Channel {
 
     /// The peer has proved that it holds the key.
     bool authenticated() const { return received_ > 0; }
+    /// Only once authenticated().
+    std::uint32_t peer_mark() const;
 
   private:
     bool read_greeting();

@@ -183,6 +183,17 @@ TEST_CASE("attention brings connections and reach tests, and a new connection br
     CHECK(job.seen.reach_port == 0);
 }
 
+TEST_CASE("an agent tells nothing to a later collector of the same port and key") {
+    WatchedTask job({.script = "exec $SUBJECT hang-in-init"});
+    REQUIRE(job.until([&] { return !job.updates.empty(); }));
+    job.drop_connection();
+    ++job.collector_mark;
+    REQUIRE(
+        job.until([&] { return job.agent_proved_itself() && (!job.connected() || !job.updates.empty()); }));
+    CHECK(job.updates.empty());
+    CHECK(!job.task->reap());
+}
+
 TEST_CASE("an advancing rank is not measured") {
     WatchedTask job({.script = "exec $SUBJECT init train"});
     REQUIRE(job.until(

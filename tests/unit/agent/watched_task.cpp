@@ -131,7 +131,7 @@ void WatchedTask::converse() {
     if (!connection_) {
         connection_.reset(accept4(listener_.get(), nullptr, nullptr, SOCK_CLOEXEC));
         if (!connection_) return;
-        channel_ = std::make_unique<Channel>(Channel::End::collector, key);
+        channel_ = std::make_unique<Channel>(Channel::End::collector, key, collector_mark);
     }
     const std::string output = channel_->take_output();
     ::send(connection_.get(), output.data(), output.size(), MSG_NOSIGNAL);
@@ -147,6 +147,7 @@ void WatchedTask::converse() {
 
 void WatchedTask::drop_connection() {
     connection_.reset();
+    channel_.reset();
     seen = {};
     updates.clear();
 }

@@ -26,6 +26,9 @@ class WatchedTask {
     void send(const nccl_diag::Message& message) { channel_->send(message); }
     /// Closes the connection and forgets all that came by it.
     void drop_connection();
+    bool connected() const { return static_cast<bool>(connection_); }
+    /// On the latest connection.
+    bool agent_proved_itself() const { return channel_ && channel_->authenticated(); }
 
     /// The first one with that declared rank; an empty one if there is none yet.
     const nccl_diag::Process& rank(std::optional<int> declared_rank = {}) const;
@@ -35,6 +38,7 @@ class WatchedTask {
     std::unique_ptr<Started> agent;
     nccl_diag::Task seen;  ///< All Updates so far, merged.
     std::vector<nccl_diag::Update> updates;
+    std::uint32_t collector_mark = 1;
 
   private:
     void converse();
