@@ -128,8 +128,8 @@ bool is_relevant(std::string_view name) {
 
 bool is_private(std::string_view name) {
     if (name.starts_with("NCCL_DIAG_")) return true;
-    constexpr std::array words{"TOKEN", "PASSW", "PASSPHRASE", "SECRET",    "CREDENTIAL",
-                               "AUTH",  "_KEY",  "APIKEY",     "ACCESSKEY", "PRIVATE"};
+    constexpr std::array words{"TOKEN",      "PASSW", "_PASS", "_PWD",   "PASSPHRASE", "SECRET",
+                               "CREDENTIAL", "AUTH",  "_KEY",  "APIKEY", "ACCESSKEY",  "PRIVATE"};
     const std::string capitals = upper(name);
     if (std::none_of(words.begin(), words.end(), [&](auto word) { return has(capitals, word); }))
         return false;

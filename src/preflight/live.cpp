@@ -7,6 +7,7 @@
 #include "env/packing.h"
 #include "env/slow_paths.h"
 #include "env/text.h"
+#include "evidence/secrets.h"
 #include "host/containers.h"
 #include "host/processes.h"
 #include "host/text.h"
@@ -30,7 +31,8 @@ bool has_login(const std::string& value) {
 
 Workload workload_of(const LiveTask& task, env::Environment environment) {
     std::erase_if(environment, [](const auto& entry) {
-        return env::is_private(entry.first) || has_login(entry.second.value);
+        return env::is_private(entry.first) || has_login(entry.second.value) ||
+               holds_a_secret(entry.second.value);
     });
     Workload workload{.environment = std::move(environment), .job = task.job, .home = task.home};
     workload.job.rccl = access("/dev/kfd", F_OK) == 0 && access("/dev/nvidiactl", F_OK) != 0;

@@ -23,7 +23,6 @@ nccl_diag_library(report
         pseudonyms.cpp
         redact.cpp
         screen.cpp
-        secrets.cpp
         sources.cpp
         stack_groups.cpp
         stack_tree.cpp

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "evidence/fields.h"
-#include "report/secrets.h"
+#include "evidence/secrets.h"
 
 namespace nccl_diag {
 namespace {

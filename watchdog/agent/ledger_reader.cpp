@@ -8,6 +8,7 @@
 #include <string_view>
 
 #include "agent/ledger_records.h"
+#include "evidence/secrets.h"
 
 namespace nccl_diag {
 namespace {
@@ -156,6 +157,8 @@ bool LedgerReader::refresh(Process& process, Moment now, bool detail) {
     if (environment_version != state.environment_version) {
         if (const std::optional<ledger::Environment> environment = state.shared.environment.get()) {
             process.environment = parse_environment(*environment);
+            std::erase_if(process.environment,
+                          [](const auto& variable) { return holds_a_secret(variable.second); });
             state.environment_version = environment_version;
             changed = true;
         }

@@ -10,8 +10,8 @@
 #include <mutex>
 
 #include "collector/worker.h"
+#include "evidence/secrets.h"
 #include "posix/command.h"
-#include "report/secrets.h"
 
 namespace nccl_diag {
 namespace {

@@ -34,8 +34,8 @@ constexpr const char* wanted_beginnings[] = {
     "OMPI_MCA_pml=",
 };
 
-constexpr const char* secret_words[] = {"TOKEN", "PASSW", "PASSPHRASE", "SECRET",    "CREDENTIAL",
-                                        "AUTH",  "_KEY",  "APIKEY",     "ACCESSKEY", "PRIVATE"};
+constexpr const char* secret_words[] = {"TOKEN",      "PASSW", "_PASS", "_PWD",   "PASSPHRASE", "SECRET",
+                                        "CREDENTIAL", "AUTH",  "_KEY",  "APIKEY", "ACCESSKEY",  "PRIVATE"};
 
 constexpr std::size_t longest_variable = 4096;
 

@@ -2,7 +2,7 @@
 
 #include "diagnose/diagnose.h"
 #include "evidence/saved.h"
-#include "report/secrets.h"
+#include "evidence/secrets.h"
 #include "sample_jobs.h"
 #include "testing.h"
 
@@ -103,6 +103,13 @@ TEST_CASE("secrets are left out of a command line") {
          {"env", "WANDB_API_KEY=***", "AWS_SECRET_ACCESS_KEY=***"}},
         {{"hub.authToken=abc", token, std::string(40, 'e')}, {"hub.authToken=***", "***", "***"}},
         {{"https://bob:abc@example.org/x?sig=abc"}, {"https://***@example.org/x?sig=***"}},
+        {{"-c", "t --hf-token \\\n  abc --api-key\tabc; login(token = 'abc')"},
+         {"-c", "t --hf-token \\\n  *** --api-key\t*** login(token = ***)"}},
+        {{R"({"token" : "abc"})", "pg://me:a/b@db/x", "http://db:80/a@b"},
+         {R"({"token" : ***})", "pg://***@db/x", "http://db:80/a@b"}},
+        {{"--auth", "Bearer", "abc", "--opts", "WANDB_API_KEY", "abc"},
+         {"--auth", "Bearer", "***", "--opts", "WANDB_API_KEY", "***"}},
+        {{"-c", "t --auth Bearer abc"}, {"-c", "t --auth Bearer ***"}},
         {{"-H", "Authorization: Bearer abc"}, {"-H", "Authorization: ***"}},
         {{R"({"api_key": "a b", "lr": 3})"}, {R"({"api_key": ***, "lr": 3})"}},
         {{"-c", "export PASSWORD='a b'; login --pass abc && train"},

@@ -11,4 +11,8 @@ std::vector<std::string> without_secrets(std::vector<std::string> words);
 /// The same for a line of a log.
 std::string without_secrets(std::string line);
 
+inline bool holds_a_secret(const std::string& value) {
+    return without_secrets(value) != value;
+}
+
 }  // namespace nccl_diag

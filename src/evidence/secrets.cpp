@@ -1,4 +1,4 @@
-#include "report/secrets.h"
+#include "evidence/secrets.h"
 
 #include <algorithm>
 #include <cctype>
@@ -8,6 +8,7 @@ namespace nccl_diag {
 namespace {
 
 constexpr std::string_view hidden = "***";
+constexpr std::string_view blanks = " \t\n";
 constexpr std::string_view breaks = " \t\n=:;,&?|'\"(){}[]";
 
 bool is_letter(char letter) {
@@ -52,15 +53,29 @@ bool looks_like_a_secret(std::string_view word) {
 std::size_t end_of_value(const std::string& text, std::size_t at) {
     if (text[at] == '"' || text[at] == '\'')
         return std::min(text.find(text[at], at + 1), text.size() - 1) + 1;
-    return std::min(text.find_first_of(" \t\n", at), text.size());
+    return std::min(text.find_first_of(blanks, at), text.size());
 }
 
 void hide_logins(std::string& text) {
     for (std::size_t at = 0; (at = text.find("://", at)) != std::string::npos;) {
         at += 3;
-        const auto sign = std::string_view(text).substr(at, text.find_first_of("/ ", at) - at).rfind('@');
+        const std::string_view rest = std::string_view(text).substr(at, text.find_first_of(blanks, at) - at);
+        const std::string_view host = rest.substr(0, rest.find('/'));
+        // A password may hold a slash, but a port is all digits.
+        const std::size_t colon = host.find(':');
+        const bool has_password = colon != std::string::npos &&
+                                  host.find_first_not_of("0123456789", colon + 1) != std::string::npos;
+        const auto sign = (has_password && host.find('@') == std::string::npos ? rest : host).rfind('@');
         if (sign != std::string::npos && sign > 0) text.replace(at, sign, hidden);
     }
+}
+
+/// Whether the next word is its value even without '=': "--token", "Bearer", "WANDB_API_KEY".
+bool takes_next_word(std::string_view word) {
+    const bool variable =
+        word.find('_') != std::string::npos &&
+        word.find_first_not_of("ABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_") == std::string::npos;
+    return word.starts_with('-') || word == "Bearer" || variable;
 }
 
 /// One argument may be a whole script, as after `bash -c`, or JSON or a URL.
@@ -72,13 +87,19 @@ void hide_within(std::string& text) {
         const bool whole_argument = at == 0;
         if (looks_like_a_secret(word)) text.replace(at, word.size(), hidden);
         at = looks_like_a_secret(word) ? at + hidden.size() : end;
-        const std::size_t sign = text.find_first_not_of("\"'", at);
-        if (sign == std::string::npos || !names_a_secret(word)) continue;
+        if (!names_a_secret(word)) continue;
+        const std::size_t gap = text.find_first_not_of("\"'", at), sign = text.find_first_not_of(" \t", gap);
+        if (sign == std::string::npos) continue;
         const bool assigned = text[sign] == '=' || text[sign] == ':';
-        const std::size_t value = text.find_first_not_of(" \t", sign + 1);
-        if (value == std::string::npos) continue;
-        if (!assigned && (text[sign] != ' ' || !(word.starts_with('-') || word == "Bearer") ||
-                          text.compare(value, 2, "--") == 0))
+        if (!assigned && (sign == gap || !takes_next_word(word))) continue;
+        std::size_t value = text.find_first_not_of(" \t", sign + (assigned ? 1 : 0));
+        while (value != std::string::npos && text.compare(value, 2, "\\\n") == 0)
+            value = text.find_first_not_of(" \t", value + 2);
+        if (value != std::string::npos && !(text[sign] == ':' && sign == end) &&
+            text.compare(value, 7, "Bearer ") == 0)
+            continue;
+        if (value == std::string::npos || text[value] == '\n' ||
+            (!assigned && text.compare(value, 2, "--") == 0))
             continue;
         // "--password=two words" is one value, and so is all of a header's.
         const bool to_the_end =
@@ -93,9 +114,9 @@ void hide_within(std::string& text) {
 std::vector<std::string> without_secrets(std::vector<std::string> words) {
     bool value_is_secret = false;
     for (std::string& word : words) {
-        if (value_is_secret && !word.starts_with("--")) word = hidden;
+        if (value_is_secret && !word.starts_with("--") && word != "Bearer") word = hidden;
         value_is_secret =
-            word.starts_with('-') && word.find_first_of(breaks) == std::string::npos && names_a_secret(word);
+            takes_next_word(word) && word.find_first_of(breaks) == std::string::npos && names_a_secret(word);
         hide_within(word);
     }
     return words;
