@@ -68,10 +68,11 @@ std::map<std::string, fabric::Leaf> read_leaves(const std::vector<std::string>& 
     std::ranges::sort(files, {}, order);
     files.erase(std::unique(files.begin(), files.end()), files.end());
     std::map<std::string, fabric::Leaf> leaves;
-    for (const std::string& file : files) {
+    const std::vector<std::string> names = fabric::leaves_of_files(files);
+    for (std::size_t at = 0; at < files.size(); ++at) {
+        const std::string& file = files[at];
         try {
-            if (!CounterFile(file, leaves[fabric::leaf_of_file(file)]).read())
-                complain(file + " has no counters or aliases");
+            if (!CounterFile(file, leaves[names[at]]).read()) complain(file + " has no counters or aliases");
         } catch (const UnreadableInput& error) {
             throw Refusal("cannot read " + file + ": " + error.what());
         }

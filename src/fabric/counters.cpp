@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <charconv>
+#include <set>
 #include <stdexcept>
 #include <utility>
 
@@ -55,9 +56,7 @@ void take_counter(Port& port, Direction direction, std::string_view name, std::s
 /// The words from `first` on, of which the last names the neighbour unless it is the neighbour's port.
 std::string alias_in(const std::vector<std::string_view>& words, std::size_t first) {
     std::string alias(words.back());
-    const bool is_port = fnmatch("@(swp|eth|ethernet|et|port|en[ops]|ib|p|r)[0-9]*", alias.c_str(),
-                                 FNM_CASEFOLD | FNM_EXTMATCH) == 0;
-    if (is_port && words.size() > first + 1 &&
+    if (is_port_name(alias) && words.size() > first + 1 &&
         words[words.size() - 2].find_first_of("0123456789") != std::string_view::npos)
         alias = std::string(words[words.size() - 2]) + '-' + alias;
     std::ranges::replace(alias, ':', '-');
@@ -68,6 +67,32 @@ std::string alias_in(const std::vector<std::string_view>& words, std::size_t fir
 void widen(std::vector<double>& span, double time) {
     span.resize(2, time);
     span = {std::min(span[0], time), std::max(span[1], time)};
+}
+
+/// Up to the first dot that is not within an IP address.
+std::string_view stem_of(std::string_view name) {
+    std::size_t end = name.find('.');
+    if (fnmatch("*([!.])[0-9].+([0-9]).+([0-9]).+([0-9])*", std::string(name).c_str(), FNM_EXTMATCH) == 0) {
+        for (int dot = 0; dot < 3; ++dot)
+            end = name.find('.', end + 1);
+    }
+    return name.substr(0, end);
+}
+
+std::string leaf_of_file(const std::string& path, bool without_number) {
+    constexpr std::string_view kinds[] = {"bwm",    "ng",     "bwmng",   "ifconfig", "ip",       "link",
+                                          "iplink", "alias",  "aliases", "net",      "counters", "traffic",
+                                          "drops",  "before", "after",   "start",    "end"};
+    const auto folders = words_in(path, "/");
+    for (auto part = folders.rbegin(); part != folders.rend(); ++part) {
+        auto words = words_in(stem_of(*part), "-_ ");
+        if (without_number && part == folders.rbegin() && !words.empty() && figure_of(words.back()))
+            words.pop_back();
+        std::erase_if(
+            words, [&](std::string_view word) { return std::ranges::count(kinds, in_lower_case(word)) > 0; });
+        if (!words.empty()) return {words.front().begin(), words.back().end()};
+    }
+    return "leaf";
 }
 
 }  // namespace
@@ -121,7 +146,14 @@ bool Leaf::read_alias(const Words& words) {
         return false;
     Port& port = port_named(words[1]);
     port.up = state == "up";
-    if (words.size() > 3) port.alias = alias_in(words, 3);
+    if (words.size() == 3) return true;
+    port.alias = alias_in(words, 3);
+    const std::string earlier = std::exchange(port.listed_alias, port.alias);
+    if (!earlier.empty() && earlier != port.alias) {
+        throw std::runtime_error(
+            std::string(words[1]) + " leads to both " + earlier + " and " + port.alias +
+            ": give each leaf files of its own, whose names differ before the first dot");
+    }
     return true;
 }
 
@@ -179,19 +211,23 @@ double Leaf::seconds() const {
     return span.empty() || span[1] - span[0] < 0.1 ? 0 : span[1] - span[0];
 }
 
-std::string leaf_of_file(const std::string& path) {
-    constexpr std::string_view kinds[] = {"bwm",    "ng",     "bwmng",   "ifconfig", "ip",       "link",
-                                          "iplink", "alias",  "aliases", "net",      "counters", "traffic",
-                                          "drops",  "before", "after",   "start",    "end"};
-    const auto folders = words_in(path, "/");
-    for (auto part = folders.rbegin(); part != folders.rend(); ++part) {
-        const std::string_view name = part->substr(0, part->find('.'));
-        auto words = words_in(name, "-_ ");
-        std::erase_if(
-            words, [&](std::string_view word) { return std::ranges::count(kinds, in_lower_case(word)) > 0; });
-        if (!words.empty()) return {words.front().begin(), words.back().end()};
+bool is_port_name(const std::string& word) {
+    return fnmatch("@(swp|eth|ethernet|et|port|en[ops]|ib|ib[ps]|mlx|hca|nic|rail|rdma|bond|p|r)[0-9]*",
+                   word.c_str(), FNM_CASEFOLD | FNM_EXTMATCH) == 0;
+}
+
+std::vector<std::string> leaves_of_files(const std::vector<std::string>& paths) {
+    std::vector<std::string> leaves;
+    leaves.reserve(paths.size());
+    for (const std::string& path : paths)
+        leaves.push_back(leaf_of_file(path, false));
+    const std::set<std::string> known(leaves.begin(), leaves.end());
+    // "leaf-2" is a leaf, but "leaf1-2" is a reading if leaf1 has other files. bwm-ng needs only one.
+    for (std::size_t at = 0; at < paths.size(); ++at) {
+        const std::string shorter = leaf_of_file(paths[at], true);
+        if (known.contains(shorter) && !paths[at].ends_with(".csv")) leaves[at] = shorter;
     }
-    return "leaf";
+    return leaves;
 }
 
 }  // namespace nccl_diag::fabric

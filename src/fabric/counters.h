@@ -24,6 +24,7 @@ struct Rise {
 
 struct Port {
     std::string alias;
+    std::string listed_alias;  ///< As `net show interface alias` gave it.
     std::optional<bool> up;
     std::array<Rise, 2> bytes, drops;
     std::array<double, 2> summed_rates{};  ///< From bwm-ng, in bytes a second.
@@ -58,8 +59,11 @@ class Leaf {
     std::vector<double> dates_, rate_times_;
 };
 
-/// The leaf that a file is of: its name up to the first dot, less words such as "bwm" and "alias"; or else
-/// its folder's.
-std::string leaf_of_file(const std::string& path);
+/// The leaf that each file is of: its name up to the first dot or the end of an IP address, less words such
+/// as "bwm" and "alias" and the number of a reading; or else its folder's.
+std::vector<std::string> leaves_of_files(const std::vector<std::string>& paths);
+
+/// "swp7", "eth0", "mlx5_1", "r2".
+bool is_port_name(const std::string& word);
 
 }  // namespace nccl_diag::fabric

@@ -18,7 +18,8 @@ constexpr double least_judged = 0.05;
 
 struct LivePort {
     std::string leaf, neighbour;
-    bool to_spine = false;
+    std::string cage;  ///< "swp17" for "swp17s0".
+    bool aliased = false, to_spine = false;
     std::array<double, 2> traffic{}, drops{};
 };
 
@@ -57,16 +58,41 @@ void require_enough(const std::string& name, const Leaf& leaf, const Options& op
             name + " has no aliases: add `net show interface alias`, or name its uplinks with --spines");
 }
 
-/// Where names do not tell, spines are what all leaves have, if the other neighbours have fewer.
-void find_unnamed_spines(std::vector<LivePort>& ports, std::size_t leaves) {
+/// The neighbours with an alias that all leaves have, if the others have fewer.
+std::set<std::string> shared_neighbours(const std::vector<LivePort>& ports, std::size_t leaves) {
     std::map<std::string, std::set<std::string>> leaves_of;
     for (const LivePort& port : ports) {
-        if (port.to_spine) return;
-        leaves_of[port.neighbour].insert(port.leaf);
+        if (port.aliased) leaves_of[port.neighbour].insert(port.leaf);
     }
-    if (std::ranges::all_of(leaves_of, [&](auto& entry) { return entry.second.size() == leaves; })) return;
-    for (LivePort& port : ports)
-        port.to_spine = leaves_of[port.neighbour].size() == leaves;
+    std::set<std::string> shared;
+    for (const auto& [neighbour, its_leaves] : leaves_of) {
+        if (its_leaves.size() == leaves) shared.insert(neighbour);
+    }
+    return shared.size() < leaves_of.size() ? shared : std::set<std::string>{};
+}
+
+/// For the leaves on which no alias names a spine.
+void find_unnamed_spines(std::vector<LivePort>& ports, std::size_t leaves) {
+    std::set<std::string> named, with_busy_uplink;
+    std::map<std::string, int>
+        node_lead;  // How many more of a cage's ports lead to nodes than have no alias.
+    for (const LivePort& port : ports) {
+        if (port.to_spine) named.insert(port.leaf);
+        if (!port.to_spine) node_lead[port.cage] += port.aliased ? 1 : -1;
+    }
+    const std::set<std::string> shared = shared_neighbours(ports, leaves);
+    const auto may_be_uplink = [&](const LivePort& port) {
+        return !port.aliased && node_lead[port.cage] < 0;
+    };
+    for (const LivePort& port : ports) {
+        if (may_be_uplink(port) && port.traffic[in] + port.traffic[out] >= least_judged)
+            with_busy_uplink.insert(port.leaf);
+    }
+    const bool by_sharing = !shared.empty() && named.empty() && 2 * with_busy_uplink.size() <= leaves;
+    for (LivePort& port : ports) {
+        if (!named.contains(port.leaf))
+            port.to_spine = by_sharing ? shared.contains(port.neighbour) : may_be_uplink(port);
+    }
 }
 
 /// `seconds` is for the leaves that do not say; 0 leaves traffic in GB.
@@ -76,7 +102,9 @@ std::vector<LivePort> live_ports(const std::map<std::string, Leaf>& leaves, cons
     for (const auto& [leaf_name, leaf] : leaves) {
         const double span = options.seconds == 0 && leaf.seconds() > 0 ? leaf.seconds() : seconds;
         for (const auto& [name, port] : leaf.ports) {
-            LivePort live{leaf_name, port.alias.empty() ? name : neighbour_in(port.alias)};
+            LivePort live{leaf_name, port.alias.empty() ? name : neighbour_in(port.alias), name,
+                          !port.alias.empty()};
+            if (matches("*[0-9]s+([0-9])", name)) live.cage.erase(name.find_last_of("sS"));
             for (const Direction way : {in, out}) {
                 const double bits = port.rate_samples > 0 ? 8 * port.summed_rates[way] / port.rate_samples
                                                           : port.bytes[way].total * (span > 0 ? 8 / span : 1);
@@ -86,10 +114,11 @@ std::vector<LivePort> live_ports(const std::map<std::string, Leaf>& leaves, cons
             // An empty socket must not pass for an idle uplink.
             const bool used =
                 live.traffic[in] + live.traffic[out] > 0 || port.up.value_or(!port.alias.empty());
-            if (!used || !is_front_port(name) || (leaves.contains(live.neighbour) && options.spines.empty()))
-                continue;
+            const bool to_leaf = leaves.contains(live.neighbour) ||
+                                 (matches("*leaf*-swp*", port.alias) && !matches("*spine*", port.alias));
+            if (!used || !is_front_port(name) || (to_leaf && options.spines.empty())) continue;
             live.to_spine = options.spines.empty()
-                                ? port.alias.empty() || matches("@(*spine*|*-swp*)", port.alias)
+                                ? matches("@(*spine*|*-swp*)", port.alias)
                                 : matches(options.spines, live.neighbour) || matches(options.spines, name);
             ports.push_back(live);
         }
@@ -157,7 +186,8 @@ void judge_spreads(Traffic& traffic, bool upward) {
             {"ecmp-imbalance",
              fmt::format("{}; under fair hashing the chance is at most {:.1g}", list_text(texts, 3), chance),
              "check that the switches hash on UDP and TCP ports, each with its own seed; "
-             "NCCL_IB_QPS_PER_CONNECTION=4 makes more flows",
+             "NCCL_IB_QPS_PER_CONNECTION=4 makes more flows. If those are not the uplinks, name them with "
+             "--spines",
              leaves, "", true, false});
     } else if (std::ranges::any_of(traffic.spreads, [&](auto& each) {
                    return each.upward == upward && each.share >= 0.9 && each.uplinks >= 4;
@@ -195,8 +225,10 @@ void judge_drops(Traffic& traffic, int least) {
 std::string neighbour_in(const std::string& alias) {
     std::string name = alias;
     if (matches("r?(ack)+([0-9])*([a-z])_?*", name)) name.erase(0, name.find('_') + 1);
-    // "gpu-07" is a name, and so is "dgx-a1" only if a port follows.
-    if (matches("*[0-9]*-[a-z]*([a-z0-9/_])", name)) name.erase(name.rfind('-'));
+    // "rack-p1" and "h100-node01" are names.
+    const std::size_t dash = name.rfind('-');
+    if (matches("*[0-9]*-*", name) && (is_port_name(name.substr(dash + 1)) || matches("*-[ab]", name)))
+        name.erase(dash);
     return name;
 }
 

@@ -3,6 +3,7 @@
 import json
 import os
 import random
+import re
 import subprocess
 
 import pytest
@@ -123,3 +124,62 @@ def test_the_collecting_script_gives_what_is_read(tmp_path):
     subprocess.run([script, tmp_path / "out", "1", "admin@a.invalid", "b"], env=env, check=True, timeout=90)
     told = json.loads(fabric(tmp_path / "out").stdout)
     assert (told["leaves"], told["nodes"], told["unit"]) == (["a", "b"], ["gx001"], "Gb/s")
+
+
+def rewrite_aliases(folder, change):
+    for file in folder.glob("*.alias"):
+        file.write_text(change(file.read_text()))
+
+
+def name_spines(text, name):
+    return re.sub(r"(?m)^(UP  swp(\d+)  Trunk/L2  )$", rf"\1{name}\2", text)
+
+
+def outline(folder):
+    told = json.loads(fabric(folder).stdout)
+    causes = [finding["cause"] for finding in told["findings"]]
+    return len(told["leaves"]), len(told["spines"]), "ecmp-imbalance" in causes
+
+
+@pytest.mark.parametrize("fair", [True, False])
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda text: name_spines(text, "spine") + "".join(f"UP swp{n} Default\n" for n in range(40, 60)),
+        lambda text: name_spines(text, "core") + "UP swp40 Default\n",
+        lambda text: name_spines(text, "dc1-spine") + "UP swp49 Trunk/L2 leaf9b:swp49\n",
+        lambda text: re.sub(r"(swp17s0  Trunk/L2  )\S+", r"\1", text),
+    ],
+    ids=["spare-ports", "unnamed-spines", "peer-link", "a-node-port-without-alias"],
+)
+def test_other_ports_are_not_taken_for_uplinks(tmp_path, change, fair):
+    hashing = random.Random(1)
+    collect(tmp_path, lambda leaf: hashing.randrange(16) if fair else leaf)
+    rewrite_aliases(tmp_path, change)
+    assert outline(tmp_path) == (3, 16, not fair)
+
+
+def test_a_dash_in_a_name_does_not_make_a_port(tmp_path):
+    collect(tmp_path, lambda leaf: leaf)
+    rewrite_aliases(tmp_path, lambda text: re.sub(r"R07_gx(\d+)-r\d", r"h100-node\1", text))
+    assert json.loads(fabric(tmp_path).stdout)["nodes"] == [f"h100-node{n:03}" for n in range(1, 13)]
+
+
+@pytest.mark.parametrize("reading", ["{}-{}.txt", "{}-ifconfig-{}.txt", "{}.{}.txt"])
+@pytest.mark.parametrize("name", ["leaf{}", "10.0.0.{}", "sw-{}"])
+def test_files_may_be_named_by_address_and_numbered(tmp_path, name, reading):
+    collect(tmp_path, lambda leaf: leaf)
+    for leaf in range(3):
+        (tmp_path / f"leaf{leaf}.alias").rename(tmp_path / f"{name.format(leaf)}.alias")
+        both = tmp_path / f"leaf{leaf}-ifconfig.txt"
+        for number, text in enumerate(both.read_text().split(f"{START + 100}\n"), 1):
+            (tmp_path / reading.format(name.format(leaf), number)).write_text(text)
+        both.unlink()
+    assert outline(tmp_path) == (3, 16, True)
+
+
+def test_leaves_that_share_a_name_are_refused(tmp_path):
+    collect(tmp_path, lambda leaf: leaf)
+    for file in list(tmp_path.iterdir()):
+        file.rename(tmp_path / f"dc1.{file.name}")
+    assert "give each leaf files of its own" in fabric(tmp_path).stderr
