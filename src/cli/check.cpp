@@ -1,7 +1,10 @@
+#include <fmt/core.h>
+
 #include <ctime>
 
 #include "cli/health_common.h"
 #include "cli/subcommands.h"
+#include "evidence/complain.h"
 #include "evidence/wording.h"
 #include "health/checks.h"
 #include "posix/files.h"
@@ -22,9 +25,15 @@ int run_check(const CheckArguments& arguments) {
     for (const health::Check& check : found.checks) {
         if (check.grade == health::Grade::failed) failures.push_back(check.text);
     }
-    // The exporter runs as another user.
-    if (!arguments.prometheus.empty())
-        replace_file(arguments.prometheus, health::prometheus_text(found, node, std::time(nullptr)), 0644);
+    try {
+        // The exporter runs as another user.
+        if (!arguments.prometheus.empty())
+            replace_file(arguments.prometheus, health::prometheus_text(found, node, std::time(nullptr)),
+                         0644);
+    } catch (const std::exception& error) {
+        // The status decides whether the node is drained, so it speaks of the node alone.
+        complain(fmt::format("the metrics were not saved in {}: {}", arguments.prometheus, error.what()));
+    }
     if (arguments.brief && !arguments.json) {
         if (failures.empty()) return status_fine;
         print("nccl-diag: " + printable(list_text(failures)) + '\n');

@@ -30,6 +30,8 @@ Strings names_that(const NameList& list, Test test) {
 
 std::string outward_fix(const Review& review) {
     const auto outward = review.host != nullptr ? outward_interfaces(*review.host) : Strings{};
+    if (review.host != nullptr && outward.empty())
+        return "no interface leads off this host: run this on a compute node, or add --no-host";
     return review.set(ifname, outward.empty() ? std::string(usual_exclusions) : "=" + outward.front());
 }
 

@@ -66,6 +66,26 @@ class Examiner {
     }
     static bool active(const Document& port) { return port["state"].text().starts_with("ACTIVE"); }
 
+    static bool same_kind(const Document& port, const Document& other) {
+        return port["board"].text() == other["board"].text() && port["link"].text() == other["link"].text();
+    }
+
+    long active_of_kind(const Document& port) const {
+        return std::ranges::count_if(ports(),
+                                     [&](auto& other) { return active(other) && same_kind(port, other); });
+    }
+
+    /// --rate is not meant for the adapters of another network, such as that for storage.
+    bool is_meant(const Document& port) const {
+        bool any_fast = false;
+        for (const Document& other : ports()) {
+            if (!active(other) || other["gigabits"].integer() < expected_.gigabits) continue;
+            if (same_kind(port, other)) return true;
+            any_fast = true;
+        }
+        return !any_fast || expected_.gigabits == 0;
+    }
+
     std::vector<Document> gpus_on_bus() const {
         std::vector<Document> found;
         for (const Document& device : node_["pci"].items()) {
@@ -173,9 +193,11 @@ class Examiner {
             }
             const std::size_t links = gpu["nvlinks"].items().size();
             fine(count_text(links, "active link") + " on each GPU");
-            // A card may have no bridge at all.
+            // A card may have no bridge at all, and a virtual machine only part of a mesh.
+            const bool switched =
+                std::ranges::any_of(gpu["nvlinks"].items(), [](auto& end) { return end.text() == "switch"; });
             if (links < most) {
-                flag(links > 0 ? Grade::failed : Grade::warning, name_of(gpu),
+                flag(switched ? Grade::failed : Grade::warning, name_of(gpu),
                      fmt::format("has {} active NVLinks, where another has {}", links, most),
                      "see nvidia-smi nvlink --status, and reset the GPUs");
             }
@@ -191,8 +213,11 @@ class Examiner {
             if (!gpu["fabric_state"].known()) continue;
             fine("the GPUs have joined the NVLink fabric");
             if (gpu["fabric_state"].integer() != completed || gpu["fabric_status"].integer() != 0) {
-                flag(gpu["fabric_state"].integer() == not_started ? Grade::warning : Grade::failed,
-                     name_of(gpu), "has not joined the NVLink fabric", next);
+                const long long state = gpu["fabric_state"].integer();
+                const bool early =
+                    state == not_started || (state != completed && node_["just_booted"].integer() != 0);
+                flag(early ? Grade::warning : Grade::failed, name_of(gpu), "has not joined the NVLink fabric",
+                     next);
             }
         }
         const Document& runs = node_["fabric_manager_runs"];
@@ -205,21 +230,33 @@ class Examiner {
     void port_states() {
         begin("rdma-state", "rdma-error",
               node_["ports"].known() ? "no RDMA port was found" : "the adapters did not answer");
-        const auto count = std::ranges::count_if(ports(), active);
+        const auto count =
+            std::ranges::count_if(ports(), [&](auto& port) { return active(port) && is_meant(port); });
+        long commonest = 0;
+        for (const Document& port : ports())
+            commonest = std::max(commonest, active_of_kind(port));
         bool all_read = node_["ports"].known();
+        std::vector<std::string> down;
         for (const Document& port : ports()) {
             const std::string& state = port["state"].text();
             all_read &= !state.empty();
             if (state.empty()) continue;
-            fine(fmt::format("{} of {} active", count, count_text(ports().size(), "port")));
-            // A port that is down may never have had a cable.
-            if (active(port) || (expected_.ports > 0 && count >= expected_.ports)) continue;
+            fine(fmt::format("{} of {} active", std::ranges::count_if(ports(), active),
+                             count_text(ports().size(), "port")));
+            // A port that is down may never have had a cable. But other kinds must not make up for it
+            // unnoticed.
+            const bool missed =
+                count < expected_.ports || (active_of_kind(port) == commonest && commonest < expected_.ports);
+            if (active(port) || !is_meant(port) || (expected_.ports > 0 && !missed)) continue;
+            down.push_back(port["name"].text());
             flag(Grade::warning, port["name"].text(), "is " + state,
                  state == "DOWN" ? "check its cable; --ports N says how many should be active"
                                  : "its link is up, so check the subnet manager with sminfo");
         }
         if (all_read && count < expected_.ports) {
-            flag(Grade::failed, "", fmt::format("{} of {} RDMA ports are active", count, expected_.ports),
+            flag(Grade::failed, "",
+                 fmt::format("{} of {} RDMA ports are active{}", count, expected_.ports,
+                             down.empty() ? "" : ", and not " + list_text(down)),
                  "see ibstat, and check the cables");
         }
     }
@@ -237,14 +274,12 @@ class Examiner {
             fine(list_text(rates) + " Gb/s");
             long long usual = expected_.gigabits;
             for (const Document& other : ports()) {
-                if (expected_.gigabits == 0 && active(other) &&
-                    other["board"].text() == port["board"].text() &&
-                    other["link"].text() == port["link"].text())
+                if (expected_.gigabits == 0 && active(other) && same_kind(port, other))
                     usual = std::max(usual, other["gigabits"].integer());
             }
             const bool spare =
                 expected_.gigabits > 0 && expected_.ports > 0 && fast_enough >= expected_.ports;
-            if (rate >= usual || spare) continue;
+            if (rate >= usual || spare || !is_meant(port)) continue;
             flag(expected_.gigabits > 0 ? Grade::failed : Grade::warning, port["name"].text(),
                  fmt::format("runs at {} Gb/s, not {}", rate, usual), "reseat or replace its cable");
         }

@@ -144,7 +144,9 @@ class Doctor {
         if (seen_.way == Way::plugin) bad.next += ", and that plugstack.conf there names the plugin";
         if (!complaint.empty()) {
             bad.summary += " (" + complaint + ")";
-            bad.next = "mend that; all of nccl-diag must be at one path on every node";
+            bad.next = "mend that";
+            if (complaint.find("cannot run") != std::string::npos)
+                bad.next += "; all of nccl-diag must be at one path on every node";
         }
         on_each_node("agent", &TrialTask::agent, "an agent started beside the task", bad);
         go_on_with(&TrialTask::agent);

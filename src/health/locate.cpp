@@ -3,20 +3,21 @@
 #include <algorithm>
 #include <bit>
 #include <map>
+#include <set>
 
 namespace nccl_diag::health {
 namespace {
 
-constexpr int grouping_rounds = 3, link_rounds = 3;
+constexpr int grouping_rounds = 3, link_rounds = 3, review_rounds = 4;
 
 int suspect_rounds(int nodes) {
     return static_cast<int>(std::bit_width(static_cast<unsigned>(nodes))) + 4;
 }
 
-/// Near the top, since a slow group can slow most of a round's pairs; but not the one luckiest.
-double upper_quartile(std::vector<double> rates) {
+/// Near the top, since slow nodes or a slow group can slow most pairs.
+double percentile(std::vector<double> rates, std::size_t percent) {
     std::ranges::sort(rates);
-    return rates.empty() ? 0 : rates[(3 * rates.size() - 1) / 4];
+    return rates.empty() ? 0 : rates[(percent * rates.size() - 1) / 100];
 }
 
 class Locator {
@@ -29,6 +30,7 @@ class Locator {
         question_suspects();
         find_groups();
         confirm_links();
+        review_doubtful_nodes();
         found_.good = nodes_that_are(Standing::good);
         found_.bad = nodes_that_are(Standing::bad);
         found_.undecided = nodes_that_are(Standing::suspect);
@@ -82,26 +84,29 @@ class Locator {
         }
     }
 
-    /// That of the slowest round, so that a fabric which is thinner between its switches blames nobody.
-    double usual_rate() const {
-        std::vector<std::vector<double>> rounds(found_.rounds + 1);
-        std::vector<double> all;
+    /// The lower of two, so that neither one lucky pair nor a fabric which is thinner between its switches
+    /// blames anybody.
+    void find_usual_rate() {
+        std::vector<double> all, near, far;
         for (const Trial& trial : found_.trials) {
             if (trial.outcome != Outcome::passed) continue;
-            rounds[trial.round].push_back(trial.rate);
             all.push_back(trial.rate);
+            if (trial.one / 2 == trial.other / 2) near.push_back(trial.rate);
+            if (std::abs(trial.one - trial.other) == (search_.nodes + 1) / 2) far.push_back(trial.rate);
         }
-        double usual = upper_quartile(all);
-        for (const auto& rates : rounds) {
-            if (rates.size() >= 3) usual = std::min(usual, upper_quartile(rates));
-        }
-        return usual;
+        found_.usual_rate = percentile(all, 75);
+        if (far.size() < 3) return;
+        const double far_rate = percentile(far, 90);
+        const double near_rate = near.size() < 3 ? found_.usual_rate : percentile(near, 90);
+        found_.usual_rate = std::min(near_rate, far_rate);
+        if (found_.usual_rate < search_.slow_share * std::max(near_rate, far_rate))
+            found_.uneven_rates = {near_rate, far_rate};
     }
 
     void screen() {
         for (auto& round : screening_rounds(search_))
             run(std::move(round));
-        found_.usual_rate = usual_rate();
+        find_usual_rate();
         for (Trial& trial : found_.trials)
             mark_if_slow(trial);
         for (int node = 0; node < search_.nodes; ++node) {
@@ -229,9 +234,78 @@ class Locator {
         }
         for (const Trial& trial : doubted) {
             const std::size_t again = latest_[trial.one][trial.other];
-            (again >= before && !passed(again) ? found_.bad_links : found_.flukes).push_back(trial);
+            const Trial& second = found_.trials[again];
+            (again >= before && !passed(again) ? found_.bad_links : found_.flukes)
+                .push_back(second.outcome == Outcome::wrong ? second : trial);
         }
         if (search_.nodes == 2 && found_.bad_links.empty()) standing_.assign(2, Standing::good);
+    }
+
+    /// Pairs each of `nodes` with a good node outside them that it has not met since trial `since`.
+    std::vector<Trial> pair_afresh(const std::set<int>& nodes, std::size_t since) const {
+        std::vector<int> free = nodes_that_are(Standing::good);
+        std::erase_if(free, [&](int node) { return nodes.contains(node); });
+        std::vector<Trial> round;
+        for (const int node : nodes) {
+            const auto partner = std::ranges::find_if(free, [&](int other) {
+                return !tried(node, other) ||
+                       (latest_[node].at(other) < since && passed(latest_[node].at(other)));
+            });
+            if (partner == free.end()) continue;
+            round.push_back({node, *partner});
+            free.erase(partner);
+        }
+        return round;
+    }
+
+    /// Passes do not outvote wrong values. The node with the most such partners explains those pairs.
+    void blame_corrupters() {
+        for (;;) {
+            std::map<int, std::set<int>> partners;
+            for (const Trial& trial : found_.trials) {
+                for (const auto& [node, other] :
+                     {std::pair{trial.one, trial.other}, {trial.other, trial.one}}) {
+                    if (trial.outcome == Outcome::wrong && standing_[other] == Standing::good &&
+                        (standing_[node] == Standing::good || standing_[node] == Standing::suspect))
+                        partners[node].insert(other);
+                }
+            }
+            const auto worst =
+                std::ranges::max_element(partners, {}, [](auto& each) { return each.second.size(); });
+            if (worst == partners.end() || worst->second.size() < 2) return;
+            standing_[worst->first] = Standing::bad;
+        }
+    }
+
+    /// A node that went bad during the sweep, or is bad only now and then, has so far passed for bad links.
+    void review_doubtful_nodes() {
+        const std::vector<int> suspects = nodes_that_are(Standing::suspect);
+        std::set<int> doubtful(suspects.begin(), suspects.end()), saw_wrong_values;
+        for (const auto* trials : {&found_.bad_links, &found_.flukes}) {
+            for (const Trial& trial : *trials) {
+                if (trial.outcome == Outcome::wrong) saw_wrong_values.insert({trial.one, trial.other});
+                if (trial.outcome == Outcome::wrong || trials == &found_.bad_links)
+                    doubtful.insert({trial.one, trial.other});
+            }
+        }
+        const std::size_t before = found_.trials.size();
+        std::map<int, int> failures;
+        for (int turn = 0; turn < review_rounds; ++turn) {
+            const std::size_t first = found_.trials.size();
+            run(pair_afresh(doubtful, before));
+            for (std::size_t at = first; at < found_.trials.size(); ++at) {
+                const int node = found_.trials[at].one;
+                if (!passed(at)) found_.flukes.push_back(found_.trials[at]);
+                if (!passed(at) && ++failures[node] == 2) standing_[node] = Standing::bad;
+                if (passed(at) ? !saw_wrong_values.contains(node) : failures[node] == 2) doubtful.erase(node);
+            }
+        }
+        blame_corrupters();
+        const auto is_explained = [&](const Trial& trial) {
+            return standing_[trial.one] == Standing::bad || standing_[trial.other] == Standing::bad;
+        };
+        std::erase_if(found_.bad_links, is_explained);
+        std::erase_if(found_.flukes, is_explained);
     }
 
     const Search& search_;
@@ -267,7 +341,7 @@ std::vector<std::vector<Trial>> screening_rounds(const Search& search) {
 
 int most_rounds(int nodes) {
     return static_cast<int>(screening_rounds({nodes}).size()) + suspect_rounds(nodes) + grouping_rounds +
-           link_rounds;
+           link_rounds + review_rounds;
 }
 
 Located locate(const Search& search, const RoundRunner& run) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -30,6 +31,8 @@ struct Located {
     std::vector<Trial> trials;
     int rounds = 0;
     double usual_rate = 0;
+    /// Of neighbours and of nodes half the list apart, if one is so much lower that it counts as slow.
+    std::optional<std::pair<double, double>> uneven_rates;
     std::vector<int> good, bad, undecided;
     std::vector<std::vector<int>> groups;  ///< Each works within itself, but not with the good nodes.
     std::vector<Trial> bad_links;          ///< Between good nodes, twice.

@@ -143,6 +143,19 @@ Document fabric_manager_runs(const std::string& root) {
     });
 }
 
+/// slurmd's prolog and epilog have the job's id, but see all devices.
+bool is_in_job() {
+    const char* context = getenv("SLURM_SCRIPT_CONTEXT");
+    return getenv("SLURM_JOB_ID") != nullptr &&
+           (context == nullptr || !std::string_view(context).ends_with("_slurmd"));
+}
+
+bool has_just_booted(const std::string& root) {
+    constexpr std::uint64_t boot_seconds = 900;
+    return leading_number(read_file(root + "/proc/uptime").value_or("")).value_or(boot_seconds) <
+           boot_seconds;
+}
+
 Document host_software(const NodeSource& source) {
     const std::string& root = source.root;
     // The ports are read elsewhere, so this need not wait for them.
@@ -161,7 +174,8 @@ Document host_software(const NodeSource& source) {
          {"locked_memory",
           facts.locked_memory_limit ? Document(*facts.locked_memory_limit) : Document("unlimited")},
          {"privileged", geteuid() == 0},
-         {"in_job", getenv("SLURM_JOB_ID") != nullptr},
+         {"in_job", is_in_job()},
+         {"just_booted", has_just_booted(root)},
          {"shared_memory_free", shm_read ? Document(*facts.shared_memory_free) : Document()},
          {"removes_ipc", removes_ipc(root)},
          {"fabric_manager_runs", fabric_manager_runs(root)},

@@ -108,11 +108,31 @@ std::pair<Trial, std::vector<int>> worst_trial(const Located& located, const std
                             : members.contains(trial.other) ? trial.one
                                                             : -1;
         if (trial.outcome == Outcome::passed || !std::ranges::binary_search(located.good, partner)) continue;
-        partners.push_back(partner);
+        if (std::ranges::count(partners, partner) == 0) partners.push_back(partner);
         const int count = counts[trial.outcome] += trial.outcome == Outcome::wrong ? 1000 : 1;
         if (count >= counts[worst.outcome]) worst = trial;
     }
     return {worst, partners};
+}
+
+std::string model_of(const NodeResult& node) {
+    const auto& gpus = node.check["node"]["gpus"].items();
+    return gpus.empty() ? "" : gpus.front()["model"].text();
+}
+
+/// Why a node may have done badly without being bad; empty if there is no such reason.
+std::string excuse_for(const Sweep& sweep, const NodeResult& node) {
+    bool has_like = false, has_sibling = node.node.leaf.empty();
+    std::vector<int> working = sweep.located.good;
+    for (const std::vector<int>& group : sweep.located.groups)
+        working.insert(working.end(), group.begin(), group.end());
+    for (const int number : working) {
+        const NodeResult& other = sweep.nodes[sweep.paired[number]];
+        has_like |= model_of(other) == model_of(node);
+        has_sibling |= other.node.leaf == node.node.leaf;
+    }
+    if (!has_like) return "; but no good node has its model of GPU";
+    return has_sibling ? "" : "; but no good node is under its switch " + node.node.leaf;
 }
 
 }  // namespace
@@ -154,10 +174,8 @@ HealthFindings compare_nodes(const std::vector<NodeResult>& nodes, bool with_ncc
         }
         ++answering;
         if (!interface.empty() && address_on(node, interface).empty()) unconnected.push_back(name);
-        const auto& gpus = node.check["node"]["gpus"].items();
-        const std::string model = gpus.empty() ? "" : gpus.front()["model"].text();
         for (const auto& [trait, value] : traits_of_node(node))
-            spread[{trait, trait == "NCCL" ? "" : model}][value].push_back(name);
+            spread[{trait, trait == "NCCL" ? "" : model_of(node)}][value].push_back(name);
     }
     if (!unconnected.empty()) {
         if (unconnected.size() == answering)
@@ -188,15 +206,19 @@ HealthFindings pair_findings(const Sweep& sweep) {
         const auto [trial, partners] = worst_trial(located, {node});
         const std::string& name = node_at(node).name;
         const bool wrong = trial.outcome == Outcome::wrong;
+        const std::string excuse = wrong ? "" : excuse_for(sweep, sweep.nodes[sweep.paired[node]]);
         findings.push_back(
             {wrong                            ? "wrong-values"
              : trial.outcome == Outcome::slow ? "slow-node"
                                               : "bad-node",
-             fmt::format("{} {} with {}, which work with others", name, trial_text(trial, located.usual_rate),
-                         list_text(names_of(partners))),
+             fmt::format("{} {} with {}, which work with others{}", name,
+                         trial_text(trial, located.usual_rate), list_text(names_of(partners)), excuse),
              wrong ? "keep jobs off it, and test its GPUs' memory and its adapters"
                    : "check its cables, switch ports and firewall, and run `nccl-diag check` there",
-             {name}});
+             {name},
+             "",
+             true,
+             excuse.empty()});
     }
 
     std::map<std::string, std::set<int>> groups;
@@ -222,8 +244,11 @@ HealthFindings pair_findings(const Sweep& sweep) {
     };
     for (const Trial& trial : located.bad_links) {
         const bool alone = located.good.empty();
+        // Either end may be the one that corrupts, so jobs must do without both.
         findings.push_back(
-            {std::string(alone ? "bad-pair" : link_cause),
+            {std::string(alone                             ? "bad-pair"
+                         : trial.outcome == Outcome::wrong ? "wrong-values"
+                                                           : link_cause),
              fmt::format("the pair {} {}, and was bad a second time{}", list_text(ends_of(trial)),
                          trial_text(trial, located.usual_rate), alone ? "" : "; each works with others"),
              alone ? "sweep more nodes, to tell the two from the link" : "check the route between them",
@@ -235,8 +260,18 @@ HealthFindings pair_findings(const Sweep& sweep) {
                             .summary = fmt::format("the pair {} {}, but only once", list_text(ends_of(trial)),
                                                    trial_text(trial, located.usual_rate)),
                             .next = "sweep again",
+                            .hosts = wrong ? ends_of(trial) : std::vector<std::string>{},
                             .error = wrong,
                             .proved = false});
+    }
+    if (const auto& rates = located.uneven_rates) {
+        findings.push_back(
+            {.cause = "slow-path",
+             .summary = fmt::format("neighbours reach {:.3g} GB/s, and nodes half the list apart {:.3g}",
+                                    rates->first, rates->second),
+             .next = "unless the fabric is built so, check the switches' uplinks, and sweep each half alone",
+             .error = false,
+             .proved = false});
     }
     if (located.undecided.empty() || sweep.paired.size() == 2) return findings;
     std::string summary = "too few pairs worked to judge " + compress_hostlist(names_of(located.undecided));

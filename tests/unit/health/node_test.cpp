@@ -48,6 +48,7 @@ void build_server(const TempFolder& root) {
 TEST_CASE("each fault trips its own check and no other") {
     const std::string up = R"({"name": "a:1", "state": "ACTIVE", "gigabits": 400})";
     const std::string down = R"({"name": "b:1", "state": "DOWN", "gigabits": 10})";
+    const std::string storage = R"({"state": "ACTIVE", "gigabits": 100, "link": "Ethernet"})";
     const std::string one_of_two = R"("gpus": [{}], "pci": [{"kind": "gpu"}, {"kind": "gpu"}], )";
     const struct {
         std::string node, complaints;
@@ -75,6 +76,11 @@ TEST_CASE("each fault trips its own check and no other") {
         {R"("gpus": [{"nvlinks": ["switch"]}, {"nvlinks": ["switch", "switch"]}])", "nvlink failed"},
         {R"("gpus": [{"fabric_state": 3, "fabric_status": 0}])", ""},
         {R"("gpus": [{"fabric_state": 2}])", "fabric-manager failed"},
+        {R"("gpus": [{"fabric_state": 2}], "just_booted": true)", "fabric-manager warning"},
+        {R"("gpus": [{"nvlinks": ["b"]}, {"nvlinks": ["a", "c"]}])", "nvlink warning"},
+        {R"("ports": [)" + up + ',' + storage + ']', "", {0, 0, 400}},
+        {R"("ports": [)" + up + ',' + down + ',' + storage + ']', "rdma-state failed", {0, 2, 400}},
+        {R"("ports": [)" + up + ',' + down + ',' + storage + ']', "rdma-state warning", {0, 2}},
         {R"("fabric_manager_runs": false)", "fabric-manager warning"},
         {R"("ports": [)" + up + ',' + down + ']', "rdma-state warning"},
         {R"("ports": [)" + up + ',' + down + ']', "", {0, 1}},

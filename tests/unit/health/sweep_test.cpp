@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <bit>
 #include <random>
 
 #include "health/sweep_findings.h"
@@ -18,6 +19,7 @@ struct Simulation {
     double between_switches = 1;
     unsigned flukes_per_thousand = 0;
     std::mt19937 random{1};
+    int first_bad_round = 1, bad_every = 1;
 
     void try_pair(Trial& trial) {
         trial.outcome = Outcome::passed;
@@ -26,7 +28,9 @@ struct Simulation {
             trial.rate *=
                 trial.one / 32 == slow_switch || trial.other / 32 == slow_switch ? 0.3 : between_switches;
         for (const int node : {trial.one, trial.other}) {
-            if (!faults.contains(node)) continue;
+            if (!faults.contains(node) || trial.round < first_bad_round ||
+                (trial.round - first_bad_round) % bad_every != 0)
+                continue;
             if (faults[node] == Outcome::slow) trial.rate = 10;
             if (faults[node] != Outcome::slow) trial.outcome = faults[node];
         }
@@ -82,7 +86,7 @@ TEST_CASE("of 1,024 nodes with up to 5% bad, exactly those are named") {
         CHECK(found.bad_links.size() + found.flukes.size() == 0);
         CHECK(found.rounds <= (count == 0 ? 2 : 8));
     }
-    CHECK(most_rounds(1024) <= 10 + 16);
+    CHECK(most_rounds(1024) <= 10 + 20);
 }
 
 TEST_CASE("one bad node is named wherever it is in a small cluster") {
@@ -95,6 +99,66 @@ TEST_CASE("one bad node is named wherever it is in a small cluster") {
             CHECK(std::ssize(found.good) == nodes - 1);
         }
     }
+}
+
+TEST_CASE("any three slow nodes of eight are named") {
+    for (unsigned slow = 0; slow < 2 * 256; ++slow) {
+        if (std::popcount(slow % 256) != 3) continue;
+        CAPTURE(slow);
+        Simulation cluster;
+        std::vector<int> planted;
+        for (int node = 0; node < 8; ++node) {
+            if ((slow >> node & 1) == 0) continue;
+            cluster.faults[node] = Outcome::slow;
+            planted.push_back(node);
+        }
+        CHECK(cluster.search(8, slow >= 256).bad == planted);
+    }
+}
+
+TEST_CASE("a slow switch with over a third of the nodes is named, and one with half is a warning") {
+    for (const bool all_pairs : {false, true}) {
+        CHECK(Simulation{.slow_switch = 0}.search(80, all_pairs).groups.at(0).size() == 32);
+        const Sweep halves = swept(Simulation{.slow_switch = 0}.search(64, all_pairs), 64);
+        REQUIRE(halves.findings.size() == 1);
+        CHECK((halves.findings[0].cause == "slow-path" && !halves.findings[0].error));
+    }
+}
+
+TEST_CASE("a node that corrupts now and then is excluded, and no other is drained") {
+    for (int every = 2; every <= 9; ++every) {
+        for (int bad = 0; bad < 16; ++bad) {
+            CAPTURE(every, bad);
+            Simulation cluster{.faults = {{bad % 8, Outcome::wrong}}, .bad_every = every};
+            const Sweep sweep = swept(cluster.search(8, bad >= 8), 8);
+            const std::string name = "n" + std::to_string(bad % 8);
+            CHECK(excluded_nodes(sweep.findings).contains(name));
+            CHECK(sweep.findings.at(0).cause == "wrong-values");
+            const auto drained = nodes_to_drain(sweep.findings);
+            CHECK(drained.size() == drained.count(name));
+            if (every <= 3) CHECK(excluded_nodes(sweep.findings).size() == 1);
+        }
+    }
+}
+
+TEST_CASE("a node that goes bad during the sweep is not taken for bad links") {
+    for (int round = 2; round <= 7; ++round) {
+        CAPTURE(round);
+        const Located found =
+            Simulation{.faults = {{2, Outcome::failed}}, .first_bad_round = round}.search(8, true);
+        CHECK(found.bad == std::vector{2});
+        CHECK(found.bad_links.size() + found.flukes.size() + found.undecided.size() == 0);
+    }
+}
+
+TEST_CASE("a node that is alone under its switch, or of its kind, is excluded but not drained") {
+    Sweep alone = swept(Simulation{{{32, Outcome::failed}}}.search(33), 33);
+    CHECK(excluded_nodes(alone.findings) == std::set<std::string>{"n32"});
+    CHECK(nodes_to_drain(alone.findings).empty());
+    Sweep older = swept(Simulation{{{5, Outcome::slow}}}.search(8), 8);
+    CHECK(nodes_to_drain(older.findings).size() == 1);
+    older.nodes[5].check = Document::parse(R"({"node": {"gpus": [{"model": "A100"}]}})").value();
+    CHECK(nodes_to_drain(pair_findings(older)).empty());
 }
 
 TEST_CASE("a slow switch is told from the bad nodes behind it") {
