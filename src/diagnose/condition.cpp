@@ -91,8 +91,7 @@ Condition condition_of(const Scene& scene, SeatId id) {
     const Process& process = scene.process(id);
     if (scene.dead(id)) return Condition::dead;
     if (!scene.in_sight(id)) {
-        return scene.seat(id).task->contact == Contact::unreachable ? Condition::unreachable
-                                                                    : Condition::unseen;
+        return scene.unreachable(id) ? Condition::unreachable : Condition::unseen;
     }
     if (process.state == RunState::stopped) return Condition::stopped;
     if (!work_text(scene, process).empty()) return Condition::working;

@@ -219,8 +219,11 @@ Assessment assess(const Evidence& evidence) {
     std::vector<Verdict> due;
     std::vector<Verdict>& findings = assessment.diagnosis.findings;
     for (Verdict& verdict : candidates) {
-        const bool early =
-            verdict.hold != Hold::none && verdict.stalled_for < told_after(verdict, evidence.thresholds);
+        // Patience with those out of sight must not make a step that ended in a stall look healthy.
+        const bool last_chance = evidence.over && verdict.hold == Hold::unseen;
+        const bool early = verdict.hold != Hold::none &&
+                           verdict.stalled_for < (last_chance ? evidence.thresholds.notice
+                                                              : told_after(verdict, evidence.thresholds));
         auto& list = early                                          ? assessment.pending
                      : is_only_a_note(verdict, evidence.thresholds) ? findings
                                                                     : due;

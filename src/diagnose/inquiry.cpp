@@ -14,6 +14,7 @@ namespace {
 
 constexpr std::size_t most_nodes_tested = 8;
 constexpr std::size_t most_addresses_tested = 4;
+constexpr std::size_t most_knocks = 256;
 constexpr std::size_t most_elaborating = 48;
 constexpr std::size_t most_roots_elaborating = 16;
 constexpr std::size_t most_counts_sampled = 8;
@@ -79,13 +80,31 @@ void want_reach_tests(const Scene& scene, const SeatIds& ranks, Inquiry& inquiry
         }
         for (const SeatId source : nodes) {
             const Task& from = *scene.seat(source).task;
-            if (source == target || !from.reach_tests.empty()) continue;
+            if (source == target || !std::ranges::all_of(from.reach_tests, &ReachTest::is_knock)) continue;
             for (const std::string& address : addresses) {
                 inquiry.reaches[from.id].push_back(
                     {.task = task.id, .address = address, .port = task.reach_port});
             }
         }
     }
+}
+
+/// A node that ignores the collector's host may be only behind a firewall, so its peers try it too.
+void want_knocks(const Scene& scene, const Stall& stall, Inquiry& inquiry) {
+    std::vector<ReachTest> knocks;
+    std::set<std::string> hosts;
+    for (const SeatId id : stall.roots) {
+        const Task& task = *scene.seat(id).task;
+        if (task.contact != Contact::unreachable || hosts.size() == most_knocks) continue;
+        const std::string address = offered_address(scene.process(id));
+        const auto own = std::ranges::find(task.interfaces, address, &Interface::address);
+        if (address.empty() || (own != task.interfaces.end() && own->host_local)) continue;
+        if (hosts.insert(task.node).second) knocks.push_back({.task = task.id, .address = address});
+    }
+    const auto witness = std::ranges::find_if(
+        stall.waiters, [&](SeatId id) { return scene.seat(id).task->contact == Contact::live; });
+    if (!knocks.empty() && witness != stall.waiters.end())
+        inquiry.reaches.try_emplace(scene.seat(*witness).task->id, std::move(knocks));
 }
 
 /// Members at different counts can be compared only through their histories, and one at each count will do.
@@ -131,6 +150,7 @@ void inquire_into(const Scene& scene, const Stall& stall, const Verdict& verdict
         if (is_large(scene.evidence()) && stall.roots.empty()) want_elaborations(scene, stall, inquiry);
         return;
     }
+    want_knocks(scene, stall, inquiry);
     const Seconds to_telling = told_after(verdict, scene.evidence().thresholds) - verdict.stalled_for;
     const bool soon_told = to_telling <= inquiry_head_start;
     // A rank that spins may go back to work, and the reverse; only a new stack tells which it does now.
@@ -188,8 +208,9 @@ void inquire_around(const Scene& scene, const Stalls& found, Inquiry& inquiry) {
         const Process& process = scene.process(id);
         const Seconds rest = resting_for(scene, id);
         // MPI hands out the id at full CPU, and without a profiler only a stack shows a wait for the GPU.
-        const bool blind = std::ranges::none_of(process.communicators, &Communicator::profiled) &&
-                           (scene.groups().empty() || crashed);
+        const bool unprofiled = std::ranges::none_of(process.communicators, &Communicator::profiled) ||
+                                std::ranges::any_of(process.communicators, &Communicator::error);
+        const bool blind = unprofiled && (scene.groups().empty() || crashed);
         const bool may_host_store = scene.groups().empty() && scene.seat(id).rank == 0;
         const bool may_only_seem_busy = may_host_store || (rest == 0 && blind && may_be_spinning(scene, id));
         const bool suspect =

@@ -87,7 +87,8 @@ Wait wait_by_calls(const Scene& scene, const Group& group) {
 }
 
 /// All have made the same calls. Some are held on the host, as when NCCL connects ranks at first use; or
-/// there is no profiler to say what the GPU does, and they wait for it while a peer is out of action.
+/// there is no profiler to say what the GPU does, and they wait for it while a peer is out of action. The
+/// profiler also falls silent at an error, while the kernel spins on until the communicator is aborted.
 Wait wait_on_host(const Scene& scene, const Group& group) {
     Wait wait{.kind = WaitKind::collective};
     const bool peer_lost = std::ranges::any_of(group.members, [&](const Member& member) {
@@ -97,8 +98,9 @@ Wait wait_on_host(const Scene& scene, const Group& group) {
         const Communicator& view = *member.view;
         if (!can_wait(scene, member) || view.calls.count == 0 || (view.transfers != 0 && !peer_lost))
             continue;
-        const bool presumed =
-            peer_lost && !view.profiled && is_blocked(scene.process(member.seat)).value_or(false);
+        const bool failed = view.error != 0;
+        const bool presumed = peer_lost && (!view.profiled || failed) &&
+                              is_blocked(scene.process(member.seat)).value_or(failed && has_queued(view));
         if (!view.in_call && !presumed) continue;
         wait.waiters.push_back(member.seat);
         wait.view = &view;

@@ -43,6 +43,12 @@ bool is_sound(const Communicator& view) {
 
 Scene::Scene(const Evidence& evidence)
     : evidence_(evidence), roster_(roster_of(evidence)), now_(evidence.now) {
+    for (const Task& task : evidence.tasks) {
+        for (const ReachTest& test : task.reach_tests) {
+            if (test.is_knock() && test.reached && test.task >= 0 && test.task < std::ssize(evidence.tasks))
+                answering_peers_.insert(evidence.tasks[test.task].node);
+        }
+    }
     group_index_.reserve(roster_.size() / 2);
     for (std::size_t index = 0; index < roster_.size(); ++index) {
         const auto id = static_cast<SeatId>(index);
@@ -150,6 +156,10 @@ Seconds Scene::since(Moment moment) const {
 bool Scene::dead(SeatId id) const {
     const auto& exit = process(id).exit;
     return exit && (!cut_off_ || exit->at < now_);
+}
+
+bool Scene::unreachable(SeatId id) const {
+    return seat(id).task->contact == Contact::unreachable && !answering_peers_.contains(seat(id).task->node);
 }
 
 bool Scene::in_sight(SeatId id) const {

@@ -4,6 +4,7 @@
 #include <optional>
 #include <string>
 #include <unordered_map>
+#include <unordered_set>
 #include <vector>
 
 #include "evidence/roster.h"
@@ -63,6 +64,8 @@ class Scene {
     bool dead(SeatId id) const;
     /// Whether the ledger that we hold is its present one.
     bool in_sight(SeatId id) const;
+    /// Whether its node answers neither the collector nor a peer.
+    bool unreachable(SeatId id) const;
 
     /// "rank 2 on n3", "ranks 4-7 on n2".
     std::string name(const SeatIds& ids) const;
@@ -83,6 +86,7 @@ class Scene {
     std::unordered_map<const Task*, SeatIds> launched_;
     std::vector<Group> groups_;
     std::unordered_map<std::uint64_t, std::size_t> group_index_;
+    std::unordered_set<std::string> answering_peers_;  ///< Nodes.
     Moment now_;
     Moment recovered_at_;
     std::optional<Moment> given_up_at_;

@@ -46,7 +46,7 @@ bool works_ahead(const Scene& scene, SeatId id) {
 
 bool has_pending(const Process& process) {
     return std::ranges::any_of(process.communicators, [](const Communicator& view) {
-        const bool unknown_to_gpu = !view.profiled && view.transfers != 0;
+        const bool unknown_to_gpu = view.error != 0 || (!view.profiled && view.transfers != 0);
         return view.state == CommunicatorState::ready &&
                (view.transferring || view.in_call || unknown_to_gpu);
     });

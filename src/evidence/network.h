@@ -37,9 +37,10 @@ struct Connection {
 struct ReachTest {
     int task = 0;  ///< The one that was tried.
     std::string address;
-    int port = 0;
+    int port = 0;  ///< 0 for a knock, which asks only whether the node lives: a refusal counts as reached.
     bool reached = false;
 
+    bool is_knock() const { return port == 0; }
     bool operator==(const ReachTest&) const = default;
 };
 

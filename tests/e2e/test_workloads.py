@@ -126,6 +126,14 @@ def test_a_users_own_debug_file_is_written_and_read(cluster):
     assert "logs" in step.report("healthy")["sources"]
 
 
+@pytest.mark.gpu
+@pytest.mark.torch
+def test_a_killed_rank_is_named_while_pytorch_holds_on_to_the_others(cluster):
+    step = cluster.start(f"{SRUN},ranks=torch train.py --fault kill")
+    assert step.report("rank-died", timeout=60)["verdict"]["culprits"] == RANK_2
+    step.wait_for(r"while the others wait .*\[rank-died\]$")
+
+
 @pytest.mark.torch
 def test_the_flight_recorder_and_ras_are_asked_about_a_stall(cluster):
     step = cluster.start(f"{SRUN},ranks=torch train.py --fault skip-op")

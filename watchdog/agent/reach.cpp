@@ -9,6 +9,7 @@ namespace {
 
 constexpr Seconds reach_limit = 1.5;
 constexpr std::size_t most_targets = 256;
+constexpr int unused_port = 65535;
 constexpr int quiet_stream = SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC;
 
 }  // namespace
@@ -53,7 +54,7 @@ ReachAttempts::ReachAttempts(std::vector<ReachTest> targets, Moment now)
     tests_.resize(std::min(tests_.size(), most_targets));
     for (ReachTest& test : tests_) {
         test.reached = false;
-        sockets_.push_back(begin_connecting(test.address, test.port));
+        sockets_.push_back(begin_connecting(test.address, test.is_knock() ? unused_port : test.port));
     }
 }
 
@@ -74,8 +75,8 @@ std::optional<std::vector<ReachTest>> ReachAttempts::results(Moment now) {
         }
         int error = 0;
         socklen_t size = sizeof error;
-        tests_[index].reached =
-            getsockopt(attempt.get(), SOL_SOCKET, SO_ERROR, &error, &size) == 0 && error == 0;
+        tests_[index].reached = getsockopt(attempt.get(), SOL_SOCKET, SO_ERROR, &error, &size) == 0 &&
+                                (error == 0 || (error == ECONNREFUSED && tests_[index].is_knock()));
         attempt.reset();
     }
     if (waiting && now < deadline_) return std::nullopt;

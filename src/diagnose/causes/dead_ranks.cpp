@@ -183,12 +183,22 @@ std::optional<Verdict> fatal_death(const Scene& scene) {
     const Process& first = scene.process(culprits.front());
     if (died_of_an_error(first)) return std::nullopt;
 
+    // One that was already out of sight may have failed first, or kept the others waiting until they gave up.
+    const auto was_unseen = [&](SeatId id) {
+        const Task& task = *scene.seat(id).task;
+        return !scene.process(id).exit && task.contact == Contact::lost &&
+               first.exit->at - task.heard_at > scene.stillness();
+    };
+    const bool outright =
+        first.exit->signal && first.exit->signal != SIGABRT && first.exit->signal != SIGTERM;
+    if (!outright && std::ranges::any_of(scene.ranks(), was_unseen)) return std::nullopt;
+
     // If all fail alike and for reasons of their own, or the others finish, no rank has brought them down.
     const auto brought_down = std::ranges::count_if(scene.ranks(), [&](SeatId id) {
         const Process& other = scene.process(id);
         if (std::ranges::binary_search(culprits, id) || !uses_nccl(other) || is_done_with_nccl(other))
             return false;
-        if (!other.exit) return scene.seat(id).task->contact == Contact::lost;
+        if (!other.exit) return scene.seat(id).task->contact == Contact::lost && !was_unseen(id);
         const bool alike =
             other.exit->status == first.exit->status && other.exit->signal == first.exit->signal;
         return other.exit->status != 0 &&

@@ -36,7 +36,7 @@ Nodes nodes_of(const Scene& scene, const SeatIds& ranks) {
     for (const SeatId id : ranks) {
         for (const ReachTest& test : scene.seat(id).task->reach_tests) {
             const auto host = host_of_task.find(test.task);
-            if (host == host_of_task.end()) continue;
+            if (host == host_of_task.end() || test.is_knock()) continue;
             Node& node = nodes[host->second];
             (test.reached ? node.reached_at : node.missed_at)[test.address].insert(scene.seat(id).host());
         }

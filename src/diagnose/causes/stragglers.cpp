@@ -39,6 +39,12 @@ std::uint64_t times_last(const TimeInside& own, const TimeInside& others) {
     return times;
 }
 
+/// A record that has stopped growing, or is only older, also shows little time inside.
+bool is_as_recent(const Scene& scene, const Member& one, const Member& other) {
+    const bool current = scene.in_sight(one.seat) || scene.seat(one.seat).task->contact == Contact::finished;
+    return current && one.view->started * 10 >= other.view->started * 9;
+}
+
 }  // namespace
 
 std::vector<Verdict> stragglers(const Scene& scene) {
@@ -62,6 +68,7 @@ std::vector<Verdict> stragglers(const Scene& scene) {
             return inside(one).total < inside(other).total;
         });
         const Member& last = order[0];
+        if (!is_as_recent(scene, last, order[1])) continue;
         const Seconds lost = std::min(inside(order[1]).total - inside(last).total,
                                       order[1].view->time_inside.total - last.view->time_inside.total);
         const Seconds span = last.view->changed_at - last.view->entered_at;

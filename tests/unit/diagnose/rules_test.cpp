@@ -1,4 +1,5 @@
 #include <csignal>
+#include <utility>
 
 #include "diagnose/diagnose.h"
 #include "observation.h"
@@ -68,6 +69,44 @@ TEST_CASE("the OOM killer is named") {
     const Verdict verdict = diagnose(evidence).verdict;
     CHECK(verdict.culprits == rank_2);
     CHECK(says(verdict, "(OOM) killer"));
+}
+
+Evidence after_death_of_rank_2(const auto& alter_survivor) {
+    Job job = data_parallel_job(4, 8);
+    job.ranks[2].host_stops_at = 3;
+    Evidence evidence = observe(job, 3);
+    end_with(process_of(evidence, job, 2), {.at = stopped_at, .signal = SIGKILL});
+    for (const int rank : {0, 1, 3}) {
+        Process& process = process_of(evidence, job, rank);
+        Communicator& view = process.communicators.front();
+        view.error = 6;
+        alter_survivor(process, view);
+    }
+    return evidence;
+}
+
+TEST_CASE("a death is told although the error that it causes silences the others' profilers") {
+    const std::string place = GENERATE("cudaStreamSynchronize", "", "save_checkpoint");
+    const Cause cause = place == "save_checkpoint" ? Cause::healthy : Cause::rank_died;
+    CAPTURE(place);
+    const Evidence evidence = after_death_of_rank_2([&](Process& process, Communicator& view) {
+        view.started = std::exchange(view.running, 0) - 1;
+        place_in(process, place);
+        if (place.empty()) process.stacks.reset();
+    });
+    const Verdict verdict = diagnose(evidence).verdict;
+    CHECK(verdict.cause == cause);
+    if (cause == Cause::rank_died) CHECK((verdict.culprits == rank_2 && verdict.hold == Hold::forever));
+}
+
+TEST_CASE("ranks that spin after a death and an error, with nothing queued, are asked for their stacks") {
+    const Evidence evidence = after_death_of_rank_2([&](Process& process, Communicator& view) {
+        view.running = 0;
+        view.started = view.launches.count;
+        process.stacks.reset();
+        process.activity->computed_at = process.activity->until;
+    });
+    CHECK(assess(evidence).inquiry.stacks == std::vector{0, 1, 3});
 }
 
 TEST_CASE("where most ranks finish, the one that issues another collective is at fault") {
@@ -170,6 +209,30 @@ TEST_CASE("a rank that NCCL is still starting up is at work, until that has last
     CHECK(verdict_after(200).cause == Cause::healthy);
     CHECK(verdict_after(300).cause == Cause::init_stall);
     CHECK(verdict_after(300).culprits == rank_2);
+}
+
+TEST_CASE("a rank is a straggler only by a record as recent as the others'") {
+    Job job = data_parallel_job(4, 8);
+    Evidence evidence = observe(job, 0);
+    for (Task& task : evidence.tasks) {
+        task.contact = Contact::live;
+        task.processes.front().exit.reset();
+        Communicator& view = task.processes.front().communicators.front();
+        view.started = 100;
+        view.time_inside = task.id == 2 ? TimeInside{0.1, {2, 2, 0, 0}} : TimeInside{9, {90, 90, 0, 0}};
+    }
+    const auto named = [&] {
+        const std::vector<Verdict> findings = diagnose(evidence).findings;
+        return std::ranges::count(findings, Cause::straggler, &Verdict::cause);
+    };
+    REQUIRE(named() == 1);
+    SECTION("its agent is frozen, and not yet missed") {
+        process_of(evidence, job, 2).communicators.front().started = 3;
+    }
+    SECTION("its agent was lost just before all slowed down") {
+        evidence.tasks[2].contact = Contact::lost;
+    }
+    CHECK(named() == 0);
 }
 
 TEST_CASE("a GPU that was once seen busy is asked again") {
