@@ -32,12 +32,17 @@ void check_result(ncclResult_t result, const char* call) {
 }
 
 Job Job::from_environment() {
+    // A watched script may itself call mpirun, whose ranks all inherit the script's place.
+    if (const int size = first_variable({"OMPI_COMM_WORLD_SIZE"}, 0);
+        size > first_variable({"NCCL_DIAG_WORLD_SIZE"}, 0))
+        return {first_variable({"OMPI_COMM_WORLD_RANK"}, 0), size,
+                first_variable({"OMPI_COMM_WORLD_LOCAL_RANK"}, 0)};
     // A batch script has SLURM_NTASKS too, but only a step has more than one process.
     const bool in_step = getenv("SLURM_STEP_NUM_TASKS") != nullptr;
     const int slurm_tasks = in_step ? first_variable({"SLURM_NTASKS"}, 1) : 1;
-    return {first_variable({"NCCL_DIAG_RANK", "OMPI_COMM_WORLD_RANK", "PMIX_RANK", "SLURM_PROCID"}, 0),
-            first_variable({"NCCL_DIAG_WORLD_SIZE", "OMPI_COMM_WORLD_SIZE"}, slurm_tasks),
-            first_variable({"NCCL_DIAG_LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_RANK", "SLURM_LOCALID"}, 0)};
+    return {first_variable({"NCCL_DIAG_RANK", "PMIX_RANK", "SLURM_PROCID"}, 0),
+            first_variable({"NCCL_DIAG_WORLD_SIZE"}, slurm_tasks),
+            first_variable({"NCCL_DIAG_LOCAL_RANK", "SLURM_LOCALID"}, 0)};
 }
 
 void Job::use_gpu(const char* program) const {

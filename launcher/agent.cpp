@@ -44,7 +44,7 @@ std::vector<std::string> agent_command(const Installation& installation, const T
     add("--ledger-fd", std::to_string(first_passed_descriptor));
     if (task.exit_fd >= 0) add("--exit-fd", std::to_string(first_passed_descriptor + 1));
     add("--collector", task.collector);
-    if (logged) add("--log-dir", task.log_folder);
+    if (logged) add("--log-dir", task.files.log_folder);
     add("--user-level", wishes.debug.value_or(""));
     add("--step", task.step);
     add("--dir", task.settings.dir);
@@ -94,8 +94,8 @@ Variables start_agent(const Installation& installation, const TaskLaunch& task, 
         needs_preflight(task.settings) ? preflight_link() : std::pair<Descriptor, Descriptor>();
 
     const bool logged =
-        wishes.leave_room_for_log() && !limits_file_size(user) && make_log_folder(task.log_folder);
-    Variables added = logged ? log_variables(task.log_folder) : Variables{};
+        wishes.leave_room_for_log() && !limits_file_size(user) && make_log_folder(task.files.log_folder);
+    Variables added = logged ? log_variables(task.files.log_folder) : Variables{};
     if (logged && wishes.debug) added["NCCL_DIAG_USER_NCCL_DEBUG"] = *wishes.debug;  // For the probe.
     // A preload that is missing would print an error at every exec.
     if (task.settings.probe && access(installation.probe().c_str(), R_OK) == 0) {
@@ -103,7 +103,8 @@ Variables start_agent(const Installation& installation, const TaskLaunch& task, 
         planned.merge(values_of(plan.additions));
         added.merge(probe_variables(installation.probe(), planned, wishes));
     }
-    const std::string dump_pipes = task.settings.probe ? fresh_dump_pipe_stem(user) : "";
+    const std::string dump_pipes =
+        task.settings.probe && may_ask_for_dump_pipes(user) ? task.files.dump_pipe_stem : "";
     if (!dump_pipes.empty()) added[dump_pipe_variable] = dump_pipes;
     Variables ours = rank_variables(task.place, task.settings.torch_ranks, user);
     ours.insert(added.begin(), added.end());
@@ -123,7 +124,7 @@ Variables start_agent(const Installation& installation, const TaskLaunch& task, 
         const pid_t agent = spawn_program(argv, environment, descriptors, Kinship::sibling);
         added["NCCL_DIAG_AGENT"] = fmt::format("{}:{}", agent, socket_name);
     } catch (const std::exception&) {
-        if (logged) rmdir(task.log_folder.c_str());
+        if (logged) rmdir(task.files.log_folder.c_str());
         throw;
     }
     agent_end.reset();

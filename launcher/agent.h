@@ -4,6 +4,7 @@
 
 #include "env/environment.h"
 #include "launcher/installation.h"
+#include "launcher/log_folder.h"
 #include "launcher/ranks.h"
 #include "launcher/variables.h"
 #include "settings/settings.h"
@@ -18,8 +19,8 @@ struct TaskLaunch {
     std::string node;
     std::string collector;  ///< "HOST:PORT"; empty if there is none.
     std::string key;
-    std::string home;           ///< The user's, by the password database.
-    std::string log_folder;     ///< From fresh_log_folder_name.
+    std::string home;  ///< The user's, by the password database.
+    TaskFiles files;
     int exit_fd = -1;           ///< From ExitLinks, if the task's parent will tell its status.
     bool in_container = false;  ///< Pyxis takes it into one.
     env::Environment site;      ///< The site's defaults for this step.

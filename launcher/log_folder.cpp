@@ -2,6 +2,7 @@
 
 #include <dirent.h>
 #include <fcntl.h>
+#include <glob.h>
 #include <sys/fsuid.h>
 #include <sys/stat.h>
 
@@ -26,10 +27,18 @@ void remove_flat_folder(const std::string& path, uid_t owner) noexcept {
     rmdir(path.c_str());
 }
 
+void remove_all_that_begin(const std::string& stem) {
+    glob_t found{};
+    if (stem.empty() || glob((stem + '*').c_str(), GLOB_NOSORT, nullptr, &found) != 0) return;
+    for (std::size_t at = 0; at < found.gl_pathc; ++at)
+        unlink(found.gl_pathv[at]);
+    globfree(&found);
+}
+
 }  // namespace
 
-std::string fresh_log_folder_name() {
-    return "/tmp/nccl-diag." + random_hex(8);
+TaskFiles TaskFiles::fresh() {
+    return {"/tmp/nccl-diag." + random_hex(8), "/dev/shm/nccl-diag." + random_hex(8) + "."};
 }
 
 bool make_log_folder(const std::string& path) {
@@ -41,12 +50,16 @@ std::string in_shared_memory(const std::string& folder) {
     return "/dev/shm" + folder.substr(folder.rfind('/'));
 }
 
-void remove_log_folder(const std::string& path, uid_t user, gid_t group) {
+void remove_task_files(const TaskFiles& files, uid_t user, gid_t group) {
     // Unlike seteuid, these leave the process's other threads alone.
     const gid_t own_group = setfsgid(group);
     const uid_t own_user = setfsuid(user);
     // Only a second call tells whether the first worked.
-    if (static_cast<uid_t>(setfsuid(user)) == user) remove_flat_folder(path, user);
+    if (static_cast<uid_t>(setfsuid(user)) == user) {
+        remove_flat_folder(files.log_folder, user);
+        remove_flat_folder(in_shared_memory(files.log_folder), user);
+        remove_all_that_begin(files.dump_pipe_stem);
+    }
     setfsuid(own_user);
     setfsgid(own_group);
 }

@@ -6,8 +6,13 @@
 
 namespace nccl_diag {
 
-/// A path under /tmp that nobody can guess. The folder is not made.
-std::string fresh_log_folder_name();
+/// Names that nobody can guess, not even from each other. Nothing is made.
+struct TaskFiles {
+    std::string log_folder;      ///< Under /tmp.
+    std::string dump_pipe_stem;  ///< Under /dev/shm, which a container has too.
+
+    static TaskFiles fresh();
+};
 
 /// False also where the disk is nearly full: NCCL would lose the lines that the user asked for or, if it
 /// cannot make its file, print ours on stdout.
@@ -17,6 +22,6 @@ bool make_log_folder(const std::string& path);
 std::string in_shared_memory(const std::string& folder);
 
 /// Removes what a killed agent left. It acts with the rights of `user` alone, and follows no link.
-void remove_log_folder(const std::string& path, uid_t user, gid_t group);
+void remove_task_files(const TaskFiles& files, uid_t user, gid_t group);
 
 }  // namespace nccl_diag

@@ -24,6 +24,14 @@ unsigned master_port_of(unsigned job, unsigned step) {
     return first + (job % count * steps_apart + step % count) % count;
 }
 
+bool starts_ranks(const std::string& program) {
+    constexpr std::string_view names[] = {"srun",    "mpirun",          "mpiexec",
+                                          "orterun", "orted",           "prterun",
+                                          "prted",   "hydra_pmi_proxy", "hydra_bstrap_proxy"};
+    const std::string name = program.substr(program.rfind('/') + 1);
+    return std::ranges::count(names, name.substr(0, name.find('.'))) != 0 && !name.ends_with(".sh");
+}
+
 Variables rank_variables(const RankPlace& place, bool torch, const Variables& user) {
     Variables facts{{"RANK", std::to_string(place.rank)},
                     {"WORLD_SIZE", std::to_string(place.world_size)},
@@ -43,7 +51,9 @@ Variables rank_variables(const RankPlace& place, bool torch, const Variables& us
         facts["GROUP_RANK"] = facts["NODE_RANK"];
         added.merge(facts);
     }
-    std::erase_if(added, [&](const auto& variable) { return user.contains(variable.first); });
+    std::erase_if(added, [&](const auto& variable) {
+        return user.contains(variable.first) || variable.second.empty();
+    });
     return added;
 }
 

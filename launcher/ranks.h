@@ -23,4 +23,7 @@ unsigned master_port_of(unsigned job, unsigned step);
 /// NCCL_DIAG_RANK and its kin, and with `torch` those of PyTorch's names that `user` has not set.
 Variables rank_variables(const RankPlace& place, bool torch, const Variables& user);
 
+/// srun, mpirun or one of mpirun's daemons. All the ranks that it starts would inherit its rank variables.
+bool starts_ranks(const std::string& program);
+
 }  // namespace nccl_diag

@@ -3,7 +3,6 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
-#include "launcher/spawn.h"
 #include "posix/files.h"
 
 namespace nccl_diag {
@@ -23,12 +22,9 @@ bool limits_file_size(const Variables& user) {
            (getrlimit(RLIMIT_FSIZE, &own) == 0 && own.rlim_cur < ample);
 }
 
-std::string fresh_dump_pipe_stem(const Variables& user) {
-    // PyTorch ends the job if it cannot make its pipe. This folder is also there in a container, and a name
-    // that nobody can guess is not taken.
-    if (user.contains(dump_pipe_variable) || access("/dev/shm", W_OK) != 0 || !has_room("/dev/shm", 0))
-        return {};
-    return "/dev/shm/nccl-diag." + random_hex(8) + ".";
+bool may_ask_for_dump_pipes(const Variables& user) {
+    // PyTorch ends the job if it cannot make its pipe.
+    return !user.contains(dump_pipe_variable) && access("/dev/shm", W_OK) == 0 && has_room("/dev/shm", 0);
 }
 
 env::Environment with_reasons(const Variables& ours) {

@@ -27,9 +27,8 @@ Variables probe_variables(const std::string& probe, const Variables& user, const
 
 inline constexpr const char* dump_pipe_variable = "TORCH_NCCL_DEBUG_INFO_PIPE_FILE";
 
-/// A value for it, through which the agent can ask PyTorch's flight recorder. Empty if the user has their
-/// own.
-std::string fresh_dump_pipe_stem(const Variables& user);
+/// Whether we can set it, so that the agent can ask PyTorch's flight recorder.
+bool may_ask_for_dump_pipes(const Variables& user);
 
 /// Ours, each with why it is set, for the record.
 env::Environment with_reasons(const Variables& ours);

@@ -2,6 +2,8 @@
 
 #include <sys/socket.h>
 
+#include <algorithm>
+
 #include "env/packing.h"
 #include "launcher/log_folder.h"
 #include "settings/site.h"
@@ -14,6 +16,12 @@ namespace {
 
 Variables job_variables(spank_t spank) {
     return variables_from(spank_item_of<char**>(spank, S_JOB_ENV));
+}
+
+std::string program_of(spank_t spank) {
+    int count = 0;
+    char** words = nullptr;
+    return spank_get_item(spank, S_JOB_ARGV, &count, &words) == ESPANK_SUCCESS && count > 0 ? words[0] : "";
 }
 
 std::size_t local_task(spank_t spank) {
@@ -85,12 +93,14 @@ void NodeSide::open_descriptors(spank_t spank) {
 }
 
 void NodeSide::prepare(spank_t spank, const std::string& site_path) {
-    if (!asked_ || !load_site(site_path).enabled) return;
+    if (!asked_) return;
     const Variables variables = job_variables(spank);
-    log_folders_.resize(spank_item_of(spank, S_JOB_LOCAL_TASK_COUNT));
-    for (std::string& folder : log_folders_) {
-        folder = fresh_log_folder_name();
-    }
+    // A task's epilog would get what is removed only in the task.
+    key_ = variable_text(variables, handover::key);
+    spank_unsetenv(spank, handover::key);
+    if (!load_site(site_path).enabled) return;
+    std::generate_n(std::back_inserter(files_), spank_item_of(spank, S_JOB_LOCAL_TASK_COUNT),
+                    TaskFiles::fresh);
     if (asks_for_pyxis(spank, variables)) host_.emplace(std::move(root_), variables);
     wanted_ = true;
 }
@@ -111,9 +121,9 @@ TaskLaunch NodeSide::describe_task(spank_t spank, const Variables& variables) co
             .step = std::to_string(job) + "." + std::to_string(step),
             .node = variable_text(variables, "SLURMD_NODENAME"),
             .collector = collector_address(variables),
-            .key = variable_text(variables, handover::key),
+            .key = key_,
             .home = variable_text(variables, handover::home),
-            .log_folder = log_folders_.at(place.local_rank),
+            .files = files_.at(place.local_rank),
             .site = env::unpacked(variable_text(variables, handover::site))};
 }
 
@@ -130,10 +140,12 @@ void NodeSide::start_task(spank_t spank, const Installation& installation) {
     task.exit_fd = exit_link.get();
     const Variables present = job_variables(spank);
     const Variables user = host_ ? host_->variables(present) : present;
-    const std::string copy_folder = host_ ? task.log_folder : "";
-    if (host_) task.log_folder = in_shared_memory(task.log_folder);
+    const std::string copy_folder = host_ ? task.files.log_folder : "";
+    if (host_) task.files.log_folder = in_shared_memory(task.files.log_folder);
     task.in_container = host_.has_value();
-    Variables added = rank_variables(task.place, task.settings.torch_ranks, user);
+    Variables added = starts_ranks(program_of(spank))
+                          ? Variables()
+                          : rank_variables(task.place, task.settings.torch_ranks, user);
     bool has_agent = false;
     try {
         if (task.settings.mode != Mode::off) added.merge(start_agent(installation, task, user));
@@ -156,12 +168,9 @@ void NodeSide::task_exited(spank_t spank) {
 }
 
 void NodeSide::clean_up(spank_t spank) {
-    for (const std::string& folder : log_folders_) {
-        const auto user = spank_item_of<uid_t>(spank, S_JOB_UID);
-        const auto group = spank_item_of<gid_t>(spank, S_JOB_GID);
-        remove_log_folder(folder, user, group);
-        if (host_) remove_log_folder(in_shared_memory(folder), user, group);
-    }
+    for (const TaskFiles& files : files_)
+        remove_task_files(files, spank_item_of<uid_t>(spank, S_JOB_UID),
+                          spank_item_of<gid_t>(spank, S_JOB_GID));
 }
 
 }  // namespace nccl_diag

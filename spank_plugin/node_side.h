@@ -13,7 +13,7 @@
 namespace nccl_diag {
 
 /// The plugin inside slurmstepd. What the user sent is parsed only in start_task, which has given up root for
-/// good. prepare reads no more of it than numbers.
+/// good. prepare reads no more of it than numbers, and a copy of the key.
 class NodeSide {
   public:
     /// With `contain_spank`, the later callbacks before the fork share slurmstepd's memory and not its
@@ -40,7 +40,8 @@ class NodeSide {
     Descriptor root_;
     std::optional<Host> host_;  ///< If Pyxis takes the tasks into a container.
     std::optional<ExitLinks> exit_links_;
-    std::vector<std::string> log_folders_;  ///< By local task id.
+    std::string key_;
+    std::vector<TaskFiles> files_;  ///< By local task id.
 };
 
 }  // namespace nccl_diag

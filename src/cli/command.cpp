@@ -3,12 +3,33 @@
 #include <unistd.h>
 
 #include <CLI/CLI.hpp>
+#include <algorithm>
 #include <cstring>
+#include <span>
 
 #include "posix/files.h"
 
 namespace nccl_diag {
 namespace {
+
+/// CLI11 would take "[0,1]" for a list of two. A word that begins with this is left as it is.
+constexpr char verbatim = '\x01';
+
+std::vector<std::string> marked_in_reverse(int argc, char** argv) {
+    std::vector<std::string> words;
+    bool options_ended = false;
+    for (const std::string word : std::span(argv, argc).subspan(argc > 0 ? 1 : 0)) {
+        const bool marked = options_ended || word.starts_with('[') || word.starts_with(verbatim);
+        words.push_back(marked ? verbatim + word : word);
+        options_ended |= word == "--";
+    }
+    std::ranges::reverse(words);
+    return words;
+}
+
+std::string unmarked(const std::string& word) {
+    return word.substr(word.starts_with(verbatim) ? 1 : 0);
+}
 
 CommandHelp help_of(const CLI::App& app) {
     CommandHelp help{.name = app.get_name(), .description = app.get_description()};
@@ -52,7 +73,7 @@ Command& Command::hide() {
 
 Command& Command::option(const std::string& name, const std::string& kind, std::string& value,
                          const std::string& help) {
-    app_.add_option(name, value, help)->type_name(kind);
+    app_.add_option(name, value, help)->type_name(kind)->transform(unmarked);
     return *this;
 }
 
@@ -64,13 +85,16 @@ Command& Command::option(const std::string& name, const std::string& kind, int& 
 
 Command& Command::argument(const std::string& name, std::string& value, const std::string& help,
                            bool required) {
-    app_.add_option(name, value, help)->type_name("")->required(required);
+    app_.add_option(name, value, help)->type_name("")->required(required)->transform(unmarked);
     return *this;
 }
 
 Command& Command::arguments(const std::string& name, std::vector<std::string>& values,
                             const std::string& help, bool required) {
-    app_.add_option(name, values, help)->type_name("")->required(required);
+    const auto take = [&values](const std::vector<std::string>& words) {
+        std::ranges::transform(words, std::back_inserter(values), unmarked);
+    };
+    app_.add_option_function<std::vector<std::string>>(name, take, help)->type_name("")->required(required);
     return *this;
 }
 
@@ -95,7 +119,7 @@ CommandHelp Commands::help() const {
 }
 
 int Commands::run(int argc, char** argv) try {
-    app_->parse(argc, argv);
+    app_->parse(marked_in_reverse(argc, argv));
     if (chosen_) return chosen_();
     write_all(STDERR_FILENO, app_->help());
     return status_refused;

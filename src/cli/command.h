@@ -19,7 +19,7 @@ inline constexpr int status_fine = 0;
 inline constexpr int status_found = 1;    ///< A verdict other than healthy, an error or a failed check.
 inline constexpr int status_refused = 2;  ///< Bad usage or unreadable input.
 inline constexpr const char* statuses_text =
-    "0 for nothing wrong, 1 for a finding, 2 for bad usage or unreadable input.";
+    "0 for nothing wrong or only warnings, 1 for a fault or an error, 2 for bad usage or unreadable input.";
 
 /// Bad usage or unreadable input. Its message is printed, and the command exits with status_refused.
 struct Refusal : std::runtime_error {

@@ -75,10 +75,12 @@ class InputList {
         std::optional<Evidence> saved = read_saved_step(path);
         if (!saved) return false;
         if (!is_new(folder)) return true;
-        if (step)
+        if (!step) {
+            step = std::move(saved);
+        } else if (const std::string name = saved->step; !join_hosts(*step, std::move(*saved))) {
             throw Refusal(fmt::format("steps {} and {} are two runs: name one, or use --summary or diff",
-                                      step->step, saved->step));
-        step = std::move(saved);
+                                      step->step, name));
+        }
         for (const auto& entry : entries_of(folder)) {
             const std::string name = entry.filename();
             if (name.starts_with("flight-recorder_") || name.starts_with("ras-")) add_file(entry, true);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <filesystem>
+#include <set>
 
 #include "cli/command.h"
 #include "evidence/clocks.h"
@@ -40,6 +41,28 @@ void add_own_evidence(Evidence own, Evidence& step) {
 }
 
 }  // namespace
+
+bool join_hosts(Evidence& step, Evidence other) {
+    std::set<std::uint64_t> communicators;
+    for (const Task& task : step.tasks) {
+        for (const Process& process : task.processes) {
+            for (const Communicator& view : process.communicators)
+                communicators.insert(view.id);
+        }
+    }
+    std::erase_if(other.tasks, [](const Task& task) { return task.processes.empty(); });
+    bool shares_one = false;
+    for (const Task& task : other.tasks) {
+        if (task.id < std::ssize(step.tasks) && task.id >= 0 && !step.tasks[task.id].processes.empty())
+            return false;
+        for (const Process& process : task.processes) {
+            for (const Communicator& view : process.communicators)
+                shares_one |= view.id != 0 && communicators.contains(view.id);
+        }
+    }
+    if (shares_one) add_own_evidence(std::move(other), step);
+    return shares_one;
+}
 
 std::optional<Evidence> read_saved_step(const std::string& path) {
     namespace fs = std::filesystem;

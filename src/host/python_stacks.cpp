@@ -1,5 +1,7 @@
 #include "host/python_stacks.h"
 
+#include <sys/stat.h>
+
 #include <algorithm>
 #include <cstdlib>
 #include <nlohmann/json.hpp>
@@ -35,6 +37,14 @@ std::string folder_of(const std::string& path) {
     return path.starts_with('/') ? path.substr(0, path.rfind('/')) : "";
 }
 
+/// As it could in /tmp, where sbcast puts a job's program.
+bool may_be_planted(const std::string& folder, const std::string& program) {
+    struct stat place {};
+    struct stat file {};
+    if (stat(folder.c_str(), &place) != 0 || lstat(program.c_str(), &file) != 0) return true;
+    return (place.st_mode & (S_ISVTX | S_IWOTH)) != 0 && file.st_uid != geteuid() && file.st_uid != 0;
+}
+
 std::string find_py_spy(int pid) {
     const ProcessTable table;
     // In a virtual environment the command leads there, while the executable is the base interpreter.
@@ -50,7 +60,8 @@ std::string find_py_spy(int pid) {
                                 folder_of(link_target("/proc/self/exe"));
     for (const std::string_view folder : pieces_of(folders, ":")) {
         std::string program = std::string(folder) + "/py-spy";
-        if (access(program.c_str(), X_OK) == 0) return program;
+        if (access(program.c_str(), X_OK) == 0 && !may_be_planted(std::string(folder), program))
+            return program;
     }
     return {};
 }

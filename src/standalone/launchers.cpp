@@ -39,9 +39,15 @@ Variables torchrun_options(std::vector<std::string>::const_iterator word,
 }  // namespace
 
 bool is_launcher(const std::vector<std::string>& command) {
-    return std::ranges::any_of(command, [](const std::string& word) {
-        return is_torchrun(word) || base_name(word) == "accelerate" || base_name(word) == "deepspeed";
-    });
+    // It may stand behind env, python -m or a container runtime, but not in "train.py --strategy deepspeed".
+    for (std::size_t at = 0; at < command.size() && !command[at].ends_with(".py"); ++at) {
+        const std::string name = base_name(command[at]);
+        const bool is_value = at > 0 && command[at - 1].starts_with("--") && command[at - 1] != "--" &&
+                              command[at - 1].find('=') == std::string::npos;
+        if (is_torchrun(command[at]) || (!is_value && (name == "accelerate" || name == "deepspeed")))
+            return true;
+    }
+    return false;
 }
 
 std::optional<LayoutArguments> torchrun_layout(const std::vector<std::string>& command) {

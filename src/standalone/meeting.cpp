@@ -62,15 +62,16 @@ std::optional<Meeting> under_mpirun(const LayoutArguments& given, const Variable
     if (!place) return std::nullopt;
     Meeting meeting{.first = *place, .leads = place->rank == 0, .ends_together = true};
     if (place->world_size == 1) return meeting;
+    // Open MPI 4's namespace is a small number, but its other variable is random.
+    const std::string open_mpi_job = variable_text(variables, "PMIX_NAMESPACE") + " " +
+                                     variable_text(variables, "OMPI_MCA_orte_precondition_transports");
     if (!given.master_address.empty()) {
         meet_at(meeting, given);
+        if (open_mpi) meeting.job += " " + open_mpi_job;
         return meeting;
     }
     meeting.way = Meeting::Way::by_file;
-    // Open MPI 4's namespace is a small number, but its other variable is random.
-    meeting.job = open_mpi ? variable_text(variables, "PMIX_NAMESPACE") + " " +
-                                 variable_text(variables, "OMPI_MCA_orte_precondition_transports")
-                           : hydra_address(pid);
+    meeting.job = open_mpi ? open_mpi_job : hydra_address(pid);
     if (meeting.job.empty())
         refuse("this mpirun does not name its job: add --master-addr with the host of rank 0");
     meeting.first.master_port = given.master_port;

@@ -35,6 +35,8 @@ std::string fresh_step_name() {
 
 constexpr unsigned kill_wait = 30;
 constexpr Seconds wait_for_leader = 10;
+/// The leader's command may be over before the others have looked for its address.
+constexpr std::chrono::seconds least_time_published{2};
 /// Enough to tell of the death of the leader's own rank.
 constexpr Seconds time_to_tell = 5;
 
@@ -70,21 +72,29 @@ class Run {
     int run() {
         try {
             choose_master();
-            if (task_.settings.mode != Mode::off) meet();
+            if (task_.settings.mode != Mode::off) {
+                task_.settings = with_absolute_paths(task_.settings);
+                meet();
+            } else if (task_.settings.torch_ranks || has_agent()) {
+                exchange_by_file({.key = "none"});
+            }
         } catch (const std::exception& error) {
             if (meeting_.leads || meeting_.first.local_rank == 0) tell_unwatched(error);
             task_.settings.set_mode(Mode::off);
         }
         user_.erase(secret_variable);
-        std::generate_n(std::back_inserter(log_folders_), meeting_.processes, fresh_log_folder_name);
+        std::generate_n(std::back_inserter(files_), meeting_.processes, TaskFiles::fresh);
         const int status =
             run_crew(routed_command(), meeting_.processes,
                      [this](unsigned process, int exit_fd) { return prepare(process, exit_fd); });
-        for (const std::string& folder : log_folders_) {
-            remove_log_folder(folder, geteuid(), getegid());
+        for (const TaskFiles& files : files_) {
+            remove_task_files(files, geteuid(), getegid());
         }
         const bool ended = collector_ && collector_->finish(linger() + time_to_tell);
-        if (!published_.empty()) unlink(published_.c_str());
+        if (!published_.empty()) {
+            std::this_thread::sleep_until(published_at_ + least_time_published);
+            unlink(published_.c_str());
+        }
         return ended && status == 0 ? 1 : leave_like(status);
     }
 
@@ -93,15 +103,22 @@ class Run {
         complain(fmt::format("{} is not watched: {}", task_.node, why.what()));
     }
 
-    void choose_settings(std::string text, bool torch_ranks) {
-        if (text.empty()) text = trim_blanks(variable_text(user_, "NCCL_DIAG"));
+    /// The plugin's agent, or an outer run's, sees all that we start.
+    bool has_agent() const { return user_.contains("NCCL_DIAG_AGENT"); }
+
+    void choose_settings(const std::string& given, bool torch_ranks) {
+        const std::string text =
+            given.empty() ? std::string(trim_blanks(variable_text(user_, "NCCL_DIAG"))) : given;
         Site site = load_site(default_site_path);
         site.defaults.torch_ranks |= torch_ranks;
         const Settings unwatched{.torch_ranks = torch_ranks};
-        task_.settings =
-            with_absolute_paths(resolve_settings(site, text.empty() ? "on" : text).value_or(unwatched));
-        // The plugin's agent, or an outer run's, sees all that we start.
-        if (user_.contains("NCCL_DIAG_AGENT")) task_.settings.set_mode(Mode::off);
+        task_.settings = resolve_settings(site, text.empty() ? "on" : text).value_or(unwatched);
+        if (!has_agent()) return;
+        if (!given.empty() && task_.settings.mode != Mode::off && meeting_.first.rank == 0)
+            complain(
+                "this is already watched, so run's --nccl-diag counts only for ranks=; give it to srun, or "
+                "in NCCL_DIAG");
+        task_.settings.set_mode(Mode::off);
     }
 
     void forget_inherited_ranks(const LayoutArguments& given) {
@@ -126,22 +143,61 @@ class Run {
 
     void meet() {
         CollectorAddress address{.host = "127.0.0.1", .key = random_hex(32)};
-        std::optional<PortRange> ports;
         if (meeting_.way == Meeting::Way::at_address) {
             address = {.host = meeting_.first.master_address,
                        .port = meeting_.collector_port(),
                        .key = derived_key(shared_secret(user_), meeting_.job)};
-            ports = PortRange{address.port, address.port};
-        } else if (meeting_.way == Meeting::Way::by_file) {
-            address.step = "mpi-" + derived_key(meeting_.job, "name").substr(0, 16);
-            address.host = this_host_name();
-            if (!meeting_.leads) address = await_leader(address.step);
-            meeting_.first.master_address = address.host;
+            if (meeting_.leads) lead_at(address);
+        } else {
+            if (meeting_.leads) {
+                CollectorSocket socket = open_for_publishing(address.key);
+                address.port = start_collector(address.key, std::move(socket));
+            }
+            address = exchange_by_file(address);
         }
-        if (meeting_.leads) address.port = start_collector(address.key, ports);
-        if (meeting_.leads && meeting_.way == Meeting::Way::by_file) published_ = publish_address(address);
         task_.collector = fmt::format("{}:{}", address.host, address.port);
         task_.key = address.key;
+    }
+
+    /// A rank that is early for a script's next run reads this run's file, so where we can, both say the
+    /// same.
+    CollectorSocket open_for_publishing(std::string& key) const {
+        if (meeting_.way == Meeting::Way::alone) return CollectorSocket::open(std::nullopt);
+        try {
+            key = derived_key(shared_secret(user_), meeting_.job);
+            return CollectorSocket::open(PortRange{meeting_.collector_port(), meeting_.collector_port()});
+        } catch (const std::runtime_error&) {
+            return CollectorSocket::open(std::nullopt);
+        }
+    }
+
+    /// If another job's collector has the port, our agent calls it all the same: that is how it learns that
+    /// some of its callers are not its own.
+    void lead_at(const CollectorAddress& address) {
+        CollectorSocket socket;
+        try {
+            socket = CollectorSocket::open(PortRange{address.port, address.port});
+        } catch (const std::system_error&) {
+            return complain(fmt::format(
+                "this job is not watched: port {} is taken on {}. Give each job a --master-port of its own",
+                address.port, task_.node));
+        }
+        start_collector(address.key, std::move(socket));
+    }
+
+    /// Gives the leader's address, whose host is also the ranks' master.
+    CollectorAddress exchange_by_file(CollectorAddress address) {
+        if (meeting_.way != Meeting::Way::by_file) return address;
+        address.step = "mpi-" + derived_key(meeting_.job, "name").substr(0, 16);
+        address.host = this_host_name();
+        if (meeting_.leads) {
+            published_ = publish_address(address);
+            published_at_ = std::chrono::steady_clock::now();
+        } else {
+            address = await_leader(address.step);
+        }
+        meeting_.first.master_address = address.host;
+        return address;
     }
 
     static CollectorAddress await_leader(const std::string& name) {
@@ -161,8 +217,7 @@ class Run {
         return std::min(task_.settings.thresholds.grace.value_or(0), 600.0) + 3 * time_to_tell;
     }
 
-    unsigned start_collector(const std::string& key, std::optional<PortRange> ports) {
-        CollectorSocket socket = CollectorSocket::open(ports);
+    unsigned start_collector(const std::string& key, CollectorSocket socket) {
         const StepLaunch launch{.settings = task_.settings,
                                 .step = task_.step,
                                 .key = key,
@@ -186,9 +241,11 @@ class Run {
 
     Variables prepare(unsigned process, int exit_fd) {
         task_.place = meeting_.place_of(process);
-        task_.log_folder = log_folders_[process];
+        task_.files = files_[process];
         task_.exit_fd = exit_fd;
-        Variables added = rank_variables(task_.place, task_.settings.torch_ranks, user_);
+        Variables added = starts_ranks(command_.front())
+                              ? Variables()
+                              : rank_variables(task_.place, task_.settings.torch_ranks, user_);
         try {
             if (task_.settings.mode != Mode::off) added.merge(start_agent(installation_, task_, user_));
         } catch (const std::exception& error) {
@@ -202,9 +259,10 @@ class Run {
     Meeting meeting_;
     Installation installation_;
     TaskLaunch task_;
-    std::vector<std::string> log_folders_;
+    std::vector<TaskFiles> files_;
     std::optional<CollectorProcess> collector_;
     std::string published_;
+    std::chrono::steady_clock::time_point published_at_;
 };
 
 }  // namespace

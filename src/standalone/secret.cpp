@@ -1,5 +1,6 @@
 #include "standalone/secret.h"
 
+#include <pwd.h>
 #include <unistd.h>
 
 #include "launcher/spawn.h"
@@ -7,10 +8,10 @@
 
 namespace nccl_diag {
 
-std::string shared_secret(const Variables& variables) {
-    if (std::string given = variable_text(variables, secret_variable); !given.empty()) return given;
-    if (!variables.contains("HOME")) throw std::runtime_error("neither HOME nor NCCL_DIAG_SECRET is set");
-    const std::string folder = variables.at("HOME") + "/.nccl-diag", path = folder + "/secret";
+namespace {
+
+std::string secret_in(const std::string& home) {
+    const std::string folder = home + "/.nccl-diag", path = folder + "/secret";
     make_private_folder(folder);
     if (access(path.c_str(), F_OK) != 0) {
         const std::string draft = path + "." + random_hex(8);
@@ -25,6 +26,18 @@ std::string shared_secret(const Variables& variables) {
     if (!secret) throw_system_error("cannot read " + path);
     if (secret->empty()) throw std::runtime_error(path + " is empty");
     return *secret;
+}
+
+}  // namespace
+
+std::string shared_secret(const Variables& variables) try {
+    if (std::string given = variable_text(variables, secret_variable); !given.empty()) return given;
+    if (variables.contains("HOME")) return secret_in(variables.at("HOME"));
+    const passwd* account = getpwuid(getuid());
+    if (account == nullptr) throw std::runtime_error("there is no home folder");
+    return secret_in(account->pw_dir);
+} catch (const std::runtime_error& error) {
+    throw std::runtime_error(std::string(error.what()) + "; or set " + secret_variable + " on all hosts");
 }
 
 }  // namespace nccl_diag

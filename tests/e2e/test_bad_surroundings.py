@@ -100,6 +100,19 @@ def test_full_tmp_and_dev_shm(cluster, lack):
     jobs.finish()
 
 
+def test_tmp_runs_out_of_inodes_after_the_launch(cluster):
+    top = cluster.stage.parent
+    cluster.as_root(
+        "mkdir /run/tmp; mount -t tmpfs -o nr_inodes=400,size=64m none /run/tmp;"
+        f"mkdir /run/tmp/{top.name}; mount --rbind {top} /run/tmp/{top.name}; mount --rbind /run/tmp /tmp"
+    )
+    step = cluster.start("srun --mpi=none --nccl-diag=on phases.py say=ready rest_until=go init say=done")
+    step.wait_for("ready")
+    cluster.as_root("for n in $(seq 400); do touch /tmp/filling$n || break; done")
+    (cluster.folder / "go").touch()
+    assert (step.wait().status, step.stdout) == (0, "ready\ndone\n")
+
+
 @pytest.mark.parametrize("harm", ["ulimit -f 0", "rm -r ${NCCL_DEBUG_FILE%/*}"])
 def test_a_script_that_makes_our_log_harmful_gets_its_own_back(cluster, harm):
     def lines(option, level):
@@ -172,7 +185,7 @@ def hide(file):
     ("file", "words"),
     [
         (AGENT, "n3 is not watched: cannot run"),
-        ("lib/nccl-diag/libnccl-diag-probe.so", "the collectives of ranks 2 are not watched"),
+        ("lib/nccl-diag/libnccl-diag-probe.so", "the collectives of rank 2 are not watched"),
         ("lib/nccl-diag/spank_nccl_diag.so", "task 2 on n3 is not watched"),
     ],
     ids=["agent", "probe", "plugin"],
@@ -189,7 +202,7 @@ def test_a_file_of_ours_is_missing_on_one_node(cluster, file, words):
 
 def test_an_agent_of_another_version(cluster):
     other = cluster.folder / "other-agent"
-    other.write_bytes((cluster.stage / AGENT).read_bytes().replace(b"nccldiag", b"nccldia2"))
+    other.write_bytes((cluster.stage / AGENT).read_bytes().replace(b"key for ", b"key f0r "))
     other.chmod(0o755)
     cluster.remount("n2", f"mount --bind {other} {cluster.stage / AGENT}")
     # It is the one that the others await in init, but they could as well await another for all we know.

@@ -110,7 +110,8 @@ def test_a_hung_training_job_is_named_and_its_pods_fail(cluster):
     second, first = (job.start(index, workload, settings="notice=3,timeout=20") for index in (1, 0))
     first.wait_for(r"rank 11 on train-1 never arrived.*\[rank-missing\]")
     assert first.verdict("rank-missing")["culprits"] == [{"rank": 11, "host": "train-1"}]
-    assert (first.wait().status, second.wait().status) == (143, 143)
+    # A rank may see its peer go, and fail, just before its own SIGTERM comes.
+    assert {first.wait().status, second.wait().status} <= {1, 143}
 
 
 def test_deleting_a_pod_reaches_its_ranks(cluster):

@@ -161,6 +161,7 @@ def test_an_agent_takes_no_ledger_from_another_user(shared):
 def test_all_runs_as_the_user_and_no_key_or_secret_is_shown_or_saved(shared):
     secrets = (
         "HF_TOKEN=sesame1 NCCL_PLUGIN_PASSWORD=sesame2 NCCL_STORE=redis://me:sesame3@host UNRELATED=sesame4"
+        " NCCL_STORE_PASS=sesame6 NCCL_PLUGIN_URL=https://host/x?token=sesame7 NCCL_ARGS=password=sesame8"
     )
     launch = f"env {secrets} NCCL_IB_SL=2 srun -w n[1-3] --mpi=none"
     launch += " {option} sh -c '{program}; env' - --api-key sesame5"
@@ -234,3 +235,46 @@ def test_a_users_text_stays_text(shared):
     assert shown == f"job|{text}; nccl-diag: rank-behind on n2\n"
     assert "\x1b" not in (shared.folder / "out").read_text()
     assert not (shared.folder / "run").exists()
+
+
+def test_a_tasks_epilog_does_not_get_the_key(shared):
+    epilog = shared.write("epilog", f"#!/bin/sh\nenv >{shared.folder}/seen\n")
+    shared.run(f"srun --nccl-diag=on --task-epilog={epilog} true")
+    seen = (shared.folder / "seen").read_text()
+    assert "SLURM_JOB_ID" in seen and "DIAG_KEY" not in seen
+
+
+def test_another_users_py_spy_beside_the_program_is_not_run(shared):
+    shared.run(["sh", "-c", "mkdir -m 1777 scratch; cp $(readlink -f /usr/bin/python3) scratch/app"])
+    plant = (
+        f"printf '#!/bin/sh\\ntouch {shared.folder}/scratch/ran\\n' >scratch/py-spy; chmod 755 scratch/py-spy"
+    )
+    shared.run(["sh", "-c", plant], user="bob")
+    path = ":".join(folder for folder in shared.env["PATH"].split(":") if not Path(folder, "py-spy").exists())
+    job = f"{shared.folder}/scratch/app {shared.stage}/workloads/phases.py {HUNG}"
+    shared.start(f"srun -N2 --mpi=none --nccl-diag=on,notice=2 {job}", env={"PATH": path}).wait_for(
+        "Report: "
+    )
+    assert not (shared.folder / "scratch/ran").exists()
+
+
+def test_a_worker_that_outlives_its_log_folder_does_not_write_into_another_users(shared):
+    shared.write("precious", "mine")
+    worker = "phases.py rest_until=go init say=done >out 2>errors & echo $! ${NCCL_DEBUG_FILE%/*}"
+    wait = "until grep -q libnccl.so /proc/$!/maps; do sleep 0.1; done"
+    pid, folder = shared.run(["nccl-diag", "run", "--", "sh", "-c", f"{worker}; {wait}"]).stdout.split()
+    shared.run(["sh", "-ec", f"mkdir -m 777 {folder}; ln -s $PWD/precious {folder}/{pid}.log"], user="bob")
+    (shared.folder / "go").touch()
+    wait_until(lambda: (shared.folder / "out").read_text() == "done\n", "the worker")
+    shared.run(["rm", "-r", folder], user="bob")
+    assert (shared.folder / "precious").read_text() == "mine"
+
+
+def test_a_port_scan_does_not_excuse_a_host_that_never_started(shared):
+    run = "nccl-diag run --nccl-diag=on,notice=3 --nnodes 3 --master-addr 10.77.0.1"
+    phases = "phases.py say=ready rest_until=go init"
+    hosts = [shared.start(f"{run} --node-rank {rank} -- {phases}", node=f"n{rank + 1}") for rank in (0, 1)]
+    hosts[0].wait_for("ready")
+    shared.run(["bash", "-c", "exec 3<>/dev/tcp/127.0.0.1/63500"], user="bob", node="n1")
+    (shared.folder / "go").touch()
+    assert "[rank-missing]" in hosts[0].wait_for("^nccl-diag: step").text

@@ -157,6 +157,45 @@ def test_a_node_that_cannot_reach_the_collector_for_a_while_is_not_lost(cluster)
     jobs.finish()
 
 
+def test_a_node_that_ignores_the_collectors_host_but_answers_its_peers_is_not_lost(cluster):
+    phases = "init reduce say=ready rest_until=go 1:work_until=finish reduce say=done"
+    job = Job(cluster, "healthy", phases, "notice=5,timeout=6")
+    job.step.wait_for("^ready$", count=RANKS)
+    wait_until(lambda: job.tasks_in_sight() == RANKS, "all tasks to report")
+    rule = "ip saddr 10.77.0.254 tcp dport != 6818 tcp flags & (syn | ack) == syn drop"
+    cluster.as_root(
+        f"nft 'table ip deny {{ chain c {{ type filter hook input priority 0; {rule}; }}; }}'", "n2"
+    )
+    cut_off(cluster, [job.port()])
+    (cluster.folder / "go").touch()
+    with pytest.raises(TimeoutError):
+        job.step.wait(timeout=15)
+    (cluster.folder / "finish").touch()
+    job.expect_success()
+
+
+def test_nobody_is_said_to_have_failed_first_while_a_rank_was_out_of_sight(cluster):
+    phases = "init reduce say=ready rest_until=go 1:fail 2:timeout=1 0:timeout=2 block"
+    job = Job(cluster, "failing", phases, "notice=10")
+    wait_until(lambda: job.step.stdout.count("ready") == RANKS and job.tasks_in_sight() == RANKS, "all tasks")
+    job.oldest("nccl-diag-agent", task=1).kill()
+    job.step.wait_for("task 1 on n2 is not watched")
+    (cluster.folder / "go").touch()
+    assert job.step.wait().status == 1
+    assert job.report()["culprits"] == []
+
+
+def test_what_killed_agents_leave_is_removed(cluster):
+    script = "p=${TORCH_NCCL_DEBUG_INFO_PIPE_FILE}0.pipe; mkfifo $p; echo $p ${NCCL_DEBUG_FILE%/*}; sleep 99"
+    step = cluster.start(["srun", "--nccl-diag=on", "sh", "-c", script])
+    files = step.wait_for("pipe").text.split()
+    cluster.run(["ls", "-d", *files], node="n1")
+    cluster.run(["sh", "-c", "scancel --signal=KILL $(squeue -ho %i).0"])
+    wait_until(
+        lambda: cluster.run(["ls", "-d", *files], node="n1", status=None).stdout == "", "their removal"
+    )
+
+
 def test_a_collector_that_is_unreachable_at_first_is_found_later(cluster):
     # Both bind the port that `run` derives from the master's.
     heal = cut_off(cluster, [61001, 61002])

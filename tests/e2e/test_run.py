@@ -112,7 +112,6 @@ def test_under_mpichs_mpirun(cluster, fault):
         assert step.report("healthy")
 
 
-@pytest.mark.standin
 @pytest.mark.parametrize("fault", ["", "--fault skip-init", "--fault skip-op"])
 def test_around_torchrun_on_two_hosts(cluster, fault):
     """Only torchrun is told the layout."""
@@ -139,6 +138,21 @@ def test_alone_with_several_processes(cluster):
     assert step.wait().status != 0
     assert "could not" not in step.stderr
     assert re.fullmatch(r"\d{8}-\d{6}-\w{4}", step.saved("report.json")[0].parent.name)
+    cluster.expect_no_leftovers()
+
+
+@pytest.mark.torch
+@pytest.mark.parametrize(
+    "launch",
+    ["-- torchrun --nproc-per-node=4 --no-python", "--nproc-per-node 4 --"],
+    ids=["torchrun", "alone"],
+)
+def test_a_pytorch_script_on_one_machine(cluster, launch):
+    job = f"nccl-diag run --nccl-diag=on,notice=5,timeout=6 {launch} as_own_host train.py --fault skip-init"
+    step = cluster.start(job, node="n1")
+    assert ranks_blamed(step, "rank-missing") == [2]
+    assert re.fullmatch(r"train\.py:\d+", step.verdict()["place"])
+    assert step.wait().status != 0
     cluster.expect_no_leftovers()
 
 
@@ -273,3 +287,58 @@ def test_killing_it_takes_the_command_along(cluster):
 def test_bad_arguments_are_refused_before_anything_runs(cluster, arguments, complaint):
     refused = cluster.run(f"nccl-diag run {arguments} -- echo ran", status=2)
     assert complaint in refused.stderr and refused.stdout == ""
+
+
+@pytest.mark.parametrize(
+    "words", [["[0,1]", "[]", '[{"a": 1, "b": 2}]'], ["{}", "", "%%", "--", "\x01", "[[a]]"]]
+)
+def test_arguments_arrive_as_they_were_given(cluster, words):
+    shown = cluster.run(["nccl-diag", "run", "--", "printf", "<%s>", *words]).stdout
+    assert shown == "".join(f"<{word}>" for word in words)
+
+
+@pytest.mark.parametrize(
+    ("words", "rank"), [("--strategy deepspeed", "0"), ("train.py accelerate", "0"), ("-m deepspeed", "")]
+)
+def test_only_a_launcher_is_left_to_give_ranks(cluster, words, rank):
+    assert (
+        cluster.run(f"nccl-diag run --nproc-per-node 1 -- sh -c 'echo $RANK' - {words}").stdout == f"{rank}\n"
+    )
+
+
+@pytest.mark.parametrize("mode", ["on", "off"])
+def test_mpiruns_ranks_count_where_the_site_watches_its_daemons(cluster, mode):
+    cluster.set_site("mode=watch\n")
+    mpirun = "salloc -N2 -n4 --ntasks-per-node=2 mpirun -n 4 --bind-to none"
+    task = "sh -c 'echo $RANK $WORLD_SIZE $MASTER_ADDR'"
+    job = f"{mpirun} nccl-diag run --nccl-diag={mode},ranks=torch -- {task}"
+    step = cluster.run(job, env=mpi_environment() | {"SLURM_MPI_TYPE": "none"})
+    assert sorted(step.stdout.splitlines()) == [f"{rank} 4 gpu01" for rank in range(4)]
+    assert step.stderr.count("already watched") == (mode == "on")
+
+
+@pytest.mark.standin
+@pytest.mark.parametrize("around", ["", "env"])
+def test_around_mpirun(cluster, around):
+    step = cluster.run(
+        f"nccl-diag run -- {around} mpirun --oversubscribe -n 3 train --steps 1", env=mpi_environment()
+    )
+    assert re.findall(r"train: (\d+) ranks", step.stdout) == ["3"]
+
+
+def test_without_a_working_folder_the_command_still_runs(cluster):
+    step = cluster.run(["sh", "-c", "mkdir gone; cd gone; rmdir ../gone; nccl-diag run -- echo hello"])
+    assert step.stdout == "hello\n" and "is not watched" in step.stderr
+
+
+def test_the_secret_is_found_without_the_home_variable(cluster):
+    step = cluster.run(f"srun -N2 env -u HOME {RUN} -- true")
+    assert step.stderr == ""
+    assert "NCCL_DIAG_SECRET" in cluster.run(f"srun -N2 env HOME=/proc {RUN} -- true").stderr
+
+
+@pytest.mark.standin
+@pytest.mark.parametrize("launch", ["nccl-diag run --", "srun --mpi=none --nccl-diag=on"])
+def test_a_slow_reader_gets_all_of_the_users_log(cluster, launch):
+    script = f"{launch} phases.py init flood=1 | (sleep 4; grep -c flood.cc)"
+    assert cluster.run(["sh", "-c", script], env={"NCCL_DEBUG": "WARN"}).stdout == "1000\n"

@@ -1,22 +1,11 @@
 """Each template in examples/sbatch is submitted to a real Slurm."""
 
-import re
+import os
 
 import pytest
 
 from harness import mpi_environment
-
-
-def submit(cluster, name, arguments="", options="", env=None):
-    """Gives the job's output. These nodes have no GPUs to ask for, so that line is left out."""
-    text = (cluster.stage / f"examples/sbatch/{name}.sbatch").read_text()
-    cluster.write(name, re.sub("#SBATCH --gpus-per-node=.*\n", "", text))
-    submitted = f"sbatch --parsable --ntasks-per-node=1 -o out {options} {name} {arguments}"
-    job = cluster.run(submitted, env=env).stdout.strip()
-    cluster.run(["sh", "-c", f'while [ "$(squeue -h -j {job})" ]; do sleep 0.2; done'], timeout=150)
-    output = (cluster.folder / "out").read_text()
-    assert cluster.run(f"squeue -h -t all -j {job} -o %T").stdout == "COMPLETED\n", output
-    return output
+from harness.templates import submit
 
 
 def test_smoke_test(cluster):
@@ -51,6 +40,7 @@ def test_mpi(cluster):
     assert "mpi_hello: 2 ranks" in submit(cluster, "mpi", "mpi_hello", env=mpi_environment())
 
 
+@pytest.mark.skipif("E2E_PACKAGES" in os.environ, reason="an unpacked Slurm's srun comes first on PATH")
 def test_pyxis_as_far_as_its_options(cluster):
     """A wrapper notes Pyxis's options and runs the step without a container; test_pyxis.py has one."""
     note = (

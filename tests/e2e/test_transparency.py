@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import mpi_environment, wait_until
+from harness import ON_GPU, mpi_environment, wait_until
 
 OPTIONS = ["--nccl-diag=off", "--nccl-diag=on"]
 
@@ -26,7 +26,7 @@ while True:
 
 def outcome(step):
     """Without what differs from run to run: the order of lines, ids and times."""
-    errors = re.sub(r"(StepId=|STEP |JOB |[Jj]ob (step )?)[\d.+]+| AT \S+", "", step.stderr)
+    errors = re.sub(r"(StepId=|STEP |JOB |[Jj]ob (step )?)[\d.+]+| AT \S+", "", step.stderr_less_queueing)
     return step.status, sorted(step.stdout.splitlines()), sorted(errors.splitlines())
 
 
@@ -175,8 +175,13 @@ def test_address_sanitizer(cluster, env):
 
 
 def test_a_limit_on_file_size_does_not_kill_the_job(cluster):
-    step = cluster.run(["bash", "-c", "ulimit -f 1; srun -N2 --nccl-diag=on train"])
-    assert "all sums correct" in step.stdout
+    plain, watched = (
+        cluster.run(["bash", "-c", f"ulimit -f 1; srun -N2 {option} train"], status=None)
+        for option in OPTIONS
+    )
+    assert (watched.status, watched.stdout) == (plain.status, plain.stdout)
+    # Real NCCL's own shared memory is a file, and passes the limit.
+    assert ON_GPU or "all sums correct" in watched.stdout
 
 
 def test_the_users_own_preload_stays_first(cluster):

@@ -1,5 +1,6 @@
 #include "agent/agent.h"
 
+#include <fcntl.h>
 #include <malloc.h>
 #include <sys/socket.h>
 
@@ -27,6 +28,7 @@ constexpr double survey_share_of_core = 0.0008;
 constexpr Seconds stall_to_save = 10;
 constexpr int most_doublings = 5;
 constexpr Seconds wait_for_collector = 10;
+constexpr int largest_pipe = 1 << 20;
 
 Seconds cpu_used() {
     return static_cast<double>(std::clock()) / CLOCKS_PER_SEC;
@@ -384,8 +386,11 @@ void Agent::finish() {
     const auto passed_on = [](const WatchedProcess& watched) {
         return watched.alive() ? !watched.log.behind() : watched.released();
     };
+    const auto all_passed_on = [&] { return std::ranges::all_of(roster_.processes(), passed_on); };
     roster_.look(clock_now(), true, false);
-    turn_until([&] { return std::ranges::all_of(roster_.processes(), passed_on); }, 1);
+    // Slurm will soon kill us, but goes on reading the pipe.
+    if (!all_passed_on()) fcntl(STDOUT_FILENO, F_SETPIPE_SZ, largest_pipe);
+    turn_until(all_passed_on, 1);
     const auto failed = [](const WatchedProcess& watched) {
         return watched.process.exit && watched.process.exit->status != 0;
     };
@@ -395,7 +400,9 @@ void Agent::finish() {
     turn_until([&] { return setup_check_.settled(); }, 0.5);
 
     // A task can be over before its agent has been greeted.
-    turn_until([&] { return !link_.connecting(); }, clock_now() - began_at_ < 1 ? 0.25 : 0.05);
+    if (clock_now() - began_at_ < 1 && !options_.collector.empty())
+        turn_until([&] { return connection_number_ != 0; }, 0.5);
+    turn_until([&] { return !link_.connecting(); }, 0.05);
     publish(true);
     link_.hang_up();
     turn_until([&] { return !link_.connected(); }, 0.05);
@@ -406,6 +413,7 @@ void Agent::finish() {
     remove_dump_pipes(options_.dump_pipes);
     shutdown(exit_socket_.get(), SHUT_RDWR);  // slurmstepd may hold a copy of this end.
     exit_socket_.reset();
+    turn_until(all_passed_on, relay_limit);
 }
 
 }  // namespace nccl_diag

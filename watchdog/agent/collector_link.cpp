@@ -7,6 +7,7 @@
 #include <sys/ioctl.h>
 #include <sys/socket.h>
 
+#include <algorithm>
 #include <array>
 
 namespace nccl_diag {
@@ -66,6 +67,10 @@ std::vector<Message> CollectorLink::exchange(const PollSet& polled, Moment now) 
         if (!host_.empty() && !leaving_ && now >= retry_at_) connect_now(now);
     } else if (polled.ready(socket_.get())) {
         if (!receive(messages) || !write_out()) drop(now);
+        if (std::ranges::any_of(messages, [](auto& one) { return std::holds_alternative<TurnAway>(one); })) {
+            collector_mark_.reset();
+            if (socket_) drop(now);
+        }
     } else if (!greeted_ && now - attempted_at_ > greeting_limit) {
         drop(now);
     }

@@ -11,7 +11,7 @@
 namespace nccl_diag {
 
 /// The connection to the collector. It never waits, and reconnects by itself, but only to the collector
-/// that it met first: under `nccl-diag run`, the job's next run has the same port and key.
+/// that took it first: under `nccl-diag run`, the job's next run has the same port and key.
 class CollectorLink {
   public:
     /// `address` is "HOST:PORT", or empty for none. `task` spreads the step's retries over time.

@@ -8,7 +8,6 @@ namespace nccl_diag {
 namespace {
 
 constexpr Seconds still_after = 1;
-constexpr Seconds relay_limit = 5;
 constexpr std::size_t most_retired = 64;
 
 std::uint64_t newest_serials(const Process& process) {

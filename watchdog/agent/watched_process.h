@@ -12,6 +12,9 @@
 
 namespace nccl_diag {
 
+/// How long the log of a process that has ended waits for a slow reader, as NCCL's own write would have.
+inline constexpr Seconds relay_limit = 600;
+
 /// One process that the agent reports on, from its discovery until after its death.
 class WatchedProcess {
   public:

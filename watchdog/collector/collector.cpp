@@ -19,8 +19,11 @@ namespace nccl_diag {
 namespace {
 
 constexpr Seconds turn_period = 0.25;
+/// Tasks mostly end together, and `run` should then return at once.
 constexpr Seconds closing_period = 0.02;
+constexpr Seconds closing_time = 1;
 constexpr Seconds start_allowance = 5;
+constexpr Seconds patience_with_silence = 6;
 /// Deliberating takes about this share of the time, however large the step; more when a verdict is near.
 constexpr double deliberation_share = 0.125;
 constexpr double pressing_share = 0.5;
@@ -67,6 +70,12 @@ bool has_failed(const Task& task) {
     });
 }
 
+bool ended_without_nccl(const Task& task) {
+    return task.contact == Contact::finished && !has_failed(task) &&
+           std::ranges::none_of(task.processes,
+                                [](const Process& one) { return one.nccl_loaded || uses_nccl(one); });
+}
+
 /// The tasks that did start would wait for the others for ever.
 bool is_partly_refused(const Evidence& evidence) {
     const auto refused = std::ranges::count_if(evidence.tasks, was_refused);
@@ -110,7 +119,8 @@ void Collector::run() {
 }
 
 Seconds Collector::pause_after(Seconds work) const {
-    const Seconds shortest = launcher_left_at_ ? closing_period : turn_period;
+    const bool closing = launcher_left_at_ && now() - *launcher_left_at_ < closing_time;
+    const Seconds shortest = closing ? closing_period : turn_period;
     const Seconds least = std::clamp(work * (1 / pressing_share - 1), shortest, longest_pause);
     if (awaiting_answers_since_ || ended_at_ || !status_queries_.empty()) return least;
     const Seconds usual =
@@ -121,16 +131,24 @@ Seconds Collector::pause_after(Seconds work) const {
     return left < usual + work + least ? std::max(left, least) : usual;
 }
 
+/// A script may call `nccl-diag run` again. Such a task then waits for our launcher, which must not wait for
+/// it.
+bool Collector::may_be_in_next_run(const Task& task) const {
+    return replaced_.contains(task.id) || ended_without_nccl(evidence().tasks.front());
+}
+
 /// srun outlives its tasks, but `nccl-diag run` is one of them.
 bool Collector::has_work() {
     if (!server_.launcher_gone()) return true;
     const Moment left_at = launcher_left_at_.emplace(launcher_left_at_.value_or(now()));
-    const Seconds linger = any_task(evidence(), has_failed) ? options_.linger_after_failure : options_.linger;
+    const bool failed = any_task(evidence(), has_failed);
+    const Seconds linger = failed ? options_.linger_after_failure : options_.linger;
     const bool starting = now().seconds < start_allowance;
     const auto is_awaited = [&](const Task& task) {
-        return task.contact == Contact::never
-                   ? starting
-                   : task.contact != Contact::finished && task.contact != Contact::lost;
+        if (!failed && may_be_in_next_run(task)) return false;
+        if (task.contact == Contact::never) return starting;
+        if (task.contact == Contact::finished || task.contact == Contact::lost) return false;
+        return failed || now() - task.heard_at < patience_with_silence + evidence().lag;
     };
     return now() - left_at < linger && !any_task(evidence(), was_signalled) &&
            std::ranges::any_of(evidence().tasks, is_awaited);
@@ -152,6 +170,16 @@ void Collector::receive(PeerId peer, Message message) {
 
 void Collector::receive_update(PeerId peer, Update update) {
     const int task = update.task.id;
+    if (!task_of_.contains(peer)) {
+        if (turned_away_.contains(peer)) return;
+        if (gatherer_.is_of_another_run(update)) {
+            if (!ended_without_nccl(evidence().tasks[task])) return turn_away(peer, task);
+            // Either of the two may be ours: the first was late for the run before, or this is early for the
+            // next.
+            gatherer_.forget(task);
+            replaced_.insert(task);
+        }
+    }
     inquirer_.hear(update);
     if (!gatherer_.take(std::move(update), now())) return;
     if (!task_of_.emplace(peer, task).second) return;
@@ -163,7 +191,21 @@ void Collector::receive_update(PeerId peer, Update update) {
     if (signalled_) send(task, End{.kill_wait = options_.kill_wait});
 }
 
+/// After a task that has ended, it is only early for its own run. Beside one, two jobs share our port and
+/// key.
+void Collector::turn_away(PeerId peer, int task) {
+    turned_away_.insert(peer);
+    server_.send(peer, TurnAway{});
+    if (evidence().tasks[task].contact != Contact::live || std::exchange(told_shared_, true)) return;
+    gatherer_.forbid_ending();
+    voice_.say(
+        fmt::format("another job reports to step {} too, so it will not be ended, and a verdict may be "
+                    "wrong. Give each job a --master-port of its own",
+                    options_.step));
+}
+
 void Collector::part_with(PeerId peer) {
+    turned_away_.erase(peer);
     const auto known = task_of_.extract(peer);
     if (!known) return;
     peer_of_.erase(known.mapped());
@@ -337,6 +379,9 @@ void Collector::finish() {
     do {
         server_.serve_for(0.002);
     } while (any_task(evidence(), may_speak) && now() < deadline);
+    for (const Task& task : evidence().tasks) {
+        if (may_speak(task) && may_be_in_next_run(task)) send(task.id, TurnAway{});
+    }
     gatherer_.advance(now());
     gatherer_.forget_outlived_signals(options_.kill_wait);
     gatherer_.end_step();

@@ -3,6 +3,7 @@
 #include <optional>
 #include <string>
 #include <unordered_map>
+#include <unordered_set>
 #include <vector>
 
 #include "collector/aftermath.h"
@@ -50,10 +51,12 @@ class Collector {
 
     void receive(PeerId peer, Message message);
     void receive_update(PeerId peer, Update update);
+    void turn_away(PeerId peer, int task);
     void part_with(PeerId peer);
     void send(int task, const Message& message);
 
     void serve_for(Seconds duration);
+    bool may_be_in_next_run(const Task& task) const;
     bool has_work();
     void check_contact();
     Seconds pause_after(Seconds work) const;
@@ -84,6 +87,8 @@ class Collector {
 
     std::unordered_map<PeerId, int> task_of_;
     std::unordered_map<int, PeerId> peer_of_;
+    std::unordered_set<PeerId> turned_away_;
+    std::unordered_set<int> replaced_;  ///< Tasks whose second agent has taken the place of the first.
     std::vector<StatusQuery> status_queries_;
 
     SharedSnapshot saved_;
@@ -96,6 +101,7 @@ class Collector {
     bool signalled_ = false;
     bool killed_ = false;
     bool told_unwatched_ = false;
+    bool told_shared_ = false;
     bool told_unprobed_ = false;
 };
 

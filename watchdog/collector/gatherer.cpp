@@ -62,6 +62,22 @@ bool Gatherer::take(Update update, Moment now) {
     return true;
 }
 
+bool Gatherer::is_of_another_run(const Update& first) const {
+    if (first.task.id < 0 || first.task.id >= std::ssize(evidence_.tasks)) return false;
+    const Task& known = evidence_.tasks[first.task.id];
+    const auto pid_of = [](const Task& task) {
+        const auto own = std::ranges::find_if(task.processes, &Process::is_task);
+        return own != task.processes.end() ? own->pid : 0;
+    };
+    return !known.processes.empty() &&
+           (known.hostname != first.task.hostname || pid_of(known) != pid_of(first.task));
+}
+
+void Gatherer::forget(int task) {
+    evidence_.tasks[task] = {.id = task};
+    links_[task] = {};
+}
+
 void Gatherer::part_with(int task) {
     Contact& contact = evidence_.tasks[task].contact;
     links_[task].connected = false;

@@ -19,6 +19,11 @@ class Gatherer {
     /// False if the update names no possible task.
     bool take(Update update, Moment now);
 
+    /// Whether a connection's first update is from another process than the task that has that number.
+    bool is_of_another_run(const Update& first) const;
+    void forget(int task);
+    void forbid_ending() { evidence_.thresholds.may_end = false; }
+
     /// The task's connection has closed.
     void part_with(int task);
 

@@ -165,7 +165,7 @@ class Server::Loop {
 
     void part_with(PeerId id) {
         const bool known = !strangers_.contains(id);
-        missed_callers = missed_callers || !known;
+        missed_callers = missed_callers || (!known && find(id)->channel.was_greeted());
         drop(id);
         if (known) handlers_.closed(id);
     }

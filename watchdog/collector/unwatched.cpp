@@ -67,7 +67,7 @@ std::string unprobed_ranks_text(const Evidence& evidence, bool probe_wanted) {
     }
     return fmt::format(
         "in step {}, the collectives of {} are not watched, only init, logs and stacks: {}", evidence.step,
-        ranks.empty() ? "some ranks" : "ranks " + ranges_text(ranks),
+        ranks.empty() ? "some ranks" : (ranks.size() == 1 ? "rank " : "ranks ") + ranges_text(ranks),
         probe_wanted ? "the probe was not loaded. Keep LD_PRELOAD or NCCL_PROFILER_PLUGIN as we set it; "
                        "a container needs glibc 2.17"
                      : "probe=off");

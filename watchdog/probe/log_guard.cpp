@@ -1,6 +1,10 @@
 #include "probe/log_guard.h"
 
+#include <fcntl.h>
 #include <sys/resource.h>
+#include <sys/stat.h>
+#include <sys/statvfs.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <cstdlib>
@@ -34,13 +38,27 @@ char** our_file_entry() {
     return last && std::strcmp(last, "/%p.log") == 0 ? entry : nullptr;
 }
 
+/// Once ours has been removed, another user may have made one of that name, with links in it.
+bool is_own_folder(const char* folder) {
+    // An old libc has no lstat. On our two architectures the kernel's layout is libc's.
+    struct stat found {};
+    return syscall(SYS_newfstatat, AT_FDCWD, folder, &found, AT_SYMLINK_NOFOLLOW) == 0 &&
+           S_ISDIR(found.st_mode) && found.st_uid == geteuid();
+}
+
+bool has_inodes(const char* folder) {
+    constexpr unsigned for_all_ranks = 16;
+    struct statvfs disk {};
+    return statvfs(folder, &disk) != 0 || disk.f_files == 0 || disk.f_favail >= for_all_ranks;
+}
+
 bool lacks_folder(const char* entry) {
     char folder[256] = {};
     const char* path = std::strchr(entry, '=') + 1;
     const std::size_t length = std::strrchr(path, '/') - path;
     if (length >= sizeof folder) return false;
     std::memcpy(folder, path, length);
-    return access(folder, W_OK) != 0;
+    return !is_own_folder(folder) || access(folder, W_OK) != 0 || !has_inodes(folder);
 }
 
 }  // namespace

@@ -122,6 +122,7 @@ bool Channel::read_greeting() {
     const std::size_t size = magic.size() + word_size + nonce_size;
     if (input_.size() < size) return false;
     if (!input_.starts_with(magic)) throw ProtocolError("not nccl-diag");
+    greeted_ = true;
     if (word_at(std::string_view(input_).substr(magic.size())) != wire_version()) {
         throw ProtocolError("another version of nccl-diag");
     }

@@ -43,6 +43,8 @@ class Channel {
 
     /// The peer has proved that it holds the key.
     bool authenticated() const { return received_ > 0; }
+    /// The peer has greeted as one of our programs does, of whatever version and with whatever key.
+    bool was_greeted() const { return greeted_; }
     /// Only once authenticated().
     std::uint32_t peer_mark() const;
 
@@ -61,6 +63,7 @@ class Channel {
     std::size_t consumed_ = 0;
     std::uint64_t sent_ = 0;
     std::uint64_t received_ = 0;
+    bool greeted_ = false;
 };
 
 }  // namespace nccl_diag

@@ -80,8 +80,11 @@ struct Consult {};
 /// Collector to an agent of a large step: leave nothing out, for as long as attention is paid.
 struct Elaborate {};
 
+/// Collector to agent: it belongs to another run, or may, and must look for that one's collector.
+struct TurnAway {};
+
 /// A message's place in this list is its number on the wire: only append.
 using Message = std::variant<Update, Attention, Capture, Reach, End, Ping, StatusRequest, StatusReply,
-                             Consult, Elaborate>;
+                             Consult, Elaborate, TurnAway>;
 
 }  // namespace nccl_diag

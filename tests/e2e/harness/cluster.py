@@ -136,10 +136,11 @@ class Cluster:
         return found
 
     def expect_no_leftovers(self, timeout: float = 15) -> None:
-        with contextlib.suppress(TimeoutError):
+        """One look that finds none is enough: Slurm may start an epilog just after it."""
+        try:
             wait_until(lambda: not self.leftovers(), "processes to end", timeout)
-        left = self.leftovers()
-        assert not left, left
+        except TimeoutError:
+            raise AssertionError(self.leftovers()) from None
 
     def restart(self, nodes: int = 4, slurm_conf: str = "", plugstack: str | None = None) -> None:
         """Replaces the cluster, for this test only, by one with more settings or other plugins."""

@@ -65,6 +65,13 @@ class Command:
         return self._text("stderr")
 
     @property
+    def stderr_less_queueing(self) -> str:
+        """Whether a job has to queue depends on how soon the one before it was cleared away."""
+        return re.sub(
+            r"srun: job \d+ (queued and waiting for|has been allocated) resources\n", "", self.stderr
+        )
+
+    @property
     def elapsed(self) -> float:
         return time.monotonic() - self._began
 

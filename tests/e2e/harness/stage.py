@@ -38,6 +38,10 @@ def stage_build(stage: Path) -> None:
 def mpi_environment() -> dict[str, str]:
     """Open MPI over TCP. Beside an unpacked Slurm it needs the host's PMIx, not Slurm's."""
     env = {"OMPI_MCA_btl": "self,tcp", "OMPI_MCA_pml": "ob1"}
+    # It names its folder by host and pid, which another cluster may have too.
+    env |= dict.fromkeys(["OMPI_MCA_orte_tmpdir_base", "PRTE_MCA_prte_tmpdir_base"], "/run/mpi")
+    if not shutil.which("ssh"):  # It insists on finding one, even under Slurm.
+        env["OMPI_MCA_plm_rsh_agent"] = "false"
     if "E2E_PACKAGES" in os.environ:
         env |= {"LD_PRELOAD": "/usr/lib/x86_64-linux-gnu/libpmix.so.2", "PMIX_MCA_gds": "hash"}
     return env

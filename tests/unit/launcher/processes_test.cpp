@@ -92,15 +92,15 @@ TEST_CASE("Removing a log folder follows no link") {
     const std::string precious = folder.write("other/precious", "");
     const std::string logs = folder.path() + "/logs";
     std::filesystem::create_symlink("other", logs);
-    remove_log_folder(logs, getuid(), getgid());
+    remove_task_files({logs}, getuid(), getgid());
     CHECK(std::filesystem::exists(precious));
 
     std::filesystem::remove(logs);
     folder.write("logs/1.log", "");
     std::filesystem::create_symlink("../other", logs + "/link");
-    remove_log_folder(logs, getuid() + 1, getgid());
+    remove_task_files({logs}, getuid() + 1, getgid());
     CHECK(std::filesystem::exists(logs));
-    remove_log_folder(logs, getuid(), getgid());
+    remove_task_files({logs}, getuid(), getgid());
     CHECK_FALSE(std::filesystem::exists(logs));
     CHECK(std::filesystem::exists(precious));
 }
