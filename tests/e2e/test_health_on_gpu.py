@@ -1,4 +1,4 @@
-"""`check`, `topo` and `bench` on a real GPU, each held against another tool. `-rP` shows the figures."""
+"""The health commands on a real GPU, held against other tools where possible. `-rP` shows the figures."""
 
 import json
 
@@ -38,3 +38,21 @@ def test_bench_agrees_with_pytorch(cluster, ranks, operation, size, tolerance):
     theirs = float(timed.stdout.splitlines()[-1])
     print(f"{operation} of {size} bytes on {ranks}: bench {ours:.1f} us, PyTorch {theirs:.1f} us")
     assert 1 / tolerance < ours / theirs < tolerance
+
+
+def test_a_sweep_names_a_cut_node_and_clears_the_rest(cluster):
+    cluster.block_peers("n3", "in")
+    # The nodes take turns on one GPU, so their rates say nothing.
+    sweep = "nccl-diag sweep -p main --size 1M --slow-below 0 --deadline 12 --json"
+    told = json.loads(cluster.run(sweep, status=1, timeout=120).stdout)
+    print(told["pairs"], told["findings"])
+    assert [node["result"] for node in told["nodes"]] == ["good", "good", "bad-node", "good"]
+    assert told["exclude"] == "n3"
+    cluster.expect_no_leftovers()
+
+
+def test_bisect_names_the_interface(cluster):
+    bisect = "nccl-diag bisect --only interface --json -- srun -N2 train --steps 1"
+    run = cluster.run(bisect, status=1, env={"NCCL_SOCKET_IFNAME": "eth9"}, timeout=120)
+    (finding,) = json.loads(run.stdout)["findings"]
+    assert finding["cause"] == "switch-matters" and "NCCL_SOCKET_IFNAME" in finding["summary"]
