@@ -9,6 +9,8 @@ namespace {
 
 /// Long enough for every agent to have reported twice.
 constexpr Seconds proof_delay = 2;
+/// A death is certain even while a peer that has aborted may recover, and a quick recovery needs no word.
+constexpr Seconds time_to_recover = 3;
 /// Work for less than this may be only a library's, as when PyTorch writes its flight recorder.
 constexpr Seconds shortest_work = 3;
 constexpr int patience_with_work = 12;
@@ -81,8 +83,11 @@ Seconds told_after(const Verdict& verdict, const Thresholds& thresholds) {
         case Hold::unseen:
             return verdict.cause == Cause::rank_missing || !verdict.culprits.empty() ? thresholds.notice
                                                                                      : long_wait;
-        case Hold::idle:
         case Hold::stuck:
+            if (verdict.cause == Cause::rank_died && verdict.certainty == Certainty::proved)
+                return std::min(time_to_recover, thresholds.notice);
+            break;
+        case Hold::idle:
             break;
     }
     return thresholds.notice;

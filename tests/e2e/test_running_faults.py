@@ -95,6 +95,12 @@ def test_a_death_that_makes_slurm_end_the_step(cluster):
     assert told(cluster, step, "rank-died")["culprits"] == RANK_2
 
 
+def test_a_death_does_not_wait_for_the_notice_because_a_peer_has_aborted(cluster):
+    step = cluster.start("srun -N4 --nccl-diag=on,notice=10m scenario abort-after-death")
+    assert told(cluster, step, "rank-died")["culprits"] == RANK_2
+    assert "Ending the step in 30 min unless it moves" in step.stderr
+
+
 def test_groups_that_wait_on_each_other_behind_one_rank(cluster):
     verdict = told(cluster, cluster.start(f"{SRUN} scenario groups-behind"), "rank-behind")
     assert verdict["culprits"] == RANK_2

@@ -1,4 +1,5 @@
 // One rank blocks for good, in ways that could hide it or put the blame on another.
+#include <csignal>
 #include <cstdio>
 #include <thread>
 
@@ -51,6 +52,22 @@ void ticking_logger(const Options& options) {
     const World world(options);
     std::thread(log_heartbeats).detach();
     if (world.rank == odd_rank) wait_for_next_batch();
+    world.step();
+}
+
+void abort_after_death(const Options& options) {
+    const World world(options);
+    world.step();
+    if (world.rank == odd_rank) {
+        sleep_seconds(0.2);
+        raise(SIGKILL);
+    }
+    if (world.rank == 1) {
+        world.enqueue_sum(world.comm);
+        sleep_seconds(0.5);
+        CHECKED(ncclCommAbort(world.comm));
+        wait_for_next_batch();
+    }
     world.step();
 }
 

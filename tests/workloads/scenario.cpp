@@ -16,6 +16,7 @@ constexpr Scenario scenarios[] = {
     {"groups-behind", groups_behind},
     {"ticking-logger", ticking_logger},
     {"cuda-spin", cuda_spin},
+    {"abort-after-death", abort_after_death},
     {"opposite-order", opposite_order},
     {"opposite-order-first-use", opposite_order_first_use},
     {"unpaired-receives", unpaired_receives},

@@ -18,6 +18,7 @@ struct Options {
 // blocked_rank.cpp
 void groups_behind(const Options& options);
 void ticking_logger(const Options& options);
+void abort_after_death(const Options& options);
 void cuda_spin(const Options& options);
 
 // out_of_order.cpp

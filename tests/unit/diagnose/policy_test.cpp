@@ -16,6 +16,7 @@ struct Halted {
     Policy policy;
     Thresholds thresholds{.grace = 60, .timeout = 1800, .may_end = true};
     void (*alter)(Process&, Moment now) = [](Process&, Moment) {};
+    std::optional<int> aborted_rank;
 
     explicit Halted(std::size_t at) { job.ranks[2].host_stops_at = at; }
 
@@ -23,6 +24,8 @@ struct Halted {
         Evidence evidence = observe(job, age);
         evidence.thresholds = thresholds;
         alter(process_of(evidence, job, 2), evidence.now);
+        if (aborted_rank)
+            process_of(evidence, job, *aborted_rank).communicators.front().state = CommunicatorState::aborted;
         return evidence;
     }
     Decision decide(const Evidence& evidence) { return policy.decide(evidence, diagnose(evidence)); }
@@ -51,6 +54,13 @@ TEST_CASE("a rank that can never arrive is told at once and ended after the grac
     Halted step(3);
     step.alter = kill_it;
     CHECK(step.told_and_ended() == std::pair(2, 60));
+}
+
+TEST_CASE("a death is told soon, but ended only at the timeout, while a peer that has aborted may recover") {
+    Halted step(3);
+    step.alter = kill_it;
+    step.aborted_rank = 1;
+    CHECK(step.told_and_ended() == std::pair(3, 1800));
 }
 
 TEST_CASE("watch never ends a step") {
