@@ -2,7 +2,6 @@
 
 #include <dirent.h>
 #include <fcntl.h>
-#include <glob.h>
 #include <sys/fsuid.h>
 #include <sys/stat.h>
 
@@ -25,14 +24,6 @@ void remove_flat_folder(const std::string& path, uid_t owner) noexcept {
     }
     closedir(listing);
     rmdir(path.c_str());
-}
-
-void remove_all_that_begin(const std::string& stem) {
-    glob_t found{};
-    if (stem.empty() || glob((stem + '*').c_str(), GLOB_NOSORT, nullptr, &found) != 0) return;
-    for (std::size_t at = 0; at < found.gl_pathc; ++at)
-        unlink(found.gl_pathv[at]);
-    globfree(&found);
 }
 
 }  // namespace
@@ -58,7 +49,7 @@ void remove_task_files(const TaskFiles& files, uid_t user, gid_t group) {
     if (static_cast<uid_t>(setfsuid(user)) == user) {
         remove_flat_folder(files.log_folder, user);
         remove_flat_folder(in_shared_memory(files.log_folder), user);
-        remove_all_that_begin(files.dump_pipe_stem);
+        remove_files_that_begin(files.dump_pipe_stem);
     }
     setfsuid(own_user);
     setfsgid(own_group);

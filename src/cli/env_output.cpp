@@ -6,7 +6,6 @@
 #include <nlohmann/json.hpp>
 
 #include "env/text.h"
-#include "evidence/secrets.h"
 #include "evidence/wording.h"
 
 namespace nccl_diag {
@@ -23,7 +22,7 @@ std::vector<PlanRow> plan_rows(const EnvAnswer& answer) {
     for (const auto& [name, variable] : answer.environment) {
         if (variable.source == SetBy::user && !env::is_relevant(name)) continue;
         rows.push_back({std::string(env::group_of(name)), name, variable});
-        if (env::is_private(name) || holds_a_secret(variable.value)) rows.back().variable.value = "(hidden)";
+        if (env::is_private(name, variable.value)) rows.back().variable.value = "(hidden)";
     }
     std::ranges::stable_sort(rows, {}, &PlanRow::group);
     for (const auto& [name, variable] : answer.ours)

@@ -8,6 +8,7 @@
 #include <stdexcept>
 
 #include "env/text.h"
+#include "evidence/secrets.h"
 
 namespace nccl_diag::env {
 namespace {
@@ -135,6 +136,10 @@ bool is_private(std::string_view name) {
         return false;
     const Entry* entry = find_entry(name);
     return entry == nullptr || entry->name != name;
+}
+
+bool is_private(std::string_view name, const std::string& value) {
+    return is_private(name) || holds_a_secret(value);
 }
 
 }  // namespace nccl_diag::env

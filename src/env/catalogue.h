@@ -83,5 +83,6 @@ bool is_relevant(std::string_view name);
 
 /// Whether the value may be a secret, and so is neither recorded nor quoted.
 bool is_private(std::string_view name);
+bool is_private(std::string_view name, const std::string& value);
 
 }  // namespace nccl_diag::env

@@ -4,14 +4,13 @@
 #include <set>
 
 #include "env/review.h"
-#include "evidence/secrets.h"
 
 namespace nccl_diag::env {
 
 Findings validate(const Environment& environment, const Job& job, const HostFacts* host) {
     Review review(environment, job, host);
     for (const auto& [name, variable] : environment) {
-        if (is_private(name) || holds_a_secret(variable.value)) continue;
+        if (is_private(name, variable.value)) continue;
         const Entry* entry = check_name(review, name);
         check_unexpanded(review, name, variable);
         if (entry != nullptr && !variable.computed) check_value(review, *entry, name, variable.value);

@@ -1,6 +1,7 @@
 #include "posix/files.h"
 
 #include <fcntl.h>
+#include <glob.h>
 #include <sys/stat.h>
 #include <sys/statvfs.h>
 
@@ -112,6 +113,14 @@ void make_private_folder(const std::string& path) {
     }
     constexpr mode_t writable_by_others = S_IWGRP | S_IWOTH;
     if ((found.st_mode & writable_by_others) != 0) fchmod(folder.get(), found.st_mode & ~writable_by_others);
+}
+
+void remove_files_that_begin(const std::string& stem) {
+    glob_t found{};
+    if (stem.empty() || glob((stem + '*').c_str(), GLOB_NOSORT, nullptr, &found) != 0) return;
+    for (std::size_t at = 0; at < found.gl_pathc; ++at)
+        unlink(found.gl_pathv[at]);
+    globfree(&found);
 }
 
 }  // namespace nccl_diag

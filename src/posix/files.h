@@ -29,4 +29,7 @@ void replace_file(const std::string& path, std::string_view content, unsigned mo
 /// std::system_error.
 void make_private_folder(const std::string& path);
 
+/// `stem` must hold no wildcard. An empty one removes nothing.
+void remove_files_that_begin(const std::string& stem);
+
 }  // namespace nccl_diag

@@ -7,7 +7,6 @@
 #include "env/packing.h"
 #include "env/slow_paths.h"
 #include "env/text.h"
-#include "evidence/secrets.h"
 #include "host/containers.h"
 #include "host/processes.h"
 #include "host/text.h"
@@ -24,16 +23,9 @@ std::string network_id() {
     return boot.empty() || space.empty() ? "" : boot.substr(0, boot.find('\n')) + " " + space;
 }
 
-/// As in https://name:password@host.
-bool has_login(const std::string& value) {
-    return value.find('@', value.find("://")) != std::string::npos;
-}
-
 Workload workload_of(const LiveTask& task, env::Environment environment) {
-    std::erase_if(environment, [](const auto& entry) {
-        return env::is_private(entry.first) || has_login(entry.second.value) ||
-               holds_a_secret(entry.second.value);
-    });
+    std::erase_if(environment,
+                  [](const auto& entry) { return env::is_private(entry.first, entry.second.value); });
     Workload workload{.environment = std::move(environment), .job = task.job, .home = task.home};
     workload.job.rccl = access("/dev/kfd", F_OK) == 0 && access("/dev/nvidiactl", F_OK) != 0;
     workload.reading.allowed = device_limit;

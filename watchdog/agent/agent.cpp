@@ -7,13 +7,13 @@
 #include <cstdio>
 #include <ctime>
 
-#include "agent/flight_recorder.h"
 #include "agent/own_evidence.h"
 #include "agent/survey.h"
 #include "evidence/roster.h"
 #include "host/interfaces.h"
 #include "host/text.h"
 #include "host/versions.h"
+#include "posix/files.h"
 #include "posix/host_name.h"
 
 namespace nccl_diag {
@@ -410,8 +410,8 @@ void Agent::finish() {
     if (connection_number_ == 0) setup_check_.tell_user();
     if (!link_.delivered() && used_nccl() && !gave_up_) save_last_evidence();
     remove_log_folder(options_.log_dir);
-    remove_dump_pipes(options_.dump_pipes);
-    shutdown(exit_socket_.get(), SHUT_RDWR);  // slurmstepd may hold a copy of this end.
+    remove_files_that_begin(options_.dump_pipes);  // PyTorch leaves its pipes behind.
+    shutdown(exit_socket_.get(), SHUT_RDWR);       // slurmstepd may hold a copy of this end.
     exit_socket_.reset();
     turn_until(all_passed_on, relay_limit);
 }

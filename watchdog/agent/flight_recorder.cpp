@@ -84,12 +84,4 @@ std::optional<DumpRequest> request_dump(int pid, Variables variables) {
     return std::nullopt;
 }
 
-void remove_dump_pipes(const std::string& stem) {
-    if (stem.empty()) return;
-    const std::string folder = stem.substr(0, stem.rfind('/') + 1);
-    for (const std::string& name : folder_entries(folder)) {
-        if (rank_of_pipe(name, stem)) unlink((folder + name).c_str());
-    }
-}
-
 }  // namespace nccl_diag

@@ -26,7 +26,4 @@ struct DumpRequest {
 /// Writes to the process's dump pipe. Nothing if it holds none, as when it is not PyTorch.
 std::optional<DumpRequest> request_dump(int pid, Variables variables);
 
-/// PyTorch leaves its pipes behind.
-void remove_dump_pipes(const std::string& stem);
-
 }  // namespace nccl_diag

@@ -144,7 +144,7 @@ std::optional<Setup> SetupCheck::setup() const {
     std::optional<Setup> reported = setup_;
     if (!reported) return reported;
     std::erase_if(reported->variables, [&](const LaunchVariable& variable) {
-        return options_.local_task != 0 || env::is_private(variable.name);
+        return options_.local_task != 0 || env::is_private(variable.name, variable.value);
     });
     return reported;
 }
