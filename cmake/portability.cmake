@@ -15,3 +15,8 @@ if(fmt_VERSION VERSION_GREATER_EQUAL 11)
     set_property(TARGET fmt::fmt APPEND PROPERTY INTERFACE_COMPILE_OPTIONS
         "$<$<COMPILE_LANGUAGE:CXX>:SHELL:-include fmt/ranges.h>")
 endif()
+
+if(fmt_VERSION VERSION_LESS 10 AND CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_CXX_COMPILER_VERSION VERSION_GREATER_EQUAL 13)
+    # Ubuntu 24.04's pair. The compiler sees an overflow that is not there in fmt's code for floating-point numbers.
+    set_property(TARGET fmt::fmt APPEND PROPERTY INTERFACE_COMPILE_OPTIONS -Wno-array-bounds -Wno-stringop-overflow)
+endif()
