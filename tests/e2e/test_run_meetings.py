@@ -96,3 +96,38 @@ def test_hosts_that_never_met_are_merged_afterwards(cluster):
     (collected,) = cluster.folder.glob("apart/*/evidence.json")
     alone = json.loads(cluster.run(f"nccl-diag report --json {collected}", status=1).stdout)["verdict"]
     assert (alone["cause"], alone["culprits"]) == ("collective-stall", [])
+
+
+def host(cluster, rank, command):
+    run = "nccl-diag run --nccl-diag=on,notice=2,grace=4 --nnodes 2 --master-addr 10.77.0.1"
+    return cluster.start(f"{run} --node-rank {rank} -- {command}", node=f"n{rank + 1}")
+
+
+def test_a_host_that_is_started_again_before_init_takes_its_place(cluster):
+    first = host(cluster, 0, "phases.py say=started rest_until=go init reduce")
+    first.wait_for("started")
+    assert host(cluster, 1, "phases.py work=1 fail").wait().status == 1
+    second = host(cluster, 1, "phases.py say=started work=8 init reduce")
+    second.wait_for("started")
+    (cluster.folder / "go").touch()
+    assert (first.wait().status, second.wait().status) == (0, 0)
+    assert "task 1 failed and has been started again" in first.stderr and "stuck" not in first.stderr
+
+
+def test_a_host_that_rejoins_an_elastic_job_does_not_get_it_ended(cluster):
+    again = "ID_FILE=second.id phases.py"
+    first = host(cluster, 0, f"sh -c 'phases.py init reduce rest_until=go; {again} init reduce'")
+    assert host(cluster, 1, "phases.py init reduce work=1 fail").wait().status == 1
+    second = host(cluster, 1, f"env {again} say=started work=12 init reduce")
+    second.wait_for("started")
+    (cluster.folder / "go").touch()
+    assert (first.wait().status, second.wait().status) == (0, 0)
+    assert "task 1 has been started again and is not watched" in first.stderr
+
+
+def test_a_retry_on_one_host_does_not_save_a_job_that_waits_for_the_dead_rank(cluster):
+    first = host(cluster, 0, "phases.py init reduce reduce")
+    assert host(cluster, 1, "phases.py init reduce work=1 fail").wait().status == 1
+    host(cluster, 1, "sleep 30")
+    assert first.wait().status != 0
+    assert "[rank-died]" in first.stderr and "started again" not in first.stderr

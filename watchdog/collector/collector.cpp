@@ -52,7 +52,7 @@ CollectorAddress own_address(const CollectorOptions& options) {
     return {options.step, this_host_name(), ntohs(bound.sin6_port), options.key};
 }
 
-bool any_task(const Evidence& evidence, bool (*test)(const Task&)) {
+bool any_task(const Evidence& evidence, const auto& test) {
     return std::ranges::any_of(evidence.tasks, test);
 }
 
@@ -74,6 +74,26 @@ bool ended_without_nccl(const Task& task) {
     return task.contact == Contact::finished && !has_failed(task) &&
            std::ranges::none_of(task.processes,
                                 [](const Process& one) { return one.nccl_loaded || uses_nccl(one); });
+}
+
+bool failed_before_init(const Task& task) {
+    return task.contact == Contact::finished && has_failed(task) &&
+           std::ranges::all_of(task.processes, [](const Process& one) { return one.communicators.empty(); });
+}
+
+bool is_in_a_communicator_of(const Process& process, const Task& task) {
+    return std::ranges::any_of(task.processes, [&](const Process& peer) {
+        return std::ranges::find_first_of(process.communicators, peer.communicators, {}, &Communicator::id,
+                                          &Communicator::id) != process.communicators.end();
+    });
+}
+
+bool has_running_peers(const Evidence& evidence, const Task& task) {
+    return any_task(evidence, [&](const Task& other) {
+        return other.id != task.id && std::ranges::any_of(other.processes, [&](const Process& process) {
+                   return !process.exit && is_in_a_communicator_of(process, task);
+               });
+    });
 }
 
 /// The tasks that did start would wait for the others for ever.
@@ -133,8 +153,11 @@ Seconds Collector::pause_after(Seconds work) const {
 
 /// A script may call `nccl-diag run` again. Such a task then waits for our launcher, which must not wait for
 /// it.
-bool Collector::may_be_in_next_run(const Task& task) const {
-    return replaced_.contains(task.id) || ended_without_nccl(evidence().tasks.front());
+bool Collector::may_be_in_next_run(const Task& task, bool any_failed) const {
+    const Task& first = evidence().tasks.front();
+    const auto has_joined = [&](const Process& process) { return is_in_a_communicator_of(process, first); };
+    if (replaced_.contains(task.id) && std::ranges::none_of(task.processes, has_joined)) return true;
+    return !any_failed && ended_without_nccl(first);
 }
 
 /// srun outlives its tasks, but `nccl-diag run` is one of them.
@@ -145,7 +168,7 @@ bool Collector::has_work() {
     const Seconds linger = failed ? options_.linger_after_failure : options_.linger;
     const bool starting = now().seconds < start_allowance;
     const auto is_awaited = [&](const Task& task) {
-        if (!failed && may_be_in_next_run(task)) return false;
+        if (may_be_in_next_run(task, failed)) return false;
         if (task.contact == Contact::never) return starting;
         if (task.contact == Contact::finished || task.contact == Contact::lost) return false;
         return failed || now() - task.heard_at < patience_with_silence + evidence().lag;
@@ -173,7 +196,10 @@ void Collector::receive_update(PeerId peer, Update update) {
     if (!task_of_.contains(peer)) {
         if (turned_away_.contains(peer)) return;
         if (gatherer_.is_of_another_run(update)) {
-            if (!ended_without_nccl(evidence().tasks[task])) return turn_away(peer, task);
+            const bool restarted = failed_before_init(evidence().tasks[task]);
+            if (!restarted && !ended_without_nccl(evidence().tasks[task])) return turn_away(peer, task);
+            if (restarted && !std::exchange(told_restart_, true))
+                voice_.say(fmt::format("task {} failed and has been started again", task));
             // Either of the two may be ours: the first was late for the run before, or this is early for the
             // next.
             gatherer_.forget(task);
@@ -191,17 +217,23 @@ void Collector::receive_update(PeerId peer, Update update) {
     if (signalled_) send(task, End{.kill_wait = options_.kill_wait});
 }
 
-/// After a task that has ended, it is only early for its own run. Beside one, two jobs share our port and
-/// key.
+/// After a task that has succeeded, it is only early for its own run. Beside one, two jobs share our port and
+/// key. After a failure it may be rejoining an elastic job, once those that ran with the first have gone.
 void Collector::turn_away(PeerId peer, int task) {
     turned_away_.insert(peer);
     server_.send(peer, TurnAway{});
-    if (evidence().tasks[task].contact != Contact::live || std::exchange(told_shared_, true)) return;
+    const Task& known = evidence().tasks[task];
+    if (told_stranger_ || (known.contact == Contact::finished && !has_failed(known))) return;
+    const bool shared = known.contact == Contact::live;
+    if (!shared && has_running_peers(evidence(), known)) return;
+    told_stranger_ = true;
     gatherer_.forbid_ending();
-    voice_.say(
-        fmt::format("another job reports to step {} too, so it will not be ended, and a verdict may be "
-                    "wrong. Give each job a --master-port of its own",
-                    options_.step));
+    voice_.say(shared ? fmt::format("another job reports to step {} too, so it will not be ended, and a "
+                                    "verdict may be wrong. Give each job a --master-port of its own",
+                                    options_.step)
+                      : fmt::format("task {} has been started again and is not watched, so step {} will not "
+                                    "be ended, and a verdict may be wrong",
+                                    task, options_.step));
 }
 
 void Collector::part_with(PeerId peer) {
@@ -380,7 +412,7 @@ void Collector::finish() {
         server_.serve_for(0.002);
     } while (any_task(evidence(), may_speak) && now() < deadline);
     for (const Task& task : evidence().tasks) {
-        if (may_speak(task) && may_be_in_next_run(task)) send(task.id, TurnAway{});
+        if (may_speak(task) && may_be_in_next_run(task, false)) send(task.id, TurnAway{});
     }
     gatherer_.advance(now());
     gatherer_.forget_outlived_signals(options_.kill_wait);

@@ -56,7 +56,7 @@ class Collector {
     void send(int task, const Message& message);
 
     void serve_for(Seconds duration);
-    bool may_be_in_next_run(const Task& task) const;
+    bool may_be_in_next_run(const Task& task, bool any_failed) const;
     bool has_work();
     void check_contact();
     Seconds pause_after(Seconds work) const;
@@ -101,7 +101,8 @@ class Collector {
     bool signalled_ = false;
     bool killed_ = false;
     bool told_unwatched_ = false;
-    bool told_shared_ = false;
+    bool told_stranger_ = false;
+    bool told_restart_ = false;
     bool told_unprobed_ = false;
 };
 
