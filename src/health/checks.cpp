@@ -247,7 +247,7 @@ class Examiner {
             // unnoticed.
             const bool missed =
                 count < expected_.ports || (active_of_kind(port) == commonest && commonest < expected_.ports);
-            if (active(port) || !is_meant(port) || (expected_.ports > 0 && !missed)) continue;
+            if (active(port) || (expected_.ports > 0 && !(missed && is_meant(port)))) continue;
             down.push_back(port["name"].text());
             flag(Grade::warning, port["name"].text(), "is " + state,
                  state == "DOWN" ? "check its cable; --ports N says how many should be active"
@@ -279,9 +279,12 @@ class Examiner {
             }
             const bool spare =
                 expected_.gigabits > 0 && expected_.ports > 0 && fast_enough >= expected_.ports;
-            if (rate >= usual || spare || !is_meant(port)) continue;
-            flag(expected_.gigabits > 0 ? Grade::failed : Grade::warning, port["name"].text(),
-                 fmt::format("runs at {} Gb/s, not {}", rate, usual), "reseat or replace its cable");
+            if (rate >= usual || spare) continue;
+            const bool meant = is_meant(port);
+            flag(expected_.gigabits > 0 && meant ? Grade::failed : Grade::warning, port["name"].text(),
+                 fmt::format("runs at {} Gb/s, not {}", rate, usual),
+                 meant ? "reseat or replace its cable"
+                       : "if it serves another network, say with --ports N how many must be so fast");
         }
     }
 

@@ -8,14 +8,22 @@
 namespace nccl_diag::health {
 namespace {
 
-constexpr int grouping_rounds = 3, link_rounds = 3, review_rounds = 4;
+constexpr int proving_rounds = 2, grouping_rounds = 3, link_rounds = 3, review_rounds = 4;
 
 int suspect_rounds(int nodes) {
     return static_cast<int>(std::bit_width(static_cast<unsigned>(nodes))) + 4;
 }
 
-/// Near the top, since slow nodes or a slow group can slow most pairs.
-double percentile(std::vector<double> rates, std::size_t percent) {
+std::vector<double> rates_of(const std::vector<Trial>& trials) {
+    std::vector<double> rates;
+    for (const Trial& trial : trials) {
+        if (trial.outcome == Outcome::passed) rates.push_back(trial.rate);
+    }
+    return rates;
+}
+
+double percentile(const std::vector<Trial>& trials, std::size_t percent) {
+    std::vector<double> rates = rates_of(trials);
     std::ranges::sort(rates);
     return rates.empty() ? 0 : rates[(percent * rates.size() - 1) / 100];
 }
@@ -71,8 +79,8 @@ class Locator {
             trial.outcome = Outcome::slow;
     }
 
-    void run(std::vector<Trial> round) {
-        if (round.empty()) return;
+    std::vector<Trial> run(std::vector<Trial> round) {
+        if (round.empty()) return round;
         ++found_.rounds;
         for (Trial& trial : round)
             trial.round = found_.rounds;
@@ -82,24 +90,71 @@ class Locator {
             latest_[trial.one][trial.other] = latest_[trial.other][trial.one] = found_.trials.size();
             found_.trials.push_back(trial);
         }
+        return round;
     }
 
-    /// The lower of two, so that neither one lucky pair nor a fabric which is thinner between its switches
-    /// blames anybody.
-    void find_usual_rate() {
-        std::vector<double> all, near, far;
-        for (const Trial& trial : found_.trials) {
-            if (trial.outcome != Outcome::passed) continue;
-            all.push_back(trial.rate);
-            if (trial.one / 2 == trial.other / 2) near.push_back(trial.rate);
-            if (std::abs(trial.one - trial.other) == (search_.nodes + 1) / 2) far.push_back(trial.rate);
+    std::vector<Trial> far_pairs() const {
+        std::vector<Trial> far;
+        for (int node = 0, other = (search_.nodes + 1) / 2; other < search_.nodes; ++node, ++other) {
+            if (tried(node, other)) far.push_back(found_.trials[latest_[node].at(other)]);
         }
-        found_.usual_rate = percentile(all, 75);
-        if (far.size() < 3) return;
-        const double far_rate = percentile(far, 90);
-        const double near_rate = near.size() < 3 ? found_.usual_rate : percentile(near, 90);
-        found_.usual_rate = std::min(near_rate, far_rate);
-        if (found_.usual_rate < search_.slow_share * std::max(near_rate, far_rate))
+        return far;
+    }
+
+    /// Halfway, so that the limit for slow does not cut through the rates of ordinary pairs.
+    double well_above_slow(double usual_rate) const { return usual_rate * (1 + search_.slow_share) / 2; }
+
+    /// The best pairs are about to make most others slow, so they must do it twice.
+    void repeat_outstanding(const std::vector<Trial>& pairs) {
+        const double bar = well_above_slow(percentile(pairs, 90));
+        if (percentile(pairs, 50) >= bar) return;
+        std::vector<Trial> round;
+        for (const Trial& trial : pairs) {
+            if (trial.outcome == Outcome::passed && trial.rate >= bar)
+                round.push_back({trial.one, trial.other});
+        }
+        run(round);
+    }
+
+    /// Whether over half of the nodes that work can go so fast. Some may have met only slow ones so far.
+    bool most_nodes_reach(double rate) {
+        const auto reaches = [&](const Trial& trial) {
+            return trial.outcome == Outcome::passed && trial.rate >= well_above_slow(rate);
+        };
+        std::set<int> able, others;
+        for (int node = 0; node < search_.nodes; ++node) {
+            int fast = 0;
+            for (const auto& [partner, trial] : latest_[node])
+                fast += reaches(found_.trials[trial]) ? 1 : 0;
+            const int passes = record_of(node).passes;
+            if (passes > 0) (3 * fast >= passes ? able : others).insert(node);
+        }
+        for (int turn = 0; turn < proving_rounds && able.size() <= others.size(); ++turn) {
+            const std::vector<int> nodes(others.begin(), others.end()), partners(able.begin(), able.end());
+            for (const Trial& trial : run(pair_with(nodes, partners, 0))) {
+                if (reaches(trial)) able.insert(others.extract(trial.one));
+            }
+        }
+        return able.size() > others.size();
+    }
+
+    /// Near the top, since slow nodes or a slow group can slow most pairs. It is the lower of near and far,
+    /// so that a fabric which is thinner between its switches blames nobody.
+    void find_usual_rate() {
+        std::vector<Trial> near;
+        std::ranges::copy_if(found_.trials, std::back_inserter(near),
+                             [](const Trial& trial) { return trial.one / 2 == trial.other / 2; });
+        const double middle_rate = percentile(found_.trials, 50), upper_rate = percentile(found_.trials, 75);
+        if (rates_of(far_pairs()).size() < 3) {
+            found_.usual_rate = upper_rate;
+            return;
+        }
+        repeat_outstanding(far_pairs());
+        const double far_rate = percentile(far_pairs(), 90);
+        const double near_rate = rates_of(near).size() < 3 ? upper_rate : percentile(near, 90);
+        const double rate = std::min(near_rate, far_rate);
+        found_.usual_rate = most_nodes_reach(rate) ? rate : std::min(rate, middle_rate);
+        if (rate < search_.slow_share * std::max(near_rate, far_rate))
             found_.uneven_rates = {near_rate, far_rate};
     }
 
@@ -241,10 +296,11 @@ class Locator {
         if (search_.nodes == 2 && found_.bad_links.empty()) standing_.assign(2, Standing::good);
     }
 
-    /// Pairs each of `nodes` with a good node outside them that it has not met since trial `since`.
-    std::vector<Trial> pair_afresh(const std::set<int>& nodes, std::size_t since) const {
-        std::vector<int> free = nodes_that_are(Standing::good);
-        std::erase_if(free, [&](int node) { return nodes.contains(node); });
+    /// Pairs each of `nodes` with one of `free` that it has not met since trial `since`. Each turn starts
+    /// elsewhere in the list, so that a node's partners do not share a switch.
+    std::vector<Trial> pair_afresh(const std::set<int>& nodes, std::vector<int> free, std::size_t since,
+                                   int turn) const {
+        std::ranges::rotate(free, free.begin() + std::ssize(free) * turn / review_rounds);
         std::vector<Trial> round;
         for (const int node : nodes) {
             const auto partner = std::ranges::find_if(free, [&](int other) {
@@ -258,29 +314,59 @@ class Locator {
         return round;
     }
 
-    /// Passes do not outvote wrong values. The node with the most such partners explains those pairs.
-    void blame_corrupters() {
+    /// Passes do not outvote wrong values. The node with the most such partners explains those pairs. Two
+    /// could both be bad themselves, unless one of them was chosen afresh, since trial `since`.
+    void blame_corrupters(std::size_t since) {
         for (;;) {
             std::map<int, std::set<int>> partners;
-            for (const Trial& trial : found_.trials) {
+            std::set<int> did_it_again;
+            for (std::size_t at = 0; at < found_.trials.size(); ++at) {
+                const Trial& trial = found_.trials[at];
+                if (trial.outcome != Outcome::wrong) continue;
+                if (at >= since && standing_[trial.other] == Standing::good) did_it_again.insert(trial.one);
                 for (const auto& [node, other] :
                      {std::pair{trial.one, trial.other}, {trial.other, trial.one}}) {
-                    if (trial.outcome == Outcome::wrong && standing_[other] == Standing::good &&
+                    if (standing_[other] == Standing::good &&
                         (standing_[node] == Standing::good || standing_[node] == Standing::suspect))
                         partners[node].insert(other);
                 }
             }
+            std::erase_if(partners, [&](const auto& each) {
+                return each.second.size() < (did_it_again.contains(each.first) ? 2U : 3U);
+            });
             const auto worst =
                 std::ranges::max_element(partners, {}, [](auto& each) { return each.second.size(); });
-            if (worst == partners.end() || worst->second.size() < 2) return;
+            if (worst == partners.end()) return;
+            const auto is_as_likely = [&](int other) { return partners.contains(other); };
+            if (worst->second.size() == 2 && std::ranges::any_of(worst->second, is_as_likely)) return;
             standing_[worst->first] = Standing::bad;
+        }
+    }
+
+    /// The partners may be what has gone bad, so they must first work with each other.
+    void blame_if_partners_work(const std::map<int, std::vector<int>>& failed_with) {
+        std::set<int> distinct, working;
+        for (const auto& [node, partners] : failed_with) {
+            if (partners.size() >= 2) distinct.insert(partners.begin(), partners.end());
+        }
+        const std::vector<int> witnesses(distinct.begin(), distinct.end());
+        std::vector<Trial> round(witnesses.size() / 2);
+        for (std::size_t at = 0; at < round.size(); ++at)
+            round[at] = {witnesses[at], witnesses[at + round.size()]};
+        for (const Trial& trial : run(round)) {
+            if (trial.outcome == Outcome::passed) working.insert({trial.one, trial.other});
+            if (trial.outcome != Outcome::passed) found_.flukes.push_back(trial);
+        }
+        for (const auto& [node, partners] : failed_with) {
+            if (std::ranges::count_if(partners, [&](int one) { return working.contains(one); }) >= 2)
+                standing_[node] = Standing::bad;
         }
     }
 
     /// A node that went bad during the sweep, or is bad only now and then, has so far passed for bad links.
     void review_doubtful_nodes() {
         const std::vector<int> suspects = nodes_that_are(Standing::suspect);
-        std::set<int> doubtful(suspects.begin(), suspects.end()), saw_wrong_values;
+        std::set<int> doubtful(suspects.begin(), suspects.end()), saw_wrong_values, passed_again;
         for (const auto* trials : {&found_.bad_links, &found_.flukes}) {
             for (const Trial& trial : *trials) {
                 if (trial.outcome == Outcome::wrong) saw_wrong_values.insert({trial.one, trial.other});
@@ -288,19 +374,26 @@ class Locator {
                     doubtful.insert({trial.one, trial.other});
             }
         }
+        std::vector<int> partners = nodes_that_are(Standing::good);
+        std::erase_if(partners, [&](int node) { return doubtful.contains(node); });
         const std::size_t before = found_.trials.size();
-        std::map<int, int> failures;
+        std::map<int, std::vector<int>> failed_with;
         for (int turn = 0; turn < review_rounds; ++turn) {
-            const std::size_t first = found_.trials.size();
-            run(pair_afresh(doubtful, before));
-            for (std::size_t at = first; at < found_.trials.size(); ++at) {
-                const int node = found_.trials[at].one;
-                if (!passed(at)) found_.flukes.push_back(found_.trials[at]);
-                if (!passed(at) && ++failures[node] == 2) standing_[node] = Standing::bad;
-                if (passed(at) ? !saw_wrong_values.contains(node) : failures[node] == 2) doubtful.erase(node);
+            for (const Trial& trial : run(pair_afresh(doubtful, partners, before, turn))) {
+                if (trial.outcome == Outcome::passed) {
+                    passed_again.insert(trial.one);
+                    if (!saw_wrong_values.contains(trial.one)) doubtful.erase(trial.one);
+                } else {
+                    found_.flukes.push_back(trial);
+                    failed_with[trial.one].push_back(trial.other);
+                }
             }
         }
-        blame_corrupters();
+        blame_corrupters(before);
+        std::erase_if(failed_with, [&](const auto& each) {
+            return passed_again.contains(each.first) || standing_[each.first] == Standing::bad;
+        });
+        blame_if_partners_work(failed_with);
         const auto is_explained = [&](const Trial& trial) {
             return standing_[trial.one] == Standing::bad || standing_[trial.other] == Standing::bad;
         };
@@ -340,8 +433,9 @@ std::vector<std::vector<Trial>> screening_rounds(const Search& search) {
 }
 
 int most_rounds(int nodes) {
-    return static_cast<int>(screening_rounds({nodes}).size()) + suspect_rounds(nodes) + grouping_rounds +
-           link_rounds + review_rounds;
+    constexpr int repeat_round = 1, witness_round = 1;
+    return static_cast<int>(screening_rounds({nodes}).size()) + repeat_round + proving_rounds +
+           suspect_rounds(nodes) + grouping_rounds + link_rounds + review_rounds + witness_round;
 }
 
 Located locate(const Search& search, const RoundRunner& run) {

@@ -20,6 +20,8 @@ struct Simulation {
     unsigned flukes_per_thousand = 0;
     std::mt19937 random{1};
     int first_bad_round = 1, bad_every = 1;
+    unsigned lucky_percent = 0;
+    std::set<int> twice_as_fast;
 
     void try_pair(Trial& trial) {
         trial.outcome = Outcome::passed;
@@ -27,6 +29,8 @@ struct Simulation {
         if (trial.one / 32 != trial.other / 32)
             trial.rate *=
                 trial.one / 32 == slow_switch || trial.other / 32 == slow_switch ? 0.3 : between_switches;
+        if (lucky_percent > 0 && random() % 100 < lucky_percent) trial.rate *= 1.5;
+        if (twice_as_fast.contains(trial.one) && twice_as_fast.contains(trial.other)) trial.rate *= 2;
         for (const int node : {trial.one, trial.other}) {
             if (!faults.contains(node) || trial.round < first_bad_round ||
                 (trial.round - first_bad_round) % bad_every != 0)
@@ -86,7 +90,7 @@ TEST_CASE("of 1,024 nodes with up to 5% bad, exactly those are named") {
         CHECK(found.bad_links.size() + found.flukes.size() == 0);
         CHECK(found.rounds <= (count == 0 ? 2 : 8));
     }
-    CHECK(most_rounds(1024) <= 10 + 20);
+    CHECK(most_rounds(1024) <= 10 + 21);
 }
 
 TEST_CASE("one bad node is named wherever it is in a small cluster") {
@@ -114,6 +118,37 @@ TEST_CASE("any three slow nodes of eight are named") {
         }
         CHECK(cluster.search(8, slow >= 256).bad == planted);
     }
+}
+
+TEST_CASE("lucky pairs, and a few nodes with faster adapters, make no other node slow") {
+    for (const int nodes : {8, 16, 64}) {
+        for (unsigned seed = 0; seed < 60; ++seed) {
+            CAPTURE(nodes, seed);
+            Simulation lucky{.random = std::mt19937(seed), .lucky_percent = 12};
+            CHECK(std::ssize(lucky.search(nodes, seed % 2 == 0).good) == nodes);
+        }
+        for (const bool all_pairs : {false, true}) {
+            Simulation mixed{.faults = {{3, Outcome::slow}}, .twice_as_fast = {0, 1, nodes / 2}};
+            const Located found = mixed.search(nodes, all_pairs);
+            CHECK(found.bad == std::vector{3});
+            CHECK(std::ssize(found.good) == nodes - 1);
+        }
+    }
+}
+
+TEST_CASE("the ends of a cut link are not blamed for partners that go bad later") {
+    for (unsigned others = 0; others < 18 * 18; ++others) {
+        const int one = static_cast<int>(others / 18), other = static_cast<int>(others % 18);
+        CAPTURE(one, other);
+        Simulation cluster{.faults = {{one, Outcome::failed}, {other, Outcome::failed}},
+                           .cut_link = {18, 19},
+                           .first_bad_round = 5};
+        CHECK(cluster.search(20).bad.empty());
+    }
+    Simulation dark{.cut_link = {18, 19}, .first_bad_round = 5};
+    for (int node = 0; node < 18; ++node)
+        dark.faults[node] = Outcome::failed;
+    CHECK(dark.search(20).bad.empty());
 }
 
 TEST_CASE("a slow switch with over a third of the nodes is named, and one with half is a warning") {
