@@ -61,10 +61,8 @@ void hide_logins(std::string& text) {
         at += 3;
         const std::string_view rest = std::string_view(text).substr(at, text.find_first_of(blanks, at) - at);
         const std::string_view host = rest.substr(0, rest.find('/'));
-        // A password may hold a slash, but a port is all digits.
-        const std::size_t colon = host.find(':');
-        const bool has_password = colon != std::string::npos &&
-                                  host.find_first_not_of("0123456789", colon + 1) != std::string::npos;
+        // A password may hold a slash, and may look like a port up to there.
+        const bool has_password = host.find(':') != std::string::npos;
         const auto sign = (has_password && host.find('@') == std::string::npos ? rest : host).rfind('@');
         if (sign != std::string::npos && sign > 0) text.replace(at, sign, hidden);
     }
@@ -95,6 +93,9 @@ void hide_within(std::string& text) {
         std::size_t value = text.find_first_not_of(" \t", sign + (assigned ? 1 : 0));
         while (value != std::string::npos && text.compare(value, 2, "\\\n") == 0)
             value = text.find_first_not_of(" \t", value + 2);
+        // YAML may put the value on an indented line of its own.
+        if (value != std::string::npos && text[sign] == ':' && text.compare(value, 2, "\n ") == 0)
+            value = text.find_first_not_of(blanks, value);
         if (value != std::string::npos && !(text[sign] == ':' && sign == end) &&
             text.compare(value, 7, "Bearer ") == 0)
             continue;
