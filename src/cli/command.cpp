@@ -126,7 +126,9 @@ int Commands::run(int argc, char** argv) try {
 } catch (const CLI::Success& request) {
     return app_->exit(request);
 } catch (const CLI::ParseError& error) {
-    complain(std::string(error.what()) + "; see --help");
+    std::string message = error.what();
+    std::erase(message, verbatim);
+    complain(message + "; see --help");
     return status_refused;
 }
 

@@ -36,14 +36,24 @@ Variables torchrun_options(std::vector<std::string>::const_iterator word,
     return options;
 }
 
+/// Whether `next` is what accelerate or deepspeed would be given first.
+bool begins_a_launch(const std::string& next) {
+    constexpr std::string_view starts[] = {"--num_gpus", "--num_nodes", "--hostfile", "--include",
+                                           "--exclude",  "--master_",   "--module"};
+    return next == "launch" || (next.ends_with(".py") && !next.starts_with('-')) ||
+           std::ranges::any_of(starts, [&](std::string_view start) { return next.starts_with(start); });
+}
+
 }  // namespace
 
 bool is_launcher(const std::vector<std::string>& command) {
     // It may stand behind env, python -m or a container runtime, but not in "train.py --strategy deepspeed".
     for (std::size_t at = 0; at < command.size() && !command[at].ends_with(".py"); ++at) {
         const std::string name = base_name(command[at]);
-        const bool is_value = at > 0 && command[at - 1].starts_with("--") && command[at - 1] != "--" &&
-                              command[at - 1].find('=') == std::string::npos;
+        const bool follows_option = at > 0 && command[at - 1].starts_with("--") && command[at - 1] != "--" &&
+                                    command[at - 1].find('=') == std::string::npos;
+        const bool is_value =
+            follows_option && (at + 1 == command.size() || !begins_a_launch(command[at + 1]));
         if (is_torchrun(command[at]) || (!is_value && (name == "accelerate" || name == "deepspeed")))
             return true;
     }

@@ -298,7 +298,16 @@ def test_arguments_arrive_as_they_were_given(cluster, words):
 
 
 @pytest.mark.parametrize(
-    ("words", "rank"), [("--strategy deepspeed", "0"), ("train.py accelerate", "0"), ("-m deepspeed", "")]
+    ("words", "rank"),
+    [
+        ("--strategy deepspeed", "0"),
+        ("--strategy deepspeed --config run.py", "0"),
+        ("train.py accelerate", "0"),
+        ("-m deepspeed", ""),
+        ("--no-capture-output accelerate launch train.py", ""),
+        ("--no-sync deepspeed train.py", ""),
+        ("--nv deepspeed --num_gpus=8 train.py", ""),
+    ],
 )
 def test_only_a_launcher_is_left_to_give_ranks(cluster, words, rank):
     assert (
@@ -324,6 +333,10 @@ def test_around_mpirun(cluster, around):
         f"nccl-diag run -- {around} mpirun --oversubscribe -n 3 train --steps 1", env=mpi_environment()
     )
     assert re.findall(r"train: (\d+) ranks", step.stdout) == ["3"]
+
+
+def test_a_stray_word_is_quoted_as_it_was_typed(cluster):
+    assert "not expected: x;" in cluster.run("nccl-diag check -- x", status=2).stderr
 
 
 def test_without_a_working_folder_the_command_still_runs(cluster):
