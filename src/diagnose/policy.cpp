@@ -21,11 +21,6 @@ std::string key_of(const Verdict& verdict) {
     return key;
 }
 
-bool is_terminated(const Evidence& evidence) {
-    return std::ranges::any_of(evidence.tasks,
-                               [](const Task& task) { return task.terminated_at.has_value(); });
-}
-
 /// Whether operations have advanced again among the ranks of the verdict, or their step has ended well. A
 /// stall also vanishes when its waiters abort, die, sleep or drop out of sight, and that is not progress.
 bool has_moved_on(const Evidence& evidence, const Verdict& verdict, Moment since) {
@@ -116,6 +111,11 @@ std::optional<Seconds> ended_after(const Verdict& verdict, const Thresholds& thr
 
 bool is_note(const Verdict& verdict, const Thresholds& thresholds) {
     return verdict.hold == Hold::working && !(thresholds.limit && verdict.stalled_for >= *thresholds.limit);
+}
+
+bool is_terminated(const Evidence& evidence) {
+    return std::ranges::any_of(evidence.tasks,
+                               [](const Task& task) { return task.terminated_at.has_value(); });
 }
 
 bool is_same_fault(const Verdict& one, const Verdict& other) {

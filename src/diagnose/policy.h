@@ -20,6 +20,9 @@ std::optional<Seconds> ended_after(const Verdict& verdict, const Thresholds& thr
 /// Whether it is only a wait for a rank at work, which is told as a note and ends nothing.
 bool is_note(const Verdict& verdict, const Thresholds& thresholds);
 
+/// Whether any task has had SIGTERM or SIGINT.
+bool is_terminated(const Evidence& evidence);
+
 bool is_same_fault(const Verdict& one, const Verdict& other);
 
 struct Decision {

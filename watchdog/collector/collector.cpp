@@ -54,10 +54,6 @@ bool any_task(const Evidence& evidence, const auto& test) {
     return std::ranges::any_of(evidence.tasks, test);
 }
 
-bool was_signalled(const Task& task) {
-    return task.terminated_at.has_value();
-}
-
 /// The tasks that did start would wait for the others for ever.
 bool is_partly_refused(const Evidence& evidence) {
     const auto refused = std::ranges::count_if(evidence.tasks, was_refused);
@@ -136,7 +132,7 @@ bool Collector::has_work() {
         if (task.contact == Contact::finished || task.contact == Contact::lost) return false;
         return failed || now() - task.heard_at < patience_with_silence + evidence().lag;
     };
-    return now() - left_at < linger && !any_task(evidence(), was_signalled) &&
+    return now() - left_at < linger && !is_terminated(evidence()) &&
            std::ranges::any_of(evidence().tasks, is_awaited);
 }
 
@@ -241,7 +237,7 @@ void Collector::check_contact() {
 void Collector::deliberate() {
     Assessment assessment = assess(evidence());
     gatherer_.pin_histories(assessment.inquiry.keep_histories);
-    if (!any_task(evidence(), was_signalled)) inquirer_.ask(evidence(), assessment.inquiry);
+    if (!is_terminated(evidence())) inquirer_.ask(evidence(), assessment.inquiry);
     note_next_due(assessment.pending);
     if (should_await_answers(assessment.diagnosis)) return;
     const Decision decision = policy_.decide(evidence(), assessment.diagnosis);
@@ -341,7 +337,7 @@ void Collector::carry_out(const Decision& decision, Diagnosis diagnosis) {
 void Collector::refresh_saved_stall(const Diagnosis& diagnosis) {
     const Verdict* standing = policy_.standing_verdict();
     if (standing == nullptr || standing->hold == Hold::none || !is_same_fault(*standing, diagnosis.verdict) ||
-        !saved_ || archive_.is_busy() || any_task(evidence(), was_signalled)) {
+        !saved_ || archive_.is_busy() || is_terminated(evidence())) {
         return;
     }
     const bool answered = saved_without_answers_ && !inquirer_.awaits_answers(evidence());
@@ -403,7 +399,7 @@ void Collector::finish() {
         }
         if (saved_) aftermath_.record_in_syslog(saved_->evidence, saved_->diagnosis);
         // A job that its owner has cancelled must stay cancelled.
-        const bool failed = any_task(evidence(), has_failed) && !any_task(evidence(), was_signalled);
+        const bool failed = any_task(evidence(), has_failed) && !is_terminated(evidence());
         if (standing != nullptr && saved_ && failed && !is_note(*standing, evidence().thresholds))
             aftermath_.settle(saved_, saving_);
     }

@@ -135,9 +135,7 @@ std::vector<int> Gatherer::advance(Moment now) {
 }
 
 void Gatherer::forget_outlived_signals(Seconds kill_wait) {
-    if (std::ranges::none_of(evidence_.tasks,
-                             [](const Task& task) { return task.terminated_at.has_value(); }))
-        return;
+    if (!is_terminated(evidence_)) return;
     const Moment heard_at = std::ranges::max_element(evidence_.tasks, {}, &Task::heard_at)->heard_at;
     for (Task& task : evidence_.tasks) {
         if (task.terminated_at && heard_at - *task.terminated_at > kill_wait + kill_lag)

@@ -7,6 +7,7 @@
 #include <set>
 
 #include "diagnose/ending.h"
+#include "diagnose/policy.h"
 #include "evidence/wording.h"
 
 namespace nccl_diag {
@@ -108,10 +109,9 @@ void StepEnding::tend(const Evidence& evidence) {
 }
 
 void StepEnding::finish(const Evidence& evidence) {
-    const auto was_signalled = [](const Task& task) { return task.terminated_at.has_value(); };
     // A job that its owner has cancelled must stay cancelled.
     if (phase_ == Phase::ranks_signalled && !has_new_attempt(evidence, phase_began_) &&
-        std::ranges::none_of(evidence.tasks, was_signalled))
+        !is_terminated(evidence))
         lose_step();
 }
 

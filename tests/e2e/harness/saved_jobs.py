@@ -68,7 +68,7 @@ def task_of(rank: int, size: int, odd: bool, letters: str) -> dict[str, Any]:
 def save_job(
     folder: Path, size: int, culprit: int, letters: str, change: Callable[[Any], None] = lambda task: None
 ) -> Path:
-    """Eight ranks a node issue 12 all-reduces, but `culprit` what `letters` says. `change` edits its task."""
+    """Eight ranks a node call 12 all-reduces, but `culprit` what `letters` says. `change` edits its task."""
     tasks = [
         task_of(rank, size, rank == culprit, letters if rank == culprit else "a" * 12) for rank in range(size)
     ]
