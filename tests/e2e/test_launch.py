@@ -132,6 +132,23 @@ def test_a_task_that_waits_for_its_children_has_them_watched(cluster):
     cluster.expect_no_leftovers()
 
 
+def test_tasks_of_an_async_step_save_their_own_evidence(cluster):
+    """This Slurm may lack --async, so srun is only made to say that it was given."""
+    preload = {"LD_PRELOAD": f"{cluster.stage}/workloads/libasync_srun.so"}
+    step = cluster.start(f"{SRUN},notice=2 phases.py init reduce 1:block reduce", env=preload)
+    step.wait_for("--async gets no verdict")
+
+    def culprits():
+        folders = [str(folder) for folder in cluster.folder.glob("nccl-diag/*")]
+        report = (
+            cluster.run(["nccl-diag", "report", "--json", *folders], status=None).stdout if folders else ""
+        )
+        return json.loads(report)["verdict"]["culprits"] if report else []
+
+    wait_until(lambda: culprits() == [{"rank": 1, "host": "n2"}], "the tasks' evidence to name rank 1")
+    assert step.running and not cluster.processes("nccl-diag-collector")
+
+
 def test_signals_that_the_job_ignores_leave_it_watched(cluster):
     ignored = [signal.SIGHUP, signal.SIGQUIT, signal.SIGTSTP, signal.SIGPWR, signal.SIGRTMIN]
     ignoring = f"env --ignore-signal={','.join(str(int(number)) for number in ignored)}"

@@ -11,7 +11,7 @@ target_link_options(train_asan PRIVATE -fsanitize=address)
 target_sources(train_asan PRIVATE asan_options.cpp)
 set_source_files_properties(asan_options.cpp PROPERTIES COMPILE_OPTIONS -fsanitize=address)
 
-foreach(tool IN ITEMS jumping_clock user_preload user_profiler)
+foreach(tool IN ITEMS async_srun jumping_clock user_preload user_profiler)
     add_library(${tool} MODULE ${tool}.cpp)
     target_link_libraries(${tool} PRIVATE ${CMAKE_DL_LIBS})
     set_target_properties(${tool} PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
@@ -24,7 +24,7 @@ if(SLURM_INCLUDE_DIR)
     set_target_properties(like_pyxis PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
 endif()
 
-add_custom_target(workloads DEPENDS jumping_clock scenario train_asan user_preload user_profiler)
+add_custom_target(workloads DEPENDS async_srun jumping_clock scenario train_asan user_preload user_profiler)
 
 pkg_check_modules(MPI IMPORTED_TARGET mpi-c)
 if(MPI_FOUND)
