@@ -39,10 +39,10 @@ find_package(nlohmann_json 3.10 REQUIRED)
 include(cmake/portability.cmake)
 
 set(folders
-    src/posix src/evidence src/settings src/host src/slurm src/env src/preflight src/logs src/diagnose src/report
-    src/present src/health src/fabric
+    src/util src/evidence src/stacks src/events src/store src/settings src/host src/slurm src/env src/logs src/diagnose
+    src/compare src/report src/present src/health src/fabric
     watchdog/ledger watchdog/protocol watchdog/probe watchdog/agent watchdog/collector
-    launcher spank_plugin src/standalone src/cli examples src/bench packaging)
+    launcher spank_plugin src/cli examples src/bench packaging)
 if(NCCL_DIAG_TESTS)
     enable_testing()
     list(APPEND folders tests/standin tests/workloads tests/kernel tests/unit tests/fuzz benchmarks)

@@ -54,7 +54,7 @@ void time_profiler(const ProfilerCalls& nccl) {
         return nccl.collective();
     };
     time_calls("profiler: a collective's launch", 1, [&](int) { launch(); });
-    time_calls("profiler: a send's launch", 1, [&](int) { nccl.transfer("Send", 2); });
+    time_calls("profiler: a send's launch", 1, [&](int) { nccl.p2p("Send", 2); });
     void* operation = launch();
     time_calls("profiler: a channel's start and stop", 1,
                [&](int i) { nccl.stop_channel(nccl.start_channel(operation, i % 32)); });

@@ -6,9 +6,13 @@ set(NCCL_DIAG_SHARE share/nccl-diag)
 # The other components are `slurm` and `bench`, which are tied to a release of Slurm and of CUDA.
 set(CMAKE_INSTALL_DEFAULT_COMPONENT_NAME main)
 
-# nccl_diag_library(NAME SOURCES ... [USES ...] [PRIVATE ...]): one folder's archive, named diag_NAME.
+# nccl_diag_library(NAME [SOURCES ...] [USES ...] [PRIVATE ...]): one folder's archive, named diag_NAME. Without SOURCES
+# it takes all that are in the folder and below.
 function(nccl_diag_library name)
     cmake_parse_arguments(ARG "" "" "SOURCES;USES;PRIVATE" ${ARGN})
+    if(NOT ARG_SOURCES)
+        file(GLOB_RECURSE ARG_SOURCES CONFIGURE_DEPENDS *.cpp)
+    endif()
     add_library(diag_${name} STATIC ${ARG_SOURCES})
     target_include_directories(diag_${name} PUBLIC
         ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR}/watchdog ${PROJECT_SOURCE_DIR})

@@ -13,7 +13,7 @@
 #include "launcher/spawn.h"
 #include "launcher/task_files.h"
 #include "launcher/watch_variables.h"
-#include "posix/descriptor.h"
+#include "util/descriptor.h"
 
 namespace nccl_diag {
 namespace {

@@ -11,12 +11,12 @@
 #include <cstddef>
 #include <cstring>
 
-#include "evidence/complain.h"
 #include "evidence/run_facts.h"
 #include "launcher/spawn.h"
-#include "posix/clock.h"
-#include "posix/counted_texts.h"
-#include "posix/detached.h"
+#include "util/clock.h"
+#include "util/complain.h"
+#include "util/counted_texts.h"
+#include "util/detached.h"
 
 namespace nccl_diag {
 namespace {

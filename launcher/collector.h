@@ -6,11 +6,11 @@
 #include <string>
 #include <vector>
 
-#include "evidence/step_folder.h"
 #include "launcher/installation.h"
-#include "posix/addresses.h"
-#include "posix/descriptor.h"
 #include "settings/settings.h"
+#include "store/step_folder.h"
+#include "util/addresses.h"
+#include "util/descriptor.h"
 
 namespace nccl_diag {
 

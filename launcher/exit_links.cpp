@@ -6,7 +6,7 @@
 #include <array>
 
 #include "launcher/spawn.h"
-#include "posix/clock.h"
+#include "util/clock.h"
 
 namespace nccl_diag {
 namespace {

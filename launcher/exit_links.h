@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "evidence/moment.h"
-#include "posix/descriptor.h"
+#include "util/descriptor.h"
 
 namespace nccl_diag {
 

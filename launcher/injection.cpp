@@ -8,10 +8,10 @@
 #include "env/packing.h"
 #include "launcher/installation.h"
 #include "launcher/watch_variables.h"
-#include "posix/clock.h"
-#include "posix/counted_texts.h"
-#include "posix/detached.h"
-#include "posix/files.h"
+#include "util/clock.h"
+#include "util/counted_texts.h"
+#include "util/detached.h"
+#include "util/files.h"
 
 namespace nccl_diag {
 namespace {
@@ -26,7 +26,7 @@ std::vector<std::string> read_config_files(const std::vector<std::string>& paths
         std::vector<std::string> texts;
         for (const std::string& path : paths) {
             const bool skipped = only_nodes_own && path != "/etc/nccl.conf" && path != "/etc/rccl.conf";
-            texts.push_back(skipped ? "" : read_plain_file(path, env::longest_config_file).value_or(""));
+            texts.push_back(skipped ? "" : read_plain_file(path, env::max_config_file_length).value_or(""));
         }
         return texts;
     };

@@ -2,8 +2,8 @@
 
 #include "env/plan.h"
 #include "launcher/variables.h"
-#include "posix/descriptor.h"
 #include "settings/site_sections.h"
+#include "util/descriptor.h"
 
 // What a task gains from the site's file and the presets.
 namespace nccl_diag {

@@ -6,8 +6,8 @@
 #include <sys/stat.h>
 
 #include "launcher/spawn.h"
-#include "posix/descriptor.h"
-#include "posix/files.h"
+#include "util/descriptor.h"
+#include "util/files.h"
 
 namespace nccl_diag {
 namespace {

@@ -4,7 +4,7 @@
 #include <cstdlib>
 #include <string_view>
 
-#include "posix/counted_texts.h"
+#include "util/counted_texts.h"
 
 namespace nccl_diag {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <unistd.h>
 
-#include "posix/files.h"
+#include "util/files.h"
 
 namespace nccl_diag {
 

@@ -6,38 +6,47 @@ from collections.abc import Iterator
 from pathlib import Path
 
 # Every folder but the probe and its ledger may also use these.
-COMMON = {"src/evidence", "src/posix"}
+COMMON = {"src/evidence", "src/util"}
 IN_WORKLOAD = {"watchdog/probe", "watchdog/ledger"}
 USES_ALL = "src/cli"
 MAY_USE = {
-    "src/posix": "",
+    "src/util": "",
     "src/evidence": "",
+    "src/stacks": "",
+    "src/events": "",
+    "src/store": "src/events",
     "src/settings": "",
-    "src/host": "",
+    "src/host": "src/stacks src/store",
     "src/slurm": "",
     "src/env": "",
-    "src/preflight": "src/env src/host src/settings",
-    "src/logs": "",
-    "src/diagnose": "src/env",
-    "src/report": "",
+    "src/env/preflight": "src/env src/host src/settings src/store",
+    "src/logs": "src/events src/stacks",
+    "src/diagnose": "src/env src/events src/stacks src/store",
+    "src/compare": "src/diagnose src/events src/stacks src/store",
+    "src/report": "src/compare src/stacks src/store",
     "src/present": "",
     "src/fabric": "src/present",
     "src/bench": "src/present src/logs examples",
-    "src/health": "src/present src/host src/slurm src/env src/logs",
+    "src/health": "src/present src/host src/slurm src/env src/events src/logs",
     "watchdog/ledger": "",
-    "watchdog/protocol": "",
+    "watchdog/protocol": "src/stacks",
     "watchdog/probe": "watchdog/ledger",
     "watchdog/agent": (
-        "watchdog/ledger watchdog/protocol src/settings src/host src/logs src/env src/preflight"
+        "watchdog/ledger watchdog/protocol src/settings src/host src/logs src/env src/env/preflight "
+        "src/events src/stacks src/store"
     ),
-    "watchdog/collector": "watchdog/protocol src/settings src/slurm src/diagnose src/report",
-    "launcher": "src/settings src/env src/slurm",
-    "src/standalone": "launcher watchdog/protocol src/settings src/slurm",
+    "watchdog/collector": (
+        "watchdog/protocol src/settings src/slurm src/diagnose src/report src/stacks src/store"
+    ),
+    "launcher": "src/settings src/env src/slurm src/store",
+    "launcher/standalone": "launcher watchdog/protocol src/settings src/slurm src/store",
     "spank_plugin": "launcher src/settings src/slurm src/env",
 }
 
 
 def folder_of(path: Path) -> str:
+    if str(path.parent) in MAY_USE:
+        return str(path.parent)
     return "/".join(path.parts[: 2 if path.parts[0] in ("src", "watchdog") else 1])
 
 

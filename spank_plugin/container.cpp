@@ -10,7 +10,7 @@
 #include "launcher/passage.h"
 #include "launcher/spawn.h"
 #include "launcher/watch_variables.h"
-#include "posix/files.h"
+#include "util/files.h"
 
 namespace nccl_diag {
 namespace {

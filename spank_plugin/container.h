@@ -7,7 +7,7 @@
 
 #include "launcher/installation.h"
 #include "launcher/variables.h"
-#include "posix/descriptor.h"
+#include "util/descriptor.h"
 
 // Pyxis moves a task into its container in task_init, before or after our turn as plugstack.conf has it.
 // Either way the agent gets the host's files and variables, and the task begins with the entry program.

@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "posix/addresses.h"
+#include "util/addresses.h"
 
 // What SPANK does not tell of srun. It comes from symbols that srun and its library export in every release
 // from 22.05 to 26.05, but that are in no installed header. Only for the local context.

@@ -68,7 +68,7 @@ enum Axis : std::uint8_t { world, tensor, data, pipeline };
 /// How far a rank gets in the step that hangs.
 struct Job::Advance {
     std::array<int, 3> collectives{};  ///< By axis.
-    int transfers = 0;  ///< Of: receive forward, send forward, receive backward, send backward.
+    int p2p_ops = 0;  ///< Of: receive forward, send forward, receive backward, send backward.
     std::optional<Axis> waits_in;
 };
 
@@ -101,7 +101,7 @@ std::vector<Communicator> Job::communicators(int rank, Moment now, Detail detail
     const int ranks = tasks_ * ranks_per_task_;
     const int replica_size = stages_ * tensor_size;
     const int stage = rank / tensor_size % stages_;
-    const auto view = [&](Axis axis, int first_member, int place, int size) {
+    const auto comm = [&](Axis axis, int first_member, int place, int size) {
         return Communicator{.serial = 1U + axis,
                             .id = ledger::scramble(4U * first_member + axis + 1),
                             .origin = axis == world ? Origin::unique_id : Origin::split,
@@ -114,12 +114,12 @@ std::vector<Communicator> Job::communicators(int rank, Moment now, Detail detail
                             .changed_at = hung_at_.value_or(now),
                             .wrapped = true};
     };
-    std::vector<Communicator> all{view(world, 0, rank, ranks)};
+    std::vector<Communicator> all{comm(world, 0, rank, ranks)};
     if (fault_ == Fault::missing) return all;
     all.front().children = 3;
-    all.push_back(view(tensor, rank - rank % tensor_size, rank % tensor_size, tensor_size));
-    all.push_back(view(data, rank % replica_size, rank / replica_size, ranks / replica_size));
-    all.push_back(view(pipeline, rank - stage * tensor_size, stage, stages_));
+    all.push_back(comm(tensor, rank - rank % tensor_size, rank % tensor_size, tensor_size));
+    all.push_back(comm(data, rank % replica_size, rank / replica_size, ranks / replica_size));
+    all.push_back(comm(pipeline, rank - stage * tensor_size, stage, stages_));
     for (Communicator& one : all) {
         one.state = CommunicatorState::ready;
         one.nccl_hash = one.id;
@@ -136,12 +136,12 @@ std::vector<Communicator> Job::communicators(int rank, Moment now, Detail detail
     }
     Communicator& line = all[pipeline];
     const auto nth = [&](int place) {
-        return Transfers{.called = steps + (advance.transfers >= place ? 1 : 0)};
+        return P2pCounts{.called = steps + (advance.p2p_ops >= place ? 1 : 0)};
     };
     if (stage > 0) line.peers.push_back({.peer = stage - 1, .sends = nth(4), .receives = nth(1)});
     if (stage + 1 < stages_) line.peers.push_back({.peer = stage + 1, .sends = nth(2), .receives = nth(3)});
     for (const PeerTraffic& traffic : line.peers) {
-        line.transfers += traffic.sends.called + traffic.receives.called;
+        line.p2p_ops += traffic.sends.called + traffic.receives.called;
     }
     if (!detail.attention) line.peers.clear();
     return all;

@@ -9,8 +9,8 @@
 #include <span>
 #include <thread>
 
-#include "posix/named_arguments.h"
 #include "simulated_agent.h"
+#include "util/named_arguments.h"
 
 namespace nccl_diag::simulator {
 namespace {

@@ -1,4 +1,5 @@
 #include "scenery.h"
+#include "stacks/places.h"
 
 #include <fmt/core.h>
 

@@ -44,15 +44,15 @@ void SimulatedAgent::obey(const Message& message, Moment now) {
     if (const auto* attention = std::get_if<Attention>(&message)) {
         attention_ = attention->on;
         elaborate_ = false;
-        task_.reach_port = attention_ ? 40000 : 0;
-        task_.reach_tests.clear();
+        task_.connect_test_port = attention_ ? 40000 : 0;
+        task_.connect_tests.clear();
         urgent_ = true;
     } else if (const auto* capture = std::get_if<Capture>(&message)) {
         capture_asked_ = capture->number;
         capture_done_at_ = now + capture_time;
     } else if (const auto* reach = std::get_if<Reach>(&message)) {
-        task_.reach_tests = reach->targets;
-        for (ReachTest& test : task_.reach_tests) {
+        task_.connect_tests = reach->targets;
+        for (ConnectTest& test : task_.connect_tests) {
             test.reached = true;
         }
         urgent_ = true;

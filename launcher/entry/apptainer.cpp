@@ -8,14 +8,14 @@
 #include "launcher/entry/probe_place.h"
 #include "launcher/passage.h"
 #include "launcher/watch_variables.h"
-#include "posix/files.h"
+#include "util/files.h"
 
 namespace nccl_diag {
 namespace {
 
 constexpr std::string_view folder_inside = "/.nccl-diag";
 constexpr std::string_view script_inside = "/.singularity.d/env/99-zz-nccl-diag.sh";
-constexpr std::size_t longest_file = std::size_t{1} << 20;
+constexpr std::size_t max_file_length = std::size_t{1} << 20;
 
 /// What the user asks of Apptainer. Where that is in doubt it errs towards mounting and setting less.
 class Request {
@@ -67,7 +67,7 @@ class Request {
     }
 
     static std::string text_of(const std::string& path) {
-        return read_plain_file(path, longest_file).value_or("") + "\n";
+        return read_plain_file(path, max_file_length).value_or("") + "\n";
     }
 
     std::size_t verb = 1;

@@ -4,7 +4,7 @@
 
 #include "launcher/entry/probe_place.h"
 #include "launcher/watch_variables.h"
-#include "posix/files.h"
+#include "util/files.h"
 
 namespace nccl_diag {
 namespace {
@@ -16,7 +16,7 @@ Variables with_configured_profiler(Variables inside) {
     for (const std::string& path :
          {named.empty() ? home + "/.nccl.conf" : named, std::string("/etc/nccl.conf"), home + "/.rccl.conf",
           std::string("/etc/rccl.conf")}) {
-        lines += read_plain_file(path, env::longest_config_file).value_or("") + "\n";
+        lines += read_plain_file(path, env::max_config_file_length).value_or("") + "\n";
     }
     for (const std::string name : {"NCCL_PROFILER_PLUGIN", "NCCL_ALLGATHERV_ENABLE"}) {
         const std::size_t line = lines.find("\n" + name + "=");

@@ -9,8 +9,8 @@
 #include <system_error>
 
 #include "launcher/watch_variables.h"
-#include "posix/command.h"
-#include "posix/files.h"
+#include "util/command.h"
+#include "util/files.h"
 
 namespace nccl_diag {
 namespace {

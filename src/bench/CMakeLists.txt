@@ -2,7 +2,7 @@
 nccl_diag_library(bench SOURCES figures.cpp USES diag_present)
 
 add_executable(nccl-diag-tcp tcp_main.cpp)
-target_link_libraries(nccl-diag-tcp PRIVATE diag_posix diag_present)
+target_link_libraries(nccl-diag-tcp PRIVATE diag_util diag_present)
 nccl_diag_ship(nccl-diag-tcp ${NCCL_DIAG_LIBEXEC})
 
 if(NOT TARGET example_job)
@@ -11,7 +11,7 @@ if(NOT TARGET example_job)
 endif()
 add_executable(nccl-diag-bench collectives.cpp main.cpp own_log.cpp)
 # Not the examples' compiler options, which give up speed for stacks.
-target_link_libraries(nccl-diag-bench PRIVATE diag_bench diag_logs diag_posix $<LINK_ONLY:example_job>)
+target_link_libraries(nccl-diag-bench PRIVATE diag_bench diag_logs diag_util $<LINK_ONLY:example_job>)
 target_link_options(nccl-diag-bench PRIVATE LINKER:--enable-new-dtags)
 target_include_directories(nccl-diag-bench SYSTEM PRIVATE $<TARGET_PROPERTY:example_job,INCLUDE_DIRECTORIES>)
 get_target_property(job_libraries example_job LINK_LIBRARIES)

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "posix/clock.h"
+#include "util/clock.h"
 
 namespace nccl_diag::bench {
 namespace {
@@ -12,7 +12,7 @@ namespace {
 constexpr std::size_t period = 509;
 constexpr std::size_t staged_floats = period * 2048;
 constexpr std::size_t gathered_floats_per_rank = 256;
-constexpr std::size_t most_samples = std::size_t{1} << 20;
+constexpr std::size_t max_samples = std::size_t{1} << 20;
 
 std::vector<float> values_of(int rank) {
     std::vector<float> cycle(period);
@@ -39,9 +39,9 @@ std::size_t floats_for(std::uint64_t bytes, int ranks) {
 
 }  // namespace
 
-Collectives::Collectives(const Job& job, std::uint64_t largest_size)
+Collectives::Collectives(const Job& job, std::uint64_t max_size)
     : job_(job),
-      sent_(floats_for(largest_size, job.size)),
+      sent_(floats_for(max_size, job.size)),
       received_(sent_.count()),
       gathered_(gathered_floats_per_rank * job.size),
       staging_(std::min(staged_floats, sent_.count())) {
@@ -168,7 +168,7 @@ Row Collectives::measure(Collective collective, std::uint64_t bytes, int iterati
             float milliseconds = 0;
             CHECKED(cudaEventElapsedTime(&milliseconds, marks[index - 1], marks[index]));
             total += milliseconds / 1e3;
-            if (samples.size() < most_samples) samples.push_back(milliseconds / 1e3F);
+            if (samples.size() < max_samples) samples.push_back(milliseconds / 1e3F);
         }
         own.operations += iterations;
         own.wrong += count_wrong(collective, count);

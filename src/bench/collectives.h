@@ -10,7 +10,7 @@ namespace nccl_diag::bench {
 /// One rank's communicator and buffers. All ranks make the same calls, and a failure ends the program.
 class Collectives {
   public:
-    Collectives(const Job& job, std::uint64_t largest_size);
+    Collectives(const Job& job, std::uint64_t max_size);
     Collectives(const Collectives&) = delete;
     Collectives& operator=(const Collectives&) = delete;
     ~Collectives();

@@ -6,7 +6,8 @@
 #include <charconv>
 #include <stdexcept>
 
-#include "evidence/wording.h"
+#include "util/format.h"
+#include "util/strings.h"
 
 namespace nccl_diag::bench {
 namespace {
@@ -14,7 +15,7 @@ namespace {
 constexpr const char* collective_names[] = {"all-reduce", "all-gather", "reduce-scatter",
                                             "broadcast",  "all-to-all", "send-receive"};
 constexpr std::string_view size_units = "kmg";
-constexpr double largest_size = 256.0 * (1 << 30);
+constexpr double max_size = 256.0 * (1 << 30);
 
 std::string simplified(std::string_view text, std::string_view dropped) {
     std::string kept;
@@ -118,7 +119,7 @@ std::uint64_t parse_size(const std::string& text) {
         size *= static_cast<double>(std::uint64_t{1} << 10 * (power + 1));
         unit.remove_prefix(unit.substr(1) == "ib" ? 2 : 1);
     }
-    if ((unit.empty() || unit == "b") && size >= 4 && size <= largest_size)
+    if ((unit.empty() || unit == "b") && size >= 4 && size <= max_size)
         return static_cast<std::uint64_t>(size);
     throw std::invalid_argument("a size must be from 4 to 256G, such as 4096, 1M or 1G, not '" +
                                 text.substr(0, 40) + "'");

@@ -9,11 +9,11 @@
 
 #include "bench/collectives.h"
 #include "bench/own_log.h"
-#include "evidence/wording.h"
-#include "posix/clock.h"
-#include "posix/files.h"
-#include "posix/named_arguments.h"
 #include "present/test_start.h"
+#include "util/clock.h"
+#include "util/files.h"
+#include "util/format.h"
+#include "util/named_arguments.h"
 
 namespace nccl_diag::bench {
 namespace {

@@ -6,19 +6,19 @@
 #include <algorithm>
 #include <numeric>
 
-#include "logs/nccl_log.h"
-#include "logs/scan.h"
-#include "posix/files.h"
+#include "logs/formats/nccl_log.h"
+#include "util/files.h"
+#include "util/strings.h"
 
 namespace nccl_diag::bench {
 namespace {
 
-constexpr std::size_t longest_own_log = std::size_t{256} << 20;
+constexpr std::size_t max_own_log_length = std::size_t{256} << 20;
 
 std::vector<std::string_view> whole_lines(std::string_view text) {
     std::vector<std::string_view> lines;
-    for (; scan::has(text, "\n"); text = scan::after(text, "\n"))
-        lines.push_back(scan::until(text, "\n"));
+    for (; has(text, "\n"); text = after(text, "\n"))
+        lines.push_back(until(text, "\n"));
     return lines;
 }
 
@@ -44,7 +44,7 @@ std::string OwnLog::path() const {
 
 LogFacts OwnLog::facts() const {
     Process process;
-    const std::string text = read_file(path(), longest_own_log).value_or("");
+    const std::string text = read_file(path(), max_own_log_length).value_or("");
     for (const std::string_view line : whole_lines(text)) {
         if (const auto parsed = parse_nccl_line(line)) absorb_nccl_line(process, *parsed, {});
     }
@@ -52,9 +52,9 @@ LogFacts OwnLog::facts() const {
 }
 
 void OwnLog::pass_on() const {
-    const std::string text = read_file(path(), longest_own_log).value_or("");
+    const std::string text = read_file(path(), max_own_log_length).value_or("");
     for (const std::string_view line : whole_lines(text)) {
-        if (wanted_ || scan::has(line, " NCCL WARN ")) write_all(STDERR_FILENO, std::string(line) + '\n');
+        if (wanted_ || has(line, " NCCL WARN ")) write_all(STDERR_FILENO, std::string(line) + '\n');
     }
 }
 
@@ -63,9 +63,7 @@ double link_gigabits(const LogFacts& log, std::size_t ranks) {
     std::vector<double> rates;
     for (const std::string& adapter : log.adapters) {
         std::string path = "/sys/class/infiniband/";
-        path.append(scan::until(adapter, ":"))
-            .append("/ports/")
-            .append(scan::until(scan::after(adapter, ":"), "/"));
+        path.append(until(adapter, ":")).append("/ports/").append(until(after(adapter, ":"), "/"));
         rates.push_back(rate_in(path + "/rate"));
     }
     std::ranges::sort(rates, std::greater());

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "evidence/process.h"
-#include "posix/descriptor.h"
+#include "util/descriptor.h"
 
 namespace nccl_diag::bench {
 

@@ -9,13 +9,13 @@
 #include <memory>
 #include <system_error>
 
-#include "logs/scan.h"
-#include "posix/clock.h"
-#include "posix/descriptor.h"
-#include "posix/files.h"
-#include "posix/named_arguments.h"
 #include "present/findings.h"
 #include "present/test_start.h"
+#include "util/clock.h"
+#include "util/descriptor.h"
+#include "util/files.h"
+#include "util/named_arguments.h"
+#include "util/strings.h"
 
 namespace nccl_diag::bench {
 namespace {
@@ -75,8 +75,8 @@ Descriptor connect_to(const addrinfo& peer, const std::string& name, double dead
 std::vector<Stream> join_peers(std::string_view listed, const std::string& port, double deadline) {
     const char* own_name = getenv("SLURMD_NODENAME");
     std::vector<std::pair<std::string, Address>> peers;
-    for (; !listed.empty(); listed = scan::after(listed, ",")) {
-        const std::string name(scan::until(listed, "=")), host(scan::until(scan::after(listed, "="), ","));
+    for (; !listed.empty(); listed = after(listed, ",")) {
+        const std::string name(until(listed, "=")), host(until(after(listed, "="), ","));
         if (own_name == nullptr || name != own_name)
             peers.emplace_back(name, look_up(host.c_str(), port, AF_UNSPEC));
     }

@@ -29,7 +29,7 @@ add_executable(nccl-diag
 target_link_libraries(nccl-diag PRIVATE
     CLI11::CLI11
     diag_bench
-    diag_diagnose
+    diag_compare
     diag_fabric
     diag_health
     diag_log_reader

@@ -6,11 +6,11 @@
 #include "cli/env_output.h"
 #include "cli/health_common.h"
 #include "cli/subcommands.h"
-#include "env/text.h"
+#include "env/preflight/preflight.h"
+#include "env/spelling.h"
 #include "launcher/injection.h"
 #include "launcher/installation.h"
-#include "posix/files.h"
-#include "preflight/preflight.h"
+#include "util/files.h"
 
 namespace nccl_diag {
 namespace {

@@ -5,10 +5,10 @@
 
 #include "cli/health_common.h"
 #include "cli/subcommands.h"
-#include "evidence/wording.h"
 #include "health/running.h"
 #include "launcher/variables.h"
 #include "present/table.h"
+#include "util/strings.h"
 
 namespace nccl_diag {
 namespace {

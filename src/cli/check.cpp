@@ -4,10 +4,11 @@
 
 #include "cli/health_common.h"
 #include "cli/subcommands.h"
-#include "evidence/complain.h"
-#include "evidence/wording.h"
 #include "health/checks.h"
-#include "posix/files.h"
+#include "util/complain.h"
+#include "util/files.h"
+#include "util/format.h"
+#include "util/strings.h"
 
 namespace nccl_diag {
 namespace {

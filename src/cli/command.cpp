@@ -7,7 +7,7 @@
 #include <cstring>
 #include <span>
 
-#include "posix/files.h"
+#include "util/files.h"
 
 namespace nccl_diag {
 namespace {

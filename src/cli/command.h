@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "evidence/complain.h"
+#include "util/complain.h"
 
 // CLI11 is too heavy to compile once for each subcommand.
 namespace CLI {

@@ -3,8 +3,8 @@
 #include "cli/inputs.h"
 #include "cli/redaction.h"
 #include "cli/subcommands.h"
+#include "compare/compare.h"
 #include "diagnose/diagnose.h"
-#include "diagnose/runs/compare.h"
 #include "report/comparison_report.h"
 #include "report/redact.h"
 #include "slurm/hostlist.h"
@@ -12,7 +12,7 @@
 namespace nccl_diag {
 namespace {
 
-constexpr std::size_t most_hosts_spelled_out = 16;
+constexpr std::size_t max_hosts_spelled_out = 16;
 
 struct DiffArguments {
     std::string good;
@@ -29,8 +29,8 @@ Run read_run(const std::string& path) {
 
 /// Redaction sees each host of a plain list, where it can only replace "n[1-4]" as a whole.
 std::string spelled_out(const std::vector<std::string>& hosts) {
-    return hosts.size() > most_hosts_spelled_out ? compress_hostlist(hosts)
-                                                 : fmt::format("{}", fmt::join(hosts, ","));
+    return hosts.size() > max_hosts_spelled_out ? compress_hostlist(hosts)
+                                                : fmt::format("{}", fmt::join(hosts, ","));
 }
 
 int run_diff(const DiffArguments& arguments) {

@@ -6,21 +6,21 @@
 
 #include "cli/command.h"
 #include "cli/status_query.h"
-#include "host/text.h"
 #include "launcher/installation.h"
 #include "launcher/variables.h"
 #include "launcher/watch_variables.h"
-#include "posix/clock.h"
-#include "posix/command.h"
-#include "posix/descriptor.h"
-#include "posix/files.h"
-#include "posix/host_name.h"
+#include "util/clock.h"
+#include "util/command.h"
+#include "util/descriptor.h"
+#include "util/files.h"
+#include "util/host_name.h"
+#include "util/strings.h"
 
 namespace nccl_diag {
 namespace {
 
 constexpr Seconds py_spy_limit = 20;
-constexpr int most_captures = 3;
+constexpr int max_captures = 3;
 
 /// As the agent calls it, which outside Slurm is by a time stamp. Empty without an agent.
 std::string watched_step(const Variables& variables) {
@@ -71,7 +71,7 @@ bool is_traced(const Task& task) {
 
 }  // namespace
 
-Document collectors_view(const std::string& step, double patience) try {
+Document collectors_comm(const std::string& step, double patience) try {
     std::vector<CollectorAddress> found;
     std::optional<Evidence> evidence;
     for (const double deadline = monotonic_seconds() + patience;; usleep(200'000)) {
@@ -82,7 +82,7 @@ Document collectors_view(const std::string& step, double patience) try {
         if (all || monotonic_seconds() > deadline) break;
     }
     // A busy node can miss the collector's own deadline for a capture.
-    for (int captures = 0; evidence && captures < most_captures; ++captures) {
+    for (int captures = 0; evidence && captures < max_captures; ++captures) {
         evidence = ask_collector(found.front(), true);
         if (evidence && std::ranges::all_of(evidence->tasks, [](const Task& task) {
                 return !is_live(task) || is_traced(task);
@@ -111,7 +111,7 @@ int run_trial_task(double patience) {
         variable_text(variables, "SLURM_NODEID") == "0" && variable_text(variables, "SLURM_LOCALID") == "0";
     // The doctor holds the other end, and has the deadline.
     for (char letter = 0; read(STDIN_FILENO, &letter, 1) == 1;) {
-        if (first && letter == '\n') print(std::string(trial_mark) + collectors_view(step, patience).json());
+        if (first && letter == '\n') print(std::string(trial_mark) + collectors_comm(step, patience).json());
     }
     return status_fine;
 }

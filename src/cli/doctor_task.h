@@ -14,6 +14,6 @@ int run_trial_task(double patience);
 
 /// Which tasks the collector of `step` has heard from and has stacks of, once that is all of them or
 /// `patience` is over.
-Document collectors_view(const std::string& step, double patience);
+Document collectors_comm(const std::string& step, double patience);
 
 }  // namespace nccl_diag

@@ -8,13 +8,14 @@
 
 #include "cli/command.h"
 #include "cli/doctor_task.h"
-#include "evidence/wording.h"
 #include "health/running.h"
-#include "host/text.h"
 #include "launcher/installation.h"
 #include "launcher/spawn.h"
-#include "posix/clock.h"
-#include "posix/command.h"
+#include "util/clock.h"
+#include "util/command.h"
+#include "util/files.h"
+#include "util/format.h"
+#include "util/strings.h"
 
 namespace nccl_diag {
 namespace {
@@ -107,7 +108,7 @@ class TrialStep {
             return !facts_.empty() && std::ssize(facts_) >= facts_.begin()->second["tasks"].integer();
         });
         if (started) {
-            ask_for_view();
+            ask_for_comm();
             input_.reset();
             wait_for(leaving_limit, [] { return false; });
         } else {
@@ -140,23 +141,23 @@ class TrialStep {
         for (const auto line : pieces_of(std::string_view(output).substr(consumed_, end - consumed_), "\n")) {
             if (!mentions(line, trial_mark)) continue;
             const auto said = Document::parse(line.substr(line.find(trial_mark) + trial_mark.size()));
-            if (said) ((*said)["task"].known() ? facts_[(*said)["task"].integer()] : view_) = *said;
+            if (said) ((*said)["task"].known() ? facts_[(*said)["task"].integer()] : comm_) = *said;
         }
         consumed_ = end;
     }
 
-    void ask_for_view() {
+    void ask_for_comm() {
         std::string step;
         for (const auto& [task, facts] : facts_) {
             if (step.empty()) step = facts["step"].text();
         }
         if (step.empty()) return;
         if (seen_.way != TrialWay::run) {
-            view_ = collectors_view(step, request_.patience);
+            comm_ = collectors_comm(step, request_.patience);
         } else if (!facts_.begin()->second["step"].text().empty()) {
             // That collector is on the first node, which this host need not be able to reach.
             send(input_.get(), "\n", 1, MSG_NOSIGNAL);
-            wait_for(request_.patience + capturing_limit, [&] { return view_.known(); });
+            wait_for(request_.patience + capturing_limit, [&] { return comm_.known(); });
         }
     }
 
@@ -171,10 +172,10 @@ class TrialStep {
     }
 
     void note_tasks() {
-        seen_.collector = view_["collector"].text();
-        seen_.collector_problem = view_.known() ? view_["problem"].text() : "the first node did not ask it";
+        seen_.collector = comm_["collector"].text();
+        seen_.collector_problem = comm_.known() ? comm_["problem"].text() : "the first node did not ask it";
         std::map<long long, Document> heard;
-        for (const Document& task : view_["heard"].items())
+        for (const Document& task : comm_["heard"].items())
             heard[task["task"].integer()] = task;
         for (const auto& [id, facts] : facts_) {
             seen_.tasks.push_back({.node = facts["node"].text(),
@@ -195,7 +196,7 @@ class TrialStep {
     Descriptor input_;  ///< The tasks leave when it is closed, however this process ends.
     std::size_t consumed_ = 0;
     std::map<long long, Document> facts_;
-    Document view_;
+    Document comm_;
 };
 
 }  // namespace

@@ -7,18 +7,18 @@
 #include "cli/env_output.h"
 #include "cli/subcommands.h"
 #include "env/job_script.h"
-#include "env/text.h"
+#include "env/preflight/preflight.h"
+#include "env/spelling.h"
 #include "host/libraries.h"
 #include "launcher/injection.h"
-#include "posix/files.h"
-#include "preflight/preflight.h"
 #include "settings/site_sections.h"
 #include "settings/values.h"
+#include "util/files.h"
 
 namespace nccl_diag {
 namespace {
 
-constexpr std::size_t longest_env_input = std::size_t{1} << 20;
+constexpr std::size_t max_env_input_length = std::size_t{1} << 20;
 /// Reading the host for each of a script's thousand launches would take seconds.
 constexpr std::size_t launches_with_host = 8;
 
@@ -31,7 +31,7 @@ struct EnvArguments {
 };
 
 std::string read_env_input(const std::string& path) {
-    auto text = read_file(path, longest_env_input);
+    auto text = read_file(path, max_env_input_length);
     if (text) return std::move(*text);
     throw Refusal(fmt::format("cannot read {}: {}", path,
                               errno == EFBIG ? "it is larger than 1 MiB" : std::strerror(errno)));
@@ -78,10 +78,10 @@ StepTraits traits_of(const EnvArguments& arguments, const env::Allocation& alloc
         return first.empty() ? second : first;
     };
     // Of a constraint with alternatives, no feature is certain.
-    const std::string demanded = env::has(allocation.constraint, "|") ? "" : allocation.constraint;
+    const std::string demanded = has(allocation.constraint, "|") ? "" : allocation.constraint;
     return {.partition = either(arguments.partition, allocation.partition),
             .account = either(arguments.account, allocation.account),
-            .features = env::split(either(arguments.features, demanded), ",&"),
+            .features = split(either(arguments.features, demanded), ",&"),
             .has_gpus = true};
 }
 
@@ -163,7 +163,7 @@ int run_env(const EnvArguments& arguments) {
     const env::JobScript script = launches_to_check(arguments, own);
     const std::string site_path = arguments.site.empty() ? default_site_path : arguments.site;
     const std::string site_text = arguments.site.empty()
-                                      ? read_file(site_path, longest_env_input).value_or("")
+                                      ? read_file(site_path, max_env_input_length).value_or("")
                                       : read_env_input(site_path);
     if (!arguments.site.empty() && site_text.find('\0') != std::string::npos)
         throw Refusal(site_path + " is binary or UTF-16; save it as UTF-8 text");

@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
-#include "env/text.h"
-#include "evidence/wording.h"
+#include "env/spelling.h"
+#include "util/format.h"
 
 namespace nccl_diag {
 namespace {
@@ -50,7 +50,7 @@ std::string assumptions_text(const env::Job& job) {
 std::string findings_text(const env::Findings& findings, env::Severity least) {
     std::string text;
     for (const env::Finding& finding : findings) {
-        if (finding.severity >= least) text += env::join(env::lines_of(finding), "\n") + '\n';
+        if (finding.severity >= least) text += join(env::lines_of(finding), "\n") + '\n';
     }
     return text;
 }
@@ -60,8 +60,7 @@ std::string env_text(const EnvAnswer& answer) {
     std::string group;
     for (const PlanRow& row : plan_rows(answer)) {
         if (std::exchange(group, row.group) != row.group) text += '\n' + row.group + '\n';
-        const std::string value =
-            row.variable.computed ? row.variable.value : env::shell_word(row.variable.value);
+        const std::string value = row.variable.computed ? row.variable.value : shell_word(row.variable.value);
         text += fmt::format("  {:<44}  # {}\n", env::shown(row.name + "=" + value),
                             env::shown(origin_text(row.variable)));
     }

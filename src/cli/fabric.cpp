@@ -6,9 +6,9 @@
 #include "cli/progress.h"
 #include "cli/subcommands.h"
 #include "fabric/traffic.h"
-#include "host/text.h"
-#include "logs/lines.h"
-#include "posix/files.h"
+#include "logs/input/lines.h"
+#include "util/files.h"
+#include "util/strings.h"
 
 namespace nccl_diag {
 namespace {

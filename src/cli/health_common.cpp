@@ -4,7 +4,7 @@
 
 #include <cstring>
 
-#include "env/text.h"
+#include "env/spelling.h"
 #include "health/node_reading.h"
 #include "present/table.h"
 #include "settings/values.h"
@@ -55,8 +55,8 @@ int show_commands(bool as_json, const std::vector<std::vector<std::string>>& com
     for (std::vector<std::string> words : commands) {
         listed.push(words);
         for (std::string& word : words)
-            word = env::shell_word(word);
-        text += env::join(words, " ") + '\n';
+            word = shell_word(word);
+        text += join(words, " ") + '\n';
     }
     return conclude(as_json, findings_document({}).add("commands", listed), text, {});
 }

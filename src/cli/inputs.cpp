@@ -11,14 +11,14 @@
 #include "cli/progress.h"
 #include "cli/saved_step.h"
 #include "evidence/roster.h"
-#include "evidence/saved.h"
 #include "logs/reader.h"
+#include "store/saved.h"
 
 namespace nccl_diag {
 namespace {
 
-constexpr int deepest_input_folder = 5;
-constexpr std::size_t most_folder_entries = 500'000;
+constexpr int max_input_folder_depth = 5;
+constexpr std::size_t max_folder_entries = 500'000;
 
 struct InputFile {
     std::string path;
@@ -60,9 +60,9 @@ class InputList {
         std::error_code error;
         std::vector<std::filesystem::path> entries;
         for (const auto& entry : std::filesystem::directory_iterator(folder, error)) {
-            if (++entries_seen_ > most_folder_entries)
+            if (++entries_seen_ > max_folder_entries)
                 throw Refusal(fmt::format("{}: more than {} files, the limit; name the job's own",
-                                          folder.string(), most_folder_entries));
+                                          folder.string(), max_folder_entries));
             if (!entry.path().filename().string().starts_with('.')) entries.push_back(entry.path());
         }
         if (error) complain(fmt::format("{}: skipped: {}", folder.string(), error.message()));
@@ -95,7 +95,7 @@ class InputList {
             std::error_code error;
             if (std::filesystem::is_regular_file(entry, error)) {
                 add_file(entry, true);
-            } else if (std::filesystem::is_directory(entry, error) && depth < deepest_input_folder) {
+            } else if (std::filesystem::is_directory(entry, error) && depth < max_input_folder_depth) {
                 const bool is_step = std::filesystem::exists(entry / evidence_file_name, error) ||
                                      std::filesystem::exists(entry / packed_evidence_file_name, error);
                 if (!is_step || !add_step(entry, entry)) add_folder(entry, depth + 1);
@@ -109,26 +109,26 @@ class InputList {
 };
 
 /// The step knows its ranks' nodes better than any log.
-void add_to_step(Testimony testimony, Evidence& step) {
-    std::map<int, Speaker> speakers;
-    for (const Seat& seat : roster_of(step)) {
-        if (seat.role == Role::rank && seat.rank)
-            speakers[*seat.rank] = {seat.rank, seat.host(), seat.task->id};
+void add_to_step(LogEvidence log_evidence, Evidence& step) {
+    std::map<int, LineOrigin> origins;
+    for (const RankProcess& proc : roster_of(step)) {
+        if (proc.role == Role::rank && proc.rank)
+            origins[*proc.rank] = {proc.rank, proc.host(), proc.task->id};
     }
-    const auto reseat = [&](Speaker& speaker) {
-        speaker.task.reset();
-        if (speaker.rank && speakers.contains(*speaker.rank)) speaker = speakers[*speaker.rank];
+    const auto reseat = [&](LineOrigin& origin) {
+        origin.task.reset();
+        if (origin.rank && origins.contains(*origin.rank)) origin = origins[*origin.rank];
     };
-    for (Clue& clue : testimony.clues) {
-        reseat(clue.speaker);
+    for (Clue& clue : log_evidence.clues) {
+        reseat(clue.origin);
     }
-    for (Standing& standing : testimony.standings) {
-        reseat(standing.speaker);
+    for (CollectiveProgress& progress : log_evidence.progress_reports) {
+        reseat(progress.origin);
     }
-    testimony.landmarks.clear();
-    testimony.world_size = static_cast<int>(speakers.size());
-    testimony.watched = true;
-    step.testimony = std::move(testimony);
+    log_evidence.key_lines.clear();
+    log_evidence.world_size = static_cast<int>(origins.size());
+    log_evidence.watched = true;
+    step.log_evidence = std::move(log_evidence);
 }
 
 }  // namespace
@@ -166,7 +166,7 @@ Evidence read_inputs(const std::vector<std::string>& paths) {
     Evidence logged = reader.finish();
     tell_problems();
     if (!inputs.step) return logged;
-    add_to_step(std::move(*logged.testimony), *inputs.step);
+    add_to_step(std::move(*logged.log_evidence), *inputs.step);
     return std::move(*inputs.step);
 }
 

@@ -5,15 +5,15 @@
 #include <map>
 #include <set>
 
-#include "evidence/saved.h"
-#include "logs/scan.h"
+#include "store/saved.h"
+#include "util/strings.h"
 
 namespace nccl_diag {
 namespace {
 
 using Path = std::filesystem::path;
 
-constexpr int deepest_folder = 8;
+constexpr int max_folder_depth = 8;
 
 std::string unpacked_name(const Path& path) {
     const bool packed = path.extension() == ".gz" || path.extension() == ".zst";
@@ -30,7 +30,7 @@ bool may_be_output(const Path& path) {
     const std::string name = unpacked_name(path);
     const std::string type = Path(name).extension();
     // PBS and Grid Engine write "train.o4211", and logrotate "syslog.1".
-    const bool numbered = type.size() > 1 && scan::is_digit(type.back()) && type != ".h5" && type != ".mp4";
+    const bool numbered = type.size() > 1 && is_digit(type.back()) && type != ".h5" && type != ".mp4";
     return type.empty() || numbered ||
            std::set<std::string>{".out", ".err", ".log", ".txt", ".stdout", ".stderr", ".xml"}.contains(type);
 }
@@ -41,13 +41,12 @@ bool is_part_of_a_job(const Path& path) {
     if (name.starts_with("slurm-")) return false;
     const auto begins = [&](auto... starts) { return (name.starts_with(starts) || ...); };
     const auto numbered = [&](std::string_view word) {
-        const auto rest = scan::after(name, word);
-        return begins(word) &&
-               scan::number(rest.substr(std::min(rest.find_first_not_of("-_."), rest.size())));
+        const auto rest = after(name, word);
+        return begins(word) && leading_int(rest.substr(std::min(rest.find_first_not_of("-_."), rest.size())));
     };
-    return scan::has_any(name, {"-stack", "flight-recorder", "trace_rank", "dmesg"}) ||
-           name.ends_with(".xml") || begins("nccl.", "nccl_debug", "nccl-debug", "ras-", "ras.", "kern.") ||
-           numbered("rank") || numbered("node") || numbered("worker") || numbered("task");
+    return has_any(name, {"-stack", "flight-recorder", "trace_rank", "dmesg"}) || name.ends_with(".xml") ||
+           begins("nccl.", "nccl_debug", "nccl-debug", "ras-", "ras.", "kern.") || numbered("rank") ||
+           numbered("node") || numbered("worker") || numbered("task");
 }
 
 /// "slurm-4211.out" and "slurm-4211.err.gz" are one job's.
@@ -107,7 +106,7 @@ struct JobSearch {
         }
         if (error) return leave_out(folder, folder.string() + ": " + error.message());
         if (std::ranges::any_of(entries, is_step_file)) return jobs.push_back({{folder}, true});
-        if (depth == deepest_folder) return;
+        if (depth == max_folder_depth) return;
         for (const Path& entry : entries) {
             if (entry.filename() != "report.json") visit(entry, depth + 1);
         }

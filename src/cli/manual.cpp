@@ -5,7 +5,7 @@
 #include <fstream>
 
 #include "cli/subcommands.h"
-#include "env/text.h"
+#include "env/spelling.h"
 
 namespace nccl_diag {
 namespace {
@@ -21,7 +21,7 @@ std::string roff(const std::string& text) {
 }
 
 std::string spelling_of(const OptionHelp& option) {
-    return env::join(option.names, ", ") + (option.kind.empty() ? "" : " " + option.kind) +
+    return join(option.names, ", ") + (option.kind.empty() ? "" : " " + option.kind) +
            (option.repeats ? "..." : "");
 }
 

@@ -5,8 +5,8 @@
 
 #include <utility>
 
-#include "posix/clock.h"
-#include "posix/files.h"
+#include "util/clock.h"
+#include "util/files.h"
 
 namespace nccl_diag {
 

@@ -10,12 +10,12 @@
 #include "cli/summary.h"
 #include "diagnose/diagnose.h"
 #include "diagnose/overview/overview.h"
-#include "posix/descriptor.h"
-#include "posix/files.h"
 #include "report/html.h"
 #include "report/json.h"
 #include "report/redact.h"
 #include "report/text.h"
+#include "util/descriptor.h"
+#include "util/files.h"
 
 namespace nccl_diag {
 namespace {

@@ -1,4 +1,4 @@
-#include "standalone/run.h"
+#include "launcher/standalone/run.h"
 
 #include "cli/subcommands.h"
 

@@ -6,16 +6,16 @@
 
 #include "cli/command.h"
 #include "evidence/clocks.h"
-#include "evidence/saved.h"
-#include "logs/byte_source.h"
+#include "logs/input/byte_source.h"
+#include "store/saved.h"
 
 namespace nccl_diag {
 namespace {
 
-constexpr std::size_t largest_saved_step = std::size_t{2} << 30;
+constexpr std::size_t max_saved_step_size = std::size_t{2} << 30;
 
 Evidence read_evidence_file(const std::string& path) try {
-    return from_saved(open_input(path)->read_all(largest_saved_step));
+    return from_saved(open_input(path)->read_all(max_saved_step_size));
 } catch (const UnreadableInput& error) {
     throw Refusal(path + ": " + error.what());
 } catch (const UnreadableEvidence& error) {
@@ -30,7 +30,7 @@ bool is_agents_file(const std::filesystem::path& path) {
 /// taken to be one.
 void add_own_evidence(Evidence own, Evidence& step) {
     for (Task& task : own.tasks) {
-        if (task.id < 0 || task.id >= most_tasks) continue;
+        if (task.id < 0 || task.id >= max_tasks) continue;
         shift_moments(task, step.now - own.now);
         while (std::ssize(step.tasks) <= task.id) {
             step.tasks.push_back({.id = static_cast<int>(step.tasks.size())});
@@ -46,8 +46,8 @@ bool join_hosts(Evidence& step, Evidence other) {
     std::set<std::uint64_t> communicators;
     for (const Task& task : step.tasks) {
         for (const Process& process : task.processes) {
-            for (const Communicator& view : process.communicators)
-                communicators.insert(view.id);
+            for (const Communicator& comm : process.communicators)
+                communicators.insert(comm.id);
         }
     }
     std::erase_if(other.tasks, [](const Task& task) { return task.processes.empty(); });
@@ -56,8 +56,8 @@ bool join_hosts(Evidence& step, Evidence other) {
         if (task.id < std::ssize(step.tasks) && task.id >= 0 && !step.tasks[task.id].processes.empty())
             return false;
         for (const Process& process : task.processes) {
-            for (const Communicator& view : process.communicators)
-                shares_one |= view.id != 0 && communicators.contains(view.id);
+            for (const Communicator& comm : process.communicators)
+                shares_one |= comm.id != 0 && communicators.contains(comm.id);
         }
     }
     if (shares_one) add_own_evidence(std::move(other), step);

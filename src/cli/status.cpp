@@ -9,17 +9,18 @@
 #include "cli/status_query.h"
 #include "cli/subcommands.h"
 #include "diagnose/diagnose.h"
-#include "diagnose/whereabouts.h"
-#include "evidence/wording.h"
+#include "diagnose/live/rank_status.h"
 #include "report/json.h"
 #include "report/text.h"
 #include "slurm/commands.h"
 #include "slurm/hostlist.h"
+#include "util/format.h"
+#include "util/strings.h"
 
 namespace nccl_diag {
 namespace {
 
-constexpr std::size_t most_status_stacks = 60;
+constexpr std::size_t max_status_stacks = 60;
 
 struct StatusArguments {
     std::string step;
@@ -27,13 +28,13 @@ struct StatusArguments {
     bool json = false;
 };
 
-std::string ranks_table(const std::vector<Whereabouts>& ranks) {
+std::string ranks_table(const std::vector<RankStatus>& ranks) {
     struct Row {
         std::vector<int> ranks;
         std::vector<std::string> hosts;
     };
     std::map<std::string, Row> by_state;
-    for (const Whereabouts& rank : ranks) {
+    for (const RankStatus& rank : ranks) {
         Row& row = by_state[rank.nccl + "; " + rank.doing + (rank.place.empty() ? "" : " at " + rank.place)];
         if (rank.rank) row.ranks.push_back(*rank.rank);
         row.hosts.push_back(rank.host);
@@ -90,7 +91,7 @@ int run_status(const StatusArguments& arguments) {
     Evidence evidence = ask_newest_step(arguments);
     const Diagnosis diagnosis = diagnose_when_asked(evidence);
     if (arguments.stacks) accept_stacks_of_moving_ranks(evidence);
-    const std::vector<Whereabouts> ranks = whereabouts(evidence);
+    const std::vector<RankStatus> ranks = rank_status(evidence);
     const bool healthy = diagnosis.verdict.cause == Cause::healthy;
     if (arguments.json) {
         print(json_status(evidence, diagnosis, ranks));
@@ -98,7 +99,7 @@ int run_status(const StatusArguments& arguments) {
         print(printable(fmt::format("step {}, watched for {}:", evidence.step,
                                     duration_text(evidence.now.seconds))) +
               '\n' + ranks_table(ranks) + '\n');
-        if (arguments.stacks && healthy) print(text_stacks(evidence, most_status_stacks) + '\n');
+        if (arguments.stacks && healthy) print(text_stacks(evidence, max_status_stacks) + '\n');
         print(text_report(evidence, diagnosis));
     }
     return healthy ? status_fine : status_found;

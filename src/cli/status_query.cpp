@@ -6,12 +6,12 @@
 #include <cstring>
 
 #include "cli/command.h"
-#include "posix/addresses.h"
-#include "posix/clock.h"
-#include "posix/descriptor.h"
-#include "posix/detached.h"
-#include "posix/files.h"
 #include "protocol/channel.h"
+#include "util/addresses.h"
+#include "util/clock.h"
+#include "util/descriptor.h"
+#include "util/detached.h"
+#include "util/files.h"
 
 namespace nccl_diag {
 namespace {

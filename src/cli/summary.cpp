@@ -6,14 +6,15 @@
 #include "cli/syslog_records.h"
 #include "diagnose/diagnose.h"
 #include "report/pseudonyms.h"
-#include "report/tally_report.h"
+#include "report/summary_report.h"
 
 namespace nccl_diag {
 namespace {
 
 bool says_nothing(const Evidence& evidence) {
-    return evidence.tasks.empty() && (!evidence.testimony || (evidence.testimony->clues.empty() &&
-                                                              evidence.testimony->standings.empty()));
+    return evidence.tasks.empty() &&
+           (!evidence.log_evidence ||
+            (evidence.log_evidence->clues.empty() && evidence.log_evidence->progress_reports.empty()));
 }
 
 void read_job(const JobInputs& job, std::vector<RunRecord>& records) {
@@ -29,9 +30,9 @@ void read_job(const JobInputs& job, std::vector<RunRecord>& records) {
     if (!says_nothing(evidence)) records.push_back(record_of(evidence, diagnose(evidence)));
 }
 
-void redact_tally(Tally& tally) {
+void redact_tally(RunSummary& tally) {
     Pseudonyms names;
-    for (NodeTally& node : tally.nodes) {
+    for (NodeSummary& node : tally.nodes) {
         names.add_host(node.host);
         node.host = names.redacted(node.host);
     }
@@ -60,7 +61,7 @@ int run_summary(const std::vector<std::string>& paths, bool json, bool redact) {
         }
     }
     if (records.empty()) throw Refusal("found no saved step, job log or syslog record to count");
-    Tally tally = tally_of(std::move(records));
+    RunSummary tally = summarise_runs(std::move(records));
     tally.unreadable = std::move(unreadable);
     if (redact) redact_tally(tally);
     print(json ? json_tally(tally) : text_tally(tally));

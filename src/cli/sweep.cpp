@@ -7,16 +7,16 @@
 #include "bench/figures.h"
 #include "cli/health_common.h"
 #include "cli/subcommands.h"
-#include "evidence/wording.h"
 #include "health/running.h"
 #include "health/sweep_findings.h"
 #include "health/sweep_report.h"
-#include "host/text.h"
 #include "launcher/installation.h"
-#include "posix/files.h"
 #include "settings/settings.h"
 #include "settings/values.h"
 #include "slurm/hostlist.h"
+#include "util/files.h"
+#include "util/format.h"
+#include "util/strings.h"
 
 namespace nccl_diag {
 namespace {

@@ -4,34 +4,34 @@
 #include <cstdlib>
 
 #include "cli/command.h"
-#include "logs/lines.h"
-#include "logs/scan.h"
+#include "logs/input/lines.h"
 #include "slurm/hostlist.h"
+#include "util/strings.h"
 
 namespace nccl_diag {
 namespace {
 
-constexpr double most_gpu_hours = 1e9;
+constexpr double max_gpu_hours = 1e9;
 
 /// The record follows whatever prefix a syslog gives it, or stands in the journal's JSON.
 std::optional<RunRecord> parse_syslog_record(std::string_view line) {
-    const auto value = [&](std::string_view name) { return scan::until(scan::after(line, name), " \t\""); };
+    const auto value = [&](std::string_view name) { return until(after(line, name), " \t\""); };
     const std::string hours(value(" gpu_hours="));
-    if (hours.empty() || !scan::has(line, " hosts=")) return std::nullopt;
+    if (hours.empty() || !has(line, " hosts=")) return std::nullopt;
     // `journalctl -o cat` leaves out the program's name.
-    if (!scan::has(line, "nccl-diag") && !line.starts_with("step=")) return std::nullopt;
+    if (!has(line, "nccl-diag") && !line.starts_with("step=")) return std::nullopt;
     const std::string_view step = value("step=");
     const std::string_view cause = value(" cause=");
     char* end = nullptr;
     const double gpu_hours = std::strtod(hours.c_str(), &end);
     if (step.empty() || cause.empty() || end == hours.c_str() ||
-        !(gpu_hours >= 0 && gpu_hours < most_gpu_hours))
+        !(gpu_hours >= 0 && gpu_hours < max_gpu_hours))
         return std::nullopt;
     return RunRecord{
         .source = RunRecord::Source::syslog,
         .step = std::string(step),
         .findings = {{std::string(cause.substr(0, 40)), expand_hostlist(value(" hosts=")), gpu_hours}},
-        .restarts = static_cast<int>(scan::number(value(" restarts=")).value_or(0))};
+        .restarts = static_cast<int>(leading_int(value(" restarts=")).value_or(0))};
 }
 
 class RecordSink final : public LineSink {

@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "report/tally.h"
+#include "compare/run_summary.h"
 
 namespace nccl_diag {
 

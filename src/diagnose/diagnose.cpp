@@ -4,22 +4,21 @@
 #include <set>
 
 #include "diagnose/causes.h"
-#include "diagnose/condition.h"
-#include "diagnose/ending.h"
-#include "diagnose/explain.h"
-#include "diagnose/inquiry.h"
+#include "diagnose/live/condition.h"
+#include "diagnose/live/data_requests.h"
+#include "diagnose/live/explain.h"
+#include "diagnose/live/termination.h"
 #include "diagnose/logged/post_mortem.h"
 #include "diagnose/policy.h"
 #include "diagnose/setup_notices.h"
-#include "evidence/brief.h"
-#include "evidence/wording.h"
+#include "util/format.h"
 
 namespace nccl_diag {
 namespace {
 
-constexpr std::size_t most_findings = 20;
+constexpr std::size_t max_findings = 20;
 /// Of a large step's separate stalls, and of its mismatches. Judging one may take a look at every rank.
-constexpr std::size_t most_judged = 32;
+constexpr std::size_t max_judged = 32;
 
 /// A stall, and what it comes to.
 struct Case {
@@ -28,103 +27,105 @@ struct Case {
 };
 
 /// Whether the tasks of all who waited have ended, and only an awaited rank at rest keeps the step alive.
-bool is_left_behind(const Scene& scene, const Stall& stall) {
-    const auto task_is_over = [&](SeatId id) { return scene.seat(id).task->contact == Contact::finished; };
-    const auto lives = [&](SeatId id) { return !scene.process(id).exit && !task_is_over(id); };
-    const auto rests = [&](SeatId id) {
-        const Condition condition = condition_of(scene, id);
+bool is_left_behind(const JobView& job, const Stall& stall) {
+    const auto task_is_over = [&](ProcRef id) { return job.at(id).task->contact == Contact::finished; };
+    const auto lives = [&](ProcRef id) { return !job.process(id).exit && !task_is_over(id); };
+    const auto rests = [&](ProcRef id) {
+        const Condition condition = condition_of(job, id);
         return condition == Condition::idle || condition == Condition::stopped ||
                condition == Condition::in_kernel;
     };
-    return !scene.evidence().over && std::ranges::all_of(stall.waiters, task_is_over) &&
+    return !job.evidence().over && std::ranges::all_of(stall.waiters, task_is_over) &&
            std::ranges::any_of(stall.roots, lives) &&
-           std::ranges::all_of(scene.ranks(), [&](SeatId id) { return !lives(id) || rests(id); });
+           std::ranges::all_of(job.ranks(), [&](ProcRef id) { return !lives(id) || rests(id); });
 }
 
 /// `grace` is for ranks that cannot get out by themselves. Any others get `timeout`.
-Hold hopeless_hold(const Scene& scene, const Stall& stall) {
+StallClass hopeless_class(const JobView& job, const Stall& stall) {
     const bool may_recover = std::ranges::any_of(
-        stall.waiters, [&](SeatId id) { return !scene.process(id).exit && can_get_out(scene.process(id)); });
-    return may_recover ? Hold::stuck : Hold::forever;
+        stall.waiters, [&](ProcRef id) { return !job.process(id).exit && can_get_out(job.process(id)); });
+    return may_recover ? StallClass::stuck : StallClass::forever;
 }
 
 /// An operation that was posted to a rank which has finished may never be needed. Only a stack tells.
-bool may_not_be_waiting(const Scene& scene, const Stall& stall) {
-    const auto is_unknown = [&](SeatId id) {
-        const Process& process = scene.process(id);
+bool may_not_be_waiting(const JobView& job, const Stall& stall) {
+    const auto is_unknown = [&](ProcRef id) {
+        const Process& process = job.process(id);
         return present_stacks(process) == nullptr && !is_blocked(process).has_value();
     };
     return !stall.roots.empty() &&
-           std::ranges::none_of(stall.roots, [&](SeatId id) { return scene.failed(id); }) &&
+           std::ranges::none_of(stall.roots, [&](ProcRef id) { return job.failed(id); }) &&
            std::ranges::all_of(stall.waiters, is_unknown);
 }
 
-Verdict judge(const Scene& scene, const Stall& stall) {
-    Verdict verdict = explain(scene, stall);
-    verdict.stalled = ranks_held_by(scene, stall);
-    if (!scene.given_up_at()) {
-        if (verdict.hold == Hold::forever)
-            verdict.hold = may_not_be_waiting(scene, stall) ? Hold::idle : hopeless_hold(scene, stall);
+Verdict judge(const JobView& job, const Stall& stall) {
+    Verdict verdict = explain(job, stall);
+    verdict.stalled = ranks_held_by(job, stall);
+    if (!job.given_up_at()) {
+        if (verdict.stall_class == StallClass::forever)
+            verdict.stall_class =
+                may_not_be_waiting(job, stall) ? StallClass::idle : hopeless_class(job, stall);
         return verdict;
     }
     // The job's own timeout has fired, so however patient we would have been, the operation will never
     // finish.
-    const auto gave_up = [&](SeatId id) { return scene.process(id).exit.has_value(); };
+    const auto gave_up = [&](ProcRef id) { return job.process(id).exit.has_value(); };
     if (std::ranges::none_of(stall.waiters, gave_up)) return verdict;
     verdict.details.emplace_back("a waiting rank has since given up and ended, as at a framework's timeout");
     verdict.certainty = std::max(verdict.certainty, Certainty::likely);
-    const Seconds since_giving_up = scene.evidence().now - std::max(scene.now(), scene.evidence().resumed_at);
-    if (is_left_behind(scene, stall)) {
+    const Seconds since_giving_up = job.evidence().now - std::max(job.now(), job.evidence().resumed_at);
+    if (is_left_behind(job, stall)) {
         verdict.stalled_for += since_giving_up;
         return verdict;
     }
-    const bool others_wait = !scene.evidence().over && !std::ranges::all_of(stall.waiters, gave_up);
-    verdict.hold = others_wait ? hopeless_hold(scene, stall) : Hold::none;
-    if (others_wait) verdict.stalled_for = 2 * shortest_wait + since_giving_up;
+    const bool others_wait = !job.evidence().over && !std::ranges::all_of(stall.waiters, gave_up);
+    verdict.stall_class = others_wait ? hopeless_class(job, stall) : StallClass::none;
+    if (others_wait) verdict.stalled_for = 2 * min_wait + since_giving_up;
     return verdict;
 }
 
 /// Keeps those that end at a rank out of action, then those that do not end at work, and the oldest.
-void keep_gravest(const Scene& scene, std::vector<Stall>& stalls) {
-    if (!is_large(scene.evidence()) || stalls.size() <= most_judged) return;
+void keep_gravest(const JobView& job, std::vector<Stall>& stalls) {
+    if (!job.evidence().large || stalls.size() <= max_judged) return;
     std::vector<std::tuple<bool, bool, bool, Seconds, std::size_t>> order;
     for (const Stall& stall : stalls) {
-        const auto works = [&](SeatId id) { return condition_of(scene, id) == Condition::working; };
-        const auto is_out = [&](SeatId id) { return is_out_of_action(scene, id); };
+        const auto works = [&](ProcRef id) { return condition_of(job, id) == Condition::working; };
+        const auto is_out = [&](ProcRef id) { return is_out_of_action(job, id); };
         // Ages keep their order from turn to turn, so the same stalls are inquired into.
         order.emplace_back(std::ranges::none_of(stall.roots, is_out),
-                           std::ranges::any_of(stall.roots, works) || moves_bytes(scene, stall),
+                           std::ranges::any_of(stall.roots, works) || moves_bytes(job, stall),
                            stall.roots.empty(), -stall.age, order.size());
     }
     std::ranges::sort(order);
     std::vector<Stall> kept;
-    for (std::size_t i = 0; i < most_judged; ++i) {
+    for (std::size_t i = 0; i < max_judged; ++i) {
         kept.push_back(std::move(stalls[std::get<std::size_t>(order[i])]));
     }
     stalls = std::move(kept);
 }
 
-bool involves(const Stall& stall, const Group& group) {
-    const std::uint64_t id = group.members.front().view->id;
+bool involves(const Stall& stall, const CommMembers& group) {
+    const std::uint64_t id = group.members.front().comm->id;
     return std::ranges::any_of(stall.waits,
-                               [&](const Wait& wait) { return wait.view != nullptr && wait.view->id == id; });
+                               [&](const Wait& wait) { return wait.comm != nullptr && wait.comm->id == id; });
 }
 
 /// A mismatch is proved, so it takes over a stall on its communicator unless that has a cause of its own. The
 /// stall is hopeless unless it waits for a live rank, which may yet come.
-void join_to_stall(const Scene& scene, const Group& group, Verdict& mismatch, std::vector<Case>& cases) {
+void join_to_stall(const JobView& job, const CommMembers& group, Verdict& mismatch,
+                   std::vector<Case>& cases) {
     const auto found =
         std::ranges::find_if(cases, [&](const Case& one) { return involves(*one.stall, group); });
-    if (found == cases.end() || found->verdict.hold <= Hold::working) return;
+    if (found == cases.end() || found->verdict.stall_class <= StallClass::working) return;
     const Verdict stalled = found->verdict;
-    const bool hopeless = found->stall->roots.empty() || stalled.hold == Hold::forever ||
+    const bool hopeless = found->stall->roots.empty() || stalled.stall_class == StallClass::forever ||
                           stalled.cause == Cause::rank_died || stalled.cause == Cause::collective_mismatch;
     if (!hopeless && stalled.cause != Cause::rank_behind) return;
     Verdict joined = mismatch;
-    joined.hold = hopeless ? hopeless_hold(scene, *found->stall) : stalled.hold;
+    joined.stall_class = hopeless ? hopeless_class(job, *found->stall) : stalled.stall_class;
     joined.stalled_for = stalled.stalled_for;
     joined.stalled = stalled.stalled;
-    if (joined.stalled_for < told_after(joined, scene.evidence().thresholds)) return;
+    if (joined.stalled_for < told_after(joined, job.evidence().thresholds)) return;
     joined.details.push_back(hopeless ? stalled.details.front() : stalled.summary);
     mismatch = joined;
     for (Case& one : cases) {
@@ -132,37 +133,36 @@ void join_to_stall(const Scene& scene, const Group& group, Verdict& mismatch, st
     }
 }
 
-void add_mismatches(const Scene& scene, std::vector<Case>& cases, std::vector<Verdict>& verdicts,
-                    Inquiry& inquiry) {
-    for (const Group& group : scene.groups()) {
-        if (is_large(scene.evidence()) &&
-            std::max(verdicts.size(), inquiry.keep_histories.size()) == most_judged)
+void add_mismatches(const JobView& job, std::vector<Case>& cases, std::vector<Verdict>& verdicts,
+                    DataRequests& requests) {
+    for (const CommMembers& group : job.comms()) {
+        if (job.evidence().large && std::max(verdicts.size(), requests.keep_histories.size()) == max_judged)
             return;
-        std::optional<Verdict> verdict = init_mismatch(scene, group);
+        std::optional<Verdict> verdict = init_mismatch(job, group);
         if (verdict) {
             // Whatever else these ranks seem to wait for follows from it.
             for (Case& one : cases) {
                 if (!involves(*one.stall, group)) continue;
-                verdict->hold = std::min(verdict->hold, hopeless_hold(scene, *one.stall));
+                verdict->stall_class = std::min(verdict->stall_class, hopeless_class(job, *one.stall));
                 verdict->stalled = one.verdict.stalled;
                 one.verdict = *verdict;
             }
             verdicts.push_back(*verdict);
             continue;
         }
-        std::optional<Mismatch> mismatch = collective_mismatch(scene, group);
+        std::optional<Mismatch> mismatch = collective_mismatch(job, group);
         if (!mismatch) continue;
-        inquiry.keep_histories[group.members.front().view->id] = mismatch->seen_at;
-        for (const SeatId id : mismatch->witnesses) {
-            want_elaboration(scene, id, inquiry);
+        requests.keep_histories[group.members.front().comm->id] = mismatch->seen_at;
+        for (const ProcRef id : mismatch->witnesses) {
+            want_full_state(job, id, requests);
         }
-        inquiry.attention = inquiry.attention || !mismatch->settled || !mismatch->decided;
+        requests.attention = requests.attention || !mismatch->settled || !mismatch->decided;
         const bool nothing_more_comes =
-            scene.evidence().over || std::ranges::any_of(cases, [&](const Case& one) {
-                return involves(*one.stall, group) && one.stall->age >= scene.notice();
+            job.evidence().over || std::ranges::any_of(cases, [&](const Case& one) {
+                return involves(*one.stall, group) && one.stall->age >= job.notice();
             });
         if (!(mismatch->settled && mismatch->decided) && !nothing_more_comes) continue;
-        join_to_stall(scene, group, mismatch->verdict, cases);
+        join_to_stall(job, group, mismatch->verdict, cases);
         verdicts.push_back(std::move(mismatch->verdict));
     }
 }
@@ -170,15 +170,15 @@ void add_mismatches(const Scene& scene, std::vector<Case>& cases, std::vector<Ve
 /// Separate stalls of one kind, as in each of several pipelines, are one verdict.
 void add_merged(std::vector<Verdict>& verdicts, Verdict verdict) {
     const auto twin = std::ranges::find_if(verdicts, [&](const Verdict& other) {
-        return other.cause == verdict.cause && other.hold == verdict.hold;
+        return other.cause == verdict.cause && other.stall_class == verdict.stall_class;
     });
     if (twin == verdicts.end()) {
         verdicts.push_back(std::move(verdict));
         return;
     }
     // A younger stall is not ended along with an older one: it gets its own turn.
-    if (verdict.stalled_for > twin->stalled_for + shortest_wait) twin->stalled.clear();
-    if (verdict.stalled_for >= twin->stalled_for - shortest_wait) {
+    if (verdict.stalled_for > twin->stalled_for + min_wait) twin->stalled.clear();
+    if (verdict.stalled_for >= twin->stalled_for - min_wait) {
         std::vector<ProcessId> stalled;
         std::ranges::set_union(twin->stalled, verdict.stalled, std::back_inserter(stalled));
         twin->stalled = std::move(stalled);
@@ -198,35 +198,35 @@ int precedence(const Verdict& verdict, const Thresholds& thresholds) {
     const bool mismatch =
         verdict.cause == Cause::collective_mismatch || verdict.cause == Cause::init_mismatch;
     if (is_note(verdict, thresholds)) return -1;
-    return 3 * static_cast<int>(verdict.hold) + (mismatch ? 2 : verdict.culprits.empty() ? 0 : 1);
+    return 3 * static_cast<int>(verdict.stall_class) + (mismatch ? 2 : verdict.culprits.empty() ? 0 : 1);
 }
 
 /// A mismatch says more than a stall that nothing else explains, and takes over when that is ended.
 void put_mismatch_first(std::vector<Verdict>& due) {
     const auto mismatch = std::ranges::find(due, Cause::collective_mismatch, &Verdict::cause);
     if (mismatch == due.end() || due.front().cause != Cause::collective_stall) return;
-    mismatch->hold = due.front().hold;
+    mismatch->stall_class = due.front().stall_class;
     mismatch->stalled_for = due.front().stalled_for;
     mismatch->stalled = due.front().stalled;
     std::iter_swap(mismatch, due.begin());
 }
 
 /// For how long a step that was ended from outside had done nothing, with communicators still open.
-Seconds still_at_the_end(const Scene& scene) {
-    if (!scene.evidence().over || !scene.terminated()) return 0;
+Seconds still_at_the_end(const JobView& job) {
+    if (!job.evidence().over || !job.terminated()) return 0;
     std::optional<Seconds> still;
     bool open = false;
-    for (const SeatId id : scene.ranks()) {
-        if (scene.dead(id)) continue;
-        still = std::min(still.value_or(resting_for(scene, id)), resting_for(scene, id));
-        open = open || std::ranges::count(scene.process(id).communicators, CommunicatorState::ready,
+    for (const ProcRef id : job.ranks()) {
+        if (job.dead(id)) continue;
+        still = std::min(still.value_or(resting_for(job, id)), resting_for(job, id));
+        open = open || std::ranges::count(job.process(id).communicators, CommunicatorState::ready,
                                           &Communicator::state) != 0;
     }
     return open ? still.value_or(0) : 0;
 }
 
-Verdict nothing_wrong(const Scene& scene) {
-    const Evidence& evidence = scene.evidence();
+Verdict nothing_wrong(const JobView& job) {
+    const Evidence& evidence = job.evidence();
     const bool any_heard =
         std::ranges::any_of(evidence.tasks, [](const Task& task) { return task.contact != Contact::never; });
     if (!any_heard) {
@@ -235,7 +235,7 @@ Verdict nothing_wrong(const Scene& scene) {
                 .summary = "no task was watched",
                 .next = {"Check that the nodes can connect to the host that runs srun."}};
     }
-    if (const Seconds still = still_at_the_end(scene); still >= scene.notice()) {
+    if (const Seconds still = still_at_the_end(job); still >= job.notice()) {
         return {.cause = Cause::unknown,
                 .certainty = Certainty::possible,
                 .summary =
@@ -251,27 +251,27 @@ Verdict nothing_wrong(const Scene& scene) {
 
 Assessment assess(const Evidence& evidence, Asked asked) {
     if (auto verdict = refusal(evidence)) return {.diagnosis = {.verdict = std::move(*verdict)}};
-    const Scene scene(evidence);
-    if (evidence.testimony && !evidence.testimony->watched) return {.diagnosis = post_mortem(scene)};
-    Stalls found = find_stalls(scene);
-    keep_gravest(scene, found.stalls);
+    const JobView job(evidence);
+    if (evidence.log_evidence && !evidence.log_evidence->watched) return {.diagnosis = post_mortem(job)};
+    Stalls found = find_stalls(job);
+    keep_gravest(job, found.stalls);
     std::vector<Case> cases;
     cases.reserve(found.stalls.size());
     for (const Stall& stall : found.stalls) {
-        cases.push_back({&stall, judge(scene, stall)});
+        cases.push_back({&stall, judge(job, stall)});
     }
 
     Assessment assessment;
     std::vector<Verdict> candidates;
-    add_mismatches(scene, cases, candidates, assessment.inquiry);
+    add_mismatches(job, cases, candidates, assessment.requests);
     for (const Case& one : cases) {
-        inquire_into(scene, *one.stall, one.verdict, assessment.inquiry);
+        request_for_stall(job, *one.stall, one.verdict, assessment.requests);
         candidates.push_back(one.verdict);
     }
-    inquire_around(scene, found, assessment.inquiry);
+    request_for_hidden_waits(job, found, assessment.requests);
     if (const auto ended = last_ended_stall(evidence); ended && !has_new_attempt(evidence, *ended))
-        inquire_after_ending(scene, assessment.inquiry);
-    auto& tasks = assessment.inquiry.stacks;
+        request_after_termination(job, assessment.requests);
+    auto& tasks = assessment.requests.stacks;
     std::ranges::sort(tasks);
     tasks.erase(std::unique(tasks.begin(), tasks.end()), tasks.end());
 
@@ -280,31 +280,32 @@ Assessment assess(const Evidence& evidence, Asked asked) {
     for (Verdict& verdict : candidates) {
         // Patience with those at work or out of sight must not make a step that ended in a stall look
         // healthy.
-        const bool last_chance = (evidence.over || asked == Asked::yes) && verdict.hold <= Hold::working;
+        const bool last_chance =
+            (evidence.over || asked == Asked::yes) && verdict.stall_class <= StallClass::working;
         const Seconds due_after = told_after(verdict, evidence.thresholds);
         const bool early =
-            verdict.stalled_for < (last_chance ? std::min(scene.notice(), due_after) : due_after);
+            verdict.stalled_for < (last_chance ? std::min(job.notice(), due_after) : due_after);
         add_merged(early ? assessment.pending : due, std::move(verdict));
     }
     const auto gravity = [&](const Verdict& verdict) { return precedence(verdict, evidence.thresholds); };
     if (evidence.over &&
         std::ranges::all_of(due, [&](const Verdict& verdict) { return gravity(verdict) < 0; })) {
-        if (auto failure = explain_failure(scene)) due.push_back(std::move(*failure));
+        if (auto failure = explain_failure(job)) due.push_back(std::move(*failure));
     }
     std::ranges::stable_sort(due, std::greater(), gravity);
     put_mismatch_first(due);
-    assessment.diagnosis.verdict = due.empty() ? nothing_wrong(scene) : due.front();
+    assessment.diagnosis.verdict = due.empty() ? nothing_wrong(job) : due.front();
     if (!due.empty()) findings.assign(due.begin() + 1, due.end());
 
     const Cause cause = assessment.diagnosis.verdict.cause;
     if (cause != Cause::gpu_error && cause != Cause::rdma_error) {
-        if (auto fault = hardware_fault(scene, scene.seats(), scene.ranks(), {}))
+        if (auto fault = hardware_fault(job, job.procs(), job.ranks(), {}))
             findings.push_back(std::move(*fault));
     }
-    for (Verdict& straggler : stragglers(scene)) {
-        if (findings.size() < most_findings) findings.push_back(std::move(straggler));
+    for (Verdict& straggler : stragglers(job)) {
+        if (findings.size() < max_findings) findings.push_back(std::move(straggler));
     }
-    if (evidence.testimony) add_testimony(scene, assessment.diagnosis);
+    if (evidence.log_evidence) add_log_evidence(job, assessment.diagnosis);
     return assessment;
 }
 
@@ -314,8 +315,9 @@ void add_earlier_verdicts(const Evidence& evidence, Diagnosis& diagnosis) {
         if (is_same(diagnosis.verdict) || std::ranges::any_of(diagnosis.findings, is_same)) continue;
         told.summary = "earlier, " + told.summary;
         // A wait that has passed is no fault, and is not counted as one.
-        told.hold =
-            told.hold >= Hold::stuck && told.certainty == Certainty::proved ? Hold::none : Hold::working;
+        told.stall_class = told.stall_class >= StallClass::stuck && told.certainty == Certainty::proved
+                               ? StallClass::none
+                               : StallClass::working;
         diagnosis.findings.push_back(std::move(told));
     }
 }

@@ -12,14 +12,14 @@ namespace nccl_diag {
 
 /// How long before a stall is told its stacks are asked for: time for one round from the awaited, and another
 /// from everyone.
-inline constexpr Seconds inquiry_head_start = 4;
+inline constexpr Seconds request_lead = 4;
 
 /// What to find out next.
-struct Inquiry {
+struct DataRequests {
     bool attention = false;
-    std::vector<int> stacks;     ///< Task ids.
-    std::set<int> elaborations;  ///< The tasks of a large step that are to leave nothing out.
-    std::map<int, std::vector<ReachTest>> reaches;  ///< By the task that is to try them.
+    std::vector<int> stacks;   ///< Task ids.
+    std::set<int> full_state;  ///< The tasks of a large step that are to leave nothing out.
+    std::map<int, std::vector<ConnectTest>> reaches;  ///< By the task that is to try them.
     /// By communicator id, the count whose histories explain a mismatch and must not be replaced.
     std::map<std::uint64_t, std::uint64_t> keep_histories;
 };
@@ -27,7 +27,7 @@ struct Inquiry {
 struct Assessment {
     Diagnosis diagnosis;
     std::vector<Verdict> pending;  ///< Stalls that are too young to be told.
-    Inquiry inquiry;
+    DataRequests requests;
 };
 
 enum class Asked : bool { no, yes };

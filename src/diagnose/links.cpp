@@ -8,13 +8,12 @@ namespace {
 /// The ports on which each node listens, for the nodes where that is known.
 using Listeners = std::map<std::string, std::set<int>>;
 
-Listeners listeners_of(const Scene& scene) {
+Listeners listeners_of(const JobView& job) {
     Listeners listeners;
-    for (const SeatId id : scene.seats()) {
-        const std::string& host = scene.seat(id).host();
-        if (scene.dead(id) && uses_nccl(scene.process(id)) && !scene.evidence().over)
-            listeners.try_emplace(host);
-        for (const Connection& socket : scene.process(id).connections) {
+    for (const ProcRef id : job.procs()) {
+        const std::string& host = job.at(id).host();
+        if (job.dead(id) && uses_nccl(job.process(id)) && !job.evidence().over) listeners.try_emplace(host);
+        for (const Connection& socket : job.process(id).connections) {
             if (socket.state == ConnectionState::listening) listeners[host].insert(socket.local_port);
         }
     }
@@ -38,15 +37,15 @@ bool has_trouble(const Process& process) {
 
 }  // namespace
 
-AddressBook::AddressBook(const Scene& scene) {
+AddressBook::AddressBook(const JobView& job) {
     const Task* last = nullptr;
-    for (const SeatId id : scene.seats()) {
-        const Seat& seat = scene.seat(id);
-        offered_[offered_address(*seat.process)].insert(seat.host());
-        if (std::exchange(last, seat.task) == seat.task) continue;
-        owned_[seat.task->hostname].insert(seat.host());
-        for (const Interface& interface : seat.task->interfaces) {
-            owned_[interface.address].insert(seat.host());
+    for (const ProcRef id : job.procs()) {
+        const RankProcess& proc = job.at(id);
+        offered_[offered_address(*proc.process)].insert(proc.host());
+        if (std::exchange(last, proc.task) == proc.task) continue;
+        owned_[proc.task->hostname].insert(proc.host());
+        for (const Interface& interface : proc.task->interfaces) {
+            owned_[interface.address].insert(proc.host());
         }
     }
 }
@@ -74,18 +73,18 @@ std::string offered_address(const Process& process) {
     return most == listeners.end() ? "" : most->first;
 }
 
-std::set<FailedConnection> failed_connections(const Scene& scene, const SeatIds& ranks) {
-    if (std::ranges::none_of(ranks, [&](SeatId id) { return has_trouble(scene.process(id)); })) return {};
-    const AddressBook addresses(scene);
-    const Listeners listeners = listeners_of(scene);
+std::set<FailedConnection> failed_connections(const JobView& job, const ProcRefs& ranks) {
+    if (std::ranges::none_of(ranks, [&](ProcRef id) { return has_trouble(job.process(id)); })) return {};
+    const AddressBook addresses(job);
+    const Listeners listeners = listeners_of(job);
     std::set<std::string> offered;
-    for (const SeatId id : ranks) {
-        offered.insert(offered_address(scene.process(id)));
+    for (const ProcRef id : ranks) {
+        offered.insert(offered_address(job.process(id)));
     }
     std::set<FailedConnection> failures;
-    for (const SeatId id : ranks) {
-        const std::string& host = scene.seat(id).host();
-        for (const Connection& socket : scene.process(id).connections) {
+    for (const ProcRef id : ranks) {
+        const std::string& host = job.at(id).host();
+        for (const Connection& socket : job.process(id).connections) {
             if (!is_troubled(socket)) continue;
             const bool unanswered = socket.state == ConnectionState::unanswered;
             const std::string to = addresses.owner(socket.peer_address, host);
@@ -93,7 +92,7 @@ std::set<FailedConnection> failed_connections(const Scene& scene, const SeatIds&
             failures.insert({host, to, socket.peer_address, socket.peer_port,
                              unanswered ? "is unanswered" : "no longer acknowledges data"});
         }
-        for (const Event& event : scene.process(id).log.events) {
+        for (const Event& event : job.process(id).log.events) {
             if (event.kind != EventKind::connect_failed || event.peer.empty()) continue;
             const std::string to = addresses.owner(event.peer, host);
             if (to.empty() && !offered.contains(event.peer)) continue;

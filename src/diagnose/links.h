@@ -6,14 +6,14 @@
 #include <utility>
 #include <vector>
 
-#include "diagnose/scene.h"
+#include "diagnose/job_view.h"
 
 namespace nccl_diag {
 
 /// Which node has which address.
 class AddressBook {
   public:
-    explicit AddressBook(const Scene& scene);
+    explicit AddressBook(const JobView& job);
 
     /// The one node other than `asker` that `address` or host name stands for; empty if there is none or
     /// several.
@@ -39,7 +39,7 @@ struct FailedConnection {
 };
 
 /// Only those toward the step's own nodes.
-std::set<FailedConnection> failed_connections(const Scene& scene, const SeatIds& ranks);
+std::set<FailedConnection> failed_connections(const JobView& job, const ProcRefs& ranks);
 
 using HostPair = std::pair<std::string, std::string>;
 HostPair pair_of(const std::string& one, const std::string& other);

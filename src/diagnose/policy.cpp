@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "diagnose/scene.h"
+#include "diagnose/job_view.h"
 
 namespace nccl_diag {
 namespace {
@@ -44,12 +44,12 @@ bool has_moved_on(const Evidence& evidence, const Verdict& verdict, Moment since
                                    (!own.empty() && process.started_at > since);
             if (!concerned) continue;
             broke = broke || (failed && process.exit->at >= since);
-            for (const Communicator& view : process.communicators) {
-                const bool unsound = view.error != 0 || view.state == CommunicatorState::aborted;
-                broke = broke || (unsound && view.changed_at >= since);
-                if (!is_sound(view)) continue;
-                began_anew = std::max(began_anew, view.entered_at);
-                advanced = std::max(advanced, view.changed_at);
+            for (const Communicator& comm : process.communicators) {
+                const bool unsound = comm.error != 0 || comm.state == CommunicatorState::aborted;
+                broke = broke || (unsound && comm.changed_at >= since);
+                if (!is_sound(comm)) continue;
+                began_anew = std::max(began_anew, comm.entered_at);
+                advanced = std::max(advanced, comm.changed_at);
             }
         }
     }
@@ -72,20 +72,20 @@ bool is_proved_fault(const Verdict& verdict) {
 
 Seconds told_after(const Verdict& verdict, const Thresholds& thresholds) {
     const Seconds long_wait = patience_with_work * thresholds.notice;
-    switch (verdict.hold) {
-        case Hold::none:
+    switch (verdict.stall_class) {
+        case StallClass::none:
             return 0;
-        case Hold::forever:
+        case StallClass::forever:
             return proof_delay;
-        case Hold::working:
+        case StallClass::working:
             return std::min(long_wait, thresholds.limit.value_or(long_wait));
-        case Hold::unseen:
+        case StallClass::unseen:
             return verdict.cause == Cause::rank_missing || !verdict.culprits.empty() ? thresholds.notice
                                                                                      : long_wait;
-        case Hold::stuck:
+        case StallClass::stuck:
             if (is_proved_fault(verdict)) return std::min(time_to_recover, thresholds.notice);
             break;
-        case Hold::idle:
+        case StallClass::idle:
             break;
     }
     return thresholds.notice;
@@ -93,24 +93,25 @@ Seconds told_after(const Verdict& verdict, const Thresholds& thresholds) {
 
 std::optional<Seconds> ended_after(const Verdict& verdict, const Thresholds& thresholds) {
     if (!thresholds.may_end) return std::nullopt;
-    switch (verdict.hold) {
-        case Hold::forever:
+    switch (verdict.stall_class) {
+        case StallClass::forever:
             return thresholds.grace;
-        case Hold::stuck:
+        case StallClass::stuck:
             return thresholds.timeout;
-        case Hold::idle:
+        case StallClass::idle:
             return thresholds.idle_timeout;
-        case Hold::working:
+        case StallClass::working:
             return thresholds.limit;
-        case Hold::none:
-        case Hold::unseen:
+        case StallClass::none:
+        case StallClass::unseen:
             break;
     }
     return std::nullopt;
 }
 
 bool is_note(const Verdict& verdict, const Thresholds& thresholds) {
-    return verdict.hold == Hold::working && !(thresholds.limit && verdict.stalled_for >= *thresholds.limit);
+    return verdict.stall_class == StallClass::working &&
+           !(thresholds.limit && verdict.stalled_for >= *thresholds.limit);
 }
 
 bool is_terminated(const Evidence& evidence) {
@@ -132,7 +133,8 @@ std::vector<Verdict> Policy::new_notes(const Diagnosis& diagnosis, const Thresho
     };
     if (is_note(diagnosis.verdict, thresholds)) add_if_new(diagnosis.verdict);
     for (const Verdict& finding : diagnosis.findings) {
-        if (finding.hold == Hold::working || finding.hold == Hold::none) add_if_new(finding);
+        if (finding.stall_class == StallClass::working || finding.stall_class == StallClass::none)
+            add_if_new(finding);
     }
     return notes;
 }
@@ -140,7 +142,8 @@ std::vector<Verdict> Policy::new_notes(const Diagnosis& diagnosis, const Thresho
 /// A pause that recurs at the same place is told again only once it is out of the ordinary, or near its end.
 bool Policy::is_familiar(const Verdict& verdict, const Thresholds& thresholds) const {
     const auto longest = longest_pause_.find(key_of(verdict));
-    if (longest == longest_pause_.end() || verdict.hold == Hold::forever || verdict.hold == Hold::none)
+    if (longest == longest_pause_.end() || verdict.stall_class == StallClass::forever ||
+        verdict.stall_class == StallClass::none)
         return false;
     const Seconds unusual = std::max(patience_with_work * thresholds.notice, 4 * longest->second);
     return verdict.stalled_for <
@@ -153,44 +156,46 @@ Decision Policy::decide(const Evidence& evidence, const Diagnosis& diagnosis) {
     Decision decision;
     const Thresholds& thresholds = evidence.thresholds;
     const bool terminated = is_terminated(evidence);
-    if (terminated && (standing_ || !evidence.over)) return decision;
+    if (terminated && (active_ || !evidence.over)) return decision;
     decision.notes = new_notes(diagnosis, thresholds);
 
     const Verdict& verdict = diagnosis.verdict;
     const bool note = is_note(verdict, thresholds);
     const bool nothing_found =
         verdict.cause == Cause::healthy || (verdict.cause == Cause::unknown && !evidence.over);
-    const bool same = standing_ && is_same_fault(standing_->verdict, verdict);
-    const bool stall_passed = standing_ && standing_->verdict.hold != Hold::none &&
-                              verdict.cause != standing_->verdict.cause && verdict.hold == Hold::none &&
-                              !is_note(standing_->verdict, thresholds);
-    if (standing_ && (nothing_found || stall_passed || (note && !same))) {
-        if (!has_moved_on(evidence, standing_->verdict, standing_->since)) return decision;
-        Seconds& longest = longest_pause_[key_of(standing_->verdict)];
-        longest = std::max(longest, standing_->verdict.stalled_for);
-        decision.withdraw = standing_->told;
+    const bool same = active_ && is_same_fault(active_->verdict, verdict);
+    const bool stall_passed = active_ && active_->verdict.stall_class != StallClass::none &&
+                              verdict.cause != active_->verdict.cause &&
+                              verdict.stall_class == StallClass::none &&
+                              !is_note(active_->verdict, thresholds);
+    if (active_ && (nothing_found || stall_passed || (note && !same))) {
+        if (!has_moved_on(evidence, active_->verdict, active_->since)) return decision;
+        Seconds& longest = longest_pause_[key_of(active_->verdict)];
+        longest = std::max(longest, active_->verdict.stalled_for);
+        decision.withdraw = active_->told;
         decision.save = true;
-        standing_.reset();
+        active_.reset();
     }
     if (nothing_found) return decision;
 
     const std::optional<Seconds> deadline = ended_after(verdict, thresholds);
     // The same verdict is news again only if it now leads to an end that it did not before.
     const bool sooner = same && !note && deadline &&
-                        *deadline < ended_after(standing_->verdict, thresholds).value_or(*deadline + 1);
-    const bool now_hangs = same && standing_->verdict.hold == Hold::none && verdict.hold != Hold::none;
+                        *deadline < ended_after(active_->verdict, thresholds).value_or(*deadline + 1);
+    const bool now_hangs =
+        same && active_->verdict.stall_class == StallClass::none && verdict.stall_class != StallClass::none;
     if (!same || sooner || now_hangs) {
-        standing_ = Standing{.verdict = verdict, .since = evidence.now};
+        active_ = ActiveVerdict{.verdict = verdict, .since = evidence.now};
         decision.save = true;
     }
-    standing_->verdict.stalled_for = verdict.stalled_for;
+    active_->verdict.stalled_for = verdict.stalled_for;
     decision.end = deadline && verdict.stalled_for >= *deadline && !evidence.over;
     const bool only_saved = note || ((terminated || verdict.stalled_for > 0) &&
                                      verdict.cause == Cause::unknown && uses_nccl(evidence));
-    decision.tell = !standing_->told && !only_saved && (decision.end || !is_familiar(verdict, thresholds));
-    standing_->told = standing_->told || decision.tell;
+    decision.tell = !active_->told && !only_saved && (decision.end || !is_familiar(verdict, thresholds));
+    active_->told = active_->told || decision.tell;
     decision.save = decision.save || decision.tell || decision.end;
-    if (decision.end) standing_.reset();
+    if (decision.end) active_.reset();
     return decision;
 }
 

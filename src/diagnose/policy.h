@@ -39,10 +39,10 @@ class Policy {
     Decision decide(const Evidence& evidence, const Diagnosis& diagnosis);
 
     /// The last verdict saved, if it still stands and so must outlast whatever the step's end looks like.
-    const Verdict* standing_verdict() const { return standing_ ? &standing_->verdict : nullptr; }
+    const Verdict* active_verdict() const { return active_ ? &active_->verdict : nullptr; }
 
   private:
-    struct Standing {
+    struct ActiveVerdict {
         Verdict verdict;
         Moment since;
         bool told = false;
@@ -51,7 +51,7 @@ class Policy {
     std::vector<Verdict> new_notes(const Diagnosis& diagnosis, const Thresholds& thresholds);
     bool is_familiar(const Verdict& verdict, const Thresholds& thresholds) const;
 
-    std::optional<Standing> standing_;
+    std::optional<ActiveVerdict> active_;
     /// Of those that were told and then ended well, by place.
     std::map<std::string, Seconds> longest_pause_;
     std::set<std::string> notes_told_;

@@ -4,7 +4,7 @@
 #include <csignal>
 #include <set>
 
-#include "evidence/gpu_errors.h"
+#include "events/gpu_errors.h"
 #include "evidence/roster.h"
 
 namespace nccl_diag {
@@ -13,8 +13,8 @@ namespace {
 template <class Test>
 bool any_culprit(const Evidence& evidence, const Verdict& verdict, Test test) {
     const std::set<Culprit> culprits(verdict.culprits.begin(), verdict.culprits.end());
-    return std::ranges::any_of(roster_of(evidence), [&](const Seat& seat) {
-        return culprits.contains({.rank = seat.rank, .host = seat.host()}) && test(*seat.process);
+    return std::ranges::any_of(roster_of(evidence), [&](const RankProcess& proc) {
+        return culprits.contains({.rank = proc.rank, .host = proc.host()}) && test(*proc.process);
     });
 }
 

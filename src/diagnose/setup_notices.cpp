@@ -6,12 +6,12 @@
 
 #include "diagnose/causes.h"
 #include "diagnose/setups.h"
-#include "evidence/wording.h"
+#include "util/format.h"
 
 namespace nccl_diag {
 namespace {
 
-constexpr std::size_t most_notices = 30;
+constexpr std::size_t max_notices = 30;
 
 /// Nodes word one mistake differently, by their own devices and numbers.
 std::string notice_key(const env::Finding& finding) {
@@ -23,7 +23,7 @@ std::string notice_key(const env::Finding& finding) {
 
 /// The gravest form of each finding, in order of appearance, and who has it.
 template <typename Who>
-class Tally {
+class FindingOwners {
   public:
     void add(const env::Findings& findings, const Who& who) {
         for (const env::Finding& finding : findings) {
@@ -44,15 +44,15 @@ class Tally {
 
 void add_launch_notices(const Evidence& evidence, std::vector<SetupNotice>& notices) {
     const bool refused = std::ranges::any_of(evidence.tasks, was_refused);
-    Tally<std::string> tally;
+    FindingOwners<std::string> found;
     std::set<std::string> hosts;
     for (const Task& task : evidence.tasks) {
         const std::string& host = task.node.empty() ? task.hostname : task.node;
         if (!task.setup) continue;
         hosts.insert(host);
-        tally.add(task.setup->findings, host);
+        found.add(task.setup->findings, host);
     }
-    for (const auto& [finding, owners] : tally.entries) {
+    for (const auto& [finding, owners] : found.entries) {
         // The verdict tells those.
         if (refused && finding.severity == env::Severity::error) continue;
         SetupNotice& notice = notices.emplace_back(
@@ -66,32 +66,32 @@ void add_launch_notices(const Evidence& evidence, std::vector<SetupNotice>& noti
     }
 }
 
-void add_process_notices(const Scene& scene, std::vector<SetupNotice>& notices) {
-    Tally<SeatId> tally;
-    for (const SeatId id : scene.seats()) {
-        const ProcessSetup* checked = checked_setup(scene.seat(id));
+void add_process_notices(const JobView& job, std::vector<SetupNotice>& notices) {
+    FindingOwners<ProcRef> found;
+    for (const ProcRef id : job.procs()) {
+        const ProcessSetup* checked = checked_setup(job.at(id));
         if (checked == nullptr) continue;
-        tally.add(checked->findings, id);
-        tally.add(checked->slow_paths, id);
+        found.add(checked->findings, id);
+        found.add(checked->slow_paths, id);
     }
-    for (const auto& [finding, owners] : tally.entries) {
-        const bool everywhere = owners.size() >= scene.ranks().size();
-        notices.push_back({notice_key(finding), finding, everywhere ? "" : scene.name(owners),
-                           everywhere ? std::vector<Culprit>{} : scene.culprits(owners)});
+    for (const auto& [finding, owners] : found.entries) {
+        const bool everywhere = owners.size() >= job.ranks().size();
+        notices.push_back({notice_key(finding), finding, everywhere ? "" : job.name(owners),
+                           everywhere ? std::vector<Culprit>{} : job.culprits(owners)});
     }
 }
 
-void add_differences(const Scene& scene, std::vector<SetupNotice>& notices) {
-    for (const SeatIds& members : whole_communicators(scene)) {
+void add_differences(const JobView& job, std::vector<SetupNotice>& notices) {
+    for (const ProcRefs& members : whole_communicators(job)) {
         // Until init is over, a rank's log may just not have come that far.
-        const bool through = scene.evidence().over || std::ranges::all_of(members, [&](SeatId id) {
-                                 return std::ranges::any_of(scene.process(id).communicators, is_sound);
+        const bool through = job.evidence().over || std::ranges::all_of(members, [&](ProcRef id) {
+                                 return std::ranges::any_of(job.process(id).communicators, is_sound);
                              });
         if (!through) continue;
-        for (env::Finding& finding : compare_seats(scene, members, env::Differences::all)) {
+        for (env::Finding& finding : compare_procs(job, members, env::Differences::all)) {
             std::string key = "between ranks: " +
                               notice_key({.message = finding.message.substr(0, finding.message.find(": "))});
-            std::vector<Culprit> culprits = scene.culprits(seats_named(scene, members, finding));
+            std::vector<Culprit> culprits = job.culprits(procs_named(job, members, finding));
             notices.push_back({std::move(key), std::move(finding), "", std::move(culprits)});
         }
     }
@@ -108,16 +108,16 @@ std::vector<SetupNotice> setup_notices(const Evidence& evidence) {
     add_launch_notices(evidence, notices);
     if (std::ranges::any_of(evidence.tasks,
                             [](const Task& task) { return task.setup && task.setup->checked; })) {
-        const Scene scene(evidence);
-        add_process_notices(scene, notices);
-        add_differences(scene, notices);
-        if (auto slow = slow_init(scene)) notices.push_back({"slow init", std::move(*slow)});
+        const JobView job(evidence);
+        add_process_notices(job, notices);
+        add_differences(job, notices);
+        if (auto slow = slow_init(job)) notices.push_back({"slow init", std::move(*slow)});
     }
     std::set<std::string> keys;
     std::erase_if(notices, [&](const SetupNotice& notice) { return !keys.insert(notice.key).second; });
     std::ranges::stable_sort(notices, std::greater(),
                              [](const SetupNotice& each) { return each.finding.severity; });
-    if (notices.size() > most_notices) notices.resize(most_notices);
+    if (notices.size() > max_notices) notices.resize(max_notices);
     return notices;
 }
 

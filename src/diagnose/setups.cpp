@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <deque>
 
-#include "env/text.h"
+#include "env/spelling.h"
 #include "env/validate.h"
 
 namespace nccl_diag {
@@ -19,21 +19,21 @@ bool has_sound_communicator(const Process& process) {
 
 /// A network plugin sets variables during init, so ranks that are through it would seem to differ from the
 /// rest.
-bool settings_are_comparable(const Scene& scene, const SeatIds& ids) {
+bool settings_are_comparable(const JobView& job, const ProcRefs& ids) {
     const auto through =
-        std::ranges::count_if(ids, [&](SeatId id) { return has_sound_communicator(scene.process(id)); });
-    return through == std::ssize(ids) || std::ranges::all_of(ids, [&](SeatId id) {
-               return env::is_one_of(scene.process(id).log.network, {"", "IB", "Socket"});
+        std::ranges::count_if(ids, [&](ProcRef id) { return has_sound_communicator(job.process(id)); });
+    return through == std::ssize(ids) || std::ranges::all_of(ids, [&](ProcRef id) {
+               return is_one_of(job.process(id).log.network, {"", "IB", "Socket"});
            });
 }
 
 /// Null if it is not known. `kept` holds those that had to be put together.
-const Values* effective_environment(const Seat& seat, std::deque<Values>& kept) {
-    const Values& recorded = seat.process->environment;
-    const ProcessSetup* checked = checked_setup(seat);
+const Values* effective_environment(const RankProcess& proc, std::deque<Values>& kept) {
+    const Values& recorded = proc.process->environment;
+    const ProcessSetup* checked = checked_setup(proc);
     // NCCL copies its config files into the environment, but only in ranks that have come that far.
     if (checked == nullptr)
-        return recorded.empty() || (seat.task->setup && !has_sound_communicator(*seat.process)) ? nullptr
+        return recorded.empty() || (proc.task->setup && !has_sound_communicator(*proc.process)) ? nullptr
                                                                                                 : &recorded;
     if (checked->unrecorded.empty()) return &recorded;
     kept.push_back(recorded);
@@ -42,12 +42,12 @@ const Values* effective_environment(const Seat& seat, std::deque<Values>& kept) 
 }
 
 /// Up to 2.21 only rank 0 logs its release, but a newer peer tells it. By rank in the first communicator.
-std::map<int, std::string> releases_told_by_peers(const Scene& scene, const SeatIds& ids) {
+std::map<int, std::string> releases_told_by_peers(const JobView& job, const ProcRefs& ids) {
     std::map<int, std::string> releases;
-    for (const SeatId id : ids) {
-        for (const Event& event : scene.process(id).log.events) {
+    for (const ProcRef id : ids) {
+        for (const Event& event : job.process(id).log.events) {
             if (!event.text.starts_with("Mismatched NCCL version")) continue;
-            const env::Strings words = env::split(event.text.substr(event.text.find(':') + 1), " ");
+            const Strings words = split(event.text.substr(event.text.find(':') + 1), " ");
             if (words.size() < 4) continue;
             const auto rank = env::parse_integer(words[1]).value.value_or(-1);
             const auto code = env::parse_integer(words[3]).value.value_or(0);
@@ -71,20 +71,19 @@ bool may_still_hold(const env::Finding& at_launch, const Process& process) {
     if (!process.probed) return true;
     const auto value = process.environment.find(at_launch.variable);
     return value != process.environment.end() &&
-           at_launch.message.starts_with(
-               env::shown(value->first + "=" + env::shell_word(value->second) + ":"));
+           at_launch.message.starts_with(env::shown(value->first + "=" + shell_word(value->second) + ":"));
 }
 
-int number_of(const Scene& scene, SeatId id) {
-    return scene.seat(id).rank.value_or(static_cast<int>(id));
+int number_of(const JobView& job, ProcRef id) {
+    return job.at(id).rank.value_or(static_cast<int>(id));
 }
 
 }  // namespace
 
-const ProcessSetup* checked_setup(const Seat& seat) {
-    if (!seat.task->setup) return nullptr;
-    const auto& all = seat.task->setup->processes;
-    const auto found = std::ranges::find(all, seat.process->pid, &ProcessSetup::pid);
+const ProcessSetup* checked_setup(const RankProcess& proc) {
+    if (!proc.task->setup) return nullptr;
+    const auto& all = proc.task->setup->processes;
+    const auto found = std::ranges::find(all, proc.process->pid, &ProcessSetup::pid);
     return found == all.end() ? nullptr : &*found;
 }
 
@@ -95,59 +94,60 @@ env::Findings own_findings(const Process& process) {
     return findings;
 }
 
-env::Findings own_findings(const Seat& seat) {
-    const ProcessSetup* checked = checked_setup(seat);
-    env::Findings findings = checked != nullptr ? checked->findings : own_findings(*seat.process);
-    if (!seat.task->setup) return findings;
+env::Findings own_findings(const RankProcess& proc) {
+    const ProcessSetup* checked = checked_setup(proc);
+    env::Findings findings = checked != nullptr ? checked->findings : own_findings(*proc.process);
+    if (!proc.task->setup) return findings;
     // A process that failed at once was gone before its files could be looked for.
-    for (const env::Finding& early : seat.task->setup->findings) {
-        if (may_still_hold(early, *seat.process) &&
+    for (const env::Finding& early : proc.task->setup->findings) {
+        if (may_still_hold(early, *proc.process) &&
             std::ranges::count(findings, early.variable, &env::Finding::variable) == 0)
             findings.push_back(early);
     }
     return findings;
 }
 
-env::Findings compare_seats(const Scene& scene, const SeatIds& ids, env::Differences which) {
-    const bool comparable = settings_are_comparable(scene, ids);
+env::Findings compare_procs(const JobView& job, const ProcRefs& ids, env::Differences which) {
+    const bool comparable = settings_are_comparable(job, ids);
     std::deque<Values> kept;
     std::deque<LogFacts> completed_logs;
-    const auto releases = releases_told_by_peers(scene, ids);
+    const auto releases = releases_told_by_peers(job, ids);
     std::vector<env::RankSetup> ranks;
     ranks.reserve(ids.size());
-    for (const SeatId id : ids) {
-        const Seat& seat = scene.seat(id);
-        const auto driver = seat.task->versions.find("GPU driver");
-        ranks.push_back({.rank = number_of(scene, id),
-                         .host = seat.host(),
-                         .environment = comparable ? effective_environment(seat, kept) : nullptr,
-                         .log = log_with_release(*seat.process, releases, completed_logs),
-                         .interfaces = &seat.task->interfaces,
-                         .driver_version = driver == seat.task->versions.end() ? "" : driver->second,
-                         .network_id = seat.task->setup ? seat.task->setup->network_id : ""});
+    for (const ProcRef id : ids) {
+        const RankProcess& proc = job.at(id);
+        const auto driver = proc.task->versions.find("GPU driver");
+        ranks.push_back({.rank = number_of(job, id),
+                         .host = proc.host(),
+                         .environment = comparable ? effective_environment(proc, kept) : nullptr,
+                         .log = log_with_release(*proc.process, releases, completed_logs),
+                         .interfaces = &proc.task->interfaces,
+                         .driver_version = driver == proc.task->versions.end() ? "" : driver->second,
+                         .network_id = proc.task->setup ? proc.task->setup->network_id : ""});
     }
     return env::compare_ranks(ranks, which);
 }
 
-std::vector<SeatIds> whole_communicators(const Scene& scene) {
-    std::vector<const Group*> whole;
-    for (const Group& group : scene.groups()) {
-        const int size = group.members.front().view->size;
+std::vector<ProcRefs> whole_communicators(const JobView& job) {
+    std::vector<const CommMembers*> whole;
+    for (const CommMembers& group : job.comms()) {
+        const int size = group.members.front().comm->size;
         if (size > 1 && std::ssize(group.members) >= size) whole.push_back(&group);
     }
-    std::ranges::stable_sort(whole, std::greater(), [](const Group* group) { return group->members.size(); });
-    std::vector<bool> covered(scene.seats().size());
-    std::vector<SeatIds> found;
-    for (const Group* group : whole) {
-        const auto is_covered = [&](const Member& member) {
-            return covered[static_cast<std::size_t>(member.seat)];
+    std::ranges::stable_sort(whole, std::greater(),
+                             [](const CommMembers* group) { return group->members.size(); });
+    std::vector<bool> covered(job.procs().size());
+    std::vector<ProcRefs> found;
+    for (const CommMembers* group : whole) {
+        const auto is_covered = [&](const CommMember& member) {
+            return covered[static_cast<std::size_t>(member.proc)];
         };
         if (std::ranges::all_of(group->members,
-                                [&](const Member& member) -> bool { return is_covered(member); }))
+                                [&](const CommMember& member) -> bool { return is_covered(member); }))
             continue;
-        SeatIds& ids = found.emplace_back();
-        for (const Member& member : group->members) {
-            ids.push_back(member.seat);
+        ProcRefs& ids = found.emplace_back();
+        for (const CommMember& member : group->members) {
+            ids.push_back(member.proc);
             is_covered(member) = true;
         }
         sort_unique(ids);
@@ -155,18 +155,17 @@ std::vector<SeatIds> whole_communicators(const Scene& scene) {
     return found;
 }
 
-SeatIds seats_named(const Scene& scene, const SeatIds& ids, const env::Finding& finding) {
+ProcRefs procs_named(const JobView& job, const ProcRefs& ids, const env::Finding& finding) {
     std::vector<int> numbers = finding.ranks;
     std::ranges::sort(numbers);
-    SeatIds named;
-    std::ranges::copy_if(ids, std::back_inserter(named), [&](SeatId id) {
-        return std::ranges::binary_search(numbers, number_of(scene, id));
-    });
+    ProcRefs named;
+    std::ranges::copy_if(ids, std::back_inserter(named),
+                         [&](ProcRef id) { return std::ranges::binary_search(numbers, number_of(job, id)); });
     return named;
 }
 
 std::string change_text(const env::Finding& finding) {
-    const bool in_file = env::has(finding.place, ":");
+    const bool in_file = has(finding.place, ":");
     return fmt::format("{}: {}", in_file ? "Change " + finding.place : "Run again with this change",
                        finding.fix);
 }

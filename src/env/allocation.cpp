@@ -2,7 +2,7 @@
 
 #include <charconv>
 
-#include "env/text.h"
+#include "env/spelling.h"
 
 namespace nccl_diag::env {
 namespace {

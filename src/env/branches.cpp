@@ -21,9 +21,9 @@ std::size_t bytes_of(const Environment& environment) {
 }
 
 void Branches::count_copy() {
-    constexpr std::size_t most_bytes_copied = std::size_t{128} << 20;
+    constexpr std::size_t max_bytes_copied = std::size_t{128} << 20;
     bytes_copied_ += bytes_of(now.exported) + bytes_of(now.unexported) + sizeof(Part);
-    if (bytes_copied_ > most_bytes_copied) throw UnreadableScript("it has too many branches and variables");
+    if (bytes_copied_ > max_bytes_copied) throw UnreadableScript("it has too many branches and variables");
 }
 
 void Branches::open(Kind kind) {

@@ -7,8 +7,8 @@
 #include <charconv>
 #include <stdexcept>
 
-#include "env/text.h"
-#include "evidence/secrets.h"
+#include "env/spelling.h"
+#include "util/secrets.h"
 
 namespace nccl_diag::env {
 namespace {

@@ -50,7 +50,7 @@ void check_nothing_selected(Review& review, const HostFacts& host, const Ports& 
 }
 
 void check_named_ports(Review& review, const Ports& all, const Ports& selected) {
-    const NameList list(review.text(hca), most_adapters);
+    const NameList list(review.text(hca), max_adapters);
     for (const auto& item : list.items) {
         const auto named = [&](const RdmaPort& port) {
             return port.device == item.name && (item.port == -1 || item.port == port.number);
@@ -150,7 +150,7 @@ void check_verbs_disabled(Review& review, const HostFacts& host) {
 }  // namespace
 
 void check_adapter_list(Review& review, const std::string& value) {
-    const NameList list(value, most_adapters);
+    const NameList list(value, max_adapters);
     if (const auto impossible = list.impossible_names(); !impossible.empty()) {
         const bool none_left = !list.excludes && impossible.size() == list.items.size();
         const auto mended = mended_list(value);
@@ -166,7 +166,7 @@ void check_adapter_list(Review& review, const std::string& value) {
         review.warn(hca, "after a colon NCCL expects a port's number, not another name",
                     review.set(hca, *mended));
     if (list.truncated)
-        review.warn(hca, fmt::format("NCCL reads only the first {} names", most_adapters),
+        review.warn(hca, fmt::format("NCCL reads only the first {} names", max_adapters),
                     "list prefixes instead");
     const bool unseen = review.host == nullptr || !review.host->rdma_ports;
     if (const auto doubt = list.doubt(value); doubt && unseen)

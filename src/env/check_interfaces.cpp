@@ -93,7 +93,7 @@ void compare_library(Review& review, std::string_view variable, std::string_view
     if (is_host_local_name(names.front()))
         return review.warn(
             variable, fmt::format("{} cannot reach other nodes through {}", library, names.front()), fix);
-    const NameList list(review.text(ifname), most_interfaces);
+    const NameList list(review.text(ifname), max_interfaces);
     if (!chosen.empty() && !any_of_them(chosen))
         review.warn(variable,
                     fmt::format("{} will use another network than NCCL, which takes {}", library,
@@ -111,7 +111,7 @@ void check_interface_list(Review& review, const std::string& value) {
     if (value.size() < 2)
         return review.warn(ifname, "NCCL treats a value this short as unset, and chooses an interface itself",
                            review.unset(ifname));
-    const NameList list(value, most_interfaces);
+    const NameList list(value, max_interfaces);
     const auto impossible = list.impossible_names();
     if (!impossible.empty()) {
         const bool none_left = !list.excludes && impossible.size() == list.items.size();
@@ -125,7 +125,7 @@ void check_interface_list(Review& review, const std::string& value) {
             mended.empty() ? outward_fix(review) : review.set(ifname, mended));
     }
     if (list.truncated)
-        review.warn(ifname, fmt::format("NCCL reads only the first {} names", most_interfaces),
+        review.warn(ifname, fmt::format("NCCL reads only the first {} names", max_interfaces),
                     "list prefixes instead");
     if (const auto mended = with_commas_for_colons(value))
         review.warn(ifname, "NCCL ignores what follows a colon", review.set(ifname, *mended));
@@ -165,7 +165,7 @@ void check_host_interfaces(Review& review, const HostFacts& host) {
                                                  chosen.front().name, chosen.front().address),
                                      outward_fix(review));
     const std::string value = review.text(ifname);
-    const NameList list(value, most_interfaces);
+    const NameList list(value, max_interfaces);
     const auto is_listed = [&](const Interface& each) {
         return !names_that(list, [&](auto& name) { return name == each.name; }).empty();
     };
@@ -187,7 +187,7 @@ void check_host_interfaces(Review& review, const HostFacts& host) {
 
 void check_other_libraries(Review& review) {
     constexpr std::string_view gloo = "GLOO_SOCKET_IFNAME";
-    const NameList for_gloo(review.text(gloo), most_interfaces);
+    const NameList for_gloo(review.text(gloo), max_interfaces);
     if (for_gloo.excludes || for_gloo.exact || !for_gloo.impossible_names().empty())
         review.warn(gloo, "Gloo takes only exact names, with none of NCCL's marks",
                     review.set(gloo, "INTERFACE"));

@@ -6,7 +6,7 @@ namespace nccl_diag::env {
 namespace {
 
 /// Each search for a near name takes a fraction of a millisecond, and a task's start waits for them.
-constexpr std::size_t most_guesses = 20;
+constexpr std::size_t max_guesses = 20;
 
 std::string with_remark(const std::string& message, const Entry& entry) {
     return entry.remark.empty() ? message : fmt::format("{}; {}", message, entry.remark);
@@ -60,9 +60,9 @@ std::string search_nearest_name(const std::string& name) {
 
 /// A script's launches, and a task's checks, ask for the same names again and again.
 std::string nearest_name(const std::string& name) {
-    constexpr std::size_t most_remembered = 1000;
+    constexpr std::size_t max_remembered = 1000;
     thread_local std::map<std::string, std::string> guesses;
-    if (guesses.size() == most_remembered) guesses.clear();
+    if (guesses.size() == max_remembered) guesses.clear();
     const auto [guess, fresh] = guesses.try_emplace(name);
     if (fresh) guess->second = search_nearest_name(name);
     return guess->second;
@@ -130,7 +130,7 @@ void check_unknown(Review& review, const std::string& name) {
     if (newer && !review.job.library_names && has_library_prefix(name))
         return review.add(Severity::note, name, "this name is unknown, but this newer NCCL may read it", "");
     if (check_opposite(review, name)) return;
-    const std::string guess = review.findings().size() < most_guesses ? nearest_name(name) : "";
+    const std::string guess = review.findings().size() < max_guesses ? nearest_name(name) : "";
     if (guess.empty() && !is_relevant(name)) return;
     const bool plugin =
         review.wants_plugin_network() || !is_one_of(upper(review.text("NCCL_NET_PLUGIN")), {"", "NONE"});
@@ -180,9 +180,9 @@ void check_renamed(Review& review, const Entry& entry, const std::string& name) 
 }  // namespace
 
 std::string saved_value(const std::string& name, const std::string& value) {
-    constexpr std::size_t longest_number = 12;
+    constexpr std::size_t max_number_length = 12;
     const bool is_number =
-        value.size() <= longest_number && value.find_first_not_of("0123456789.-") == std::string::npos;
+        value.size() <= max_number_length && value.find_first_not_of("0123456789.-") == std::string::npos;
     const bool is_unknown = is_relevant(name) && find_entry(name) == nullptr;
     return is_unknown && !is_number && nearest_name(name).empty() ? "***" : value;
 }

@@ -8,7 +8,7 @@
 #include <set>
 
 #include "env/choices.h"
-#include "env/text.h"
+#include "env/spelling.h"
 #include "env/validate.h"
 
 namespace nccl_diag::env {

@@ -6,13 +6,13 @@
 #include <cerrno>
 #include <cstdlib>
 
-#include "env/text.h"
+#include "env/spelling.h"
 #include "evidence/fields.h"
 
 namespace nccl_diag::env {
 namespace {
 
-constexpr std::size_t longest_config_value = 1023;
+constexpr std::size_t max_config_value_length = 1023;
 
 std::optional<Finding> misread_config_line(std::string_view name, std::string_view value) {
     const auto words = split(cleaned(name), " \t");
@@ -131,7 +131,7 @@ Findings apply_config(Environment& environment, const std::string& path, std::st
         if (line.starts_with('#')) continue;
         const bool assigns = equals != std::string_view::npos;
         const auto name = assigns ? line.substr(0, equals) : "";
-        const std::string value(assigns ? line.substr(equals + 1, longest_config_value) : "");
+        const std::string value(assigns ? line.substr(equals + 1, max_config_value_length) : "");
         const auto place = fmt::format("{}:{}", path, number);
         auto finding = assigns ? misread_config_line(name, value) : line_without_equals(line);
         if (!finding && is_variable_name(name)) {

@@ -60,7 +60,7 @@ std::vector<std::string> config_paths(const Environment& environment, Version nc
 /// The place of a variable that a running process has, and its task did not start with.
 inline constexpr std::string_view set_after_launch = "set after launch";
 
-inline constexpr std::size_t longest_config_file = std::size_t{1} << 20;
+inline constexpr std::size_t max_config_file_length = std::size_t{1} << 20;
 
 /// Adds what a config file sets and `environment` lacks, as NCCL does. Returns the lines that miss their aim.
 Findings apply_config(Environment& environment, const std::string& path, std::string_view text);

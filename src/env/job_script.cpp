@@ -15,11 +15,11 @@ namespace {
 
 using Part = Branches::Kind;
 
-constexpr std::size_t most_launches = 1000;
-constexpr std::size_t most_script_variables = 2000;
-constexpr std::size_t most_bytes_kept = std::size_t{32} << 20;
-constexpr std::size_t most_bytes_read = std::size_t{8} << 20;
-constexpr int deepest_call = 16;
+constexpr std::size_t max_launches = 1000;
+constexpr std::size_t max_script_variables = 2000;
+constexpr std::size_t max_bytes_kept = std::size_t{32} << 20;
+constexpr std::size_t max_bytes_read = std::size_t{8} << 20;
+constexpr int max_call_depth = 16;
 
 bool is_test(Words words) {
     return is_one_of(words.front().text, {"[", "[[", "((", "test", "grep"}) || words.back().text == "]]";
@@ -60,9 +60,9 @@ class Walk {
     }
 
     void read_commands(std::string_view text, int first_line) {
-        if (depth_ == deepest_call) return;
+        if (depth_ == max_call_depth) return;
         script_.bytes_read += text.size();
-        if (script_.bytes_read > most_bytes_read)
+        if (script_.bytes_read > max_bytes_read)
             throw UnreadableScript("its functions call each other too often");
         ++depth_;
         const std::size_t outer_floor = std::exchange(floor_, branches_.depth());
@@ -72,8 +72,8 @@ class Walk {
             line_ = command->line;
             follow_junction(command->joined_by, std::exchange(tested, is_test(command->words)));
             if (!follow_structure(*command)) follow(command->words);
-            if (exported().size() + unexported().size() > most_script_variables)
-                throw UnreadableScript(fmt::format("it sets more than {} variables", most_script_variables));
+            if (exported().size() + unexported().size() > max_script_variables)
+                throw UnreadableScript(fmt::format("it sets more than {} variables", max_script_variables));
         }
         while (branches_.depth() > floor_)
             close_part();
@@ -323,11 +323,11 @@ class Walk {
     void keep(Launch launch) {
         if (!script_.launches.empty() && script_.launches.back() == launch) return;
         script_.bytes_kept += bytes_of(launch.environment);
-        if (script_.bytes_kept > most_bytes_kept)
+        if (script_.bytes_kept > max_bytes_kept)
             throw UnreadableScript(
-                fmt::format("its launches have more than {} MiB of variables", most_bytes_kept >> 20));
-        if (script_.launches.size() == most_launches)
-            throw UnreadableScript(fmt::format("it has more than {} launches and branches", most_launches));
+                fmt::format("its launches have more than {} MiB of variables", max_bytes_kept >> 20));
+        if (script_.launches.size() == max_launches)
+            throw UnreadableScript(fmt::format("it has more than {} launches and branches", max_launches));
         script_.launches.push_back(std::move(launch));
     }
 

@@ -23,7 +23,7 @@ bool is_possible_name(std::string_view name) {
 
 std::vector<Interface> interfaces_matching(std::string_view text, const HostFacts& host,
                                            std::string_view family, Version nccl) {
-    const NameList list(text, most_interfaces);
+    const NameList list(text, max_interfaces);
     std::vector<Interface> found;
     for (const Interface& each : host.interfaces) {
         if (each.no_carrier && nccl >= Version{2, 28}) continue;
@@ -144,7 +144,7 @@ std::vector<RdmaPort> working_ports(const HostFacts& host) {
 }
 
 std::vector<RdmaPort> selected_ports(const Environment& environment, const HostFacts& host) {
-    const NameList list(value_of(environment, "NCCL_IB_HCA").value_or(""), most_adapters);
+    const NameList list(value_of(environment, "NCCL_IB_HCA").value_or(""), max_adapters);
     auto ports = working_ports(host);
     std::erase_if(ports, [&](const RdmaPort& port) { return !list.selects(port.device, port.number); });
     return ports;

@@ -1,13 +1,13 @@
 #pragma once
 
 #include "env/environment.h"
-#include "env/text.h"
+#include "env/spelling.h"
 #include "evidence/host.h"
 
 namespace nccl_diag::env {
 
-inline constexpr std::size_t most_interfaces = 16;
-inline constexpr std::size_t most_adapters = 32;
+inline constexpr std::size_t max_interfaces = 16;
+inline constexpr std::size_t max_adapters = 32;
 
 /// NCCL_SOCKET_IFNAME or NCCL_IB_HCA, as NCCL reads it.
 struct NameList {

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "evidence/fields.h"
-#include "posix/counted_texts.h"
+#include "util/counted_texts.h"
 
 namespace nccl_diag::env {
 

@@ -171,7 +171,7 @@ void steer(Plan& plan, const std::string& net, const Environment& so_far, const 
     const bool trapped =
         std::any_of(chosen.begin(), chosen.end(), [](const Interface& each) { return each.host_local; });
     if (auto outward = outward_interfaces(host); trapped && !outward.empty()) {
-        outward.resize(std::min(outward.size(), most_interfaces));
+        outward.resize(std::min(outward.size(), max_interfaces));
         preset.set("NCCL_SOCKET_IFNAME", "=" + join(outward, ","),
                    "NCCL would take an interface that other nodes cannot reach");
     }

@@ -2,7 +2,7 @@
 
 #include <fmt/core.h>
 
-#include "env/text.h"
+#include "env/spelling.h"
 #include "env/validate.h"
 
 namespace nccl_diag::env {

@@ -3,7 +3,7 @@
 #include <span>
 
 #include "env/job_script.h"
-#include "env/text.h"
+#include "env/spelling.h"
 
 namespace nccl_diag::env {
 

@@ -5,7 +5,7 @@
 #include <algorithm>
 
 #include "env/shell.h"
-#include "env/text.h"
+#include "env/spelling.h"
 
 namespace nccl_diag::env {
 namespace {

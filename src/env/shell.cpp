@@ -2,14 +2,14 @@
 
 #include <fmt/core.h>
 
-#include "env/text.h"
+#include "env/spelling.h"
 
 namespace nccl_diag::env {
 namespace {
 
 /// A few lines of A=$A$A would otherwise fill memory.
-constexpr std::size_t longest_expansion = 16 << 10;
-constexpr int deepest_brackets = 64;
+constexpr std::size_t max_expansion_length = 16 << 10;
+constexpr int max_brackets_depth = 64;
 
 bool is_keyword(std::string_view word) {
     return is_one_of(word, {"if", "then", "elif", "else", "fi", "endif", "esac", "while", "until", "do",
@@ -186,7 +186,7 @@ std::string_view ShellReader::take_bracketed(char open, char close) {
 }
 
 std::string_view ShellReader::take_commands() {
-    if (++nesting_ > deepest_brackets) throw UnreadableScript("its brackets are nested too deeply");
+    if (++nesting_ > max_brackets_depth) throw UnreadableScript("its brackets are nested too deeply");
     const auto start = rest_;
     const int opened = line_;
     const char open = take(), close = open == '(' ? ')' : '}';
@@ -244,7 +244,7 @@ void ShellReader::read_expansion(Word& word) {
             name += take();
         if (!name.empty()) value = known_value(name);
     }
-    if (value && word.text.size() + value->size() > longest_expansion) value.reset();
+    if (value && word.text.size() + value->size() > max_expansion_length) value.reset();
     word.text += value.value_or(std::string(start.substr(0, start.size() - rest_.size())));
     word.computed |= !value;
 }

@@ -5,7 +5,7 @@
 namespace nccl_diag {
 
 /// No step has more, and a wrong id must not make us allocate for two billion.
-inline constexpr int most_tasks = 1 << 22;
+inline constexpr int max_tasks = 1 << 22;
 
 /// Moves every Moment in `task` onto another clock.
 void shift_moments(Task& task, Seconds offset);

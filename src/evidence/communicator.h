@@ -64,13 +64,13 @@ struct Track {
 };
 
 /// Sends to one peer, or receives from it.
-struct Transfers {
+struct P2pCounts {
     std::uint64_t called = 0;    ///< By the wrappers.
     std::uint64_t launched = 0;  ///< By the profiler, graph replays included.
     std::uint64_t started = 0;   ///< The highest that the GPU has begun.
     bool running = false;        ///< The GPU is inside one now.
 
-    bool operator==(const Transfers&) const = default;
+    bool operator==(const P2pCounts&) const = default;
 };
 
 enum class QueuedKind { collective, send, receive };
@@ -92,8 +92,8 @@ struct Queued {
 
 struct PeerTraffic {
     int peer = 0;  ///< Its rank in the communicator.
-    Transfers sends;
-    Transfers receives;
+    P2pCounts sends;
+    P2pCounts receives;
     std::uint64_t signals_sent = 0;  ///< By ncclSignal and ncclPutSignal.
     std::uint64_t signals_awaited = 0;
 
@@ -165,8 +165,8 @@ struct Communicator {
     /// What it has issued since its process last finished a wait for the GPU. Sent like `peers`.
     std::vector<Queued> queued;
     bool peers_incomplete = false;  ///< There were more than the ledger holds.
-    bool transferring = false;      ///< The GPU is inside a send or receive now.
-    std::uint64_t transfers = 0;    ///< Sends, receives and signals so far, without the exchanges'.
+    bool in_p2p = false;            ///< The GPU is inside a send or receive now.
+    std::uint64_t p2p_ops = 0;      ///< Sends, receives and signals so far, without the exchanges'.
 
     bool operator==(const Communicator&) const = default;
 };

@@ -35,7 +35,7 @@ struct Comparison {
     RunOutline bad;
     /// "before-init", a stage of init, "operations", "none" if they do not part, or "unknown".
     std::string stage;
-    std::string parting;  ///< The same in words.
+    std::string divergence;  ///< The same in words.
     std::vector<Change> changes;
     std::vector<Aspect> unchanged;
     std::vector<std::string> not_compared;  ///< What one run's files or both do not show.

@@ -9,6 +9,7 @@
 // The names are the saved format: add fields and enumerators, never rename them.
 
 #define NCCL_DIAG_FIELD(name) visit(#name, self.name)
+#define NCCL_DIAG_SAVED_AS(saved_name, member) visit(saved_name, self.member)
 #define NCCL_DIAG_FIELDS(Type, ...)                                              \
     template <class Visitor, class Self>                                         \
     requires std::is_same_v<std::remove_const_t<Self>, Type>                     \
@@ -34,6 +35,7 @@ concept Record = requires(T& value) {
 
 // clang-format off
 #define F NCCL_DIAG_FIELD
+#define AS NCCL_DIAG_SAVED_AS
 
 NCCL_DIAG_FIELDS(Frame, F(function), F(file), F(line), F(module), F(python))
 NCCL_DIAG_FIELDS(ThreadStack, F(tid), F(name), F(main), F(busy), F(moved), F(frames))
@@ -44,7 +46,7 @@ NCCL_DIAG_FIELDS(Digest, F(count), F(sum), F(weighted))
 NCCL_DIAG_FIELDS(Shape, F(operation), F(first_use))
 NCCL_DIAG_FIELDS(History, F(digest), F(shapes), F(recent), F(mid_group))
 NCCL_DIAG_FIELDS(Track, F(count), F(digests), F(regrouped), F(history))
-NCCL_DIAG_FIELDS(Transfers, F(called), F(launched), F(started), F(running))
+NCCL_DIAG_FIELDS(P2pCounts, F(called), F(launched), F(started), F(running))
 NCCL_DIAG_NAMES(QueuedKind, "collective", "send", "receive")
 NCCL_DIAG_NAMES(Blocking, "never", "probably", "always")
 NCCL_DIAG_FIELDS(Queued, F(ticket), F(stream), F(kind), F(peer), F(first), F(last), F(blocking))
@@ -56,7 +58,7 @@ NCCL_DIAG_FIELDS(Communicator, F(serial), F(id), F(nccl_hash), F(address), F(ori
     F(init_call),
     F(parent_serial), F(child_number), F(excluded), F(children), F(state), F(error), F(entered_at),
     F(changed_at), F(wrapped), F(profiled), F(thread), F(in_call), F(calls), F(launches), F(started),
-    F(running), F(time_inside), F(peers), F(peers_incomplete), F(transferring), F(transfers),
+    F(running), F(time_inside), F(peers), F(peers_incomplete), AS("transferring", in_p2p), AS("transfers", p2p_ops),
     F(waited_before_abort), F(host_call), F(host_calls), F(exchanges), F(replays), F(queued))
 
 NCCL_DIAG_NAMES(InitStage, "none", "interface_chosen", "network_chosen", "rendezvous", "topology", "channels",
@@ -72,20 +74,20 @@ NCCL_DIAG_NAMES(Sign, "warning", "init_refused", "operations_differ", "gpu_fault
     "ranks_absent", "timed_out", "watchdog_stuck", "exception", "exited", "killed", "out_of_memory",
     "node_failed", "cancelled", "test_began", "test_passed", "test_wrong", "ras_behind", "ras_silent",
     "ras_gone", "ras_empty")
-NCCL_DIAG_FIELDS(Speaker, F(rank), F(host), F(task))
+NCCL_DIAG_FIELDS(LineOrigin, F(rank), F(host), F(task))
 NCCL_DIAG_FIELDS(Quote, F(file), F(line), F(text))
-NCCL_DIAG_FIELDS(Clue, F(sign), F(speaker), F(quote), F(time), F(peer), F(device), F(from_nccl), F(code),
+NCCL_DIAG_FIELDS(Clue, F(sign), F(origin), F(quote), F(time), F(peer), F(device), F(from_nccl), F(code),
     F(total), F(ranks), F(after_cancel), F(survived), F(earlier_run))
-NCCL_DIAG_FIELDS(Standing, F(speaker), F(group), F(whole_job), F(rank), F(size), F(members), F(issued),
-    F(waits_in), F(idle), F(timed_out), F(transfer), F(transfer_peer), F(calls), F(place), F(quote))
-NCCL_DIAG_FIELDS(Landmarks, F(version), F(interface), F(network), F(progress), F(stacks))
-NCCL_DIAG_FIELDS(Testimony, F(files), F(clues), F(standings), F(landmarks), F(world_size), F(earlier_runs),
+NCCL_DIAG_FIELDS(CollectiveProgress, F(origin), F(group), F(whole_job), F(rank), F(size), F(members), F(issued),
+    F(waits_in), F(idle), F(timed_out), F(p2p), F(p2p_peer), F(calls), F(place), F(quote))
+NCCL_DIAG_FIELDS(KeyLines, F(version), F(interface), F(network), F(progress), F(stacks))
+NCCL_DIAG_FIELDS(LogEvidence, F(files), F(clues), F(progress_reports), F(key_lines), F(world_size), F(earlier_runs),
     F(lines_missing), F(watched))
 
 NCCL_DIAG_FIELDS(Interface, F(name), F(address), F(prefix_length), F(host_local), F(no_carrier))
 NCCL_DIAG_NAMES(ConnectionState, "listening", "established", "unanswered", "unacknowledged")
 NCCL_DIAG_FIELDS(Connection, F(state), F(local_address), F(local_port), F(peer_address), F(peer_port))
-NCCL_DIAG_FIELDS(ReachTest, F(task), F(address), F(port), F(reached))
+NCCL_DIAG_FIELDS(ConnectTest, F(task), F(address), F(port), F(reached))
 
 NCCL_DIAG_NAMES(RunState, "running", "stopped", "debugged", "in_kernel")
 NCCL_DIAG_FIELDS(Exit, F(at), F(status), F(signal), F(out_of_memory))
@@ -103,9 +105,9 @@ NCCL_DIAG_NAMES(Cause, "healthy", "unknown", "rank-missing", "rank-behind", "ran
     "wrong-interface", "transport-mismatch", "version-mismatch", "shm-exhausted", "memlock-limit",
     "network-unreachable", "rdma-error", "gpu-error", "p2p-stall", "init-stall", "collective-stall")
 NCCL_DIAG_NAMES(Certainty, "proved", "likely", "possible")
-NCCL_DIAG_NAMES(Hold, "none", "unseen", "working", "idle", "stuck", "forever")
+NCCL_DIAG_NAMES(StallClass, "none", "unseen", "working", "idle", "stuck", "forever")
 NCCL_DIAG_FIELDS(Culprit, F(rank), F(host), F(device))
-NCCL_DIAG_FIELDS(Verdict, F(cause), F(certainty), F(summary), F(culprits), F(details), F(next), F(hold),
+NCCL_DIAG_FIELDS(Verdict, F(cause), F(certainty), F(summary), F(culprits), F(details), F(next), AS("hold", stall_class),
     F(stalled_for), F(place))
 NCCL_DIAG_NAMES(SetupSeverity, "note", "warning", "error")
 NCCL_DIAG_FIELDS(SetupFinding, F(variable), F(severity), F(message), F(fix), F(place), F(cause), F(ranks))
@@ -116,14 +118,15 @@ NCCL_DIAG_FIELDS(Setup, F(variables), F(findings), F(checked), F(refused), F(net
 
 NCCL_DIAG_NAMES(Contact, "never", "live", "silent", "unreachable", "lost", "finished")
 NCCL_DIAG_FIELDS(Task, F(id), F(node), F(hostname), F(contact), F(heard_at), F(terminated_at), F(signals),
-    F(processes), F(interfaces), F(events), F(reach_port), F(reach_tests), F(versions), F(hardware),
+    F(processes), F(interfaces), F(events), AS("reach_port", connect_test_port), AS("reach_tests", connect_tests), F(versions), F(hardware),
     F(setup))
 NCCL_DIAG_FIELDS(Thresholds, F(notice), F(grace), F(timeout), F(idle_timeout), F(limit), F(may_end))
 NCCL_DIAG_FIELDS(Launch, F(time), F(user), F(folder), F(command), F(commit), F(edits), F(digest_key),
     F(restarts))
-NCCL_DIAG_FIELDS(Evidence, F(step), F(thresholds), F(now), F(resumed_at), F(lag), F(over), F(launch),
-    F(untimed), F(tasks), F(testimony), F(told))
+NCCL_DIAG_FIELDS(Evidence, F(step), F(thresholds), F(now), F(resumed_at), F(large), F(lag), F(over), F(launch),
+    F(untimed), F(tasks), AS("testimony", log_evidence), F(told))
 
+#undef AS
 #undef F
 // clang-format on
 

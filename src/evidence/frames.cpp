@@ -24,10 +24,10 @@ std::vector<Frame>& Frames::edit() {
     return shared_->frames;
 }
 
-const FrameTraits& Frames::traits() const {
+const FrameTraits& Frames::traits(FrameTraits (*work_out)(const std::vector<Frame>&)) const {
     static const FrameTraits none;
     if (!shared_) return none;
-    std::call_once(shared_->described, [this] { shared_->traits = frame_traits(all()); });
+    std::call_once(shared_->described, [&] { shared_->traits = work_out(all()); });
     return shared_->traits;
 }
 

@@ -32,14 +32,6 @@ enum class KnownWait {
     unique_id,      ///< PyTorch, waiting for the group's first rank to hand out NCCL's id.
 };
 
-/// The wait that a frame's function stands for, if any.
-KnownWait known_wait(const Frame& frame);
-/// The same for a thread with these frames.
-KnownWait known_wait(const std::vector<Frame>& frames);
-
-/// The outermost frame that is not the runtime's own start of a thread; null if there is none.
-const Frame* thread_function(const std::vector<Frame>& frames);
-
 /// What the rules ask of a list of frames again and again.
 struct FrameTraits {
     KnownWait wait = KnownWait::none;
@@ -51,8 +43,6 @@ struct FrameTraits {
     bool recovery_library = false;   ///< It runs under a library that restarts a failed job in place.
     std::vector<std::size_t> users;  ///< The places of the user's own code, in rising order.
 };
-
-FrameTraits frame_traits(const std::vector<Frame>& frames);
 
 /// A thread's frames. Copies share them, since most of a large job's ranks are in the same few places.
 class Frames {
@@ -71,8 +61,8 @@ class Frames {
     /// This copy's own, until it is next read or copied.
     std::vector<Frame>& edit();
 
-    /// Worked out once for all copies.
-    const FrameTraits& traits() const;
+    /// Calls `work_out` once for all copies. Rules ask through traits_of() in stacks/places.h.
+    const FrameTraits& traits(FrameTraits (*work_out)(const std::vector<Frame>&)) const;
     /// Equal for copies that share their frames.
     const void* identity() const { return shared_.get(); }
 

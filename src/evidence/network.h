@@ -34,14 +34,14 @@ struct Connection {
 };
 
 /// An agent's attempt to connect to another agent, made to find which end of a failing link is at fault.
-struct ReachTest {
+struct ConnectTest {
     int task = 0;  ///< The one that was tried.
     std::string address;
     int port = 0;  ///< 0 for a knock, which asks only whether the node lives: a refusal counts as reached.
     bool reached = false;
 
-    bool is_knock() const { return port == 0; }
-    bool operator==(const ReachTest&) const = default;
+    bool is_liveness_probe() const { return port == 0; }
+    bool operator==(const ConnectTest&) const = default;
 };
 
 }  // namespace nccl_diag

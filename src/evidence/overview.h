@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "evidence/whereabouts.h"
+#include "evidence/rank_status.h"
 
 namespace nccl_diag {
 
@@ -26,9 +26,9 @@ enum class RankState {
 };
 
 struct RankRow {
-    Whereabouts where;
+    RankStatus where;
     RankState state = RankState::unseen;
-    std::optional<std::size_t> seat;  ///< Its place in the roster; absent if no file shows its process.
+    std::optional<std::size_t> proc;  ///< Its place in the roster; absent if no file shows its process.
 };
 
 /// With none awaited and not `unplaced`, all are inside.

@@ -24,31 +24,32 @@ bool replaces(const Process& other, const Process& worker) {
 }
 
 /// Lightning's first process starts the others and is itself local rank 0.
-bool lacks_local_rank_0(const std::vector<Seat*>& workers) {
-    return std::ranges::all_of(workers, [](const Seat* seat) { return seat->process->local_rank > 0; });
+bool lacks_local_rank_0(const std::vector<RankProcess*>& workers) {
+    return std::ranges::all_of(workers,
+                               [](const RankProcess* proc) { return proc->process->local_rank > 0; });
 }
 
-std::vector<Seat> seats_of(const Task& task) {
+std::vector<RankProcess> procs_of(const Task& task) {
     static const Process unseen;
     if (task.processes.empty()) return {{.task = &task, .process = &unseen}};
 
-    std::vector<Seat> seats;
-    seats.reserve(task.processes.size());
-    std::vector<Seat*> workers;
-    Seat* own = nullptr;
+    std::vector<RankProcess> procs;
+    procs.reserve(task.processes.size());
+    std::vector<RankProcess*> workers;
+    RankProcess* own = nullptr;
     for (const Process& process : task.processes) {
-        Seat& seat =
-            seats.emplace_back(Seat{.task = &task, .process = &process, .rank = process.declared_rank});
+        RankProcess& proc = procs.emplace_back(
+            RankProcess{.task = &task, .process = &process, .rank = process.declared_rank});
         if (process.is_task) {
-            own = &seat;
+            own = &proc;
         } else if (std::ranges::any_of(task.processes,
                                        [&](auto& other) { return replaces(other, process); })) {
-            seat.role = Role::retired;
+            proc.role = Role::retired;
         } else {
-            workers.push_back(&seat);
+            workers.push_back(&proc);
         }
     }
-    if (own == nullptr || uses_nccl(*own->process) || lacks_local_rank_0(workers)) return seats;
+    if (own == nullptr || uses_nccl(*own->process) || lacks_local_rank_0(workers)) return procs;
 
     // A script whose only program has ended may well start another.
     const Process& only = *workers.front()->process;
@@ -59,12 +60,12 @@ std::vector<Seat> seats_of(const Task& task) {
     } else {
         own->role = Role::launcher;
     }
-    return seats;
+    return procs;
 }
 
 std::optional<int> rank_in_world(const Process& process, int world_size) {
-    for (const Communicator& view : process.communicators) {
-        if (view.size >= world_size && view.rank >= 0 && view.origin != Origin::init_all) return view.rank;
+    for (const Communicator& comm : process.communicators) {
+        if (comm.size >= world_size && comm.rank >= 0 && comm.origin != Origin::init_all) return comm.rank;
     }
     return std::nullopt;
 }
@@ -81,38 +82,38 @@ bool uses_nccl(const Evidence& evidence) {
     });
 }
 
-std::vector<Seat> roster_of(const Evidence& evidence) {
-    std::vector<Seat> roster;
+std::vector<RankProcess> roster_of(const Evidence& evidence) {
+    std::vector<RankProcess> roster;
     int world_size = 0;
     int most_in_task = 0;
     for (const Task& task : evidence.tasks) {
-        const std::vector<Seat> seats = seats_of(task);
-        const auto ranks = static_cast<int>(std::ranges::count(seats, Role::rank, &Seat::role));
+        const std::vector<RankProcess> procs = procs_of(task);
+        const auto ranks = static_cast<int>(std::ranges::count(procs, Role::rank, &RankProcess::role));
         world_size += ranks;
         most_in_task = std::max(most_in_task, ranks);
-        roster.insert(roster.end(), seats.begin(), seats.end());
+        roster.insert(roster.end(), procs.begin(), procs.end());
     }
 
     // Logs may show only some of a job's processes, so neither of those would hold.
-    const bool from_logs = evidence.testimony && !evidence.testimony->watched;
+    const bool from_logs = evidence.log_evidence && !evidence.log_evidence->watched;
     std::vector<int> taken;
-    for (Seat& seat : roster) {
-        if (seat.role == Role::launcher) {
-            seat.rank.reset();
+    for (RankProcess& proc : roster) {
+        if (proc.role == Role::launcher) {
+            proc.rank.reset();
             continue;
         }
-        if (!seat.rank && !from_logs)
-            seat.rank = most_in_task <= 1 ? seat.task->id : rank_in_world(*seat.process, world_size);
+        if (!proc.rank && !from_logs)
+            proc.rank = most_in_task <= 1 ? proc.task->id : rank_in_world(*proc.process, world_size);
         // A rank's child may be an NCCL program of its own, and no part of the world.
-        if (!seat.rank && !from_logs && seat.process->is_task && evidence.tasks.size() > 1)
-            seat.rank = rank_in_world(*seat.process, static_cast<int>(evidence.tasks.size()));
-        if (seat.rank && seat.role == Role::rank) taken.push_back(*seat.rank);
+        if (!proc.rank && !from_logs && proc.process->is_task && evidence.tasks.size() > 1)
+            proc.rank = rank_in_world(*proc.process, static_cast<int>(evidence.tasks.size()));
+        if (proc.rank && proc.role == Role::rank) taken.push_back(*proc.rank);
     }
     std::ranges::sort(taken);
     const bool distinct = std::ranges::adjacent_find(taken) == taken.end();
     // Ranks repeat when each task runs a job of its own; those stay together.
-    std::ranges::stable_sort(roster, {}, [&](const Seat& seat) {
-        return std::pair(distinct ? 0 : seat.task->id, seat.rank.value_or(INT_MAX));
+    std::ranges::stable_sort(roster, {}, [&](const RankProcess& proc) {
+        return std::pair(distinct ? 0 : proc.task->id, proc.rank.value_or(INT_MAX));
     });
     return roster;
 }

@@ -15,7 +15,7 @@ enum class Role {
 };
 
 /// A process and its place in the job. It points into the evidence.
-struct Seat {
+struct RankProcess {
     const Task* task = nullptr;
     const Process* process = nullptr;  ///< An empty one if the task's agent never spoke.
     Role role = Role::rank;
@@ -27,7 +27,7 @@ struct Seat {
 
 /// Every process of the step, in order of job-wide rank. That rank is the one that a launcher declared; or
 /// the task's id, where no task has several; or the rank in a communicator that spans the job.
-std::vector<Seat> roster_of(const Evidence& evidence);
+std::vector<RankProcess> roster_of(const Evidence& evidence);
 
 bool uses_nccl(const Process& process);
 bool uses_nccl(const Evidence& evidence);

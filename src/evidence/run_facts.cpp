@@ -11,7 +11,7 @@ namespace nccl_diag {
 std::vector<std::string> hosts_in(const Evidence& evidence) {
     std::set<std::string> hosts;
     for (const Task& task : evidence.tasks) {
-        hosts.insert(Seat{.task = &task}.host());
+        hosts.insert(RankProcess{.task = &task}.host());
     }
     hosts.erase("");
     return {hosts.begin(), hosts.end()};

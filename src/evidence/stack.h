@@ -27,9 +27,4 @@ struct Stacks {
     bool operator==(const Stacks&) const = default;
 };
 
-/// The wait that the thread was in when its stack was taken.
-inline KnownWait known_wait(const ThreadStack& thread) {
-    return thread.frames.traits().wait;
-}
-
 }  // namespace nccl_diag

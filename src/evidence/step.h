@@ -6,9 +6,9 @@
 #include <string>
 #include <vector>
 
+#include "evidence/log_evidence.h"
 #include "evidence/process.h"
 #include "evidence/setup.h"
-#include "evidence/testimony.h"
 #include "evidence/verdict.h"
 
 namespace nccl_diag {
@@ -36,8 +36,8 @@ struct Task {
     std::vector<Process> processes;  ///< In order of discovery.
     std::vector<Interface> interfaces;
     std::vector<Event> events;  ///< From the node's kernel and devices, since the task began.
-    int reach_port = 0;         ///< Where the agent listens for reach tests, while attention is paid.
-    std::vector<ReachTest> reach_tests;
+    int connect_test_port = 0;  ///< Where the agent listens for reach tests, while attention is paid.
+    std::vector<ConnectTest> connect_tests;
     std::optional<Setup> setup;
 
     std::map<std::string, std::string> versions;  ///< The node's, by name: "GPU driver", "kernel".
@@ -80,12 +80,13 @@ struct Evidence {
     std::string step;  ///< "4211.0".
     Thresholds thresholds;
     Moment now;
-    Moment resumed_at;  ///< The end of the last suspension, or `now` during one. No wait is older.
-    /// How much older than usual the news of a live task may be. A large step's agents report less often.
+    Moment resumed_at;   ///< The end of the last suspension, or `now` during one. No wait is older.
+    bool large = false;  ///< It has so many ranks that agents send brief reports, and send them less often.
+    /// How much older than usual the news of a live task may be.
     Seconds lag = 0;
-    bool over = false;                   ///< The step has ended.
-    std::vector<Task> tasks;             ///< Every task that should exist, ordered by id.
-    std::optional<Testimony> testimony;  ///< If plain logs or dumps were read.
+    bool over = false;                        ///< The step has ended.
+    std::vector<Task> tasks;                  ///< Every task that should exist, ordered by id.
+    std::optional<LogEvidence> log_evidence;  ///< If plain logs or dumps were read.
 
     Launch launch;
     /// The verdicts and notes that have been told and no longer stand, oldest first.

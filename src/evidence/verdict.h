@@ -39,7 +39,7 @@ enum class Cause {
 enum class Certainty { proved, likely, possible };
 
 /// What holds a stall up, which sets when it is told and when it may be ended.
-enum class Hold {
+enum class StallClass {
     none,     ///< Nothing is stalled: never a reason to end a step.
     unseen,   ///< The awaited ranks are not watched, or it is only a guess which they are.
     working,  ///< Or in a debugger.
@@ -70,7 +70,7 @@ struct Verdict {
     std::vector<Culprit> culprits;
     std::vector<std::string> details;  ///< The evidence, a line each.
     std::vector<std::string> next;
-    Hold hold = Hold::none;
+    StallClass stall_class = StallClass::none;
     Seconds stalled_for = 0;
     std::string place;               ///< Where the culprit is in its code, if known.
     std::vector<ProcessId> stalled;  ///< All who wait in its stall or are awaited there, sorted. Not saved.

@@ -11,7 +11,7 @@
 namespace nccl_diag::fabric {
 namespace {
 
-constexpr std::size_t most_ports = 8192, longest_line = 2048;
+constexpr std::size_t max_ports = 8192, longest_line = 2048;
 
 std::vector<std::string_view> words_in(std::string_view text, std::string_view separators) {
     std::vector<std::string_view> words;
@@ -107,7 +107,7 @@ void Rise::take(double value) {
 }
 
 Port& Leaf::port_named(std::string_view name) {
-    if (ports.size() > most_ports) throw std::runtime_error("a switch may have at most 8192 ports");
+    if (ports.size() > max_ports) throw std::runtime_error("a switch may have at most 8192 ports");
     return ports[std::string(name)];
 }
 

@@ -4,14 +4,14 @@
 #include <cmath>
 #include <set>
 
-#include "evidence/wording.h"
 #include "fabric/traffic.h"
 #include "present/table.h"
+#include "util/format.h"
 
 namespace nccl_diag::fabric {
 namespace {
 
-constexpr std::size_t most_link_rows = 40;
+constexpr std::size_t max_link_rows = 40;
 
 std::string link_label(const Link& link, const Traffic& traffic) {
     return fmt::format("{:.3g} {}", link.traffic, traffic.unit()) +
@@ -102,13 +102,13 @@ std::string traffic_text(const Traffic& traffic) {
     });
     TableRows rows{{"Way", "From", "To", traffic.unit(), "Drops"}};
     for (const Link* link : links) {
-        if (rows.size() > most_link_rows) break;
+        if (rows.size() > max_link_rows) break;
         rows.push_back({link->upward ? "up" : "down", link->from(), link->to(),
                         fmt::format("{:.3g}", link->traffic), fmt::format("{:.0f}", link->drops)});
     }
     if (!links.empty()) text += '\n' + table_text(rows);
-    if (links.size() > most_link_rows)
-        text += fmt::format("and {} more, in --html and --json\n", links.size() - most_link_rows);
+    if (links.size() > max_link_rows)
+        text += fmt::format("and {} more, in --html and --json\n", links.size() - max_link_rows);
     rows = {{"Way", "Leaf", "Uplinks", "Busiest", "Its share", "Flows", "Chance if fair"}};
     for (const Spread& spread : traffic.spreads) {
         rows.push_back({spread.upward ? "up" : "down", spread.leaf, std::to_string(spread.uplinks),

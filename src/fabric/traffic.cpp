@@ -7,14 +7,14 @@
 #include <cmath>
 #include <set>
 
-#include "evidence/wording.h"
+#include "util/format.h"
 
 namespace nccl_diag::fabric {
 namespace {
 
 constexpr double unlikely = 1e-3;
 /// In Gb/s or GB. Less is the switches' own chatter, which is not hashed.
-constexpr double least_judged = 0.05;
+constexpr double min_judged = 0.05;
 
 struct LivePort {
     std::string leaf, neighbour;
@@ -85,7 +85,7 @@ void find_unnamed_spines(std::vector<LivePort>& ports, std::size_t leaves) {
         return !port.aliased && node_lead[port.cage] < 0;
     };
     for (const LivePort& port : ports) {
-        if (may_be_uplink(port) && port.traffic[in] + port.traffic[out] >= least_judged)
+        if (may_be_uplink(port) && port.traffic[in] + port.traffic[out] >= min_judged)
             with_busy_uplink.insert(port.leaf);
     }
     const bool by_sharing = !shared.empty() && named.empty() && 2 * with_busy_uplink.size() <= leaves;
@@ -143,7 +143,7 @@ std::optional<Spread> spread_of(const std::string& leaf, bool upward,
         if (traffic > most) spread.busiest = port->neighbour;
         most = std::max(most, traffic);
     }
-    if (spread.uplinks < 2 || total < least_judged) return std::nullopt;
+    if (spread.uplinks < 2 || total < min_judged) return std::nullopt;
     // No flow is larger than what one node's port carried. Assuming the fewest makes no spread seem too
     // unlikely.
     const double fewest = widest_flow > 0 ? std::ceil(total / widest_flow - 0.1) : 1;

@@ -3,10 +3,10 @@
 #include <set>
 #include <stdexcept>
 
-#include "host/text.h"
-#include "logs/scan.h"
 #include "slurm/client.h"
 #include "slurm/hostlist.h"
+#include "util/files.h"
+#include "util/strings.h"
 
 namespace nccl_diag::health {
 namespace {
@@ -29,9 +29,9 @@ std::string variable_or_empty(const char* name) {
 std::map<std::string, std::string> leaves_by_node(const std::string& topology) {
     std::map<std::string, std::string> leaves;
     for (const std::string_view line : pieces_of(topology, "\n")) {
-        if (!scan::has(line, " Level=0 ")) continue;
-        for (const std::string& node : expand_hostlist(scan::until(scan::after(line, " Nodes="), " ")))
-            leaves.emplace(node, scan::until(scan::after(line, "SwitchName="), " "));
+        if (!has(line, " Level=0 ")) continue;
+        for (const std::string& node : expand_hostlist(until(after(line, " Nodes="), " ")))
+            leaves.emplace(node, until(after(line, "SwitchName="), " "));
     }
     return leaves;
 }
@@ -105,10 +105,9 @@ std::vector<std::string> allocation_command(const NodeChoice& choice, int minute
 Allocation::Allocation(const NodeChoice& choice, int minutes) : job_(choice.job), own_(job_.empty()) {
     if (!own_) return;
     const CommandResult result = run_command(allocation_command(choice, minutes), allocating_seconds);
-    job_ = scan::until(scan::after(result.errors, "Granted job allocation "), "\r\n");
+    job_ = until(after(result.errors, "Granted job allocation "), "\r\n");
     if (job_.empty())
-        throw std::runtime_error("salloc did not get the nodes: " +
-                                 std::string(scan::trimmed(result.errors)));
+        throw std::runtime_error("salloc did not get the nodes: " + std::string(trimmed(result.errors)));
 }
 
 Allocation::~Allocation() {

@@ -6,13 +6,13 @@
 #include <cmath>
 #include <stdexcept>
 
-#include "env/text.h"
-#include "evidence/wording.h"
+#include "env/spelling.h"
+#include "util/format.h"
 
 namespace nccl_diag::health {
 namespace {
 
-constexpr int most_unchanged_passes = 5;
+constexpr int max_unchanged_passes = 5;
 /// The chance that any switch which does not matter is named.
 constexpr double accepted_risk = 0.02;
 
@@ -49,7 +49,7 @@ class Bisector {
 
     Bisection run() {
         Tally& unchanged = result_.unchanged;
-        while (unchanged.failures < 2 && unchanged.runs < most_unchanged_passes * (1 + unchanged.failures) &&
+        while (unchanged.failures < 2 && unchanged.runs < max_unchanged_passes * (1 + unchanged.failures) &&
                left_ > 0)
             try_once(nullptr, unchanged);
         if (unchanged.failures == 0) {
@@ -164,21 +164,21 @@ class Bisector {
 
 std::vector<Switch> switches_to_try(const std::string& only, const std::string& interface,
                                     const std::map<std::string, std::string>& environment) {
-    const env::Strings wanted = env::split(env::lower(only), ", ");
-    env::Strings names;
+    const Strings wanted = split(lower(only), ", ");
+    Strings names;
     std::vector<Switch> switches;
     for (const SwitchRow& row : switch_rows) {
         Switch change{row.name, row.variable, row.value, row.points_to};
         names.push_back(change.name);
         const std::string now = environment.contains(row.variable) ? environment.at(row.variable) : "";
         if (change.name == "interface") change.value = interface;
-        if (change.name == "algorithm" && env::lower(now) == "ring") change.value = "Tree";
+        if (change.name == "algorithm" && lower(now) == "ring") change.value = "Tree";
         if (change.value != now && (wanted.empty() || std::ranges::count(wanted, change.name) > 0))
             switches.push_back(change);
     }
     for (const std::string& name : wanted) {
         if (std::ranges::count(names, name) == 0)
-            throw std::invalid_argument("a switch must be one of " + env::join(names, ", ") + "; not " +
+            throw std::invalid_argument("a switch must be one of " + join(names, ", ") + "; not " +
                                         env::shown(name));
     }
     if (switches.empty())

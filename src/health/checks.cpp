@@ -4,7 +4,8 @@
 
 #include <algorithm>
 
-#include "evidence/wording.h"
+#include "util/format.h"
+#include "util/strings.h"
 
 namespace nccl_diag::health {
 namespace {

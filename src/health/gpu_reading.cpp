@@ -19,10 +19,10 @@ Document nvml_figure(const Nvml& nvml, const char* call, Arguments... arguments)
 
 /// The far end of each working link: an address, or "switch". Null if the GPU has no NVLink.
 Document nvlink_ends(const Nvml& nvml, void* device) {
-    constexpr unsigned most_links = 36;
+    constexpr unsigned max_links = 36;
     constexpr int to_switch = 2;
     Document ends;
-    for (unsigned link = 0; link < most_links; ++link) {
+    for (unsigned link = 0; link < max_links; ++link) {
         const Document active = nvml_figure<int>(nvml, "nvmlDeviceGetNvLinkState", device, link);
         if (active.known() && !ends.known()) ends = Document::list();
         if (active.integer() == 0) continue;

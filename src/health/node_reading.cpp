@@ -12,11 +12,11 @@
 #include "host/facts.h"
 #include "host/libraries.h"
 #include "host/nic_counters.h"
-#include "host/text.h"
 #include "host/verbs.h"
 #include "host/versions.h"
-#include "posix/files.h"
-#include "posix/host_name.h"
+#include "util/files.h"
+#include "util/host_name.h"
+#include "util/strings.h"
 
 namespace nccl_diag::health {
 namespace {

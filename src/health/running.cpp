@@ -10,21 +10,22 @@
 #include <csignal>
 #include <system_error>
 
-#include "host/text.h"
-#include "posix/clock.h"
+#include "util/clock.h"
+#include "util/files.h"
+#include "util/strings.h"
 
 namespace nccl_diag::health {
 namespace {
 
 constexpr double ending_seconds = 5;
-constexpr off_t longest_output = off_t{16} << 20;
+constexpr off_t max_output_length = off_t{16} << 20;
 
 volatile std::sig_atomic_t interrupted = 0;
 
 std::string end_of_file(const Descriptor& file) {
     struct stat facts {};
     fstat(file.get(), &facts);
-    const off_t size = std::min(facts.st_size, longest_output);
+    const off_t size = std::min(facts.st_size, max_output_length);
     std::string text(size, '\0');
     text.resize(std::max<ssize_t>(0, pread(file.get(), text.data(), size, facts.st_size - size)));
     return text;

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "posix/descriptor.h"
+#include "util/descriptor.h"
 
 namespace nccl_diag::health {
 

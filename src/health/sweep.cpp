@@ -7,14 +7,14 @@
 #include <memory>
 #include <set>
 
-#include "evidence/wording.h"
 #include "health/running.h"
 #include "health/sweep_findings.h"
 #include "host/nic_counters.h"
-#include "host/text.h"
-#include "posix/files.h"
 #include "present/test_start.h"
 #include "slurm/hostlist.h"
+#include "util/files.h"
+#include "util/format.h"
+#include "util/strings.h"
 
 namespace nccl_diag::health {
 namespace {

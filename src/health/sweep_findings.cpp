@@ -4,8 +4,9 @@
 
 #include <algorithm>
 
-#include "evidence/wording.h"
 #include "slurm/hostlist.h"
+#include "util/format.h"
+#include "util/strings.h"
 
 namespace nccl_diag::health {
 namespace {

@@ -4,15 +4,16 @@
 
 #include <algorithm>
 
-#include "evidence/wording.h"
 #include "health/sweep_findings.h"
 #include "present/table.h"
 #include "slurm/hostlist.h"
+#include "util/format.h"
+#include "util/strings.h"
 
 namespace nccl_diag::health {
 namespace {
 
-constexpr std::size_t most_good_rows = 32;
+constexpr std::size_t max_good_rows = 32;
 constexpr double notable_fall = 0.85;
 
 std::vector<std::string> changes_since(const Document& last, const Document& nodes,
@@ -111,12 +112,12 @@ std::string sweep_text(const Document& saved) {
         std::vector<std::string> risen;
         for (const std::string& name : node["counters"].keys())
             risen.push_back(fmt::format("{} +{}", name, node["counters"][name].integer()));
-        if (node["result"].text() == "good" && ++good > most_good_rows) continue;
+        if (node["result"].text() == "good" && ++good > max_good_rows) continue;
         rows.push_back({node["name"].text(), node["result"].text(),
                         node["gb_per_s"].known() ? fmt::format("{:.3g}", node["gb_per_s"].number()) : "-",
                         list_text(risen)});
     }
-    if (good > most_good_rows) rows.push_back({fmt::format("{} more", good - most_good_rows), "good"});
+    if (good > max_good_rows) rows.push_back({fmt::format("{} more", good - max_good_rows), "good"});
     std::string text =
         table_text(rows) + fmt::format("\n{} of {} good.", good, count_text(nodes.size(), "node"));
     if (saved["rounds"].integer() == 0)

@@ -4,15 +4,15 @@
 
 #include <algorithm>
 
-#include "host/text.h"
-#include "logs/nccl_log.h"
-#include "logs/scan.h"
+#include "logs/formats/nccl_log.h"
+#include "util/files.h"
+#include "util/strings.h"
 
 namespace nccl_diag::health {
 namespace {
 
 constexpr std::string_view distance_names[] = {"LOC", "NVL", "PIX", "PXB", "PHB", "SYS", "?"};
-constexpr std::size_t most_logged_routes = 4096;
+constexpr std::size_t max_logged_routes = 4096;
 
 std::vector<std::string> texts_in(const Document& list) {
     std::vector<std::string> texts;
@@ -90,8 +90,8 @@ std::string logged_adapter(const std::string& route, const LoggedRoutes& logged)
 
 void judge_route(Routes& result, const Route& route, const std::string& host) {
     if (route.logged.empty()) return;
-    const bool slower = (route.expected == "P2P" && !scan::has(route.logged, "P2P")) ||
-                        (route.expected == "GDRDMA" && !scan::has(route.logged, "GDRDMA"));
+    const bool slower = (route.expected == "P2P" && !has(route.logged, "P2P")) ||
+                        (route.expected == "GDRDMA" && !has(route.logged, "GDRDMA"));
     if (!slower) return;
     result.findings.push_back({"slow-path",
                                fmt::format("{} reached {} by {}, where {} allows {}", route.from, route.to,
@@ -153,8 +153,7 @@ std::string distance_text(const Device& one, const Device& other) {
 }
 
 void LoggedRoutes::line(std::string_view text, std::uint64_t /*number*/, bool cut) {
-    using scan::after, scan::has, scan::until;
-    if (cut || routes.size() + adapters.size() > most_logged_routes) return;
+    if (cut || routes.size() + adapters.size() > max_logged_routes) return;
     if (!has(text, " via ") && !has(text, " : Using [0]")) return;
     const auto parsed = parse_nccl_line(text);
     if (!parsed) return;
@@ -173,7 +172,7 @@ void LoggedRoutes::line(std::string_view text, std::uint64_t /*number*/, bool cu
     const std::string from(until(after(message, "["), "]")),
         to(until(after(after(message, " -> "), "["), "]"));
     if (!leading_number(from, 16) || !leading_number(to, 16)) return;
-    std::string_view route = scan::trimmed(after(message, " via "));
+    std::string_view route = trimmed(after(message, " via "));
     route = route.starts_with("direct shared memory") ? "SHM" : until(route, " ").substr(0, 64);
     const bool remote = has(route, "NET/");
     auto& known = routes[{remote && has(message, "[receive]") ? to : from, remote ? "" : to}];

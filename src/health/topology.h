@@ -3,7 +3,7 @@
 #include <map>
 #include <set>
 
-#include "logs/lines.h"
+#include "logs/input/lines.h"
 #include "present/findings.h"
 
 namespace nccl_diag::health {

@@ -10,10 +10,10 @@
 #include <csignal>
 #include <vector>
 
-#include "host/text.h"
-#include "posix/clock.h"
-#include "posix/files.h"
-#include "posix/signal_timer.h"
+#include "util/clock.h"
+#include "util/files.h"
+#include "util/signal_timer.h"
+#include "util/strings.h"
 
 namespace nccl_diag {
 namespace {

@@ -5,7 +5,7 @@
 #include <string>
 
 #include "evidence/moment.h"
-#include "posix/descriptor.h"
+#include "util/descriptor.h"
 
 namespace nccl_diag {
 

@@ -5,7 +5,8 @@
 #include <sys/stat.h>
 
 #include "host/processes.h"
-#include "host/text.h"
+#include "util/files.h"
+#include "util/strings.h"
 
 namespace nccl_diag {
 

@@ -12,8 +12,8 @@
 #include "host/interfaces.h"
 #include "host/libraries.h"
 #include "host/rdma_ports.h"
-#include "host/text.h"
-#include "posix/files.h"
+#include "util/files.h"
+#include "util/strings.h"
 
 namespace nccl_diag {
 namespace {
@@ -73,11 +73,11 @@ std::string ask_for_nvlink(const std::string& library) {
     const auto state_of =
         reinterpret_cast<int (*)(void*, unsigned, int*)>(dlsym(nvml, "nvmlDeviceGetNvLinkState"));
     if (init == nullptr || handle_of == nullptr || state_of == nullptr || init() != 0) return "";
-    constexpr unsigned most_links = 18;
+    constexpr unsigned max_links = 18;
     void* gpu = nullptr;
     unsigned index = 0;
     for (; handle_of(index, &gpu) == 0; ++index) {
-        for (unsigned link = 0; link < most_links; ++link) {
+        for (unsigned link = 0; link < max_links; ++link) {
             if (int active = 0; state_of(gpu, link, &active) == 0 && active != 0) return "1";
         }
     }

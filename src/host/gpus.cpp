@@ -5,8 +5,9 @@
 #include <fmt/ranges.h>
 
 #include "host/nvml.h"
-#include "host/text.h"
-#include "posix/clock.h"
+#include "util/clock.h"
+#include "util/files.h"
+#include "util/strings.h"
 
 namespace nccl_diag {
 namespace {

@@ -5,7 +5,8 @@
 #include <array>
 #include <cerrno>
 
-#include "host/text.h"
+#include "util/files.h"
+#include "util/strings.h"
 
 namespace nccl_diag {
 

@@ -14,8 +14,8 @@
 
 #include "host/child.h"
 #include "host/processes.h"
-#include "host/text.h"
-#include "posix/files.h"
+#include "util/files.h"
+#include "util/strings.h"
 
 namespace nccl_diag {
 namespace {

@@ -1,4 +1,5 @@
 #include "host/movement.h"
+#include "stacks/places.h"
 
 #include <algorithm>
 #include <string_view>

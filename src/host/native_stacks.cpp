@@ -7,9 +7,9 @@
 
 #include "host/movement.h"
 #include "host/processes.h"
-#include "host/text.h"
-#include "posix/clock.h"
-#include "posix/files.h"
+#include "util/clock.h"
+#include "util/files.h"
+#include "util/strings.h"
 
 namespace nccl_diag {
 namespace {
@@ -17,8 +17,8 @@ namespace {
 constexpr Seconds watch_time = 0.3;
 constexpr Seconds look_period = 0.03;
 constexpr Seconds patience = 0.4;
-constexpr std::size_t fewest_looks = 3;
-constexpr std::size_t most_threads = 1024;
+constexpr std::size_t min_looks = 3;
+constexpr std::size_t max_threads = 1024;
 constexpr const char* names_missing =
     "some frames or their names are missing: the program's files could not be read in time";
 constexpr const char* lines_missing =
@@ -69,7 +69,7 @@ class NativeCapture {
         program_threads_ = tids.size() - others.size();
         for (const int tid : tids) {
             const auto usage = usage_of(tid);
-            if (!usage || subjects_.size() == most_threads) continue;
+            if (!usage || subjects_.size() == max_threads) continue;
             subjects_.push_back(
                 {.tid = tid, .first = *usage, .awake_since = *usage, .slept_at = monotonic_seconds()});
         }
@@ -145,7 +145,7 @@ class NativeCapture {
             for (Subject& subject : subjects_) {
                 if (subject.gone) continue;
                 if (monotonic_seconds() >= subject.due) try_look(subject);
-                const bool too_few = subject.looks.size() < (subject.busy ? fewest_looks : 1);
+                const bool too_few = subject.looks.size() < (subject.busy ? min_looks : 1);
                 more |= (subject.busy && watched < watch_time) || (too_few && watched < patience * 4);
             }
         }

@@ -9,10 +9,10 @@
 #include <algorithm>
 #include <cstring>
 
-#include "host/text.h"
 #include "host/verbs.h"
-#include "posix/descriptor.h"
-#include "posix/files.h"
+#include "util/descriptor.h"
+#include "util/files.h"
+#include "util/strings.h"
 
 namespace nccl_diag {
 namespace {

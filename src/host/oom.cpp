@@ -3,8 +3,8 @@
 #include <optional>
 
 #include "host/processes.h"
-#include "host/text.h"
-#include "posix/files.h"
+#include "util/files.h"
+#include "util/strings.h"
 
 namespace nccl_diag {
 namespace {

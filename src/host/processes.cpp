@@ -7,8 +7,8 @@
 #include <array>
 #include <ctime>
 
-#include "host/text.h"
-#include "posix/files.h"
+#include "util/files.h"
+#include "util/strings.h"
 
 namespace nccl_diag {
 namespace {

@@ -7,15 +7,15 @@
 #include <nlohmann/json.hpp>
 
 #include "host/processes.h"
-#include "host/text.h"
-#include "posix/clock.h"
-#include "posix/command.h"
-#include "posix/files.h"
+#include "util/clock.h"
+#include "util/command.h"
+#include "util/files.h"
+#include "util/strings.h"
 
 namespace nccl_diag {
 namespace {
 
-constexpr std::size_t most_python_frames = 512;
+constexpr std::size_t max_python_frames = 512;
 
 bool evaluates_python(const Frame& frame) {
     return frame.function == "_PyEval_EvalFrameDefault";
@@ -63,7 +63,7 @@ std::string find_py_spy(int pid) {
 /// A thread's Python frames, outermost first, in runs that each belong to one call of the interpreter.
 std::vector<std::vector<Frame>> python_runs(const nlohmann::json& frames) {
     std::vector<std::vector<Frame>> runs;
-    for (std::size_t index = std::min(frames.size(), most_python_frames); index-- > 0;) {
+    for (std::size_t index = std::min(frames.size(), max_python_frames); index-- > 0;) {
         const nlohmann::json& frame = frames.at(index);
         if (runs.empty() || frame.value("is_entry", false) || frame.value("is_shim_entry", false)) {
             runs.emplace_back();

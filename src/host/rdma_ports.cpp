@@ -3,16 +3,16 @@
 #include <dlfcn.h>
 #include <infiniband/verbs.h>
 
-#include "host/text.h"
 #include "host/verbs.h"
-#include "posix/files.h"
+#include "util/files.h"
+#include "util/strings.h"
 
 namespace nccl_diag {
 namespace {
 
 constexpr std::string_view amazon_vendor = "0x1d0f";
 /// A table has hundreds of entries, which the kernel fills from the start.
-constexpr int longest_gid_gap = 16;
+constexpr int max_gid_gap = 16;
 
 std::string attribute(const VerbsPort& port, const std::string& name) {
     return read_file(port.folder + "/" + name).value_or("");
@@ -20,7 +20,7 @@ std::string attribute(const VerbsPort& port, const std::string& name) {
 
 std::vector<Gid> gids_in_sysfs(const VerbsPort& port) {
     std::vector<Gid> gids;
-    for (int index = 0, last = 0; index - last < longest_gid_gap; ++index) {
+    for (int index = 0, last = 0; index - last < max_gid_gap; ++index) {
         const std::string address = attribute(port, "gids/" + std::to_string(index));
         if (address.find_first_not_of("0:\n") == std::string::npos) continue;
         const bool second =

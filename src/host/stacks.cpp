@@ -2,12 +2,12 @@
 
 #include <fmt/core.h>
 
-#include "evidence/saved.h"
 #include "host/containers.h"
 #include "host/native_stacks.h"
 #include "host/python_stacks.h"
-#include "posix/clock.h"
-#include "posix/counted_texts.h"
+#include "store/saved.h"
+#include "util/clock.h"
+#include "util/counted_texts.h"
 
 namespace nccl_diag {
 namespace {

@@ -13,7 +13,7 @@
 namespace nccl_diag {
 namespace {
 
-constexpr std::size_t longest_name = 200;
+constexpr std::size_t max_name_length = 200;
 
 std::string demangled(const std::string& symbol) {
     char* text =
@@ -135,7 +135,7 @@ std::string plain_function_name(const std::string& symbol) {
             name += rest[0];  // The colons left by an anonymous namespace are dropped.
         }
     }
-    return name.substr(0, longest_name);
+    return name.substr(0, max_name_length);
 }
 
 const Symbols::Symbol* Symbols::symbol_at(std::uint64_t address) {

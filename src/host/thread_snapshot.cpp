@@ -11,15 +11,15 @@
 #include <thread>
 
 #include "host/processes.h"
-#include "host/text.h"
-#include "posix/clock.h"
-#include "posix/files.h"
+#include "util/clock.h"
+#include "util/files.h"
+#include "util/strings.h"
 
 namespace nccl_diag {
 namespace {
 
 /// Frames beyond this are read from the live stack, where the outermost ones seldom change.
-constexpr std::uint64_t most_stack_bytes = 256 << 10;
+constexpr std::uint64_t max_stack_bytes = 256 << 10;
 constexpr std::uint64_t red_zone = 128;
 
 /// Any call that is not listed may fail with EINTR, or return short, when its thread is stopped.
@@ -103,7 +103,7 @@ void ThreadCopier::copy_stack(ThreadSnapshot& snapshot, std::uint64_t top) const
         if (top < start || top >= end) continue;
         snapshot.stack_start = std::max(start, top - red_zone);
         snapshot.stack =
-            read_memory(pid_, snapshot.stack_start, std::min(end - snapshot.stack_start, most_stack_bytes));
+            read_memory(pid_, snapshot.stack_start, std::min(end - snapshot.stack_start, max_stack_bytes));
     }
 }
 

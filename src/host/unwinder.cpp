@@ -15,7 +15,7 @@
 namespace nccl_diag {
 namespace {
 
-constexpr std::size_t most_calls = 512;
+constexpr std::size_t max_calls = 512;
 
 std::optional<std::uint64_t> copied_word(const ThreadSnapshot& snapshot, std::uint64_t address) {
     std::uint64_t word = 0;
@@ -40,7 +40,7 @@ int add_call(Dwfl_Frame* frame, void* list) {
         first = calls.back().registers[preserved_registers.front()];
     }
     calls.push_back(std::move(call));
-    return calls.size() < most_calls ? DWARF_CB_OK : DWARF_CB_ABORT;
+    return calls.size() < max_calls ? DWARF_CB_OK : DWARF_CB_ABORT;
 }
 
 }  // namespace

@@ -2,8 +2,8 @@
 
 #include <fmt/core.h>
 
-#include "host/text.h"
-#include "posix/files.h"
+#include "util/files.h"
+#include "util/strings.h"
 
 namespace nccl_diag {
 

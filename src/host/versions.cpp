@@ -1,6 +1,6 @@
 #include "host/versions.h"
 
-#include "posix/files.h"
+#include "util/files.h"
 
 namespace nccl_diag {
 

@@ -1,17 +1,12 @@
-nccl_diag_library(logs
-    SOURCES kernel_log.cpp nccl_communicators.cpp nccl_events.cpp nccl_line.cpp nccl_log.cpp
-    USES diag_evidence PRIVATE fmt::fmt)
+# The agent beside each task reads NCCL's own lines. They are a library apart, so that it loads none of the others.
+set(nccl_lines formats/nccl_communicators.cpp formats/nccl_line.cpp formats/nccl_log.cpp)
+nccl_diag_library(logs SOURCES ${nccl_lines} USES diag_events)
 
-# Apart from the above, so that the agent beside each task loads none of these libraries.
 pkg_check_modules(reader_libraries REQUIRED IMPORTED_TARGET libzstd re2 zlib)
-nccl_diag_library(log_reader
-    SOURCES
-        assemble.cpp byte_source.cpp casebook.cpp error_lines.cpp flight_recorder.cpp identities.cpp job_log.cpp
-        launcher_lines.cpp line_pipeline.cpp
-        lines.cpp logged_calls.cpp nccl_tests.cpp patterns.cpp pickle.cpp prefixes.cpp
-        ras_report.cpp reader.cpp runs.cpp slurm_lines.cpp stack_dumps.cpp stamps.cpp topology.cpp
-        torch_nccl2.cpp torch_operations.cpp torch_store.cpp torch_watchdog.cpp values.cpp
-    USES diag_logs PRIVATE fmt::fmt nlohmann_json::nlohmann_json PkgConfig::reader_libraries Threads::Threads)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *.cpp)
+list(REMOVE_ITEM sources ${nccl_lines})
+nccl_diag_library(log_reader SOURCES ${sources}
+    USES diag_logs PRIVATE diag_stacks nlohmann_json::nlohmann_json PkgConfig::reader_libraries Threads::Threads)
 
 # These run once for each of millions of lines, and position-independent code is otherwise not inlined.
 foreach(target diag_logs diag_log_reader)

@@ -2,17 +2,15 @@
 
 #include <fmt/core.h>
 
-#include "evidence/wording.h"
-#include "logs/assemble.h"
-#include "logs/dumps.h"
-#include "logs/job_log.h"
+#include "logs/assemble/assemble.h"
+#include "logs/formats/dumps.h"
+#include "logs/formats/job_log.h"
+#include "util/format.h"
 
 namespace nccl_diag {
 namespace {
 
 using namespace logs;
-using scan::has;
-using scan::has_any;
 
 enum class Format { text, pickle, json_dump, topology, saved_step, other_archive, other };
 
@@ -53,59 +51,59 @@ bool is_no_log(std::string_view path, std::string_view head) {
            controls > std::ssize(head) / 64;
 }
 
-void read_dump(Casebook& book, Format format, const std::string& bytes) {
-    if (format == Format::topology) return read_topology(book, bytes);
+void read_dump(ParseState& parsed, Format format, const std::string& bytes) {
+    if (format == Format::topology) return read_topology(parsed, bytes);
     const Values values = format == Format::pickle
                               ? parse_pickle(bytes)
                               : parse_json(std::string_view(bytes).substr(bytes.find('{')));
     const Value root(values);
-    if (root["communicators"].exists()) return read_ras_json(book, root);
-    read_flight_record(book, root);
+    if (root["communicators"].exists()) return read_ras_json(parsed, root);
+    read_flight_record(parsed, root);
 }
 
-void read_text(Casebook& book, ByteSource& source, const LogReader::Listener& listener) {
-    JobLog log(book);
+void read_text(ParseState& parsed, ByteSource& source, const LogReader::Listener& listener) {
+    JobLog log(parsed);
     LinePipeline pipeline([&](std::span<const ParsedLine> lines) { log.take(lines); },
                           [&] { listener.progress(source.consumed()); });
-    const std::string name = book.files.back();
+    const std::string name = parsed.files.back();
     try {
         split_lines(source, pipeline);
         pipeline.finish();
     } catch (const UnreadableInput& error) {
         pipeline.finish();
-        book.input_skipped = true;
-        book.lines_missing = book.lines_missing || log.heard_nccl();
+        parsed.input_skipped = true;
+        parsed.lines_missing = parsed.lines_missing || log.heard_nccl();
         listener.problem(fmt::format("{}: {}; only what came before was read", name, error.what()));
     }
     log.finish();
     if (log.long_lines != 0) {
         listener.problem(fmt::format("{}:{}: skipped {} longer than {} MiB, the limit for a line", name,
                                      log.first_long_line, count_text(log.long_lines, "line"),
-                                     longest_log_line >> 20));
+                                     max_log_line_length >> 20));
     }
     if (log.too_many_processes)
         listener.problem(fmt::format("{}: skipped the processes after the first {}, which is the limit", name,
-                                     most_logged_ranks));
+                                     max_logged_ranks));
 }
 
 /// Slurm's default names: "slurm-4211.out".
-void note_job_in_name(Casebook& book, std::string_view path) {
-    const std::string_view id = scan::until(scan::after(path.substr(path.rfind('/') + 1), "slurm-"), ".-");
-    if (!scan::number(id)) return;
-    if (book.step.empty()) book.step = id;
-    if (book.job_ids.size() < 8 && !has(id, "_")) book.job_ids.emplace(id);
+void note_job_in_name(ParseState& parsed, std::string_view path) {
+    const std::string_view id = until(after(path.substr(path.rfind('/') + 1), "slurm-"), ".-");
+    if (!leading_int(id)) return;
+    if (parsed.step.empty()) parsed.step = id;
+    if (parsed.job_ids.size() < 8 && !has(id, "_")) parsed.job_ids.emplace(id);
 }
 
 }  // namespace
 
 LogReader::LogReader(Listener listener)
-    : listener_(std::move(listener)), book_(std::make_unique<Casebook>()) {}
+    : listener_(std::move(listener)), parsed_(std::make_unique<ParseState>()) {}
 
 LogReader::~LogReader() = default;
 
 bool LogReader::read(const std::string& path, bool found) {
     const std::string name = path == "-" ? "stdin" : path;
-    const std::size_t files = book_->files.size();
+    const std::size_t files = parsed_->files.size();
     try {
         const auto source = open_input(path);
         const Format format = format_of(source->peek(4096));
@@ -120,18 +118,18 @@ bool LogReader::read(const std::string& path, bool found) {
                 "it is a step's evidence, which is read only as evidence.json or evidence.json.zst");
         if (unwanted)
             throw UnreadableInput("only gzip and zstd of one file are read; unpack it and name the folder");
-        book_->files.push_back(name);
+        parsed_->files.push_back(name);
         if (format == Format::text) {
-            note_job_in_name(*book_, name);
-            read_text(*book_, *source, listener_);
+            note_job_in_name(*parsed_, name);
+            read_text(*parsed_, *source, listener_);
         } else {
-            read_dump(*book_, format, source->read_all(largest_dump));
+            read_dump(*parsed_, format, source->read_all(max_dump_size));
         }
         return true;
     } catch (const UnreadableInput& error) {
         // A dump that was begun is no rank's log.
-        book_->input_skipped = book_->input_skipped || book_->files.size() == files;
-        book_->files.resize(files);
+        parsed_->input_skipped = parsed_->input_skipped || parsed_->files.size() == files;
+        parsed_->files.resize(files);
         listener_.problem(fmt::format("{}: skipped: {}", name, error.what()));
         return false;
     }
@@ -139,17 +137,17 @@ bool LogReader::read(const std::string& path, bool found) {
 
 Evidence LogReader::finish() {
     // Where a job has a file for each node or rank, the one that was skipped may be why some are silent.
-    const auto& witnesses = book_->witnesses;
-    if (book_->input_skipped && !witnesses.empty() && witnesses.front().file != witnesses.back().file)
-        book_->lines_missing = true;
-    if (book_->job_ids.size() > 1 && book_->files.size() > 1) {
-        book_->lines_missing = true;
-        book_->step.clear();
+    const auto& processes = parsed_->processes;
+    if (parsed_->input_skipped && !processes.empty() && processes.front().file != processes.back().file)
+        parsed_->lines_missing = true;
+    if (parsed_->job_ids.size() > 1 && parsed_->files.size() > 1) {
+        parsed_->lines_missing = true;
+        parsed_->step.clear();
         listener_.problem(
             fmt::format("these files are of jobs {}, and were read as one; name one job's, or use --summary",
-                        list_text({book_->job_ids.begin(), book_->job_ids.end()})));
+                        list_text({parsed_->job_ids.begin(), parsed_->job_ids.end()})));
     }
-    return assemble(*book_);
+    return assemble(*parsed_);
 }
 
 }  // namespace nccl_diag

@@ -10,7 +10,7 @@
 namespace nccl_diag {
 
 namespace logs {
-class Casebook;
+class ParseState;
 }
 
 /// Merges the logs and dumps of one job into evidence.
@@ -35,7 +35,7 @@ class LogReader {
 
   private:
     Listener listener_;
-    std::unique_ptr<logs::Casebook> book_;
+    std::unique_ptr<logs::ParseState> parsed_;
 };
 
 }  // namespace nccl_diag

@@ -9,8 +9,8 @@
 namespace nccl_diag {
 namespace {
 
-constexpr std::size_t deepest_nesting = 32;
-constexpr double largest_integer = 9e18;
+constexpr std::size_t max_nesting_depth = 32;
+constexpr double max_integer_size = 9e18;
 
 std::string json_string(const std::string& text) {
     return nlohmann::json(text).dump(-1, ' ', true, nlohmann::json::error_handler_t::replace);
@@ -28,7 +28,7 @@ struct Document::Builder {
     }
     bool begin(Document container) {
         open.push_back(std::move(container));
-        return open.size() <= deepest_nesting + 1;
+        return open.size() <= max_nesting_depth + 1;
     }
     bool null() { return put({}); }
     bool boolean(bool value) { return put(value); }
@@ -97,7 +97,7 @@ Document& Document::push(Document value) {
 }
 
 long long Document::integer() const {
-    return std::llround(std::clamp(number_, -largest_integer, largest_integer));
+    return std::llround(std::clamp(number_, -max_integer_size, max_integer_size));
 }
 
 const Document& Document::operator[](std::string_view key) const {

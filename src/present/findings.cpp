@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "evidence/wording.h"
+#include "util/strings.h"
 
 namespace nccl_diag {
 

@@ -5,7 +5,7 @@
 #include <cstdlib>
 #include <string>
 
-#include "posix/files.h"
+#include "util/files.h"
 
 // A sweep holds a failed test against a pair of nodes only if its program said on both that it had started.
 namespace nccl_diag {

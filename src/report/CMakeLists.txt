@@ -13,23 +13,7 @@ string(CONFIGURE "${page}" page @ONLY)
 file(CONFIGURE OUTPUT page.inc CONTENT "R\"page(@page@)page\"\n" @ONLY)
 
 nccl_diag_library(report
-    SOURCES
-        comparison_report.cpp
-        cost.cpp
-        html.cpp
-        json.cpp
-        line_forms.cpp
-        name_shapes.cpp
-        pseudonyms.cpp
-        redact.cpp
-        screen.cpp
-        sources.cpp
-        stack_groups.cpp
-        stack_tree.cpp
-        tally.cpp
-        tally_report.cpp
-        text.cpp
-    USES diag_evidence
+    USES diag_evidence diag_stacks diag_store
     PRIVATE nlohmann_json::nlohmann_json)
 target_include_directories(diag_report PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 

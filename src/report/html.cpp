@@ -5,16 +5,17 @@
 #include <cmath>
 #include <nlohmann/json.hpp>
 
-#include "evidence/places.h"
 #include "evidence/roster.h"
 #include "evidence/run_facts.h"
-#include "evidence/saved_command.h"
-#include "evidence/wording.h"
 #include "report/line_forms.h"
 #include "report/sources.h"
 #include "report/stack_groups.h"
 #include "report/stack_tree.h"
 #include "report/text.h"
+#include "stacks/places.h"
+#include "store/saved_command.h"
+#include "util/format.h"
+#include "util/strings.h"
 
 // The page gets its data as JSON, and its scripts put every text into the document as text.
 
@@ -22,13 +23,13 @@ namespace nccl_diag {
 namespace {
 
 using PageJson = nlohmann::ordered_json;
-using Roster = std::vector<Seat>;
+using Roster = std::vector<RankProcess>;
 
 constexpr std::string_view page_template =
 #include "page.inc"
     ;
 
-constexpr std::size_t most_notable_lines = 20000;
+constexpr std::size_t max_notable_lines = 20000;
 
 /// Pairs of first and last.
 PageJson spans_json(const Rows& rows) {
@@ -58,7 +59,7 @@ PageJson facts_json(const Evidence& evidence, const Verdict& verdict) {
     };
     if (verdict.stalled_for > 0) add("Stalled for", duration_text(verdict.stalled_for));
     add("Sources", list_text(sources_of(evidence), 10));
-    if (evidence.testimony) add("Files", list_text(evidence.testimony->files));
+    if (evidence.log_evidence) add("Files", list_text(evidence.log_evidence->files));
     add("Command", command_text(evidence.launch.command));
     add("Commit", commit_text(evidence.launch));
     return facts;
@@ -75,11 +76,11 @@ void add_ranks(const Overview& overview, const Roster& roster, PageJson& page) {
     };
     LineForms forms;
     PageJson ranks = PageJson::array();
-    for (const auto& [where, state, seat] : overview.ranks) {
+    for (const auto& [where, state, proc] : overview.ranks) {
         std::vector<std::int64_t> stages;
         std::string log;
-        if (seat) {
-            const auto& [task, process, role, rank] = roster[*seat];
+        if (proc) {
+            const auto& [task, process, role, rank] = roster[*proc];
             for (const StageTime& time : process->log.stages) {
                 stages.insert(stages.end(),
                               {static_cast<int>(time.stage), std::llround(time.at.seconds * 1000)});
@@ -113,8 +114,8 @@ PageJson stacks_json(const Evidence& evidence, const Overview& overview, const R
     StackTree leading;
     StackTree others;
     for (std::size_t row = 0; row < overview.ranks.size(); ++row) {
-        const auto& seat = overview.ranks[row].seat;
-        const Stacks* stacks = seat ? stacks_to_show(roster[*seat]) : nullptr;
+        const auto& proc = overview.ranks[row].proc;
+        const Stacks* stacks = proc ? stacks_to_show(roster[*proc]) : nullptr;
         if (stacks == nullptr) continue;
         const ThreadStack* leader = leading_thread(*stacks);
         for (const ThreadStack& thread : stacks->threads) {
@@ -176,25 +177,25 @@ PageJson traits_json(const Overview& overview) {
 PageJson notable_json(const Evidence& evidence, const Roster& roster) {
     PageJson lines = PageJson::array();
     const auto add = [&](std::optional<int> rank, const std::string& host, const Quote& quote) {
-        if (lines.size() == most_notable_lines) return;
+        if (lines.size() == max_notable_lines) return;
         const std::string place = quote.line == 0 ? quote.file : fmt::format("{}:{}", quote.file, quote.line);
         lines.push_back(
             PageJson::array({rank ? PageJson(*rank) : PageJson(), host, place, printable(quote.text)}));
     };
-    if (evidence.testimony) {
-        for (const Clue& clue : evidence.testimony->clues) {
-            if (!clue.earlier_run) add(clue.speaker.rank, clue.speaker.host, clue.quote);
+    if (evidence.log_evidence) {
+        for (const Clue& clue : evidence.log_evidence->clues) {
+            if (!clue.earlier_run) add(clue.origin.rank, clue.origin.host, clue.quote);
         }
-        if (!evidence.testimony->watched) return lines;
+        if (!evidence.log_evidence->watched) return lines;
     }
-    for (const Seat& seat : roster) {
-        for (const Event& event : seat.process->log.events) {
-            add(seat.rank, seat.host(), {event.file, event.line, event.text});
+    for (const RankProcess& proc : roster) {
+        for (const Event& event : proc.process->log.events) {
+            add(proc.rank, proc.host(), {event.file, event.line, event.text});
         }
     }
     for (const Task& task : evidence.tasks) {
         for (const Event& event : task.events) {
-            add({}, Seat{.task = &task}.host(), {event.file, event.line, event.text});
+            add({}, RankProcess{.task = &task}.host(), {event.file, event.line, event.text});
         }
     }
     return lines;

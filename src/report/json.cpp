@@ -57,10 +57,10 @@ std::string json_report(const Evidence& evidence, const Diagnosis& diagnosis) {
 }
 
 std::string json_status(const Evidence& evidence, const Diagnosis& diagnosis,
-                        const std::vector<Whereabouts>& ranks) {
+                        const std::vector<RankStatus>& ranks) {
     Json json = report_json(evidence, diagnosis);
     Json& list = json["ranks"] = Json::array();
-    for (const Whereabouts& rank : ranks) {
+    for (const RankStatus& rank : ranks) {
         Json entry = culprit_json({.rank = rank.rank, .host = rank.host});
         entry.update({{"task", rank.task}, {"nccl", rank.nccl}, {"doing", rank.doing}});
         if (rank.pid != 0) entry["pid"] = rank.pid;

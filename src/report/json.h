@@ -3,9 +3,9 @@
 #include <string>
 #include <vector>
 
+#include "evidence/rank_status.h"
 #include "evidence/step.h"
 #include "evidence/verdict.h"
-#include "evidence/whereabouts.h"
 
 namespace nccl_diag {
 
@@ -16,6 +16,6 @@ std::string json_report(const Evidence& evidence, const Diagnosis& diagnosis);
 
 /// The same, with where each rank is.
 std::string json_status(const Evidence& evidence, const Diagnosis& diagnosis,
-                        const std::vector<Whereabouts>& ranks);
+                        const std::vector<RankStatus>& ranks);
 
 }  // namespace nccl_diag

@@ -1,11 +1,11 @@
 #include "report/line_forms.h"
 
-#include "evidence/wording.h"
+#include "util/strings.h"
 
 namespace nccl_diag {
 namespace {
 
-constexpr std::size_t longest_logged_line = 1000;
+constexpr std::size_t max_logged_line_length = 1000;
 /// printable() leaves none in a line.
 constexpr char word_mark = '\n';
 
@@ -17,7 +17,7 @@ bool is_word_letter(char letter) {
 }  // namespace
 
 std::string LineForms::encode(std::string_view line, std::string_view host) {
-    const std::string text = printable(line.substr(0, longest_logged_line));
+    const std::string text = printable(line.substr(0, max_logged_line_length));
     std::string shape;
     std::vector<std::string_view> words;
     for (const char *at = text.c_str(), *end = at + text.size(); at != end;) {

@@ -9,7 +9,7 @@
 namespace nccl_diag::shapes {
 namespace {
 
-constexpr std::size_t longest_address = INET6_ADDRSTRLEN;
+constexpr std::size_t max_address_length = INET6_ADDRSTRLEN;
 constexpr std::string_view hex_digits = "0123456789abcdefABCDEF";
 
 bool is_decimal(char letter) {
@@ -79,7 +79,7 @@ std::string family_of(std::string_view name) {
 std::string_view leading_address(std::string_view text) {
     if (begins_like(text, "GPU-xxxxxxxx-xxxx-xxxx-xxxx-xxxxxxxxxxxx")) return text.substr(0, 40);
     const auto run =
-        text.substr(0, text.substr(0, longest_address).find_first_not_of("0123456789abcdefABCDEF:."));
+        text.substr(0, text.substr(0, max_address_length).find_first_not_of("0123456789abcdefABCDEF:."));
     if (std::ranges::count(run, ':') < 2 && std::ranges::count(run, '.') < 3) return {};
     const auto ends_at = [&](std::size_t size) {
         return size == text.size() || !is_alphanumeric(text[size]);
@@ -110,7 +110,7 @@ std::string_view labelled_address(std::string_view before, std::string_view text
 std::string canonical_address(std::string_view address) {
     in6_addr parsed{};
     if (!parse_address(address, parsed)) return lower_case(address);
-    std::array<char, longest_address> buffer{};
+    std::array<char, max_address_length> buffer{};
     const std::string text = inet_ntop(AF_INET6, &parsed, buffer.data(), buffer.size());
     const bool common = text == "::1" || text == "::ffff:0.0.0.0" || text.starts_with("::ffff:127.");
     return common ? "" : text;

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "report/name_shapes.h"
+#include "util/strings.h"
 
 namespace nccl_diag {
 namespace {
@@ -11,11 +12,7 @@ namespace {
 using namespace shapes;
 
 constexpr auto nowhere = std::string_view::npos;
-constexpr std::size_t most_parts_in_name = 12;
-
-bool starts_with_any(std::string_view text, std::initializer_list<std::string_view> starts) {
-    return std::ranges::any_of(starts, [&](std::string_view start) { return text.starts_with(start); });
-}
+constexpr std::size_t max_parts_in_name = 12;
 
 bool ends_with_any(std::string_view text, std::initializer_list<std::string_view> ends) {
     return std::ranges::any_of(ends, [&](std::string_view end) { return text.ends_with(end); });
@@ -210,7 +207,7 @@ std::string Pseudonyms::with_names_replaced(std::string_view word) {
     std::string result;
     for (std::size_t part = 0, start = 0; part < ends.size(); start = ends[part++] + 1) {
         std::string replaced;
-        for (std::size_t last = std::min(part + most_parts_in_name, ends.size());
+        for (std::size_t last = std::min(part + max_parts_in_name, ends.size());
              replaced.empty() && last-- > part;) {
             const auto candidate = word.substr(start, ends[last] - start);
             replaced = leading_address(candidate) == candidate && !candidate.empty()

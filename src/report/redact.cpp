@@ -5,15 +5,12 @@
 #include <algorithm>
 
 #include "evidence/fields.h"
-#include "evidence/saved_command.h"
-#include "evidence/secrets.h"
+#include "store/saved_command.h"
+#include "util/secrets.h"
+#include "util/strings.h"
 
 namespace nccl_diag {
 namespace {
-
-bool is_named(std::string_view field, std::initializer_list<std::string_view> names) {
-    return std::ranges::find(names, field) != names.end();
-}
 
 /// Calls `action` with each string and the name of its field, so that a new field is redacted by default.
 template <class T, class Action>
@@ -22,7 +19,7 @@ void for_each_text(T& value, std::string_view field, const Action& action) {
     if constexpr (std::is_same_v<Plain, std::string>) {
         // A version may look like an address, and a function like a host.
         if (!value.empty() &&
-            !is_named(field, {"function", "type", "reduction", "version", "versions", "commit"}))
+            !is_one_of(field, {"function", "type", "reduction", "version", "versions", "commit"}))
             action(value, field);
     } else if constexpr (std::is_same_v<Plain, Diagnosis>) {
         for_each_text(value.verdict, field, action);
@@ -62,7 +59,7 @@ struct Replacer {
     std::unordered_map<std::string, std::string> texts;
 
     void replace(std::string& text, std::string_view field) {
-        const bool is_path = is_named(field, {"file", "files", "folder"});
+        const bool is_path = is_one_of(field, {"file", "files", "folder"});
         if (field == "command") {
             text = names.redacted(text);  // It holds no value, and a digest after "--token" is no secret.
             return;
@@ -82,9 +79,9 @@ void learn_names(const Evidence& evidence, const Diagnosis& diagnosis, Pseudonym
     }
     std::unordered_set<std::string_view> seen;
     const auto learn = [&](const std::string& text, std::string_view field) {
-        if (is_named(field, {"node", "hostname", "host", "peer"})) names.add_host(text);
+        if (is_one_of(field, {"node", "hostname", "host", "peer"})) names.add_host(text);
         if (field == "user") names.add_user(text);
-        if (is_named(field, {"folder", "files"}) || (field == "command" && text.find('/') != text.npos))
+        if (is_one_of(field, {"folder", "files"}) || (field == "command" && text.find('/') != text.npos))
             names.add_path(text);
         if (seen.insert(text).second) names.learn_from(text);
     };

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <numeric>
 
-#include "evidence/wording.h"
+#include "util/strings.h"
 
 namespace nccl_diag {
 namespace {

@@ -5,14 +5,14 @@ namespace nccl_diag {
 std::vector<std::string> sources_of(const Evidence& evidence) {
     bool wrappers = false;
     bool profiler = false;
-    bool logs = evidence.testimony && !evidence.testimony->files.empty();
+    bool logs = evidence.log_evidence && !evidence.log_evidence->files.empty();
     bool stacks = false;
     for (const Task& task : evidence.tasks) {
         for (const Process& process : task.processes) {
             logs = logs || process.log.stage != InitStage::none || !process.log.version.empty();
-            for (const Communicator& view : process.communicators) {
-                wrappers = wrappers || view.wrapped;
-                profiler = profiler || view.profiled;
+            for (const Communicator& comm : process.communicators) {
+                wrappers = wrappers || comm.wrapped;
+                profiler = profiler || comm.profiled;
             }
             if (!process.stacks) continue;
             for (const ThreadStack& thread : process.stacks->threads) {

@@ -4,28 +4,28 @@
 #include <map>
 #include <set>
 
-#include "evidence/places.h"
 #include "evidence/roster.h"
+#include "stacks/places.h"
 
 namespace nccl_diag {
 
-const Stacks* stacks_to_show(const Seat& seat) {
-    const Process& process = *seat.process;
+const Stacks* stacks_to_show(const RankProcess& proc) {
+    const Process& process = *proc.process;
     const bool present = process.stacks && process.stacks->taken_at >= process.advanced_at;
-    return present && seat.role != Role::retired ? &*process.stacks : nullptr;
+    return present && proc.role != Role::retired ? &*process.stacks : nullptr;
 }
 
 std::vector<StackGroup> stack_groups(const Evidence& evidence) {
     std::map<std::string, StackGroup> by_path;
     std::map<std::pair<const void*, bool>, StackGroup*> by_frames;
-    for (const Seat& seat : roster_of(evidence)) {
-        const Stacks* stacks = seat.role == Role::rank ? stacks_to_show(seat) : nullptr;
+    for (const RankProcess& proc : roster_of(evidence)) {
+        const Stacks* stacks = proc.role == Role::rank ? stacks_to_show(proc) : nullptr;
         const ThreadStack* thread = stacks != nullptr ? leading_thread(*stacks) : nullptr;
         if (thread == nullptr) continue;
         StackGroup*& group = by_frames[{thread->frames.identity(), thread->busy}];
         if (group == nullptr) group = &by_path[path_of(*thread)];
         ++group->size;
-        if (seat.rank) group->ranks.push_back(*seat.rank);
+        if (proc.rank) group->ranks.push_back(*proc.rank);
     }
     std::vector<StackGroup> groups;
     groups.reserve(by_path.size());
@@ -41,8 +41,8 @@ std::vector<StackGroup> stack_groups(const Evidence& evidence) {
 
 std::vector<std::string> stack_problems(const Evidence& evidence) {
     std::set<std::string> problems;
-    for (const Seat& seat : roster_of(evidence)) {
-        const Stacks* stacks = stacks_to_show(seat);
+    for (const RankProcess& proc : roster_of(evidence)) {
+        const Stacks* stacks = stacks_to_show(proc);
         if (stacks != nullptr && !stacks->problem.empty()) problems.insert(stacks->problem);
     }
     return {problems.begin(), problems.end()};

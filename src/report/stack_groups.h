@@ -15,7 +15,7 @@ struct StackGroup {
 };
 
 /// Null unless they show where the process is now.
-const Stacks* stacks_to_show(const Seat& seat);
+const Stacks* stacks_to_show(const RankProcess& proc);
 
 /// Of the ranks whose stacks show where they are now: the largest group first, the outliers last.
 std::vector<StackGroup> stack_groups(const Evidence& evidence);

@@ -2,13 +2,13 @@
 
 #include <algorithm>
 
-#include "evidence/places.h"
+#include "stacks/places.h"
 
 namespace nccl_diag {
 namespace {
 
 /// Deeper than this is runaway recursion.
-constexpr std::size_t deepest_frame = 512;
+constexpr std::size_t max_frame_depth = 512;
 
 std::string source_of(const Frame& frame) {
     if (frame.file.empty()) return frame.module;
@@ -28,7 +28,7 @@ void StackTree::add(const ThreadStack& thread, std::size_t row) {
 std::size_t StackTree::add_frames(const ThreadStack& thread) {
     const std::vector<std::size_t>& users = users_frames(thread);
     std::size_t node = 0;
-    for (std::size_t depth = 0; depth < std::min(thread.frames.size(), deepest_frame); ++depth) {
+    for (std::size_t depth = 0; depth < std::min(thread.frames.size(), max_frame_depth); ++depth) {
         const Frame& frame = thread.frames[depth];
         const auto [entry, fresh] =
             index_.try_emplace({node, frame.function, source_of(frame)}, nodes_.size());

@@ -11,6 +11,8 @@
 #include "report/screen.h"
 #include "report/sources.h"
 #include "report/stack_groups.h"
+#include "util/format.h"
+#include "util/strings.h"
 
 namespace nccl_diag {
 namespace {
@@ -18,14 +20,14 @@ namespace {
 // The evidence gets the rows that the other parts leave.
 constexpr std::size_t report_rows = 40;
 constexpr std::size_t headline_rows = 3;
-constexpr std::size_t least_detail_rows = 10;
+constexpr std::size_t min_detail_rows = 10;
 constexpr std::size_t stage_rows = 1;
 constexpr std::size_t stack_rows = 7;
 constexpr std::size_t problem_rows = 3;
 constexpr std::size_t finding_rows = 4;
 constexpr std::size_t next_rows = 8;
 
-constexpr std::size_t least_room_for_path = 40;
+constexpr std::size_t min_room_for_path = 40;
 
 /// The cause's id survives the cut.
 std::string with_cause(const std::string& text, Cause cause, std::size_t columns) {
@@ -34,10 +36,10 @@ std::string with_cause(const std::string& text, Cause cause, std::size_t columns
 }
 
 std::string headline(const Evidence& evidence, const Verdict& verdict) {
-    const char* state = verdict.cause == Cause::healthy ? " is healthy"
-                        : verdict.hold == Hold::none    ? ""
-                        : verdict.hold <= Hold::idle    ? " is waiting"
-                                                        : " is stuck";
+    const char* state = verdict.cause == Cause::healthy           ? " is healthy"
+                        : verdict.stall_class == StallClass::none ? ""
+                        : verdict.stall_class <= StallClass::idle ? " is waiting"
+                                                                  : " is stuck";
     // A log may show only the job's number.
     const char* noun = evidence.step.find_first_not_of("0123456789") == std::string::npos ? "job" : "step";
     const std::string subject =
@@ -57,8 +59,8 @@ std::vector<std::string> each_after(const std::string& label, std::vector<std::s
 /// Empty once every rank's log is through init.
 std::string init_stages(const Evidence& evidence) {
     std::map<InitStage, std::vector<int>, std::greater<>> ranks_at;
-    for (const Seat& seat : roster_of(evidence)) {
-        if (seat.role == Role::rank && seat.rank) ranks_at[seat.process->log.stage].push_back(*seat.rank);
+    for (const RankProcess& proc : roster_of(evidence)) {
+        if (proc.role == Role::rank && proc.rank) ranks_at[proc.process->log.stage].push_back(*proc.rank);
     }
     const auto says_nothing = [](const auto& entry) {
         return entry.first == InitStage::none || entry.first == InitStage::complete;
@@ -136,7 +138,7 @@ std::string text_stacks(const Evidence& evidence, std::size_t rows, const std::v
             fmt::format("  {:>{}} {:<5} {:<{}}  ", groups[i].size, std::to_string(groups.front().size).size(),
                         groups[i].size == 1 ? "rank" : "ranks", ranks_of(i), width);
         const std::size_t columns =
-            std::max(rows / shown.size() * screen_columns, who.size() + least_room_for_path);
+            std::max(rows / shown.size() * screen_columns, who.size() + min_room_for_path);
         text += who + end_of(groups[i].path, columns - who.size()) + '\n';
     }
     if (shown.size() < groups.size())
@@ -148,8 +150,9 @@ std::string text_stacks(const Evidence& evidence, std::size_t rows, const std::v
 std::string text_report(const Evidence& evidence, const Diagnosis& diagnosis, const TextOptions& options) {
     const Verdict& verdict = diagnosis.verdict;
     std::string text;
-    const bool waits = verdict.cause != Cause::healthy ||
-                       std::ranges::count(diagnosis.findings, Hold::working, &Verdict::hold) != 0;
+    const bool waits =
+        verdict.cause != Cause::healthy ||
+        std::ranges::count(diagnosis.findings, StallClass::working, &Verdict::stall_class) != 0;
     if (waits) {
         text += init_stages(evidence);
         if (const std::string stacks = text_stacks(evidence, stack_rows, verdict.culprits); !stacks.empty())
@@ -162,17 +165,17 @@ std::string text_report(const Evidence& evidence, const Diagnosis& diagnosis, co
     text += fitted(each_after("Next: ", verdict.next), next_rows) + closing_line(options);
 
     const std::string head = headline(evidence, verdict);
-    const std::size_t taken = std::min(rows_of(head + text), report_rows - least_detail_rows);
+    const std::size_t taken = std::min(rows_of(head + text), report_rows - min_detail_rows);
     return head + fitted(verdict.details, report_rows - taken) + text;
 }
 
 std::string text_note(const Evidence& evidence, const Verdict& finding) {
     // A cause's id would make a rank at work read like a hang.
-    const bool working = finding.hold == Hold::working;
+    const bool working = finding.stall_class == StallClass::working;
     const std::string note = fmt::format("nccl-diag: note on step {}: {}", evidence.step, finding.summary);
     constexpr std::size_t columns = headline_rows * screen_columns;
     std::string text = working ? start_of(note, columns) : with_cause(note, finding.cause, columns);
-    text += '\n' + fitted(finding.details, least_detail_rows);
+    text += '\n' + fitted(finding.details, min_detail_rows);
     if (working) text += text_stacks(evidence, stack_rows, finding.culprits);
     return text + fitted(each_after("Next: ", finding.next), next_rows);
 }

@@ -15,7 +15,7 @@ namespace {
 using namespace std::string_view_literals;
 using Text = std::string_view;
 
-constexpr std::size_t longest_option = 16384;
+constexpr std::size_t max_option_length = 16384;
 
 // Each is in the order of its enumeration.
 constexpr std::array mode_words{"off"sv, "watch"sv, "on"sv};
@@ -68,7 +68,7 @@ constexpr Key word_key(Text name) {
 constexpr std::array keys{
     Key{"notice",
         [](Settings& s, Text key, Text value) {
-            s.thresholds.notice = parse_wait(key, value).value_or(longest_duration);
+            s.thresholds.notice = parse_wait(key, value).value_or(max_duration);
         },
         [](const Settings& s) { return duration_text(s.thresholds.notice); }},
     Key{"grace", [](Settings& s, Text key, Text value) { s.thresholds.grace = parse_duration(key, value); },
@@ -166,8 +166,9 @@ void set_key(Settings& settings, std::string_view key, std::string_view value) {
 }
 
 Settings parse_settings(std::string_view text, const Settings& defaults) {
-    if (text.size() > longest_option) {
-        throw SettingsError(fmt::format("the value may have {} bytes, not {}", longest_option, text.size()));
+    if (text.size() > max_option_length) {
+        throw SettingsError(
+            fmt::format("the value may have {} bytes, not {}", max_option_length, text.size()));
     }
     const std::vector<Text> items = split_items(text);
     Settings settings = defaults;

@@ -7,13 +7,13 @@
 #include <cerrno>
 #include <cstring>
 
-#include "posix/files.h"
 #include "settings/values.h"
+#include "util/files.h"
 
 namespace nccl_diag {
 namespace {
 
-constexpr std::size_t most_site_variables = 500;
+constexpr std::size_t max_site_variables = 500;
 
 std::string_view take_piece(std::string_view& text, std::string_view separators) {
     const auto piece = text.substr(0, text.find_first_of(separators));
@@ -123,9 +123,9 @@ SiteForStep parse_site_for(std::string_view text, const StepTraits& step) {
                 fits = false;  // Stays so if the heading is refused.
                 fits = heading_fits(line, step);
             } else if (lower_case(line.substr(0, 4)) == "env.") {
-                if (result.all_variables.size() == most_site_variables)
+                if (result.all_variables.size() == max_site_variables)
                     throw SettingsError(
-                        fmt::format("a file may set {} variables at most", most_site_variables));
+                        fmt::format("a file may set {} variables at most", max_site_variables));
                 SiteVariable variable = variable_in(line);
                 variable.line = number;
                 variable.section = heading;

@@ -10,7 +10,7 @@
 // The kinds of value that keys take. Every parse_ function throws SettingsError.
 namespace nccl_diag {
 
-constexpr Seconds longest_duration = 365 * 24 * 3600;
+constexpr Seconds max_duration = 365 * 24 * 3600;
 
 std::string_view trim_blanks(std::string_view text);
 std::string lower_case(std::string_view text);

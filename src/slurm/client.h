@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "posix/command.h"
+#include "util/command.h"
 
 // Running Slurm's commands and reading their tables.
 namespace nccl_diag {

@@ -9,7 +9,7 @@
 namespace nccl_diag {
 namespace {
 
-constexpr std::size_t longest_comment = 1024;  // slurmctld refuses more.
+constexpr std::size_t max_comment_length = 1024;  // slurmctld refuses more.
 
 std::string printable_line(std::string text) {
     std::replace_if(
@@ -37,8 +37,8 @@ std::string append_comment(const std::string& job, const std::string& text) {
     const auto before = job_field(*address, "Comment");
     if (!before) return unlisted_job(job);
     std::string comment = before->empty() ? "" : *before + "; ";
-    if (comment.size() >= longest_comment) return "the job's comment is full";
-    comment += printable_line(text).substr(0, longest_comment - comment.size());
+    if (comment.size() >= max_comment_length) return "the job's comment is full";
+    comment += printable_line(text).substr(0, max_comment_length - comment.size());
     return slurm_failure("scontrol",
                          run_slurm({"scontrol", "update", "JobId=" + *address, "Comment=" + comment}));
 }

@@ -14,13 +14,13 @@ namespace {
 
 using Names = std::vector<std::string>;
 
-constexpr std::size_t longest_host = 255;
-constexpr std::size_t most_digits = 18;
+constexpr std::size_t max_host_length = 255;
+constexpr std::size_t max_digits = 18;
 
 std::optional<std::uint64_t> host_number(std::string_view digits) {
     std::uint64_t number = 0;
     const auto [rest, error] = std::from_chars(digits.begin(), digits.end(), number);
-    if (error != std::errc{} || rest != digits.end() || digits.size() > most_digits) return std::nullopt;
+    if (error != std::errc{} || rest != digits.end() || digits.size() > max_digits) return std::nullopt;
     return number;
 }
 
@@ -59,7 +59,7 @@ Names expand_pattern(std::string_view pattern, std::size_t room) {
         Names longer;
         for (const auto& name : names) {
             for (const auto& number : numbers) {
-                if (name.size() + plain.size() + number.size() > longest_host) return {};
+                if (name.size() + plain.size() + number.size() > max_host_length) return {};
                 longer.push_back(fmt::format("{}{}{}", name, plain, number));
             }
         }

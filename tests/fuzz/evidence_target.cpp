@@ -1,10 +1,10 @@
 // A saved step.
 #include "../unit/protocol/random_evidence.h"
-#include "evidence/saved.h"
 #include "field_mutator.h"
 #include "logs_target.h"
 #include "sample_steps.h"
 #include "shown.h"
+#include "store/saved.h"
 
 namespace nccl_diag::fuzz {
 namespace {

@@ -4,12 +4,12 @@
 #include <algorithm>
 
 #include "../unit/post_mortem/cases.h"
-#include "logs/kernel_log.h"
-#include "logs/nccl_log.h"
+#include "events/kernel_log.h"
+#include "logs/formats/nccl_log.h"
 #include "logs/reader.h"
-#include "logs/scan.h"
 #include "scratch_folder.h"
 #include "shown.h"
+#include "util/strings.h"
 
 namespace nccl_diag::fuzz {
 namespace {
@@ -25,10 +25,10 @@ std::string file_name_from(std::string_view line) {
 /// As an agent reads NCCL's log and the kernel's while the job runs.
 void follow_lines(std::string_view text) {
     Process process;
-    for (; !text.empty(); text = scan::after(text, "\n")) {
-        const Exact line(scan::until(text, "\n"));
-        if (const auto parsed = parse_nccl_line(line.view())) absorb_nccl_line(process, *parsed, {});
-        parse_kernel_line(line.view());
+    for (; !text.empty(); text = after(text, "\n")) {
+        const Exact line(until(text, "\n"));
+        if (const auto parsed = parse_nccl_line(line.comm())) absorb_nccl_line(process, *parsed, {});
+        parse_kernel_line(line.comm());
     }
 }
 
@@ -95,8 +95,8 @@ Evidence evidence_in_logs(std::string_view input) {
     const ScratchFolder folder;
     LogReader reader({[](const std::string&) {}, [](std::uint64_t) {}});
     for (const std::string_view part : parts_of(input)) {
-        const std::string name = file_name_from(scan::until(part, "\n"));
-        std::ofstream(name, std::ios::binary) << scan::after(part, "\n");
+        const std::string name = file_name_from(until(part, "\n"));
+        std::ofstream(name, std::ios::binary) << after(part, "\n");
         reader.read(name);
     }
     return reader.finish();

@@ -1,19 +1,19 @@
 // A flight recorder's dump for each rank, between dividers.
 #include "../unit/post_mortem/cases.h"
-#include "logs/assemble.h"
-#include "logs/byte_source.h"
-#include "logs/dumps.h"
+#include "logs/assemble/assemble.h"
+#include "logs/formats/dumps.h"
+#include "logs/input/byte_source.h"
 #include "shown.h"
 
 namespace nccl_diag::fuzz {
 namespace {
 
 Input run_pickle(std::string_view input) {
-    logs::Casebook book;
+    logs::ParseState book;
     for (const std::string_view part : parts_of(input)) {
         book.files.push_back(fmt::format("trace_{}", book.files.size()));
         try {
-            const logs::Values values = logs::parse_pickle(Exact(part).view());
+            const logs::Values values = logs::parse_pickle(Exact(part).comm());
             logs::read_flight_record(book, logs::Value(values));
         } catch (const UnreadableInput&) {
             book.files.pop_back();

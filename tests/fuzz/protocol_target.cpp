@@ -23,7 +23,7 @@ namespace {
 constexpr int most_tasks_gathered = 64;
 
 std::optional<Message> decoded(std::string_view bytes) try {
-    return decode(Exact(bytes).view());
+    return decode(Exact(bytes).comm());
 } catch (const ProtocolError&) {
     return std::nullopt;
 }
@@ -79,12 +79,12 @@ Input gather(std::vector<Message> messages, std::size_t turn) {
         if (auto* reply = std::get_if<StatusReply>(&message)) return diagnose_and_show(reply->evidence, turn);
         auto* update = std::get_if<Update>(&message);
         if (update == nullptr) continue;
-        if (update->task_count > most_tasks_gathered && update->task_count <= most_tasks)
+        if (update->task_count > most_tasks_gathered && update->task_count <= max_tasks)
             return Input::too_large;
         now = now + 0.1;
         gatherer.take(std::move(*update), now);
     }
-    gatherer.pin_histories(assess(gatherer.evidence()).inquiry.keep_histories);
+    gatherer.pin_histories(assess(gatherer.evidence()).requests.keep_histories);
     gatherer.forget_outlived_signals(30);
     for (const int task : gatherer.advance(now + (turn % 3 == 0 ? 30 : 0.1))) {
         gatherer.set_unreachable(task, task == 0);
@@ -109,8 +109,8 @@ Input run_protocol(std::string_view input) {
 Update brief_update(const Evidence& step) {
     const Process& before = step.tasks.front().processes.front();
     Process after = before;
-    for (Communicator& view : after.communicators) {
-        view.calls.digests.push_back({.count = ++view.calls.count});
+    for (Communicator& comm : after.communicators) {
+        comm.calls.digests.push_back({.count = ++comm.calls.count});
     }
     return {.sent_at = step.now,
             .task_count = static_cast<int>(step.tasks.size()),

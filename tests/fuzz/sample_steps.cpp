@@ -13,8 +13,8 @@ Evidence step_with_set_up() {
     for (Task& task : evidence.tasks) {
         const std::string address = "10.0.0." + std::to_string(task.id + 1);
         task.interfaces = {{.name = "eth0", .address = address, .prefix_length = 24}};
-        task.reach_port = 4000;
-        task.reach_tests = {{.task = 1, .address = "10.0.0.2", .port = 4000, .reached = false}};
+        task.connect_test_port = 4000;
+        task.connect_tests = {{.task = 1, .address = "10.0.0.2", .port = 4000, .reached = false}};
         task.setup = Setup{.variables = {{.name = "NCCL_IB_HCA", .value = "mlx5"}},
                            .findings = {{.variable = "NCCL_IB_HCA", .message = "names no adapter"}}};
         Process& process = task.processes.front();

@@ -2,11 +2,11 @@
 
 #include <algorithm>
 
+#include "compare/compare.h"
 #include "diagnose/diagnose.h"
+#include "diagnose/live/rank_status.h"
 #include "diagnose/overview/overview.h"
 #include "diagnose/policy.h"
-#include "diagnose/runs/compare.h"
-#include "diagnose/whereabouts.h"
 #include "report/comparison_report.h"
 #include "report/html.h"
 #include "report/json.h"
@@ -70,7 +70,7 @@ Input diagnose_and_show(Evidence evidence, std::size_t turn) {
     expect(evidence.thresholds.may_end || !Policy().decide(evidence, diagnosis).end, "watch ends nothing");
     show_text(evidence, diagnosis);
     if (turn % 4 == 0) {
-        json_status(evidence, diagnosis, whereabouts(evidence));
+        json_status(evidence, diagnosis, rank_status(evidence));
     } else if (turn % 4 == 1) {
         html_report(evidence, diagnosis, overview_of(evidence, diagnosis));
     } else if (turn % 4 == 2) {

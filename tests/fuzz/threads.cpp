@@ -6,8 +6,8 @@
 #include "../unit/report/sample_jobs.h"
 #include "collector/archive.h"
 #include "diagnose/diagnose.h"
-#include "evidence/brief.h"
 #include "logs/reader.h"
+#include "protocol/brief.h"
 #include "scratch_folder.h"
 
 namespace nccl_diag::fuzz {
@@ -28,6 +28,7 @@ void read_long_log() {
 /// The collector's writers read the same frames as its rules do meanwhile.
 void save_large_step_while_assessing() {
     Evidence evidence = with_rank_behind(watched_job(16), 5);
+    evidence.large = true;
     evidence.lag = 1;
     const Diagnosis diagnosis = diagnose(evidence);
     Archive archive({"steps", evidence.step, "key"});

@@ -1,4 +1,5 @@
 #include "agent/activity.h"
+#include "stacks/places.h"
 
 #include <algorithm>
 #include <utility>
@@ -35,7 +36,7 @@ double verbs_traffic(const UsageSample& before, const UsageSample& after) {
 
 bool ReadBursts::add(double bytes, Moment from, Moment to) {
     constexpr double large_burst = 64 << 10;
-    constexpr Seconds longest_period = 60;
+    constexpr Seconds max_period = 60;
     if (bytes <= 0) return to < next_due_;
     const std::optional<Moment> previous = std::exchange(last_at_, to);
     const Seconds period = previous ? to - *previous : std::max(to - from, window);
@@ -45,7 +46,7 @@ bool ReadBursts::add(double bytes, Moment from, Moment to) {
     // The samples can stretch a period to twice its length, so the floor for going on is well under half.
     working_ = bytes >= (was_working ? byte_floor / 4 : byte_floor) * period;
     const bool recurs = was_working && working_ && previous < from;
-    next_due_ = recurs ? to + std::min(1.5 * period, longest_period) : to;
+    next_due_ = recurs ? to + std::min(1.5 * period, max_period) : to;
     return (was_working && working_) || bytes >= large_burst;
 }
 

@@ -11,20 +11,20 @@
 #include "evidence/roster.h"
 #include "host/interfaces.h"
 #include "host/versions.h"
-#include "posix/files.h"
-#include "posix/host_name.h"
+#include "util/files.h"
+#include "util/host_name.h"
 
 namespace nccl_diag {
 namespace {
 
 constexpr Seconds lively_period = 0.05;
-constexpr Seconds longest_gap = 2;
+constexpr Seconds max_gap = 2;
 constexpr Seconds close_attention = 15;
-constexpr Seconds longest_survey_period = 4.5;
-constexpr Seconds longest_survey_period_at_rest = 15;
+constexpr Seconds max_survey_period = 4.5;
+constexpr Seconds max_survey_period_at_rest = 15;
 constexpr double survey_share_of_core = 0.0008;
 constexpr Seconds stall_to_save = 10;
-constexpr int most_doublings = 5;
+constexpr int max_doublings = 5;
 constexpr Seconds wait_for_collector = 10;
 /// PyTorch looks at its pipe once a second.
 constexpr Seconds dump_timeout = 4;
@@ -120,7 +120,7 @@ void Agent::turn_until(const std::function<bool()>& done, Seconds limit) {
 
 void Agent::notice_gap(Moment now) {
     const Seconds gap = now - std::exchange(awake_at_, now);
-    if (gap <= longest_gap) return;
+    if (gap <= max_gap) return;
     urgent_ = true;
     // If a rank has run meanwhile, the agent alone was held up, and the job's waits have gone on.
     const auto ran = [&](const WatchedProcess& watched) { return watched.ran_during(gap); };
@@ -186,9 +186,8 @@ void Agent::run_survey(Moment now) {
     const bool closely = attention_since_ && now - *attention_since_ < close_attention;
     const Seconds affordable = (cpu_used() - before) / survey_share_of_core;
     // A task that has just started may lose a worker at any moment.
-    const Seconds longest =
-        std::max(std::clamp((now - began_at_) / 4, heartbeat_period, longest_survey_period),
-                 std::min(now - last_stirred(roster_, now), longest_survey_period_at_rest));
+    const Seconds longest = std::max(std::clamp((now - began_at_) / 4, heartbeat_period, max_survey_period),
+                                     std::min(now - last_stirred(roster_, now), max_survey_period_at_rest));
     const Seconds period = closely ? heartbeat_period : std::min(std::max(affordable, 1.0), longest);
     survey_at_ = now + (period - lively_period);
 }
@@ -254,9 +253,9 @@ void Agent::set_attention(bool on, Moment now) {
     elaborate_ = false;
     listener_.reset();
     attempts_.reset();
-    task_.reach_tests.clear();
+    task_.connect_tests.clear();
     if (on) task_.interfaces = network_interfaces();
-    task_.reach_port = on ? listener_.emplace().port() : 0;
+    task_.connect_test_port = on ? listener_.emplace().port() : 0;
     look(now);
     run_survey(now);
     urgent_ = true;
@@ -266,7 +265,7 @@ void Agent::tend_network(const PollSet& polled, Moment now) {
     if (listener_ && polled.ready(listener_->descriptor())) listener_->turn_callers_away();
     auto results = attempts_ ? attempts_->results(now) : std::nullopt;
     if (!results) return;
-    task_.reach_tests = std::move(*results);
+    task_.connect_tests = std::move(*results);
     attempts_.reset();
     urgent_ = true;
 }
@@ -307,7 +306,7 @@ void Agent::tend_own_evidence(Moment now) {
     tend_saver();
     if (consultation_ && consultation_->finished()) consultation_.reset();
     // An earlier stall may have been only a checkpoint, so each that is saved doubles our patience.
-    const Seconds patience = stall_to_save * (1 << std::min(stalls_saved_, most_doublings));
+    const Seconds patience = stall_to_save * (1 << std::min(stalls_saved_, max_doublings));
     const bool stalled = std::ranges::any_of(roster_.processes(), [&](const WatchedProcess& watched) {
         return now - std::max(watched.process.advanced_at, resumed_at_) >= patience &&
                has_open_communicator(watched.process);

@@ -9,16 +9,16 @@ using Sleep = ThreadWait::Kind;
 
 /// Loggers and metrics threads move a line or a small /proc file in a call, and workers a buffer of 4 KiB or
 /// more.
-constexpr double longest_small_write = 2048;
-constexpr double longest_small_read = 1024;
-constexpr double longest_small_segment = 512;
+constexpr double max_small_write = 2048;
+constexpr double max_small_read = 1024;
+constexpr double max_small_segment = 512;
 /// What waking up and formatting a line may cost, even in Python.
 constexpr Seconds cpu_of_a_line = 0.0003;
 
 /// The kernel counts no bytes for these, so each stands for a likely number.
 constexpr double page_bytes = 4096;
 constexpr double major_fault_bytes = 64 << 10;
-constexpr double largest_message = 64 << 10;
+constexpr double max_message_size = 64 << 10;
 /// At this size a retry or a heartbeat in each second stays under the floor.
 constexpr double small_message = 512;
 
@@ -116,11 +116,11 @@ bool Attribution::only_logs(const Usage& before, const Usage& after, bool into_l
         return false;
     const double read = gain(before.io.read, after.io.read);
     const double written = gain(before.io.written, after.io.written);
-    if (read + written == 0 || read > longest_small_read * gain(before.io.read_calls, after.io.read_calls))
+    if (read + written == 0 || read > max_small_read * gain(before.io.read_calls, after.io.read_calls))
         return false;
     if (into_log_file && read < written) return true;
     return !is_awaited(after) &&
-           written <= longest_small_write * gain(before.io.write_calls, after.io.write_calls);
+           written <= max_small_write * gain(before.io.write_calls, after.io.write_calls);
 }
 
 Attribution::Counted Attribution::judge(const Usage& before, const Usage& after, Seconds span,
@@ -159,8 +159,8 @@ double Attribution::bytes_by_wakes(const Usage& before, const Usage& after,
     if ((wait.kind != before.wait.kind && before.wait.kind != Sleep::unknown) || wakes <= 0) return 0;
     if (wait.kind == Sleep::socket && !last_.sockets.contains(wait.socket_inode)) {
         if (!certain) return awaits_ == Awaits::nobody ? 0 : wakes * small_message;
-        return wakes *
-               (wait.length ? std::min(static_cast<double>(*wait.length), largest_message) : largest_message);
+        return wakes * (wait.length ? std::min(static_cast<double>(*wait.length), max_message_size)
+                                    : max_message_size);
     }
     if (wait.kind != Sleep::poll || !certain || !wait.timeout || !before.wait.timeout) return 0;
     // A wake-up can cost more than one turn on the CPU, and TCP's segments have had their bytes counted.
@@ -184,7 +184,7 @@ double Attribution::bytes_of_ended(const UsageSample& before) const {
 bool Attribution::is_tcp_logger(const TcpTraffic& before, const TcpTraffic& after,
                                 const UsageSample& earlier) const {
     const double segments = gain(before.segments_sent, after.segments_sent);
-    if (gain(before.sent, after.sent) > segments * longest_small_segment) return false;
+    if (gain(before.sent, after.sent) > segments * max_small_segment) return false;
     double program_wakes = 0;
     bool ticking = false;
     for (const auto& [tid, thread] : last_.threads) {

@@ -14,9 +14,9 @@ namespace {
 
 constexpr Seconds greeting_limit = 10;
 /// An address that drops packets must not keep the host's other addresses waiting for long.
-constexpr Seconds shortest_greeting_limit = 1.5;
+constexpr Seconds min_greeting_limit = 1.5;
 constexpr Seconds lookup_timeout = 30;
-constexpr Seconds longest_back_off = 8;
+constexpr Seconds max_back_off = 8;
 /// An agent that was turned away may be admitted at any moment, and its job may then be waiting for it.
 constexpr Seconds back_off_when_turned_away = 1;
 /// After a long partition, a new connection recovers sooner than the old one's retransmissions would.
@@ -74,8 +74,7 @@ void CollectorLink::connect_now(Moment now) {
 Seconds CollectorLink::greeting_timeout() const {
     // Our greeting is written as soon as the connection stands.
     const bool unanswered = !unwritten_.empty();
-    return unanswered && addresses_.size() > 1 ? std::max(shortest_greeting_limit, back_off_)
-                                               : greeting_limit;
+    return unanswered && addresses_.size() > 1 ? std::max(min_greeting_limit, back_off_) : greeting_limit;
 }
 
 void CollectorLink::drop(Moment now) {
@@ -88,9 +87,9 @@ void CollectorLink::drop(Moment now) {
         std::rotate(addresses_.begin(), addresses_.begin() + 1, addresses_.end());
         if (untried_ > 0 && !leaving_ && !host_.empty()) return connect_now(now);
     }
-    if (was_greeted && now - attempted_at_ > longest_back_off) back_off_ = 0.25;
+    if (was_greeted && now - attempted_at_ > max_back_off) back_off_ = 0.25;
     retry_at_ = now + back_off_ * spread_;
-    back_off_ = std::min(back_off_ * 2, longest_back_off);
+    back_off_ = std::min(back_off_ * 2, max_back_off);
 }
 
 void CollectorLink::watch(PollSet& polled) const {

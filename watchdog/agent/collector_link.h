@@ -7,9 +7,9 @@
 
 #include "agent/poll_set.h"
 #include "host/child.h"
-#include "posix/addresses.h"
-#include "posix/descriptor.h"
 #include "protocol/channel.h"
+#include "util/addresses.h"
+#include "util/descriptor.h"
 
 namespace nccl_diag {
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "evidence/brief.h"
+#include "protocol/brief.h"
 
 namespace nccl_diag {
 namespace {

@@ -4,12 +4,13 @@
 
 #include <algorithm>
 
-#include "evidence/wording.h"
+#include "events/kernel_log.h"
 #include "host/child.h"
-#include "host/text.h"
 #include "host/verbs.h"
-#include "logs/kernel_log.h"
-#include "posix/counted_texts.h"
+#include "util/counted_texts.h"
+#include "util/files.h"
+#include "util/format.h"
+#include "util/strings.h"
 
 namespace nccl_diag {
 
@@ -119,21 +120,21 @@ bool Devices::is_own(const Event& event) const {
 }
 
 void Devices::add(Event event) {
-    constexpr std::size_t most_events = 32;
+    constexpr std::size_t max_events = 32;
     const auto same = [&](const Event& known) {
         return known.kind == event.kind && known.device == event.device && known.code == event.code;
     };
-    if (events_.size() < most_events && std::ranges::none_of(events_, same))
+    if (events_.size() < max_events && std::ranges::none_of(events_, same))
         events_.push_back(std::move(event));
 }
 
 void Devices::read_kernel_log(Moment now) {
-    constexpr std::size_t most_unclaimed = 64;
+    constexpr std::size_t max_unclaimed = 64;
     for (const KernelMessage& message : kernel_.take()) {
         auto event = parse_kernel_line(message.text);
         if (!event) continue;
         event->at = std::min(message.at, now);
-        if (unclaimed_.size() == most_unclaimed) unclaimed_.erase(unclaimed_.begin());
+        if (unclaimed_.size() == max_unclaimed) unclaimed_.erase(unclaimed_.begin());
         unclaimed_.push_back(std::move(*event));
         if (is_own(unclaimed_.back())) claim_events();
     }
@@ -168,7 +169,7 @@ void Devices::check(Moment now) {
 
 void Devices::count_drops(Moment now) {
     constexpr Seconds period = 2;
-    constexpr std::size_t most_counters = 24;
+    constexpr std::size_t max_counters = 24;
     constexpr const char* device = "adapters";
     if (!count_at_ || now < *count_at_) return;
     Child child(patience, [&] {
@@ -193,7 +194,7 @@ void Devices::count_drops(Moment now) {
     std::erase_if(events_, [&](const Event& event) { return event.device == device; });
     add({.kind = EventKind::warning,
          .at = now,
-         .text = "the node's network counters rose: " + list_text(risen, most_counters),
+         .text = "the node's network counters rose: " + list_text(risen, max_counters),
          .device = device});
 }
 

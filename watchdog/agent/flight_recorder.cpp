@@ -4,13 +4,13 @@
 #include <fmt/core.h>
 #include <sys/stat.h>
 
-#include "host/text.h"
-#include "posix/files.h"
+#include "util/files.h"
+#include "util/strings.h"
 
 namespace nccl_diag {
 namespace {
 
-constexpr std::size_t largest_dump = std::size_t{64} << 20;
+constexpr std::size_t max_dump_size = std::size_t{64} << 20;
 
 std::string_view last_part(std::string_view path) {
     return path.substr(path.rfind('/') + 1);
@@ -58,7 +58,7 @@ std::optional<std::string> DumpRequest::answer() {
         const bool settled = version == std::exchange(place.version_seen, version);
         if (!settled || version.empty() || version == place.version_before) continue;
         // A pickle's last instruction.
-        if (auto dump = read_file(place.path, largest_dump); dump && dump->ends_with('.')) return dump;
+        if (auto dump = read_file(place.path, max_dump_size); dump && dump->ends_with('.')) return dump;
     }
     return std::nullopt;
 }

@@ -9,7 +9,7 @@
 namespace nccl_diag {
 namespace {
 
-constexpr std::size_t most_callers = 128;
+constexpr std::size_t max_callers = 128;
 
 /// False if the message has yet to come.
 bool receive_ledger(int socket, Handover& handover) {
@@ -50,7 +50,7 @@ bool HandoverSocket::ready(const PollSet& polled) const {
 }
 
 void HandoverSocket::accept_callers() {
-    for (std::size_t count = 0; listener_ && count < most_callers; ++count) {
+    for (std::size_t count = 0; listener_ && count < max_callers; ++count) {
         Descriptor socket(accept4(listener_.get(), nullptr, nullptr, SOCK_CLOEXEC));
         if (!socket) {
             // It is no listening socket, and polling it would spin.
@@ -61,7 +61,7 @@ void HandoverSocket::accept_callers() {
         socklen_t size = sizeof peer;
         if (getsockopt(socket.get(), SOL_SOCKET, SO_PEERCRED, &peer, &size) != 0) continue;
         if (peer.uid != geteuid() || peer.pid <= 0) continue;
-        if (callers_.size() == most_callers) callers_.pop_front();
+        if (callers_.size() == max_callers) callers_.pop_front();
         callers_.push_back({peer.pid, std::move(socket)});
     }
 }

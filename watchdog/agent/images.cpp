@@ -3,7 +3,8 @@
 #include <algorithm>
 #include <climits>
 
-#include "host/text.h"
+#include "util/files.h"
+#include "util/strings.h"
 
 namespace nccl_diag {
 namespace {

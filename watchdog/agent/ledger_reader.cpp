@@ -9,7 +9,7 @@
 
 #include "agent/ledger_records.h"
 #include "env/catalogue.h"
-#include "evidence/secrets.h"
+#include "util/secrets.h"
 
 namespace nccl_diag {
 namespace {

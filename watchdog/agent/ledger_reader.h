@@ -6,7 +6,7 @@
 
 #include "agent/log_file.h"
 #include "evidence/process.h"
-#include "posix/descriptor.h"
+#include "util/descriptor.h"
 
 namespace nccl_diag {
 

@@ -119,8 +119,8 @@ PeersRunning read_gpu(const ledger::Gpu& gpu, const ledger::Detail& detail, Comm
     for (const ledger::Direction direction : {ledger::sending, ledger::receiving}) {
         for (std::uint64_t busy = gpu.busy[direction].get(); busy != 0; busy &= busy - 1) {
             const ledger::Work work = detail.lanes[direction][std::countr_zero(busy)].get();
-            if (work.is_transfer) {
-                communicator.transferring = true;
+            if (work.is_p2p) {
+                communicator.in_p2p = true;
                 if (work.peer < peers.size()) peers[work.peer][direction] = true;
             } else if (communicator.running == 0 || work.number < communicator.running) {
                 communicator.running = work.number;
@@ -137,13 +137,13 @@ std::vector<PeerTraffic> read_peers(const ledger::Summary& summary, const ledger
     for (std::size_t index = 0; index < extent; ++index) {
         const ledger::Peer& peer = detail.peers[index];
         const auto rank = static_cast<int>(peer.rank_plus_one.get() - 1);
-        const auto transfers = [&](ledger::Direction way) {
+        const auto p2p_ops = [&](ledger::Direction way) {
             const std::uint64_t started = peer.started[way].get();
             const std::uint64_t launched = peer.launched[way].get();
-            return Transfers{peer.called[way].get(), launched, std::min(started, launched),
+            return P2pCounts{peer.called[way].get(), launched, std::min(started, launched),
                              running[index][way]};
         };
-        const PeerTraffic traffic{rank, transfers(ledger::sending), transfers(ledger::receiving),
+        const PeerTraffic traffic{rank, p2p_ops(ledger::sending), p2p_ops(ledger::receiving),
                                   peer.called[ledger::signalling].get(),
                                   peer.called[ledger::awaiting_signal].get()};
         if (rank >= 0 && traffic != PeerTraffic{rank}) peers.push_back(traffic);
@@ -188,8 +188,7 @@ void read_counters(const ledger::Summary& summary, Communicator& communicator) {
         communicator.host_call = name_in(host_call_names, summary.calls.host_call.get());
     communicator.host_calls = summary.calls.host_calls.get();
     communicator.exchanges = summary.calls.exchanges.get();
-    communicator.transfers =
-        (communicator.wrapped ? summary.calls.transfers : summary.launches.transfers).get();
+    communicator.p2p_ops = (communicator.wrapped ? summary.calls.p2p_ops : summary.launches.p2p_ops).get();
     communicator.time_inside.total = static_cast<Seconds>(summary.gpu.inside_ns.get()) * 1e-9;
     std::ranges::transform(summary.gpu.longer_than, communicator.time_inside.longer_than.begin(),
                            &ledger::Cell<std::uint64_t>::get);

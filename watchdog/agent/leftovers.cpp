@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "host/processes.h"
-#include "posix/files.h"
+#include "util/files.h"
 
 namespace nccl_diag {
 

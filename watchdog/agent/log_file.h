@@ -4,7 +4,7 @@
 
 #include <string>
 
-#include "posix/descriptor.h"
+#include "util/descriptor.h"
 
 namespace nccl_diag {
 

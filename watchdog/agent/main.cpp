@@ -6,7 +6,8 @@
 #include <cstdlib>
 
 #include "agent/agent.h"
-#include "host/text.h"
+#include "util/files.h"
+#include "util/strings.h"
 
 namespace {
 

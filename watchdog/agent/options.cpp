@@ -1,6 +1,6 @@
 #include "agent/options.h"
 
-#include "posix/named_arguments.h"
+#include "util/named_arguments.h"
 
 namespace nccl_diag {
 

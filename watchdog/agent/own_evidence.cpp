@@ -5,10 +5,10 @@
 #include <algorithm>
 #include <system_error>
 
-#include "evidence/saved.h"
-#include "evidence/step_folder.h"
-#include "posix/clock.h"
-#include "posix/files.h"
+#include "store/saved.h"
+#include "store/step_folder.h"
+#include "util/clock.h"
+#include "util/files.h"
 
 namespace nccl_diag {
 namespace {

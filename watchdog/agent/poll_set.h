@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "evidence/moment.h"
-#include "posix/clock.h"
+#include "util/clock.h"
 
 namespace nccl_diag {
 

@@ -2,8 +2,9 @@
 
 #include "host/containers.h"
 #include "host/processes.h"
-#include "host/text.h"
-#include "posix/host_name.h"
+#include "util/files.h"
+#include "util/host_name.h"
+#include "util/strings.h"
 
 namespace nccl_diag {
 namespace {

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "agent/log_file.h"
-#include "logs/nccl_log.h"
+#include "logs/formats/nccl_log.h"
 
 namespace nccl_diag {
 

@@ -7,14 +7,15 @@
 
 #include "agent/reach.h"
 #include "host/sockets.h"
-#include "host/text.h"
-#include "posix/clock.h"
+#include "util/clock.h"
+#include "util/files.h"
+#include "util/strings.h"
 
 namespace nccl_diag {
 namespace {
 
 constexpr int default_ras_port = 28028;
-constexpr std::size_t longest_status = std::size_t{16} << 20;
+constexpr std::size_t max_status_length = std::size_t{16} << 20;
 
 int ras_port(std::string_view address) {
     return static_cast<int>(
@@ -67,7 +68,7 @@ std::string ras_status(const Connection& listener, Moment deadline) {
     }
     std::string status;
     std::array<char, 16384> block{};
-    while (status.size() < longest_status && wait_until(link.get(), POLLIN, deadline.seconds)) {
+    while (status.size() < max_status_length && wait_until(link.get(), POLLIN, deadline.seconds)) {
         const ssize_t size = recv(link.get(), block.data(), block.size(), 0);
         if (size <= 0) break;
         status.append(block.data(), size);

@@ -8,7 +8,7 @@ namespace nccl_diag {
 namespace {
 
 constexpr Seconds reach_limit = 1.5;
-constexpr std::size_t most_targets = 256;
+constexpr std::size_t max_targets = 256;
 constexpr int unused_port = 65535;
 constexpr int quiet_stream = SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC;
 
@@ -49,12 +49,13 @@ void ReachListener::turn_callers_away() const {
     }
 }
 
-ReachAttempts::ReachAttempts(std::vector<ReachTest> targets, Moment now)
+ReachAttempts::ReachAttempts(std::vector<ConnectTest> targets, Moment now)
     : tests_(std::move(targets)), deadline_(now + reach_limit) {
-    tests_.resize(std::min(tests_.size(), most_targets));
-    for (ReachTest& test : tests_) {
+    tests_.resize(std::min(tests_.size(), max_targets));
+    for (ConnectTest& test : tests_) {
         test.reached = false;
-        sockets_.push_back(begin_connecting(test.address, test.is_knock() ? unused_port : test.port));
+        sockets_.push_back(
+            begin_connecting(test.address, test.is_liveness_probe() ? unused_port : test.port));
     }
 }
 
@@ -64,7 +65,7 @@ void ReachAttempts::watch(PollSet& polled) const {
     }
 }
 
-std::optional<std::vector<ReachTest>> ReachAttempts::results(Moment now) {
+std::optional<std::vector<ConnectTest>> ReachAttempts::results(Moment now) {
     bool waiting = false;
     for (std::size_t index = 0; index < sockets_.size(); ++index) {
         Descriptor& attempt = sockets_[index];
@@ -76,7 +77,7 @@ std::optional<std::vector<ReachTest>> ReachAttempts::results(Moment now) {
         int error = 0;
         socklen_t size = sizeof error;
         tests_[index].reached = getsockopt(attempt.get(), SOL_SOCKET, SO_ERROR, &error, &size) == 0 &&
-                                (error == 0 || (error == ECONNREFUSED && tests_[index].is_knock()));
+                                (error == 0 || (error == ECONNREFUSED && tests_[index].is_liveness_probe()));
         attempt.reset();
     }
     if (waiting && now < deadline_) return std::nullopt;

@@ -5,7 +5,7 @@
 
 #include "agent/poll_set.h"
 #include "evidence/network.h"
-#include "posix/descriptor.h"
+#include "util/descriptor.h"
 
 namespace nccl_diag {
 
@@ -30,15 +30,15 @@ class ReachListener {
 /// Attempts to connect to other agents' listeners, all at once.
 class ReachAttempts {
   public:
-    ReachAttempts(std::vector<ReachTest> targets, Moment now);
+    ReachAttempts(std::vector<ConnectTest> targets, Moment now);
 
     void watch(PollSet& polled) const;
 
     /// The results, once every attempt has ended or time is up.
-    std::optional<std::vector<ReachTest>> results(Moment now);
+    std::optional<std::vector<ConnectTest>> results(Moment now);
 
   private:
-    std::vector<ReachTest> tests_;
+    std::vector<ConnectTest> tests_;
     std::vector<Descriptor> sockets_;
     Moment deadline_;
 };

@@ -2,13 +2,14 @@
 
 #include <algorithm>
 
-#include "host/text.h"
+#include "util/files.h"
+#include "util/strings.h"
 
 namespace nccl_diag {
 namespace {
 
-constexpr long most_alive = 256;
-constexpr long most_dead = 64;
+constexpr long max_alive = 256;
+constexpr long max_dead = 64;
 /// An exit is dated when we see it, and a start by the kernel's last tick before it.
 constexpr Seconds dating_error = 0.5;
 /// More than the collector's idea of our clock changes between two updates.
@@ -74,7 +75,7 @@ WatchedProcess* Roster::adopt(int pid, Moment now) {
         if (!pid_reused) return &*same;
         processes_.erase(same);
     }
-    if (std::ranges::count_if(processes_, &WatchedProcess::alive) >= most_alive) return nullptr;
+    if (std::ranges::count_if(processes_, &WatchedProcess::alive) >= max_alive) return nullptr;
     WatchedProcess& watched = processes_.emplace_back(options_, pid, now, oom_.kills());
     adopted_ = true;
     date_after_predecessors(watched.process, processes_);
@@ -122,7 +123,7 @@ void Roster::set_task_status(int wait_status, Moment now) {
 void Roster::drop_oldest_dead() {
     // Those that ended well go first: a failure may be the cause of what follows.
     for (const bool only_successes : {true, false}) {
-        long excess = std::ranges::count_if(processes_, &WatchedProcess::released) - most_dead;
+        long excess = std::ranges::count_if(processes_, &WatchedProcess::released) - max_dead;
         processes_.remove_if([&](const WatchedProcess& watched) {
             const Process& process = watched.process;
             if (!watched.released() || process.is_task || !process.exit) return false;

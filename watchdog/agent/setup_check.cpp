@@ -3,9 +3,9 @@
 #include <algorithm>
 
 #include "env/packing.h"
-#include "posix/files.h"
-#include "preflight/live.h"
+#include "env/preflight/live.h"
 #include "protocol/wire.h"
+#include "util/files.h"
 
 namespace nccl_diag {
 namespace {

@@ -17,9 +17,9 @@ Signals::Signals() {
 bool Signals::note_termination(Task& task, Moment now) const {
     constexpr Seconds time_to_wind_up = 2;
     // A second signal counts if the job has outlived the first.
-    constexpr Seconds shortest_kill_wait = 10;
+    constexpr Seconds min_kill_wait = 10;
     if (task.terminated_at && advanced_at_ - *task.terminated_at < time_to_wind_up &&
-        now - *task.terminated_at < shortest_kill_wait)
+        now - *task.terminated_at < min_kill_wait)
         return false;
     task.terminated_at = now;
     return true;

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "evidence/step.h"
-#include "posix/descriptor.h"
+#include "util/descriptor.h"
 
 namespace nccl_diag {
 

@@ -48,7 +48,7 @@ class NodeReadings {
 bool may_use_verbs_now(const Process& process) {
     // Without the profiler, any operation that was called may still be running.
     return std::ranges::any_of(process.communicators, [](const Communicator& one) {
-        return one.running != 0 || one.transferring || one.in_call ||
+        return one.running != 0 || one.in_p2p || one.in_call ||
                (!one.profiled && one.state == CommunicatorState::ready);
     });
 }
@@ -75,13 +75,13 @@ void measure(Roster& roster, WatchedProcess& watched, const std::vector<OpenFile
 }  // namespace
 
 std::vector<Connection> telling_connections(std::vector<Connection> all) {
-    constexpr std::size_t most_of_a_kind = 32;
+    constexpr std::size_t max_of_a_kind = 32;
     std::vector<Connection> telling;
     for (const ConnectionState state : {ConnectionState::unanswered, ConnectionState::unacknowledged,
                                         ConnectionState::listening, ConnectionState::established}) {
         std::set<std::tuple<std::string, std::string, int>> seen;
         for (Connection& connection : all) {
-            if (connection.state != state || seen.size() == most_of_a_kind) continue;
+            if (connection.state != state || seen.size() == max_of_a_kind) continue;
             int port = state == ConnectionState::listening ? connection.local_port : connection.peer_port;
             if (state == ConnectionState::established) port = 0;
             if (seen.emplace(connection.local_address, connection.peer_address, port).second) {

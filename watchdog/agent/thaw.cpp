@@ -6,7 +6,7 @@ namespace nccl_diag {
 namespace {
 
 /// Longer than Slurm waits between the two signals that suspend a step.
-constexpr long longest_stop = 5;
+constexpr long max_stop = 5;
 
 bool is_stopped(int pid) {
     return ProcessTable().thread_stat(pid, pid).value_or(ProcessStat{}).state == 'T';
@@ -15,12 +15,12 @@ bool is_stopped(int pid) {
 }  // namespace
 
 void Thaw::keep_awake(const Process& task, Moment now) {
-    const bool thawed = timer_.fire_in(longest_stop);
+    const bool thawed = timer_.fire_in(max_stop);
     while (thawed && !task_stopped_alone_ && is_stopped(task.pid)) {
         usleep(250'000);
-        timer_.fire_in(longest_stop);
+        timer_.fire_in(max_stop);
     }
-    task_stopped_alone_ = !thawed && task.state == RunState::stopped && now - task.state_since > longest_stop;
+    task_stopped_alone_ = !thawed && task.state == RunState::stopped && now - task.state_since > max_stop;
 }
 
 }  // namespace nccl_diag

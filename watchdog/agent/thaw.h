@@ -1,7 +1,7 @@
 #pragma once
 
 #include "evidence/process.h"
-#include "posix/signal_timer.h"
+#include "util/signal_timer.h"
 
 namespace nccl_diag {
 

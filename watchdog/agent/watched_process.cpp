@@ -2,14 +2,15 @@
 
 #include <sys/wait.h>
 
-#include "host/text.h"
+#include "util/files.h"
+#include "util/strings.h"
 
 namespace nccl_diag {
 namespace {
 
 constexpr Seconds still_after = 1;
 constexpr Seconds last_lines_timeout = 1;
-constexpr std::size_t most_retired = 64;
+constexpr std::size_t max_retired = 64;
 
 std::uint64_t newest_serials(const Process& process) {
     const auto& all = process.communicators;
@@ -70,13 +71,13 @@ void WatchedProcess::retire_ledger(Moment now) {
     std::erase_if(retired_, [](const Communicator& old) { return old.serial >= first_logged_serial; });
     std::erase_if(process.communicators,
                   [](const Communicator& old) { return old.serial < first_logged_serial; });
-    if (retired_.size() > most_retired) retired_.erase(retired_.begin(), retired_.end() - most_retired);
+    if (retired_.size() > max_retired) retired_.erase(retired_.begin(), retired_.end() - max_retired);
     for (Communicator& old : retired_) {
         serial_offset_ = old.serial;
         if (old.state == CommunicatorState::destroyed || old.state == CommunicatorState::aborted) continue;
         old.state = CommunicatorState::destroyed;
         old.changed_at = now;
-        old.in_call = old.transferring = false;
+        old.in_call = old.in_p2p = false;
         old.running = 0;
     }
     process.advanced_at = now;

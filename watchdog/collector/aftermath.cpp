@@ -10,10 +10,10 @@
 #include "collector/voice.h"
 #include "diagnose/policy.h"
 #include "diagnose/requeue.h"
-#include "posix/command.h"
-#include "report/cost.h"
+#include "evidence/cost.h"
 #include "slurm/commands.h"
 #include "slurm/hostlist.h"
+#include "util/command.h"
 
 namespace nccl_diag {
 namespace {
@@ -23,7 +23,7 @@ constexpr Seconds save_limit = 10;
 constexpr Seconds slurm_limit = 60;
 /// A requeue ends the job, and with it a hook that is still at work.
 constexpr Seconds hook_head_start = 3;
-constexpr std::size_t most_hosts_recorded = 64;
+constexpr std::size_t max_hosts_recorded = 64;
 
 std::vector<std::string> culprit_hosts(const Verdict& verdict) {
     std::set<std::string> hosts;
@@ -66,7 +66,7 @@ void requeue(const std::string& job, const JobFacts* facts, int most, const std:
 
 std::string finding_record(const Evidence& evidence, const Verdict& finding) {
     std::vector<std::string> hosts = culprit_hosts(finding);
-    hosts.resize(std::min(hosts.size(), most_hosts_recorded));
+    hosts.resize(std::min(hosts.size(), max_hosts_recorded));
     const int restarts = evidence.launch.restarts;
     return fmt::format("step={} cause={} hosts={} gpu_hours={:.2f}{}", evidence.step, id_of(finding.cause),
                        fmt::join(hosts, ","), gpu_hours_lost(evidence, finding),
@@ -125,7 +125,7 @@ void Aftermath::record_in_syslog(const Evidence& evidence, const Diagnosis& diag
     if (diagnosis.verdict.cause != Cause::healthy && !is_note(diagnosis.verdict, evidence.thresholds))
         records.push_back(finding_record(evidence, diagnosis.verdict));
     for (const Verdict& finding : diagnosis.findings) {
-        if (finding.hold != Hold::working) records.push_back(finding_record(evidence, finding));
+        if (finding.stall_class != StallClass::working) records.push_back(finding_record(evidence, finding));
     }
     syslog_.post([records] { std::ranges::for_each(records, send_to_syslog); });
 }

@@ -10,12 +10,12 @@
 #include "diagnose/diagnose.h"
 #include "diagnose/overview/overview.h"
 #include "diagnose/setup_notices.h"
-#include "evidence/brief.h"
-#include "evidence/saved.h"
-#include "posix/files.h"
+#include "protocol/brief.h"
 #include "report/html.h"
 #include "report/json.h"
 #include "report/text.h"
+#include "store/saved.h"
+#include "util/files.h"
 
 namespace nccl_diag {
 namespace {
@@ -57,7 +57,7 @@ std::string packed(const Evidence& evidence) {
 
 void write_evidence(const std::string& folder, const Evidence& evidence) {
     const std::string plain = folder + "/" + std::string(evidence_file_name);
-    if (!is_large(evidence)) return replace_file(plain, to_saved(evidence));
+    if (!evidence.large) return replace_file(plain, to_saved(evidence));
     replace_file(folder + "/" + std::string(packed_evidence_file_name), packed(evidence));
     unlink(plain.c_str());  // It was saved before the launchers' workers were known.
 }
@@ -66,7 +66,7 @@ void write_evidence(const std::string& folder, const Evidence& evidence) {
 /// seconds, follows it.
 void write_files(const std::string& folder, const Snapshot& snapshot, bool for_people) {
     const Evidence& evidence = snapshot.evidence;
-    const bool large = is_large(evidence);
+    const bool large = evidence.large;
     auto evidence_written =
         std::async(large ? std::launch::async | std::launch::deferred : std::launch::deferred,
                    [&] { write_evidence(folder, evidence); });
@@ -174,19 +174,19 @@ bool Archive::close(Seconds limit) {
 }
 
 Snapshot slimmed(Snapshot snapshot) {
-    if (has_finding(snapshot.diagnosis) || is_large(snapshot.evidence)) return snapshot;
+    if (has_finding(snapshot.diagnosis) || snapshot.evidence.large) return snapshot;
     Evidence slim = snapshot.evidence;
     for (Task& task : slim.tasks) {
-        task.reach_tests.clear();
+        task.connect_tests.clear();
         for (Process& process : task.processes) {
             process.stacks.reset();
             process.connections.clear();
             process.log.tail.clear();
-            for (Communicator& view : process.communicators) {
-                view.calls.history.reset();
-                view.launches.history.reset();
-                view.peers.clear();
-                view.queued.clear();
+            for (Communicator& comm : process.communicators) {
+                comm.calls.history.reset();
+                comm.launches.history.reset();
+                comm.peers.clear();
+                comm.queued.clear();
             }
         }
     }

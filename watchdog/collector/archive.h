@@ -7,9 +7,9 @@
 
 #include "collector/worker.h"
 #include "evidence/step.h"
-#include "evidence/step_folder.h"
 #include "evidence/verdict.h"
 #include "protocol/address_file.h"
+#include "store/step_folder.h"
 
 namespace nccl_diag {
 

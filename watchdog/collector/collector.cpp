@@ -10,11 +10,11 @@
 #include "collector/admission.h"
 #include "collector/unwatched.h"
 #include "diagnose/causes.h"
-#include "evidence/brief.h"
 #include "evidence/roster.h"
-#include "evidence/wording.h"
-#include "posix/clock.h"
-#include "posix/host_name.h"
+#include "protocol/brief.h"
+#include "util/clock.h"
+#include "util/format.h"
+#include "util/host_name.h"
 
 namespace nccl_diag {
 namespace {
@@ -28,13 +28,13 @@ constexpr Seconds patience_with_silence = 6;
 /// Deliberating takes about this share of the time, however large the step; more when a verdict is near.
 constexpr double deliberation_share = 0.125;
 constexpr double pressing_share = 0.5;
-constexpr Seconds longest_pause = 2.5;
-constexpr Seconds longest_own_gap = 2;
+constexpr Seconds max_pause = 2.5;
+constexpr Seconds max_own_gap = 2;
 constexpr Seconds unreachable_after = 3;
 /// How long a verdict waits for stacks and reach tests that have been asked for.
 constexpr Seconds patience_when_proved = 1.5;
 constexpr Seconds patience_otherwise = 2.25;
-constexpr Seconds least_between_saves = 30;
+constexpr Seconds min_between_saves = 30;
 /// Two samples of each rank's activity.
 constexpr Seconds status_sampling = 1.25;
 constexpr Seconds status_limit = 15;
@@ -100,10 +100,10 @@ void Collector::run() {
 Seconds Collector::pause_after(Seconds work) const {
     const bool closing = launcher_left_at_ && now() - *launcher_left_at_ < closing_time;
     const Seconds shortest = closing ? closing_period : turn_period;
-    const Seconds least = std::clamp(work * (1 / pressing_share - 1), shortest, longest_pause);
+    const Seconds least = std::clamp(work * (1 / pressing_share - 1), shortest, max_pause);
     if (awaiting_answers_since_ || ending_.is_pressing() || !status_queries_.empty()) return least;
     const Seconds usual =
-        std::clamp(work * (1 / deliberation_share - 1), shortest + evidence().lag / 2, longest_pause);
+        std::clamp(work * (1 / deliberation_share - 1), shortest + evidence().lag / 2, max_pause);
     if (!next_due_) return usual;
     // One more turn before it is due must not still be under way then.
     const Seconds left = *next_due_ - now();
@@ -139,7 +139,7 @@ bool Collector::has_work() {
 void Collector::serve_for(Seconds duration) {
     const Moment due = now() + duration;
     server_.serve_for(duration);
-    if (now() - due > longest_own_gap) gatherer_.resume(now());
+    if (now() - due > max_own_gap) gatherer_.resume(now());
 }
 
 void Collector::receive(PeerId peer, Message message) {
@@ -236,8 +236,8 @@ void Collector::check_contact() {
 
 void Collector::deliberate() {
     Assessment assessment = assess(evidence());
-    gatherer_.pin_histories(assessment.inquiry.keep_histories);
-    if (!is_terminated(evidence())) inquirer_.ask(evidence(), assessment.inquiry);
+    gatherer_.pin_histories(assessment.requests.keep_histories);
+    if (!is_terminated(evidence())) inquirer_.ask(evidence(), assessment.requests);
     note_next_due(assessment.pending);
     if (should_await_answers(assessment.diagnosis)) return;
     const Decision decision = policy_.decide(evidence(), assessment.diagnosis);
@@ -247,7 +247,7 @@ void Collector::deliberate() {
         refresh_saved_stall(assessment.diagnosis);
     }
     // It is as large as the evidence itself.
-    if (policy_.standing_verdict() == nullptr) saved_.reset();
+    if (policy_.active_verdict() == nullptr) saved_.reset();
 }
 
 void Collector::note_next_due(const std::vector<Verdict>& pending) {
@@ -255,7 +255,7 @@ void Collector::note_next_due(const std::vector<Verdict>& pending) {
     for (const Verdict& verdict : pending) {
         const Seconds left = told_after(verdict, evidence().thresholds) - verdict.stalled_for;
         // Stacks are asked for in between, so that they are there in time.
-        const Moment due = evidence().now + (left > inquiry_head_start ? left - inquiry_head_start : left);
+        const Moment due = evidence().now + (left > request_lead ? left - request_lead : left);
         next_due_ = std::min(next_due_.value_or(due), due);
     }
 }
@@ -271,7 +271,7 @@ bool Collector::should_await_answers(const Diagnosis& diagnosis) {
         return false;
     }
     const Moment since = awaiting_answers_since_.value_or(evidence().now);
-    const bool proved = diagnosis.verdict.hold == Hold::forever;
+    const bool proved = diagnosis.verdict.stall_class == StallClass::forever;
     const bool patient = evidence().now - since < (proved ? patience_when_proved : patience_otherwise);
     awaiting_answers_since_ = patient ? std::optional(since) : std::nullopt;
     return patient;
@@ -291,7 +291,7 @@ void Collector::save(SharedSnapshot snapshot) {
 }
 
 void Collector::carry_out(const Decision& decision, Diagnosis diagnosis) {
-    const Verdict* standing = policy_.standing_verdict();
+    const Verdict* standing = policy_.active_verdict();
     // The report of a stall that we have ended gives way only to another fault.
     const bool is_fault = diagnosis.verdict.cause != Cause::healthy &&
                           diagnosis.verdict.cause != Cause::unknown &&
@@ -309,7 +309,7 @@ void Collector::carry_out(const Decision& decision, Diagnosis diagnosis) {
         evidence().over ? std::nullopt : ended_after(diagnosis.verdict, evidence().thresholds);
     if (ending_in) *ending_in -= diagnosis.verdict.stalled_for;
     // Copying and saving a large step take longer than anyone should wait for its verdict.
-    const bool tells_first = decision.tell && is_large(evidence());
+    const bool tells_first = decision.tell && evidence().large;
     if (tells_first) {
         voice_.tell_verdict_now(evidence(), diagnosis, archive_.report_path(), ending_in);
         if (keeps_verdict) archive_.save_text(evidence(), diagnosis);
@@ -335,13 +335,14 @@ void Collector::carry_out(const Decision& decision, Diagnosis diagnosis) {
 
 /// The saved stall gains the answers that came late, and keeps up with how long it has lasted.
 void Collector::refresh_saved_stall(const Diagnosis& diagnosis) {
-    const Verdict* standing = policy_.standing_verdict();
-    if (standing == nullptr || standing->hold == Hold::none || !is_same_fault(*standing, diagnosis.verdict) ||
-        !saved_ || archive_.is_busy() || is_terminated(evidence())) {
+    const Verdict* standing = policy_.active_verdict();
+    if (standing == nullptr || standing->stall_class == StallClass::none ||
+        !is_same_fault(*standing, diagnosis.verdict) || !saved_ || archive_.is_busy() ||
+        is_terminated(evidence())) {
         return;
     }
     const bool answered = saved_without_answers_ && !inquirer_.awaits_answers(evidence());
-    const Seconds period = std::max(least_between_saves, diagnosis.verdict.stalled_for / 10);
+    const Seconds period = std::max(min_between_saves, diagnosis.verdict.stalled_for / 10);
     if (answered || evidence().now - saved_->evidence.now >= period) save(snapshot(diagnosis));
 }
 
@@ -387,10 +388,10 @@ void Collector::finish() {
         setup_teller_.tell(evidence(), voice_);
         Diagnosis diagnosis = assess(evidence()).diagnosis;
         const Decision decision = policy_.decide(evidence(), diagnosis);
-        const Verdict* standing = policy_.standing_verdict();
+        const Verdict* standing = policy_.active_verdict();
         const bool keeps_stall =
             standing != nullptr && !decision.save &&
-            (standing->hold != Hold::none || !is_same_fault(*standing, diagnosis.verdict));
+            (standing->stall_class != StallClass::none || !is_same_fault(*standing, diagnosis.verdict));
         if (decision.save || !decision.notes.empty()) {
             carry_out(decision, std::move(diagnosis));
         } else if (!keeps_stall && !ending_.has_begun() && (uses_nccl(evidence()) || archive_.has_saved())) {

@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "diagnose/policy.h"
-#include "evidence/brief.h"
 #include "evidence/clocks.h"
+#include "protocol/brief.h"
 
 namespace nccl_diag {
 namespace {
@@ -40,7 +40,7 @@ void Gatherer::grow_to(int task_count) {
 
 bool Gatherer::take(Update update, Moment now) {
     const int id = update.task.id;
-    if (id < 0 || id >= update.task_count || update.task_count > most_tasks) return false;
+    if (id < 0 || id >= update.task_count || update.task_count > max_tasks) return false;
     // Slurm tells srun's side only of a heterogeneous step's first component.
     grow_to(update.task_count);
     Task& task = evidence_.tasks[id];
@@ -53,7 +53,8 @@ bool Gatherer::take(Update update, Moment now) {
     link.connected = !update.goodbye;
     shift_moments(update.task, *link.clock_offset);
     evidence_.lag = std::clamp(update.lag, evidence_.lag, greatest_lag);
-    if (is_large(evidence_)) share_frames(update.task, frames_);
+    evidence_.large = evidence_.lag > 0;
+    if (evidence_.large) share_frames(update.task, frames_);
     merge_update(task, std::move(update.task), pinned_);
     for (const ProcessProgress& progress : update.progress) {
         merge_progress(task, progress, *link.clock_offset);

@@ -9,9 +9,9 @@ namespace {
 /// A job that pauses at every step must not switch attention on and off at every step.
 constexpr Seconds attention_lingers = 3;
 constexpr Seconds answer_limit = 15;
-constexpr Seconds least_between_captures = 2;
+constexpr Seconds min_between_captures = 2;
 /// While attention lasts. All that a task of eight ranks has can be a megabyte.
-constexpr std::size_t most_elaborations = 256;
+constexpr std::size_t max_elaborations = 256;
 
 }  // namespace
 
@@ -35,22 +35,22 @@ void Inquirer::capture(int task, Moment now) {
     send_(task, Capture{.number = captures_asked_});
 }
 
-void Inquirer::ask(const Evidence& evidence, const Inquiry& inquiry) {
-    set_attention(evidence, inquiry.attention || !inquiry.stacks.empty() || !inquiry.reaches.empty() ||
-                                !inquiry.elaborations.empty());
-    for (const int task : inquiry.elaborations) {
-        if (elaborations_.size() < most_elaborations &&
+void Inquirer::ask(const Evidence& evidence, const DataRequests& requests) {
+    set_attention(evidence, requests.attention || !requests.stacks.empty() || !requests.reaches.empty() ||
+                                !requests.full_state.empty());
+    for (const int task : requests.full_state) {
+        if (elaborations_.size() < max_elaborations &&
             elaborations_.emplace(task, Asked{evidence.now}).second)
             send_(task, Elaborate{});
     }
-    for (const int task : inquiry.stacks) {
+    for (const int task : requests.stacks) {
         const auto last = captures_.find(task);
         const bool due =
             last == captures_.end() ||
-            evidence.now - last->second.at >= (last->second.answered ? least_between_captures : answer_limit);
+            evidence.now - last->second.at >= (last->second.answered ? min_between_captures : answer_limit);
         if (due) capture(task, evidence.now);
     }
-    for (const auto& [task, targets] : inquiry.reaches) {
+    for (const auto& [task, targets] : requests.reaches) {
         const auto last = reaches_.find(task);
         if (last != reaches_.end() && evidence.now - last->second.at < answer_limit) continue;
         reaches_[task] = {.at = evidence.now};
@@ -66,7 +66,7 @@ void Inquirer::ask_everyone(const Evidence& evidence, bool stacks) {
 }
 
 void Inquirer::consult(const Evidence& evidence, const Verdict& verdict) {
-    if (evidence.over || verdict.hold <= Hold::working || evidence.tasks.empty()) return;
+    if (evidence.over || verdict.stall_class <= StallClass::working || evidence.tasks.empty()) return;
     // Each query visits every rank of the job, so only two tasks ask: one of them may be the culprit.
     for (const int task : std::set{evidence.tasks.front().id, evidence.tasks.back().id}) {
         send_(task, Consult{});
@@ -84,7 +84,7 @@ void Inquirer::hear(const Update& update) {
     if (const auto asked = captures_.find(update.task.id); asked != captures_.end())
         asked->second.answered = update.captured >= asked->second.number;
     if (const auto asked = reaches_.find(update.task.id); asked != reaches_.end())
-        asked->second.answered = !update.task.reach_tests.empty();
+        asked->second.answered = !update.task.connect_tests.empty();
     if (const auto asked = elaborations_.find(update.task.id); asked != elaborations_.end())
         asked->second.answered = !update.brief;
 }

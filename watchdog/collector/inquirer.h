@@ -16,7 +16,7 @@ class Inquirer {
 
     explicit Inquirer(Send send) : send_(std::move(send)) {}
 
-    void ask(const Evidence& evidence, const Inquiry& inquiry);
+    void ask(const Evidence& evidence, const DataRequests& requests);
 
     /// Gathers detail from every task for a while, and stacks if wanted.
     void ask_everyone(const Evidence& evidence, bool stacks);

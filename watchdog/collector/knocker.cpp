@@ -3,13 +3,13 @@
 #include <netinet/in.h>
 #include <sys/socket.h>
 
-#include "posix/clock.h"
+#include "util/clock.h"
 
 namespace nccl_diag {
 namespace {
 
 /// These come out of the descriptors that the server keeps in reserve.
-constexpr std::size_t most_doors = 8;
+constexpr std::size_t max_doors = 8;
 constexpr Seconds knock_period = 0.5;
 constexpr Seconds answer_lasts = 5;
 
@@ -31,7 +31,7 @@ bool Knocker::answers(int connection) {
     sockaddr_in6 node = peer;
     node.sin6_port = 0;
     const std::string name(reinterpret_cast<const char*>(&node), sizeof node);
-    if (doors_.size() == most_doors && !doors_.contains(name)) return false;
+    if (doors_.size() == max_doors && !doors_.contains(name)) return false;
 
     Door& door = doors_[name];
     const Seconds now = monotonic_seconds();

@@ -11,10 +11,10 @@
 #include <mutex>
 
 #include "collector/worker.h"
-#include "evidence/saved_command.h"
-#include "posix/command.h"
 #include "protocol/channel.h"
 #include "protocol/user_secret.h"
+#include "store/saved_command.h"
+#include "util/command.h"
 
 namespace nccl_diag {
 namespace {

@@ -7,9 +7,9 @@
 #include <cstdlib>
 
 #include "collector/collector.h"
-#include "posix/clock.h"
-#include "posix/counted_texts.h"
-#include "posix/named_arguments.h"
+#include "util/clock.h"
+#include "util/counted_texts.h"
+#include "util/named_arguments.h"
 
 namespace nccl_diag {
 namespace {

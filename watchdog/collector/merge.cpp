@@ -5,15 +5,15 @@
 #include <unordered_set>
 #include <utility>
 
-#include "evidence/brief.h"
+#include "protocol/brief.h"
 
 namespace nccl_diag {
 namespace {
 
-constexpr std::ptrdiff_t most_closed_communicators = 64;
-constexpr std::ptrdiff_t most_ended_processes = 256;
+constexpr std::ptrdiff_t max_closed_communicators = 64;
+constexpr std::ptrdiff_t max_ended_processes = 256;
 /// Long enough for a mismatch to have been noticed.
-constexpr Seconds least_memory = 10;
+constexpr Seconds min_memory = 10;
 /// Stacks of a rank that has moved on are kept only while `status` may be waiting for the other ranks'.
 constexpr Seconds stacks_memory = 20;
 
@@ -26,7 +26,7 @@ Seconds waited_before_abort(const Process& process, const Communicator& known, c
     if (update.state != CommunicatorState::aborted || known.state != CommunicatorState::ready)
         return known.waited_before_abort;
     // Without the profiler only the rules, which see all ranks, can tell whether anything was pending.
-    const bool pending = !known.profiled || known.running != 0 || known.in_call || known.transferring;
+    const bool pending = !known.profiled || known.running != 0 || known.in_call || known.in_p2p;
     return pending ? update.changed_at - process.advanced_at : 0;
 }
 
@@ -79,8 +79,8 @@ void merge_process(Task& task, Process update, const PinnedHistories& pinned) {
     *known = std::move(update);
 }
 
-bool is_closed(const Communicator& view) {
-    return view.state == CommunicatorState::destroyed || view.state == CommunicatorState::aborted;
+bool is_closed(const Communicator& comm) {
+    return comm.state == CommunicatorState::destroyed || comm.state == CommunicatorState::aborted;
 }
 
 bool ended_well(const Process& process) {
@@ -91,9 +91,9 @@ std::unordered_set<std::uint64_t> ids_in_use(const Evidence& evidence) {
     std::unordered_set<std::uint64_t> ids;
     for (const Task& task : evidence.tasks) {
         for (const Process& process : task.processes) {
-            for (const Communicator& view : process.communicators) {
-                const bool open = !is_closed(view) && !process.exit;
-                if (open || evidence.now - view.changed_at < least_memory) ids.insert(view.id);
+            for (const Communicator& comm : process.communicators) {
+                const bool open = !is_closed(comm) && !process.exit;
+                if (open || evidence.now - comm.changed_at < min_memory) ids.insert(comm.id);
             }
         }
     }
@@ -102,11 +102,11 @@ std::unordered_set<std::uint64_t> ids_in_use(const Evidence& evidence) {
 
 /// In a large step the rules ask now these ranks and now those, and what they sent must not pile up.
 void forget_outrun_histories(Process& process, const PinnedHistories& pinned) {
-    for (Communicator& view : process.communicators) {
-        for (Track* track : {&view.calls, &view.launches}) {
+    for (Communicator& comm : process.communicators) {
+        for (Track* track : {&comm.calls, &comm.launches}) {
             if (track->history &&
                 track->count > track->history->digest.count + track->history->recent.size() &&
-                !pinned.contains(view.id))
+                !pinned.contains(comm.id))
                 track->history.reset();
         }
     }
@@ -115,15 +115,15 @@ void forget_outrun_histories(Process& process, const PinnedHistories& pinned) {
 void forget_communicators(Process& process, const std::unordered_set<std::uint64_t>& in_use,
                           const PinnedHistories& pinned) {
     auto& all = process.communicators;
-    std::ptrdiff_t excess = std::ranges::count_if(all, is_closed) - most_closed_communicators;
+    std::ptrdiff_t excess = std::ranges::count_if(all, is_closed) - max_closed_communicators;
     // The first usually spans the job, and so tells the process's job-wide rank.
     std::set<std::uint32_t> needed{all.front().serial};
-    for (const Communicator& view : all) {
-        if (!is_closed(view)) needed.insert(view.parent_serial);
+    for (const Communicator& comm : all) {
+        if (!is_closed(comm)) needed.insert(comm.parent_serial);
     }
-    std::erase_if(all, [&](const Communicator& view) {
-        return is_closed(view) && !in_use.contains(view.id) && !pinned.contains(view.id) &&
-               !needed.contains(view.serial) && excess-- > 0;
+    std::erase_if(all, [&](const Communicator& comm) {
+        return is_closed(comm) && !in_use.contains(comm.id) && !pinned.contains(comm.id) &&
+               !needed.contains(comm.serial) && excess-- > 0;
     });
 }
 
@@ -152,13 +152,12 @@ void merge_progress(Task& known, const ProcessProgress& progress, Seconds clock_
 void forget_the_past(Evidence& evidence, const PinnedHistories& pinned) {
     std::optional<std::unordered_set<std::uint64_t>> in_use;
     for (Task& task : evidence.tasks) {
-        std::ptrdiff_t excess = std::ranges::count_if(task.processes, ended_well) - most_ended_processes;
+        std::ptrdiff_t excess = std::ranges::count_if(task.processes, ended_well) - max_ended_processes;
         std::erase_if(task.processes,
                       [&](const Process& process) { return ended_well(process) && excess-- > 0; });
         for (Process& process : task.processes) {
-            if (is_large(evidence)) forget_outrun_histories(process, pinned);
-            if (std::ranges::count_if(process.communicators, is_closed) <= most_closed_communicators)
-                continue;
+            if (evidence.large) forget_outrun_histories(process, pinned);
+            if (std::ranges::count_if(process.communicators, is_closed) <= max_closed_communicators) continue;
             if (!in_use) in_use = ids_in_use(evidence);
             forget_communicators(process, *in_use, pinned);
         }

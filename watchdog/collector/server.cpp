@@ -14,9 +14,9 @@
 #include <utility>
 
 #include "collector/knocker.h"
-#include "posix/clock.h"
-#include "posix/signal_timer.h"
 #include "protocol/channel.h"
+#include "util/clock.h"
+#include "util/signal_timer.h"
 
 namespace nccl_diag {
 namespace {
@@ -28,9 +28,9 @@ using boost::system::error_code;
 constexpr Seconds proof_limit = 10;
 /// Time enough for an agent to prove itself, after which a stranger may be closed to make room.
 constexpr Seconds proof_allowance = 0.25;
-constexpr std::size_t most_strangers = 4096;
+constexpr std::size_t max_strangers = 4096;
 /// A collector that was stopped would miss the hang, and outlive a killed srun for ever.
-constexpr long longest_stop = 5;
+constexpr long max_stop = 5;
 constexpr auto accept_pause = std::chrono::milliseconds(50);
 /// With this many peers, waking for each message would cost more than reading it.
 constexpr std::size_t crowd = 1024;
@@ -70,7 +70,7 @@ class Server::Loop {
     }
 
     void serve_for(Seconds duration) {
-        thaw_.fire_in(longest_stop);
+        thaw_.fire_in(max_stop);
         knocker.tidy();
         io_.restart();
         const auto until =
@@ -129,7 +129,7 @@ class Server::Loop {
         for (int admitted = 0; admitted < 256 && has_caller(); ++admitted) {
             error_code error = asio::error::no_descriptors;
             tcp::socket socket(io_);
-            if (strangers_.size() < most_strangers && peers_.size() < most_peers_)
+            if (strangers_.size() < max_strangers && peers_.size() < most_peers_)
                 acceptor_.accept(socket, error);
             if (error == asio::error::would_block) break;
             if (!error) {

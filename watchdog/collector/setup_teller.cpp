@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "diagnose/scene.h"
+#include "diagnose/job_view.h"
 #include "diagnose/setup_notices.h"
 
 namespace nccl_diag {

@@ -6,9 +6,9 @@
 #include <algorithm>
 #include <set>
 
-#include "diagnose/ending.h"
+#include "diagnose/live/termination.h"
 #include "diagnose/policy.h"
-#include "evidence/wording.h"
+#include "util/format.h"
 
 namespace nccl_diag {
 namespace {

@@ -7,8 +7,9 @@
 
 #include "collector/server.h"
 #include "evidence/roster.h"
-#include "evidence/wording.h"
 #include "slurm/hostlist.h"
+#include "stacks/places.h"
+#include "util/format.h"
 
 namespace nccl_diag {
 namespace {
@@ -31,11 +32,11 @@ bool lacks_members(const Evidence& evidence) {
     for (const Task& task : evidence.tasks) {
         if (task.contact != Contact::live) return false;
         for (const Process& process : task.processes) {
-            for (const Communicator& view : process.communicators) {
-                ++seen[view.id];
-                if (view.state == CommunicatorState::ready &&
-                    evidence.now - view.entered_at >= handover_allowance && view.id != 0)
-                    sizes[view.id] = view.size;
+            for (const Communicator& comm : process.communicators) {
+                ++seen[comm.id];
+                if (comm.state == CommunicatorState::ready &&
+                    evidence.now - comm.entered_at >= handover_allowance && comm.id != 0)
+                    sizes[comm.id] = comm.size;
             }
         }
     }
@@ -86,16 +87,16 @@ std::string unprobed_ranks_text(const Evidence& evidence, bool probe_wanted) {
             return known_wait(thread) == KnownWait::nccl_helper;
         };
         return (process.stacks && std::ranges::any_of(process.stacks->threads, is_nccls)) ||
-               std::ranges::any_of(process.communicators, [&](const Communicator& view) {
-                   return view.state != CommunicatorState::initialising &&
-                          (evidence.over || evidence.now - view.entered_at >= handover_allowance);
+               std::ranges::any_of(process.communicators, [&](const Communicator& comm) {
+                   return comm.state != CommunicatorState::initialising &&
+                          (evidence.over || evidence.now - comm.entered_at >= handover_allowance);
                });
     };
     const auto has_unprobed = [&](const Task& task) { return std::ranges::any_of(task.processes, unprobed); };
     if (std::ranges::none_of(evidence.tasks, has_unprobed)) return {};
     std::vector<int> ranks;
-    for (const Seat& seat : roster_of(evidence)) {
-        if (seat.rank && unprobed(*seat.process)) ranks.push_back(*seat.rank);
+    for (const RankProcess& proc : roster_of(evidence)) {
+        if (proc.rank && unprobed(*proc.process)) ranks.push_back(*proc.rank);
     }
     return fmt::format(
         "in step {}, the collectives of {} are not watched, only init and stacks: {}", evidence.step,

@@ -5,9 +5,9 @@
 #include <termios.h>
 #include <unistd.h>
 
-#include "evidence/wording.h"
-#include "posix/files.h"
 #include "report/text.h"
+#include "util/files.h"
+#include "util/strings.h"
 
 namespace nccl_diag {
 namespace {

@@ -5,7 +5,7 @@
 #include <system_error>
 #include <thread>
 
-#include "posix/signal_timer.h"
+#include "util/signal_timer.h"
 
 namespace nccl_diag {
 

@@ -107,7 +107,7 @@ struct alignas(cache_line) Peer {
 struct Work {
     std::uint64_t number : 48;  ///< Among the collectives, or the peer's transfers in that direction.
     std::uint64_t peer : 15;    ///< An index into Detail::peers, or peer_capacity for one that did not fit.
-    std::uint64_t is_transfer : 1;
+    std::uint64_t is_p2p : 1;
 };
 
 /// Each part of a summary has its own writer, which raises `revision` after writing. The reader looks no
@@ -129,7 +129,7 @@ struct alignas(cache_line) Life {
 struct alignas(cache_line) Calls {
     Cell<std::uint64_t> revision;
     Cell<std::uint64_t> thread;
-    Cell<std::uint64_t> transfers;
+    Cell<std::uint64_t> p2p_ops;
     Cell<std::uint64_t> exchanges;
     Cell<std::uint64_t> host_calls;
     Cell<std::uint64_t> queued;  ///< Entry n is at Detail::queue[n % queue_size].
@@ -142,7 +142,7 @@ struct alignas(cache_line) Calls {
 
 struct alignas(cache_line) Launches {
     Cell<std::uint64_t> revision;
-    Cell<std::uint64_t> transfers;
+    Cell<std::uint64_t> p2p_ops;
     Tally tally;
 };
 

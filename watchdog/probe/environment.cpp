@@ -38,7 +38,7 @@ constexpr const char* wanted_beginnings[] = {
 constexpr const char* secret_words[] = {"TOKEN",      "PASSW", "_PASS", "_PWD",   "PASSPHRASE", "SECRET",
                                         "CREDENTIAL", "AUTH",  "_KEY",  "APIKEY", "ACCESSKEY",  "PRIVATE"};
 
-constexpr std::size_t longest_variable = 4096;
+constexpr std::size_t max_variable_length = 4096;
 
 bool begins_with(const char* text, const char* beginning) {
     return std::strncmp(text, beginning, std::strlen(beginning)) == 0;
@@ -62,7 +62,7 @@ void collect(std::span<char> text) {
     for (const char* beginning : wanted_beginnings) {
         for (char** variable = environ; variable && *variable; ++variable) {
             if (!begins_with(*variable, beginning) || is_private(*variable)) continue;
-            const std::size_t length = strnlen(*variable, longest_variable);
+            const std::size_t length = strnlen(*variable, max_variable_length);
             if (used + length + 2 > text.size()) continue;
             std::memcpy(&text[used], *variable, length);
             used += length + 1;

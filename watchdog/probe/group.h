@@ -46,8 +46,8 @@ class Group {
     void add(Record& record, ledger::Direction direction, int peer, std::uint32_t count = 1) {
         if (peer < 0 || peer >= record.identity.size || count == 0 || !join(record)) return;
         record.group.has_operations = true;
-        ++record.group.transfer_count;
-        add_transfers(record, direction, peer, count);
+        ++record.group.p2p_count;
+        add_p2p_ops(record, direction, peer, count);
     }
 
     void add(Record& record, Send send) {
@@ -119,7 +119,7 @@ class Group {
     void discard() {
         for (Record* record = first_; record; record = record->group.next) {
             record->calls.take_back();
-            clear_transfers(record->group);
+            clear_p2p_ops(record->group);
             record->group.has_operations = false;
         }
     }
@@ -186,7 +186,7 @@ class Group {
         return record;
     }
 
-    static void add_transfers(Record& record, ledger::Direction direction, int peer, std::uint32_t count) {
+    static void add_p2p_ops(Record& record, ledger::Direction direction, int peer, std::uint32_t count) {
         const std::size_t index = record.peer_index(peer);
         if (index == ledger::peer_capacity) return;
         GroupShare& share = record.group;
@@ -208,15 +208,15 @@ class Group {
             return gathers ? to == collective.root : !scatters || from == collective.root;
         };
         for (int peer = 0; peer < size; ++peer) {
-            if (flows(record.identity.rank, peer)) add_transfers(record, ledger::sending, peer, 1);
-            if (flows(peer, record.identity.rank)) add_transfers(record, ledger::receiving, peer, 1);
+            if (flows(record.identity.rank, peer)) add_p2p_ops(record, ledger::sending, peer, 1);
+            if (flows(peer, record.identity.rank)) add_p2p_ops(record, ledger::receiving, peer, 1);
         }
     }
 
     /// `sign` is 1, or -1 to take them back.
-    static void count_transfers(const Record& record, std::uint64_t sign) {
+    static void count_p2p_ops(const Record& record, std::uint64_t sign) {
         const GroupShare& share = record.group;
-        record.summary->calls.transfers.add(sign * share.transfer_count);
+        record.summary->calls.p2p_ops.add(sign * share.p2p_count);
         record.summary->calls.exchanges.add(sign * share.exchange_count);
         for (std::size_t i = 0; i < share.touched_count && i < std::size(share.touched); ++i) {
             const std::size_t entry = share.touched[i];
@@ -225,12 +225,12 @@ class Group {
         }
     }
 
-    static void clear_transfers(GroupShare& share) {
+    static void clear_p2p_ops(GroupShare& share) {
         for (std::size_t i = 0; i < share.touched_count && i < std::size(share.touched); ++i) {
             share.waiting[share.touched[i]] = 0;
         }
         share.touched_count = 0;
-        share.transfer_count = share.exchange_count = share.collective_count = 0;
+        share.p2p_count = share.exchange_count = share.collective_count = 0;
         share.needs_all_ranks = share.has_large_send = false;
         share.host_call = ledger::HostCall::none;
     }
@@ -257,7 +257,7 @@ class Group {
         record.awaited.set(false);
         if (thread_ == 0) thread_ = static_cast<unsigned>(syscall(SYS_gettid));
         enter_call(record, record.group.host_call);
-        if (record.group.transfer_count + record.group.exchange_count != 0) count_transfers(record, 1);
+        if (record.group.p2p_count + record.group.exchange_count != 0) count_p2p_ops(record, 1);
         // What is captured into a graph does not run now.
         open_captures.get() > 0 ? note_capture(calls) : enqueue(record, ticket);
         calls.revision.add(1);
@@ -267,10 +267,10 @@ class Group {
         if (is_error(result)) {
             record.note_result(result);
             record.calls.take_back();
-            count_transfers(record, -1);
+            count_p2p_ops(record, -1);
         }
         record.calls.settle();
-        clear_transfers(record.group);
+        clear_p2p_ops(record.group);
         if (result == in_progress) {
             record.nonblocking.set(true);
             record.awaited.set(true);

@@ -154,7 +154,7 @@ Ticket launch_collective(Record& record, const CollectiveFields& fields, bool re
                       tally.count());
 }
 
-Ticket launch_transfer(Record& record, const TransferFields& fields, bool replayed) {
+Ticket launch_p2p(Record& record, const P2pFields& fields, bool replayed) {
     if (fields.peer < 0 || !fields.function) return {};
     note_launch(record, replayed);
     const bool receives = fields.function[0] == 'R';
@@ -169,7 +169,7 @@ Ticket launch_transfer(Record& record, const TransferFields& fields, bool replay
         peer.launched[receives].set(number);
         if (with_self) peer.started[receives].set(number);
     }
-    record.summary->launches.transfers.add(1);
+    record.summary->launches.p2p_ops.add(1);
     record.summary->launches.revision.add(1);
     return with_self ? Ticket{}
                      : ticket_for(record, receives ? Ticket::receive : Ticket::send, index, number);
@@ -191,7 +191,7 @@ Ticket start_channel(Ticket operation, unsigned channel, std::uint64_t timer_ns)
     enter_kernel(*record, operation);
 
     ledger::Work work{operation.number, operation.place, operation.kind >= Ticket::send};
-    if (!work.is_transfer) {
+    if (!work.is_p2p) {
         const std::uint64_t before = gpu.started.get();
         work.number = advance(gpu.started, operation);
         // The first channel to start stands for all in the timing.
@@ -221,7 +221,7 @@ void stop_channel(Ticket share, std::uint64_t timer_ns) {
     const ledger::Work work = record->detail->lanes[direction][channel].get();
     if (lead_of(share.number, work.number, Ticket::number_bits) != 0) return;
 
-    const std::uint64_t since_ns = work.is_transfer ? 0 : record->gpu.timed_since_ns[channel];
+    const std::uint64_t since_ns = work.is_p2p ? 0 : record->gpu.timed_since_ns[channel];
     if (since_ns != 0) add_time_inside(*record, since_ns, timer_ns);
     gpu.busy[direction].set(busy & ~(std::uint64_t{1} << channel));
     gpu.revision.add(1);

@@ -32,7 +32,7 @@ static_assert(ledger::slot_count <= 1 << 10 && ledger::peer_capacity < 1 << 9);
 
 /// `replayed` says that the operation comes from a CUDA graph.
 Ticket launch_collective(Record& record, const CollectiveFields& fields, bool replayed);
-Ticket launch_transfer(Record& record, const TransferFields& fields, bool replayed);
+Ticket launch_p2p(Record& record, const P2pFields& fields, bool replayed);
 
 /// Releases that cannot report the GPU show a graph's replays on some ranks only. This notices the first.
 void check_sequence(Record& record, const CollectiveFields& fields);

@@ -41,10 +41,10 @@ inline constexpr int no_colour = -1;
 enum Event : std::uint64_t {
     group_event = 1,
     collective_event = 2,
-    transfer_event = 4,
+    p2p_event = 4,
     channel_event = 64,
     collective_call_event = 512,
-    transfer_call_event = 1024,
+    p2p_call_event = 1024,
 };
 
 inline constexpr int channel_stopped = 22;
@@ -59,7 +59,7 @@ struct CollectiveFields {
     const char* type;
 };
 
-struct TransferFields {
+struct P2pFields {
     const char* function;
     void* buffer;
     const char* type;
@@ -84,9 +84,9 @@ struct EventDescription {
     int rank;
     union {
         CollectiveFields collective;
-        TransferFields transfer;
+        P2pFields p2p;
         Named<CollectiveFields> named_collective;
-        Named<TransferFields> named_transfer;
+        Named<P2pFields> named_p2p;
         struct {
             std::uint8_t id;
             std::uint64_t timer_ns;
@@ -98,7 +98,7 @@ struct EventDescription {
         struct {
             char skipped[32];
             bool captured;
-        } transfer_call;
+        } p2p_call;
     };
 };
 

@@ -51,7 +51,7 @@ Result init(int version, void** context, int* mask, std::uint64_t hash, int node
     record_environment(*session);
     // The mask is the whole process's, so the first communicator decides.
     if (session->event_mask == 0) {
-        session->event_mask = collective_event | transfer_event | (safe ? channel_event : Event{});
+        session->event_mask = collective_event | p2p_event | (safe ? channel_event : Event{});
     }
     __atomic_store_n(mask, session->event_mask, __ATOMIC_RELAXED);
     *context = open_context(*session, hash, rank, size);
@@ -114,12 +114,12 @@ Ticket start_on_host(Record& record, const EventDescription& event) {
     switch (event.type) {
         case collective_event:
             return launch_collective(record, event.collective, replayed);
-        case transfer_event:
-            return launch_transfer(record, event.transfer, replayed);
+        case p2p_event:
+            return launch_p2p(record, event.p2p, replayed);
         case collective_call_event:
             return note_call(record, event.collective_call.captured);
-        case transfer_call_event:
-            return note_call(record, event.transfer_call.captured);
+        case p2p_call_event:
+            return note_call(record, event.p2p_call.captured);
         case group_event:
             ++record.launch.kernel;
             return {};
@@ -141,21 +141,19 @@ Result start_v5(void* context, void** handle, const EventDescription* event) {
     return success;
 }
 
-void start_without_gpu(void* context, int type, const CollectiveFields& collective,
-                       const TransferFields& transfer) {
-    Record* record =
-        type == collective_event || type == transfer_event ? record_of_context(context) : nullptr;
+void start_without_gpu(void* context, int type, const CollectiveFields& collective, const P2pFields& p2p) {
+    Record* record = type == collective_event || type == p2p_event ? record_of_context(context) : nullptr;
     if (!record) return;
     if (type == collective_event) {
         check_sequence(*record, collective);
         launch_collective(*record, collective, false);
     } else {
-        launch_transfer(*record, transfer, false);
+        launch_p2p(*record, p2p, false);
     }
 }
 
 Result start_v4(void* context, void** handle, const EventDescription* event) {
-    start_without_gpu(context, event->narrow_type, event->collective, event->transfer);
+    start_without_gpu(context, event->narrow_type, event->collective, event->p2p);
     *handle = nullptr;
     return success;
 }
@@ -163,13 +161,13 @@ Result start_v4(void* context, void** handle, const EventDescription* event) {
 Result start_v3(void* opaque, void** handle, const EventDescription* event) {
     auto* context = static_cast<ProfilerContext*>(opaque);
     const int type = event->narrow_type;
-    if (context && context->phase.get() == Phase::nameless && (type & (collective_event | transfer_event))) {
+    if (context && context->phase.get() == Phase::nameless && (type & (collective_event | p2p_event))) {
         const SessionLock lock;
-        context->hash = type == collective_event ? event->named_collective.hash : event->named_transfer.hash;
+        context->hash = type == collective_event ? event->named_collective.hash : event->named_p2p.hash;
         context->rank = event->rank;
         context->phase.replace(Phase::nameless, Phase::unclaimed);
     }
-    start_without_gpu(context, type, event->named_collective.fields, event->named_transfer.fields);
+    start_without_gpu(context, type, event->named_collective.fields, event->named_p2p.fields);
     *handle = nullptr;
     return success;
 }

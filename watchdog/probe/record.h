@@ -21,7 +21,7 @@ struct GroupShare {
     ledger::HostCall host_call;
     std::uint32_t stream;
     std::uint32_t collective_count;
-    std::uint32_t transfer_count;
+    std::uint32_t p2p_count;
     std::uint32_t exchange_count;
     std::uint32_t touched_count;
     std::uint16_t touched[entry_count];  ///< The entries of `waiting` that are not 0.

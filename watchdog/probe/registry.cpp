@@ -14,9 +14,9 @@ void wipe(T* objects, std::size_t count = 1) {
 }  // namespace
 
 std::size_t Record::place_peer(std::uint32_t key, std::size_t home) const {
-    constexpr std::size_t longest_search = 8;
+    constexpr std::size_t max_search_length = 8;
     ledger::Life& life = summary->life;
-    for (std::size_t step = 0; step < longest_search; ++step) {
+    for (std::size_t step = 0; step < max_search_length; ++step) {
         const std::size_t index = (home + step) % ledger::peer_capacity;
         // The calling thread and the launching thread may both get here.
         ledger::Cell<std::uint32_t>& entry = detail->peers[index].rank_plus_one;
@@ -78,7 +78,7 @@ void Registry::bind(Record& record, Handle handle) {
         retire(*former);
     }
     record.handle.set(handle);
-    for (std::size_t step = 0; step < longest_search; ++step) {
+    for (std::size_t step = 0; step < max_search_length; ++step) {
         if (by_handle_[place_of(handle, step)].replace(0, record.slot + 1)) return;
     }
     record.summary->life.wrapped.set(false);
@@ -88,7 +88,7 @@ void Registry::unbind(Record& record) {
     Handle handle = record.handle.get();
     if (!handle) return;
     record.handle.set(nullptr);
-    for (std::size_t step = 0; step < longest_search; ++step) {
+    for (std::size_t step = 0; step < max_search_length; ++step) {
         if (by_handle_[place_of(handle, step)].replace(record.slot + 1, 0)) return;
     }
 }

@@ -23,7 +23,7 @@ class Registry {
 
     Record* find(Handle handle) {
         if (!handle) return nullptr;
-        for (std::size_t step = 0; step < longest_search; ++step) {
+        for (std::size_t step = 0; step < max_search_length; ++step) {
             const std::uint16_t entry = by_handle_[place_of(handle, step)].get();
             if (entry != 0 && records_[entry - 1].handle.get() == handle) [[likely]]
                 return &records_[entry - 1];
@@ -37,7 +37,7 @@ class Registry {
   private:
     static constexpr unsigned handle_bits = 13;
     /// A search does not stop at a gap, so removal leaves no tombstone.
-    static constexpr std::size_t longest_search = 24;
+    static constexpr std::size_t max_search_length = 24;
     /// How many closed records the agent is given time to read before the oldest is reused.
     static constexpr std::size_t closed_kept = 256;
 

@@ -13,7 +13,7 @@ Route routes[std::size_t{1} << route_bits];
 
 namespace {
 
-constexpr std::size_t longest_route_search = 32;
+constexpr std::size_t max_route_search_length = 32;
 
 /// Routes are kept for good, so their library must be too.
 void pin(const void* function) {
@@ -36,7 +36,7 @@ void* resolve(const char* name, const void* caller) {
 
 void* find_route(std::uint64_t site, const char* name, const void* caller) {
     Route* place = nullptr;
-    for (std::size_t step = 0; step < longest_route_search && !place; ++step) {
+    for (std::size_t step = 0; step < max_route_search_length && !place; ++step) {
         Route& entry = routes[(first_route_of(site) + step) % std::size(routes)];
         if (entry.site.get() == site || entry.site.replace(0, site)) place = &entry;
     }

@@ -162,8 +162,8 @@ template <typename Call>
 Result watch_init_all(Call call, InitCall init) {
     return unless_nested(call, [&](Group& group) {
         // More devices than any machine has: NCCL will refuse, and the ledger should not fill up first.
-        constexpr int most_devices = 256;
-        Handle* const handles = init.size <= most_devices ? init.result : nullptr;
+        constexpr int max_devices = 256;
+        Handle* const handles = init.size <= max_devices ? init.result : nullptr;
         init.call_number = unique_number();
         for (init.rank = 0; handles && init.rank < init.size; ++init.rank) {
             init.result = handles + init.rank;

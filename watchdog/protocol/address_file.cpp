@@ -11,8 +11,8 @@
 #include <sstream>
 #include <system_error>
 
-#include "posix/descriptor.h"
-#include "posix/files.h"
+#include "util/descriptor.h"
+#include "util/files.h"
 
 namespace nccl_diag {
 namespace {

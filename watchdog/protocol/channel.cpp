@@ -16,8 +16,8 @@ constexpr std::string_view magic = "nccldiag";
 constexpr std::size_t nonce_size = 16;
 constexpr std::size_t tag_size = 32;
 constexpr std::size_t word_size = 4;
-constexpr std::size_t largest_from_client = std::size_t{64} << 20;
-constexpr std::size_t largest_from_collector = std::size_t{1} << 30;
+constexpr std::size_t max_from_client_size = std::size_t{64} << 20;
+constexpr std::size_t max_from_collector_size = std::size_t{1} << 30;
 
 std::string word(std::uint32_t number) {
     number = htole32(number);
@@ -104,7 +104,7 @@ std::optional<Message> Channel::next() {
         if (rest.size() < word_size) return std::nullopt;
         const std::size_t size = word_at(rest);
         // The first frame is empty, so a stranger cannot make us hold more than a few bytes.
-        const std::size_t largest = end_ == End::collector ? largest_from_client : largest_from_collector;
+        const std::size_t largest = end_ == End::collector ? max_from_client_size : max_from_collector_size;
         if (size > (authenticated() ? largest : 0)) throw ProtocolError("message too long");
         if (rest.size() < word_size + size + tag_size) return std::nullopt;
 

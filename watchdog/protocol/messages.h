@@ -14,13 +14,12 @@ namespace nccl_diag {
 
 /// How often an agent looks at its task, and in a small step reports, changed or not.
 inline constexpr Seconds heartbeat_period = 0.5;
-inline constexpr double most_ranks_of_small_step = 1024;
+inline constexpr double max_ranks_of_small_step = 1024;
 inline constexpr Seconds greatest_lag = 1.5;
 
 /// How much longer the agents of a step of this size wait between reports. If at all, they are also brief.
 inline Seconds lag_for(double ranks) {
-    return std::clamp(heartbeat_period * (std::sqrt(ranks / most_ranks_of_small_step) - 1), 0.0,
-                      greatest_lag);
+    return std::clamp(heartbeat_period * (std::sqrt(ranks / max_ranks_of_small_step) - 1), 0.0, greatest_lag);
 }
 
 /// Agent to collector: the task as it is now, less what the collector already has from this connection.
@@ -53,7 +52,7 @@ struct Capture {
 
 /// Collector to agent: try these, and send the results in place of any earlier ones.
 struct Reach {
-    std::vector<ReachTest> targets;
+    std::vector<ConnectTest> targets;
 };
 
 /// Collector to agent: SIGTERM now, and SIGKILL after `kill_wait`.

@@ -38,24 +38,24 @@ void advance(Track& track, const TrackProgress& progress, std::span<const Digest
 
 ProcessProgress progress_between(const Process& before, const Process& after) {
     ProcessProgress progress{.pid = after.pid, .advanced_at = after.advanced_at, .activity = after.activity};
-    for (const Communicator& view : after.communicators) {
-        const Communicator* old = communicator_of(before, view.serial);
-        if (old == nullptr || *old == view) continue;
+    for (const Communicator& comm : after.communicators) {
+        const Communicator* old = communicator_of(before, comm.serial);
+        if (old == nullptr || *old == comm) continue;
         progress.communicators.push_back(
-            {.serial = view.serial,
-             .changed_at = view.changed_at,
-             .thread = view.thread,
-             .in_call = view.in_call,
-             .calls = track_progress(old->calls, view.calls, progress.digests),
-             .launches = track_progress(old->launches, view.launches, progress.digests),
-             .started = view.started,
-             .running = view.running,
-             .time_inside = view.time_inside,
-             .peers = view.peers,
-             .transferring = view.transferring,
-             .transfers = view.transfers,
-             .exchanges = view.exchanges,
-             .replays = view.replays});
+            {.serial = comm.serial,
+             .changed_at = comm.changed_at,
+             .thread = comm.thread,
+             .in_call = comm.in_call,
+             .calls = track_progress(old->calls, comm.calls, progress.digests),
+             .launches = track_progress(old->launches, comm.launches, progress.digests),
+             .started = comm.started,
+             .running = comm.running,
+             .time_inside = comm.time_inside,
+             .peers = comm.peers,
+             .in_p2p = comm.in_p2p,
+             .p2p_ops = comm.p2p_ops,
+             .exchanges = comm.exchanges,
+             .replays = comm.replays});
     }
     return progress;
 }
@@ -68,21 +68,21 @@ void apply_progress(const ProcessProgress& progress, Process& process, Seconds c
     for (const CommunicatorProgress& news : progress.communicators) {
         const auto called = take_added(unread, news.calls);
         const auto launched = take_added(unread, news.launches);
-        Communicator* view = communicator_of(process, news.serial);
-        if (view == nullptr) continue;
-        view->changed_at = news.changed_at + clock_offset;
-        view->thread = news.thread;
-        view->in_call = news.in_call;
-        advance(view->calls, news.calls, called);
-        advance(view->launches, news.launches, launched);
-        view->started = news.started;
-        view->running = news.running;
-        view->time_inside = news.time_inside;
-        view->peers = news.peers;
-        view->transferring = news.transferring;
-        view->transfers = news.transfers;
-        view->exchanges = news.exchanges;
-        view->replays = news.replays;
+        Communicator* comm = communicator_of(process, news.serial);
+        if (comm == nullptr) continue;
+        comm->changed_at = news.changed_at + clock_offset;
+        comm->thread = news.thread;
+        comm->in_call = news.in_call;
+        advance(comm->calls, news.calls, called);
+        advance(comm->launches, news.launches, launched);
+        comm->started = news.started;
+        comm->running = news.running;
+        comm->time_inside = news.time_inside;
+        comm->peers = news.peers;
+        comm->in_p2p = news.in_p2p;
+        comm->p2p_ops = news.p2p_ops;
+        comm->exchanges = news.exchanges;
+        comm->replays = news.replays;
     }
 }
 

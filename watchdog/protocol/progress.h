@@ -26,8 +26,8 @@ struct CommunicatorProgress {
     std::uint64_t running = 0;
     TimeInside time_inside;
     std::vector<PeerTraffic> peers;
-    bool transferring = false;
-    std::uint64_t transfers = 0;
+    bool in_p2p = false;
+    std::uint64_t p2p_ops = 0;
     std::uint64_t exchanges = 0;
     std::uint64_t replays = 0;
 };

@@ -4,8 +4,8 @@
 
 #include <system_error>
 
-#include "posix/files.h"
 #include "protocol/channel.h"
+#include "util/files.h"
 
 namespace nccl_diag {
 namespace {

@@ -18,23 +18,23 @@ bool is_outright(const Clue& clue) {
     return clue.sign == Sign::killed && clue.code != SIGABRT;
 }
 
-bool is_same_process(const Speaker& one, const Speaker& other) {
+bool is_same_process(const LineOrigin& one, const LineOrigin& other) {
     return (one.rank && one.rank == other.rank) || (one.task && one.task == other.task);
 }
 
-bool complained_before(const Hearing& hearing, const Clue& clue) {
-    const Clue* complaint = hearing.complaint_of(clue.speaker);
+bool complained_before(const LogIndex& hearing, const Clue& clue) {
+    const Clue* complaint = hearing.complaint_of(clue.origin);
     return complaint != nullptr && Onset({complaint}).precedes(clue) != false;
 }
 
 /// A death makes its peers say these at once, often before the launcher reports it.
-Clues echoes_of_death(const Hearing& hearing) {
+Clues echoes_of_death(const LogIndex& hearing) {
     if (!hearing.has({Sign::peer_lost})) return {};
     return hearing.clues({Sign::peer_lost, Sign::nccl_failed});
 }
 
 /// The complaints that a death brings about only after a while, or not at all.
-Onset other_trouble(const Hearing& hearing) {
+Onset other_trouble(const LogIndex& hearing) {
     const bool echoes = hearing.has({Sign::peer_lost});
     return Onset(only(hearing.clues(), [&](const Clue* clue) {
         return is_complaint(*clue) && clue->sign != Sign::peer_lost &&
@@ -65,11 +65,11 @@ std::string death_advice(const Clue& clue) {
     return "Read its last output. What the other ranks report after it is an effect.";
 }
 
-Verdict death_of(const Hearing& hearing, const Clues& clues, const Speakers& speakers) {
+Verdict death_of(const LogIndex& hearing, const Clues& clues, const LineOrigins& origins) {
     const Clue& first = *clues.front();
     Verdict verdict{.cause = Cause::rank_died,
                     .certainty = Certainty::likely,
-                    .culprits = culprits_of(speakers),
+                    .culprits = culprits_of(origins),
                     .next = {death_advice(first)}};
     // If all fail alike, no rank has brought the others down.
     const auto ranks = std::ranges::count_if(verdict.culprits,
@@ -78,7 +78,7 @@ Verdict death_of(const Hearing& hearing, const Clues& clues, const Speakers& spe
     if (all) verdict.culprits.clear();
     std::string end = end_text(first);
     if (ranks > 1 && !all && end.starts_with("was ")) end.replace(0, 3, "were");
-    verdict.summary = fmt::format("{} {}", all ? "every rank" : name_of(speakers), end);
+    verdict.summary = fmt::format("{} {}", all ? "every rank" : name_of(origins), end);
     cite(verdict, clues);
     if (const Clues effects = only(hearing.clues(), [](const Clue* clue) { return is_complaint(*clue); });
         !effects.empty()) {
@@ -93,13 +93,13 @@ class Complainers {
   public:
     explicit Complainers(const Clues& clues) {
         for (const Clue* clue : clues) {
-            hosts_.insert(clue->speaker.host);
-            if (!clue->speaker.rank) hosts_of_unranked_.insert(clue->speaker.host);
+            hosts_.insert(clue->origin.host);
+            if (!clue->origin.rank) hosts_of_unranked_.insert(clue->origin.host);
         }
     }
-    bool may_include(const Speaker& speaker) const {
-        const auto& hosts = speaker.rank ? hosts_of_unranked_ : hosts_;
-        return speaker.host.empty() ? !hosts.empty() : hosts.contains("") || hosts.contains(speaker.host);
+    bool may_include(const LineOrigin& origin) const {
+        const auto& hosts = origin.rank ? hosts_of_unranked_ : hosts_;
+        return origin.host.empty() ? !hosts.empty() : hosts.contains("") || hosts.contains(origin.host);
     }
 
   private:
@@ -107,50 +107,50 @@ class Complainers {
     std::set<std::string> hosts_of_unranked_;
 };
 
-Ruling quiet_exit(const Hearing& hearing, const Onset& trouble) {
+Ruling quiet_exit(const LogIndex& hearing, const Onset& trouble) {
     const Clues echoes = echoes_of_death(hearing);
     const Onset echo(echoes);
     const Complainers complainers(echoes);
     std::set<std::optional<int>> warned;
     for (const Clue* clue : hearing.clues({Sign::warning, Sign::connect_retried})) {
-        if (clue->speaker.task) warned.insert(clue->speaker.task);
+        if (clue->origin.task) warned.insert(clue->origin.task);
     }
     const Clues ends = only(hearing.clues({Sign::exited, Sign::killed}), [&](const Clue* clue) {
-        return hearing.complaint_of(clue->speaker) == nullptr && trouble.precedes(*clue) == false &&
-               !warned.contains(clue->speaker.task);
+        return hearing.complaint_of(clue->origin) == nullptr && trouble.precedes(*clue) == false &&
+               !warned.contains(clue->origin.task);
     });
     const Clues raised = only(hearing.clues({Sign::exception}), [&](const Clue* clue) {
         return trouble.precedes(*clue) == false && echo.precedes(*clue) == false;
     });
     const Clues sure = only(ends, [&](const Clue* clue) {
-        return echo.precedes(*clue) == false || !complainers.may_include(clue->speaker);
+        return echo.precedes(*clue) == false || !complainers.may_include(clue->origin);
     });
     if (ends.empty() || (sure.empty() && raised.empty())) return std::nullopt;
 
     const Clue& first = earliest_of(sure.empty() ? ends : sure);
     // Without an echo between them, ends that are alike came together.
     Clues clues = only(sure, [&](const Clue* clue) {
-        const bool together = clue->speaker.rank && clue->code == first.code &&
+        const bool together = clue->origin.rank && clue->code == first.code &&
                               echo.precedes(*clue) == false && clue->quote.file == first.quote.file;
         return clue->quote == first.quote || together;
     });
     const bool unordered = std::ranges::any_of(
         sure, [&](const Clue* clue) { return !Onset({&first}).precedes(*clue).has_value(); });
-    Speakers speakers = unordered ? Speakers() : speakers_of(clues);
+    LineOrigins origins = unordered ? LineOrigins() : origins_of(clues);
     const auto own = std::ranges::find_if(raised.rbegin(), raised.rend(), [&](const Clue* clue) {
-        return is_same_process(clue->speaker, first.speaker) ||
-               (!clue->speaker.rank && clue->quote.file == first.quote.file &&
+        return is_same_process(clue->origin, first.origin) ||
+               (!clue->origin.rank && clue->quote.file == first.quote.file &&
                 clue->quote.line < first.quote.line);
     });
     if (own != raised.rend()) clues.insert(clues.begin(), *own);
-    if (own != raised.rend() && (*own)->speaker.rank && speakers.empty()) speakers = {(*own)->speaker};
+    if (own != raised.rend() && (*own)->origin.rank && origins.empty()) origins = {(*own)->origin};
     if (clues.empty()) return std::nullopt;
-    return death_of(hearing, clues, speakers);
+    return death_of(hearing, clues, origins);
 }
 
 }  // namespace
 
-Ruling own_failure(const Hearing& hearing) {
+Ruling own_failure(const LogIndex& hearing) {
     const Onset trouble = other_trouble(hearing);
     const auto unprovoked = [&](const Clue* clue) {
         return !complained_before(hearing, *clue) && trouble.precedes(*clue) != true;
@@ -163,27 +163,27 @@ Ruling own_failure(const Hearing& hearing) {
     if (Clues clues = hearing.clues({Sign::out_of_memory}); !clues.empty()) {
         // Slurm marks every task of the node, so a launcher's own report says better who was killed.
         const Clues victims = only(kills, [](const Clue* clue) { return clue->code == SIGKILL; });
-        clues = preferring(
-            clues, [&](const Clue* clue) { return !clue->speaker.host.empty() || clue->speaker.rank; });
+        clues = preferring(clues,
+                           [&](const Clue* clue) { return !clue->origin.host.empty() || clue->origin.rank; });
         clues.insert(clues.end(), victims.begin(), victims.end());
-        return death_of(hearing, clues, speakers_of(preferring(clues, [&](const Clue* clue) {
-                            return hearing.complaint_of(clue->speaker) == nullptr;
+        return death_of(hearing, clues, origins_of(preferring(clues, [&](const Clue* clue) {
+                            return hearing.complaint_of(clue->origin) == nullptr;
                         })));
     }
     if (raised.empty()) return std::nullopt;
     const Clue& first = earliest_of(raised);
     if (Onset(kills).precedes(first) == true && !std::ranges::any_of(kills, [&](const Clue* clue) {
-            return is_same_process(clue->speaker, first.speaker);
+            return is_same_process(clue->origin, first.origin);
         }))
         return std::nullopt;
     const Onset echo(echoes_of_death(hearing));
     const Clues clues = only(raised, [&](const Clue* clue) {
         return clue == &first || (clue->device == first.device && echo.precedes(*clue) != true);
     });
-    return death_of(hearing, clues, speakers_of(clues));
+    return death_of(hearing, clues, origins_of(clues));
 }
 
-Ruling first_death(const Hearing& hearing) {
+Ruling first_death(const LogIndex& hearing) {
     const Onset trouble = other_trouble(hearing);
     const Clues kills = only(hearing.clues({Sign::killed}), [&](const Clue* clue) {
         return is_outright(*clue) && !complained_before(hearing, *clue) && trouble.precedes(*clue) != true;
@@ -196,10 +196,10 @@ Ruling first_death(const Hearing& hearing) {
     }
     const Onset echo(echoes_of_death(hearing));
     const Clues clues = only(kills, [&](const Clue* clue) {
-        return clue->quote == first.quote || is_same_process(clue->speaker, first.speaker) ||
+        return clue->quote == first.quote || is_same_process(clue->origin, first.origin) ||
                (clue->code == first.code && echo.precedes(*clue) == false);
     });
-    Verdict verdict = death_of(hearing, clues, speakers_of(clues));
+    Verdict verdict = death_of(hearing, clues, origins_of(clues));
     // The pages of a segment for which there is no room fail only when they are first touched.
     const bool connecting = std::ranges::any_of(hearing.parties(), [](const Party* party) {
         const LogFacts& log = party->process->log;
@@ -209,49 +209,49 @@ Ruling first_death(const Hearing& hearing) {
         verdict.cause = Cause::shm_exhausted;
         verdict.certainty = Certainty::possible;
         verdict.summary += " as NCCL connected ranks, which is what a full /dev/shm does";
-        verdict.culprits = culprits_of(hosts_of(speakers_of(clues)));
+        verdict.culprits = culprits_of(hosts_of(origins_of(clues)));
     }
     return verdict;
 }
 
-Ruling departed_ranks(const Hearing& hearing) {
+Ruling departed_ranks(const LogIndex& hearing) {
     const Clues gone = only(hearing.clues({Sign::ras_gone}),
-                            [&](const Clue* clue) { return hearing.complaint_of(clue->speaker) == nullptr; });
+                            [&](const Clue* clue) { return hearing.complaint_of(clue->origin) == nullptr; });
     const Clues complaints = hearing.clues({Sign::timed_out, Sign::peer_lost});
     Verdict verdict{.cause = Cause::rank_died, .certainty = Certainty::likely};
-    Speakers speakers;
+    LineOrigins origins;
     if (!gone.empty()) {
-        speakers =
-            speakers_of(preferring(gone, [](const Clue* clue) { return clue->speaker.rank.has_value(); }));
-        verdict.summary = name_of(speakers) + " left a communicator that the others still use";
+        origins =
+            origins_of(preferring(gone, [](const Clue* clue) { return clue->origin.rank.has_value(); }));
+        verdict.summary = name_of(origins) + " left a communicator that the others still use";
         verdict.next = {"Read its last output: it has died, or finished before the others."};
         cite(verdict, gone);
     } else {
         const Parties done = only(hearing.parties(), [&](const Party* party) {
-            return has_finished(*party) && hearing.complaint_of(party->speaker) == nullptr;
+            return has_finished(*party) && hearing.complaint_of(party->origin) == nullptr;
         });
         // A rank that times out after it has finished shows that the ends are those of an earlier program.
         const bool of_another = std::ranges::any_of(hearing.parties(), [&](const Party* party) {
-            const Clue* complaint = hearing.complaint_of(party->speaker);
+            const Clue* complaint = hearing.complaint_of(party->origin);
             return has_finished(*party) && complaint != nullptr && complaint->sign == Sign::timed_out &&
-                   complaint->quote.file == party->landmarks->progress.file &&
-                   complaint->quote.line > party->landmarks->progress.line;
+                   complaint->quote.file == party->key_lines->progress.file &&
+                   complaint->quote.line > party->key_lines->progress.line;
         });
         if (done.empty() || complaints.empty() || of_another || 2 * done.size() > hearing.parties().size())
             return std::nullopt;
-        speakers = speakers_of(done);
-        verdict.summary = name_of(speakers) + " finished while the others still waited in a collective";
+        origins = origins_of(done);
+        verdict.summary = name_of(origins) + " finished while the others still waited in a collective";
         verdict.next = {
             "It issued fewer or other collectives than they did. Look for an early return, a shorter "
             "share of the data, or a branch that depends on the rank."};
-        cite(verdict, done.front()->landmarks->progress, done.front()->speaker);
+        cite(verdict, done.front()->key_lines->progress, done.front()->origin);
     }
-    verdict.culprits = culprits_of(speakers);
+    verdict.culprits = culprits_of(origins);
     cite(verdict, complaints, 2);
     return verdict;
 }
 
-Ruling unseen_death(const Hearing& hearing) {
+Ruling unseen_death(const LogIndex& hearing) {
     const Clues closed = only(hearing.clues({Sign::peer_lost}), [&](const Clue* clue) {
         return !says(*clue, {"network error"}) && !hearing.may_follow_the_end(*clue);
     });

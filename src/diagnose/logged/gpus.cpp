@@ -4,7 +4,7 @@
 #include <csignal>
 
 #include "diagnose/logged/rules.h"
-#include "evidence/gpu_errors.h"
+#include "events/gpu_errors.h"
 
 namespace nccl_diag::logged {
 namespace {
@@ -25,7 +25,7 @@ bool is_undated(const Clue* clue) {
 }
 
 /// Uncaught exceptions other than CUDA's own.
-Clues program_errors(const Hearing& hearing) {
+Clues program_errors(const LogIndex& hearing) {
     return only(hearing.clues({Sign::exception}),
                 [](const Clue* clue) { return clue->code == 1 && !clue->device.empty(); });
 }
@@ -35,12 +35,12 @@ bool is_of_peers_memory(const Clue& clue) {
     return says(clue, {"peer GPU memory"});
 }
 
-std::vector<Culprit> gpu_culprits(const Clues& clues, const Speakers& speakers) {
-    std::vector<Culprit> culprits = culprits_of(speakers);
+std::vector<Culprit> gpu_culprits(const Clues& clues, const LineOrigins& origins) {
+    std::vector<Culprit> culprits = culprits_of(origins);
     std::map<std::pair<std::optional<int>, std::string>, std::string> devices;
     for (const Clue* clue : clues) {
         if (!clue->device.empty())
-            devices.emplace(std::pair(clue->speaker.rank, clue->speaker.host), clue->device);
+            devices.emplace(std::pair(clue->origin.rank, clue->origin.host), clue->device);
     }
     for (Culprit& culprit : culprits) {
         culprit.device = devices[{culprit.rank, culprit.host}];
@@ -50,14 +50,14 @@ std::vector<Culprit> gpu_culprits(const Clues& clues, const Speakers& speakers) 
     return culprits;
 }
 
-std::string on_whom(const Speakers& speakers) {
-    const std::string who = name_of(speakers, "");
+std::string on_whom(const LineOrigins& origins) {
+    const std::string who = name_of(origins, "");
     return who.empty() ? "" : " (" + who + ")";
 }
 
 }  // namespace
 
-Ruling failed_gpu(const Hearing& hearing) {
+Ruling failed_gpu(const LogIndex& hearing) {
     const Onset trouble(
         hearing.clues({Sign::timed_out, Sign::link_failed, Sign::out_of_memory, Sign::killed}));
     const Onset raised(program_errors(hearing));
@@ -71,18 +71,18 @@ Ruling failed_gpu(const Hearing& hearing) {
     Clues clues = preferring(preferring(all, is_of_own_gpu), is_of_hardware);
     // An Xid of NVLink's is also logged for the GPU at the other end.
     clues = preferring(clues, [](const Clue* clue) { return !says(*clue, {"NVLink", "NVLINK"}); });
-    Speakers speakers = speakers_of(clues);
-    if (culprits_of(speakers).empty()) speakers = speakers_of(all);
+    LineOrigins origins = origins_of(clues);
+    if (culprits_of(origins).empty()) origins = origins_of(all);
     const bool sure = is_of_own_gpu(clues.front());
-    if (!sure && (culprits_of(speakers).size() > 1 || is_of_peers_memory(*clues.front())))
-        speakers = hosts_of(speakers);
+    if (!sure && (culprits_of(origins).size() > 1 || is_of_peers_memory(*clues.front())))
+        origins = hosts_of(origins);
     const GpuError error = is_of_hardware(clues.front()) ? GpuError::hardware : GpuError::unclear;
     const bool undated = std::ranges::all_of(all, is_undated);
 
     Verdict verdict{.cause = Cause::gpu_error,
                     .certainty = sure && !undated ? Certainty::likely : Certainty::possible,
-                    .summary = gpu_error_summary(error) + on_whom(speakers),
-                    .culprits = gpu_culprits(clues, speakers)};
+                    .summary = gpu_error_summary(error) + on_whom(origins),
+                    .culprits = gpu_culprits(clues, origins)};
     cite(verdict, clues);
     const std::string host = verdict.culprits.empty() ? "" : verdict.culprits.front().host;
     verdict.next = {gpu_error_advice(error, host)};
@@ -92,7 +92,7 @@ Ruling failed_gpu(const Hearing& hearing) {
     return verdict;
 }
 
-Ruling gpu_at_fault(const Hearing& hearing) {
+Ruling gpu_at_fault(const LogIndex& hearing) {
     const bool own_error = std::ranges::any_of(program_errors(hearing), [](const Clue* clue) {
         // CUDA's libraries raise this one.
         return clue->device != "RuntimeError";
@@ -101,11 +101,11 @@ Ruling gpu_at_fault(const Hearing& hearing) {
     return failed_gpu(hearing);
 }
 
-Ruling failed_cuda_call(const Hearing& hearing) {
+Ruling failed_cuda_call(const LogIndex& hearing) {
     const Onset waits(hearing.clues({Sign::timed_out}));
     const Clues all =
         only(hearing.clues({Sign::gpu_full, Sign::p2p_failed, Sign::cuda_failed}), [&](const Clue* clue) {
-            const Clue* first = hearing.complaint_of(clue->speaker);
+            const Clue* first = hearing.complaint_of(clue->origin);
             if (clue->sign == Sign::cuda_failed && hearing.outlived_init()) return false;
             // That GPUs which are linked have no peer access only makes a job slow.
             return waits.precedes(*clue) != true && (first == nullptr || first->sign != Sign::peer_lost) &&
@@ -113,13 +113,13 @@ Ruling failed_cuda_call(const Hearing& hearing) {
         });
     if (all.empty()) return std::nullopt;
     const Clues clues = preferring(all, [](const Clue* clue) { return clue->sign != Sign::cuda_failed; });
-    Speakers speakers = speakers_of(clues);
+    LineOrigins origins = origins_of(clues);
     Verdict verdict{.cause = Cause::gpu_error, .certainty = Certainty::likely};
     if (clues.front()->sign == Sign::gpu_full) {
         verdict.summary = gpu_error_summary(GpuError::out_of_memory);
         verdict.next = {gpu_error_advice(GpuError::out_of_memory, "")};
     } else if (clues.front()->sign == Sign::p2p_failed) {
-        speakers = hosts_of(speakers);
+        origins = hosts_of(origins);
         verdict.cause = Cause::p2p_stall;
         verdict.summary = "GPUs could not map each other's memory";
         verdict.next = {
@@ -130,8 +130,8 @@ Ruling failed_cuda_call(const Hearing& hearing) {
         verdict.summary = gpu_error_summary(GpuError::program);
         verdict.next = {gpu_error_advice(GpuError::program, "")};
     }
-    verdict.summary += on_whom(speakers);
-    verdict.culprits = culprits_of(speakers);
+    verdict.summary += on_whom(origins);
+    verdict.culprits = culprits_of(origins);
     cite(verdict, clues);
     return verdict;
 }

@@ -6,66 +6,66 @@ namespace nccl_diag::logged {
 namespace {
 
 /// Older watchdogs name no group. Their lines are of the whole job if ranks number as they do in it.
-bool numbers_as_job(const Standing& standing) {
-    return standing.group.empty() && has_job_number(&standing);
+bool numbers_as_job(const CollectiveProgress& progress) {
+    return progress.group.empty() && has_job_number(&progress);
 }
 
-bool share_a_rank(const GroupStandings& standings) {
-    std::map<int, const Standing*> seen;
-    return std::ranges::any_of(standings, [&](const Standing* standing) {
-        const Standing* first = seen.emplace(standing->rank, standing).first->second;
-        return !standing->speaker.rank && first->waits_in != standing->waits_in;
+bool share_a_rank(const GroupProgress& progress_reports) {
+    std::map<int, const CollectiveProgress*> seen;
+    return std::ranges::any_of(progress_reports, [&](const CollectiveProgress* progress) {
+        const CollectiveProgress* first = seen.emplace(progress->rank, progress).first->second;
+        return !progress->origin.rank && first->waits_in != progress->waits_in;
     });
 }
 
 }  // namespace
 
-bool has_job_number(const Standing* standing) {
-    return standing->speaker.rank.value_or(standing->rank) == standing->rank;
+bool has_job_number(const CollectiveProgress* progress) {
+    return progress->origin.rank.value_or(progress->rank) == progress->rank;
 }
 
-bool is_waiting(const Standing& standing) {
-    return standing.waits_in != 0 || standing.timed_out || !standing.transfer.empty();
+bool is_waiting(const CollectiveProgress& progress) {
+    return progress.waits_in != 0 || progress.timed_out || !progress.p2p.empty();
 }
 
-Speaker member_of(const Hearing& hearing, const Standing& standing) {
-    if (standing.speaker.rank || standing.rank < 0) return standing.speaker;
-    if (standing.whole_job) return hearing.speaker_of(standing.rank);
-    if (standing.rank < std::ssize(standing.members))
-        return hearing.speaker_of(standing.members[standing.rank]);
-    return standing.speaker;
+LineOrigin member_of(const LogIndex& hearing, const CollectiveProgress& progress) {
+    if (progress.origin.rank || progress.rank < 0) return progress.origin;
+    if (progress.whole_job) return hearing.origin_of(progress.rank);
+    if (progress.rank < std::ssize(progress.members))
+        return hearing.origin_of(progress.members[progress.rank]);
+    return progress.origin;
 }
 
-std::vector<GroupStandings> groups_of(const Hearing& hearing) {
+std::vector<GroupProgress> groups_of(const LogIndex& hearing) {
     // Some releases give sibling groups one name, so their members tell them apart.
-    std::map<std::pair<std::string, std::vector<int>>, GroupStandings> named;
-    GroupStandings job;
-    GroupStandings unnamed;
-    for (const Standing& standing : hearing.standings()) {
-        if (standing.whole_job) {
-            job.push_back(&standing);
-        } else if (numbers_as_job(standing)) {
-            unnamed.push_back(&standing);
-        } else if (!standing.group.empty()) {
-            named[{standing.group, standing.members}].push_back(&standing);
+    std::map<std::pair<std::string, std::vector<int>>, GroupProgress> named;
+    GroupProgress job;
+    GroupProgress unnamed;
+    for (const CollectiveProgress& progress : hearing.progress_reports()) {
+        if (progress.whole_job) {
+            job.push_back(&progress);
+        } else if (numbers_as_job(progress)) {
+            unnamed.push_back(&progress);
+        } else if (!progress.group.empty()) {
+            named[{progress.group, progress.members}].push_back(&progress);
         }
     }
-    std::vector<GroupStandings> groups;
+    std::vector<GroupProgress> groups;
     if (!job.empty()) groups.push_back(std::move(job));
-    for (auto& [name, standings] : named) {
-        groups.push_back(std::move(standings));
+    for (auto& [name, progress_reports] : named) {
+        groups.push_back(std::move(progress_reports));
     }
     if (share_a_rank(unnamed)) return groups;
     // A rank may be ended between its timeout's line and the next, which names the group.
-    for (GroupStandings& group : groups) {
+    for (GroupProgress& group : groups) {
         if (unnamed.empty() || !std::ranges::all_of(group, has_job_number)) continue;
         std::set<std::uint64_t> awaited;
-        for (const Standing* standing : group) {
-            if (standing->waits_in != 0) awaited.insert(standing->waits_in);
+        for (const CollectiveProgress* progress : group) {
+            if (progress->waits_in != 0) awaited.insert(progress->waits_in);
         }
-        std::erase_if(unnamed, [&](const Standing* standing) {
-            if (awaited.contains(standing->waits_in)) group.push_back(standing);
-            return awaited.contains(standing->waits_in);
+        std::erase_if(unnamed, [&](const CollectiveProgress* progress) {
+            if (awaited.contains(progress->waits_in)) group.push_back(progress);
+            return awaited.contains(progress->waits_in);
         });
     }
     if (!unnamed.empty()) groups.push_back(std::move(unnamed));

@@ -3,14 +3,14 @@
 #include <algorithm>
 
 #include "diagnose/causes.h"
-#include "diagnose/digests.h"
 #include "diagnose/logged/rules.h"
+#include "diagnose/waits/digests.h"
 #include "evidence/wording.h"
 
 namespace nccl_diag::logged {
 namespace {
 
-constexpr std::size_t most_ways_cited = 4;
+constexpr std::size_t max_ways_cited = 4;
 constexpr const char* find_the_branch =
     "Find the branch or the tensor shape that depends on the rank or its data. "
     "TORCH_DISTRIBUTED_DEBUG=DETAIL checks each of PyTorch's collectives.";
@@ -18,16 +18,16 @@ constexpr const char* find_the_branch =
 /// The ranks that issued the same as one collective.
 struct Way {
     const Operation* operation = nullptr;
-    std::map<int, const Standing*> by_rank;
+    std::map<int, const CollectiveProgress*> by_rank;
 };
 
-std::uint64_t first_difference(const GroupStandings& group) {
+std::uint64_t first_difference(const GroupProgress& group) {
     std::map<std::uint64_t, std::uint64_t> fingerprints;
     std::uint64_t first = 0;
-    for (const Standing* standing : group) {
-        if (!standing->calls.history) continue;
-        for (std::uint64_t number = standing->calls.history->digest.count;; --number) {
-            const Operation* operation = operation_at(standing->calls, number);
+    for (const CollectiveProgress* progress : group) {
+        if (!progress->calls.history) continue;
+        for (std::uint64_t number = progress->calls.history->digest.count;; --number) {
+            const Operation* operation = operation_at(progress->calls, number);
             if (operation == nullptr) break;
             if (operation->fingerprint == 0) continue;
             const bool differs =
@@ -39,23 +39,23 @@ std::uint64_t first_difference(const GroupStandings& group) {
 }
 
 /// The largest first.
-std::vector<Way> ways_at(const GroupStandings& group, std::uint64_t number) {
+std::vector<Way> ways_at(const GroupProgress& group, std::uint64_t number) {
     std::vector<Way> ways;
     std::map<std::uint64_t, std::size_t> way_of;
     std::set<int> voted;
-    for (const Standing* standing : group) {
-        const Operation* operation = operation_at(standing->calls, number);
-        if (operation == nullptr || operation->fingerprint == 0 || !voted.insert(standing->rank).second)
+    for (const CollectiveProgress* progress : group) {
+        const Operation* operation = operation_at(progress->calls, number);
+        if (operation == nullptr || operation->fingerprint == 0 || !voted.insert(progress->rank).second)
             continue;
         const auto [entry, fresh] = way_of.emplace(operation->fingerprint, ways.size());
         if (fresh) ways.push_back({operation});
-        ways[entry->second].by_rank.emplace(standing->rank, standing);
+        ways[entry->second].by_rank.emplace(progress->rank, progress);
     }
     std::ranges::stable_sort(ways, std::greater(), [](const Way& way) { return way.by_rank.size(); });
     return ways;
 }
 
-Ruling mismatch_among(const Hearing& hearing, const GroupStandings& group) {
+Ruling mismatch_among(const LogIndex& hearing, const GroupProgress& group) {
     const std::uint64_t number = first_difference(group);
     const std::vector<Way> ways = number == 0 ? std::vector<Way>() : ways_at(group, number);
     if (ways.size() < 2) return std::nullopt;
@@ -71,18 +71,18 @@ Ruling mismatch_among(const Hearing& hearing, const GroupStandings& group) {
     Verdict verdict{.cause = Cause::collective_mismatch,
                     .certainty = group.front()->group.empty() ? Certainty::likely : Certainty::proved,
                     .next = {find_the_branch}};
-    Speakers odd;
+    LineOrigins odd;
     for (std::size_t index = 0; index < ways.size(); ++index) {
-        Speakers speakers;
-        for (const auto& [rank, standing] : ways[index].by_rank) {
-            const bool plain = standing->group.empty() && !standing->speaker.rank;
-            speakers.push_back(plain ? hearing.speaker_of(rank) : member_of(hearing, *standing));
+        LineOrigins origins;
+        for (const auto& [rank, progress] : ways[index].by_rank) {
+            const bool plain = progress->group.empty() && !progress->origin.rank;
+            origins.push_back(plain ? hearing.origin_of(rank) : member_of(hearing, *progress));
         }
-        if (majority ? index > 0 : yet_to_vote == 0) odd.insert(odd.end(), speakers.begin(), speakers.end());
-        if (index >= most_ways_cited) continue;
+        if (majority ? index > 0 : yet_to_vote == 0) odd.insert(odd.end(), origins.begin(), origins.end());
+        if (index >= max_ways_cited) continue;
         verdict.details.push_back(
-            fmt::format("{} issued {}", name_of(speakers), operation_text(*ways[index].operation)));
-        cite(verdict, ways[index].by_rank.begin()->second->quote, speakers.front());
+            fmt::format("{} issued {}", name_of(origins), operation_text(*ways[index].operation)));
+        cite(verdict, ways[index].by_rank.begin()->second->quote, origins.front());
     }
     verdict.culprits = culprits_of(odd);
     const std::string& name = group.front()->group;
@@ -93,11 +93,11 @@ Ruling mismatch_among(const Hearing& hearing, const GroupStandings& group) {
 }
 
 /// Each of PyTorch's checks compares two ranks. One that is in all of several pairs is the odd one.
-Speakers odd_in_checks(const Hearing& hearing, const Clues& clues) {
+LineOrigins odd_in_checks(const LogIndex& hearing, const Clues& clues) {
     std::set<std::vector<int>> pairs;
     for (const Clue* clue : clues) {
         const bool in_subgroup =
-            clue->speaker.rank && std::ranges::count(clue->ranks, *clue->speaker.rank) == 0;
+            clue->origin.rank && std::ranges::count(clue->ranks, *clue->origin.rank) == 0;
         if (in_subgroup && !clue->ranks.empty()) return {};
         if (!clue->ranks.empty()) pairs.insert(clue->ranks);
     }
@@ -108,17 +108,17 @@ Speakers odd_in_checks(const Hearing& hearing, const Clues& clues) {
         }
     }
     const bool decided = pairs.size() > 1 || hearing.world_size() == 2;
-    Speakers odd;
+    LineOrigins odd;
     for (const auto& [rank, count] : pairs_with) {
-        if (decided && count == pairs.size()) odd.push_back(hearing.speaker_of(rank));
+        if (decided && count == pairs.size()) odd.push_back(hearing.origin_of(rank));
     }
     return odd;
 }
 
 }  // namespace
 
-Ruling unequal_operations(const Hearing& hearing) {
-    for (const GroupStandings& group : groups_of(hearing)) {
+Ruling unequal_operations(const LogIndex& hearing) {
+    for (const GroupProgress& group : groups_of(hearing)) {
         if (Ruling verdict = mismatch_among(hearing, group)) return verdict;
     }
     // DDP's checks go through NCCL, and compare whatever an aborted collective left behind.
@@ -127,7 +127,7 @@ Ruling unequal_operations(const Hearing& hearing) {
         return !says(*clue, {"DDP expects", "params["}) || waits.precedes(*clue) != true;
     });
     if (clues.empty()) return std::nullopt;
-    const Speakers odd = odd_in_checks(hearing, clues);
+    const LineOrigins odd = odd_in_checks(hearing, clues);
     Verdict verdict{.cause = Cause::collective_mismatch,
                     .summary = odd.size() == 1 ? name_of(odd) + " differed from the others in a collective"
                                                : "ranks disagree on a collective or its size",
@@ -142,20 +142,20 @@ Ruling unequal_operations(const Hearing& hearing) {
     return verdict;
 }
 
-Ruling unequal_inits(const Hearing& hearing) {
+Ruling unequal_inits(const LogIndex& hearing) {
     const Clues refusals = hearing.clues({Sign::init_refused});
     Ruling verdict;
-    for (const Group& group : hearing.scene().groups()) {
-        if (!verdict && !hearing.parties().empty()) verdict = init_mismatch(hearing.scene(), group);
+    for (const CommMembers& group : hearing.job().comms()) {
+        if (!verdict && !hearing.parties().empty()) verdict = init_mismatch(hearing.job(), group);
     }
     if (verdict) {
-        verdict->hold = Hold::none;
+        verdict->stall_class = StallClass::none;
         verdict->stalled_for = 0;
         const Culprit& first = verdict->culprits.front();
         const auto odd = std::ranges::find_if(hearing.parties(), [&](const Party* party) {
-            return party->speaker.rank == first.rank && party->speaker.host == first.host;
+            return party->origin.rank == first.rank && party->origin.host == first.host;
         });
-        if (odd != hearing.parties().end()) cite(*verdict, (*odd)->landmarks->progress, (*odd)->speaker);
+        if (odd != hearing.parties().end()) cite(*verdict, (*odd)->key_lines->progress, (*odd)->origin);
     } else if (!refusals.empty()) {
         // The warning comes from the rank that hosts the rendezvous, whoever is at fault.
         verdict = {.cause = Cause::init_mismatch,

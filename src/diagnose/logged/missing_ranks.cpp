@@ -2,21 +2,22 @@
 
 #include <algorithm>
 
-#include "diagnose/condition.h"
+#include "diagnose/live/condition.h"
 #include "diagnose/logged/rules.h"
 #include "evidence/wording.h"
+#include "util/format.h"
 
 namespace nccl_diag::logged {
 namespace {
 
-Verdict never_arrived(const Hearing& hearing, const std::vector<int>& ranks, std::string_view where) {
-    Speakers speakers;
-    std::ranges::transform(ranks, std::back_inserter(speakers),
-                           [&](int rank) { return hearing.speaker_of(rank); });
+Verdict never_arrived(const LogIndex& hearing, const std::vector<int>& ranks, std::string_view where) {
+    LineOrigins origins;
+    std::ranges::transform(ranks, std::back_inserter(origins),
+                           [&](int rank) { return hearing.origin_of(rank); });
     Verdict verdict{.cause = Cause::rank_missing,
                     .certainty = Certainty::likely,
-                    .summary = fmt::format("{} never arrived {}", name_of(speakers), where),
-                    .culprits = culprits_of(speakers),
+                    .summary = fmt::format("{} never arrived {}", name_of(origins), where),
+                    .culprits = culprits_of(origins),
                     .next = {"Check that as many ranks were started as the program expects, and what the "
                              "missing one does before init."}};
     if (const Party* party = ranks.empty() ? nullptr : hearing.party_of(ranks.front())) {
@@ -26,7 +27,7 @@ Verdict never_arrived(const Hearing& hearing, const std::vector<int>& ranks, std
     return verdict;
 }
 
-Ruling missing_at_store(const Hearing& hearing) {
+Ruling missing_at_store(const LogIndex& hearing) {
     if (const Clues clues = hearing.clues({Sign::clients_missing}); !clues.empty()) {
         const Clue& count = *clues.front();
         Verdict verdict = never_arrived(hearing, count.ranks, "at PyTorch's store");
@@ -51,7 +52,7 @@ Ruling missing_at_store(const Hearing& hearing) {
     const bool whole_job = std::ranges::all_of(clues, [&](const Clue* clue) {
         waiters.insert(clue->code);
         awaited.insert(clue->ranks.begin(), clue->ranks.end());
-        return clue->speaker.rank.value_or(clue->code) == clue->code;
+        return clue->origin.rank.value_or(clue->code) == clue->code;
     });
     const std::vector<int> absent = only(std::vector(awaited.begin(), awaited.end()), [&](int rank) {
         return whole_job && !waiters.contains(rank) && hearing.complaint_of({.rank = rank}) == nullptr;
@@ -67,8 +68,8 @@ Ruling missing_at_store(const Hearing& hearing) {
 }
 
 /// Silence shows that a rank stayed away only if these files would have held its lines.
-bool silence_counts(const Hearing& hearing, const std::vector<int>& silent, std::size_t present) {
-    if (silent.empty() || hearing.testimony().lines_missing) return false;
+bool silence_counts(const LogIndex& hearing, const std::vector<int>& silent, std::size_t present) {
+    if (silent.empty() || hearing.log_evidence().lines_missing) return false;
     const bool all_known =
         std::ranges::all_of(silent, [&](int rank) { return hearing.party_of(rank) != nullptr; });
     if (hearing.shows_trouble())
@@ -81,55 +82,55 @@ bool silence_counts(const Hearing& hearing, const std::vector<int>& silent, std:
     return !on_their_way && silent.size() < present && (all_known || silent.size() == 1);
 }
 
-Ruling missing_from(const Hearing& hearing, const Group& group) {
-    const Scene& scene = hearing.scene();
-    const Communicator& view = *group.members.front().view;
+Ruling missing_from(const LogIndex& hearing, const CommMembers& group) {
+    const JobView& job = hearing.job();
+    const Communicator& comm = *group.members.front().comm;
     std::set<int> entered;
-    for (const auto& [seat, own] : group.members) {
+    for (const auto& [proc, own] : group.members) {
         // Once one rank is past the rendezvous, all have been to it.
-        if (is_sound(*own) || scene.process(seat).log.stage != InitStage::rendezvous) return std::nullopt;
-        if (scene.seat(seat).rank != own->rank) return std::nullopt;
+        if (is_sound(*own) || job.process(proc).log.stage != InitStage::rendezvous) return std::nullopt;
+        if (job.at(proc).rank != own->rank) return std::nullopt;
         entered.insert(own->rank);
     }
-    if (view.size != hearing.world_size() || view.size > 2 * std::ssize(entered)) return std::nullopt;
+    if (comm.size != hearing.world_size() || comm.size > 2 * std::ssize(entered)) return std::nullopt;
     std::vector<int> silent;
-    for (int rank = 0; rank < view.size; ++rank) {
+    for (int rank = 0; rank < comm.size; ++rank) {
         if (!entered.contains(rank)) silent.push_back(rank);
     }
     if (!silence_counts(hearing, silent, entered.size())) return std::nullopt;
     Verdict verdict = never_arrived(hearing, silent, "in NCCL init");
     verdict.details.push_back(fmt::format("{} of {} ranks began the init of {}, and none finished",
-                                          entered.size(), view.size, communicator_text(view)));
+                                          entered.size(), comm.size, communicator_text(comm)));
     const Party& waiter = *hearing.party_of(*entered.begin());
-    cite(verdict, waiter.landmarks->progress, waiter.speaker);
+    cite(verdict, waiter.key_lines->progress, waiter.origin);
     return verdict;
 }
 
 /// Before 2.23 NCCL logs nothing as it enters the rendezvous, so a rank that waits has last chosen a network.
-Ruling missing_before_start(const Hearing& hearing) {
-    if (!hearing.scene().groups().empty()) return std::nullopt;
+Ruling missing_before_start(const LogIndex& hearing) {
+    if (!hearing.job().comms().empty()) return std::nullopt;
     Parties waiters;
     std::vector<int> silent;
     for (const Party* party : hearing.parties()) {
         const InitStage stage = party->process->log.stage;
-        if (stage > InitStage::network_chosen || !party->speaker.rank) return std::nullopt;
+        if (stage > InitStage::network_chosen || !party->origin.rank) return std::nullopt;
         if (stage == InitStage::network_chosen) waiters.push_back(party);
-        if (stage == InitStage::none) silent.push_back(*party->speaker.rank);
+        if (stage == InitStage::none) silent.push_back(*party->origin.rank);
     }
     if (silent.size() == waiters.size() || !silence_counts(hearing, silent, waiters.size()))
         return std::nullopt;
     Verdict verdict = never_arrived(hearing, silent, "in NCCL init");
     verdict.details.push_back(count_text(waiters.size(), "other rank") + " began it, and none finished");
-    cite(verdict, waiters.front()->landmarks->progress, waiters.front()->speaker);
+    cite(verdict, waiters.front()->key_lines->progress, waiters.front()->origin);
     return verdict;
 }
 
 }  // namespace
 
-Ruling missing_ranks(const Hearing& hearing) {
+Ruling missing_ranks(const LogIndex& hearing) {
     if (Ruling verdict = missing_at_store(hearing)) return verdict;
     if (hearing.parties().empty()) return std::nullopt;
-    for (const Group& group : hearing.scene().groups()) {
+    for (const CommMembers& group : hearing.job().comms()) {
         if (Ruling verdict = missing_from(hearing, group)) return verdict;
     }
     return missing_before_start(hearing);

@@ -5,7 +5,7 @@
 
 #include "diagnose/links.h"
 #include "diagnose/logged/rules.h"
-#include "evidence/wording.h"
+#include "util/strings.h"
 
 namespace nccl_diag::logged {
 namespace {
@@ -15,14 +15,10 @@ constexpr int flushed = 5;
 constexpr int first_remote_status = 9;
 
 /// How long RDMA and TCP may go on trying before anyone complains.
-constexpr Seconds longest_retries = 300;
+constexpr Seconds max_retries = 300;
 
 constexpr const char* choose_an_interface =
     "Set NCCL_SOCKET_IFNAME to the interface that all nodes share; `ip -br address` lists them.";
-
-bool starts_with_any(std::string_view text, std::initializer_list<std::string_view> starts) {
-    return std::ranges::any_of(starts, [&](std::string_view start) { return text.starts_with(start); });
-}
 
 bool is_address(std::string_view text) {
     return text.find(':') != std::string_view::npos ||
@@ -47,12 +43,12 @@ bool leads_nowhere(const Interface& interface) {
 
 /// Both ends of a failing link, or the node that is an end of several. If links that share no node have
 /// failed, only the first is taken: the others may follow from it.
-Speakers ends_of(const Hearing& hearing, const Clues& clues) {
-    const AddressBook addresses(hearing.scene());
+LineOrigins ends_of(const LogIndex& hearing, const Clues& clues) {
+    const AddressBook addresses(hearing.job());
     std::vector<HostPair> links;
     std::set<std::string> reporters;
     for (const Clue* clue : clues) {
-        const std::string& host = clue->speaker.host;
+        const std::string& host = clue->origin.host;
         std::string peer = addresses.owner(clue->peer, host);
         if (peer.empty() && !is_loopback(clue->peer))
             peer = is_address(clue->peer) ? clue->peer : clue->peer.substr(0, clue->peer.find('.'));
@@ -64,17 +60,17 @@ Speakers ends_of(const Hearing& hearing, const Clues& clues) {
     if (ends.size() > 2) ends = {links.front().first, links.front().second};
     if (ends.size() == 2) std::erase_if(ends, is_address);
     if (links.empty() && reporters.size() == 1) ends = reporters;
-    Speakers speakers;
+    LineOrigins origins;
     for (const std::string& host : ends) {
-        speakers.push_back({.host = host});
+        origins.push_back({.host = host});
     }
-    return speakers;
+    return origins;
 }
 
-std::string link_text(const Speakers& ends, const Clue& first) {
+std::string link_text(const LineOrigins& ends, const Clue& first) {
     const std::string names = name_of(ends, "");
     if (ends.size() == 2) return " between " + names;
-    const bool other_end = !first.peer.empty() && names == first.speaker.host;
+    const bool other_end = !first.peer.empty() && names == first.origin.host;
     if (names.empty()) return first.peer.empty() ? "" : " to " + first.peer;
     return other_end ? fmt::format(" between {} and {}", names, first.peer) : " at " + names;
 }
@@ -86,14 +82,14 @@ const Interface* interface_with(const Party& party, const std::string& address) 
 }
 
 Verdict offered_in_vain(const Parties& owners, const std::string& what, Certainty certainty) {
-    const Speakers hosts = hosts_of(speakers_of(owners));
+    const LineOrigins hosts = hosts_of(origins_of(owners));
     Verdict verdict{.cause = Cause::wrong_interface,
                     .certainty = certainty,
                     .summary = fmt::format("{} offered NCCL {}, which the other nodes cannot reach",
                                            owners.empty() ? "a node" : name_of(hosts, ""), what),
                     .culprits = culprits_of(hosts),
                     .next = {choose_an_interface}};
-    if (!owners.empty()) cite(verdict, owners.front()->landmarks->interface, owners.front()->speaker);
+    if (!owners.empty()) cite(verdict, owners.front()->key_lines->interface, owners.front()->origin);
     return verdict;
 }
 
@@ -103,7 +99,7 @@ std::string network_of(const std::string& address) {
     return address.substr(0, address.find('.', address.find('.') + 1));
 }
 
-Ruling wrong_address(const Hearing& hearing, const Clue& failure) {
+Ruling wrong_address(const LogIndex& hearing, const Clue& failure) {
     const std::string& address = failure.peer;
     const Parties owners = only(
         hearing.parties(), [&](const Party* party) { return interface_with(*party, address) != nullptr; });
@@ -124,19 +120,19 @@ Ruling wrong_address(const Hearing& hearing, const Clue& failure) {
     std::map<std::string, std::set<std::string>> hosts_on;
     for (const Party* party : hearing.parties()) {
         if (const std::string& own = party->process->log.address; !own.empty())
-            hosts_on[network_of(own)].insert(party->speaker.host);
+            hosts_on[network_of(own)].insert(party->origin.host);
     }
     const std::size_t with_it = hosts_on[network_of(address)].size();
     const bool apart = std::ranges::any_of(hosts_on, [&](const auto& entry) {
         return entry.first != network_of(address) && entry.second.size() >= with_it;
     });
-    const bool plain = leads_nowhere(interface) || culprits_of(hosts_of(speakers_of(owners))).size() > 1;
+    const bool plain = leads_nowhere(interface) || culprits_of(hosts_of(origins_of(owners))).size() > 1;
     if (!plain && !apart && (for_rendezvous || owner.process->log.address.empty())) return std::nullopt;
     return offered_in_vain(owners, fmt::format("{} ({})", interface.name, address),
                            plain ? Certainty::likely : Certainty::possible);
 }
 
-Ruling unreachable_store(const Hearing& hearing) {
+Ruling unreachable_store(const LogIndex& hearing) {
     const Clues clues = hearing.clues({Sign::store_unreachable});
     // The store goes with its host, so this also follows any other failure.
     const Onset others(hearing.clues({Sign::timed_out, Sign::peer_lost, Sign::id_awaited}));
@@ -145,7 +141,7 @@ Ruling unreachable_store(const Hearing& hearing) {
     Verdict verdict{
         .cause = Cause::network_unreachable,
         .certainty = Certainty::possible,
-        .summary = fmt::format("{} could not reach PyTorch's store{}{}", name_of(speakers_of(clues)),
+        .summary = fmt::format("{} could not reach PyTorch's store{}{}", name_of(origins_of(clues)),
                                host.empty() ? "" : " at ", host),
         .next = {"Check MASTER_ADDR, MASTER_PORT and the firewall, and that the first rank started."}};
     cite(verdict, clues);
@@ -154,29 +150,29 @@ Ruling unreachable_store(const Hearing& hearing) {
 }
 
 /// A job may outlast a port that is down for a moment, and most nodes have one that is down from the start.
-Clues ports_that_matter(const Hearing& hearing, const Clues& ports, const Clues& links) {
+Clues ports_that_matter(const LogIndex& hearing, const Clues& ports, const Clues& links) {
     if (ports.empty()) return {};
     std::set<std::string> back_up;
     for (const Clue* clue : hearing.clues({Sign::warning})) {
-        if (says(*clue, {"port active"})) back_up.insert(clue->speaker.host);
+        if (says(*clue, {"port active"})) back_up.insert(clue->origin.host);
     }
-    for (const Speaker& end : ends_of(hearing, links)) {
+    for (const LineOrigin& end : ends_of(hearing, links)) {
         back_up.erase(end.host);
     }
     const Clues complaints =
         only(hearing.clues(), [](const Clue* clue) { return is_complaint(*clue) && clue->time; });
     const Clue* first = complaints.empty() ? nullptr : *std::ranges::min_element(complaints, {}, &Clue::time);
     return only(ports, [&](const Clue* port) {
-        if (port->from_nccl) return !back_up.contains(port->speaker.host);
+        if (port->from_nccl) return !back_up.contains(port->origin.host);
         if (first == nullptr || !port->time) return false;
         const Seconds waited = first->sign == Sign::timed_out ? static_cast<Seconds>(first->code) : 0;
-        return std::abs(*first->time - waited - *port->time) <= longest_retries;
+        return std::abs(*first->time - waited - *port->time) <= max_retries;
     });
 }
 
 }  // namespace
 
-Ruling failed_rdma(const Hearing& hearing) {
+Ruling failed_rdma(const LogIndex& hearing) {
     const Onset waits(hearing.clues({Sign::timed_out}));
     const auto leading = [&](std::initializer_list<Sign> signs) {
         return only(hearing.clues(signs), [&](const Clue* clue) { return waits.precedes(*clue) != true; });
@@ -203,11 +199,11 @@ Ruling failed_rdma(const Hearing& hearing) {
     if (local.empty() && links.empty()) return std::nullopt;
 
     Verdict verdict{.cause = Cause::rdma_error, .certainty = Certainty::likely};
-    const Speakers ends = local.empty() ? ends_of(hearing, links) : hosts_of(speakers_of(local));
+    const LineOrigins ends = local.empty() ? ends_of(hearing, links) : hosts_of(origins_of(local));
     const Clue& first = local.empty() ? *links.front() : *local.front();
     verdict.culprits = culprits_of(ends);
     for (Culprit& culprit : verdict.culprits) {
-        if (culprit.host == first.speaker.host) culprit.device = first.device;
+        if (culprit.host == first.origin.host) culprit.device = first.device;
     }
     const std::string names = name_of(ends, "");
     verdict.summary = local.empty()
@@ -224,7 +220,7 @@ Ruling failed_rdma(const Hearing& hearing) {
     return verdict;
 }
 
-Ruling unordered_rdma(const Hearing& hearing) {
+Ruling unordered_rdma(const LogIndex& hearing) {
     const Clues links = only(hearing.clues({Sign::link_failed}),
                              [&](const Clue* clue) { return hearing.may_follow_the_end(*clue); });
     if (links.empty()) return std::nullopt;
@@ -239,16 +235,16 @@ Ruling unordered_rdma(const Hearing& hearing) {
     return verdict;
 }
 
-Ruling failed_connection(const Hearing& hearing) {
+Ruling failed_connection(const LogIndex& hearing) {
     const Onset others(hearing.clues({Sign::timed_out, Sign::peer_lost}));
     std::set<std::optional<int>> initialised;
     for (const Party* party : hearing.parties()) {
-        if (party->process->log.stage == InitStage::complete) initialised.insert(party->speaker.task);
+        if (party->process->log.stage == InitStage::complete) initialised.insert(party->origin.task);
     }
     Clues clues = only(hearing.clues({Sign::connect_failed, Sign::connect_retried}), [&](const Clue* clue) {
         if (!says(*clue, {"refused"})) return true;
         // A process that has ended refuses connections, which NCCL's RAS goes on trying.
-        const bool met = initialised.contains(clue->speaker.task);
+        const bool met = initialised.contains(clue->origin.task);
         const bool by_ras = clue->sign == Sign::connect_retried && met;
         return !by_ras && others.precedes(*clue) != true && !(met && hearing.may_follow_the_end(*clue));
     });
@@ -259,7 +255,7 @@ Ruling failed_connection(const Hearing& hearing) {
     Ruling verdict =
         clues.front()->peer.empty() ? useless_interface(hearing) : wrong_address(hearing, *clues.front());
     if (!verdict) {
-        const Speakers ends = clues.front()->peer.empty() ? Speakers() : ends_of(hearing, clues);
+        const LineOrigins ends = clues.front()->peer.empty() ? LineOrigins() : ends_of(hearing, clues);
         verdict = {
             .cause = Cause::network_unreachable,
             .certainty =
@@ -274,7 +270,7 @@ Ruling failed_connection(const Hearing& hearing) {
     return verdict;
 }
 
-Ruling useless_interface(const Hearing& hearing) {
+Ruling useless_interface(const LogIndex& hearing) {
     const auto met = [](const Party* party) { return party->process->log.stage >= InitStage::topology; };
     if (hearing.host_count() < 2 || std::ranges::any_of(hearing.parties(), met)) return std::nullopt;
     const Parties owners = only(hearing.parties(), [](const Party* party) {
@@ -289,10 +285,10 @@ Ruling useless_interface(const Hearing& hearing) {
                            Certainty::likely);
 }
 
-Ruling failed_node(const Hearing& hearing) {
+Ruling failed_node(const LogIndex& hearing) {
     const Clues clues = hearing.clues({Sign::node_failed});
     if (clues.empty()) return std::nullopt;
-    const Speakers hosts = hosts_of(speakers_of(clues));
+    const LineOrigins hosts = hosts_of(origins_of(clues));
     const std::string names = name_of(hosts, "");
     Verdict verdict{.cause = Cause::node_lost,
                     .summary = (names.empty() ? "a node" : names) + " failed",

@@ -2,14 +2,15 @@
 
 #include <algorithm>
 
-#include "diagnose/condition.h"
+#include "diagnose/live/condition.h"
 #include "diagnose/logged/rules.h"
 #include "evidence/wording.h"
+#include "util/format.h"
 
 namespace nccl_diag::logged {
 namespace {
 
-bool joined_only_peer_to_peer(const Hearing& hearing) {
+bool joined_only_peer_to_peer(const LogIndex& hearing) {
     std::size_t linked = 0;
     for (const Party* party : hearing.parties()) {
         for (const std::string& link : party->process->log.links) {
@@ -20,7 +21,7 @@ bool joined_only_peer_to_peer(const Hearing& hearing) {
     return linked != 0 && hearing.host_count() == 1;
 }
 
-void suspect_peer_to_peer(const Hearing& hearing, Verdict& verdict) {
+void suspect_peer_to_peer(const LogIndex& hearing, Verdict& verdict) {
     if (!joined_only_peer_to_peer(hearing)) return;
     verdict.cause = Cause::p2p_stall;
     verdict.summary += ", and the GPUs are joined only peer to peer";
@@ -35,10 +36,10 @@ Verdict stall_of(Cause cause, std::string summary) {
             .next = ways_to_capture_more()};
 }
 
-Ruling stalled_by_standings(const Hearing& hearing) {
-    GroupStandings waiters;
-    for (const Standing& standing : hearing.standings()) {
-        if (is_waiting(standing)) waiters.push_back(&standing);
+Ruling stalled_by_standings(const LogIndex& hearing) {
+    GroupProgress waiters;
+    for (const CollectiveProgress& progress : hearing.progress_reports()) {
+        if (is_waiting(progress)) waiters.push_back(&progress);
     }
     const Clues timeouts = hearing.clues({Sign::timed_out, Sign::watchdog_stuck});
     // An operation that an error has ended did not stall.
@@ -53,27 +54,27 @@ Ruling stalled_by_standings(const Hearing& hearing) {
     if (waiters.empty()) return verdict;
 
     // A timeout of nccl2's does not say which operation it was, so a dump says more.
-    waiters =
-        preferring(waiters, [](const Standing* one) { return one->waits_in != 0 || !one->transfer.empty(); });
-    const Standing& first =
-        *preferring(waiters, [](const Standing* standing) { return standing->timed_out; }).front();
+    waiters = preferring(
+        waiters, [](const CollectiveProgress* one) { return one->waits_in != 0 || !one->p2p.empty(); });
+    const CollectiveProgress& first =
+        *preferring(waiters, [](const CollectiveProgress* progress) { return progress->timed_out; }).front();
     std::set<int> inside;
-    for (const Standing* standing : waiters) {
-        if (standing->group == first.group && standing->waits_in == first.waits_in)
-            inside.insert(standing->rank);
+    for (const CollectiveProgress* progress : waiters) {
+        if (progress->group == first.group && progress->waits_in == first.waits_in)
+            inside.insert(progress->rank);
     }
     const int size = first.size != 0 ? first.size : first.group.empty() ? hearing.world_size() : 0;
-    const std::string what = !first.transfer.empty() ? first.transfer
-                             : first.waits_in == 0   ? "a collective"
-                                                     : fmt::format("collective {}", first.waits_in);
+    const std::string what = !first.p2p.empty()    ? first.p2p
+                             : first.waits_in == 0 ? "a collective"
+                                                   : fmt::format("collective {}", first.waits_in);
     // Without a number, ranks may have timed out in different operations, at any point of the job.
-    const bool numbered = first.waits_in != 0 || !first.transfer.empty();
+    const bool numbered = first.waits_in != 0 || !first.p2p.empty();
     const bool all = numbered && size > 1 && std::ssize(inside) >= size;
     verdict.summary = all ? fmt::format("all {} ranks entered {}, and it did not finish", size, what)
                           : fmt::format("{}{} waited in {}, and these files do not show for whom",
                                         count_text(inside.size(), "rank"),
                                         size == 0 ? "" : fmt::format(" of {}", size), what);
-    if (timeouts.empty()) cite(verdict, first.quote, first.speaker);
+    if (timeouts.empty()) cite(verdict, first.quote, first.origin);
     // PyTorch makes its communicator in the first collective, so all that finished init have entered that.
     const auto through = [](const Party* party) { return party->process->log.stage == InitStage::complete; };
     if (!all && numbered && first.waits_in <= 1 && std::ranges::all_of(hearing.parties(), through))
@@ -87,7 +88,7 @@ Ruling stalled_by_standings(const Hearing& hearing) {
     return verdict;
 }
 
-Ruling stalled_test(const Hearing& hearing) {
+Ruling stalled_test(const LogIndex& hearing) {
     const Clues runs = hearing.clues({Sign::test_began, Sign::test_passed, Sign::test_wrong});
     if (runs.empty() || runs.back()->sign != Sign::test_began || hearing.has({Sign::nccl_failed}))
         return std::nullopt;
@@ -101,7 +102,7 @@ Ruling stalled_test(const Hearing& hearing) {
     return verdict;
 }
 
-Ruling stalled_by_stacks(const Hearing& hearing) {
+Ruling stalled_by_stacks(const LogIndex& hearing) {
     const Parties blocked = only(hearing.parties(), [](const Party* party) {
         const std::optional<KnownWait> wait = present_wait(*party->process);
         return (wait == KnownWait::cuda || wait == KnownWait::nccl) && !is_in_init(*party);
@@ -115,14 +116,14 @@ Ruling stalled_by_stacks(const Hearing& hearing) {
 
 }  // namespace
 
-Ruling stalled_operation(const Hearing& hearing) {
+Ruling stalled_operation(const LogIndex& hearing) {
     for (const auto rule : {stalled_by_standings, stalled_test, stalled_by_stacks}) {
         if (Ruling verdict = rule(hearing)) return verdict;
     }
     return std::nullopt;
 }
 
-Ruling stalled_init(const Hearing& hearing) {
+Ruling stalled_init(const LogIndex& hearing) {
     if (hearing.has({Sign::nccl_failed, Sign::exited}) && !hearing.has({Sign::key_awaited}))
         return std::nullopt;
     Parties inside = only(hearing.parties(), [](const Party* party) { return is_in_init(*party); });
@@ -142,10 +143,10 @@ Ruling stalled_init(const Hearing& hearing) {
         at_stage[party->process->log.stage].push_back(party);
     }
     for (const auto& [stage, parties] : at_stage) {
-        verdict.details.push_back(fmt::format(
-            "{} got as far as {}", name_of(speakers_of(parties), count_text(parties.size(), "rank")),
-            stage_text(stage)));
-        cite(verdict, parties.front()->landmarks->progress, parties.front()->speaker);
+        verdict.details.push_back(
+            fmt::format("{} got as far as {}",
+                        name_of(origins_of(parties), count_text(parties.size(), "rank")), stage_text(stage)));
+        cite(verdict, parties.front()->key_lines->progress, parties.front()->origin);
     }
     cite(verdict, clues);
     cite(verdict, hearing.clues({Sign::warning}), 1);

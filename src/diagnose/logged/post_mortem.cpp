@@ -7,14 +7,14 @@
 
 #include "diagnose/logged/rules.h"
 #include "env/catalogue.h"
-#include "evidence/wording.h"
+#include "util/format.h"
 
 namespace nccl_diag {
 namespace logged {
 namespace {
 
 struct Rule {
-    Ruling (*judge)(const Hearing&);
+    Ruling (*judge)(const LogIndex&);
     bool never_an_effect = false;  ///< It is worth a finding beside any other verdict.
 };
 
@@ -30,7 +30,7 @@ constexpr auto rules_in_order = std::to_array<Rule>({
     {stalled_init},
 });
 
-std::vector<Verdict> rulings(const Hearing& hearing) {
+std::vector<Verdict> rulings(const LogIndex& hearing) {
     std::vector<Verdict> found;
     for (const Rule& rule : rules_in_order) {
         Ruling verdict = found.empty() || rule.never_an_effect ? rule.judge(hearing) : std::nullopt;
@@ -44,8 +44,8 @@ bool is_failure(const Clue* clue) {
     constexpr std::array signs{Sign::exited, Sign::killed, Sign::out_of_memory, Sign::node_failed,
                                Sign::test_wrong};
     // NCCL warns of closed connections as ranks leave at the end.
-    const bool parting = clue->sign == Sign::peer_lost && clue->from_nccl;
-    return (is_complaint(*clue) && !parting) || std::ranges::count(signs, clue->sign) != 0 ||
+    const bool divergence = clue->sign == Sign::peer_lost && clue->from_nccl;
+    return (is_complaint(*clue) && !divergence) || std::ranges::count(signs, clue->sign) != 0 ||
            (clue->sign == Sign::exception && clue->code == 1);
 }
 
@@ -54,7 +54,7 @@ bool is_under_way(const Party* party) {
 }
 
 /// Only an end that the files show: a test that passed, or every rank closing all its communicators.
-Ruling ended_well(const Hearing& hearing) {
+Ruling ended_well(const LogIndex& hearing) {
     if (std::ranges::any_of(hearing.clues(), is_failure) || hearing.has({Sign::cancelled}) ||
         unequal_operations(hearing))
         return std::nullopt;
@@ -65,7 +65,7 @@ Ruling ended_well(const Hearing& hearing) {
         const bool ends_are_logged =
             std::ranges::any_of(hearing.parties(), [](const Party* party) { return has_finished(*party); });
         const bool another_began = std::ranges::any_of(hearing.parties(), [&](const Party* party) {
-            const Quote& last = party->landmarks->progress;
+            const Quote& last = party->key_lines->progress;
             if (last.file != runs.back()->quote.file)
                 return is_in_init(*party) || (ends_are_logged && is_under_way(party));
             return is_under_way(party) && last.line > runs.back()->quote.line;
@@ -77,11 +77,11 @@ Ruling ended_well(const Hearing& hearing) {
     }
     const Parties users =
         only(hearing.parties(), [](const Party* party) { return !party->process->communicators.empty(); });
-    if (users.empty() || hearing.testimony().lines_missing ||
+    if (users.empty() || hearing.log_evidence().lines_missing ||
         std::ranges::any_of(hearing.parties(), is_under_way))
         return std::nullopt;
     // A program may close its communicators as an exception unwinds, and print the traceback afterwards.
-    const Quote& closed = users.back()->landmarks->progress;
+    const Quote& closed = users.back()->key_lines->progress;
     if (std::ranges::any_of(hearing.clues({Sign::exception}), [&](const Clue* clue) {
             return clue->quote.file == closed.file && clue->quote.line > closed.line;
         }))
@@ -89,15 +89,15 @@ Ruling ended_well(const Hearing& hearing) {
     std::set<int> ranks;
     int size = hearing.world_size();
     for (const Party* party : users) {
-        for (const Communicator& view : party->process->communicators) {
-            ranks.insert(view.rank);
-            size = std::max(size, view.size);
+        for (const Communicator& comm : party->process->communicators) {
+            ranks.insert(comm.rank);
+            size = std::max(size, comm.size);
         }
     }
     if (std::ssize(ranks) < size) return std::nullopt;
     verdict.certainty = Certainty::likely;
     verdict.summary = "every rank finished init and closed its communicators, with no error";
-    cite(verdict, closed, users.back()->speaker);
+    cite(verdict, closed, users.back()->origin);
     return verdict;
 }
 
@@ -106,7 +106,7 @@ bool may_not_log_its_end(const Party* party) {
     return env::parse_version(party->process->log.version) >= env::Version{2, 30} && !has_finished(*party);
 }
 
-Verdict too_little(const Hearing& hearing) {
+Verdict too_little(const LogIndex& hearing) {
     Verdict verdict{
         .cause = Cause::unknown, .certainty = Certainty::possible, .next = ways_to_capture_more()};
     const Clues failures = only(
@@ -129,37 +129,37 @@ Verdict too_little(const Hearing& hearing) {
     return verdict;
 }
 
-void add_odd_hardware(const Hearing& hearing, std::vector<Verdict>& findings) {
+void add_odd_hardware(const LogIndex& hearing, std::vector<Verdict>& findings) {
     const Clues clues = hearing.clues({Sign::odd_hardware});
     if (clues.empty()) return;
     Verdict finding{
         .cause = Cause::gpu_error,
         .certainty = Certainty::possible,
         .summary = "a topology dump shows a GPU that is worse connected than the others",
-        .culprits = {{.host = clues.front()->speaker.host, .device = clues.front()->device}},
+        .culprits = {{.host = clues.front()->origin.host, .device = clues.front()->device}},
         .next = {"Compare `nvidia-smi nvlink --status` and `nvidia-smi topo -m` with a good node's."}};
     cite(finding, clues);
     findings.push_back(std::move(finding));
 }
 
-void add_earlier_runs(const Scene& scene, Diagnosis& diagnosis) {
-    const int runs = scene.evidence().testimony->earlier_runs;
+void add_earlier_runs(const JobView& job, Diagnosis& diagnosis) {
+    const int runs = job.evidence().log_evidence->earlier_runs;
     if (runs == 0) return;
     diagnosis.verdict.details.push_back(
         fmt::format("this is of the last run; the files hold {} before it", count_text(runs, "run")));
-    std::vector<Verdict> earlier = rulings(Hearing(scene, Hearing::Scope::earlier_runs));
+    std::vector<Verdict> earlier = rulings(LogIndex(job, LogIndex::Scope::earlier_runs));
     if (earlier.empty()) return;
     earlier.front().summary.insert(0, "in an earlier run, ");
     diagnosis.findings.push_back(std::move(earlier.front()));
 }
 
 /// How long the job stood still, as far as a timeout or the stamps of an init that was cancelled show it.
-Seconds time_lost(const Hearing& hearing) {
+Seconds time_lost(const LogIndex& hearing) {
     Seconds longest = 0;
     for (const Clue* clue : hearing.clues({Sign::timed_out, Sign::key_awaited, Sign::watchdog_stuck})) {
         longest = std::max(longest, static_cast<Seconds>(clue->code));
     }
-    const Evidence& evidence = hearing.scene().evidence();
+    const Evidence& evidence = hearing.job().evidence();
     if (longest != 0 || evidence.untimed || !hearing.has({Sign::cancelled})) return longest;
     Moment last;
     for (const Party* party : hearing.parties()) {
@@ -174,7 +174,7 @@ bool knows_only_the_place(const Verdict& verdict) {
            verdict.cause == Cause::collective_stall;
 }
 
-std::vector<Verdict> verdicts_on(const Hearing& hearing) {
+std::vector<Verdict> verdicts_on(const LogIndex& hearing) {
     std::vector<Verdict> found;
     if (Ruling healthy = ended_well(hearing)) {
         found = {std::move(*healthy)};
@@ -184,7 +184,7 @@ std::vector<Verdict> verdicts_on(const Hearing& hearing) {
     found = rulings(hearing);
     // One thread of a process may fail while another goes on to log a success.
     if ((found.empty() || knows_only_the_place(found.front())) && hearing.has({Sign::nccl_failed})) {
-        std::vector<Verdict> second = rulings(Hearing(hearing.scene(), Hearing::Scope::survived_too));
+        std::vector<Verdict> second = rulings(LogIndex(hearing.job(), LogIndex::Scope::survived_too));
         if (!second.empty() && !knows_only_the_place(second.front())) found = std::move(second);
     }
     if (found.empty()) found = {too_little(hearing)};
@@ -194,18 +194,18 @@ std::vector<Verdict> verdicts_on(const Hearing& hearing) {
 }  // namespace
 }  // namespace logged
 
-Diagnosis post_mortem(const Scene& scene) {
-    const logged::Hearing hearing(scene, logged::Hearing::Scope::last_run);
+Diagnosis post_mortem(const JobView& job) {
+    const logged::LogIndex hearing(job, logged::LogIndex::Scope::last_run);
     const std::vector<Verdict> found = logged::verdicts_on(hearing);
     Diagnosis diagnosis{found.front(), {found.begin() + 1, found.end()}};
     if (diagnosis.verdict.cause != Cause::unknown) diagnosis.verdict.stalled_for = logged::time_lost(hearing);
     logged::add_odd_hardware(hearing, diagnosis.findings);
-    logged::add_earlier_runs(scene, diagnosis);
+    logged::add_earlier_runs(job, diagnosis);
     return diagnosis;
 }
 
-void add_testimony(const Scene& scene, Diagnosis& diagnosis) {
-    const logged::Hearing hearing(scene, logged::Hearing::Scope::last_run);
+void add_log_evidence(const JobView& job, Diagnosis& diagnosis) {
+    const logged::LogIndex hearing(job, logged::LogIndex::Scope::last_run);
     Verdict& verdict = diagnosis.verdict;
     for (Verdict& told : logged::rulings(hearing)) {
         // Dumps outlive a stall that has ended.
@@ -213,7 +213,7 @@ void add_testimony(const Scene& scene, Diagnosis& diagnosis) {
                                told.cause == Cause::deadlock;
         if (logged::knows_only_the_place(told) || (of_a_wait && verdict.cause == Cause::healthy)) continue;
         if (logged::knows_only_the_place(verdict)) {
-            told.hold = verdict.hold;
+            told.stall_class = verdict.stall_class;
             told.stalled_for = verdict.stalled_for;
             if (!verdict.details.empty()) told.details.insert(told.details.begin(), verdict.details.front());
             verdict = std::move(told);

@@ -1,14 +1,14 @@
 #pragma once
 
-#include "diagnose/scene.h"
+#include "diagnose/job_view.h"
 
 namespace nccl_diag {
 
 /// For evidence that was made from logs and dumps alone.
-Diagnosis post_mortem(const Scene& scene);
+Diagnosis post_mortem(const JobView& job);
 
 /// Adds to a watched step's diagnosis what logs and dumps tell. They decide only where it knew just the
 /// place.
-void add_testimony(const Scene& scene, Diagnosis& diagnosis);
+void add_log_evidence(const JobView& job, Diagnosis& diagnosis);
 
 }  // namespace nccl_diag

@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "diagnose/logged/hearing.h"
+#include "diagnose/logged/log_index.h"
 #include "diagnose/logged/telling.h"
 
 // The rules over logs and dumps. post_mortem.cpp puts them in order, so that a cause comes before its
@@ -13,54 +13,54 @@ namespace nccl_diag::logged {
 using Ruling = std::optional<Verdict>;
 
 /// A warning that shows a fault in the set-up of the rank that gave it.
-Ruling own_set_up(const Hearing& hearing);
+Ruling own_set_up(const LogIndex& hearing);
 /// A warning that ranks are set up differently, which does not say who is the odd one.
-Ruling clashing_set_up(const Hearing& hearing);
+Ruling clashing_set_up(const LogIndex& hearing);
 /// The minority in a network, a release or a setting that all must share.
-Ruling odd_set_up(const Hearing& hearing);
+Ruling odd_set_up(const LogIndex& hearing);
 
-Ruling unequal_inits(const Hearing& hearing);
-Ruling unequal_operations(const Hearing& hearing);
+Ruling unequal_inits(const LogIndex& hearing);
+Ruling unequal_operations(const LogIndex& hearing);
 
-Ruling failed_gpu(const Hearing& hearing);
+Ruling failed_gpu(const LogIndex& hearing);
 /// The same, unless the kernel's log has no dates and a rank raised an error that no GPU causes.
-Ruling gpu_at_fault(const Hearing& hearing);
+Ruling gpu_at_fault(const LogIndex& hearing);
 /// NCCL's CUDA calls that failed for some reason other than the hardware.
-Ruling failed_cuda_call(const Hearing& hearing);
-Ruling failed_rdma(const Hearing& hearing);
+Ruling failed_cuda_call(const LogIndex& hearing);
+Ruling failed_rdma(const LogIndex& hearing);
 /// Failed requests in one file and the job's end in another, with nothing to show which came first.
-Ruling unordered_rdma(const Hearing& hearing);
-Ruling failed_connection(const Hearing& hearing);
+Ruling unordered_rdma(const LogIndex& hearing);
+Ruling failed_connection(const LogIndex& hearing);
 /// An init that stands still, where a node has offered an address that leads nowhere.
-Ruling useless_interface(const Hearing& hearing);
-Ruling failed_node(const Hearing& hearing);
+Ruling useless_interface(const LogIndex& hearing);
+Ruling failed_node(const LogIndex& hearing);
 
 /// An uncaught exception, or a lack of memory: no other rank can have caused it.
-Ruling own_failure(const Hearing& hearing);
+Ruling own_failure(const LogIndex& hearing);
 /// Any other end that no complaint explains.
-Ruling first_death(const Hearing& hearing);
+Ruling first_death(const LogIndex& hearing);
 /// A rank that RAS has lost, or that finished while the others went on.
-Ruling departed_ranks(const Hearing& hearing);
+Ruling departed_ranks(const LogIndex& hearing);
 /// Connections closed, and nothing shows whose end did it.
-Ruling unseen_death(const Hearing& hearing);
+Ruling unseen_death(const LogIndex& hearing);
 
-Ruling missing_ranks(const Hearing& hearing);
+Ruling missing_ranks(const LogIndex& hearing);
 /// rank-behind, rank-frozen or deadlock, from how far each rank says that it has come.
-Ruling lagging_ranks(const Hearing& hearing);
+Ruling lagging_ranks(const LogIndex& hearing);
 /// The few that say nothing, or whose stacks are elsewhere, while all the others wait.
-Ruling silent_ranks(const Hearing& hearing);
+Ruling silent_ranks(const LogIndex& hearing);
 
-Ruling stalled_operation(const Hearing& hearing);
-Ruling stalled_init(const Hearing& hearing);
+Ruling stalled_operation(const LogIndex& hearing);
+Ruling stalled_init(const LogIndex& hearing);
 
 /// The standings of one group's ranks, whose numbers can be compared.
-using GroupStandings = std::vector<const Standing*>;
-std::vector<GroupStandings> groups_of(const Hearing& hearing);
+using GroupProgress = std::vector<const CollectiveProgress*>;
+std::vector<GroupProgress> groups_of(const LogIndex& hearing);
 /// With the job-wide rank and host filled in, where the group shows them.
-Speaker member_of(const Hearing& hearing, const Standing& standing);
+LineOrigin member_of(const LogIndex& hearing, const CollectiveProgress& progress);
 /// Whether nothing shows its rank in the group to differ from that in the job.
-bool has_job_number(const Standing* standing);
-bool is_waiting(const Standing& standing);
+bool has_job_number(const CollectiveProgress* progress);
+bool is_waiting(const CollectiveProgress& progress);
 
 /// Whether its log ends inside an init.
 bool is_in_init(const Party& party);

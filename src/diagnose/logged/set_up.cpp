@@ -20,17 +20,17 @@ std::vector<int> ranks_sharing(std::string_view text) {
     return ranks;
 }
 
-void add_sharers(const Hearing& hearing, const Clues& clues, Speakers& speakers) {
-    Speakers sharers;
+void add_sharers(const LogIndex& hearing, const Clues& clues, LineOrigins& origins) {
+    LineOrigins sharers;
     for (const Clue* clue : clues) {
         const std::vector<int> ranks = ranks_sharing(clue->quote.text);
-        if (clue->speaker.rank && std::ranges::count(ranks, *clue->speaker.rank) == 0) return;
+        if (clue->origin.rank && std::ranges::count(ranks, *clue->origin.rank) == 0) return;
         for (const int rank : ranks) {
-            const Speaker known = hearing.speaker_of(rank);
-            sharers.push_back({.rank = rank, .host = known.host.empty() ? clue->speaker.host : known.host});
+            const LineOrigin known = hearing.origin_of(rank);
+            sharers.push_back({.rank = rank, .host = known.host.empty() ? clue->origin.host : known.host});
         }
     }
-    speakers.insert(speakers.end(), sharers.begin(), sharers.end());
+    origins.insert(origins.end(), sharers.begin(), sharers.end());
 }
 
 /// Of a disagreement, the rank that notices it may be on either side.
@@ -40,7 +40,7 @@ bool is_between_ranks(const Verdict& meaning, const Clue& clue) {
 }
 
 /// The warnings that point to one cause: the first that is surest.
-Clues set_up_warnings(const Hearing& hearing, bool between_ranks) {
+Clues set_up_warnings(const LogIndex& hearing, bool between_ranks) {
     const bool failed = hearing.has({Sign::nccl_failed, Sign::adapter_failed});
     std::map<std::string, Ruling> meanings;  // Thousands of ranks may say the same but for its numbers.
     const Verdict* best = nullptr;
@@ -60,33 +60,33 @@ Clues set_up_warnings(const Hearing& hearing, bool between_ranks) {
     return best == nullptr ? Clues() : by_cause[best->cause];
 }
 
-Ruling by_warning(const Hearing& hearing, bool between_ranks) {
+Ruling by_warning(const LogIndex& hearing, bool between_ranks) {
     const Clues clues = set_up_warnings(hearing, between_ranks);
     if (clues.empty()) return std::nullopt;
-    const Party* party = hearing.party_of(clues.front()->speaker);
+    const Party* party = hearing.party_of(clues.front()->origin);
     Verdict verdict =
         *setup_warning(clues.front()->quote.text, party != nullptr ? *party->process : Process());
 
-    Speakers speakers = between_ranks ? Speakers() : speakers_of(clues);
-    if (verdict.cause == Cause::duplicate_gpu) add_sharers(hearing, clues, speakers);
+    LineOrigins origins = between_ranks ? LineOrigins() : origins_of(clues);
+    if (verdict.cause == Cause::duplicate_gpu) add_sharers(hearing, clues, origins);
     const bool of_node = verdict.cause == Cause::shm_exhausted || verdict.cause == Cause::memlock_limit;
-    if (of_node && !culprits_of(hosts_of(speakers)).empty()) speakers = hosts_of(speakers);
-    verdict.culprits = culprits_of(speakers);
+    if (of_node && !culprits_of(hosts_of(origins)).empty()) origins = hosts_of(origins);
+    verdict.culprits = culprits_of(origins);
     // A setting that the whole job has is the fault of no rank or node.
     const bool everyone = hearing.world_size() > 1 && std::ssize(verdict.culprits) >= hearing.world_size();
     if (verdict.cause == Cause::bad_env && everyone) verdict.culprits.clear();
-    if (!verdict.culprits.empty()) verdict.summary += fmt::format(" ({})", name_of(speakers, ""));
+    if (!verdict.culprits.empty()) verdict.summary += fmt::format(" ({})", name_of(origins, ""));
     cite(verdict, clues);
     return verdict;
 }
 
 }  // namespace
 
-Ruling own_set_up(const Hearing& hearing) {
+Ruling own_set_up(const LogIndex& hearing) {
     return by_warning(hearing, false);
 }
 
-Ruling clashing_set_up(const Hearing& hearing) {
+Ruling clashing_set_up(const LogIndex& hearing) {
     return by_warning(hearing, true);
 }
 

@@ -4,18 +4,18 @@
 
 #include <algorithm>
 
-#include "diagnose/condition.h"
-#include "evidence/places.h"
-#include "evidence/wording.h"
+#include "diagnose/live/condition.h"
+#include "stacks/places.h"
+#include "util/format.h"
 
 namespace nccl_diag::logged {
 
-std::vector<Culprit> culprits_of(const Speakers& speakers) {
+std::vector<Culprit> culprits_of(const LineOrigins& origins) {
     std::map<int, std::string> host_of_rank;
     std::set<std::string> hosts;
-    for (const Speaker& speaker : speakers) {
-        if (speaker.rank && host_of_rank[*speaker.rank].empty()) host_of_rank[*speaker.rank] = speaker.host;
-        if (!speaker.host.empty()) hosts.insert(speaker.host);
+    for (const LineOrigin& origin : origins) {
+        if (origin.rank && host_of_rank[*origin.rank].empty()) host_of_rank[*origin.rank] = origin.host;
+        if (!origin.host.empty()) hosts.insert(origin.host);
     }
     std::vector<Culprit> culprits;
     for (const auto& [rank, host] : host_of_rank) {
@@ -28,17 +28,17 @@ std::vector<Culprit> culprits_of(const Speakers& speakers) {
     return culprits;
 }
 
-Speakers hosts_of(Speakers speakers) {
-    for (Speaker& speaker : speakers) {
-        speaker = {.host = speaker.host};
+LineOrigins hosts_of(LineOrigins origins) {
+    for (LineOrigin& origin : origins) {
+        origin = {.host = origin.host};
     }
-    return speakers;
+    return origins;
 }
 
-std::string name_of(const Speakers& speakers, std::string_view nobody) {
+std::string name_of(const LineOrigins& origins, std::string_view nobody) {
     std::vector<int> ranks;
     std::vector<std::string> hosts;
-    for (const Culprit& culprit : culprits_of(speakers)) {
+    for (const Culprit& culprit : culprits_of(origins)) {
         if (culprit.rank) ranks.push_back(*culprit.rank);
         if (!culprit.host.empty()) hosts.push_back(culprit.host);
     }
@@ -48,9 +48,9 @@ std::string name_of(const Speakers& speakers, std::string_view nobody) {
     return who + (who.empty() || hosts.empty() ? "" : " on ") + list_text(hosts);
 }
 
-void cite(Verdict& verdict, const Quote& quote, const Speaker& speaker) {
+void cite(Verdict& verdict, const Quote& quote, const LineOrigin& origin) {
     if (quote.file.empty()) return;
-    const std::string who = name_of({speaker}, "");
+    const std::string who = name_of({origin}, "");
     std::string line =
         fmt::format("{}{}: {}{}{}", quote.file, quote.line == 0 ? "" : fmt::format(":{}", quote.line), who,
                     who.empty() ? "" : ": ", quote.text);
@@ -62,13 +62,13 @@ void cite(Verdict& verdict, const Clues& clues, std::size_t most) {
     for (const Clue* clue : clues) {
         if (cited.size() == most) return;
         const bool repeats = std::ranges::any_of(cited, [&](const Clue* other) {
-            const bool echo = clue->speaker == Speaker{} && other->quote.text == clue->quote.text;
+            const bool echo = clue->origin == LineOrigin{} && other->quote.text == clue->quote.text;
             return echo || other->quote == clue->quote ||
-                   (other->speaker == clue->speaker && other->sign == clue->sign);
+                   (other->origin == clue->origin && other->sign == clue->sign);
         });
         if (repeats) continue;
         cited.push_back(clue);
-        cite(verdict, clue->quote, clue->speaker);
+        cite(verdict, clue->quote, clue->origin);
     }
 }
 
@@ -76,9 +76,9 @@ void cite_stack(Verdict& verdict, const Party& party) {
     const Stacks* stacks = present_stacks(*party.process);
     const ThreadStack* thread = stacks != nullptr ? leading_thread(*stacks) : nullptr;
     if (thread == nullptr) return;
-    Quote quote = party.landmarks->stacks;
+    Quote quote = party.key_lines->stacks;
     quote.text = path_of(*thread);
-    cite(verdict, quote, party.speaker);
+    cite(verdict, quote, party.origin);
 }
 
 std::vector<std::string> ways_to_capture_more() {

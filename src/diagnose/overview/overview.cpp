@@ -4,11 +4,12 @@
 
 #include <algorithm>
 
-#include "diagnose/condition.h"
+#include "diagnose/live/condition.h"
+#include "diagnose/live/rank_status.h"
 #include "diagnose/overview/parts.h"
-#include "diagnose/runs/traits.h"
-#include "diagnose/whereabouts.h"
+#include "diagnose/overview/setup_traits.h"
 #include "evidence/wording.h"
+#include "util/format.h"
 
 namespace nccl_diag {
 namespace {
@@ -17,10 +18,10 @@ RankState state_at_exit(const Exit& exit) {
     return exit.status == 0 ? RankState::finished : RankState::failed;
 }
 
-RankState watched_state(const Scene& scene, SeatId id) {
-    const auto& exit = scene.process(id).exit;
-    if (exit && (scene.dead(id) || exit->status == 0)) return state_at_exit(*exit);
-    switch (condition_of(scene, id)) {
+RankState watched_state(const JobView& job, ProcRef id) {
+    const auto& exit = job.process(id).exit;
+    if (exit && (job.dead(id) || exit->status == 0)) return state_at_exit(*exit);
+    switch (condition_of(job, id)) {
         case Condition::unreachable:
         case Condition::stopped:
         case Condition::in_kernel:
@@ -34,67 +35,67 @@ RankState watched_state(const Scene& scene, SeatId id) {
     }
 }
 
-void describe_watched(const Scene& scene, const Seating& seating, std::vector<RankRow>& rows) {
-    std::vector<Whereabouts> all = whereabouts(scene.evidence());
+void describe_watched(const JobView& job, const RankRows& rank_rows, std::vector<RankRow>& rows) {
+    std::vector<RankStatus> all = rank_status(job.evidence());
     for (std::size_t index = 0; index < all.size(); ++index) {
-        const SeatId id = scene.ranks()[index];
-        RankRow& row = rows[seating.row_of(id).value_or(0)];
+        const ProcRef id = job.ranks()[index];
+        RankRow& row = rows[rank_rows.row_of(id).value_or(0)];
         row.where = std::move(all[index]);
-        row.state = watched_state(scene, id);
+        row.state = watched_state(job, id);
     }
 }
 
-void describe_logged(const Scene& scene, const Seating& seating, std::vector<RankRow>& rows) {
-    for (const SeatId id : scene.ranks()) {
-        const Process& process = scene.process(id);
-        RankRow& row = rows[seating.row_of(id).value_or(0)];
+void describe_logged(const JobView& job, const RankRows& rank_rows, std::vector<RankRow>& rows) {
+    for (const ProcRef id : job.ranks()) {
+        const Process& process = job.process(id);
+        RankRow& row = rows[rank_rows.row_of(id).value_or(0)];
         row.state = process.exit ? state_at_exit(*process.exit) : RankState::quiet;
         if (process.exit) row.where.doing = exit_text(*process.exit);
         if (process.log.stage != InitStage::none)
             row.where.nccl = fmt::format("reached {}", stage_text(process.log.stage));
         row.where.place = present_place(process);
     }
-    const Testimony& testimony = *scene.evidence().testimony;
-    for (const Clue& clue : testimony.clues) {
-        const auto row = seating.row_of(clue.speaker);
+    const LogEvidence& log_evidence = *job.evidence().log_evidence;
+    for (const Clue& clue : log_evidence.clues) {
+        const auto row = rank_rows.row_of(clue.origin);
         const bool error =
             clue.sign > Sign::warning && clue.sign <= Sign::nccl_failed && clue.sign != Sign::connect_retried;
         if (row && error && !clue.survived && !clue.earlier_run && rows[*row].state != RankState::finished)
             rows[*row].state = RankState::failed;
     }
-    for (const Standing& standing : testimony.standings) {
-        const auto index = seating.row_of(standing.speaker);
+    for (const CollectiveProgress& progress : log_evidence.progress_reports) {
+        const auto index = rank_rows.row_of(progress.origin);
         if (!index || rows[*index].where.nccl.starts_with("in ")) continue;
-        Whereabouts& where = rows[*index].where;
-        where.nccl = standing.waits_in != 0 ? fmt::format("in collective {}", standing.waits_in)
-                                            : "after " + count_text(standing.issued, "collective");
-        if (!standing.group.empty()) where.nccl += " (" + standing.group + ")";
-        if (where.place.empty()) where.place = standing.place;
+        RankStatus& where = rows[*index].where;
+        where.nccl = progress.waits_in != 0 ? fmt::format("in collective {}", progress.waits_in)
+                                            : "after " + count_text(progress.issued, "collective");
+        if (!progress.group.empty()) where.nccl += " (" + progress.group + ")";
+        if (where.place.empty()) where.place = progress.place;
     }
 }
 
-std::vector<TraitRow> trait_rows(const Scene& scene, const Seating& seating) {
+std::vector<TraitRow> trait_rows(const JobView& job, const RankRows& rank_rows) {
     std::map<TraitName, std::map<std::string, Rows>> found;
-    for (const SeatId id : scene.ranks()) {
-        for (const auto& [name, value] : traits_of(scene.seat(id))) {
-            if (!is_each_ranks_own(name)) found[name][value].push_back(seating.row_of(id).value_or(0));
+    for (const ProcRef id : job.ranks()) {
+        for (const auto& [name, value] : setup_traits(job.at(id))) {
+            if (!is_each_ranks_own(name)) found[name][value].push_back(rank_rows.row_of(id).value_or(0));
         }
     }
     std::vector<TraitRow> rows;
     for (auto& [name, by_value] : found) {
-        std::vector<bool> has_it(seating.rows().size());
+        std::vector<bool> has_it(rank_rows.rows().size());
         TraitRow& row = rows.emplace_back(TraitRow{name.second});
         for (auto& [value, ranks] : by_value) {
             sort_unique(ranks);
             std::ranges::for_each(ranks, [&](std::size_t rank) { has_it[rank] = true; });
             row.sides.push_back({value, std::move(ranks)});
         }
-        SeatIds without;
-        std::ranges::copy_if(scene.ranks(), std::back_inserter(without), [&, &key = name](SeatId id) {
-            return key.first == Aspect::settings && !has_it[seating.row_of(id).value_or(0)] &&
-                   would_show(scene.seat(id), key.second);
+        ProcRefs without;
+        std::ranges::copy_if(job.ranks(), std::back_inserter(without), [&, &key = name](ProcRef id) {
+            return key.first == Aspect::settings && !has_it[rank_rows.row_of(id).value_or(0)] &&
+                   would_show(job.at(id), key.second);
         });
-        if (!without.empty()) row.sides.push_back({unset_value, seating.rows_of(without)});
+        if (!without.empty()) row.sides.push_back({unset_value, rank_rows.rows_of(without)});
         std::ranges::stable_sort(row.sides, std::greater(),
                                  [](const TraitSide& side) { return side.ranks.size(); });
     }
@@ -104,17 +105,17 @@ std::vector<TraitRow> trait_rows(const Scene& scene, const Seating& seating) {
 }  // namespace
 
 Overview overview_of(const Evidence& evidence, const Diagnosis& diagnosis) {
-    const Scene scene(evidence);
-    const Seating seating(scene, diagnosis.verdict);
-    Overview overview{seating.rows(), wait_rows(scene, seating, diagnosis.verdict),
-                      operation_tables(scene, seating), trait_rows(scene, seating)};
-    (is_from_logs(evidence) ? describe_logged : describe_watched)(scene, seating, overview.ranks);
+    const JobView job(evidence);
+    const RankRows rank_rows(job, diagnosis.verdict);
+    Overview overview{rank_rows.rows(), wait_rows(job, rank_rows, diagnosis.verdict),
+                      operation_tables(job, rank_rows), trait_rows(job, rank_rows)};
+    (is_from_logs(evidence) ? describe_logged : describe_watched)(job, rank_rows, overview.ranks);
     for (const WaitRow& wait : overview.waits) {
         for (const std::size_t row : wait.waiters) {
             overview.ranks[row].state = RankState::waiting;
         }
     }
-    for (const std::size_t row : seating.blamed()) {
+    for (const std::size_t row : rank_rows.blamed()) {
         overview.ranks[row].state = RankState::blamed;
     }
     return overview;

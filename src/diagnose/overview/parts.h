@@ -2,13 +2,13 @@
 
 #include <vector>
 
-#include "diagnose/overview/seating.h"
+#include "diagnose/overview/rank_rows.h"
 
 namespace nccl_diag {
 
-std::vector<WaitRow> wait_rows(const Scene& scene, const Seating& seating, const Verdict& verdict);
+std::vector<WaitRow> wait_rows(const JobView& job, const RankRows& rank_rows, const Verdict& verdict);
 
 /// Those with a mismatch first, then those that some ranks have fallen behind in.
-std::vector<OperationTable> operation_tables(const Scene& scene, const Seating& seating);
+std::vector<OperationTable> operation_tables(const JobView& job, const RankRows& rank_rows);
 
 }  // namespace nccl_diag

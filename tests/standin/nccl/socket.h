@@ -11,7 +11,7 @@
 #include <span>
 
 #include "nccl/address.h"
-#include "posix/descriptor.h"
+#include "util/descriptor.h"
 
 namespace standin {
 

@@ -2,10 +2,11 @@
 
 #include <algorithm>
 
-#include "evidence/saved.h"
 #include "host/processes.h"
-#include "host/text.h"
-#include "posix/files.h"
+#include "stacks/places.h"
+#include "store/saved.h"
+#include "util/files.h"
+#include "util/strings.h"
 #include "watched_task.h"
 
 using namespace nccl_diag;
@@ -166,21 +167,21 @@ TEST_CASE("attention brings connections and reach tests, and a new connection br
     REQUIRE(job.until([&] { return job.rank().communicators.size() == 2; }));
     CHECK(!job.rank().communicators[0].calls.history);
     job.send(Attention{true});
-    REQUIRE(job.until([&] { return job.seen.reach_port != 0 && !job.rank().connections.empty(); }));
+    REQUIRE(job.until([&] { return job.seen.connect_test_port != 0 && !job.rank().connections.empty(); }));
     CHECK(job.rank().connections[0].state == ConnectionState::listening);
 
-    job.send(Reach{{{.task = 1, .address = "127.0.0.1", .port = job.seen.reach_port},
+    job.send(Reach{{{.task = 1, .address = "127.0.0.1", .port = job.seen.connect_test_port},
                     {.task = 3, .address = "not an address", .port = 1, .reached = true}}});
-    REQUIRE(job.until([&] { return job.seen.reach_tests.size() == 2; }));
-    CHECK(job.seen.reach_tests[0].reached);
-    CHECK(!job.seen.reach_tests[1].reached);
+    REQUIRE(job.until([&] { return job.seen.connect_tests.size() == 2; }));
+    CHECK(job.seen.connect_tests[0].reached);
+    CHECK(!job.seen.connect_tests[1].reached);
 
     job.drop_connection();
     REQUIRE(job.until([&] { return !job.updates.empty(); }));
     CHECK(job.rank().communicators.size() == 2);
     CHECK(!job.rank().environment.empty());
     CHECK(!job.seen.interfaces.empty());
-    CHECK(job.seen.reach_port == 0);
+    CHECK(job.seen.connect_test_port == 0);
 }
 
 TEST_CASE("an agent tells nothing to a later collector of the same port and key") {

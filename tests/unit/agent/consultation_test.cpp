@@ -4,8 +4,8 @@
 #include <algorithm>
 
 #include "host/processes.h"
-#include "host/text.h"
-#include "posix/files.h"
+#include "util/files.h"
+#include "util/strings.h"
 #include "watched_task.h"
 
 using namespace nccl_diag;

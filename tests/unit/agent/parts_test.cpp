@@ -5,9 +5,9 @@
 #include "agent/pace.h"
 #include "agent/process_log.h"
 #include "agent/survey.h"
-#include "posix/host_name.h"
 #include "started.h"
 #include "testing.h"
+#include "util/host_name.h"
 
 using namespace nccl_diag;
 

@@ -6,7 +6,7 @@
 
 #include <algorithm>
 
-#include "posix/files.h"
+#include "util/files.h"
 
 using namespace nccl_diag;
 

@@ -1,4 +1,4 @@
-#include "evidence/step_folder.h"
+#include "store/step_folder.h"
 
 #include <future>
 #include <set>

@@ -27,7 +27,7 @@ void add_to(Track& track, const Operation& operation) {
     if (history.recent.size() > ledger::recent_count) history.recent.erase(history.recent.begin());
 }
 
-Communicator new_view(const Job& job, int rank, int group, bool ready) {
+Communicator new_comm(const Job& job, int rank, int group, bool ready) {
     const auto split = static_cast<std::uint32_t>(job.splits[group]);
     const bool placed = ready || split == 0;
     return {.id = id_of_group(group),
@@ -44,27 +44,27 @@ Communicator new_view(const Job& job, int rank, int group, bool ready) {
             .profiled = job.profiled && ready};
 }
 
-void add_transfer(const Job& job, const Call& call, bool begun, bool running, Communicator& view) {
+void add_p2p(const Job& job, const Call& call, bool begun, bool running, Communicator& comm) {
     const int peer = rank_within(job, call.group, call.peer);
-    auto traffic = std::ranges::lower_bound(view.peers, peer, {}, &PeerTraffic::peer);
-    if (traffic == view.peers.end() || traffic->peer != peer) traffic = view.peers.insert(traffic, {peer});
-    Transfers& transfers = call.kind == Call::Kind::send ? traffic->sends : traffic->receives;
-    ++view.transfers;
-    transfers.called += job.wrapped ? 1 : 0;
-    transfers.launched += job.profiled ? 1 : 0;
-    transfers.started += begun ? 1 : 0;
-    if (running) transfers.running = view.transferring = true;
+    auto traffic = std::ranges::lower_bound(comm.peers, peer, {}, &PeerTraffic::peer);
+    if (traffic == comm.peers.end() || traffic->peer != peer) traffic = comm.peers.insert(traffic, {peer});
+    P2pCounts& p2p_ops = call.kind == Call::Kind::send ? traffic->sends : traffic->receives;
+    ++comm.p2p_ops;
+    p2p_ops.called += job.wrapped ? 1 : 0;
+    p2p_ops.launched += job.profiled ? 1 : 0;
+    p2p_ops.started += begun ? 1 : 0;
+    if (running) p2p_ops.running = comm.in_p2p = true;
 }
 
 /// The model has one stream for each rank, and sends that wait for their receives.
-Queued queued_for(const Job& job, const Call& call, std::size_t index, const Communicator& view) {
+Queued queued_for(const Job& job, const Call& call, std::size_t index, const Communicator& comm) {
     if (call.kind == Call::Kind::collective)
         return {.ticket = index,
-                .first = view.calls.count,
-                .last = view.calls.count,
+                .first = comm.calls.count,
+                .last = comm.calls.count,
                 .blocking = Blocking::always};
     const int peer = rank_within(job, call.group, call.peer);
-    const PeerTraffic& traffic = *std::ranges::find(view.peers, peer, &PeerTraffic::peer);
+    const PeerTraffic& traffic = *std::ranges::find(comm.peers, peer, &PeerTraffic::peer);
     const bool sends = call.kind == Call::Kind::send;
     const std::uint64_t number = (sends ? traffic.sends : traffic.receives).called;
     return {index,  0,      sends ? QueuedKind::send : QueuedKind::receive, peer,
@@ -74,29 +74,29 @@ Queued queued_for(const Job& job, const Call& call, std::size_t index, const Com
 std::vector<Communicator> views_of(const Job& job, int id) {
     const Rank& rank = job.ranks[id];
     std::vector<Communicator> views;
-    std::map<int, std::size_t> view_of;
+    std::map<int, std::size_t> comm_of;
     for (std::size_t index = 0; index < rank.issued; ++index) {
         const Call& call = rank.program[index];
         if (call.kind == Call::Kind::init) {
-            view_of[call.group] = views.size();
-            views.push_back(new_view(job, id, call.group, index < rank.finished));
+            comm_of[call.group] = views.size();
+            views.push_back(new_comm(job, id, call.group, index < rank.finished));
             views.back().serial = views.size();
             views.front().children = views.back().child_number;
             continue;
         }
-        Communicator& view = views[view_of.at(call.group)];
+        Communicator& comm = views[comm_of.at(call.group)];
         const bool begun = job.profiled && index < rank.begun;
         const bool running = begun && index >= rank.finished;
-        view.thread = job.wrapped ? 1000 + id : 0;
+        comm.thread = job.wrapped ? 1000 + id : 0;
         if (call.kind == Call::Kind::collective) {
-            if (job.wrapped) add_to(view.calls, call.operation);
-            if (job.profiled) add_to(view.launches, call.operation);
-            if (begun) view.started = view.launches.count;
-            if (running) view.running = view.started;
+            if (job.wrapped) add_to(comm.calls, call.operation);
+            if (job.profiled) add_to(comm.launches, call.operation);
+            if (begun) comm.started = comm.launches.count;
+            if (running) comm.running = comm.started;
         } else {
-            add_transfer(job, call, begun, running, view);
+            add_p2p(job, call, begun, running, comm);
         }
-        if (job.wrapped) view.queued.push_back(queued_for(job, call, index, view));
+        if (job.wrapped) comm.queued.push_back(queued_for(job, call, index, comm));
         for (Communicator& each : views) {
             if (call.then_waits && index < rank.finished) each.queued.clear();
         }
@@ -119,8 +119,8 @@ Process process_for(const Job& job, int id, Moment now) {
                     .stacks = Stacks{.taken_at = now}};
     if (job.under_launcher) process.local_rank = id % job.ranks_per_node;
     if (rank.done()) {
-        for (Communicator& view : process.communicators) {
-            view.state = CommunicatorState::destroyed;
+        for (Communicator& comm : process.communicators) {
+            comm.state = CommunicatorState::destroyed;
         }
         end_with(process, {.at = stopped_at, .status = 0});
     } else if (!job.traceable) {

@@ -129,7 +129,7 @@ TEST_CASE("a verdict outlasts the signal that ends its step") {
         end_with(task.processes.front(), {.at = stopped_at + 19, .signal = SIGTERM});
     }
     CHECK_FALSE(step.decide(cancelled).withdraw);
-    CHECK(step.policy.standing_verdict()->cause == Cause::rank_behind);
+    CHECK(step.policy.active_verdict()->cause == Cause::rank_behind);
 }
 
 TEST_CASE("a mismatch without a stall ends nothing") {

@@ -6,10 +6,10 @@
 #include <set>
 
 #include "diagnose/diagnose.h"
-#include "diagnose/ending.h"
+#include "diagnose/live/termination.h"
 #include "diagnose/policy.h"
-#include "evidence/brief.h"
 #include "observation.h"
+#include "protocol/brief.h"
 #include "testing.h"
 
 namespace nccl_diag::model {
@@ -365,6 +365,7 @@ std::string fault_in(const Diagnosis& diagnosis, Trial& trial, const Truth& trut
 /// As a large step's collector would come to know it: briefly, and in full only what the rules ask for.
 Diagnosis diagnose_from_briefs(const Evidence& whole) {
     Evidence known = whole;
+    known.large = true;
     known.lag = 1.5;
     for (Task& task : known.tasks) {
         for (Process& process : task.processes) {
@@ -373,7 +374,7 @@ Diagnosis diagnose_from_briefs(const Evidence& whole) {
         }
     }
     for (int round = 0; round < 3; ++round) {
-        for (const int task : assess(known).inquiry.elaborations) {
+        for (const int task : assess(known).requests.full_state) {
             known.tasks[task] = whole.tasks[task];
         }
     }

@@ -71,7 +71,7 @@ TEST_CASE("a task that never spoke is named only where no other could be the one
             task_of(evidence, job, rank) = {.id = rank, .node = host_of(job, rank), .contact = contact};
         }
         Verdict verdict = diagnose(evidence).verdict;
-        CHECK(verdict.hold == Hold::unseen);
+        CHECK(verdict.stall_class == StallClass::unseen);
         return verdict;
     };
     CHECK(verdict_without({2}, Contact::never).culprits == std::vector<Culprit>{{.rank = 2, .host = "n1"}});
@@ -98,9 +98,9 @@ Evidence after_death_of_rank_2(const auto& alter_survivor) {
     end_with(process_of(evidence, job, 2), {.at = stopped_at, .signal = SIGKILL});
     for (const int rank : {0, 1, 3}) {
         Process& process = process_of(evidence, job, rank);
-        Communicator& view = process.communicators.front();
-        view.error = 6;
-        alter_survivor(process, view);
+        Communicator& comm = process.communicators.front();
+        comm.error = 6;
+        alter_survivor(process, comm);
     }
     return evidence;
 }
@@ -109,24 +109,25 @@ TEST_CASE("a death is told although the error that it causes silences the others
     const std::string place = GENERATE("cudaStreamSynchronize", "", "save_checkpoint");
     const Cause cause = place == "save_checkpoint" ? Cause::healthy : Cause::rank_died;
     CAPTURE(place);
-    const Evidence evidence = after_death_of_rank_2([&](Process& process, Communicator& view) {
-        view.started = std::exchange(view.running, 0) - 1;
+    const Evidence evidence = after_death_of_rank_2([&](Process& process, Communicator& comm) {
+        comm.started = std::exchange(comm.running, 0) - 1;
         place_in(process, place);
         if (place.empty()) process.stacks.reset();
     });
     const Verdict verdict = diagnose(evidence).verdict;
     CHECK(verdict.cause == cause);
-    if (cause == Cause::rank_died) CHECK((verdict.culprits == rank_2 && verdict.hold == Hold::forever));
+    if (cause == Cause::rank_died)
+        CHECK((verdict.culprits == rank_2 && verdict.stall_class == StallClass::forever));
 }
 
 TEST_CASE("ranks that spin after a death and an error, with nothing queued, are asked for their stacks") {
-    const Evidence evidence = after_death_of_rank_2([&](Process& process, Communicator& view) {
-        view.running = 0;
-        view.started = view.launches.count;
+    const Evidence evidence = after_death_of_rank_2([&](Process& process, Communicator& comm) {
+        comm.running = 0;
+        comm.started = comm.launches.count;
         process.stacks.reset();
         process.activity->computed_at = process.activity->until;
     });
-    CHECK(assess(evidence).inquiry.stacks == std::vector{0, 1, 3});
+    CHECK(assess(evidence).requests.stacks == std::vector{0, 1, 3});
 }
 
 TEST_CASE("where most ranks finish, the one that issues another collective is at fault") {
@@ -229,7 +230,7 @@ TEST_CASE("losing a task's agent blames nobody and ends nothing") {
     task_of(evidence, job, 2).heard_at = stopped_at;
     const Verdict verdict = diagnose(evidence).verdict;
     CHECK(verdict.culprits.empty());
-    CHECK(verdict.hold == Hold::unseen);
+    CHECK(verdict.stall_class == StallClass::unseen);
 }
 
 TEST_CASE("a rank that NCCL is still starting up is at work, until that has lasted too long") {
@@ -243,7 +244,7 @@ TEST_CASE("a rank that NCCL is still starting up is at work, until that has last
         }
         return diagnose(evidence).verdict;
     };
-    CHECK(verdict_after(200).hold <= Hold::working);
+    CHECK(verdict_after(200).stall_class <= StallClass::working);
     CHECK(verdict_after(300).cause == Cause::init_stall);
     CHECK(verdict_after(300).culprits == rank_2);
 }
@@ -255,9 +256,9 @@ TEST_CASE("a rank is a straggler only by a record as recent as the others'") {
     for (Task& task : evidence.tasks) {
         task.contact = Contact::live;
         task.processes.front().exit.reset();
-        Communicator& view = task.processes.front().communicators.front();
-        view.started = 100;
-        view.time_inside = task.id == 2 ? TimeInside{0.1, {2, 2, 0, 0}} : TimeInside{9, {90, 90, 0, 0}};
+        Communicator& comm = task.processes.front().communicators.front();
+        comm.started = 100;
+        comm.time_inside = task.id == 2 ? TimeInside{0.1, {2, 2, 0, 0}} : TimeInside{9, {90, 90, 0, 0}};
     }
     const auto named = [&] {
         const std::vector<Verdict> findings = diagnose(evidence).findings;
@@ -283,7 +284,7 @@ TEST_CASE("where one group's stacks show a wait for their GPUs, the other ranks 
         process_of(evidence, job, rank).stacks.reset();
         process_of(evidence, job, rank).activity->computed_at = evidence.now;
     }
-    CHECK(assess(evidence).inquiry.stacks == std::vector{2, 3});
+    CHECK(assess(evidence).requests.stacks == std::vector{2, 3});
 }
 
 TEST_CASE("a GPU that was once seen busy is asked again") {
@@ -292,7 +293,7 @@ TEST_CASE("a GPU that was once seen busy is asked again") {
     Evidence evidence = observe(job, 30);
     Process& process = process_of(evidence, job, 2);
     process.activity->gpu_at = process.stacks->taken_at = stopped_at + 6;
-    CHECK(assess(evidence).inquiry.stacks == std::vector{2});
+    CHECK(assess(evidence).requests.stacks == std::vector{2});
 }
 
 TEST_CASE("the host of PyTorch's store waits for the rank that has not joined, however busily it polls") {
@@ -309,7 +310,7 @@ TEST_CASE("the host of PyTorch's store waits for the rank that has not joined, h
     place_in(host, "c10d::TCPStore::waitForWorkers");
     CHECK(diagnose(evidence).verdict.culprits == rank_2);
     host.stacks.reset();
-    CHECK(std::ranges::count(assess(evidence).inquiry.stacks, 0) == 1);
+    CHECK(std::ranges::count(assess(evidence).requests.stacks, 0) == 1);
 }
 
 TEST_CASE("ranks joined only by peer-to-peer links stall there") {
@@ -362,10 +363,10 @@ TEST_CASE("ranks whose call blocks while NCCL connects have entered it") {
     Evidence evidence = observe(job, 15);
     for (const int rank : {0, 1, 3}) {
         Process& process = process_of(evidence, job, rank);
-        Communicator& view = process.communicators.front();
-        view.in_call = true;
-        view.running = 0;
-        if (job.profiled) view.started = view.launches.count = 2;
+        Communicator& comm = process.communicators.front();
+        comm.in_call = true;
+        comm.running = 0;
+        if (job.profiled) comm.started = comm.launches.count = 2;
         place_in(process, "ncclAllReduce");
     }
     const Diagnosis diagnosis = diagnose(evidence);
@@ -386,7 +387,7 @@ TEST_CASE("a mismatch that leaves one rank hanging after the others have finishe
     evidence.over = false;
     evidence.tasks[2].contact = Contact::live;
     const Verdict verdict = diagnose(evidence).verdict;
-    CHECK((verdict.cause == Cause::collective_mismatch && verdict.hold == Hold::forever));
+    CHECK((verdict.cause == Cause::collective_mismatch && verdict.stall_class == StallClass::forever));
     CHECK(verdict.stalled == std::vector<ProcessId>{{2, 1002}});
 }
 

@@ -4,7 +4,7 @@
 #include "env/job_script.h"
 #include "env/plan.h"
 #include "env/slow_paths.h"
-#include "env/text.h"
+#include "env/spelling.h"
 #include "machines.h"
 
 using namespace nccl_diag;

@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <random>
 
-#include "env/text.h"
+#include "env/spelling.h"
 #include "machines.h"
 
 using namespace nccl_diag;

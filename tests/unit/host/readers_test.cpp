@@ -13,10 +13,10 @@
 #include "host/processes.h"
 #include "host/sockets.h"
 #include "host/verbs.h"
-#include "posix/command.h"
-#include "posix/files.h"
 #include "started.h"
 #include "testing.h"
+#include "util/command.h"
+#include "util/files.h"
 
 using namespace nccl_diag;
 using namespace std::string_literals;

@@ -11,9 +11,10 @@
 #include "host/python_stacks.h"
 #include "host/symbols.h"
 #include "host/thread_snapshot.h"
-#include "posix/command.h"
+#include "stacks/places.h"
 #include "started.h"
 #include "testing.h"
+#include "util/command.h"
 
 using namespace nccl_diag;
 

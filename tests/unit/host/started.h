@@ -11,8 +11,8 @@
 #include <string>
 #include <vector>
 
-#include "posix/clock.h"
-#include "posix/descriptor.h"
+#include "util/clock.h"
+#include "util/descriptor.h"
 
 /// Asks again and again, for at most `seconds`.
 inline bool eventually(const std::function<bool()>& condition, double seconds = 20) {

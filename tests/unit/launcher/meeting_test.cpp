@@ -1,9 +1,9 @@
-#include "standalone/meeting.h"
+#include "launcher/standalone/meeting.h"
 
 #include <iterator>
 #include <sstream>
 
-#include "standalone/launchers.h"
+#include "launcher/standalone/launchers.h"
 #include "testing.h"
 
 using namespace nccl_diag;

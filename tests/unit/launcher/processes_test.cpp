@@ -6,9 +6,9 @@
 #include "launcher/exit_links.h"
 #include "launcher/spawn.h"
 #include "launcher/task_files.h"
-#include "posix/detached.h"
-#include "posix/files.h"
 #include "testing.h"
+#include "util/detached.h"
+#include "util/files.h"
 
 namespace nccl_diag {
 namespace {

@@ -1,8 +1,8 @@
 #include <sys/stat.h>
 
-#include "posix/files.h"
 #include "slurm/commands.h"
 #include "testing.h"
+#include "util/files.h"
 
 namespace nccl_diag {
 namespace {

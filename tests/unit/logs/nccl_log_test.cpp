@@ -1,8 +1,8 @@
-#include "logs/nccl_log.h"
+#include "logs/formats/nccl_log.h"
 
 #include <random>
 
-#include "logs/kernel_log.h"
+#include "events/kernel_log.h"
 #include "testing.h"
 
 using namespace nccl_diag;

@@ -1,6 +1,6 @@
 #include "diagnose/diagnose.h"
 #include "diagnose/requeue.h"
-#include "logs/nccl_log.h"
+#include "logs/formats/nccl_log.h"
 #include "logs/reader.h"
 #include "testing.h"
 

@@ -264,7 +264,7 @@ TEST_CASE("lines that differ only in their numbers are kept once") {
         log += fmt::format(
             "a:10:11 [0] x.cc:1 NCCL WARN socketProgress: Connection closed by remote peer b<{}>\n", port);
     }
-    CHECK(outcome_of({{"job.log", log}}).evidence.testimony->clues.size() == 1);
+    CHECK(outcome_of({{"job.log", log}}).evidence.log_evidence->clues.size() == 1);
 }
 
 TEST_CASE("a large job's later init is followed too") {

@@ -8,7 +8,7 @@
 #include <cstring>
 #include <system_error>
 
-#include "posix/clock.h"
+#include "util/clock.h"
 
 using nccl_diag::Descriptor;
 

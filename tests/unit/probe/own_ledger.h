@@ -4,8 +4,8 @@
 
 #include "fake_agent.h"
 #include "null_nccl.h"
-#include "posix/clock.h"
 #include "testing.h"
+#include "util/clock.h"
 
 /// The ledger of the test program itself, which is linked to the probe and then to the null NCCL.
 /// There is one for all tests, so each looks only at the communicators that it has made.

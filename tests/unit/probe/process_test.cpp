@@ -8,8 +8,8 @@
 
 #include "fake_agent.h"
 #include "ledger/layout.h"
-#include "posix/clock.h"
 #include "testing.h"
+#include "util/clock.h"
 
 using namespace nccl_diag;
 

@@ -60,9 +60,7 @@ class ProfilerCalls {
         return pass(event(2, call).at(32, function).at(56, size_t{1024}).at(64, 3).at(72, +"ncclFloat32"));
     }
 
-    void* transfer(const char* function, int peer) const {
-        return pass(event(4).at(24, function).at(56, peer));
-    }
+    void* p2p(const char* function, int peer) const { return pass(event(4).at(24, function).at(56, peer)); }
 
     void* start_channel(void* operation, std::uint8_t channel, std::uint64_t ns = 1) const {
         return start(event(64, operation).at(24, channel).at(32, ns));

@@ -75,14 +75,14 @@ TEST_CASE_METHOD(Profiled, "time inside counts once, and only where all ranks mu
 TEST_CASE_METHOD(Profiled, "transfers are followed by peer and direction") {
     if (!sees_gpu()) return;
     ncclRecv(nullptr, 1, int8, 3, comm, nullptr);
-    void* send = nccl.start_channel(nccl.transfer("Send", 0), 0);
-    void* receive = nccl.start_channel(nccl.transfer("Recv", 3), 0);
-    nccl.transfer("Recv", 3);
+    void* send = nccl.start_channel(nccl.p2p("Send", 0), 0);
+    void* receive = nccl.start_channel(nccl.p2p("Recv", 3), 0);
+    nccl.p2p("Recv", 3);
     nccl.stop_channel(send);
     CHECK(last().peers == std::vector<PeerTraffic>{{0, {0, 1, 1, false}, {}}, {3, {}, {1, 2, 1, true}}});
-    CHECK((last().transferring && last().running == 0 && last().transfers == 1));
+    CHECK((last().in_p2p && last().running == 0 && last().p2p_ops == 1));
     nccl.stop_channel(receive);
-    CHECK(!last().transferring);
+    CHECK(!last().in_p2p);
 }
 
 TEST_CASE_METHOD(Profiled, "GPU events are distrusted once NCCL has lost step, but launches go on") {
@@ -94,7 +94,7 @@ TEST_CASE_METHOD(Profiled, "GPU events are distrusted once NCCL has lost step, b
     if (GENERATE(true, false)) {
         nccl.call(false);
     } else {
-        nccl.transfer("Send", 1);
+        nccl.p2p("Send", 1);
     }
     nccl.start_channel(nccl.collective("AllReduce", captured), 0);
     CHECK((!last().profiled && last().running == 0 && last().launches.count == 3));

@@ -170,7 +170,7 @@ TEST_CASE_METHOD(OwnLedger, "an operation is counted on entry, unless NCCL refus
     answering(invalid_argument, [&] { ncclSend(nullptr, 1, int8, 0, comm, nullptr); });
     all_reduce(comm, 0);
     CHECK(last().calls == before.calls);
-    CHECK((last().error == invalid_argument && last().transfers == 0 && last().peers.empty()));
+    CHECK((last().error == invalid_argument && last().p2p_ops == 0 && last().peers.empty()));
     ncclBcast(nullptr, 5, int32, 2, comm, nullptr);
     const History history = history_of(last());
     REQUIRE(history.recent == std::vector{0, 1});
@@ -187,7 +187,7 @@ TEST_CASE_METHOD(OwnLedger, "a group shows only once it ends") {
     ncclSend(nullptr, 1, int8, 2, other, nullptr);
     ncclSend(nullptr, 1, int8, 2, other, nullptr);
     ncclRecv(nullptr, 1, int8, 0, other, nullptr);
-    CHECK((all()[0].calls.count == 0 && !all()[0].in_call && all()[1].transfers == 0));
+    CHECK((all()[0].calls.count == 0 && !all()[0].in_call && all()[1].p2p_ops == 0));
     SECTION("well") {
         during(ncclGroupEnd,
                [&] { CHECK((all()[0].in_call && all()[1].in_call && all()[0].calls.count == 2)); });
@@ -203,7 +203,7 @@ TEST_CASE_METHOD(OwnLedger, "a group shows only once it ends") {
     }
     SECTION("in failure or simulation") {
         GENERATE(true, false) ? answering(5, ncclGroupEnd) : void(ncclGroupSimulateEnd(nullptr));
-        CHECK((all()[0].calls.count == 0 && all()[1].transfers == 0));
+        CHECK((all()[0].calls.count == 0 && all()[1].p2p_ops == 0));
         all_reduce(one, 2);
         CHECK(history_of(all()[0]).shapes.at(0).first_use == 1);
     }
@@ -302,7 +302,7 @@ TEST_CASE_METHOD(OwnLedger, "more shapes, peers or grouped calls than fit lose o
     ncclGroupEnd();
     const Communicator seen = last();
     const History history = history_of(seen);
-    CHECK((seen.transfers == 999 && seen.peers_incomplete && seen.peers.size() == 256));
+    CHECK((seen.p2p_ops == 999 && seen.peers_incomplete && seen.peers.size() == 256));
     REQUIRE(history.recent.size() == 256);
     CHECK(history.shapes[history.recent.front()].operation.count == 745);
     CHECK(history.shapes[history.recent.back()].first_use == 0);

@@ -1,10 +1,10 @@
-#include "evidence/saved.h"
+#include "store/saved.h"
 
 #include <nlohmann/json.hpp>
 
-#include "posix/files.h"
 #include "random_evidence.h"
 #include "testing.h"
+#include "util/files.h"
 
 using namespace nccl_diag;
 

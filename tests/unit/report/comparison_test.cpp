@@ -1,8 +1,8 @@
 #include <algorithm>
 #include <functional>
 
+#include "compare/compare.h"
 #include "diagnose/diagnose.h"
-#include "diagnose/runs/compare.h"
 #include "report/comparison_report.h"
 #include "report/redact.h"
 #include "sample_jobs.h"
@@ -123,7 +123,7 @@ TEST_CASE("a node under its host name is no other node") {
     for (Task& task : good.tasks) {
         task.node = task.hostname = "gpu-" + task.node;
     }
-    good.testimony = Testimony{.world_size = 4};
+    good.log_evidence = LogEvidence{.world_size = 4};
     CHECK(compared(good, bad).not_compared.at(0) == "nodes");
     for (Task& task : bad.tasks) {
         task.hostname = "gpu-" + task.node + ".cluster";
@@ -140,7 +140,7 @@ TEST_CASE("a node under its host name is no other node") {
 
 TEST_CASE("the stage at which two runs part") {
     const Evidence good = watched_job(4);
-    CHECK(compared(good, hung_job()).parting == "after init, at collective 4");
+    CHECK(compared(good, hung_job()).divergence == "after init, at collective 4");
     CHECK(compared(good, with_rank_missing(good, 2)).stage == "rendezvous");
     CHECK(compared(good, good).stage == "none");
     CHECK(compared(hung_job(), good).conclusion == "It is the first run that failed.");

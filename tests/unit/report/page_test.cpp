@@ -79,10 +79,10 @@ TEST_CASE("a setting that one rank lacks is a difference") {
 TEST_CASE("ranks that a log does not show still get a place on the map") {
     using enum RankState;
     Evidence evidence{.tasks = {{.hostname = "gpu01", .processes = {{.is_task = true, .declared_rank = 0}}}}};
-    evidence.testimony =
-        Testimony{.standings = {{.speaker = {.rank = 0}, .whole_job = true, .issued = 12, .waits_in = 12}},
-                  .world_size = 3};
-    evidence.testimony->standings.push_back({.speaker = {.rank = 0}, .issued = 11});
+    evidence.log_evidence = LogEvidence{
+        .progress_reports = {{.origin = {.rank = 0}, .whole_job = true, .issued = 12, .waits_in = 12}},
+        .world_size = 3};
+    evidence.log_evidence->progress_reports.push_back({.origin = {.rank = 0}, .issued = 11});
     const Overview overview = overview_of(evidence, {{.cause = Cause::rank_behind, .culprits = {{2}}}});
     CHECK(states_in(overview) == std::vector{waiting, unseen, blamed});
     CHECK(overview.waits.at(0).awaited == Rows{2});

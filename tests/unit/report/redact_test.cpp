@@ -1,10 +1,10 @@
 #include "report/redact.h"
 
 #include "diagnose/diagnose.h"
-#include "evidence/saved.h"
-#include "evidence/secrets.h"
 #include "sample_jobs.h"
+#include "store/saved.h"
 #include "testing.h"
+#include "util/secrets.h"
 
 namespace nccl_diag {
 
@@ -72,11 +72,11 @@ TEST_CASE("no name is left anywhere in redacted evidence, which still gives the 
         process.environment["NCCL_TOPO_FILE"] = "/zebra/topo.xml";
         process.log.tail = {"alice has reached 10.9.8.7 from " + task.hostname, "HF_TOKEN=zebra"};
     }
-    evidence.testimony = Testimony{.files = {"zebra run.out"},
-                                   .clues = {{.speaker = {.host = "zebrafish"},
-                                              .quote = {"zebra run.out", 3, "zebrafish lost zebrafinch"},
-                                              .peer = "zebrafinch"}},
-                                   .watched = true};
+    evidence.log_evidence = LogEvidence{.files = {"zebra run.out"},
+                                        .clues = {{.origin = {.host = "zebrafish"},
+                                                   .quote = {"zebra run.out", 3, "zebrafish lost zebrafinch"},
+                                                   .peer = "zebrafinch"}},
+                                        .watched = true};
     Diagnosis diagnosis = diagnose(evidence);
     diagnosis.verdict.details.emplace_back("zebra run.out:3: zebrafish lost zebrafinch");
 

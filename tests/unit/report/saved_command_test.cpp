@@ -1,13 +1,13 @@
-#include "evidence/saved_command.h"
+#include "store/saved_command.h"
 
+#include "compare/compare.h"
 #include "diagnose/diagnose.h"
-#include "diagnose/runs/compare.h"
 #include "evidence/run_facts.h"
-#include "evidence/saved.h"
 #include "report/comparison_report.h"
 #include "report/redact.h"
 #include "sample_jobs.h"
 #include "slurm/hostlist.h"
+#include "store/saved.h"
 #include "testing.h"
 
 namespace nccl_diag {

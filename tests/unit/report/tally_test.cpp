@@ -1,7 +1,7 @@
-#include "report/tally.h"
+#include "compare/run_summary.h"
 
 #include "diagnose/diagnose.h"
-#include "report/tally_report.h"
+#include "report/summary_report.h"
 #include "sample_jobs.h"
 #include "testing.h"
 
@@ -18,10 +18,10 @@ RunRecord one_run(const std::string& step, const CountedFinding& finding, Source
 }  // namespace
 
 TEST_CASE("a summary counts causes, GPU hours and the nodes that keep turning up") {
-    CHECK(text_tally(tally_of({one_run("1.0", {"gpu-error", {"n3"}, 8}),
-                               one_run("2.0", {"rdma-error", {"n3", "n4"}, 2}),
-                               one_run("3.0", {"gpu-error", {"n3"}, 0.5}),
-                               one_run("4.0", {"healthy"}, Source::saved, {"n3", "n4"})})) ==
+    CHECK(text_tally(summarise_runs({one_run("1.0", {"gpu-error", {"n3"}, 8}),
+                                     one_run("2.0", {"rdma-error", {"n3", "n4"}, 2}),
+                                     one_run("3.0", {"gpu-error", {"n3"}, 0.5}),
+                                     one_run("4.0", {"healthy"}, Source::saved, {"n3", "n4"})})) ==
           R"(nccl-diag: 4 runs, 3 with a finding; 10.50 GPU hours lost
 
   CAUSE                   RUNS  GPU HOURS
@@ -38,8 +38,8 @@ TEST_CASE("a summary counts causes, GPU hours and the nodes that keep turning up
 }
 
 TEST_CASE("a node is not excluded for the faults of programs") {
-    const Tally tally =
-        tally_of({one_run("1.0", {"rank-behind", {"n1"}}), one_run("2.0", {"collective-mismatch", {"n1"}})});
+    const RunSummary tally = summarise_runs(
+        {one_run("1.0", {"rank-behind", {"n1"}}), one_run("2.0", {"collective-mismatch", {"n1"}})});
     CHECK(tally.nodes.at(0).recurs);
     CHECK(tally.exclude.empty());
 }
@@ -47,25 +47,25 @@ TEST_CASE("a node is not excluded for the faults of programs") {
 TEST_CASE("a node's two names count as one") {
     RunRecord knows_both = one_run("1.0", {"gpu-error", {"n3"}});
     knows_both.names.learn(Evidence{.tasks = {{.node = "n3", .hostname = "gpu03"}}});
-    CHECK(tally_of({knows_both, one_run("2.0", {"gpu-error", {"gpu03"}})}).exclude ==
+    CHECK(summarise_runs({knows_both, one_run("2.0", {"gpu-error", {"gpu03"}})}).exclude ==
           std::vector<std::string>{"n3"});
 }
 
 TEST_CASE("a straggler is counted, and leaves its run healthy") {
-    const Tally tally = tally_of({{.findings = {{"healthy"}, {"straggler", {"n1"}}}}});
+    const RunSummary tally = summarise_runs({{.findings = {{"healthy"}, {"straggler", {"n1"}}}}});
     CHECK((tally.all_healthy && tally.failed == 1));
-    CHECK(!tally_of({one_run("1.0", {"unknown"})}).all_healthy);
+    CHECK(!summarise_runs({one_run("1.0", {"unknown"})}).all_healthy);
 }
 
 TEST_CASE("a run counts once, whatever tells of it") {
     const CountedFinding lost{"node-lost", {"n3"}, 4};
-    const Tally tally =
-        tally_of({one_run("7", lost, Source::log), one_run("7.0", lost, Source::syslog), one_run("7.0", lost),
-                  one_run("7.0", lost), one_run("8.0", lost, Source::syslog),
-                  one_run("8.0", {"straggler", {"n1"}, 1}, Source::syslog)});
+    const RunSummary tally =
+        summarise_runs({one_run("7", lost, Source::log), one_run("7.0", lost, Source::syslog),
+                        one_run("7.0", lost), one_run("7.0", lost), one_run("8.0", lost, Source::syslog),
+                        one_run("8.0", {"straggler", {"n1"}, 1}, Source::syslog)});
     CHECK((tally.runs == 2 && tally.gpu_hours == 8));
     CHECK(tally.causes.size() == 2);
-    CHECK(tally_of({one_run("", lost, Source::log), one_run("", lost, Source::log)}).runs == 2);
+    CHECK(summarise_runs({one_run("", lost, Source::log), one_run("", lost, Source::log)}).runs == 2);
 }
 
 TEST_CASE("each attempt of a requeued job counts") {
@@ -73,20 +73,20 @@ TEST_CASE("each attempt of a requeued job counts") {
     std::vector records(3, one_run("7.0", lost, Source::syslog));
     records[1].restarts = 1;
     records[2].restarts = 2;
-    CHECK(tally_of(records).runs == 3);
+    CHECK(summarise_runs(records).runs == 3);
     records.push_back(one_run("7.0", lost));
-    CHECK(tally_of(records).runs == 3);
+    CHECK(summarise_runs(records).runs == 3);
 }
 
 TEST_CASE("a node that all unexplained stalls share turns up, unless all their nodes are shared") {
     const auto stall = [](const char* step, const char* other) {
         return one_run(step, {"collective-stall"}, Source::saved, {"n1", other});
     };
-    const Tally varied = tally_of({stall("1.0", "n2"), stall("2.0", "n3"), stall("3.0", "n4")});
+    const RunSummary varied = summarise_runs({stall("1.0", "n2"), stall("2.0", "n3"), stall("3.0", "n4")});
     REQUIRE(varied.nodes.size() == 1);
     CHECK(contains(json_tally(varied), R"("host": "n1")"));
     CHECK(varied.exclude.empty());
-    CHECK(tally_of({stall("1.0", "n2"), stall("2.0", "n2"), stall("3.0", "n2")}).nodes.empty());
+    CHECK(summarise_runs({stall("1.0", "n2"), stall("2.0", "n2"), stall("3.0", "n2")}).nodes.empty());
 }
 
 TEST_CASE("a saved step's record has its culprit's node and its cost") {

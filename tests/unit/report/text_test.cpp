@@ -3,15 +3,15 @@
 #include <nlohmann/json.hpp>
 #include <sstream>
 
+#include "evidence/cost.h"
 #include "evidence/fields.h"
-#include "evidence/wording.h"
-#include "report/cost.h"
 #include "report/json.h"
 #include "report/screen.h"
 #include "report/sources.h"
 #include "report/stack_groups.h"
 #include "sample_jobs.h"
 #include "testing.h"
+#include "util/strings.h"
 
 namespace nccl_diag {
 namespace {
@@ -23,7 +23,7 @@ Diagnosis rank_2_missing() {
              .culprits = {{2, "n3"}},
              .details = {"3 of 4 ranks have waited 58 s"},
              .next = {"Look at data.py:40."},
-             .hold = Hold::stuck,
+             .stall_class = StallClass::stuck,
              .stalled_for = 58.04,
              .place = "data.py:40"}};
 }
@@ -70,7 +70,7 @@ TEST_CASE("a healthy step's report is two lines") {
 TEST_CASE("a note on a rank at work shows its stack and no cause") {
     Verdict note = rank_2_missing().verdict;
     CHECK(contains(text_note(job_with_stacks(), note), "never arrived  [rank-missing]\n"));
-    note.hold = Hold::working;
+    note.stall_class = StallClass::working;
     const std::string text = text_note(job_with_stacks(), note);
     CHECK(!contains(text, "rank-missing"));
     CHECK(contains(text, "open_cache"));
@@ -159,7 +159,8 @@ TEST_CASE("stacks are grouped by place, and stale ones are left out") {
 
 TEST_CASE("a log is a source even without a line of NCCL's") {
     CHECK(sources_of({}).empty());
-    CHECK(sources_of({.testimony = Testimony{.files = {"job.log"}}}) == std::vector<std::string>{"logs"});
+    CHECK(sources_of({.log_evidence = LogEvidence{.files = {"job.log"}}}) ==
+          std::vector<std::string>{"logs"});
 }
 
 TEST_CASE("GPU hours count every GPU that the stall holds") {
@@ -168,7 +169,7 @@ TEST_CASE("GPU hours count every GPU that the stall holds") {
     CHECK(gpu_hours_lost(evidence, half_an_hour) == 2);
     rank_of(evidence, 0).log.gpus = {"0000:1b:00.0", "0000:43:00.0", "0000:52:00.0"};
     CHECK(gpu_hours_lost(evidence, half_an_hour) == 3);
-    evidence.testimony = Testimony{.world_size = 64};
+    evidence.log_evidence = LogEvidence{.world_size = 64};
     CHECK(gpu_hours_lost(evidence, half_an_hour) == 32);
 }
 

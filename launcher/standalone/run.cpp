@@ -1,0 +1,270 @@
+#include "launcher/standalone/run.h"
+
+#include <fmt/chrono.h>
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "launcher/agent.h"
+#include "launcher/collector.h"
+#include "launcher/passage.h"
+#include "launcher/spawn.h"
+#include "launcher/standalone/crew.h"
+#include "launcher/standalone/launchers.h"
+#include "launcher/standalone/published_address.h"
+#include "launcher/standalone/secret.h"
+#include "launcher/task_files.h"
+#include "protocol/channel.h"
+#include "settings/site.h"
+#include "settings/values.h"
+#include "slurm/commands.h"
+#include "util/complain.h"
+#include "util/detached.h"
+#include "util/host_name.h"
+
+namespace nccl_diag {
+namespace {
+
+std::string fresh_step_name() {
+    const std::time_t now = std::time(nullptr);
+    std::tm local{};
+    localtime_r(&now, &local);
+    return fmt::format("{:%Y%m%d-%H%M%S}-{}", local, random_hex(2));
+}
+
+constexpr unsigned kill_wait = 30;
+/// Enough to tell of the death of the leader's own rank.
+constexpr Seconds time_to_tell = 5;
+
+/// Around a torchrun that spans hosts, we meet the others where it does.
+Meeting meeting_for(const RunRequest& request, const Variables& user) {
+    Meeting meeting = meeting_of(request.layout, user, getpid());
+    const auto layout = torchrun_layout(request.command);
+    if (!layout || request.layout.nodes > 0 || meeting.first.world_size > 1) return meeting;
+    try {
+        return meeting_of(*layout, user, getpid());
+    } catch (const std::invalid_argument&) {
+        return meeting;  // Its arguments are for torchrun to refuse.
+    }
+}
+
+class Run {
+  public:
+    explicit Run(const RunRequest& request)
+        : command_(request.command),
+          user_(variables_from(environ)),
+          meeting_(meeting_for(request, user_)),
+          installation_(Installation::around("/proc/self/exe", "bin")) {
+        const bool gives_ranks = request.layout.processes > 0 || request.layout.nodes > 0;
+        choose_settings(request.settings, gives_ranks && !is_launcher(command_));
+        if (gives_ranks) forget_inherited_ranks(request.layout);
+        task_.home = account_home();
+        task_.node = variable_text(user_, "SLURMD_NODENAME");
+        if (task_.node.empty()) task_.node = this_host_name();
+        task_.step = meeting_.step.empty() ? fresh_step_name() : meeting_.step;
+    }
+
+    int run() {
+        try {
+            choose_master();
+            if (task_.settings.mode != Mode::off) {
+                task_.settings = with_absolute_paths(task_.settings);
+                meet();
+            } else if (task_.settings.torch_ranks || has_agent()) {
+                exchange_by_file({.key = "none"});
+            }
+        } catch (const std::exception& error) {
+            if (meeting_.leads || meeting_.first.local_rank == 0) tell_unwatched(error);
+            task_.settings.set_mode(Mode::off);
+        }
+        user_.erase(secret_variable);
+        std::generate_n(std::back_inserter(files_), meeting_.processes, TaskFiles::fresh);
+        const auto [status, ended_here] =
+            run_crew(routed_command(), meeting_.processes,
+                     [this](unsigned process, int exit_fd) { return prepare(process, exit_fd); });
+        for (const TaskFiles& files : files_) {
+            remove_task_files(files, geteuid(), getegid());
+        }
+        const bool ended = collector_ && collector_->finish(linger() + time_to_tell);
+        published_.reset();
+        return (ended || ended_here) && status == 0 ? 1 : leave_like(status);
+    }
+
+  private:
+    void tell_unwatched(const std::exception& why) const {
+        complain(fmt::format("{} is not watched: {}", task_.node, why.what()));
+    }
+
+    /// The plugin's agent, or an outer run's, sees all that we start.
+    bool has_agent() const { return user_.contains("NCCL_DIAG_AGENT"); }
+
+    void choose_settings(const std::string& given, bool torch_ranks) {
+        const std::string text =
+            given.empty() ? std::string(trim_blanks(variable_text(user_, "NCCL_DIAG"))) : given;
+        Site site = load_site(default_site_path);
+        site.defaults.torch_ranks |= torch_ranks;
+        const Settings unwatched{.torch_ranks = torch_ranks};
+        task_.settings = resolve_settings(site, text.empty() ? "on" : text).value_or(unwatched);
+        if (!has_agent()) return;
+        if (!given.empty() && task_.settings.mode != Mode::off && meeting_.first.rank == 0)
+            complain(
+                "this is already watched, so run's --nccl-diag counts only for ranks=; give it to srun, or "
+                "in NCCL_DIAG");
+        task_.settings.set_mode(Mode::off);
+    }
+
+    void forget_inherited_ranks(const LayoutArguments& given) {
+        std::vector<std::string> names{"RANK",      "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE",
+                                       "NODE_RANK", "GROUP_RANK"};
+        if (!given.master_address.empty()) names.emplace_back("MASTER_ADDR");
+        if (given.master_port != 0) names.emplace_back("MASTER_PORT");
+        for (const std::string& name : names) {
+            user_.erase("NCCL_DIAG_" + name);
+            if (task_.settings.torch_ranks) user_.erase(name);
+        }
+    }
+
+    void choose_master() {
+        RankPlace& first = meeting_.first;
+        if (meeting_.way == Meeting::Way::by_file && first.master_port == 0)
+            first.master_port = master_port_of(std::hash<std::string>()(meeting_.job), 0);
+        if (meeting_.way != Meeting::Way::alone) return;
+        if (first.master_address.empty()) first.master_address = "127.0.0.1";
+        if (first.master_port == 0) first.master_port = CollectorSocket::open(PortRange{20000, 27999}).port;
+    }
+
+    void meet() {
+        CollectorAddress address{.host = "127.0.0.1", .key = random_hex(32)};
+        if (meeting_.way == Meeting::Way::at_address) {
+            address = {.host = meeting_.first.master_address,
+                       .port = meeting_.collector_port(),
+                       .key = derived_key(shared_secret(user_), meeting_.job)};
+            if (meeting_.leads) lead_at(address);
+        } else {
+            if (meeting_.leads) {
+                CollectorSocket socket = open_for_publishing(address.key);
+                if (listen_address()) address.host = this_host_name();
+                address.port = start_collector(address.key, std::move(socket));
+            }
+            address = exchange_by_file(address);
+        }
+        task_.collector = fmt::format("{}:{}", address.host, address.port);
+        task_.key = address.key;
+    }
+
+    /// In a job of a site with NoInAddrAny, only the address of the host's name, as for srun. Otherwise all.
+    std::optional<SocketAddress> listen_address() {
+        if (!std::exchange(asked_slurm_, true) && user_.contains("SLURM_JOB_ID") && has_no_in_addr_any()) {
+            const auto found = unpack_addresses(run_with_timeout(
+                home_timeout, "the name service", [] { return look_up(this_host_name(), "0"); }));
+            const auto ipv4 = std::ranges::find(found, AF_INET, &SocketAddress::ss_family);
+            listen_address_ = ipv4 != found.end() ? *ipv4 : found.at(0);
+        }
+        return listen_address_;
+    }
+
+    /// A rank that is early for a script's next run reads this run's file, so where we can, both say the
+    /// same.
+    CollectorSocket open_for_publishing(std::string& key) {
+        const std::optional<SocketAddress> own = listen_address();
+        if (meeting_.way == Meeting::Way::alone) return CollectorSocket::open(std::nullopt, own);
+        try {
+            key = derived_key(shared_secret(user_), meeting_.job);
+            return CollectorSocket::open(PortRange{meeting_.collector_port(), meeting_.collector_port()},
+                                         own);
+        } catch (const std::runtime_error&) {
+            return CollectorSocket::open(std::nullopt, own);
+        }
+    }
+
+    /// If another job's collector has the port, our agent calls it all the same: that is how it learns that
+    /// some of its callers are not its own.
+    void lead_at(const CollectorAddress& address) {
+        const std::optional<SocketAddress> own = listen_address();
+        CollectorSocket socket;
+        try {
+            socket = CollectorSocket::open(PortRange{address.port, address.port}, own);
+        } catch (const std::system_error&) {
+            return complain(fmt::format(
+                "this job is not watched: port {} is taken on {}. Give each job a --master-port of its own",
+                address.port, task_.node));
+        }
+        start_collector(address.key, std::move(socket));
+    }
+
+    /// Gives the leader's address, whose host is also the ranks' master.
+    CollectorAddress exchange_by_file(CollectorAddress address) {
+        if (meeting_.way != Meeting::Way::by_file) return address;
+        address.step = "mpi-" + derived_key(meeting_.job, "name").substr(0, 16);
+        address.host = this_host_name();
+        if (meeting_.leads) {
+            published_.emplace(address);
+        } else {
+            address = await_address(address.step);
+        }
+        meeting_.first.master_address = address.host;
+        return address;
+    }
+
+    /// The collector is the leader's child, and the leader's own ranks may be the first to go.
+    Seconds linger() const {
+        if (meeting_.way == Meeting::Way::alone) return 0;
+        return std::min(task_.settings.thresholds.grace.value_or(0), 600.0) + 3 * time_to_tell;
+    }
+
+    unsigned start_collector(const std::string& key, CollectorSocket socket) {
+        const StepLaunch launch{.settings = task_.settings,
+                                .step = task_.step,
+                                .key = key,
+                                .kill_wait = kill_wait,
+                                .command = command_,
+                                .linger = linger(),
+                                .linger_after_failure = meeting_.ends_together ? time_to_tell : linger()};
+        unsetenv(secret_variable);
+        collector_.emplace(installation_, launch, std::move(socket.listener));
+        return socket.port;
+    }
+
+    /// The probe sends Apptainer through the entry program. Without it, we can if Apptainer is the command.
+    std::vector<std::string> routed_command() {
+        std::vector<std::string> command = command_;
+        const bool unprobed = task_.settings.mode != Mode::off && task_.settings.probe == Probe::off;
+        if (unprobed && is_apptainer(command.front()) && access(installation_.entry().c_str(), X_OK) == 0)
+            user_[program_variable] = std::exchange(command.front(), installation_.entry());
+        return command;
+    }
+
+    Variables prepare(unsigned process, int exit_fd) {
+        task_.place = meeting_.place_of(process);
+        task_.files = files_[process];
+        task_.exit_fd = exit_fd;
+        Variables added = starts_ranks(command_.front())
+                              ? Variables()
+                              : rank_variables(task_.place, task_.settings.torch_ranks, user_);
+        try {
+            if (task_.settings.mode != Mode::off) added.merge(start_agent(installation_, task_, user_));
+        } catch (const std::exception& error) {
+            if (task_.place.local_rank == 0) tell_unwatched(error);
+        }
+        return with_changes(user_, undoable_changes(user_, added));
+    }
+
+    std::vector<std::string> command_;
+    Variables user_;
+    Meeting meeting_;
+    Installation installation_;
+    TaskLaunch task_;
+    std::vector<TaskFiles> files_;
+    std::optional<CollectorProcess> collector_;
+    std::optional<PublishedAddress> published_;
+    bool asked_slurm_ = false;
+    std::optional<SocketAddress> listen_address_;
+};
+
+}  // namespace
+
+int run_watched(const RunRequest& request) {
+    return Run(request).run();
+}
+
+}  // namespace nccl_diag

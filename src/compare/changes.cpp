@@ -1,0 +1,343 @@
+#include "compare/changes.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <set>
+
+#include "diagnose/overview/setup_traits.h"
+#include "evidence/run_facts.h"
+#include "store/saved_command.h"
+#include "util/format.h"
+
+namespace nccl_diag {
+namespace {
+
+using Names = std::set<std::string>;
+using HostsByValue = std::map<std::string, Names>;
+
+struct RunFacts {
+    const Evidence& evidence;
+    std::vector<RankProcess> ranks;
+    std::map<std::string, int> ranks_on;
+    std::map<TraitName, HostsByValue> traits;
+    bool has_all_settings = false;
+    bool through_init = true;
+};
+
+RunFacts facts_of(const Evidence& evidence) {
+    RunFacts facts{evidence, roster_of(evidence)};
+    std::erase_if(facts.ranks, [](const RankProcess& proc) { return proc.role != Role::rank; });
+    for (const RankProcess& proc : facts.ranks) {
+        if (!proc.host().empty()) ++facts.ranks_on[proc.host()];
+        facts.has_all_settings = facts.has_all_settings || has_all_settings(proc);
+        facts.through_init = facts.through_init && proc.process->log.stage == InitStage::complete;
+        for (const auto& [name, value] : setup_traits(proc)) {
+            facts.traits[name][name.first == Aspect::settings ? without_job_id(value, evidence.step) : value]
+                .insert(proc.host());
+        }
+    }
+    return facts;
+}
+
+/// A log may be an excerpt, or lack the ranks that never spoke.
+bool shows_every_rank(const RunFacts& facts) {
+    const auto& log_evidence = facts.evidence.log_evidence;
+    const bool placed =
+        std::ranges::none_of(facts.ranks, [](const RankProcess& proc) { return proc.host().empty(); });
+    return placed && !facts.ranks.empty() &&
+           (!log_evidence || log_evidence->watched || std::ssize(facts.ranks) == log_evidence->world_size);
+}
+
+/// A log shows only Slurm's name of a node whose ranks never spoke, and only the host name of one that Slurm
+/// never spoke of.
+enum class KnownBy { both_names, slurms_name, host_name };
+
+/// How each of `hosts` is known, with its name less the digits.
+std::set<std::pair<KnownBy, std::string>> namings_of(const std::vector<std::string>& hosts,
+                                                     const Evidence& evidence) {
+    const bool watched = !evidence.log_evidence || evidence.log_evidence->watched;
+    std::set<std::pair<KnownBy, std::string>> namings;
+    for (const Task& task : evidence.tasks) {
+        std::string name = RankProcess{.task = &task}.host();
+        if (!std::ranges::binary_search(hosts, name)) continue;
+        const KnownBy known = task.hostname.empty()               ? KnownBy::slurms_name
+                              : !watched && name == task.hostname ? KnownBy::host_name
+                                                                  : KnownBy::both_names;
+        std::erase_if(name, [](char letter) { return letter >= '0' && letter <= '9'; });
+        namings.emplace(known, name);
+    }
+    return namings;
+}
+
+/// Whether "n3" in one run may be "gpu03" of the other. "gpu09" is taken to be another node.
+bool may_be_the_same(const std::vector<std::string>& gone, const Evidence& good,
+                     const std::vector<std::string>& added, const Evidence& bad) {
+    const auto before = namings_of(gone, good);
+    return added.size() <= gone.size() && std::ranges::all_of(namings_of(added, bad), [&](const auto& now) {
+               return std::ranges::any_of(before, [&](const auto& then) {
+                   return now.first != KnownBy::both_names && then.first != KnownBy::both_names &&
+                          now.first != then.first && now.second != then.second;
+               });
+           });
+}
+
+std::size_t size_of(const RunFacts& facts) {
+    const auto& log_evidence = facts.evidence.log_evidence;
+    return log_evidence && !log_evidence->watched ? std::max(log_evidence->world_size, 0)
+                                                  : facts.ranks.size();
+}
+
+Names words_of(const HostsByValue& values) {
+    Names words;
+    for (const auto& [value, hosts] : values) {
+        for (std::size_t at = 0, end = 0; at < value.size(); at = end + 1) {
+            end = std::min(value.find(' ', at), value.size());
+            words.insert(value.substr(at, end - at));
+        }
+    }
+    return words;
+}
+
+std::string spaced(const Names& words) {
+    return fmt::format("{}", fmt::join(words, " "));
+}
+
+class ChangeFinder {
+  public:
+    ChangeFinder(const Evidence& good, const Evidence& bad, HostList host_list, Comparison& comparison)
+        : good_(facts_of(good)), bad_(facts_of(bad)), host_list_(host_list), comparison_(comparison) {}
+
+    void compare_nodes();
+    void compare_size();
+    void compare_traits();
+    void compare_command_lines();
+    void compare_launches();
+    void sum_up();
+    bool is_undecided() const { return !undecided_.empty(); }
+
+  private:
+    void compare(Aspect aspect, const std::string& name, const std::string& good, const std::string& bad,
+                 std::optional<Suspect> suspect);
+    void compare_trait(const TraitName& name);
+    HostsByValue values_of(const RunFacts& run, const RunFacts& other, const TraitName& name) const;
+    std::string values_text(const HostsByValue& values) const;
+    std::optional<Suspect> suspect_of(const TraitName& name, const HostsByValue& good,
+                                      const HostsByValue& bad) const;
+    bool is_new(const std::string& host) const { return !good_.ranks_on.contains(host); }
+
+    RunFacts good_;
+    RunFacts bad_;
+    HostList host_list_;
+    Comparison& comparison_;
+    std::set<Aspect> compared_;
+    std::set<Aspect> undecided_;  ///< Their digests cannot be compared, so they may have changed.
+    std::map<Aspect, std::vector<std::string>> one_sided_;
+    bool on_other_nodes_ = false;
+};
+
+/// An empty value is not known.
+void ChangeFinder::compare(Aspect aspect, const std::string& name, const std::string& good,
+                           const std::string& bad, std::optional<Suspect> suspect) {
+    if (good.empty() != bad.empty()) one_sided_[aspect].push_back(name);
+    if (good.empty() || bad.empty()) return;
+    compared_.insert(aspect);
+    if (good != bad) comparison_.changes.push_back({aspect, name, good, bad, suspect});
+}
+
+void ChangeFinder::compare_nodes() {
+    const std::vector<std::string> before = hosts_in(good_.evidence);
+    const std::vector<std::string> after = hosts_in(bad_.evidence);
+    if (before.empty() || after.empty()) return;
+    std::vector<std::string> gone;
+    std::vector<std::string> added;
+    std::ranges::set_difference(before, after, std::back_inserter(gone));
+    std::ranges::set_difference(after, before, std::back_inserter(added));
+    if (added.empty() && (gone.empty() || !shows_every_rank(bad_))) {
+        if (gone.empty()) compared_.insert(Aspect::nodes);
+        return;
+    }
+    const bool overlap = added.size() < after.size();
+    if (!added.empty() && may_be_the_same(gone, good_.evidence, added, bad_.evidence)) return;
+    on_other_nodes_ = !added.empty();
+    const auto text = [&](const std::vector<std::string>& all, const std::vector<std::string>& own,
+                          const char* label) {
+        return host_list_(all) +
+               (overlap && !own.empty() ? fmt::format(" ({}: {})", label, host_list_(own)) : "");
+    };
+    compare(Aspect::nodes, "nodes", text(before, gone, "only here"), text(after, added, "new"),
+            on_other_nodes_ ? std::optional(Suspect::nodes) : std::nullopt);
+}
+
+void ChangeFinder::compare_size() {
+    const auto size_text = [](const RunFacts& run) {
+        return size_of(run) == 0 ? "" : std::to_string(size_of(run));
+    };
+    compare(Aspect::size, "ranks", size_text(good_), size_text(bad_), Suspect::size);
+    if (!shows_every_rank(good_) || !shows_every_rank(bad_)) return;
+    const auto per_node = [](const RunFacts& run) {
+        std::vector<int> counts;
+        counts.reserve(run.ranks_on.size());
+        for (const auto& [host, count] : run.ranks_on) {
+            counts.push_back(count);
+        }
+        return ranges_text(counts);
+    };
+    compare(Aspect::size, "ranks per node", per_node(good_), per_node(bad_), Suspect::size);
+}
+
+HostsByValue ChangeFinder::values_of(const RunFacts& run, const RunFacts& other,
+                                     const TraitName& name) const {
+    const auto found = run.traits.find(name);
+    HostsByValue values = found == run.traits.end() ? HostsByValue{} : found->second;
+    if (name.first != Aspect::settings) return values;
+    // The probe records variables that NCCL would never log.
+    if (other.has_all_settings && !run.has_all_settings) return values;
+    Names with_it;
+    for (const auto& [value, hosts] : values) {
+        with_it.insert(hosts.begin(), hosts.end());
+    }
+    for (const RankProcess& proc : run.ranks) {
+        // A log that shows it for some ranks may well have lost the line for others.
+        const bool conclusive = with_it.empty() || run.has_all_settings;
+        if (conclusive && !with_it.contains(proc.host()) && would_show(proc, name.second))
+            values[unset_value].insert(proc.host());
+    }
+    return values;
+}
+
+std::string ChangeFinder::values_text(const HostsByValue& values) const {
+    if (values.size() == 1) return values.begin()->first;
+    std::vector<std::string> parts;
+    for (const auto& [value, hosts] : values) {
+        parts.push_back(hosts.contains("") ? value
+                                           : value + " on " + host_list_({hosts.begin(), hosts.end()}));
+    }
+    return list_text(parts, 6);
+}
+
+std::optional<Suspect> ChangeFinder::suspect_of(const TraitName& name, const HostsByValue& good,
+                                                const HostsByValue& bad) const {
+    const auto& [aspect, what] = name;
+    const bool only_on_new_nodes =
+        on_other_nodes_ && std::ranges::all_of(bad, [&](const auto& entry) {
+            return good.contains(entry.first) ||
+                   std::ranges::all_of(entry.second, [&](auto& host) { return is_new(host); });
+        });
+    if (aspect == Aspect::settings) {
+        const bool harmless = what.starts_with("NCCL_DEBUG") || what.starts_with("TORCH_FR_") ||
+                              what.ends_with("TRACE_BUFFER_SIZE");
+        return harmless ? std::nullopt : std::optional(Suspect::settings);
+    }
+    if (aspect == Aspect::versions) {
+        // A library travels with the job, unless some of its nodes still have the old one.
+        const bool of_the_node =
+            what == "kernel" || what.ends_with(" driver") ||
+            std::ranges::any_of(bad, [&](auto& entry) { return good.contains(entry.first); });
+        return only_on_new_nodes && of_the_node ? Suspect::nodes : Suspect::versions;
+    }
+    // NCCL chooses these from the nodes, the size and the settings.
+    if (aspect == Aspect::transports || what == "channels" || what == "adapters") return std::nullopt;
+    if (is_each_ranks_own(name) && size_of(good_) != size_of(bad_)) return std::nullopt;
+    return Suspect::nodes;
+}
+
+void ChangeFinder::compare_trait(const TraitName& name) {
+    const HostsByValue good = values_of(good_, bad_, name);
+    const HostsByValue bad = values_of(bad_, good_, name);
+    const auto suspect = suspect_of(name, good, bad);
+    if (is_each_ranks_own(name)) {
+        const Names before = words_of(good);
+        const Names after = words_of(bad);
+        // What a run has not connected or logged yet, it has not lost.
+        const bool cut_short = before != after && std::ranges::includes(before, after) &&
+                               (!bad_.through_init || !shows_every_rank(bad_));
+        return compare(name.first, name.second, spaced(before), cut_short ? "" : spaced(after), suspect);
+    }
+    const bool same =
+        std::ranges::equal(good, bad, {}, &HostsByValue::value_type::first, &HostsByValue::value_type::first);
+    compare(name.first, name.second, values_text(good), values_text(same ? good : bad), suspect);
+}
+
+void ChangeFinder::compare_traits() {
+    std::set<TraitName> names;
+    bool both_show_settings = true;
+    for (const RunFacts* run : {&good_, &bad_}) {
+        for (const auto& [name, values] : run->traits) {
+            names.insert(name);
+        }
+        both_show_settings =
+            both_show_settings && std::ranges::any_of(run->ranks, [](const RankProcess& proc) {
+                return would_show(proc, "NCCL_P2P_DISABLE");
+            });
+    }
+    if (both_show_settings) compared_.insert(Aspect::settings);
+    for (const TraitName& name : names) {
+        compare_trait(name);
+    }
+}
+
+void ChangeFinder::compare_command_lines() {
+    const auto text = [](const Evidence& run) {
+        return without_job_id(command_text(run.launch.command), run.step);
+    };
+    const std::string good = text(good_.evidence), bad = text(bad_.evidence);
+    const CommandMatch match = compare_commands(good_.evidence, bad_.evidence);
+    if (match == CommandMatch::unknown) {
+        undecided_.insert(Aspect::command);
+        one_sided_[Aspect::command].emplace_back("the arguments' values");
+    }
+    compare(Aspect::command, "command line", good, match == CommandMatch::different ? bad : good,
+            Suspect::code);
+}
+
+void ChangeFinder::compare_launches() {
+    const Launch& good = good_.evidence.launch;
+    const Launch& bad = bad_.evidence.launch;
+    const bool same_commit = !good.commit.empty() && good.commit == bad.commit;
+    compare(Aspect::command, "working folder", without_job_id(good.folder, good_.evidence.step),
+            without_job_id(bad.folder, bad_.evidence.step),
+            same_commit ? std::nullopt : std::optional(Suspect::code));
+    const bool both_edited = !good.edits.value_or("").empty() && !bad.edits.value_or("").empty();
+    const bool comparable =
+        good.digest_key == bad.digest_key && good.edits != unknown_value && bad.edits != unknown_value;
+    if (same_commit && (!good.edits || !bad.edits || (both_edited && !comparable))) {
+        if (both_edited) undecided_.insert(Aspect::commit);
+        compared_.insert(Aspect::commit);
+        one_sided_[Aspect::commit].emplace_back("uncommitted edits");
+    } else {
+        compare(Aspect::commit, "git commit", commit_text(good), commit_text(bad), Suspect::code);
+    }
+}
+
+void ChangeFinder::sum_up() {
+    for (int index = 0; index <= static_cast<int>(Aspect::commit); ++index) {
+        const auto aspect = static_cast<Aspect>(index);
+        const std::string id(id_of(aspect));
+        if (!compared_.contains(aspect)) {
+            comparison_.not_compared.push_back(id);
+            continue;
+        }
+        if (std::ranges::count(comparison_.changes, aspect, &Change::aspect) == 0 &&
+            !undecided_.contains(aspect))
+            comparison_.unchanged.push_back(aspect);
+        if (const auto& names = one_sided_[aspect]; !names.empty())
+            comparison_.not_compared.push_back(
+                fmt::format("some {} ({})", aspect == Aspect::commit ? "code" : id, list_text(names)));
+    }
+}
+
+}  // namespace
+
+bool find_changes(const Evidence& good, const Evidence& bad, HostList host_list, Comparison& comparison) {
+    ChangeFinder finder(good, bad, host_list, comparison);
+    finder.compare_nodes();
+    finder.compare_size();
+    finder.compare_traits();
+    finder.compare_command_lines();
+    finder.compare_launches();
+    finder.sum_up();
+    return !finder.is_undecided();
+}
+
+}  // namespace nccl_diag

@@ -1,0 +1,194 @@
+#include "compare/run_summary.h"
+
+#include <algorithm>
+#include <set>
+
+#include "events/gpu_errors.h"
+#include "evidence/cost.h"
+#include "evidence/run_facts.h"
+
+namespace nccl_diag {
+namespace {
+
+constexpr std::size_t min_recurrence = 2;
+constexpr std::size_t min_unexplained = 3;
+/// More nodes than this in common are a partition, not a lead.
+constexpr std::ptrdiff_t max_common_nodes = 4;
+
+bool is_cause(const std::string& id, std::initializer_list<Cause> causes) {
+    return std::ranges::any_of(causes, [&](Cause cause) { return id_of(cause) == id; });
+}
+
+bool lies_with_a_node(const std::string& cause) {
+    using enum Cause;
+    return is_cause(
+        cause, {node_lost, network_unreachable, rdma_error, gpu_error, p2p_stall, straggler, rank_frozen});
+}
+
+CountedFinding counted(const Evidence& evidence, const Verdict& verdict) {
+    CountedFinding finding{.cause = std::string(id_of(verdict.cause)),
+                           .gpu_hours = gpu_hours_lost(evidence, verdict)};
+    if (is_of_sound_gpu(verdict)) return finding;
+    for (const Culprit& culprit : verdict.culprits) {
+        if (!culprit.host.empty()) finding.hosts.push_back(culprit.host);
+    }
+    return finding;
+}
+
+std::vector<RunRecord> each_run_once(std::vector<RunRecord> records) {
+    std::ranges::stable_sort(records, {}, &RunRecord::source);
+    std::vector<RunRecord> runs;
+    using Attempt = std::pair<std::string, int>;
+    std::set<std::tuple<std::string, std::int64_t, double>> saved;
+    std::set<Attempt> saved_attempts;
+    std::set<std::string> covered;
+    std::map<Attempt, std::size_t> from_syslog;
+    for (RunRecord& record : records) {
+        const Attempt attempt(record.step, record.restarts);
+        if (record.source == RunRecord::Source::syslog) {
+            if (const auto earlier = from_syslog.find(attempt); earlier != from_syslog.end()) {
+                std::ranges::move(record.findings, std::back_inserter(runs[earlier->second].findings));
+                continue;
+            }
+            if (saved_attempts.contains(attempt)) continue;
+            from_syslog[attempt] = runs.size();
+        } else if (record.source == RunRecord::Source::saved) {
+            const bool is_new = saved.emplace(record.step, record.time, record.saved_at.seconds).second;
+            if (!is_new && !record.step.empty()) continue;
+            saved_attempts.insert(attempt);
+        } else if (!record.step.empty() && covered.contains(record.step)) {
+            continue;
+        }
+        if (record.source != RunRecord::Source::log)
+            covered.insert({record.step, record.step.substr(0, record.step.find('.'))});
+        runs.push_back(std::move(record));
+    }
+    return runs;
+}
+
+void use_slurms_names(std::vector<RunRecord>& records) {
+    NodeNames names;
+    for (const RunRecord& record : records) {
+        names.learn(record.names);
+    }
+    const auto rename = [&](std::vector<std::string>& hosts) {
+        for (std::string& host : hosts) {
+            host = names.of(host);
+        }
+    };
+    for (RunRecord& record : records) {
+        rename(record.nodes);
+        for (CountedFinding& finding : record.findings) {
+            rename(finding.hosts);
+        }
+    }
+}
+
+void count_nodes(const RunRecord& run, const CountedFinding& costliest,
+                 std::map<std::string, NodeSummary>& nodes) {
+    std::map<std::string, std::set<std::string>> causes_of;
+    for (const CountedFinding& finding : run.findings) {
+        for (const std::string& host : finding.hosts) {
+            causes_of[host].insert(finding.cause);
+        }
+    }
+    for (const auto& [host, causes] : causes_of) {
+        NodeSummary& node = nodes[host];
+        ++node.named;
+        node.at_fault += std::ranges::any_of(causes, lies_with_a_node) ? 1 : 0;
+        if (causes.contains(costliest.cause)) node.gpu_hours += costliest.gpu_hours;
+        for (const std::string& cause : causes) {
+            ++node.causes[cause];
+        }
+    }
+    const CountedFinding& verdict = run.findings.front();
+    const bool unexplained =
+        verdict.hosts.empty() &&
+        is_cause(verdict.cause, {Cause::init_stall, Cause::collective_stall, Cause::p2p_stall});
+    for (const std::string& host : run.nodes) {
+        nodes[host].unexplained += unexplained ? 1 : 0;
+        nodes[host].healthy += is_cause(verdict.cause, {Cause::healthy}) ? 1 : 0;
+    }
+}
+
+/// A few nodes that every unexplained stall has in common, where others came and went.
+void mark_common_nodes(std::map<std::string, NodeSummary>& nodes) {
+    std::size_t most = 0;
+    for (const auto& [host, node] : nodes) {
+        most = std::max(most, node.unexplained);
+    }
+    const auto common = [&](const auto& entry) { return entry.second.unexplained == most; };
+    const auto took_part = [](const auto& entry) { return entry.second.unexplained > 0; };
+    const auto count = std::ranges::count_if(nodes, common);
+    if (most < min_unexplained || count > max_common_nodes ||
+        count == std::ranges::count_if(nodes, took_part))
+        return;
+    for (auto& entry : nodes) {
+        entry.second.recurs = common(entry) && entry.second.healthy < most;
+    }
+}
+
+}  // namespace
+
+RunRecord record_of(const Evidence& evidence, const Diagnosis& diagnosis) {
+    const bool saved = !evidence.log_evidence || evidence.log_evidence->watched;
+    RunRecord record{saved ? RunRecord::Source::saved : RunRecord::Source::log,
+                     evidence.step,
+                     evidence.launch.time,
+                     {counted(evidence, diagnosis.verdict)},
+                     hosts_in(evidence)};
+    record.names.learn(evidence);
+    record.restarts = evidence.launch.restarts;
+    record.saved_at = evidence.now;
+    for (const Verdict& finding : diagnosis.findings) {
+        if (finding.stall_class != StallClass::working) record.findings.push_back(counted(evidence, finding));
+    }
+    return record;
+}
+
+RunSummary summarise_runs(std::vector<RunRecord> records) {
+    use_slurms_names(records);
+    RunSummary tally;
+    std::map<std::string, CauseSummary> causes;
+    std::map<std::string, NodeSummary> nodes;
+    for (const RunRecord& run : each_run_once(std::move(records))) {
+        const CountedFinding& costliest =
+            *std::ranges::max_element(run.findings, {}, &CountedFinding::gpu_hours);
+        ++tally.runs;
+        tally.all_healthy = tally.all_healthy && is_cause(run.findings.front().cause, {Cause::healthy});
+        tally.failed +=
+            std::ranges::any_of(run.findings,
+                                [](const CountedFinding& finding) {
+                                    return !is_cause(finding.cause, {Cause::healthy, Cause::unknown});
+                                })
+                ? 1
+                : 0;
+        tally.gpu_hours += costliest.gpu_hours;
+        causes[costliest.cause].gpu_hours += costliest.gpu_hours;
+        std::set<std::string> seen;
+        for (const CountedFinding& finding : run.findings) {
+            if (seen.insert(finding.cause).second) ++causes[finding.cause].runs;
+        }
+        count_nodes(run, costliest, nodes);
+    }
+    for (auto& [id, cause] : causes) {
+        tally.causes.push_back({id, cause.runs, cause.gpu_hours});
+    }
+    std::ranges::stable_sort(tally.causes, std::greater(), [](const CauseSummary& cause) {
+        return std::tuple(!is_cause(cause.cause, {Cause::healthy, Cause::unknown}), cause.gpu_hours,
+                          cause.runs);
+    });
+    mark_common_nodes(nodes);
+    for (auto& [host, node] : nodes) {
+        node.host = host;
+        node.recurs = node.recurs || node.named >= min_recurrence;
+        if (node.at_fault >= min_recurrence) tally.exclude.push_back(host);
+        if (node.named > 0 || node.recurs) tally.nodes.push_back(std::move(node));
+    }
+    std::ranges::stable_sort(tally.nodes, std::greater(), [](const NodeSummary& node) {
+        return std::tuple(node.recurs, node.named, node.at_fault, node.gpu_hours);
+    });
+    return tally;
+}
+
+}  // namespace nccl_diag

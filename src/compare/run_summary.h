@@ -1,0 +1,69 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "evidence/run_facts.h"
+#include "evidence/step.h"
+#include "evidence/verdict.h"
+
+namespace nccl_diag {
+
+struct CountedFinding {
+    std::string cause;  ///< Its id, which a newer release's record may know and we not.
+    std::vector<std::string> hosts;
+    double gpu_hours = 0;
+};
+
+/// What a summary keeps of one run.
+struct RunRecord {
+    /// The better source first.
+    enum class Source { saved, syslog, log };
+
+    Source source = Source::log;
+    std::string step;  ///< "4211.0", or from a log perhaps "4211" or nothing.
+    std::int64_t time = 0;
+    std::vector<CountedFinding> findings;  ///< The verdict first.
+    std::vector<std::string> nodes;        ///< All that it ran on; a syslog record does not say.
+    NodeNames names;
+    int restarts = 0;  ///< Tells the attempts of a requeued job apart in the syslog.
+    Moment saved_at;   ///< With `time`, tells two launches of a step from two copies of one.
+};
+
+RunRecord record_of(const Evidence& evidence, const Diagnosis& diagnosis);
+
+struct CauseSummary {
+    std::string cause;
+    std::size_t runs = 0;
+    double gpu_hours = 0;
+};
+
+struct NodeSummary {
+    std::string host;
+    std::size_t named = 0;        ///< Runs in which a finding named it.
+    std::size_t at_fault = 0;     ///< Of those, the ones whose cause lies with a node and not with a program.
+    std::size_t unexplained = 0;  ///< Stalls that it took part in and that named no node.
+    std::size_t healthy = 0;
+    double gpu_hours = 0;
+    std::map<std::string, std::size_t> causes;
+
+    bool recurs = false;
+};
+
+struct RunSummary {
+    std::size_t runs = 0;
+    std::size_t failed = 0;   ///< With a finding that is neither healthy nor unknown.
+    bool all_healthy = true;  ///< By their verdicts, whatever else was found.
+    double gpu_hours = 0;
+    std::vector<CauseSummary> causes;  ///< The costliest first.
+    std::vector<NodeSummary> nodes;    ///< Those that were named or that recur, the most often named first.
+    std::vector<std::string> exclude;
+    std::vector<std::string> unreadable;
+};
+
+/// A run that several sources tell of counts once, and so does the time that its findings share.
+RunSummary summarise_runs(std::vector<RunRecord> records);
+
+}  // namespace nccl_diag

@@ -1,0 +1,245 @@
+#include "diagnose/live/condition.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "evidence/wording.h"
+#include "stacks/places.h"
+
+namespace nccl_diag {
+namespace {
+
+/// Samples must span this long before they show that a process is idle.
+constexpr Seconds min_idleness = 1;
+constexpr Seconds sample_lag = 1.5;
+/// A thread that polls this often has no time for anything else.
+constexpr double spinning_polls_per_second = 1000;
+
+const FrameTraits& present_traits(const Process& process) {
+    static const FrameTraits unknown;
+    const Stacks* stacks = present_stacks(process);
+    const ThreadStack* thread = stacks != nullptr ? leading_thread(*stacks) : nullptr;
+    return thread != nullptr ? traits_of(*thread) : unknown;
+}
+
+bool spins_polling(const Process& process) {
+    return process.activity && process.activity->polls_per_second >= spinning_polls_per_second;
+}
+
+bool has_recovered_before(const Process& process) {
+    const auto& all = process.communicators;
+    const auto aborted = std::ranges::find(all, CommunicatorState::aborted, &Communicator::state);
+    return aborted != all.end() && std::any_of(aborted, all.end(), [&](const Communicator& later) {
+               return is_sound(later) && later.entered_at >= aborted->changed_at + -min_wait;
+           });
+}
+
+bool is_recent(const JobView& job, const Activity& activity, const std::optional<Moment>& moment) {
+    // Samples may be seconds apart, and nothing is known of the time since the last.
+    const Moment known_until = std::min(job.now(), activity.until + sample_lag);
+    return moment && known_until - *moment < std::max(job.notice(), 2 * sample_lag);
+}
+
+/// The host of PyTorch's store asks it a hundred times a second whether all have joined. That is not work.
+bool polls_the_store(const Process& process) {
+    return present_wait(process) == KnownWait::store_clients;
+}
+
+/// Where tracing is forbidden, a rank with work queued on its GPU is taken to spin while it waits for that.
+std::optional<Moment> computed_at(const Process& process) {
+    const Stacks* stacks = present_stacks(process);
+    const bool spins = stacks != nullptr && leading_thread(*stacks) == nullptr &&
+                       std::ranges::any_of(process.communicators, has_queued);
+    return spins || spins_polling(process) ? std::nullopt : process.activity->computed_at;
+}
+
+bool in_debugger(const Process& process) {
+    const Stacks* stacks = present_stacks(process);
+    return process.state == RunState::debugged ||
+           (stacks != nullptr && std::ranges::any_of(stacks->threads, in_python_debugger));
+}
+
+/// Empty if it is doing none.
+std::string_view work_text(const JobView& job, const Process& process) {
+    if (in_debugger(process)) return "is in a debugger";
+    if (!process.activity || polls_the_store(process)) return {};
+    const Activity& activity = *process.activity;
+    if (is_recent(job, activity, activity.files_at)) return "is reading or writing files";
+    if (is_recent(job, activity, activity.children_at)) return "has child processes at work";
+    if (is_recent(job, activity, activity.network_at)) return "is using the network";
+    if (gpu_is_busy(process) || is_recent(job, activity, activity.synchronised_at)) return "is using its GPU";
+    if (is_recent(job, activity, computed_at(process))) return "is computing";
+    return {};
+}
+
+std::string_view idleness_text(const Process& process) {
+    switch (present_wait(process).value_or(KnownWait::none)) {
+        case KnownWait::cuda:
+            return "is waiting for its GPU";
+        case KnownWait::nccl:
+            return "is held in an NCCL call";
+        case KnownWait::mpi:
+            return "is waiting in MPI or another library's collective";
+        case KnownWait::pmix:
+            return "is waiting in PMIx";
+        case KnownWait::store_clients:
+        case KnownWait::store_host:
+        case KnownWait::store_key:
+        case KnownWait::unique_id:
+            return "is waiting in PyTorch's store";
+        default:
+            return polls(process) ? "is polling its GPU" : "is idle";
+    }
+}
+
+}  // namespace
+
+bool has_queued(const Communicator& comm) {
+    return comm.launches.count > comm.started || std::ranges::any_of(comm.peers, [](const PeerTraffic& peer) {
+               return peer.sends.launched > peer.sends.started ||
+                      peer.receives.launched > peer.receives.started;
+           });
+}
+
+bool gpu_is_busy(const Process& process) {
+    const Stacks* stacks = present_stacks(process);
+    return stacks != nullptr && process.activity && process.activity->gpu_at &&
+           stacks->taken_at - *process.activity->gpu_at < 3;
+}
+
+Condition condition_of(const JobView& job, ProcRef id) {
+    const Process& process = job.process(id);
+    if (job.dead(id)) return Condition::dead;
+    if (!job.in_sight(id)) {
+        return job.unreachable(id) ? Condition::unreachable : Condition::unseen;
+    }
+    if (process.state == RunState::stopped) return Condition::stopped;
+    if (!work_text(job, process).empty()) return Condition::working;
+    if (!process.activity || process.activity->until - process.activity->since < min_idleness) {
+        return Condition::unmeasured;
+    }
+    return process.state == RunState::in_kernel ? Condition::in_kernel : Condition::idle;
+}
+
+bool is_out_of_action(const JobView& job, ProcRef id) {
+    const RunState state = job.process(id).state;
+    return job.dead(id) || !job.in_sight(id) || state == RunState::stopped || state == RunState::debugged;
+}
+
+std::optional<Moment> last_work(const Process& process) {
+    if (!process.activity || polls_the_store(process)) return std::nullopt;
+    const Activity& activity = *process.activity;
+    return std::max({computed_at(process), activity.children_at, activity.files_at, activity.network_at,
+                     activity.gpu_at, activity.synchronised_at});
+}
+
+Seconds resting_for(const JobView& job, ProcRef id) {
+    const Process& process = job.process(id);
+    if (!process.activity || is_out_of_action(job, id)) return 0;
+    const std::optional<Moment> worked = last_work(process);
+    if (process.activity->until - worked.value_or(process.activity->since) < min_idleness) return 0;
+    return job.since(worked.value_or(process.advanced_at));
+}
+
+bool may_be_spinning(const JobView& job, ProcRef id) {
+    const Process& process = job.process(id);
+    if (!process.activity || process.state == RunState::debugged) return false;
+    const Activity& activity = *process.activity;
+    return !is_recent(
+        job, activity,
+        std::max({activity.files_at, activity.children_at, activity.network_at, activity.synchronised_at}));
+}
+
+const Stacks* present_stacks(const Process& process) {
+    return process.stacks && process.stacks->taken_at >= process.advanced_at ? &*process.stacks : nullptr;
+}
+
+std::optional<KnownWait> present_wait(const Process& process) {
+    const Stacks* stacks = present_stacks(process);
+    const ThreadStack* thread = stacks != nullptr ? leading_thread(*stacks) : nullptr;
+    if (thread == nullptr) return std::nullopt;
+    return thread->moved ? KnownWait::none : known_wait(*thread);
+}
+
+std::optional<bool> is_blocked(const Process& process) {
+    const auto held = [](const Communicator& comm) {
+        return comm.in_call || comm.state == CommunicatorState::initialising;
+    };
+    const std::optional<KnownWait> wait = present_wait(process);
+    if (wait == KnownWait::nccl || wait == KnownWait::cuda || spins_polling(process)) return true;
+    // A non-blocking init or call goes on in NCCL's own threads, and leaves the program free.
+    if (wait) return false;
+    return std::ranges::any_of(process.communicators, held) ? std::optional(true) : std::nullopt;
+}
+
+bool polls(const Process& process) {
+    const std::optional<KnownWait> wait = present_wait(process);
+    if (wait == KnownWait::nccl || wait == KnownWait::cuda) return present_traits(process).polls;
+    return process.activity && process.activity->polls_per_second > 0;
+}
+
+bool waits_for_gpu(const JobView& job, ProcRef id) {
+    const Process& process = job.process(id);
+    return is_blocked(process) == true || (polls(process) && condition_of(job, id) != Condition::working);
+}
+
+bool sleeps(const Process& process) {
+    return present_wait(process) == KnownWait::none && present_traits(process).sleeps && !polls(process);
+}
+
+bool can_get_out(const Process& process) {
+    // With this setting, PyTorch's watchdog aborts the communicator and leaves the program running.
+    const auto handling = process.environment.find("TORCH_NCCL_ASYNC_ERROR_HANDLING");
+    const bool is_aborted_for_it = (handling != process.environment.end() && handling->second == "2") ||
+                                   (process.activity && process.activity->has_watchdog);
+    return is_blocked(process) == false || polls(process) || is_aborted_for_it ||
+           has_recovered_before(process) || present_traits(process).recovery_library ||
+           process.environment.contains("TORCHFT_LIGHTHOUSE");
+}
+
+bool holds_own_gpu(const Process& process) {
+    const Stacks* stacks = present_stacks(process);
+    if (stacks == nullptr || present_wait(process) != KnownWait::cuda) return false;
+    const auto calls_back = [](const ThreadStack& thread) { return traits_of(thread).host_function; };
+    const bool found_idle = process.activity && process.activity->gpu_idle_at > stacks->taken_at + -3;
+    return found_idle || std::ranges::any_of(stacks->threads, calls_back);
+}
+
+std::string present_place(const Process& process) {
+    const Stacks* stacks = present_stacks(process);
+    const ThreadStack* thread = stacks != nullptr ? leading_thread(*stacks) : nullptr;
+    return thread != nullptr ? place_of(*thread) : "";
+}
+
+std::string doing_text(const JobView& job, ProcRef id) {
+    const Process& process = job.process(id);
+    switch (condition_of(job, id)) {
+        case Condition::dead:
+            return exit_text(*process.exit);
+        case Condition::unreachable:
+            return "does not answer";
+        case Condition::stopped:
+            return "is stopped by a signal";
+        case Condition::in_kernel:
+            return "is held in the kernel (state D)";
+        case Condition::working:
+            return std::string(work_text(job, process));
+        case Condition::unmeasured:
+            return "is running";
+        case Condition::unseen:
+            return job.at(id).task->processes.empty() ? "has never reported" : "is no longer watched";
+        case Condition::idle:
+            break;
+    }
+    return std::string(idleness_text(process));
+}
+
+std::string identity_text(const JobView& job, ProcRef id) {
+    const RankProcess& proc = job.at(id);
+    return fmt::format("{} ({}{}task {}{})", job.short_name({id}), proc.host(),
+                       proc.host().empty() ? "" : ", ", proc.task->id,
+                       proc.process->pid != 0 ? fmt::format(", pid {}", proc.process->pid) : "");
+}
+
+}  // namespace nccl_diag

@@ -1,0 +1,263 @@
+#include "diagnose/live/data_requests.h"
+
+#include <algorithm>
+
+#include "diagnose/causes.h"
+#include "diagnose/links.h"
+#include "diagnose/live/condition.h"
+#include "diagnose/policy.h"
+#include "stacks/places.h"
+
+namespace nccl_diag {
+namespace {
+
+constexpr std::size_t max_nodes_tested = 8;
+constexpr std::size_t max_addresses_tested = 4;
+constexpr std::size_t max_liveness_probes = 256;
+constexpr std::size_t max_full_states = 48;
+constexpr std::size_t max_roots_in_full = 16;
+constexpr std::size_t max_counts_sampled = 8;
+
+Seconds look_after(const JobView& job) {
+    return std::max(min_wait, job.notice() - request_lead);
+}
+
+void want_stacks(const JobView& job, ProcRef id, std::optional<Seconds> no_older_than,
+                 DataRequests& requests) {
+    const Process& process = job.process(id);
+    if (process.exit || !job.in_sight(id) || process.state == RunState::debugged) return;
+    const Stacks* stacks = present_stacks(process);
+    const bool partial =
+        stacks != nullptr && leading_thread(*stacks) == nullptr &&
+        !std::ranges::all_of(stacks->threads, [](auto& thread) { return thread.frames.empty(); });
+    if (partial) no_older_than = std::min(no_older_than.value_or(job.notice()), job.notice());
+    if (stacks == nullptr ||
+        (no_older_than && job.now() - stacks->taken_at > std::max(*no_older_than, request_lead))) {
+        requests.stacks.push_back(job.at(id).task->id);
+    }
+}
+
+/// The ends of failing connections and the nodes on odd interfaces, and then others as witnesses.
+ProcRefs nodes_to_test(const JobView& job, const ProcRefs& ranks) {
+    std::set<std::string> suspects;
+    for (const FailedConnection& failure : failed_connections(job, ranks)) {
+        if (suspects.size() < max_nodes_tested / 2) suspects.insert({failure.from, failure.to});
+    }
+    std::map<std::string, std::size_t> users_of;
+    for (const ProcRef id : ranks) {
+        ++users_of[job.process(id).log.interface];
+    }
+    std::vector<std::tuple<bool, std::size_t, ProcRef>> order;
+    order.reserve(ranks.size());
+    for (const ProcRef id : ranks) {
+        order.emplace_back(!suspects.contains(job.at(id).host()), users_of[job.process(id).log.interface],
+                           id);
+    }
+    std::ranges::sort(order);
+    ProcRefs chosen;
+    std::set<std::string> hosts;
+    for (const auto& [unsuspected, users, id] : order) {
+        const bool ready =
+            job.at(id).task->contact == Contact::live && job.at(id).task->connect_test_port != 0;
+        if (ready && chosen.size() < max_nodes_tested && hosts.insert(job.at(id).host()).second)
+            chosen.push_back(id);
+    }
+    return chosen;
+}
+
+void want_connect_tests(const JobView& job, const ProcRefs& ranks, DataRequests& requests) {
+    const ProcRefs nodes = nodes_to_test(job, ranks);
+    for (const ProcRef target : nodes) {
+        want_full_state(job, target, requests);
+        const Task& task = *job.at(target).task;
+        const std::string offered = offered_address(job.process(target));
+        if (offered.empty()) continue;
+        std::vector<std::string> addresses{offered};
+        for (const Interface& interface : task.interfaces) {
+            const bool usable = !interface.host_local && interface.address != offered &&
+                                !interface.address.starts_with("fe80");
+            if (usable && addresses.size() < max_addresses_tested) addresses.push_back(interface.address);
+        }
+        for (const ProcRef source : nodes) {
+            const Task& from = *job.at(source).task;
+            if (source == target || !std::ranges::all_of(from.connect_tests, &ConnectTest::is_liveness_probe))
+                continue;
+            for (const std::string& address : addresses) {
+                requests.reaches[from.id].push_back(
+                    {.task = task.id, .address = address, .port = task.connect_test_port});
+            }
+        }
+    }
+}
+
+/// A node that ignores the collector's host may be only behind a firewall, so its peers try it too.
+void want_liveness_probes(const JobView& job, const Stall& stall, DataRequests& requests) {
+    std::vector<ConnectTest> knocks;
+    std::set<std::string> hosts;
+    for (const ProcRef id : stall.roots) {
+        const Task& task = *job.at(id).task;
+        if (task.contact != Contact::unreachable || hosts.size() == max_liveness_probes) continue;
+        const std::string address = offered_address(job.process(id));
+        const auto own = std::ranges::find(task.interfaces, address, &Interface::address);
+        if (address.empty() || (own != task.interfaces.end() && own->host_local)) continue;
+        if (hosts.insert(task.node).second) knocks.push_back({.task = task.id, .address = address});
+    }
+    const auto witness = std::ranges::find_if(
+        stall.waiters, [&](ProcRef id) { return job.at(id).task->contact == Contact::live; });
+    if (!knocks.empty() && witness != stall.waiters.end())
+        requests.reaches.try_emplace(job.at(*witness).task->id, std::move(knocks));
+}
+
+/// Members at different counts can be compared only through their histories, and one at each count will do.
+void want_sample_of(const JobView& job, const Wait& wait, DataRequests& requests) {
+    if (wait.kind != WaitKind::collective) return want_full_state(job, wait.waiters.front(), requests);
+    const auto latest = [](const Track& track) {
+        return track.digests.empty() ? 0 : track.digests.back().weighted;
+    };
+    std::set<std::pair<std::uint64_t, std::uint64_t>> sampled;
+    for (const auto& [proc, comm] : job.members_of(wait.comm->id).members) {
+        const bool novel = sampled.size() < max_counts_sampled && !is_out_of_action(job, proc) &&
+                           sampled.emplace(latest(comm->calls), latest(comm->launches)).second;
+        if (novel || comm == wait.comm) want_full_state(job, proc, requests);
+    }
+}
+
+/// The ends of the chain, and some who wait there.
+void want_full_states(const JobView& job, const Stall& stall, DataRequests& requests) {
+    for (std::size_t i = 0; i < std::min(stall.roots.size(), max_roots_in_full); ++i) {
+        want_full_state(job, stall.roots[i], requests);
+    }
+    const auto is_root = [&](ProcRef id) { return std::ranges::binary_search(stall.roots, id); };
+    const bool is_cycle = stall.roots.empty() && stall.inside() == nullptr;
+    for (const Wait& wait : stall.waits) {
+        if (requests.full_state.size() >= max_full_states) return;
+        if (is_cycle || wait.all_inside() || std::ranges::any_of(wait.awaited, is_root))
+            want_sample_of(job, wait, requests);
+    }
+}
+
+/// Without the profiler, only stacks show that ranks wait in a graph or in an operation that all have issued.
+/// While every rank seems busy that is most likely work, so one rank is looked at before the others are.
+void look_for_gpu_waits(const JobView& job, Seconds quiet, bool some_rest, DataRequests& requests) {
+    if (quiet < look_after(job)) return;
+    const auto unseen = [](const Communicator& comm) {
+        return comm.state == CommunicatorState::ready && comm.size > 1 && !sees_gpu(comm) &&
+               comm.calls.count + comm.p2p_ops != 0;
+    };
+    ProcRefs suspects;
+    std::ranges::copy_if(job.ranks(), std::back_inserter(suspects), [&](ProcRef id) {
+        return !is_out_of_action(job, id) && may_be_spinning(job, id) &&
+               std::ranges::any_of(job.process(id).communicators, unseen);
+    });
+    if (suspects.empty()) return;
+    const bool first_waits =
+        waits_for_gpu(job, suspects.front()) && !gpu_is_busy(job.process(suspects.front()));
+    if (!some_rest && !first_waits) suspects.resize(1);
+    for (const ProcRef id : suspects) {
+        want_stacks(job, id, std::max(job.notice(), quiet / 2), requests);
+    }
+}
+
+}  // namespace
+
+void want_full_state(const JobView& job, ProcRef id, DataRequests& requests) {
+    const Task& task = *job.at(id).task;
+    if (job.evidence().large && task.contact == Contact::live && requests.full_state.size() < max_full_states)
+        requests.full_state.insert(task.id);
+}
+
+void request_for_stall(const JobView& job, const Stall& stall, const Verdict& verdict,
+                       DataRequests& requests) {
+    const bool has_dead = std::ranges::any_of(stall.roots, [&](ProcRef id) { return job.dead(id); });
+    if (verdict.stall_class != StallClass::forever && !has_dead && stall.age < look_after(job)) {
+        // Only histories may show a mismatch, which is told at once.
+        if (job.evidence().large && stall.roots.empty()) want_full_states(job, stall, requests);
+        return;
+    }
+    want_liveness_probes(job, stall, requests);
+    const Seconds to_telling = told_after(verdict, job.evidence().thresholds) - verdict.stalled_for;
+    const bool soon_told = to_telling <= request_lead || has_dead;
+    // A rank that spins may go back to work, and the reverse; only a new stack tells which it does now.
+    const std::optional<Seconds> end = ended_after(verdict, job.evidence().thresholds);
+    const bool soon_ended = end && *end - verdict.stalled_for <= 2 * job.notice();
+    const Seconds refresh = soon_ended ? job.notice() : std::max(job.notice(), stall.age / 4);
+    for (const ProcRef id : stall.roots.empty() ? stall.waiters : stall.roots) {
+        const Process& process = job.process(id);
+        const bool busy = !stall.roots.empty() || is_blocked(process) != true || gpu_is_busy(process);
+        if (soon_told || may_be_spinning(job, id))
+            want_stacks(job, id, busy ? std::optional(refresh) : std::nullopt, requests);
+    }
+    if (job.evidence().large && (soon_told || stall.roots.empty())) want_full_states(job, stall, requests);
+    if (!soon_told) return;
+    for (const ProcRef id : stall.waiters) {
+        want_stacks(job, id, std::nullopt, requests);
+    }
+    const bool network_in_doubt =
+        verdict.cause == Cause::network_unreachable || verdict.cause == Cause::wrong_interface ||
+        (stall.inside() != nullptr && stall.roots.empty() && verdict.stall_class == StallClass::stuck);
+    if (network_in_doubt) want_connect_tests(job, stall.everyone(), requests);
+}
+
+void request_after_termination(const JobView& job, DataRequests& requests) {
+    const auto advances = [&](ProcRef id) {
+        return job.since(job.process(id).advanced_at) < std::max(look_after(job), job.stillness());
+    };
+    if (std::ranges::any_of(job.ranks(), advances)) return;
+    requests.attention = true;
+    for (const ProcRef id : job.ranks()) {
+        if (condition_of(job, id) == Condition::working && may_be_spinning(job, id))
+            want_stacks(job, id, std::max(job.notice(), job.since(job.process(id).advanced_at) / 4),
+                        requests);
+    }
+}
+
+void request_for_hidden_waits(const JobView& job, const Stalls& found, DataRequests& requests) {
+    for (const ProcRef id : found.working_ahead) {
+        // One that has woken, or stopped working, may have begun to wait.
+        if (!may_be_spinning(job, id)) continue;
+        want_stacks(job, id, std::max(job.notice(), job.since(job.process(id).advanced_at) / 4), requests);
+    }
+    requests.attention = requests.attention || found.any_pending;
+    // A wait that only some ranks' stacks show is a reason to look at the others too.
+    const bool ledgers_tell = std::ranges::any_of(found.stalls, [](const Stall& stall) {
+        return stall.waits.front().kind != WaitKind::rendezvous && !stall.waits.front().presumed;
+    });
+    if (ledgers_tell || job.ranks().size() < 2) return;
+
+    Seconds quiet = job.since({});
+    Seconds longest_rest = 0;
+    bool crashed = false;
+    bool loaded = false;
+    for (const ProcRef id : job.ranks()) {
+        const Process& process = job.process(id);
+        quiet = std::min(quiet, job.since(process.advanced_at));
+        const bool gone = is_out_of_action(job, id) &&
+                          !(job.dead(id) && !process.communicators.empty() && process.exit->status == 0);
+        longest_rest = std::max(longest_rest, gone ? job.since(process.advanced_at) : resting_for(job, id));
+        crashed = crashed || (job.dead(id) && (process.exit->status != 0 || job.comms().empty()));
+        loaded = loaded || (process.nccl_loaded && !process.exit);
+    }
+    look_for_gpu_waits(job, quiet, longest_rest >= job.stillness(), requests);
+    if (!loaded || std::min(quiet, longest_rest) < job.stillness()) return;
+    requests.attention = true;
+
+    const Seconds patience = crashed ? min_wait : look_after(job);
+    for (const ProcRef id : job.ranks()) {
+        const Process& process = job.process(id);
+        const Seconds rest = resting_for(job, id);
+        // MPI hands out the id at full CPU, and without a profiler only a stack shows a wait for the GPU.
+        const bool unprofiled = std::ranges::none_of(process.communicators, sees_gpu) ||
+                                std::ranges::any_of(process.communicators, &Communicator::error);
+        const bool blind = unprofiled && (job.comms().empty() || crashed);
+        const bool may_host_store = job.comms().empty() && job.at(id).rank == 0;
+        const bool may_only_seem_busy = may_host_store || (rest == 0 && blind && may_be_spinning(job, id));
+        const bool suspect =
+            rest >= patience || (may_only_seem_busy && std::min(quiet, longest_rest) >= patience);
+        if (!process.nccl_loaded || !suspect) continue;
+        const bool worked_since = rest > 0 && process.stacks && last_work(process) > process.stacks->taken_at;
+        want_stacks(job, id, worked_since ? 0 : std::max(job.notice(), (rest > 0 ? rest : quiet) / 2),
+                    requests);
+    }
+}
+
+}  // namespace nccl_diag

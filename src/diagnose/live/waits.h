@@ -1,0 +1,76 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "diagnose/job_view.h"
+
+namespace nccl_diag {
+
+/// A `host_call` waits on the host for all ranks of a communicator, as ncclCommWindowRegister does.
+enum class WaitKind { rendezvous, init, collective, p2p, host_call };
+
+inline constexpr std::string_view own_code_before_init = "their own code, before NCCL init";
+
+/// Some ranks wait for some others. With none awaited and none unplaced, all are inside.
+struct Wait {
+    WaitKind kind = WaitKind::init;
+    ProcRefs waiters;
+    ProcRefs awaited;
+    ProcRefs enqueued;  ///< Of the awaited, those that have issued it, but whose GPU has not begun it.
+    ProcRefs partners;  ///< The other end of a transfer, awaited or not.
+    const Communicator* comm = nullptr;  ///< A waiter's. Null before init.
+    std::string what;                    ///< "ncclCommInitRank", "AllReduce 12", "a receive".
+    Moment since;                        ///< Where the ledgers cannot tell.
+
+    std::vector<int> missing_ranks;  ///< Ranks in the communicator that have not entered init.
+    /// If not 0, only this many of `awaited` belong to the communicator, and we cannot tell which.
+    std::size_t needed = 0;
+    bool unplaced = false;  ///< Some of the ranks that it needs are no process that we watch.
+    /// It is only by elimination that `awaited` belong to the communicator: the missing ranks may as well
+    /// run outside the step.
+    bool guessed = false;
+    /// No ledger shows an operation pending. The waiters wait for their GPUs, which may have other work.
+    bool presumed = false;
+    Certainty certainty = Certainty::proved;
+    StallClass max_class = StallClass::forever;  ///< The most that this wait justifies.
+
+    bool all_inside() const { return awaited.empty() && !unplaced; }
+    bool before_operations() const { return kind == WaitKind::rendezvous || kind == WaitKind::init; }
+};
+
+/// Whether the rank can be waiting at all: it is in action, and its ledger stands still.
+bool stands_still(const JobView& job, ProcRef id);
+
+bool can_wait(const JobView& job, const CommMember& member);
+/// It has exited with status 0 and left nothing running.
+bool finished_in_peace(const JobView& job, const CommMember& member);
+/// It has exited with status 0, or has closed the communicator or begun to.
+bool has_finished(const JobView& job, const CommMember& member);
+/// Whether `peers` holds all its sends and receives.
+bool traffic_is_known(const Communicator& comm);
+/// "collective 12, AllReduce of 1024 float32".
+std::string collective_text(const Track& track, std::uint64_t number);
+/// What a rank has issued last, as nearly as its ledger says.
+std::string last_operation_text(const Communicator& comm);
+
+void add_init_waits(const JobView& job, std::vector<Wait>& waits);
+void add_collective_wait(const JobView& job, const CommMembers& group, std::vector<Wait>& waits);
+void add_p2p_waits(const JobView& job, const CommMembers& group, std::vector<Wait>& waits);
+/// After add_collective_wait, whose wait takes the place of one in ncclCommDestroy.
+void add_host_call_wait(const JobView& job, const CommMembers& group, std::vector<Wait>& waits);
+
+/// The waits for operations that a peer has issued behind another that cannot finish.
+void add_queue_waits(const JobView& job, std::vector<Wait>& waits);
+
+/// The waits of ranks that wait for their GPUs although `waits` has none for them: in a graph's replay, or in
+/// an operation that all have issued.
+void add_presumed_waits(const JobView& job, std::vector<Wait>& waits);
+
+/// A wait for NCCL's id or for PyTorch's store, which only stacks show.
+void add_rendezvous_wait(const JobView& job, std::vector<Wait>& waits);
+
+/// "ncclCommInitRank (communicator 4f9c33ac)".
+std::string wait_text(const Wait& wait);
+
+}  // namespace nccl_diag

@@ -1,0 +1,1 @@
+nccl_diag_library(events USES diag_evidence)

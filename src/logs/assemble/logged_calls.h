@@ -1,0 +1,69 @@
+#pragma once
+
+#include <cstdint>
+#include <memory_resource>
+#include <string>
+#include <string_view>
+#include <unordered_map>
+#include <vector>
+
+#include "evidence/log_evidence.h"
+#include "evidence/process.h"
+
+namespace nccl_diag::logs {
+
+/// One rank's collectives on one communicator, counted from the lines of NCCL_DEBUG_SUBSYS=COLL.
+struct LoggedCalls {
+    std::uint64_t address = 0;
+    std::uint64_t count = 0;
+    std::uint64_t line = 0;        ///< Of `odd_number` if there is one, else of the last.
+    std::uint64_t odd_number = 0;  ///< The first in which it differed from the rank that came before it.
+    std::uint32_t odd_shape = 0;
+    std::uint32_t last_shape = 0;
+    int group = 0;
+    int rank = 0;
+};
+
+using CallList = std::pmr::vector<LoggedCalls>;
+
+/// Compares ranks' collectives as their lines go by, so that only the first difference need be kept.
+class CallLedger {
+  public:
+    /// Counting starts only where the log shows the communicator's beginning.
+    void open(CallList& calls, const Process& process, const Communicator& comm);
+    /// `message` is "AllReduce: opCount 0 sendbuff ...".
+    void count(CallList& calls, std::string_view message, std::uint64_t line);
+    /// One lost line would shift all later numbers.
+    void distrust() { trusted_ = false; }
+
+    /// Nothing if there is nothing to go by. The speaker and the quote's file are left to fill.
+    std::optional<CollectiveProgress> progress_of(const LoggedCalls& calls) const;
+
+  private:
+    struct Group {
+        std::uint64_t id = 0;
+        int size = 0;
+        std::uint64_t count = 0;
+        std::vector<std::uint32_t> shapes;  ///< A ring, as the first rank to come that far issued them.
+        std::uint64_t first_difference = 0;
+        std::uint32_t usual_shape = 0;
+    };
+    std::optional<std::uint32_t> shape_of(std::string_view function, std::string_view arguments);
+    void compare(Group& group, LoggedCalls& calls);
+
+    std::vector<Group> groups_;
+    std::unordered_map<std::uint64_t, int> group_index_;
+    std::vector<Operation> shapes_;
+    std::unordered_map<std::size_t, std::uint32_t> shape_index_;
+    std::size_t remembered_ = 0;
+    std::string last_digits_;  ///< Line after line names the same communicator.
+    std::uint64_t last_address_ = 0;
+    bool trusted_ = true;
+};
+
+/// A track whose history is operation `number` alone.
+Track track_of(std::uint64_t number, Operation operation);
+
+std::uint64_t fingerprint_of(std::string_view description);
+
+}  // namespace nccl_diag::logs

@@ -1,0 +1,249 @@
+#include "logs/assemble/parse_state.h"
+
+#include <algorithm>
+#include <bit>
+
+#include <utility>
+
+#include "logs/formats/stamps.h"
+#include "util/strings.h"
+
+namespace nccl_diag::logs {
+namespace {
+
+constexpr std::size_t max_host_length = 64;
+constexpr std::size_t max_kept_line_length = 400;
+constexpr std::size_t lines_in_all_tails = 100'000;
+constexpr std::size_t communicators_of_all = 100'000;
+constexpr std::size_t notes_of_all = 40'000;
+constexpr std::size_t notes_per_sign_beyond = 256;
+constexpr std::size_t notes_per_labels = 6;
+constexpr std::size_t notes_of_no_one = 64;
+constexpr std::size_t max_breaks = 1024;
+
+std::size_t folded(std::size_t seed, std::size_t value) {
+    return (seed ^ value) * 0x9e3779b97f4a7c15 + (seed >> 29);
+}
+
+std::size_t text_hash(std::string_view text) {
+    return std::hash<std::string_view>{}(text);
+}
+
+/// Equal for clues that differ only in ports, sizes and times.
+std::size_t gist_of(const Clue& clue) {
+    std::size_t hash = folded(text_hash(clue.peer), text_hash(clue.device));
+    for (const char letter : clue.quote.text) {
+        if (!is_digit(letter) && (letter < 'a' || letter > 'f')) hash = folded(hash, letter);
+    }
+    for (const int rank : clue.ranks) {
+        hash = folded(hash, rank);
+    }
+    return folded(folded(hash, clue.sign == Sign::timed_out ? 0 : clue.code), clue.total);
+}
+
+void straighten_tail(LoggedProcess& logged, std::size_t length) {
+    auto& tail = logged.process.log.tail;
+    std::rotate(tail.begin(), tail.begin() + static_cast<std::ptrdiff_t>(logged.oldest_in_tail), tail.end());
+    logged.oldest_in_tail = 0;
+    if (tail.size() <= length) return;
+    tail.erase(tail.begin(), tail.end() - static_cast<std::ptrdiff_t>(length));
+    tail.shrink_to_fit();
+}
+
+}  // namespace
+
+ParseState::Alias& ParseState::slot_of(std::uint64_t key) {
+    for (std::size_t slot = key >> 32;; ++slot) {
+        Alias& alias = aliases_[slot & (aliases_.size() - 1)];
+        if (alias.key == key || alias.key == 0) return alias;
+    }
+}
+
+int ParseState::process_with_like_host(std::string_view host, int pid) {
+    const auto latest = latest_with_pid_.find(pid);
+    if (latest == latest_with_pid_.end()) return -1;
+    if (processes[latest->second].host.ends_with(host)) return latest->second;
+    for (std::size_t skipped = 1; skipped + 1 < host.size() && !hosts_.contains(host); ++skipped) {
+        if (const Alias& alias = slot_of(key_of(host.substr(skipped), pid)); alias.key != 0)
+            return alias.logged;
+    }
+    return -1;
+}
+
+int ParseState::process_index(std::string_view host, int pid, std::uint64_t line) {
+    host.remove_prefix(host.size() - std::min(host.size(), max_host_length));
+    const std::uint64_t key = key_of(host, pid);
+    Alias& alias = slot_of(key);
+    if (alias.key == 0) return add_alias(key, host, pid, line);
+    ++alias.uses;
+    return alias.logged;
+}
+
+std::uint64_t key_of(std::string_view host, int pid) {
+    return quick_hash(host, static_cast<std::uint64_t>(pid) << 32) | 1;
+}
+
+void ParseState::expect(std::uint64_t key) const {
+    __builtin_prefetch(&aliases_[(key >> 32) & (aliases_.size() - 1)]);
+}
+
+int ParseState::known_process(std::uint64_t key) {
+    Alias& alias = slot_of(key);
+    if (alias.key == 0) return -1;
+    ++alias.uses;
+    __builtin_prefetch(&pulses[alias.logged]);
+    return alias.logged;
+}
+
+int ParseState::add_alias(std::uint64_t key, std::string_view host, int pid, std::uint64_t line) {
+    int index = process_with_like_host(host, pid);
+    if (spellings_.size() >= 2 * max_logged_ranks || (index < 0 && processes.size() >= max_logged_ranks))
+        return index;
+    if (index < 0) {
+        index = latest_with_pid_[pid] = static_cast<int>(processes.size());
+        processes.push_back({.last_line = line,
+                             .file = file(),
+                             .first_line = line,
+                             .host = std::string(host),
+                             .process = {.pid = pid, .is_task = true}});
+        pulses.push_back({.calls = CallList(&call_memory), .last_line = line, .file = file()});
+        hosts_.emplace(host);
+        if (std::exchange(broken_, false)) {
+            noted_.clear();
+            progress_of.clear();
+        }
+        if (std::has_single_bit(processes.size() - 1)) {
+            for (LoggedProcess& logged : processes) {
+                straighten_tail(logged, tail_length());
+                make_room(logged);
+                logged.process.communicators.shrink_to_fit();
+            }
+        }
+    }
+    slot_of(key) = {key, index, 1};
+    spellings_.emplace(key, host);
+    if (2 * spellings_.size() <= aliases_.size()) return index;
+    for (const Alias& alias : std::exchange(aliases_, std::vector<Alias>(2 * aliases_.size()))) {
+        if (alias.key != 0) slot_of(alias.key) = alias;
+    }
+    return index;
+}
+
+int ParseState::channel_of(const Prefixes& prefixes) {
+    const bool labelled =
+        prefixes.task || prefixes.pid != 0 || !prefixes.host.empty() || !prefixes.pod.empty();
+    std::size_t hash = folded(text_hash(prefixes.host), text_hash(prefixes.pod));
+    for (const int part : {prefixes.task.value_or(-1), prefixes.local_rank.value_or(-1), prefixes.pid,
+                           labelled ? -1 : file()}) {
+        hash = folded(hash, part);
+    }
+    if (const auto known = channel_index_.find(hash); known != channel_index_.end()) return known->second;
+    if (labelled && channels.size() >= max_logged_ranks) return channel_of({});
+    channels.push_back({.task = prefixes.task,
+                        .local_rank = prefixes.local_rank,
+                        .pid = prefixes.pid,
+                        .host = std::string(short_host(prefixes.host).substr(0, max_host_length)),
+                        .labelled = labelled});
+    return channel_index_[hash] = static_cast<int>(channels.size()) - 1;
+}
+
+void ParseState::join(int logged, int channel) {
+    processes[logged].channel = channel;
+    channels[channel].processes.push_back(logged);
+}
+
+void ParseState::note(Note note) {
+    if (notes.size() >= notes_of_all && beyond_limit_[note.clue.sign] >= notes_per_sign_beyond) return;
+    auto& text = note.clue.quote.text;
+    if (text.size() > max_kept_line_length) text = text.substr(0, max_kept_line_length);
+    const LineLabels& labels = note.labels;
+    const bool someones = labels.logged >= 0 || labels.rank || labels.task || labels.pid != 0;
+    auto& gists = noted_[{note.clue.sign, labels}];
+    const std::size_t gist = gist_of(note.clue);
+    if (std::ranges::count(gists, gist) != 0) return;
+    // Plugins warn freely as they load, and must not crowd out the warning that matters.
+    const std::size_t room =
+        !someones || note.clue.sign == Sign::warning ? notes_of_no_one : notes_per_labels;
+    if (gists.size() >= room && note.clue.sign != Sign::test_began && note.clue.sign != Sign::test_passed)
+        return;
+    gists.push_back(gist);
+    if (notes.size() >= notes_of_all) ++beyond_limit_[note.clue.sign];
+    note.file = file();
+    notes.push_back(std::move(note));
+}
+
+std::size_t ParseState::tail_length() const {
+    return std::clamp<std::size_t>(lines_in_all_tails / std::bit_ceil(processes.size()), 2, 200);
+}
+
+void ParseState::add_to_tail(LoggedProcess& logged, std::string_view line) {
+    auto& tail = logged.process.log.tail;
+    line = line.substr(0, max_kept_line_length);
+    if (tail.size() < tail_length()) {
+        tail.emplace_back(line);
+        return;
+    }
+    tail[logged.oldest_in_tail] = line;
+    logged.oldest_in_tail = (logged.oldest_in_tail + 1) % tail.size();
+}
+
+void ParseState::make_room(LoggedProcess& logged) const {
+    auto& all = logged.process.communicators;
+    const std::size_t most =
+        std::bit_floor(std::clamp<std::size_t>(communicators_of_all / processes.size(), 4, 64));
+    while (all.size() >= most) {
+        // The largest gives the job-wide rank.
+        const Communicator* largest = &*std::ranges::max_element(all, {}, &Communicator::size);
+        all.erase(std::ranges::min_element(all, {}, [&](const Communicator& comm) {
+            return std::pair(&comm == largest, comm.state == CommunicatorState::initialising);
+        }));
+    }
+}
+
+void ParseState::saw_time(Seconds time) {
+    (lacks_year(time) ? yearless : dated).add(time);
+}
+
+void ParseState::saw_rank(int rank) {
+    if (rank >= 0 && rank < max_logged_ranks) ranks_heard.insert(rank);
+}
+
+void ParseState::saw_world(std::int64_t size) {
+    if (size <= max_logged_ranks) world_size = std::max(world_size, static_cast<int>(size));
+}
+
+void ParseState::mark_break(std::uint64_t line) {
+    auto& lines = breaks[file()];
+    if (lines.size() >= max_breaks) lines.erase(lines.begin(), lines.begin() + max_breaks / 2);
+    lines.push_back(line);
+    broken_ = true;
+}
+
+void ParseState::mark_restart(std::uint64_t line) {
+    restarts[file()] = line;
+    noted_.clear();
+    progress_of.clear();
+}
+
+void ParseState::close() {
+    std::vector<const Alias*> usual(processes.size());
+    const auto merit = [&](const Alias& one) {
+        return std::pair(one.uses, -std::ssize(spellings_[one.key]));
+    };
+    for (const Alias& alias : aliases_) {
+        if (alias.key == 0) continue;
+        const Alias*& best = usual[alias.logged];
+        if (best == nullptr || merit(alias) > merit(*best)) best = &alias;
+    }
+    for (std::size_t index = 0; index < processes.size(); ++index) {
+        LoggedProcess& logged = processes[index];
+        logged.host = spellings_[usual[index]->key];
+        logged.last_line = std::max(logged.last_line, pulses[index].last_line);
+        logged.process.log.stage = pulses[index].stage;
+        straighten_tail(logged, tail_length());
+    }
+    noted_.clear();
+    progress_of.clear();
+}
+
+}  // namespace nccl_diag::logs

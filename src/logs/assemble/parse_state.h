@@ -1,0 +1,195 @@
+#pragma once
+
+#include <deque>
+#include <map>
+#include <set>
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include "evidence/step.h"
+#include "logs/assemble/logged_calls.h"
+#include "logs/formats/prefixes.h"
+
+namespace nccl_diag::logs {
+
+inline constexpr int max_logged_ranks = 1 << 17;
+
+/// What a line shows of whom it is about. Lines come in any order, so who that is gets settled at the end.
+struct LineLabels {
+    int channel = -1;
+    int logged = -1;
+    std::optional<int> rank;
+    std::optional<int> local_rank;
+    std::optional<int> task;
+    int pid = 0;
+    std::string host;
+
+    auto operator<=>(const LineLabels&) const = default;
+};
+
+/// What most lines touch of a witness. Those of thousands of processes must fit the processor's cache.
+struct alignas(64) Pulse {
+    CallList calls;
+    std::uint64_t last_line = 0;   ///< In `file`.
+    std::uint64_t links_seen = 0;  ///< A bit for each entry of ParseState::routes.
+    int file = 0;
+    InitStage stage = InitStage::none;  ///< May be ahead of the witness's own.
+    int lead_length = -1;               ///< Of its last line's prefixes; -1 before the first.
+    bool settled = false;               ///< It has finished an init, and has not warned since.
+};
+
+/// A process that is known by host and pid.
+struct LoggedProcess {
+    std::uint64_t last_line = 0;     ///< Up to date once the casebook is closed.
+    std::uint64_t succeeded_at = 0;  ///< The last line on which it finished an init or connected.
+    std::size_t oldest_in_tail = 0;  ///< Until the end, its tail is a ring.
+    int file = 0;
+    int channel = -1;
+    std::uint64_t first_line = 0;
+    std::optional<int> rank;
+    std::optional<int> local_rank;
+    bool lost_peer = false;
+    bool version_assumed = false;  ///< From a banner that named no process.
+    std::string host;
+    std::vector<Interface> interfaces;
+    Process process;
+    KeyLines key_lines;
+};
+
+/// The lines that share their labels, or those of one file that have none.
+struct Channel {
+    std::optional<int> task;
+    std::optional<int> local_rank;
+    int pid = 0;
+    std::string host;
+    bool labelled = false;  ///< With something that no other node's lines have.
+    std::vector<int> processes;
+    std::set<int> ranks;  ///< The first few that PyTorch's prefix gave.
+
+    std::set<int> awaiting_error;  ///< Ranks, or -1, whose last line was PyTorch's "Last error:".
+    LineLabels subject;            ///< Whom a launcher's report of several lines is about.
+};
+
+struct Note {
+    Clue clue;
+    LineLabels labels;
+    int file = 0;
+    bool from_kernel = false;
+};
+
+struct PendingProgress {
+    CollectiveProgress progress;
+    LineLabels labels;
+    int file = 0;
+};
+
+struct PendingStacks {
+    int pid = 0;
+    std::optional<int> number;  ///< In the file's name, which may be a rank.
+    int file = 0;
+    std::uint64_t line = 0;
+    std::vector<ThreadStack> threads;
+};
+
+/// The first and last of some time stamps.
+struct Span {
+    std::optional<Seconds> first;
+    Seconds last = 0;
+
+    void add(Seconds time) {
+        last = first ? std::max(last, time) : time;
+        first = std::min(first.value_or(time), time);
+    }
+};
+
+/// Stands for a process, and is never 0.
+std::uint64_t key_of(std::string_view host, int pid);
+
+/// All that the inputs have said so far. Its size depends on the number of ranks, and not on that of lines.
+class ParseState {
+  public:
+    /// -1 past max_logged_ranks.
+    int process_index(std::string_view host, int pid, std::uint64_t line);
+    /// The same in two steps, each of which starts to fetch what the next will need. -1 for a stranger.
+    void expect(std::uint64_t key) const;
+    int known_process(std::uint64_t key);
+    int channel_of(const Prefixes& prefixes);
+    void join(int logged, int channel);
+    /// Keeps the first few different clues of each sign and voice.
+    void note(Note note);
+    void add_to_tail(LoggedProcess& logged, std::string_view line);
+    /// Forgets finished communicators, so that another fits.
+    void make_room(LoggedProcess& logged) const;
+    void saw_time(Seconds time);
+    void saw_rank(int rank);
+    void saw_world(std::int64_t size);
+    /// A launcher reports an end, or a program begins: processes that start after this may be a new run.
+    void mark_break(std::uint64_t line);
+    /// A new run surely begins here.
+    void mark_restart(std::uint64_t line);
+    /// Gives each witness the spelling of its host that most lines had, and puts its tail in order.
+    void close();
+    int file() const { return static_cast<int>(files.size()) - 1; }
+
+    /// So many processes that each keeps only the lines which tell something.
+    bool is_crowded() const { return pulses.size() > 1024; }
+
+    std::pmr::unsynchronized_pool_resource call_memory;  ///< Keeps the pulses' calls close together.
+    std::vector<Pulse> pulses;                           ///< For each witness.
+    std::vector<std::string> files;                      ///< The last is being read.
+    std::deque<LoggedProcess> processes;
+    std::deque<Channel> channels;
+    std::deque<Note> notes;
+    std::deque<PendingProgress> progress_reports;
+    std::vector<PendingStacks> stacks;
+    std::map<int, std::map<std::string, std::string>> topologies;  ///< By file.
+    CallLedger calls;
+    std::vector<std::size_t> routes;  ///< Hashes of how connections were said to go: "via NET/IB/0".
+
+    std::map<int, std::string> node_of_task;
+    std::set<int> ranks_heard;
+    std::set<std::string> job_ids;
+    std::map<std::string, Quote> banners;              ///< NCCL versions that name no process.
+    std::map<std::string, std::string> settings;       ///< From a listing of the environment.
+    std::map<int, std::vector<std::uint64_t>> breaks;  ///< Line numbers, by file.
+    std::map<int, std::uint64_t> restarts;             ///< The last one's line, by file.
+    std::string step;
+    int world_size = 0;
+    std::set<int> worker_pids;    ///< That a launcher reported on.
+    bool spawns_workers = false;  ///< A launcher runs within the tasks, so that they are not the ranks.
+    bool tasks_are_mpi = false;
+    bool lines_missing = false;
+    bool input_skipped = false;
+    bool init_is_timed = false;
+    Span dated;
+    Span yearless;
+
+    /// Standings by voice and rank in the group.
+    std::map<std::pair<LineLabels, int>, std::vector<std::size_t>> progress_of;
+
+  private:
+    /// One spelling of a witness: a line spliced into another gains or loses letters at the start of its
+    /// host.
+    struct Alias {
+        std::uint64_t key = 0;  ///< A hash of host and pid; 0 in a free slot.
+        int logged = 0;
+        std::uint32_t uses = 0;
+    };
+    /// Its slot, or the free one that it would take.
+    Alias& slot_of(std::uint64_t key);
+    int add_alias(std::uint64_t key, std::string_view host, int pid, std::uint64_t line);
+    int process_with_like_host(std::string_view host, int pid);
+    std::size_t tail_length() const;
+
+    std::vector<Alias> aliases_ = std::vector<Alias>(64);  ///< Open addressing, at most half full.
+    std::unordered_map<std::uint64_t, std::string> spellings_;
+    std::unordered_map<int, int> latest_with_pid_;
+    std::set<std::string, std::less<>> hosts_;
+    std::unordered_map<std::size_t, int> channel_index_;
+    std::map<std::pair<Sign, LineLabels>, std::vector<std::size_t>> noted_;  ///< Hashes of what was said.
+    std::map<Sign, std::size_t> beyond_limit_;
+    bool broken_ = false;
+};
+
+}  // namespace nccl_diag::logs

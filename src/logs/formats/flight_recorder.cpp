@@ -1,0 +1,183 @@
+#include <fmt/core.h>
+
+#include <numeric>
+
+#include "logs/formats/dumps.h"
+#include "logs/formats/reading.h"
+#include "logs/formats/torch_operations.h"
+#include "logs/input/byte_source.h"
+#include "stacks/places.h"
+#include "util/format.h"
+
+namespace nccl_diag::logs {
+namespace {
+
+constexpr std::size_t max_recorded_groups = 64;
+constexpr std::size_t max_recorded_parts = 256;
+
+/// The operations kept of one group. Fewer once there are many dumps.
+std::uint64_t window_for(const ParseState& parsed) {
+    return parsed.progress_reports.size() < 256 ? 2048 : parsed.progress_reports.size() < 4096 ? 64 : 16;
+}
+
+std::uint64_t count_in(Value value) {
+    return static_cast<std::uint64_t>(std::max<std::int64_t>(value.number().value_or(0), 0));
+}
+
+std::uint64_t sequence_of(Value entry) {
+    return count_in(entry[entry["collective_seq_id"].exists() ? "collective_seq_id" : "seq_id"]);
+}
+
+std::string_view name_of(Value entry) {
+    return entry["profiling_name"].text();
+}
+
+bool is_p2p(Value entry) {
+    return entry["is_p2p"].number() == 1 || !torch_p2p(name_of(entry)).empty();
+}
+
+/// Of each of the first few tensors.
+std::vector<std::uint64_t> elements_in(Value sizes) {
+    std::vector<std::uint64_t> elements;
+    for (std::size_t tensor = 0; tensor < std::min<std::size_t>(sizes.size(), 16); ++tensor) {
+        std::uint64_t product = 1;
+        for (std::size_t axis = 0; axis < std::min<std::size_t>(sizes.at(tensor).size(), 16); ++axis) {
+            product *= count_in(sizes.at(tensor).at(axis));
+        }
+        elements.push_back(product);
+    }
+    return elements;
+}
+
+Operation recorded_operation(Value entry) {
+    const auto inputs = elements_in(entry["input_sizes"]);
+    Operation operation = torch_operation(name_of(entry), std::reduce(inputs.begin(), inputs.end()));
+    // nccl2 records a gather into a list of unequal tensors as one all-gather, whose inputs rightly differ.
+    if (const Value outputs = entry["output_sizes"];
+        operation.function == "AllGather" && outputs.size() > 1) {
+        const auto parts = elements_in(outputs);
+        if (std::ranges::count(parts, operation.count) != std::ssize(parts) || outputs.size() > parts.size())
+            operation.fingerprint = 0;
+    }
+    operation.type = entry["input_dtypes"].at(0).text().substr(0, 32);
+    return operation;
+}
+
+std::string recorded_place(Value entry) {
+    const Value frames = entry["frames"];
+    ThreadStack thread;
+    for (std::size_t i = std::min(frames.size(), max_recorded_parts); i-- > 0;) {
+        thread.frames.edit().push_back({.file = std::string(frames.at(i)["filename"].text().substr(0, 512)),
+                                        .line = static_cast<int>(count_in(frames.at(i)["line"])),
+                                        .python = true});
+    }
+    return place_of(thread);
+}
+
+History recorded_history(const std::vector<Value>& entries, std::uint64_t last, std::uint64_t window) {
+    History history{.digest = {.count = last}, .shapes = {{}}};
+    std::map<std::uint64_t, Value> by_number;
+    std::set<std::uint64_t> coalesced;
+    for (const Value entry : entries) {
+        const std::uint64_t number = sequence_of(entry);
+        if (is_p2p(entry) || number == 0 || number > last || last - number >= window) continue;
+        if (!by_number.emplace(number, entry).second) coalesced.insert(number);
+    }
+    if (by_number.empty()) return history;
+    history.recent.resize(last - by_number.begin()->first + 1);
+    for (const auto& [number, entry] : by_number) {
+        Shape shape{recorded_operation(entry)};
+        if (coalesced.contains(number)) shape.operation.fingerprint = 0;
+        const auto known = std::ranges::find(history.shapes, shape);
+        history.recent[number - by_number.begin()->first] = static_cast<int>(known - history.shapes.begin());
+        if (known == history.shapes.end()) history.shapes.push_back(std::move(shape));
+    }
+    return history;
+}
+
+/// The parts of a coalesced batch are never marked complete, so only what follows the last complete one is.
+void find_pending(const std::vector<Value>& entries, CollectiveProgress& progress) {
+    const auto done = std::find_if(entries.rbegin(), entries.rend(),
+                                   [](Value entry) { return entry["state"].text() == "completed"; });
+    progress.idle = done == entries.rbegin();
+    const Value entry = progress.idle ? entries.back() : *done.base();
+    const std::string_view name = name_of(entry);
+    progress.place = recorded_place(entry);
+    progress.quote.text = fmt::format("{} of {}, number {}, is {}{}", name.substr(0, 64), progress.group,
+                                      is_p2p(entry) ? count_in(entry["p2p_seq_id"]) : sequence_of(entry),
+                                      progress.idle ? "the last and is complete" : "not complete",
+                                      progress.place.empty() ? "" : "; issued at " + progress.place);
+    if (progress.idle) return;
+    if (!is_p2p(entry)) {
+        progress.waits_in = sequence_of(entry);
+        return;
+    }
+    progress.p2p = torch_p2p(name).empty() ? "a send or receive" : torch_p2p(name);
+    progress.p2p_peer = leading_int(after(name, has(name, "->") ? "->" : "<-")).value_or(-1);
+}
+
+void read_members(ParseState& parsed, Value config, std::optional<int> rank, CollectiveProgress& progress) {
+    std::string_view list = config["ranks"].text();
+    if (list.starts_with('[')) list.remove_prefix(1);
+    std::vector<int> members = numbers_in(list);
+    progress.size = static_cast<int>(members.size());
+    if (progress.whole_job) {
+        progress.rank = rank.value_or(-1);
+        parsed.saw_world(progress.size);
+        return;
+    }
+    if (const auto own = std::ranges::find(members, rank.value_or(-1)); own != members.end())
+        progress.rank = static_cast<int>(own - members.begin());
+    if (members.size() <= max_recorded_parts) progress.members = std::move(members);
+}
+
+}  // namespace
+
+void read_flight_record(ParseState& parsed, Value dump) {
+    // The first releases to have a recorder dump the entries alone.
+    const Value entries = dump.is_list() ? dump : dump["entries"];
+    if (dump.is_list() ? !dump.at(0)["state"].exists() : !entries.exists() && !dump["pg_config"].exists())
+        throw UnreadableInput("it is not a flight recorder's dump");
+    std::optional<int> rank = number_in_name(parsed.files.back());
+    if (rank >= max_logged_ranks) rank.reset();
+    parsed.saw_rank(rank.value_or(-1));
+
+    std::map<std::string, std::vector<Value>> by_group;
+    for (std::size_t i = entries.size() - std::min<std::size_t>(entries.size(), 100'000); i < entries.size();
+         ++i) {
+        const Value entry = entries.at(i);
+        std::string group(entry["process_group"].at(0).text().substr(0, 64));
+        if (group.empty()) group = std::to_string(count_in(entry["pg_id"]));
+        if (name_of(entry).starts_with("gloo:")) continue;
+        if (by_group.size() < max_recorded_groups || by_group.contains(group))
+            by_group[group].push_back(entry);
+    }
+    if (by_group.empty()) by_group["0"];
+
+    for (const auto& [name, own] : by_group) {
+        const Value config = dump["pg_config"][name];
+        CollectiveProgress progress{.group = process_group_text(name),
+                                    .whole_job = name == "0" || config["desc"].text() == "default_pg"};
+        read_members(parsed, config, rank, progress);
+        for (const Value entry : own) {
+            if (!is_p2p(entry)) progress.issued = std::max(progress.issued, sequence_of(entry));
+        }
+        if (own.empty()) {
+            // With the recorder off there are no entries, but the counts are still there.
+            const Value status = dump["pg_status"][name];
+            progress.issued = count_in(status["last_enqueued_collective"]);
+            const std::uint64_t completed = count_in(status["last_completed_collective"]);
+            progress.waits_in = progress.issued > completed ? completed + 1 : 0;
+            progress.idle = progress.waits_in == 0;
+            progress.quote.text =
+                fmt::format("{} issued, {} complete", count_text(progress.issued, "collective"), completed);
+        } else {
+            find_pending(own, progress);
+            progress.calls = {.count = progress.issued,
+                              .history = recorded_history(own, progress.issued, window_for(parsed))};
+        }
+        parsed.progress_reports.push_back({std::move(progress), {.rank = rank}, parsed.file()});
+    }
+}
+
+}  // namespace nccl_diag::logs

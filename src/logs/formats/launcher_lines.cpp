@@ -1,0 +1,200 @@
+#include <csignal>
+#include <utility>
+
+#include "logs/formats/reading.h"
+
+namespace nccl_diag::logs {
+namespace {
+
+std::string host_named(std::string_view text) {
+    return std::string(short_host(text).substr(0, 64));
+}
+
+/// `code` is Python's: a status, or minus a signal.
+void note_end(const LogLine& line, int code, LineLabels labels) {
+    line.parsed.mark_break(line.number);
+    if (code == 0 || code == -SIGTERM || code == -SIGINT || code == -SIGHUP || code < -NSIG) return;
+    if (is_passed_on_request(code) || line.state.forced.contains({labels.channel, labels.pid})) return;
+    line.note({.sign = code < 0 ? Sign::killed : Sign::exited, .code = std::abs(code)}, std::move(labels));
+}
+
+void saw_worker(ParseState& parsed, int pid) {
+    parsed.spawns_workers = true;
+    if (pid != 0 && parsed.worker_pids.size() < max_logged_ranks) parsed.worker_pids.insert(pid);
+}
+
+void read_worker_failed(LogLine& line, const Groups& groups) {
+    const int pid = groups.number(3).value_or(0);
+    saw_worker(line.parsed, pid);
+    note_end(line, groups.number(1).value_or(0),
+             {.channel = line.labels.channel, .local_rank = groups.number(2), .pid = pid});
+}
+
+/// The last of the lines on one worker in torchrun's summary, whose "Root Cause" is only the first seen.
+void read_summary_exit(LogLine& line, const Groups& groups) {
+    LineLabels subject = std::exchange(line.channel().subject, {});
+    subject.channel = line.labels.channel;
+    subject.pid = groups.number(2).value_or(0);
+    saw_worker(line.parsed, subject.pid);
+    if (!subject.host.empty())
+        subject.logged = line.parsed.process_index(subject.host, subject.pid, line.number);
+    if (subject.logged >= 0) {
+        LoggedProcess& logged = line.parsed.processes[subject.logged];
+        logged.rank = subject.rank;
+        logged.local_rank = subject.local_rank;
+        logged.last_line = std::max(logged.last_line, line.number);
+        if (logged.channel < 0) line.parsed.join(subject.logged, subject.channel);
+    }
+    note_end(line, groups.number(1).value_or(0), subject);
+}
+
+void read_launcher_cancel(LogLine& line, const Groups& groups) {
+    saw_worker(line.parsed, groups.number(1).value_or(0));
+    line.note({.sign = Sign::cancelled, .code = cancelled_by_launcher}, {});
+}
+
+int signal_called(std::string_view name) {
+    constexpr std::array<std::pair<std::string_view, int>, 5> names{{{"SIGKILL", SIGKILL},
+                                                                     {"SIGSEGV", SIGSEGV},
+                                                                     {"SIGABRT", SIGABRT},
+                                                                     {"SIGBUS", SIGBUS},
+                                                                     {"SIGFPE", SIGFPE}}};
+    const auto found = std::ranges::find(names, name, [](const auto& entry) { return entry.first; });
+    return found == names.end() ? 0 : found->second;
+}
+
+void read_spawned_end(LogLine& line, const Groups& groups) {
+    saw_worker(line.parsed, 0);
+    note_end(line, groups.number(3).value_or(-signal_called(groups[2])),
+             {.channel = line.labels.channel, .local_rank = groups.number(1)});
+}
+
+void read_mpi_end(LogLine& line, std::optional<int> rank, std::string_view host, int pid, int code) {
+    line.parsed.tasks_are_mpi = true;
+    if (rank >= max_logged_ranks) return;
+    note_end(line, code, {.task = rank, .pid = pid, .host = host_named(host)});
+}
+
+/// Open MPI's and UCX's handlers.
+void read_caught_signal(LogLine& line, const Groups& groups) {
+    note_end(line, -groups.number(3).value_or(0),
+             {.channel = line.labels.channel,
+              .logged = line.parsed.process_index(short_host(groups[1]), groups.number(2).value_or(0),
+                                                  line.number)});
+}
+
+/// A requeued job may append to its old output.
+void read_start(LogLine& line) {
+    note_program(line);
+    if (std::exchange(line.state.cancelled, false)) line.parsed.mark_restart(line.number);
+}
+
+void read_announced_rank(LogLine& line, const Groups& groups) {
+    read_start(line);
+    line.parsed.saw_rank(groups.number(1).value_or(-1));
+    line.parsed.saw_world(groups.number(2).value_or(0));
+}
+
+constexpr auto rules_of_launchers = std::to_array<LineRule>({
+    {R"(failed \(exitcode: (-?\d+)\) local_rank: (\d+) \(pid: (\d+)\))", read_worker_failed},
+    {R"(^\s*host +: (\S+)$)",
+     [](LogLine& line, const Groups& groups) { line.channel().subject = {.host = host_named(groups[1])}; }},
+    {R"(^\s*rank +: (\d+) \(local_rank: (\d+)\))",
+     [](LogLine& line, const Groups& groups) {
+         if (groups.number(1) < max_logged_ranks) line.channel().subject.rank = groups.number(1);
+         line.channel().subject.local_rank = groups.number(2);
+     }},
+    {R"(^\s*exitcode +: (-?\d+) \(pid: (\d+)\))", read_summary_exit},
+    {R"((?:Sending process|Killing subprocess) (\d+)(?: closing signal|$))", read_launcher_cancel},
+    {R"(Unable to shutdown process (\d+) via )",
+     [](LogLine& line, const Groups& groups) {
+         if (line.state.forced.size() < max_logged_ranks)
+             line.state.forced.emplace(line.labels.channel, groups.number(1).value_or(0));
+     }},
+    {R"(will restart worker group)",
+     [](LogLine& line, const Groups&) { line.parsed.mark_restart(line.number); }},
+    // A rank may tell of the job's SIGTERM before the launcher does.
+    {R"(DataLoader worker \(pid \d+\) is killed by signal: Terminated|SIGTERMException)",
+     [](LogLine& line, const Groups&) {
+         line.note({.sign = Sign::cancelled, .code = cancelled_by_launcher}, {});
+     }},
+    {R"(PBS: job killed: |Received (?:\S+ )?death signal|SignalException: Process \d+ got signal|^\s*KeyboardInterrupt|^\^C)",
+     [](LogLine& line, const Groups&) {
+         line.note({.sign = Sign::cancelled, .code = cancelled_from_outside}, {});
+     }},
+    {R"(rocess (\d+) terminated with (?:signal (\w+)|exit code (\d+)))", read_spawned_end},
+    {R"(-- Process (\d+) terminated with the following error)",
+     [](LogLine& line, const Groups& groups) {
+         saw_worker(line.parsed, 0);
+         line.channel().subject = {.local_rank = groups.number(1)};
+     }},
+    {R"(\[launch\.py:\d+:sigkill_handler\].* exits with return code = (-?\d+))",
+     [](LogLine& line, const Groups& groups) {
+         saw_worker(line.parsed, 0);
+         note_end(line, groups.number(1).value_or(0), {.channel = line.labels.channel});
+     }},
+    {R"(\[rank: (\d+)\] Child process with PID (\d+) terminated with code (-?\d+))",
+     [](LogLine& line, const Groups& groups) {
+         saw_worker(line.parsed, groups.number(2).value_or(0));
+         if (groups.number(1) < max_logged_ranks)
+             note_end(line, groups.number(3).value_or(0), {.rank = groups.number(1)});
+     }},
+    {R"(noticed that process rank (\d+) with PID (\d+) on node (\S+) exited on(?: signal (\d+))?)",
+     [](LogLine& line, const Groups& groups) {
+         // The report wraps before the signal when the node's name is long.
+         line.channel().subject = {.task = groups.number(1), .host = host_named(groups[3])};
+         read_mpi_end(line, groups.number(1), groups[3], groups.number(2).value_or(0),
+                      -groups.number(4).value_or(0));
+     }},
+    {R"(^signal (\d+) \()",
+     [](LogLine& line, const Groups& groups) {
+         const LineLabels subject = std::exchange(line.channel().subject, {});
+         if (subject.task) read_mpi_end(line, subject.task, subject.host, 0, -groups.number(1).value_or(0));
+     }},
+    {R"(^\s*Process name: +\[\S+,(\d+)\])",
+     [](LogLine& line, const Groups& groups) { line.channel().subject = {.task = groups.number(1)}; }},
+    {R"(^\s*Exit code: +(\d+))",
+     [](LogLine& line, const Groups& groups) {
+         const LineLabels subject = std::exchange(line.channel().subject, {});
+         if (subject.task) read_mpi_end(line, subject.task, {}, 0, groups.number(1).value_or(0));
+     }},
+    {R"(Primary job +terminated normally, but)",
+     [](LogLine& line, const Groups&) {
+         line.note({.sign = Sign::cancelled, .code = cancelled_by_launcher}, {});
+     }},
+    {R"(^(?:(\S+): )?rank (\d+) (?:died from signal (\d+)|exited with code (\d+)))",
+     [](LogLine& line, const Groups& groups) {
+         const std::string host = groups[1].empty() ? line.channel().host : host_named(groups[1]);
+         read_mpi_end(line, groups.number(2), host, 0,
+                      groups.number(4).value_or(-groups.number(3).value_or(0)));
+     }},
+    {R"(^\s*Remote daemon: \S+ on node (\S+))",
+     [](LogLine& line, const Groups& groups) {
+         line.note({.sign = Sign::node_failed}, {.host = host_named(groups[1])});
+     }},
+    {R"(\[([\w.-]+) *: *(\d+) *(?::\d+:\d+)?\] (?:Caught signal |Signal: [\w ]+\()(\d+))",
+     read_caught_signal},
+    {R"(^Fatal Python error: (Segmentation fault|Bus error))",
+     [](LogLine& line, const Groups& groups) {
+         note_end(line, groups[1] == "Bus error" ? -SIGBUS : -SIGSEGV, line.labels);
+     }},
+    {R"(nitializing (?:distributed|ddp|deepspeed distributed): GLOBAL_RANK: (\d+), MEMBER: \d+/(\d+))",
+     read_announced_rank},
+    {R"(Setting OMP_NUM_THREADS environment variable for each process)",
+     [](LogLine& line, const Groups&) {
+         read_start(line);
+         saw_worker(line.parsed, 0);
+     }},
+    {R"(killed due to the node running low on memory|Reason: +OOMKilled)",
+     [](LogLine& line, const Groups&) { line.note({.sign = Sign::out_of_memory}, {}); }},
+    {R"(ProcessGroupNCCL initialization options: size: (\d+), global rank: \d+)",
+     [](LogLine& line, const Groups& groups) { line.parsed.saw_world(groups.number(1).value_or(0)); }},
+});
+
+}  // namespace
+
+LineRules launcher_rules() {
+    return rules_of_launchers;
+}
+
+}  // namespace nccl_diag::logs

@@ -1,0 +1,68 @@
+#include <utility>
+
+#include "logs/formats/reading.h"
+
+namespace nccl_diag::logs {
+namespace {
+
+void read_device_line(LogLine& line, const Groups& groups) {
+    const int rank = groups.number(1).value_or(0);
+    const int index =
+        line.parsed.process_index(short_host(groups[3]), groups.number(2).value_or(0), line.number);
+    if (index < 0 || rank >= max_logged_ranks) return;
+    line.parsed.saw_world(rank + 1);
+    LoggedProcess& logged = line.parsed.processes[index];
+    if (!logged.rank) logged.rank = rank;
+}
+
+/// The line's number keeps one run from being taken for a repeat of another.
+void note_run(LogLine& line, Sign sign) {
+    line.note({.sign = sign, .total = static_cast<std::int64_t>(line.number)}, {});
+}
+
+void read_table_head(LogLine& line, const Groups&) {
+    const std::size_t before = line.parsed.notes.size();
+    note_run(line, Sign::test_began);
+    if (line.parsed.notes.size() > before) line.state.test_note = before;
+}
+
+void read_test_failure(LogLine& line, const Groups& groups) {
+    if (groups[1] == "NCCL") {
+        const bool remote = has(line.text, "remote process exited");
+        return line.note({.sign = remote ? Sign::peer_lost : Sign::nccl_failed});
+    }
+    note_cuda_error(line, groups[2], Sign::cuda_failed);
+}
+
+constexpr auto rules_of_tests = std::to_array<LineRule>({
+    {R"(# +Rank +(\d+) (?:Group +\d+ )?Pid +(\d+) on +(\S+) device)", read_device_line},
+    {R"(# nThread \d+ nGpus)", [](LogLine& line, const Groups&) { line.parsed.mark_break(line.number); }},
+    {R"(# +size +count +type)", read_table_head},
+    {R"(^ *\d+ +\d+ +[a-z]\w+ .* \d+\.\d\d +\d+\.\d\d )",
+     [](LogLine& line, const Groups&) {
+         if (line.state.test_note) ++line.parsed.notes[*line.state.test_note].clue.code;
+     }},
+    {R"(# Out of bounds values : \d+ (OK|FAILED))",
+     [](LogLine& line, const Groups& groups) {
+         line.parsed.mark_break(line.number);
+         line.state.test_passed_at = groups[1] == "OK" ? line.number : 0;
+         note_run(line, groups[1] == "OK" ? Sign::test_passed : Sign::test_wrong);
+     }},
+    {R"(Test (NCCL|CUDA|HIP) failure \S+(.*))", read_test_failure},
+    {R"(Test timeout \((\d+)s\))",
+     [](LogLine& line, const Groups& groups) {
+         line.note({.sign = Sign::timed_out, .code = groups.number(1).value_or(0)});
+     }},
+});
+
+}  // namespace
+
+void note_program(const LogLine& line) {
+    if (const auto passed = std::exchange(line.state.test_passed_at, 0)) line.parsed.mark_restart(passed + 1);
+}
+
+LineRules nccl_test_rules() {
+    return rules_of_tests;
+}
+
+}  // namespace nccl_diag::logs

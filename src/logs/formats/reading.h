@@ -1,0 +1,98 @@
+#pragma once
+
+#include <span>
+#include <string_view>
+
+#include "logs/assemble/parse_state.h"
+#include "logs/formats/patterns.h"
+#include "logs/formats/ras_report.h"
+
+namespace nccl_diag::logs {
+
+/// What reports of several lines need remembered within a file.
+struct FileState {
+    RasReport ras;
+    bool in_stacks = false;
+    bool cancelled = false;                ///< By Slurm, with no sign yet of another run.
+    std::uint64_t test_passed_at = 0;      ///< Its line, with no sign yet of another program.
+    std::set<std::pair<int, int>> forced;  ///< The channel and pid of each worker that torchrun had to kill.
+    int last_process = -1;                 ///< Whose line of NCCL's came last.
+    std::optional<std::size_t> test_note;  ///< Of the table that nccl-tests is printing.
+};
+
+/// One line on its way into the casebook.
+struct LogLine {
+    ParseState& parsed;
+    FileState& state;
+    std::string_view text;  ///< Without its prefixes.
+    std::uint64_t number = 0;
+    LineLabels labels;
+    std::optional<Seconds> time;
+
+    Channel& channel() const { return parsed.channels[labels.channel]; }
+    Quote quote(std::string_view words = {}) const {
+        return {.line = number, .text = std::string(trimmed(words.empty() ? text : words))};
+    }
+    /// Quotes the whole line, unless the clue has a quote.
+    void note(Clue clue) const { note(std::move(clue), labels); }
+    void note(Clue clue, LineLabels about, bool from_kernel = false) const {
+        if (clue.quote.text.empty()) clue.quote = quote();
+        if (!clue.time) clue.time = time;
+        parsed.note({.clue = std::move(clue), .labels = std::move(about), .from_kernel = from_kernel});
+    }
+};
+
+/// A line goes to the first rule whose pattern it holds.
+struct LineRule {
+    const char* pattern;
+    void (*read)(LogLine& line, const Groups& groups);
+};
+using LineRules = std::span<const LineRule>;
+
+LineRules slurm_rules();
+LineRules launcher_rules();
+LineRules torch_watchdog_rules();
+LineRules torch_nccl2_rules();
+LineRules torch_store_rules();
+LineRules nccl_test_rules();
+LineRules ras_rules();
+LineRules stack_rules();
+LineRules kernel_rules();
+/// NCCL's and CUDA's words without their prefix, and Python's exceptions. These must come last.
+LineRules error_rules();
+
+/// For a line that no test prints. A script may test its nodes before it starts the program.
+void note_program(const LogLine& line);
+
+/// A process group as a line of PyTorch's names it, and the speaker's rank in it.
+struct GroupTag {
+    std::string group;
+    bool whole_job = false;
+    int rank = -1;
+};
+
+/// The speaker's standing in that group, or if the line names none, the one that waits in collective
+/// `number`. Null if there are too many.
+CollectiveProgress* progress_in(const LogLine& line, const GroupTag& tag, std::uint64_t number);
+
+/// Notes what a warning or a retry of NCCL's says.
+void note_nccl_message(const LogLine& line, std::string_view message, bool warning = true);
+
+/// Notes an error of CUDA's. Those that a program can cause get the sign `otherwise`.
+void note_cuda_error(const LogLine& line, std::string_view words, Sign otherwise);
+
+/// "1, 2" or "0-3,7". Cut off at max_logged_ranks.
+std::vector<int> numbers_in(std::string_view list);
+
+/// What a shell or a wrapper exits with when its child was signalled to end: SIGHUP, INT, USR1, USR2 or TERM.
+inline bool is_passed_on_request(int status) {
+    return status == 129 || status == 130 || status == 138 || status == 140 || status == 143;
+}
+
+/// Codes of Sign::cancelled.
+inline constexpr int cancelled_from_outside = 0;
+inline constexpr int cancelled_by_slurm_after_failure = 1;
+/// torchrun and mpirun end the other workers first, and then report the one that failed.
+inline constexpr int cancelled_by_launcher = 2;
+
+}  // namespace nccl_diag::logs

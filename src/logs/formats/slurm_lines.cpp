@@ -1,0 +1,124 @@
+#include <csignal>
+
+#include "logs/formats/reading.h"
+
+namespace nccl_diag::logs {
+namespace {
+
+struct SignalName {
+    std::string_view words;
+    int number;
+};
+/// srun gives strsignal()'s words.
+constexpr auto signal_words = std::to_array<SignalName>({{"Killed", SIGKILL},
+                                                         {"Segmentation fault", SIGSEGV},
+                                                         {"Aborted", SIGABRT},
+                                                         {"Bus error", SIGBUS},
+                                                         {"Illegal instruction", SIGILL},
+                                                         {"Floating point exception", SIGFPE},
+                                                         {"Trace/breakpoint trap", SIGTRAP}});
+
+std::optional<Clue> end_described(std::string_view words) {
+    if (words.starts_with("Out Of Memory")) return Clue{.sign = Sign::out_of_memory};
+    if (has(words, "ode failure")) return Clue{.sign = Sign::node_failed};
+    if (const auto status = leading_int(after(words, "exit code ")); status && !is_passed_on_request(*status))
+        return Clue{.sign = Sign::exited, .code = *status};
+    for (const auto& [start, number] : signal_words) {
+        if (words.starts_with(start)) return Clue{.sign = Sign::killed, .code = number};
+    }
+    return std::nullopt;
+}
+
+void read_task_ends(LogLine& line, const Groups& groups) {
+    line.parsed.mark_break(line.number);
+    const auto end = end_described(groups[3]);
+    // The tasks of several nodes are not listed node by node.
+    const bool one_node = !has_any(groups[1], {"[", ","});
+    for (const int task : numbers_in(groups[2])) {
+        std::string& node = line.parsed.node_of_task[task];
+        if (one_node) node = groups[1].substr(0, 64);
+        if (end) line.note(*end, {.task = task});
+    }
+    if (groups[3].starts_with("Terminated"))
+        line.note({.sign = Sign::cancelled, .code = cancelled_by_slurm_after_failure}, {});
+}
+
+void read_step_id(ParseState& parsed, std::string_view id) {
+    if (parsed.job_ids.size() < 8) parsed.job_ids.emplace(until(id, ".").substr(0, 32));
+    if (leading_int(after(id, ".")) || !parsed.step.starts_with(until(id, ".")))
+        parsed.step = id.substr(0, 32);
+}
+
+void read_cancel(LogLine& line, const Groups& groups) {
+    read_step_id(line.parsed, groups[1]);
+    line.parsed.mark_break(line.number);
+    line.state.cancelled = true;
+    Prefixes stamp;
+    std::string_view when = groups[2];
+    take_prefixes(when, stamp);
+    if (stamp.time) line.parsed.saw_time(*stamp.time);
+    // The node that it names is the job's first, not the one that failed.
+    if (has(groups[2], "NODE FAILURE")) line.note({.sign = Sign::node_failed}, {});
+    line.note({.sign = Sign::cancelled, .time = stamp.time, .code = cancelled_from_outside}, {});
+}
+
+void read_oom_event(LogLine& line, const Groups& groups) {
+    read_step_id(line.parsed, groups[1]);
+    // It bears the label of the node's first task, whichever was killed.
+    const std::string_view node = until(after(line.text, "slurmstepd-"), ":");
+    line.note({.sign = Sign::out_of_memory}, {.host = std::string(node.substr(0, 64))});
+}
+
+void read_shell_report(LogLine& line, const Groups& groups) {
+    // Scripts run these beside the program, and kill them when it is done.
+    const std::string_view command = after(line.text, groups[2]);
+    if (has_any(command, {"-smi ", " dcgmi ", " tail ", " sleep ", " watch ", " tensorboard "})) return;
+    LineLabels labels = line.labels;
+    labels.pid = groups.number(1).value_or(0);
+    if (const auto end = end_described(groups[2])) line.note(*end, labels);
+}
+
+constexpr auto rules_of_slurm = std::to_array<LineRule>({
+    {R"(srun: error: (\S+): tasks? ([\d,-]+): (.+))", read_task_ends},
+    {R"(\*\*\* (?:STEP|JOB) (\d[\w.+]*) ON \S+ CANCELLED AT (.*))", read_cancel},
+    {R"(Detected \d+ oom.kill event\S* in (?:StepId=|step )(\d+(?:\.\w+)?))", read_oom_event},
+    {R"(srun: (?:error: )?Node failure on ([\w.-]+))",
+     [](LogLine& line, const Groups& groups) {
+         line.note({.sign = Sign::node_failed}, {.host = std::string(groups[1].substr(0, 64))});
+     }},
+    {R"(srun: (?:Force Terminated|Terminating) (?:StepId=|job step )(\d[\w.+]*))",
+     [](LogLine& line, const Groups& groups) {
+         read_step_id(line.parsed, groups[1]);
+         line.note({.sign = Sign::cancelled, .code = cancelled_by_slurm_after_failure}, {});
+     }},
+    {R"(srun: (?:Job step aborted|forcing job termination|sending Ctrl-C|got SIGCONT))",
+     [](LogLine& line, const Groups&) {
+         line.note({.sign = Sign::cancelled, .code = cancelled_from_outside}, {});
+     }},
+    {R"(srun: job (\d+) has been allocated)",
+     [](LogLine& line, const Groups& groups) { read_step_id(line.parsed, groups[1]); }},
+    {R"(: line \d+: +(\d+) (Killed|Segmentation fault|Bus error|Aborted|Illegal instruction))",
+     read_shell_report},
+    {R"(^()(Killed|Segmentation fault|Bus error)(?: \(core dumped\))?$)", read_shell_report},
+});
+
+}  // namespace
+
+std::vector<int> numbers_in(std::string_view list) {
+    std::vector<int> numbers;
+    for (; !list.empty() && numbers.size() < max_logged_ranks; list = after(list, ",")) {
+        const std::string_view range = trimmed(until(list, ","));
+        const int first = leading_int(range).value_or(-1);
+        const int last = std::min(leading_int(after(range, "-")).value_or(first), max_logged_ranks - 1);
+        for (int number = first; first >= 0 && number <= last; ++number) {
+            numbers.push_back(number);
+        }
+    }
+    return numbers;
+}
+
+LineRules slurm_rules() {
+    return rules_of_slurm;
+}
+
+}  // namespace nccl_diag::logs

@@ -1,0 +1,66 @@
+#include "logs/formats/torch_operations.h"
+
+#include <fmt/core.h>
+
+#include <array>
+#include <cctype>
+
+#include "logs/assemble/logged_calls.h"
+#include "util/strings.h"
+
+namespace nccl_diag::logs {
+namespace {
+
+struct TorchFunction {
+    std::string_view start;
+    std::string_view name;
+    bool equal_sizes;  ///< Every rank must pass as many elements.
+};
+
+// The first match wins. A barrier is an all-reduce of one element.
+constexpr auto torch_functions = std::to_array<TorchFunction>({{"allreduce", "AllReduce", true},
+                                                               {"barrier", "AllReduce", true},
+                                                               {"allgather", "AllGather", true},
+                                                               {"reducescatter", "ReduceScatter", true},
+                                                               {"broadcast", "Broadcast", true},
+                                                               {"reduce", "Reduce", true},
+                                                               {"alltoall", "AlltoAll", false},
+                                                               {"gather", "Gather", false},
+                                                               {"scatter", "Scatter", false}});
+
+std::string bare_name(std::string_view name) {
+    // The backend's name comes first: "nccl:", "nccl2:" or "nccl-lazy:".
+    name.remove_prefix(until(name, " ").find(':') + 1);
+    std::string bare;
+    for (const char letter : until(name, " ").substr(0, 64)) {
+        if (letter != '_') bare += static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+    }
+    return bare;
+}
+
+}  // namespace
+
+Operation torch_operation(std::string_view name, std::uint64_t elements) {
+    const std::string bare = bare_name(name);
+    // nccl2 records a barrier without the element that it reduces.
+    if (bare == "barrier") elements = 1;
+    for (const auto& [start, function, equal_sizes] : torch_functions) {
+        // A coalesced batch is logged under the name or size of any of its parts.
+        if (!bare.starts_with(start) || has_any(bare, {"coalesced", "oop", "sparse"})) continue;
+        return {.function = std::string(function),
+                .count = elements,
+                .fingerprint = fingerprint_of(fmt::format("{} {}", function, equal_sizes ? elements : 0))};
+    }
+    return {.function = bare, .count = elements};
+}
+
+std::string_view torch_p2p(std::string_view name) {
+    const std::string bare = bare_name(name);
+    return bare.starts_with("send") ? "a send" : bare.starts_with("recv") ? "a receive" : "";
+}
+
+std::string process_group_text(std::string_view name) {
+    return fmt::format("process group {}", name.substr(0, 64));
+}
+
+}  // namespace nccl_diag::logs

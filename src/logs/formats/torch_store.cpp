@@ -1,0 +1,74 @@
+#include "logs/formats/reading.h"
+
+namespace nccl_diag::logs {
+namespace {
+
+void read_clients(LogLine& line, std::optional<int> seconds, std::optional<int> joined,
+                  std::optional<int> expected) {
+    line.note({.sign = Sign::clients_missing, .code = joined.value_or(0), .total = expected.value_or(0)});
+    if (seconds) line.note({.sign = Sign::key_awaited, .code = *seconds});
+}
+
+void read_id_wait(LogLine& line, const Groups& groups) {
+    const bool closed = has_any(groups[2], {"reset by peer", "ailed to recv", "Broken pipe", "closed"});
+    // It says "from [0]" even for a send or receive, whose key "2:3" begins with the rank that has the id.
+    const std::string_view key = until(after(groups[2], "by key '"), "'");
+    line.note({.sign = closed ? Sign::peer_lost : Sign::id_awaited,
+               .quote = line.quote(groups[0]),
+               .code = groups.number(1).value_or(0),
+               .ranks = {has(key, ":") ? leading_int(key).value_or(0) : 0}});
+}
+
+/// nccl2 says neither whose id it waits for nor its own rank in the group. The default group's keys begin
+/// "/0//cuda/", and another's "/0//3//cuda/".
+void read_nccl2_id_wait(LogLine& line, const Groups& groups) {
+    const bool whole_job = line.labels.rank && has_any(groups[1], {"default_pg/0//cuda/", " /0//cuda/"});
+    // In a large job each root hands out an id of its own, under a key with a second number.
+    const bool one_root = !has(groups[2], "_");
+    line.note({.sign = Sign::id_awaited,
+               .code = whole_job ? line.labels.rank.value_or(-1) : -1,
+               .ranks = whole_job && one_root ? std::vector{0} : std::vector<int>()});
+}
+
+void read_store_unreachable(LogLine& line, const Groups& groups) {
+    line.note({.sign = Sign::store_unreachable, .peer = std::string(short_host(groups[1]).substr(0, 64))});
+}
+
+void read_lost_peer(LogLine& line, const Groups&) {
+    // Gloo writes "Connection closed by peer [10.0.0.2]:4711".
+    const std::string_view peer = until(after(line.text, "peer ["), "]");
+    line.note({.sign = Sign::peer_lost, .peer = std::string(peer.substr(0, 64))});
+}
+
+constexpr auto rules_of_store = std::to_array<LineRule>({
+    {R"(Timed out after (\d+) seconds waiting for clients\. (\d+)/(\d+) clients joined)",
+     [](LogLine& line, const Groups& groups) {
+         read_clients(line, groups.number(1), groups.number(2), groups.number(3));
+     }},
+    {R"(Timed out initializing process group in store based barrier.*world_size=(\d+), \w+=(\d+))",
+     [](LogLine& line, const Groups& groups) { read_clients(line, {}, groups.number(2), groups.number(1)); }},
+    {R"(\[(\d+)\] is setting up NCCL communicator and retr\w+ ncclUniqueId from \[0\](.*))", read_id_wait},
+    {R"(wait timeout after \d+ms, keys:(.*)nccl_storekey_(\w*))", read_nccl2_id_wait},
+    // Single attempts fail harmlessly while the store's host starts, or over IPv6.
+    {R"(client socket has timed out after \w+ while trying to connect to \(([^,]+),)",
+     read_store_unreachable},
+    {R"(client socket has failed to connect to any network address of \(([^,]+),)", read_store_unreachable},
+    {R"(Error: connect\(\) timed out|The connection to the C10d store has failed())", read_store_unreachable},
+    {R"((?:Error|exception): .*(?:Socket Timeout|wait timeout after|Wait timeout|Timed out waiting \d+ms for)|RendezvousTimeoutError$)",
+     [](LogLine& line, const Groups&) { line.note({.sign = Sign::key_awaited}); }},
+    {R"((?:Error|exception|what\(\)|TCPStore\]).*(?:Connection (?:reset|closed) by peer|[Ff]ailed to recv, got 0 bytes|Broken pipe|Socket (?:unexpectedly )?closed)|JAX distributed service detected fatal errors)",
+     read_lost_peer},
+    // These end the rank that raises them, but are about its peers or the way to them.
+    {R"(Error: .*(?:timeout caused pair closure|successfully reached monitoredBarrier|Operation timed out!|RPC call to \w+ timed out|DEADLINE_EXCEEDED))",
+     [](LogLine& line, const Groups&) { line.note({.sign = Sign::timed_out}); }},
+    {R"(Error: .*(?:Gloo connectFullMesh|gloo/transport/tcp/(?:pair|socket|unbound_buffer)\.cc)|DistNetworkError: (?:[^T]|The client))",
+     [](LogLine& line, const Groups&) { line.note({.sign = Sign::nccl_failed}); }},
+});
+
+}  // namespace
+
+LineRules torch_store_rules() {
+    return rules_of_store;
+}
+
+}  // namespace nccl_diag::logs

@@ -1,0 +1,105 @@
+#include "report/summary_report.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "report/json.h"
+#include "report/json_text.h"
+#include "util/format.h"
+#include "util/strings.h"
+
+namespace nccl_diag {
+namespace {
+
+constexpr std::size_t max_nodes_shown = 15;
+
+std::string reasons_text(const NodeSummary& node) {
+    std::vector<std::pair<std::string, std::size_t>> causes(node.causes.begin(), node.causes.end());
+    std::ranges::stable_sort(causes, std::greater(), [](const auto& cause) { return cause.second; });
+    std::vector<std::string> reasons;
+    reasons.reserve(causes.size() + 1);
+    for (const auto& [cause, runs] : causes) {
+        reasons.push_back(fmt::format("{} {}", runs, cause));
+    }
+    if (node.unexplained > 1)
+        reasons.push_back(fmt::format("ran in {} unexplained stalls", node.unexplained));
+    return fmt::format("{}", fmt::join(reasons, ", "));
+}
+
+std::string recurring_nodes(const RunSummary& tally) {
+    const auto count = static_cast<std::size_t>(std::ranges::count(tally.nodes, true, &NodeSummary::recurs));
+    if (count == 0) return tally.failed > 1 ? "\n  No node keeps turning up.\n" : "";
+    const std::size_t shown = std::min(count, max_nodes_shown);
+    std::size_t width = 4;
+    for (std::size_t i = 0; i < shown; ++i) {
+        width = std::max(width, tally.nodes[i].host.size());
+    }
+    std::string text = fmt::format(
+        "\n  Nodes that keep turning up:\n  {:<{}}  NAMED  HEALTHY  GPU HOURS  CAUSES\n", "NODE", width);
+    for (std::size_t i = 0; i < shown; ++i) {
+        const NodeSummary& node = tally.nodes[i];
+        text += printable(fmt::format("  {:<{}}  {:>5}  {:>7}  {:>9.2f}  {}", node.host, width, node.named,
+                                      node.healthy, node.gpu_hours, reasons_text(node))) +
+                '\n';
+    }
+    return text + (count > shown ? fmt::format("  and {} more, which --json lists\n", count - shown) : "");
+}
+
+double to_hundredths(double hours) {
+    return std::round(hours * 100) / 100;
+}
+
+}  // namespace
+
+std::string text_tally(const RunSummary& tally) {
+    std::string text = fmt::format(
+        "nccl-diag: {}, {} with a finding; {:.2f} GPU hours lost\n\n  {:<20}  {:>6}  {:>9}\n",
+        count_text(tally.runs, "run"), tally.failed, tally.gpu_hours, "CAUSE", "RUNS", "GPU HOURS");
+    for (const CauseSummary& cause : tally.causes) {
+        text +=
+            fmt::format("  {:<20}  {:>6}  {:>9.2f}\n", printable(cause.cause), cause.runs, cause.gpu_hours);
+    }
+    text += recurring_nodes(tally);
+    if (!tally.unreadable.empty())
+        text += fmt::format("\n  Left out: {} that could not be read.\n",
+                            count_text(tally.unreadable.size(), "input"));
+    if (!tally.exclude.empty()) {
+        const std::vector<std::string> few(
+            tally.exclude.begin(), tally.exclude.begin() + std::min(tally.exclude.size(), max_nodes_shown));
+        text += '\n' +
+                printable(fmt::format("  Next: have these checked, and until then run with --exclude={}",
+                                      fmt::join(few, ","))) +
+                '\n';
+    }
+    return text;
+}
+
+std::string json_tally(const RunSummary& tally) {
+    ReportJson causes = ReportJson::array();
+    for (const CauseSummary& cause : tally.causes) {
+        causes.push_back(
+            {{"cause", cause.cause}, {"runs", cause.runs}, {"gpu_hours", to_hundredths(cause.gpu_hours)}});
+    }
+    ReportJson nodes = ReportJson::array();
+    for (const NodeSummary& node : tally.nodes) {
+        nodes.push_back({{"host", node.host},
+                         {"named", node.named},
+                         {"recurs", node.recurs},
+                         {"causes", node.causes},
+                         {"unexplained", node.unexplained},
+                         {"healthy", node.healthy},
+                         {"gpu_hours", to_hundredths(node.gpu_hours)}});
+    }
+    return json_text({{"schema", report_schema},
+                      {"runs", tally.runs},
+                      {"failed", tally.failed},
+                      {"gpu_hours", to_hundredths(tally.gpu_hours)},
+                      {"causes", std::move(causes)},
+                      {"nodes", std::move(nodes)},
+                      {"exclude", tally.exclude},
+                      {"unreadable", tally.unreadable}});
+}
+
+}  // namespace nccl_diag

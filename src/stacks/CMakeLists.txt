@@ -1,0 +1,1 @@
+nccl_diag_library(stacks USES diag_evidence)

@@ -1,0 +1,1 @@
+nccl_diag_library(store USES diag_evidence PRIVATE diag_events nlohmann_json::nlohmann_json)

@@ -1,0 +1,1 @@
+nccl_diag_library(util USES fmt::fmt)

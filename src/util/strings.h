@@ -1,0 +1,139 @@
+#pragma once
+
+#include <algorithm>
+#include <charconv>
+#include <cstdint>
+#include <cstring>
+#include <initializer_list>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+// Searching, splitting and joining text. What the log reader calls for each line is inline.
+namespace nccl_diag {
+
+inline bool is_digit(char letter) {
+    return letter >= '0' && letter <= '9';
+}
+
+/// Whether `text` starts with any of these literals. Unlike starts_with(), this compiles to a few
+/// comparisons.
+template <std::size_t... sizes>
+bool begins(std::string_view text, const char (&... starts)[sizes]) {
+    return ((text.size() >= sizes - 1 && std::memcmp(text.data(), starts, sizes - 1) == 0) || ...);
+}
+
+/// For the lines that come in millions: it compares in place, where find() calls the C library.
+template <std::size_t size>
+std::size_t find_literal(std::string_view text, const char (&part)[size], std::size_t from = 0) {
+    for (std::size_t at = text.find(part[0], from); at != std::string_view::npos;
+         at = text.find(part[0], at + 1)) {
+        if (begins({text.data() + at, text.size() - at}, part)) return at;
+    }
+    return std::string_view::npos;
+}
+
+/// Like find(), which is slow for a part that begins with a space, as it stops at every one.
+inline std::size_t locate(std::string_view text, std::string_view part) {
+    if (part.size() < 2 || part.front() != ' ') return text.find(part);
+    for (std::size_t at = 0; (at = text.find(part.substr(1), at + 1)) != std::string_view::npos;) {
+        if (text[at - 1] == ' ') return at - 1;
+    }
+    return std::string_view::npos;
+}
+
+inline bool has(std::string_view text, std::string_view part) {
+    return locate(text, part) != std::string_view::npos;
+}
+
+inline bool has_any(std::string_view text, std::initializer_list<std::string_view> parts) {
+    return std::any_of(parts.begin(), parts.end(), [&](std::string_view part) { return has(text, part); });
+}
+
+/// What follows the first `mark`; empty if there is none.
+inline std::string_view after(std::string_view text, std::string_view mark) {
+    const auto at = locate(text, mark);
+    return at == std::string_view::npos ? std::string_view{} : text.substr(at + mark.size());
+}
+
+/// What precedes the first of any of `stops`, or everything.
+inline std::string_view until(std::string_view text, std::string_view stops) {
+    return text.substr(0, stops.size() == 1 ? text.find(stops.front()) : text.find_first_of(stops));
+}
+
+inline std::string_view trimmed(std::string_view text) {
+    const auto blank = [](char letter) {
+        return letter == ' ' || letter == '\t' || letter == '\r' || letter == '\n';
+    };
+    while (!text.empty() && blank(text.front()))
+        text.remove_prefix(1);
+    while (!text.empty() && blank(text.back()))
+        text.remove_suffix(1);
+    return text;
+}
+
+/// For keys of a few words, where it is twice as quick as the library's.
+inline std::uint64_t quick_hash(std::string_view text, std::uint64_t seed = 0) {
+    const auto mix = [&](std::uint64_t word) {
+        const __uint128_t product =
+            static_cast<__uint128_t>(seed ^ word ^ 0x632be59bd9b4e019) * 0x9e3779b97f4a7c15;
+        seed = static_cast<std::uint64_t>(product) ^ static_cast<std::uint64_t>(product >> 64);
+    };
+    mix(text.size());
+    std::uint64_t word = 0;
+    for (; text.size() >= sizeof word; text.remove_prefix(sizeof word)) {
+        std::memcpy(&word, text.data(), sizeof word);
+        mix(word);
+    }
+    for (const char letter : text) {
+        word = word << 8 | static_cast<unsigned char>(letter);
+    }
+    mix(word);
+    return seed;
+}
+
+/// The number that `text` begins with.
+template <typename Number = int>
+std::optional<Number> leading_int(std::string_view text, int base = 10) {
+    if (base == 16 && text.starts_with("0x")) text.remove_prefix(2);
+    Number value{};
+    if (std::from_chars(text.data(), text.data() + text.size(), value, base).ec != std::errc{}) return {};
+    return value;
+}
+
+inline bool is_one_of(std::string_view text, std::initializer_list<std::string_view> words) {
+    return std::find(words.begin(), words.end(), text) != words.end();
+}
+
+inline bool starts_with_any(std::string_view text, std::initializer_list<std::string_view> starts) {
+    return std::any_of(starts.begin(), starts.end(), [&](auto start) { return text.starts_with(start); });
+}
+
+/// A counter, as /proc and /sys print them: after any blanks.
+inline std::optional<std::uint64_t> leading_number(std::string_view text, int base = 10) {
+    return leading_int<std::uint64_t>(trimmed(text), base);
+}
+
+using Strings = std::vector<std::string>;
+
+/// The pieces that are not empty, between any of `separators`.
+std::vector<std::string_view> pieces_of(std::string_view text, std::string_view separators);
+
+/// The same pieces as copies.
+Strings split(std::string_view text, std::string_view separators);
+std::string join(const Strings& pieces, std::string_view separator);
+
+std::string upper(std::string_view text);
+std::string lower(std::string_view text);
+
+/// The rest of the first line that starts with `label`; empty if there is none.
+std::string_view labelled_text(std::string_view text, std::string_view label);
+
+/// One word that a POSIX shell reads back as `text`.
+std::string shell_word(std::string_view text);
+
+/// Text from a job, made safe for a terminal or a log: control characters become '?'.
+std::string printable(std::string_view text);
+
+}  // namespace nccl_diag

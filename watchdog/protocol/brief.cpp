@@ -1,0 +1,57 @@
+#include "protocol/brief.h"
+
+#include <algorithm>
+
+#include "stacks/places.h"
+
+namespace nccl_diag {
+namespace {
+
+constexpr std::size_t max_brief_connections = 4;
+constexpr std::size_t max_last_words = 3;
+
+}  // namespace
+
+void abridge(Process& process) {
+    for (Communicator& comm : process.communicators) {
+        comm.calls.history.reset();
+        comm.launches.history.reset();
+        comm.queued.clear();
+    }
+    // Before init there are few, and they show who has joined PyTorch's store.
+    if (!process.communicators.empty()) {
+        std::erase_if(process.connections, [](const Connection& socket) {
+            return socket.state == ConnectionState::listening || socket.state == ConnectionState::established;
+        });
+        process.connections.resize(std::min(process.connections.size(), max_brief_connections));
+    }
+    auto& tail = process.log.tail;
+    const bool failed = process.exit && process.exit->status != 0;
+    const std::size_t kept = failed ? std::min(tail.size(), max_last_words) : 0;
+    tail.erase(tail.begin(), tail.end() - static_cast<std::ptrdiff_t>(kept));
+}
+
+Stacks abridged(const Stacks& stacks) {
+    Stacks brief{.taken_at = stacks.taken_at, .problem = stacks.problem};
+    const ThreadStack* leader = leading_thread(stacks);
+    for (const ThreadStack& thread : stacks.threads) {
+        // Without a leader, the main thread and one that could be read show that the capture was partial.
+        const bool stands_in =
+            leader == nullptr && (thread.main || (!thread.frames.empty() && brief.threads.size() < 2));
+        if (&thread == leader || stands_in || in_python_debugger(thread) || meets_peers(thread) ||
+            traits_of(thread).host_function)
+            brief.threads.push_back(thread);
+    }
+    return brief;
+}
+
+void share_frames(Task& task, FramePool& pool) {
+    for (Process& process : task.processes) {
+        if (!process.stacks) continue;
+        for (ThreadStack& thread : process.stacks->threads) {
+            pool.share(thread.frames);
+        }
+    }
+}
+
+}  // namespace nccl_diag

@@ -1,0 +1,16 @@
+#pragma once
+
+#include "evidence/step.h"
+
+// What the tasks of a large step report, unless the rules ask one for all that it has.
+namespace nccl_diag {
+
+/// Drops histories, sound connections and most of the log's tail.
+void abridge(Process& process);
+
+/// Only the threads that the rules look at.
+Stacks abridged(const Stacks& stacks);
+
+void share_frames(Task& task, FramePool& pool);
+
+}  // namespace nccl_diag
