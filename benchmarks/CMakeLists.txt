@@ -12,5 +12,5 @@ add_executable(launch_loop launch_loop.cpp)
 target_link_libraries(launch_loop PRIVATE example_job)
 
 add_executable(simulated_agents
-    simulator/job.cpp simulator/main.cpp simulator/scenery.cpp simulator/simulated_agent.cpp)
+    simulator/job.cpp simulator/main.cpp simulator/sample_data.cpp simulator/simulated_agent.cpp)
 target_link_libraries(simulated_agents PRIVATE diag_agent fmt::fmt)

@@ -1,6 +1,6 @@
 nccl_diag_library(launcher
     SOURCES agent.cpp collector.cpp exit_links.cpp injection.cpp
-            installation.cpp task_files.cpp passage.cpp ranks.cpp spawn.cpp
+            installation.cpp task_files.cpp container_env.cpp ranks.cpp spawn.cpp
             step_site.cpp variables.cpp watch_variables.cpp workload_variables.cpp
     USES diag_store diag_env diag_settings
     PRIVATE diag_slurm fmt::fmt)

@@ -118,7 +118,7 @@ Variables start_agent(const Installation& installation, const TaskLaunch& task, 
         descriptors.push_back(agent_end.get());
     }
     const pid_t agent = spawn_program(argv, environment, descriptors,
-                                      task.waits_for_children ? Kinship::orphan : Kinship::sibling);
+                                      task.waits_for_children ? SpawnAs::orphan : SpawnAs::sibling);
     added["NCCL_DIAG_AGENT"] = fmt::format("{}:{}", agent, socket_name);
     // Under Yama the agent needs this for stacks. It survives exec, and a grant of the job's own replaces it.
     prctl(PR_SET_PTRACER, static_cast<unsigned long>(agent), 0UL, 0UL, 0UL);

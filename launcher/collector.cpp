@@ -54,12 +54,12 @@ void send_before(const Descriptor& socket, std::string_view bytes, double deadli
 }
 
 /// For a variable: as arguments, the words would make `pkill -f train.py` match the collector.
-std::string packed_command(const std::vector<std::string>& words) {
-    constexpr std::size_t longest = 32 << 10;
+std::string encoded_command(const std::vector<std::string>& words) {
+    constexpr std::size_t max_length = 32 << 10;
     std::string text;
     std::string rest;
     for (const std::string& word : words) {
-        (rest.empty() && text.size() + word.size() <= longest ? text : rest) += counted_texts({word});
+        (rest.empty() && text.size() + word.size() <= max_length ? text : rest) += counted_texts({word});
     }
     // What does not fit becomes one value, which changes whenever that does.
     return rest.empty() ? text : text + counted_texts({plain_digest(rest)});
@@ -109,14 +109,14 @@ CollectorProcess::CollectorProcess(const Installation& installation, const StepL
     Variables environment = variables_from(environ);
     std::erase_if(environment, [&](const auto& variable) { return variable.second == launch.key; });
     environment["NCCL_DIAG_KEY"] = launch.key;
-    environment["NCCL_DIAG_COMMAND"] = packed_command(launch.command);
+    environment["NCCL_DIAG_COMMAND"] = encoded_command(launch.command);
     pid_ = spawn_program(
         {installation.collector(), "--listen-fd", std::to_string(first_passed_descriptor), "--control-fd",
          std::to_string(first_passed_descriptor + 1), "--step", launch.step, "--settings",
          to_text(launch.settings), "--kill-wait", std::to_string(launch.kill_wait), "--linger",
          std::to_string(std::lround(launch.linger)), "--linger-after-failure",
          std::to_string(std::lround(launch.linger_after_failure))},
-        environment, {listener.get(), other_end.get()}, Kinship::detached_child);
+        environment, {listener.get(), other_end.get()}, SpawnAs::detached_child);
     other_end.reset();
 
     std::string lines;
@@ -126,10 +126,10 @@ CollectorProcess::CollectorProcess(const Installation& installation, const StepL
     send_before(control_, lines + "\n", monotonic_seconds() + 5);
 }
 
-bool CollectorProcess::finish(Seconds patience) {
+bool CollectorProcess::finish(Seconds timeout) {
     shutdown(control_.get(), SHUT_WR);
     kill(pid_, SIGCONT);
-    const double deadline = monotonic_seconds() + patience;
+    const double deadline = monotonic_seconds() + timeout;
     bool ended_step = false;
     char letter = 0;
     while (wait_until(control_.get(), POLLIN, deadline) && read(control_.get(), &letter, 1) == 1) {

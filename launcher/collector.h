@@ -47,7 +47,7 @@ class CollectorProcess {
 
     /// Says that the step is over and waits for the last report. True if the collector ended the step.
     /// Tells the user of a collector that was killed.
-    bool finish(Seconds patience = 5);
+    bool finish(Seconds timeout = 5);
 
   private:
     Descriptor control_;

@@ -19,8 +19,8 @@ constexpr Seconds last_wait = 0.3;
 
 }  // namespace
 
-ExitLinks::ExitLinks(std::size_t tasks, Seconds patience)
-    : links_(tasks), running_(tasks), patience_(patience) {
+ExitLinks::ExitLinks(std::size_t tasks, Seconds timeout)
+    : links_(tasks), running_(tasks), time_left_(timeout) {
     for (Link& link : links_) {
         std::array<int, 2> ends{};
         if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0)
@@ -39,16 +39,16 @@ void ExitLinks::drop_agent_end(std::size_t task) {
     links_.at(task).agent.reset();
 }
 
-bool ExitLinks::tell_exit(std::size_t task, int wait_status) {
+bool ExitLinks::report_exit(std::size_t task, int wait_status) {
     const Descriptor& link = links_.at(task).parent;
-    const Seconds limit = std::max(patience_, --running_ == 0 ? last_wait : 0);
+    const Seconds limit = std::max(time_left_, --running_ == 0 ? last_wait : 0);
     char letter = 0;
     const bool ended = recv(link.get(), &letter, 1, MSG_DONTWAIT) == 1 && letter == 'E';
     if (send(link.get(), &wait_status, sizeof wait_status, MSG_NOSIGNAL | MSG_DONTWAIT) < 0) return ended;
     const double start = monotonic_seconds();
     if (limit > 0) wait_until(link.get(), POLLRDHUP, start + limit);
     const Seconds waited = monotonic_seconds() - start;
-    if (waited > prompt_answer) patience_ -= waited;
+    if (waited > prompt_answer) time_left_ -= waited;
     return ended;
 }
 

@@ -12,8 +12,8 @@ namespace nccl_diag {
 /// gives it time to pass that on before the step is torn down. Made before the tasks are forked.
 class ExitLinks {
   public:
-    /// `patience` is for all slow agents together. Throws std::system_error.
-    explicit ExitLinks(std::size_t tasks, Seconds patience = 2);
+    /// `timeout` is for all slow agents together. Throws std::system_error.
+    explicit ExitLinks(std::size_t tasks, Seconds timeout = 2);
 
     /// In a forked task: closes every end but the one for its agent.
     Descriptor keep_agent_end(std::size_t task);
@@ -23,7 +23,7 @@ class ExitLinks {
 
     /// In the parent: sends the status, and waits for the agent to close its end. True if the agent says that
     /// it ended the task, which it does by sending an 'E'.
-    bool tell_exit(std::size_t task, int wait_status);
+    bool report_exit(std::size_t task, int wait_status);
 
   private:
     struct Link {
@@ -32,7 +32,7 @@ class ExitLinks {
 
     std::vector<Link> links_;
     std::size_t running_;
-    Seconds patience_;
+    Seconds time_left_;
 };
 
 }  // namespace nccl_diag

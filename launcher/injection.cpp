@@ -17,7 +17,7 @@ namespace nccl_diag {
 namespace {
 
 /// Longer than the agent gives its own checks.
-constexpr Seconds preflight_limit = 12;
+constexpr Seconds preflight_timeout = 12;
 constexpr long config_timeout = 3;
 
 /// A file in a folder that hangs counts as empty. The node's own files are read all the same.
@@ -95,7 +95,7 @@ bool needs_preflight(const Settings& settings) {
 }
 
 std::optional<PreflightAnswer> await_preflight(const Descriptor& agent) {
-    const double deadline = monotonic_seconds() + preflight_limit;
+    const double deadline = monotonic_seconds() + preflight_timeout;
     std::string text;
     std::array<char, 4096> block;
     for (ssize_t size = 1; size != 0; text.append(block.data(), size)) {

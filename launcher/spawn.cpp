@@ -17,7 +17,7 @@ struct Execution {
     std::vector<char*> argv;
     std::vector<char*> environment;
     std::vector<int> descriptors;
-    Kinship kinship;
+    SpawnAs spawn_as;
     /// A go-between has the upper half, and its child the lower.
     std::vector<char> stack = std::vector<char>(std::size_t{256} << 10);
     int error = 0;
@@ -52,7 +52,7 @@ bool detach() {
 int execute(void* argument) {
     auto& launch = *static_cast<Execution*>(argument);
     if (renumber(launch.descriptors) && open_null_as(STDIN_FILENO) &&
-        (launch.kinship != Kinship::detached_child || detach())) {
+        (launch.spawn_as != SpawnAs::detached_child || detach())) {
         execve(launch.argv[0], launch.argv.data(), launch.environment.data());
     }
     launch.error = errno;
@@ -86,20 +86,20 @@ std::vector<char*> pointers_to(const std::vector<std::string>& words) {
 }
 
 pid_t spawn_program(const std::vector<std::string>& argv, const Variables& environment,
-                    const std::vector<int>& descriptors, Kinship kinship) {
+                    const std::vector<int>& descriptors, SpawnAs spawn_as) {
     const std::vector<std::string> entries = entries_of(environment);
-    Execution launch{pointers_to(argv), pointers_to(entries), descriptors, kinship};
+    Execution launch{pointers_to(argv), pointers_to(entries), descriptors, spawn_as};
 
     sigset_t all;
     sigset_t before;
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);
-    const bool orphan = kinship == Kinship::orphan;
+    const bool orphan = spawn_as == SpawnAs::orphan;
     const pid_t pid =
         clone_and_wait(orphan ? execute_in_child : execute, launch.stack.data() + launch.stack.size(),
-                       kinship == Kinship::sibling ? CLONE_PARENT : 0, launch);
+                       spawn_as == SpawnAs::sibling ? CLONE_PARENT : 0, launch);
     const int error = launch.error;
-    if (pid > 0 && (orphan || (error != 0 && kinship == Kinship::detached_child))) waitpid(pid, nullptr, 0);
+    if (pid > 0 && (orphan || (error != 0 && spawn_as == SpawnAs::detached_child))) waitpid(pid, nullptr, 0);
     pthread_sigmask(SIG_SETMASK, &before, nullptr);
 
     if (error == 0) return orphan ? launch.pid : pid;

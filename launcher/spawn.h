@@ -9,7 +9,7 @@
 
 namespace nccl_diag {
 
-enum class Kinship {
+enum class SpawnAs {
     /// A child of the caller's parent, which the caller's wait() never meets. Keeps stdout, and starts with
     /// every signal blocked.
     sibling,
@@ -27,7 +27,7 @@ std::vector<char*> pointers_to(const std::vector<std::string>& words);
 /// Executes argv[0] with stderr, no stdin, `descriptors` renumbered from first_passed_descriptor, and no
 /// others. Throws std::system_error unless it was executed.
 pid_t spawn_program(const std::vector<std::string>& argv, const Variables& environment,
-                    const std::vector<int>& descriptors, Kinship kinship);
+                    const std::vector<int>& descriptors, SpawnAs spawn_as);
 
 /// Twice as many hexadecimal digits as `bytes`, fit for a secret. Throws std::system_error.
 std::string random_hex(std::size_t bytes);

@@ -7,7 +7,7 @@
 #include <cstring>
 #include <iterator>
 
-#include "launcher/passage.h"
+#include "launcher/container_env.h"
 #include "launcher/spawn.h"
 #include "launcher/watch_variables.h"
 #include "util/files.h"
@@ -81,7 +81,7 @@ Variables Host::variables(const Variables& present) const {
     return outside;
 }
 
-HostVisit::HostVisit(const std::optional<Host>& host) {
+ScopedHostRoot::ScopedHostRoot(const std::optional<Host>& host) {
     if (!host || is_own_root(host->root)) return;
     Descriptor root = open_root();
     folder_ = open_folder(".");
@@ -93,7 +93,7 @@ HostVisit::HostVisit(const std::optional<Host>& host) {
     root_ = std::move(root);
 }
 
-HostVisit::~HostVisit() {
+ScopedHostRoot::~ScopedHostRoot() {
     if (!root_ || (take_as_root(root_) && fchdir(folder_.get()) == 0)) return;
     // The task must not run on the host in its container's stead.
     slurm_error("nccl-diag: cannot return to the container: %m");
@@ -111,19 +111,19 @@ VariableChanges deliver(spank_t spank, const Installation& installation, const V
             run_through(installation.entry(), program, changes);
         return changes;
     }
-    Passage passage = Passage::of(added);
-    VariableChanges changes = undoable_changes(present, passage.plain_settings());
+    ContainerEnv container = ContainerEnv::of(added);
+    VariableChanges changes = undoable_changes(present, container.plain_settings());
     if (!has_entry || copy_folder.empty()) return changes;
     // The task inherits both descriptors, and the entry program closes them.
     const int entry = open(installation.entry().c_str(), O_RDONLY);
     if (entry < 0) return changes;
-    if (!passage.probe.empty()) {
-        passage.probe_fd = open(passage.probe.c_str(), O_RDONLY);
-        const std::string folder = passage.probe.substr(0, passage.probe.rfind('/'));
-        passage.empty_32_bit_library = read_file(folder + "/i686" + std::string(probe_file)).value_or("");
+    if (!container.probe.empty()) {
+        container.probe_fd = open(container.probe.c_str(), O_RDONLY);
+        const std::string folder = container.probe.substr(0, container.probe.rfind('/'));
+        container.empty_32_bit_library = read_file(folder + "/i686" + std::string(probe_file)).value_or("");
     }
-    passage.copy_folder = copy_folder;
-    changes[passage_variable] = passage.encoded();
+    container.copy_folder = copy_folder;
+    changes[container_env_variable] = container.encoded();
     run_through("/proc/self/fd/" + std::to_string(entry), program, changes);
     return changes;
 }

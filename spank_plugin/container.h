@@ -31,13 +31,13 @@ struct Host {
 
 /// While it lasts, a task that Pyxis has already moved has the host's root. Pyxis's user namespace allows
 /// that until the task is executed, and it gives the user no right that they lack outside.
-class HostVisit {
+class ScopedHostRoot {
   public:
     /// Throws std::system_error.
-    explicit HostVisit(const std::optional<Host>& host);
-    HostVisit(const HostVisit&) = delete;
-    HostVisit& operator=(const HostVisit&) = delete;
-    ~HostVisit();
+    explicit ScopedHostRoot(const std::optional<Host>& host);
+    ScopedHostRoot(const ScopedHostRoot&) = delete;
+    ScopedHostRoot& operator=(const ScopedHostRoot&) = delete;
+    ~ScopedHostRoot();
 
   private:
     Descriptor root_, folder_;  ///< The container's, if we have left it.

@@ -54,12 +54,12 @@ std::string node_of_first_task(const Variables& variables, unsigned job, unsigne
 }
 
 /// srun has accepted them, so it is of another version if we cannot. The job may still need its ranks.
-Settings settings_from_srun(const Variables& variables, bool tell) {
+Settings settings_from_srun(const Variables& variables, bool report) {
     const std::string& text = variables.at(handover::settings);
     try {
         return parse_settings(text);
     } catch (const SettingsError&) {
-        if (tell) {
+        if (report) {
             slurm_spank_log("nccl-diag: %s is not watched: it has another version of nccl-diag than srun",
                             variable_text(variables, "SLURMD_NODENAME").c_str());
         }
@@ -143,7 +143,7 @@ void NodeSide::start_task(spank_t spank, const Installation& installation) {
     }
     if (!wanted_) return;
 
-    const HostVisit visit(host_);
+    const ScopedHostRoot visit(host_);
     TaskLaunch task = describe_task(spank, received);
     // With --wait-for-children, slurmstepd logs an error for each child that is no task, and tells of a
     // task's exit only once the task's cgroup is empty. The agent is in that cgroup, so it cannot wait to be
@@ -176,7 +176,7 @@ void NodeSide::task_forked(spank_t spank) {
 
 void NodeSide::task_exited(spank_t spank) {
     if (wanted_ && exit_links_)
-        exit_links_->tell_exit(local_task(spank), spank_item_of<int>(spank, S_TASK_EXIT_STATUS));
+        exit_links_->report_exit(local_task(spank), spank_item_of<int>(spank, S_TASK_EXIT_STATUS));
 }
 
 void NodeSide::clean_up(spank_t spank) {

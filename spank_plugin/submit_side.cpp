@@ -80,7 +80,7 @@ bool SubmitSide::take_option(const std::string& value) {
 std::optional<Settings> SubmitSide::resolve(const Site& site) {
     try {
         auto settings = resolve_settings(site, option_ ? option_ : request_in_environment());
-        if (settings && !site.problems.empty() && !std::exchange(site_problems_told_, true)) {
+        if (settings && !site.problems.empty() && !std::exchange(site_problems_reported_, true)) {
             slurm_info("nccl-diag: will end no step until %s is mended: %s", site_path_.c_str(),
                        site.problems.front().c_str());
         }

@@ -41,7 +41,7 @@ class SubmitSide {
     int components_ = 0;
     bool site_depends_on_step_ = false;
     bool async_ = false;
-    bool site_problems_told_ = false;
+    bool site_problems_reported_ = false;
     StepLaunch launch_;
     CollectorSocket socket_;
     std::optional<CollectorProcess> collector_;

@@ -4,7 +4,7 @@
 #include <stdexcept>
 
 #include "ledger/layout.h"
-#include "scenery.h"
+#include "sample_data.h"
 
 namespace nccl_diag::simulator {
 namespace {
@@ -143,7 +143,7 @@ std::vector<Communicator> Job::communicators(int rank, Moment now, Detail detail
     for (const PeerTraffic& traffic : line.peers) {
         line.p2p_ops += traffic.sends.called + traffic.receives.called;
     }
-    if (!detail.attention) line.peers.clear();
+    if (!detail.detail) line.peers.clear();
     return all;
 }
 

@@ -17,7 +17,7 @@ enum class Fault {
 
 /// What an agent has been asked for.
 struct Detail {
-    bool attention = false;
+    bool detail = false;
     bool histories = false;
     bool stacks_taken = false;
 };

@@ -15,13 +15,13 @@ SimulatedAgent::SimulatedAgent(const Job& job, int task, const std::string& coll
     : job_(&job),
       task_(job.task(task)),
       link_(collector, key, task),
-      pace_(job.tasks()),
+      schedule_(job.tasks()),
       heartbeat_at_(clock_now() + heartbeat_period * std::fmod(task * golden_ratio, 1)),
       stacks_(job.ranks_per_task()) {}
 
 void SimulatedAgent::turn(const PollSet& polled, Moment now) {
     for (const Message& message : link_.exchange(polled, now)) {
-        obey(message, now);
+        handle(message, now);
     }
     if (link_.connection_number() != connection_number_) {
         connection_number_ = link_.connection_number();
@@ -37,53 +37,54 @@ void SimulatedAgent::turn(const PollSet& polled, Moment now) {
     }
     const bool beats = now >= heartbeat_at_;
     if (beats) heartbeat_at_ = now + heartbeat_period;
-    if (link_.connected() && !link_.congested() && (urgent_ || (beats && pace_.is_due(now)))) publish(now);
+    if (link_.connected() && !link_.congested() && (urgent_ || (beats && schedule_.is_due(now))))
+        publish(now);
 }
 
-void SimulatedAgent::obey(const Message& message, Moment now) {
-    if (const auto* attention = std::get_if<Attention>(&message)) {
-        attention_ = attention->on;
-        elaborate_ = false;
-        task_.connect_test_port = attention_ ? 40000 : 0;
+void SimulatedAgent::handle(const Message& message, Moment now) {
+    if (const auto* detail = std::get_if<SampleInDetail>(&message)) {
+        detail_ = detail->on;
+        full_state_ = false;
+        task_.connect_test_port = detail_ ? 40000 : 0;
         task_.connect_tests.clear();
         urgent_ = true;
     } else if (const auto* capture = std::get_if<Capture>(&message)) {
         capture_asked_ = capture->number;
         capture_done_at_ = now + capture_time;
-    } else if (const auto* reach = std::get_if<Reach>(&message)) {
+    } else if (const auto* reach = std::get_if<RunConnectTests>(&message)) {
         task_.connect_tests = reach->targets;
         for (ConnectTest& test : task_.connect_tests) {
             test.reached = true;
         }
         urgent_ = true;
-    } else if (std::holds_alternative<Elaborate>(message)) {
-        elaborate_ = urgent_ = true;
+    } else if (std::holds_alternative<SendFullState>(message)) {
+        full_state_ = urgent_ = true;
     }
 }
 
 void SimulatedAgent::publish(Moment now) {
     const int ranks = job_->ranks_per_task();
-    pace_.note(ranks, {});
+    schedule_.note(ranks, {});
     Update update{.sent_at = now,
                   .task_count = job_->tasks(),
                   .task = task_,
-                  .lag = pace_.lag(),
-                  .brief = pace_.lag() > 0 && !elaborate_,
+                  .lag = schedule_.lag(),
+                  .brief = schedule_.lag() > 0 && !full_state_,
                   .captured = capture_answered_};
     update.task.heard_at = now;
     if (std::exchange(setup_unsent_, false)) update.task.setup = job_->setup(task_.id);
     if (ranks > 1) delta_.add({.pid = 999, .is_task = true, .program = "torchrun"}, std::nullopt, update);
     for (int local = 0; local < ranks; ++local) {
-        const Detail detail{.attention = attention_,
-                            .histories = attention_ && !update.brief,
+        const Detail detail{.detail = detail_,
+                            .histories = detail_ && !update.brief,
                             .stacks_taken = stacks_[local].has_value()};
         Process process = job_->process(task_.id * ranks + local, now, detail);
-        pace_.note(ranks, process.advanced_at);
+        schedule_.note(ranks, process.advanced_at);
         delta_.add(std::move(process), stacks_[local], update);
     }
     delta_.complete(update);
     link_.send(Message(std::move(update)));
-    pace_.reported(now);
+    schedule_.reported(now);
     urgent_ = false;
 }
 

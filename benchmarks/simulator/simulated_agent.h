@@ -6,7 +6,7 @@
 
 #include "agent/collector_link.h"
 #include "agent/delta.h"
-#include "agent/pace.h"
+#include "agent/report_schedule.h"
 #include "job.h"
 
 namespace nccl_diag::simulator {
@@ -21,20 +21,20 @@ class SimulatedAgent {
     bool connected() const { return link_.connected(); }
 
   private:
-    void obey(const Message& message, Moment now);
+    void handle(const Message& message, Moment now);
     void publish(Moment now);
 
     const Job* job_;
     Task task_;
     CollectorLink link_;
     Delta delta_;
-    Pace pace_;
+    ReportSchedule schedule_;
     int connection_number_ = 0;
     Moment heartbeat_at_;
     bool urgent_ = false;
     bool setup_unsent_ = false;
-    bool attention_ = false;
-    bool elaborate_ = false;
+    bool detail_ = false;
+    bool full_state_ = false;
     std::uint64_t capture_asked_ = 0;
     std::uint64_t capture_answered_ = 0;
     Moment capture_done_at_;

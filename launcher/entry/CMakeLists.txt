@@ -12,7 +12,7 @@ if(NOT NCCL_DIAG_LINKS_STATICALLY)
 endif()
 
 add_executable(nccl-diag-entry apptainer.cpp inside.cpp main.cpp probe_place.cpp
-    ../passage.cpp ../variables.cpp ../workload_variables.cpp
+    ../container_env.cpp ../variables.cpp ../workload_variables.cpp
     ${PROJECT_SOURCE_DIR}/src/util/command.cpp ${PROJECT_SOURCE_DIR}/src/util/files.cpp)
 target_include_directories(nccl-diag-entry PRIVATE ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR})
 target_compile_options(nccl-diag-entry PRIVATE -fno-sanitize=all)

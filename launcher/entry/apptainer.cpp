@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "launcher/container_env.h"
 #include "launcher/entry/probe_place.h"
-#include "launcher/passage.h"
 #include "launcher/watch_variables.h"
 #include "util/files.h"
 
@@ -105,54 +105,54 @@ bool takes_mounts(const Request& request, const std::string& config, const std::
 }
 
 /// Takes ours out of `variables`.
-Passage gather(Variables& variables) {
+ContainerEnv take_container_env(Variables& variables) {
     const VariableChanges undoing = undo_changes(variables);
     Variables ours;
     for (const auto& [name, earlier] : undoing) {
         if (name != "NCCL_DIAG_UNDO") ours[name] = variable_text(variables, name);
     }
-    Passage passage = Passage::of(std::move(ours));
+    ContainerEnv container = ContainerEnv::of(std::move(ours));
     if (variable_text(variables, "LD_PRELOAD").find(probe_file) != std::string::npos)
-        passage.probe = probe_file;
+        container.probe = probe_file;
     Variables outside = without_probe(with_changes(variables, undoing));
     for (const char* name : {"NCCL_DIAG_AGENT", "NCCL_DIAG_GRANTED"}) {
-        if (variables.contains(name)) passage.settings[name] = variables[name];
+        if (variables.contains(name)) container.settings[name] = variables[name];
         outside.erase(name);
     }
     variables = std::move(outside);
-    return passage;
+    return container;
 }
 
 /// Points the passage at the places inside.
-std::vector<std::string> mount_options(Passage& passage, const std::string& own_folder) {
+std::vector<std::string> mount_options(ContainerEnv& container, const std::string& own_folder) {
     std::vector<std::string> options;
     const auto bind = [&](const std::string& outside, std::string_view inside, const char* mode) {
         options.insert(options.end(), {"--bind", outside + ":" + std::string(inside) + mode});
     };
     bind(own_folder, folder_inside, ":ro");
     bind(own_folder + "/apptainer-env.sh", script_inside, ":ro");
-    if (!passage.probe.empty()) passage.probe = std::string(folder_inside).append(probe_file);
+    if (!container.probe.empty()) container.probe = std::string(folder_inside).append(probe_file);
     return options;
 }
 
 }  // namespace
 
-Invocation lead_into_apptainer(Invocation given, const std::string& own_folder) {
-    Passage passage = gather(given.variables);
+Invocation prepare_apptainer(Invocation given, const std::string& own_folder) {
+    ContainerEnv container = take_container_env(given.variables);
     const Request request(given);
     given.variables =
-        with_changes(given.variables, undoable_changes(given.variables, passage.plain_settings()));
+        with_changes(given.variables, undoable_changes(given.variables, container.plain_settings()));
     if (!request.starts_container) return given;
 
-    std::erase_if(passage.settings, [&](const auto& variable) { return request.sets(variable.first); });
+    std::erase_if(container.settings, [&](const auto& variable) { return request.sets(variable.first); });
     const std::string config = site_config(given.program);
     const bool joins = request.mentions("instance://");
-    Variables forwarded = passage.plain_settings();
+    Variables forwarded = container.plain_settings();
     if (!joins && takes_mounts(request, config, own_folder)) {
-        const auto options = mount_options(passage, own_folder);
+        const auto options = mount_options(container, own_folder);
         given.words.insert(given.words.begin() + static_cast<long>(request.verb) + 1, options.begin(),
                            options.end());
-        forwarded = {{passage_variable, passage.encoded()}};
+        forwarded = {{container_env_variable, container.encoded()}};
     }
     const std::string prefix = given.program.ends_with("singularity") ? "SINGULARITYENV_" : "APPTAINERENV_";
     for (const auto& [name, value] : forwarded) {

@@ -15,6 +15,6 @@ struct Invocation {
 
 /// Changes an invocation of Apptainer or Singularity so that its container is watched as far as it can be,
 /// and hears nothing of what it cannot have. `own_folder` holds us and the probe.
-Invocation lead_into_apptainer(Invocation given, const std::string& own_folder);
+Invocation prepare_apptainer(Invocation given, const std::string& own_folder);
 
 }  // namespace nccl_diag

@@ -29,15 +29,16 @@ Variables with_configured_profiler(Variables inside) {
 
 }  // namespace
 
-Variables settle_inside(const Passage& passage, const Variables& present) {
+Variables variables_inside(const ContainerEnv& container, const Variables& present) {
     const Variables inside = without_probe(with_changes(present, undo_changes(present)));
-    Variables added = passage.settings;
-    if (const std::string probe = place_probe(passage, inside); !probe.empty()) {
+    Variables added = container.settings;
+    if (const std::string probe = place_probe(container, inside); !probe.empty()) {
         added.merge(preload_variables(probe, inside));
-        if (passage.as_profiler) added.merge(profiler_variables(probe, with_configured_profiler(inside)));
+        if (container.as_profiler) added.merge(profiler_variables(probe, with_configured_profiler(inside)));
     }
-    if (!passage.dump_pipes.empty() && !inside.contains(dump_pipe_variable) && access("/dev/shm", W_OK) == 0)
-        added[dump_pipe_variable] = passage.dump_pipes;
+    if (!container.dump_pipes.empty() && !inside.contains(dump_pipe_variable) &&
+        access("/dev/shm", W_OK) == 0)
+        added[dump_pipe_variable] = container.dump_pipes;
     return with_changes(inside, undoable_changes(inside, added));
 }
 

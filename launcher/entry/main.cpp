@@ -37,7 +37,7 @@ std::string find_program(const std::string& name, const Variables& variables) {
 }
 
 /// Returns only if it fails, with the status that Slurm would give.
-int become(const Invocation& invocation) {
+int execute_command(const Invocation& invocation) {
     const auto pointers = [](const std::vector<std::string>& texts) {
         std::vector<char*> list(texts.size() + 1);
         for (std::size_t at = 0; at < texts.size(); ++at) {
@@ -69,29 +69,29 @@ void print_assignments(const Variables& before, const Variables& after) {
 
 int enter(const std::vector<std::string>& words) {
     const Variables received = variables_from(environ);
-    const auto passage = Passage::decoded(variable_text(received, passage_variable));
+    const auto container = ContainerEnv::decoded(variable_text(received, container_env_variable));
     const Variables present =
-        with_changes(received, {{passage_variable, std::nullopt}, {program_variable, std::nullopt}});
+        with_changes(received, {{container_env_variable, std::nullopt}, {program_variable, std::nullopt}});
     if (!received.contains(program_variable)) {
-        if (!passage || words.size() != 2 || words[1] != "--print") {
+        if (!container || words.size() != 2 || words[1] != "--print") {
             std::fputs("nccl-diag-entry: it is started by nccl-diag, not by hand.\n", stderr);
             return 2;
         }
-        print_assignments(received, settle_inside(*passage, present));
+        print_assignments(received, variables_inside(*container, present));
         return 0;
     }
     Invocation next{find_program(received.at(program_variable), present), words, present};
     const std::string own_name = next.words.at(0);
     if (!is_apptainer(own_name)) next.words[0] = next.program;
-    if (!passage) {
+    if (!container) {
         const std::string self = real_path("/proc/self/exe");
         if (const std::string real = real_path(next.program); is_apptainer(real)) next.program = real;
-        return become(lead_into_apptainer(next, self.substr(0, self.rfind('/'))));
+        return execute_command(prepare_apptainer(next, self.substr(0, self.rfind('/'))));
     }
-    next.variables = settle_inside(*passage, present);
-    close(passage->probe_fd);
+    next.variables = variables_inside(*container, present);
+    close(container->probe_fd);
     if (own_name.starts_with("/proc/self/fd/")) close(std::atoi(&own_name[own_name.rfind('/') + 1]));
-    return become(next);
+    return execute_command(next);
 }
 
 }  // namespace

@@ -22,12 +22,12 @@ constexpr const char* platforms[] = {"aarch64"};
 constexpr const char* glibc_loader = "/lib64/ld-linux-x86-64.so.2";
 constexpr const char* platforms[] = {"x86_64", "haswell", "xeon_phi"};
 #endif
-constexpr double trial_limit = 10;
+constexpr double trial_timeout = 10;
 
 bool runs_quietly(const std::vector<std::string>& command) {
     // If it were ignored, the trial could not be waited for. The task inherits what we found.
     const auto before = std::signal(SIGCHLD, SIG_DFL);
-    const CommandResult result = run_command(command, trial_limit);
+    const CommandResult result = run_command(command, trial_timeout);
     std::signal(SIGCHLD, before);
     return result.succeeded() && result.errors.empty();
 }
@@ -49,25 +49,25 @@ bool is_same_file(const std::string& path, int fd) {
 }
 
 /// Lays it out as it is installed, since LD_PRELOAD names it through a folder for the kind of processor.
-bool copy_probe(const Passage& passage) try {
-    const auto content = read_file("/proc/self/fd/" + std::to_string(passage.probe_fd));
+bool copy_probe(const ContainerEnv& container) try {
+    const auto content = read_file("/proc/self/fd/" + std::to_string(container.probe_fd));
     rlimit file_size{};
     if (!content || getrlimit(RLIMIT_FSIZE, &file_size) != 0 || file_size.rlim_cur < content->size())
         return false;
     const std::string file(probe_file);
     const auto in_new_folder = [&](const char* platform) {
-        const std::string folder = passage.copy_folder + "/" + platform;
+        const std::string folder = container.copy_folder + "/" + platform;
         make_private_folder(folder);
         return folder + file;
     };
-    make_private_folder(passage.copy_folder);
-    replace_file(passage.copy_folder + file, *content);
+    make_private_folder(container.copy_folder);
+    replace_file(container.copy_folder + file, *content);
     for (const char* platform : platforms) {
         std::filesystem::create_symlink(".." + file, in_new_folder(platform));
     }
-    if (passage.empty_32_bit_library.empty()) return true;
+    if (container.empty_32_bit_library.empty()) return true;
     for (const char* platform : {"i586", "i686"}) {
-        replace_file(in_new_folder(platform), passage.empty_32_bit_library);
+        replace_file(in_new_folder(platform), container.empty_32_bit_library);
     }
     return true;
 } catch (const std::system_error&) {
@@ -76,14 +76,14 @@ bool copy_probe(const Passage& passage) try {
 
 }  // namespace
 
-std::string place_probe(const Passage& passage, const Variables& inside) {
-    if (passage.probe.empty()) return {};
-    if (passage.copy_folder.empty() || is_same_file(passage.probe, passage.probe_fd))
-        return loads(passage.probe, inside) ? passage.probe : "";
-    std::string copy = passage.copy_folder + std::string(probe_file);
-    if (copy_probe(passage) && loads(copy, inside)) return copy;
+std::string place_probe(const ContainerEnv& container, const Variables& inside) {
+    if (container.probe.empty()) return {};
+    if (container.copy_folder.empty() || is_same_file(container.probe, container.probe_fd))
+        return loads(container.probe, inside) ? container.probe : "";
+    std::string copy = container.copy_folder + std::string(probe_file);
+    if (copy_probe(container) && loads(copy, inside)) return copy;
     std::error_code ignored;
-    std::filesystem::remove_all(passage.copy_folder, ignored);
+    std::filesystem::remove_all(container.copy_folder, ignored);
     return {};
 }
 

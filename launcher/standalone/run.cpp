@@ -7,10 +7,10 @@
 
 #include "launcher/agent.h"
 #include "launcher/collector.h"
-#include "launcher/passage.h"
+#include "launcher/container_env.h"
 #include "launcher/spawn.h"
-#include "launcher/standalone/crew.h"
 #include "launcher/standalone/launchers.h"
+#include "launcher/standalone/local_processes.h"
 #include "launcher/standalone/published_address.h"
 #include "launcher/standalone/secret.h"
 #include "launcher/task_files.h"
@@ -34,17 +34,17 @@ std::string fresh_step_name() {
 
 constexpr unsigned kill_wait = 30;
 /// Enough to tell of the death of the leader's own rank.
-constexpr Seconds time_to_tell = 5;
+constexpr Seconds collector_exit_timeout = 5;
 
 /// Around a torchrun that spans hosts, we meet the others where it does.
-Meeting meeting_for(const RunRequest& request, const Variables& user) {
-    Meeting meeting = meeting_of(request.layout, user, getpid());
+Rendezvous rendezvous_for(const RunRequest& request, const Variables& user) {
+    Rendezvous rendezvous = rendezvous_of(request.layout, user, getpid());
     const auto layout = torchrun_layout(request.command);
-    if (!layout || request.layout.nodes > 0 || meeting.first.world_size > 1) return meeting;
+    if (!layout || request.layout.nodes > 0 || rendezvous.first.world_size > 1) return rendezvous;
     try {
-        return meeting_of(*layout, user, getpid());
+        return rendezvous_of(*layout, user, getpid());
     } catch (const std::invalid_argument&) {
-        return meeting;  // Its arguments are for torchrun to refuse.
+        return rendezvous;  // Its arguments are for torchrun to refuse.
     }
 }
 
@@ -53,7 +53,7 @@ class Run {
     explicit Run(const RunRequest& request)
         : command_(request.command),
           user_(variables_from(environ)),
-          meeting_(meeting_for(request, user_)),
+          rendezvous_(rendezvous_for(request, user_)),
           installation_(Installation::around("/proc/self/exe", "bin")) {
         const bool gives_ranks = request.layout.processes > 0 || request.layout.nodes > 0;
         choose_settings(request.settings, gives_ranks && !is_launcher(command_));
@@ -61,7 +61,7 @@ class Run {
         task_.home = account_home();
         task_.node = variable_text(user_, "SLURMD_NODENAME");
         if (task_.node.empty()) task_.node = this_host_name();
-        task_.step = meeting_.step.empty() ? fresh_step_name() : meeting_.step;
+        task_.step = rendezvous_.step.empty() ? fresh_step_name() : rendezvous_.step;
     }
 
     int run() {
@@ -69,29 +69,29 @@ class Run {
             choose_master();
             if (task_.settings.mode != Mode::off) {
                 task_.settings = with_absolute_paths(task_.settings);
-                meet();
+                find_collector();
             } else if (task_.settings.torch_ranks || has_agent()) {
                 exchange_by_file({.key = "none"});
             }
         } catch (const std::exception& error) {
-            if (meeting_.leads || meeting_.first.local_rank == 0) tell_unwatched(error);
+            if (rendezvous_.leads || rendezvous_.first.local_rank == 0) report_unwatched(error);
             task_.settings.set_mode(Mode::off);
         }
         user_.erase(secret_variable);
-        std::generate_n(std::back_inserter(files_), meeting_.processes, TaskFiles::fresh);
+        std::generate_n(std::back_inserter(files_), rendezvous_.processes, TaskFiles::fresh);
         const auto [status, ended_here] =
-            run_crew(routed_command(), meeting_.processes,
-                     [this](unsigned process, int exit_fd) { return prepare(process, exit_fd); });
+            run_local_processes(routed_command(), rendezvous_.processes,
+                                [this](unsigned process, int exit_fd) { return prepare(process, exit_fd); });
         for (const TaskFiles& files : files_) {
             remove_task_files(files, geteuid(), getegid());
         }
-        const bool ended = collector_ && collector_->finish(linger() + time_to_tell);
+        const bool ended = collector_ && collector_->finish(linger() + collector_exit_timeout);
         published_.reset();
-        return (ended || ended_here) && status == 0 ? 1 : leave_like(status);
+        return (ended || ended_here) && status == 0 ? 1 : exit_like(status);
     }
 
   private:
-    void tell_unwatched(const std::exception& why) const {
+    void report_unwatched(const std::exception& why) const {
         complain(fmt::format("{} is not watched: {}", task_.node, why.what()));
     }
 
@@ -106,7 +106,7 @@ class Run {
         const Settings unwatched{.torch_ranks = torch_ranks};
         task_.settings = resolve_settings(site, text.empty() ? "on" : text).value_or(unwatched);
         if (!has_agent()) return;
-        if (!given.empty() && task_.settings.mode != Mode::off && meeting_.first.rank == 0)
+        if (!given.empty() && task_.settings.mode != Mode::off && rendezvous_.first.rank == 0)
             complain(
                 "this is already watched, so run's --nccl-diag counts only for ranks=; give it to srun, or "
                 "in NCCL_DIAG");
@@ -125,23 +125,23 @@ class Run {
     }
 
     void choose_master() {
-        RankPlace& first = meeting_.first;
-        if (meeting_.way == Meeting::Way::by_file && first.master_port == 0)
-            first.master_port = master_port_of(std::hash<std::string>()(meeting_.job), 0);
-        if (meeting_.way != Meeting::Way::alone) return;
+        RankPlace& first = rendezvous_.first;
+        if (rendezvous_.method == Rendezvous::Method::by_file && first.master_port == 0)
+            first.master_port = master_port_of(std::hash<std::string>()(rendezvous_.job), 0);
+        if (rendezvous_.method != Rendezvous::Method::alone) return;
         if (first.master_address.empty()) first.master_address = "127.0.0.1";
         if (first.master_port == 0) first.master_port = CollectorSocket::open(PortRange{20000, 27999}).port;
     }
 
-    void meet() {
+    void find_collector() {
         CollectorAddress address{.host = "127.0.0.1", .key = random_hex(32)};
-        if (meeting_.way == Meeting::Way::at_address) {
-            address = {.host = meeting_.first.master_address,
-                       .port = meeting_.collector_port(),
-                       .key = derived_key(shared_secret(user_), meeting_.job)};
-            if (meeting_.leads) lead_at(address);
+        if (rendezvous_.method == Rendezvous::Method::at_address) {
+            address = {.host = rendezvous_.first.master_address,
+                       .port = rendezvous_.collector_port(),
+                       .key = derived_key(shared_secret(user_), rendezvous_.job)};
+            if (rendezvous_.leads) lead_at(address);
         } else {
-            if (meeting_.leads) {
+            if (rendezvous_.leads) {
                 CollectorSocket socket = open_for_publishing(address.key);
                 if (listen_address()) address.host = this_host_name();
                 address.port = start_collector(address.key, std::move(socket));
@@ -167,11 +167,11 @@ class Run {
     /// same.
     CollectorSocket open_for_publishing(std::string& key) {
         const std::optional<SocketAddress> own = listen_address();
-        if (meeting_.way == Meeting::Way::alone) return CollectorSocket::open(std::nullopt, own);
+        if (rendezvous_.method == Rendezvous::Method::alone) return CollectorSocket::open(std::nullopt, own);
         try {
-            key = derived_key(shared_secret(user_), meeting_.job);
-            return CollectorSocket::open(PortRange{meeting_.collector_port(), meeting_.collector_port()},
-                                         own);
+            key = derived_key(shared_secret(user_), rendezvous_.job);
+            return CollectorSocket::open(
+                PortRange{rendezvous_.collector_port(), rendezvous_.collector_port()}, own);
         } catch (const std::runtime_error&) {
             return CollectorSocket::open(std::nullopt, own);
         }
@@ -194,32 +194,33 @@ class Run {
 
     /// Gives the leader's address, whose host is also the ranks' master.
     CollectorAddress exchange_by_file(CollectorAddress address) {
-        if (meeting_.way != Meeting::Way::by_file) return address;
-        address.step = "mpi-" + derived_key(meeting_.job, "name").substr(0, 16);
+        if (rendezvous_.method != Rendezvous::Method::by_file) return address;
+        address.step = "mpi-" + derived_key(rendezvous_.job, "name").substr(0, 16);
         address.host = this_host_name();
-        if (meeting_.leads) {
+        if (rendezvous_.leads) {
             published_.emplace(address);
         } else {
             address = await_address(address.step);
         }
-        meeting_.first.master_address = address.host;
+        rendezvous_.first.master_address = address.host;
         return address;
     }
 
     /// The collector is the leader's child, and the leader's own ranks may be the first to go.
     Seconds linger() const {
-        if (meeting_.way == Meeting::Way::alone) return 0;
-        return std::min(task_.settings.thresholds.grace.value_or(0), 600.0) + 3 * time_to_tell;
+        if (rendezvous_.method == Rendezvous::Method::alone) return 0;
+        return std::min(task_.settings.thresholds.grace.value_or(0), 600.0) + 3 * collector_exit_timeout;
     }
 
     unsigned start_collector(const std::string& key, CollectorSocket socket) {
-        const StepLaunch launch{.settings = task_.settings,
-                                .step = task_.step,
-                                .key = key,
-                                .kill_wait = kill_wait,
-                                .command = command_,
-                                .linger = linger(),
-                                .linger_after_failure = meeting_.ends_together ? time_to_tell : linger()};
+        const StepLaunch launch{
+            .settings = task_.settings,
+            .step = task_.step,
+            .key = key,
+            .kill_wait = kill_wait,
+            .command = command_,
+            .linger = linger(),
+            .linger_after_failure = rendezvous_.ends_together ? collector_exit_timeout : linger()};
         unsetenv(secret_variable);
         collector_.emplace(installation_, launch, std::move(socket.listener));
         return socket.port;
@@ -235,7 +236,7 @@ class Run {
     }
 
     Variables prepare(unsigned process, int exit_fd) {
-        task_.place = meeting_.place_of(process);
+        task_.place = rendezvous_.place_of(process);
         task_.files = files_[process];
         task_.exit_fd = exit_fd;
         Variables added = starts_ranks(command_.front())
@@ -244,14 +245,14 @@ class Run {
         try {
             if (task_.settings.mode != Mode::off) added.merge(start_agent(installation_, task_, user_));
         } catch (const std::exception& error) {
-            if (task_.place.local_rank == 0) tell_unwatched(error);
+            if (task_.place.local_rank == 0) report_unwatched(error);
         }
         return with_changes(user_, undoable_changes(user_, added));
     }
 
     std::vector<std::string> command_;
     Variables user_;
-    Meeting meeting_;
+    Rendezvous rendezvous_;
     Installation installation_;
     TaskLaunch task_;
     std::vector<TaskFiles> files_;

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "launcher/standalone/meeting.h"
+#include "launcher/standalone/rendezvous.h"
 
 namespace nccl_diag {
 

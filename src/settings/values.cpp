@@ -53,11 +53,11 @@ std::optional<Seconds> parse_duration(std::string_view key, std::string_view val
     return number * scale;
 }
 
-int parse_count(std::string_view key, std::string_view value, int most) {
+int parse_count(std::string_view key, std::string_view value, int max) {
     int count = 0;
     const auto [rest, error] = std::from_chars(value.begin(), value.end(), count);
-    if (error != std::errc{} || rest != value.end() || count < 0 || count > most) {
-        refuse_value(key, fmt::format("a whole number from 0 to {}", most), value);
+    if (error != std::errc{} || rest != value.end() || count < 0 || count > max) {
+        refuse_value(key, fmt::format("a whole number from 0 to {}", max), value);
     }
     return count;
 }

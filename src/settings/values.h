@@ -22,7 +22,7 @@ std::string quote_value(std::string_view text);
 
 /// Nothing for "off".
 std::optional<Seconds> parse_duration(std::string_view key, std::string_view value);
-int parse_count(std::string_view key, std::string_view value, int most);
+int parse_count(std::string_view key, std::string_view value, int max);
 
 /// The position of `value` in `words`, whatever its case.
 std::size_t parse_word(std::string_view key, std::string_view value, std::span<const std::string_view> words);

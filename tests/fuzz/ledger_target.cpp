@@ -131,20 +131,21 @@ std::string head_writes(int rank) {
     return input;
 }
 
-void issue_collectives(std::string_view counts, ledger::Tally& tally, ledger::Trail& trail) {
+void issue_collectives(std::string_view counts, ledger::CollectiveCounts& totals,
+                       ledger::CollectiveRing& recent) {
     ledger::Sums sums{};
     for (const char count : counts) {
         const ledger::Collective collective{static_cast<std::uint64_t>(count), ledger::no_root,
                                             ledger::Function::all_reduce, ledger::Type::float32};
         sums = sums.then(ledger::fingerprint(collective));
-        trail.ring[sums.count].set(collective);
+        recent.ring[sums.count].set(collective);
         if (sums.count > 1) continue;
-        trail.shapes[0].set({collective, 1});
-        tally.shape_count.set(1);
-        tally.milestones[0].set(sums);
+        recent.shapes[0].set({collective, 1});
+        totals.shape_count.set(1);
+        totals.milestones[0].set(sums);
     }
-    tally.latest.set(sums);
-    tally.written.set(sums.count);
+    totals.latest.set(sums);
+    totals.written.set(sums.count);
 }
 
 /// The first slot's communicator spans the job, and the others are shrunk from it.
@@ -160,8 +161,8 @@ std::string record_writes(int rank, int slot, ledger::State state, std::string_v
     summary->life.identity.set({7 + child, 7, 1000, rank, 2,
                                 slot == 0 ? ledger::Origin::unique_id : ledger::Origin::shrink, child, child,
                                 child, "ncclCommInitRank"});
-    issue_collectives(counts, summary->calls.tally, detail->calls);
-    issue_collectives(counts, summary->launches.tally, detail->launches);
+    issue_collectives(counts, summary->calls.counts, detail->calls);
+    issue_collectives(counts, summary->launches.counts, detail->launches);
     summary->gpu.started.set(counts.size());
     summary->gpu.busy[ledger::sending].set(counts.size() > 2 ? 3 : 0);
     detail->lanes[ledger::sending][0].set({counts.size(), 0, 0});

@@ -2,7 +2,7 @@
 #include <algorithm>
 #include <cstring>
 
-#include "collector/gatherer.h"
+#include "collector/evidence_store.h"
 #include "diagnose/diagnose.h"
 #include "evidence/clocks.h"
 #include "field_mutator.h"
@@ -73,7 +73,7 @@ void try_channel(const std::vector<Message>& messages, std::size_t spoil) {
 }
 
 Input gather(std::vector<Message> messages, std::size_t turn) {
-    Gatherer gatherer("7.0", {.notice = 10, .grace = 60, .may_end = true}, {"n1"});
+    EvidenceStore store("7.0", {.notice = 10, .grace = 60, .may_end = true}, {"n1"});
     Moment now{1000};
     for (Message& message : messages) {
         if (auto* reply = std::get_if<StatusReply>(&message)) return diagnose_and_show(reply->evidence, turn);
@@ -82,16 +82,16 @@ Input gather(std::vector<Message> messages, std::size_t turn) {
         if (update->task_count > most_tasks_gathered && update->task_count <= max_tasks)
             return Input::too_large;
         now = now + 0.1;
-        gatherer.take(std::move(*update), now);
+        store.take(std::move(*update), now);
     }
-    gatherer.pin_histories(assess(gatherer.evidence()).requests.keep_histories);
-    gatherer.forget_outlived_signals(30);
-    for (const int task : gatherer.advance(now + (turn % 3 == 0 ? 30 : 0.1))) {
-        gatherer.set_unreachable(task, task == 0);
+    store.pin_histories(assess(store.evidence()).requests.keep_histories);
+    store.forget_outlived_signals(30);
+    for (const int task : store.advance(now + (turn % 3 == 0 ? 30 : 0.1))) {
+        store.set_unreachable(task, task == 0);
     }
-    if (turn % 5 == 0) gatherer.part_with(0);
-    if (turn % 7 == 0) gatherer.end_step();
-    return diagnose_and_show(gatherer.evidence(), turn);
+    if (turn % 5 == 0) store.on_disconnect(0);
+    if (turn % 7 == 0) store.end_step();
+    return diagnose_and_show(store.evidence(), turn);
 }
 
 Input run_protocol(std::string_view input) {
@@ -116,16 +116,17 @@ Update brief_update(const Evidence& step) {
             .task_count = static_cast<int>(step.tasks.size()),
             .task = {.heard_at = step.now},
             .progress = {progress_between(before, after)},
-            .lag = greatest_lag,
+            .lag = max_lag,
             .brief = true};
 }
 
 std::vector<std::string> protocol_seeds() {
     const std::vector<Evidence> steps = sample_steps();
     std::vector<std::string> seeds{
-        joined<std::string>({encode(Attention{true}), encode(Capture{1}),
-                             encode(Reach{{{.address = "10.0.0.1"}}}), encode(End{30}), encode(Ping{}),
-                             encode(StatusRequest{}), encode(Consult{}), encode(Elaborate{})}),
+        joined<std::string>({encode(SampleInDetail{true}), encode(Capture{1}),
+                             encode(RunConnectTests{{{.address = "10.0.0.1"}}}), encode(Terminate{30}),
+                             encode(Ping{}), encode(StatusRequest{}), encode(DumpRecorders{}),
+                             encode(SendFullState{})}),
         encode(StatusReply{steps[1]}), Channel(Channel::End::client, "another key").take_output()};
     for (const Evidence& step : steps) {
         std::vector<std::string> updates;

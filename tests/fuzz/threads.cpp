@@ -4,7 +4,7 @@
 #include <fstream>
 
 #include "../unit/report/sample_jobs.h"
-#include "collector/archive.h"
+#include "collector/report_writer.h"
 #include "diagnose/diagnose.h"
 #include "logs/reader.h"
 #include "protocol/brief.h"
@@ -31,7 +31,7 @@ void save_large_step_while_assessing() {
     evidence.large = true;
     evidence.lag = 1;
     const Diagnosis diagnosis = diagnose(evidence);
-    Archive archive({"steps", evidence.step, "key"});
+    ReportWriter writer({"steps", evidence.step, "key"});
     FramePool pool;
     for (int round = 0; round < 3; ++round) {
         for (Task& task : evidence.tasks) {
@@ -39,7 +39,7 @@ void save_large_step_while_assessing() {
             share_frames(task, pool);
         }
         pool.forget_unused();
-        const Saving saving = archive.save(shared({evidence, diagnosis}));
+        const Saving saving = writer.save(shared({evidence, diagnosis}));
         expect(diagnose(evidence).verdict.cause == Cause::rank_behind, "the verdict stands");
         saving.done.wait();
         expect(saving.problem->empty(), "the step is saved");

@@ -80,7 +80,7 @@ void ActivityMeter::add(UsageSample sample) {
         activity_.computed_at = now;
     judge_bytes(attribution);
     judge_threads(attribution);
-    judge_crowd(attribution);
+    judge_light_threads(attribution);
     forget_ended_threads();
 }
 
@@ -132,24 +132,24 @@ void ActivityMeter::judge_threads(const Attribution& attribution) {
     }
 }
 
-void ActivityMeter::judge_crowd(const Attribution& attribution) {
+void ActivityMeter::judge_light_threads(const Attribution& attribution) {
     const Seconds span = std::max(window, activity_.until - window_.front().at);
-    std::map<int, double> crowd;
+    std::map<int, double> light_threads;
     for (const auto& [tid, thread] : window_.back().threads) {
         const double share = cpu_between(window_.front(), window_.back(), tid) / span;
         if (share > 0 && share < cpu_floor && !spins(tid) && attribution.counts_cpu_of(tid))
-            crowd[tid] = share;
+            light_threads[tid] = share;
     }
     const auto used = [&](const UsageSample& before, const UsageSample& after) {
         Seconds total = 0;
-        for (const auto& member : crowd) {
+        for (const auto& member : light_threads) {
             total += cpu_between(before, after, member.first);
         }
         return total;
     };
     if (!above(cpu_floor, used)) return;
-    crowd_ = std::move(crowd);
-    crowd_at_ = activity_.until;
+    light_threads_ = std::move(light_threads);
+    light_threads_at_ = activity_.until;
 }
 
 void ActivityMeter::forget_ended_threads() {
@@ -188,7 +188,7 @@ void ActivityMeter::note_pause(Moment now) {
     for (auto& [tid, at] : busy_at_) {
         carry_over(at);
     }
-    carry_over(crowd_at_);
+    carry_over(light_threads_at_);
 }
 
 void ActivityMeter::reset() {
@@ -203,11 +203,12 @@ std::optional<Activity> ActivityMeter::activity() const {
     for (const auto& [tid, at] : busy_at_) {
         if (!spins(tid) && at > activity.computed_at) activity.computed_at = at;
     }
-    double crowd_share = 0;
-    for (const auto& [tid, share] : crowd_) {
-        if (!spins(tid)) crowd_share += share;
+    double light_share = 0;
+    for (const auto& [tid, share] : light_threads_) {
+        if (!spins(tid)) light_share += share;
     }
-    if (crowd_share >= cpu_floor && crowd_at_ > activity.computed_at) activity.computed_at = crowd_at_;
+    if (light_share >= cpu_floor && light_threads_at_ > activity.computed_at)
+        activity.computed_at = light_threads_at_;
     return activity;
 }
 

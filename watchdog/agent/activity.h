@@ -55,14 +55,15 @@ class ActivityMeter {
     std::set<int> held_threads();
     void judge_bytes(const Attribution& attribution);
     void judge_threads(const Attribution& attribution);
-    void judge_crowd(const Attribution& attribution);
+    void judge_light_threads(const Attribution& attribution);
     void forget_ended_threads();
 
     std::deque<UsageSample> window_;
     Activity activity_;  ///< Its computed_at is for threads that have ended.
     std::map<int, Moment> busy_at_;
-    std::map<int, double> crowd_;  ///< The shares of a core of light threads that together passed the floor.
-    Moment crowd_at_;
+    std::map<int, double>
+        light_threads_;  ///< The shares of a core of light threads that together passed the floor.
+    Moment light_threads_at_;
     ReadBursts reads_;
     std::set<int> nccl_threads_;
     std::set<int> spinning_;

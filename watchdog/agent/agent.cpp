@@ -6,8 +6,8 @@
 #include <cstdio>
 #include <ctime>
 
-#include "agent/own_evidence.h"
-#include "agent/survey.h"
+#include "agent/local_evidence.h"
+#include "agent/measurement.h"
 #include "evidence/roster.h"
 #include "host/interfaces.h"
 #include "host/versions.h"
@@ -17,12 +17,12 @@
 namespace nccl_diag {
 namespace {
 
-constexpr Seconds lively_period = 0.05;
+constexpr Seconds fast_poll_period = 0.05;
 constexpr Seconds max_gap = 2;
-constexpr Seconds close_attention = 15;
-constexpr Seconds max_survey_period = 4.5;
-constexpr Seconds max_survey_period_at_rest = 15;
-constexpr double survey_share_of_core = 0.0008;
+constexpr Seconds frequent_sampling_time = 15;
+constexpr Seconds max_measure_period = 4.5;
+constexpr Seconds max_measure_period_when_idle = 15;
+constexpr double measure_share_of_core = 0.0008;
 constexpr Seconds stall_to_save = 10;
 constexpr int max_doublings = 5;
 constexpr Seconds wait_for_collector = 10;
@@ -34,9 +34,9 @@ Seconds cpu_used() {
 }
 
 /// When any of the task's NCCL processes last advanced or worked; `now` if it has none.
-Moment last_stirred(const Roster& roster, Moment now) {
+Moment last_active(const ProcessTree& tree, Moment now) {
     std::optional<Moment> last;
-    for (const WatchedProcess& watched : roster.processes()) {
+    for (const WatchedProcess& watched : tree.processes()) {
         if (!watched.alive() || !watched.process.nccl_loaded) continue;
         const std::optional<Activity> seen = watched.meter.activity();
         if (!seen) return now;
@@ -52,7 +52,7 @@ Agent::Agent(AgentOptions options)
     : options_(std::move(options)),
       began_at_(clock_now()),
       setup_check_(options_),
-      roster_(options_, began_at_),
+      tree_(options_, began_at_),
       link_(options_.collector, options_.key, options_.task),
       exit_socket_(options_.exit_fd),
       task_{.id = options_.task,
@@ -60,13 +60,13 @@ Agent::Agent(AgentOptions options)
             .hostname = this_host_name(),
             .contact = Contact::live,
             .versions = node_versions()},
-      pace_(options_.task_count),
+      schedule_(options_.task_count),
       awake_at_(began_at_),
       resumed_at_(began_at_),
       heard_exit_(!exit_socket_) {}
 
 bool Agent::task_runs() {
-    return roster_.task().alive() || (options_.wait_for_children && leftovers_.any(roster_));
+    return tree_.task().alive() || (options_.wait_for_children && remaining_.any(tree_));
 }
 
 void Agent::run() {
@@ -80,7 +80,7 @@ PollSet Agent::wait(Moment latest) const {
     PollSet polled;
     polled.add(signals_.descriptor());
     if (!heard_exit_) polled.add(exit_socket_.get());
-    roster_.watch(polled);
+    tree_.watch(polled);
     link_.watch(polled);
     setup_check_.watch(polled);
     if (listener_) polled.add(listener_->descriptor());
@@ -92,19 +92,19 @@ PollSet Agent::wait(Moment latest) const {
 
 void Agent::turn(Moment latest) {
     const PollSet polled = wait(latest);
-    thaw_.keep_awake(roster_.task().process, awake_at_);
+    resume_timer_.keep_awake(tree_.task().process, awake_at_);
     const Moment now = clock_now();
     notice_gap(now);
     if (polled.ready(exit_socket_.get())) read_exit_status(now);
-    if (now >= look_at_ || now >= heartbeat_at_ || roster_.ready(polled)) look(now);
+    if (now >= look_at_ || now >= heartbeat_at_ || tree_.ready(polled)) refresh(now);
     if (polled.ready(signals_.descriptor())) urgent_ |= signals_.drain(task_, now);
     converse(polled, now);
     tend_end_request(now);
     tend_network(polled, now);
-    if (setup_check_.tend(roster_, now)) setup_unsent_ = urgent_ = true;
-    if (connection_number_ == 0 && now - began_at_ > wait_for_collector) setup_check_.tell_user();
+    if (setup_check_.advance(tree_, now)) setup_unsent_ = urgent_ = true;
+    if (connection_number_ == 0 && now - began_at_ > wait_for_collector) setup_check_.print_findings();
     if (task_runs()) {
-        if (now >= survey_at_ && !urgent_) run_survey(now);
+        if (now >= measure_at_ && !urgent_) measure(now);
         tend_capture(now);
         tend_own_evidence(now);
     }
@@ -124,53 +124,53 @@ void Agent::notice_gap(Moment now) {
     urgent_ = true;
     // If a rank has run meanwhile, the agent alone was held up, and the job's waits have gone on.
     const auto ran = [&](const WatchedProcess& watched) { return watched.ran_during(gap); };
-    if (std::ranges::none_of(roster_.processes(), ran)) {
+    if (std::ranges::none_of(tree_.processes(), ran)) {
         woke_ = true;
         resumed_at_ = now;
-        for (WatchedProcess& watched : roster_.processes()) {
+        for (WatchedProcess& watched : tree_.processes()) {
             watched.interrupt(now);
         }
     }
     // The next report must not pass off what the ranks did before the gap as what they do now.
-    if (task_runs()) run_survey(now);
+    if (task_runs()) measure(now);
 }
 
 void Agent::read_exit_status(Moment now) {
     int status = 0;
     heard_exit_ = true;
     if (read(exit_socket_.get(), &status, sizeof status) != sizeof status) return;
-    urgent_ |= roster_.task().alive();
-    roster_.set_task_status(status, now);
+    urgent_ |= tree_.task().alive();
+    tree_.set_task_status(status, now);
     look_at_ = now;
 }
 
-void Agent::look(Moment now) {
-    const Roster::News news =
-        roster_.look(now, attention_since_.has_value(), round_ && round_->with_stacks());
+void Agent::refresh(Moment now) {
+    const ProcessTree::Changes changes =
+        tree_.refresh(now, detail_since_.has_value(), round_ && round_->with_stacks());
     give_up_on_corrupt_ledger();
-    follow_devices(roster_, devices_, now);
-    urgent_ |= news.urgent;
+    follow_devices(tree_, devices_, now);
+    urgent_ |= changes.urgent;
     int ranks = 0;
     Moment advanced_at;
-    for (const WatchedProcess& watched : roster_.processes()) {
+    for (const WatchedProcess& watched : tree_.processes()) {
         signals_.note_advance(watched.process.advanced_at);
         advanced_at = std::max(advanced_at, watched.process.advanced_at);
         if (watched.alive() && (watched.process.declared_rank || uses_nccl(watched.process))) ++ranks;
     }
-    pace_.note(ranks, advanced_at);
-    if (news.adopted) survey_at_ = std::min(survey_at_, now + heartbeat_period);
-    if (news.lively) lively_until_ = now + heartbeat_period;
-    if (ending_ && !all_ended_) all_ended_ = ending_->advance(now);
+    schedule_.note(ranks, advanced_at);
+    if (changes.adopted) measure_at_ = std::min(measure_at_, now + heartbeat_period);
+    if (changes.more_expected) fast_poll_until_ = now + heartbeat_period;
+    if (terminator_ && !all_ended_) all_ended_ = terminator_->advance(now);
     const bool behind = std::ranges::any_of(
-        roster_.processes(), [](const WatchedProcess& watched) { return watched.log.behind(); });
+        tree_.processes(), [](const WatchedProcess& watched) { return watched.log.behind(); });
     // In steady state the heartbeat is the only reason to wake.
-    const bool lively = now < lively_until_ || !task_runs();
-    look_at_ = now + (behind ? 0.002 : lively ? lively_period : 2 * heartbeat_period);
+    const bool more_expected = now < fast_poll_until_ || !task_runs();
+    look_at_ = now + (behind ? 0.002 : more_expected ? fast_poll_period : 2 * heartbeat_period);
 }
 
 /// To report it could blame a healthy rank, and so could leaving it out.
 void Agent::give_up_on_corrupt_ledger() {
-    if (gave_up_ || std::ranges::none_of(roster_.processes(), &WatchedProcess::has_corrupt_ledger)) return;
+    if (gave_up_ || std::ranges::none_of(tree_.processes(), &WatchedProcess::has_corrupt_ledger)) return;
     gave_up_ = true;
     link_.abandon();
     std::fprintf(stderr,
@@ -179,24 +179,24 @@ void Agent::give_up_on_corrupt_ledger() {
                  task_.id);
 }
 
-void Agent::run_survey(Moment now) {
+void Agent::measure(Moment now) {
     const Seconds before = cpu_used();
-    survey(roster_, devices_, attention_since_.has_value());
-    if (attention_since_) devices_.check(now);
-    const bool closely = attention_since_ && now - *attention_since_ < close_attention;
-    const Seconds affordable = (cpu_used() - before) / survey_share_of_core;
+    measure_task(tree_, devices_, detail_since_.has_value());
+    if (detail_since_) devices_.check(now);
+    const bool closely = detail_since_ && now - *detail_since_ < frequent_sampling_time;
+    const Seconds affordable = (cpu_used() - before) / measure_share_of_core;
     // A task that has just started may lose a worker at any moment.
-    const Seconds longest = std::max(std::clamp((now - began_at_) / 4, heartbeat_period, max_survey_period),
-                                     std::min(now - last_stirred(roster_, now), max_survey_period_at_rest));
+    const Seconds longest = std::max(std::clamp((now - began_at_) / 4, heartbeat_period, max_measure_period),
+                                     std::min(now - last_active(tree_, now), max_measure_period_when_idle));
     const Seconds period = closely ? heartbeat_period : std::min(std::max(affordable, 1.0), longest);
-    survey_at_ = now + (period - lively_period);
+    measure_at_ = now + (period - fast_poll_period);
 }
 
 void Agent::converse(const PollSet& polled, Moment now) {
     for (Message& message : link_.exchange(polled, now)) {
-        obey(message, now);
+        handle(message, now);
     }
-    if (!link_.connected() && stall_record_ != StallRecord::awaiting_stacks) set_attention(false, now);
+    if (!link_.connected() && stall_record_ != StallRecord::awaiting_stacks) set_detail(false, now);
     if (link_.connection_number() == connection_number_) return;
     connection_number_ = link_.connection_number();
     delta_ = {};
@@ -205,21 +205,21 @@ void Agent::converse(const PollSet& polled, Moment now) {
     urgent_ = true;
 }
 
-void Agent::obey(Message& message, Moment now) {
-    if (const auto* attention = std::get_if<Attention>(&message)) {
-        set_attention(attention->on, now);
+void Agent::handle(Message& message, Moment now) {
+    if (const auto* detail = std::get_if<SampleInDetail>(&message)) {
+        set_detail(detail->on, now);
     } else if (const auto* capture = std::get_if<Capture>(&message)) {
         capture_asked_ = capture->number;
         stacks_wanted_ = true;
-    } else if (auto* reach = std::get_if<Reach>(&message)) {
+    } else if (auto* reach = std::get_if<RunConnectTests>(&message)) {
         attempts_.emplace(std::move(reach->targets), now);
-    } else if (std::holds_alternative<Elaborate>(message)) {
-        elaborate_ = urgent_ = true;
-    } else if (std::holds_alternative<Consult>(message)) {
-        if (!consultation_) consultation_.emplace(options_, roster_, Consultation::Recorder::ras);
-    } else if (auto* end = std::get_if<End>(&message)) {
+    } else if (std::holds_alternative<SendFullState>(message)) {
+        full_state_ = urgent_ = true;
+    } else if (std::holds_alternative<DumpRecorders>(message)) {
+        if (!ras_dump_) ras_dump_.emplace(options_, tree_, RecorderDump::Recorder::ras);
+    } else if (auto* end = std::get_if<Terminate>(&message)) {
         if (end->dump_first)
-            last_dumps_.emplace(options_, roster_, Consultation::Recorder::flight_recorder, end->pids);
+            last_dumps_.emplace(options_, tree_, RecorderDump::Recorder::flight_recorder, end->pids);
         dumps_due_at_ = now + dump_timeout;
         end_request_ = std::move(*end);
     }
@@ -227,12 +227,12 @@ void Agent::obey(Message& message, Moment now) {
 
 void Agent::tend_end_request(Moment now) {
     if (!end_request_ || (last_dumps_ && !last_dumps_->finished() && now < dumps_due_at_)) return;
-    const End request = *std::exchange(end_request_, std::nullopt);
+    const Terminate request = *std::exchange(end_request_, std::nullopt);
     last_dumps_.reset();
-    if (ending_ && ending_->scope() == Ending::Scope::task) return;
+    if (terminator_ && terminator_->scope() == Terminator::Scope::task) return;
     const bool whole_task = request.pids.empty();
     std::vector<int> roots;
-    for (WatchedProcess& watched : roster_.processes()) {
+    for (WatchedProcess& watched : tree_.processes()) {
         if (!watched.alive() || (!whole_task && std::ranges::count(request.pids, watched.process.pid) == 0))
             continue;
         roots.push_back(watched.process.pid);
@@ -242,27 +242,28 @@ void Agent::tend_end_request(Moment now) {
         signals_.note_termination(task_, now);
         ::send(exit_socket_.get(), "E", 1, MSG_NOSIGNAL | MSG_DONTWAIT);  // `run` must then not exit 0.
     }
-    ending_.emplace(roots, whole_task ? Ending::Scope::task : Ending::Scope::ranks, now + request.kill_wait);
+    terminator_.emplace(roots, whole_task ? Terminator::Scope::task : Terminator::Scope::ranks,
+                        now + request.kill_wait);
     all_ended_ = false;
     urgent_ = true;
 }
 
-void Agent::set_attention(bool on, Moment now) {
-    if (on == attention_since_.has_value()) return;
-    attention_since_ = on ? std::optional(now) : std::nullopt;
-    elaborate_ = false;
+void Agent::set_detail(bool on, Moment now) {
+    if (on == detail_since_.has_value()) return;
+    detail_since_ = on ? std::optional(now) : std::nullopt;
+    full_state_ = false;
     listener_.reset();
     attempts_.reset();
     task_.connect_tests.clear();
     if (on) task_.interfaces = network_interfaces();
     task_.connect_test_port = on ? listener_.emplace().port() : 0;
-    look(now);
-    run_survey(now);
+    refresh(now);
+    measure(now);
     urgent_ = true;
 }
 
 void Agent::tend_network(const PollSet& polled, Moment now) {
-    if (listener_ && polled.ready(listener_->descriptor())) listener_->turn_callers_away();
+    if (listener_ && polled.ready(listener_->descriptor())) listener_->accept_and_close();
     auto results = attempts_ ? attempts_->results(now) : std::nullopt;
     if (!results) return;
     task_.connect_tests = std::move(*results);
@@ -274,26 +275,26 @@ void Agent::tend_capture(Moment now) {
     if (round_ && round_->finished()) {
         const bool with_stacks = round_->with_stacks();
         if (with_stacks) {
-            look(now);
-            run_survey(now);
+            refresh(now);
+            measure(now);
             devices_.check(now);
             capture_answered_ = capture_begun_;
             urgent_ = true;
         }
-        if (round_) round_->record(roster_, devices_, now);
+        if (round_) round_->record(tree_, devices_, now);
         round_.reset();
     }
     // ECC errors count from a first reading, which a job that is over in a moment does without.
     if (!gpu_baseline_at_ && used_nccl()) gpu_baseline_at_ = now + 3;
     if (stacks_wanted_ && !(round_ && round_->with_stacks())) {
-        run_survey(now);
-        round_.emplace(roster_, true);
+        measure(now);
+        round_.emplace(tree_, true);
         capture_begun_ = capture_asked_;
         stacks_wanted_ = false;
         gpus_read_ = true;
     } else if (!gpus_read_ && gpu_baseline_at_ && now >= *gpu_baseline_at_) {
         devices_.count_drops(now);
-        round_.emplace(roster_, false);
+        round_.emplace(tree_, false);
         gpus_read_ = true;
     }
 }
@@ -304,14 +305,14 @@ void Agent::tend_saver() {
 
 void Agent::tend_own_evidence(Moment now) {
     tend_saver();
-    if (consultation_ && consultation_->finished()) consultation_.reset();
+    if (ras_dump_ && ras_dump_->finished()) ras_dump_.reset();
     // An earlier stall may have been only a checkpoint, so each that is saved doubles our patience.
     const Seconds patience = stall_to_save * (1 << std::min(stalls_saved_, max_doublings));
-    const bool stalled = std::ranges::any_of(roster_.processes(), [&](const WatchedProcess& watched) {
+    const bool stalled = std::ranges::any_of(tree_.processes(), [&](const WatchedProcess& watched) {
         return now - std::max(watched.process.advanced_at, resumed_at_) >= patience &&
                has_open_communicator(watched.process);
     });
-    if (stall_record_ == StallRecord::saved && std::ranges::all_of(roster_.processes(), [&](auto& watched) {
+    if (stall_record_ == StallRecord::saved && std::ranges::all_of(tree_.processes(), [&](auto& watched) {
             return !has_open_communicator(watched.process) ||
                    now - watched.process.advanced_at < stall_to_save;
         })) {
@@ -320,7 +321,7 @@ void Agent::tend_own_evidence(Moment now) {
     if (gave_up_) return;
     if (stall_record_ == StallRecord::none && !link_.connected() && stalled) {
         task_.interfaces = network_interfaces();
-        set_attention(true, now);
+        set_detail(true, now);
         stacks_wanted_ = true;
         stall_record_ = StallRecord::awaiting_stacks;
     } else if (stall_record_ == StallRecord::awaiting_stacks && !stacks_wanted_ && !round_) {
@@ -328,7 +329,7 @@ void Agent::tend_own_evidence(Moment now) {
         stall_record_ = StallRecord::saved;
         stall_is_on_disk_ = false;
         ++stalls_saved_;
-        set_attention(false, now);
+        set_detail(false, now);
     }
 }
 
@@ -338,33 +339,33 @@ void Agent::publish(bool goodbye) {
     const bool pressing = std::exchange(urgent_, false);
     if (now >= heartbeat_at_) heartbeat_at_ = now + heartbeat_period;
     if (!link_.connected() || said_goodbye_ || (link_.congested() && !goodbye)) return;
-    if (!pressing && !goodbye && !pace_.is_due(now)) return;
-    pace_.reported(now);
+    if (!pressing && !goodbye && !schedule_.is_due(now)) return;
+    schedule_.reported(now);
     // Slurm's SIGTERM must be known before the deaths that it caused.
     if (pressing || goodbye) signals_.drain(task_, now);
 
     Update update{.sent_at = now,
                   .task_count = options_.task_count,
                   .task = task_,
-                  .lag = pace_.lag(),
-                  .brief = pace_.lag() > 0 && !elaborate_,
+                  .lag = schedule_.lag(),
+                  .brief = schedule_.lag() > 0 && !full_state_,
                   .suspended = std::exchange(woke_, false) || signals_.suspending(now),
                   .captured = capture_answered_,
                   .goodbye = goodbye};
     update.task.heard_at = now;
     update.task.events = devices_.events();
     if (std::exchange(setup_unsent_, false)) update.task.setup = setup_check_.setup();
-    for (const WatchedProcess& watched : roster_.processes()) {
+    for (const WatchedProcess& watched : tree_.processes()) {
         delta_.add(watched.evidence(), watched.stacks, update);
     }
     delta_.complete(update);
     link_.send(Message(std::move(update)));
     said_goodbye_ = goodbye;
-    if (pressing && attention_since_) malloc_trim(0);  // Stacks and histories leave much free memory behind.
+    if (pressing && detail_since_) malloc_trim(0);  // Stacks and histories leave much free memory behind.
 }
 
 bool Agent::used_nccl() const {
-    return std::ranges::any_of(roster_.processes(),
+    return std::ranges::any_of(tree_.processes(),
                                [](const WatchedProcess& watched) { return uses_nccl(watched.process); });
 }
 
@@ -376,7 +377,7 @@ Evidence Agent::own_evidence(bool over) const {
     task.heard_at = evidence.now;
     task.events = devices_.events();
     task.setup = setup_check_.setup();
-    for (const WatchedProcess& watched : roster_.processes()) {
+    for (const WatchedProcess& watched : tree_.processes()) {
         task.processes.emplace_back(watched.evidence()).stacks = watched.stacks;
     }
     return evidence;
@@ -388,7 +389,7 @@ void Agent::save_last_evidence() {
     // A task that was cancelled would look healthy now, and the stall is why it was. Slurm's signal may reach
     // the task well before it reaches us.
     const bool cancelled =
-        task_.terminated_at || roster_.task().process.exit.value_or(Exit{}).signal == SIGTERM;
+        task_.terminated_at || tree_.task().process.exit.value_or(Exit{}).signal == SIGTERM;
     if (stall_record_ == StallRecord::saved && stall_is_on_disk_ && cancelled) return;
     saver_.reset();
     saver_ = start_saving(options_, own_evidence(true), 1);
@@ -401,32 +402,32 @@ void Agent::save_last_evidence() {
 /// Slurm waits two seconds for us at most, and a healthy task needs none of these waits.
 void Agent::finish() {
     round_.reset();
-    consultation_.reset();
+    ras_dump_.reset();
     // A script that gives up once its ranks have been ended must not leave behind what it had detached.
-    if (ending_ && ending_->scope() == Ending::Scope::ranks &&
-        roster_.processes().back().process.ended_by_us) {
-        ending_.emplace(std::vector<int>(), Ending::Scope::task, ending_->kill_at());
-        all_ended_ = ending_->advance(clock_now());
+    if (terminator_ && terminator_->scope() == Terminator::Scope::ranks &&
+        tree_.processes().back().process.ended_by_us) {
+        terminator_.emplace(std::vector<int>(), Terminator::Scope::task, terminator_->kill_at());
+        all_ended_ = terminator_->advance(clock_now());
     }
-    if (ending_ && !all_ended_) {
-        if (exit_socket_) ending_->kill_by(clock_now() + 1);
-        turn_until([&] { return all_ended_; }, exit_socket_ ? 1.5 : ending_->kill_at() - clock_now() + 1);
+    if (terminator_ && !all_ended_) {
+        if (exit_socket_) terminator_->kill_by(clock_now() + 1);
+        turn_until([&] { return all_ended_; }, exit_socket_ ? 1.5 : terminator_->kill_at() - clock_now() + 1);
     }
     turn_until([&] { return heard_exit_; }, 0.5);
-    roster_.look(clock_now(), true, false);
+    tree_.refresh(clock_now(), true, false);
     const auto is_read = [](const WatchedProcess& watched) { return watched.alive() || watched.released(); };
-    turn_until([&] { return std::ranges::all_of(roster_.processes(), is_read); }, 0.5);
+    turn_until([&] { return std::ranges::all_of(tree_.processes(), is_read); }, 0.5);
     const auto failed = [](const WatchedProcess& watched) {
         return watched.process.exit && watched.process.exit->status != 0;
     };
-    if (std::ranges::any_of(roster_.processes(), failed)) {
-        follow_devices(roster_, devices_, clock_now());
+    if (std::ranges::any_of(tree_.processes(), failed)) {
+        follow_devices(tree_, devices_, clock_now());
         devices_.check(clock_now());
         // Most sites close the kernel's log to users, and then only NVML shows that a GPU is lost.
         if (!task_.terminated_at) devices_.read_gpus_again(0.5, clock_now());
     }
 
-    setup_unsent_ |= setup_check_.tend(roster_, clock_now());
+    setup_unsent_ |= setup_check_.advance(tree_, clock_now());
     turn_until([&] { return setup_check_.settled(); }, 0.5);
 
     // A task can be over before its agent has been greeted.
@@ -437,7 +438,7 @@ void Agent::finish() {
     link_.hang_up();
     turn_until([&] { return !link_.connected(); }, 0.05);
     turn_until([&] { return !link_.connected() || link_.delivered(); }, 0.5);
-    if (connection_number_ == 0) setup_check_.tell_user();
+    if (connection_number_ == 0) setup_check_.print_findings();
     if (!link_.delivered() && used_nccl() && !gave_up_) save_last_evidence();
     remove_files_that_begin(options_.dump_pipes);  // PyTorch leaves its pipes behind.
     shutdown(exit_socket_.get(), SHUT_RDWR);       // slurmstepd may hold a copy of this end.

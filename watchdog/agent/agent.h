@@ -6,17 +6,17 @@
 
 #include "agent/capture.h"
 #include "agent/collector_link.h"
-#include "agent/consultation.h"
+#include "agent/connect_test.h"
 #include "agent/delta.h"
 #include "agent/devices.h"
-#include "agent/ending.h"
-#include "agent/leftovers.h"
-#include "agent/pace.h"
-#include "agent/reach.h"
-#include "agent/roster.h"
+#include "agent/process_tree.h"
+#include "agent/recorder_dump.h"
+#include "agent/remaining_processes.h"
+#include "agent/report_schedule.h"
+#include "agent/self_resume_timer.h"
 #include "agent/setup_check.h"
 #include "agent/signals.h"
-#include "agent/thaw.h"
+#include "agent/terminator.h"
 
 namespace nccl_diag {
 
@@ -36,12 +36,12 @@ class Agent {
     void notice_gap(Moment now);
     void read_exit_status(Moment now);
     void converse(const PollSet& polled, Moment now);
-    void obey(Message& message, Moment now);
+    void handle(Message& message, Moment now);
     void tend_end_request(Moment now);
-    void set_attention(bool on, Moment now);
-    void look(Moment now);
+    void set_detail(bool on, Moment now);
+    void refresh(Moment now);
     void give_up_on_corrupt_ledger();
-    void run_survey(Moment now);
+    void measure(Moment now);
     void tend_capture(Moment now);
     void tend_network(const PollSet& polled, Moment now);
     void tend_saver();
@@ -54,24 +54,24 @@ class Agent {
 
     AgentOptions options_;
     Signals signals_;
-    Thaw thaw_;
+    SelfResumeTimer resume_timer_;
     Moment began_at_;
     SetupCheck setup_check_;
-    Roster roster_;
-    Leftovers leftovers_;
+    ProcessTree tree_;
+    RemainingProcesses remaining_;
     CollectorLink link_;
     Descriptor exit_socket_;
     Devices devices_;
     Task task_;  ///< Without its processes, events and setup.
     Delta delta_;
-    Pace pace_;
+    ReportSchedule schedule_;
     int connection_number_ = 0;
 
     Moment awake_at_;
     Moment resumed_at_;
     Moment look_at_;
-    Moment lively_until_;
-    Moment survey_at_;
+    Moment fast_poll_until_;
+    Moment measure_at_;
     Moment heartbeat_at_;
     bool urgent_ = false;
     bool setup_unsent_ = false;
@@ -80,14 +80,14 @@ class Agent {
     bool said_goodbye_ = false;
     bool gave_up_ = false;
 
-    std::optional<Moment> attention_since_;
-    bool elaborate_ = false;
-    std::optional<ReachListener> listener_;
-    std::optional<ReachAttempts> attempts_;
-    std::optional<End> end_request_;  ///< It waits for the flight recorder.
-    std::optional<Consultation> last_dumps_;
+    std::optional<Moment> detail_since_;
+    bool full_state_ = false;
+    std::optional<ConnectTestListener> listener_;
+    std::optional<ConnectAttempts> attempts_;
+    std::optional<Terminate> end_request_;  ///< It waits for the flight recorder.
+    std::optional<RecorderDump> last_dumps_;
     Moment dumps_due_at_;
-    std::optional<Ending> ending_;
+    std::optional<Terminator> terminator_;
     bool all_ended_ = false;
 
     std::optional<CaptureRound> round_;
@@ -102,7 +102,7 @@ class Agent {
     int stalls_saved_ = 0;
     std::unique_ptr<Child> saver_;
     bool stall_is_on_disk_ = false;
-    std::optional<Consultation> consultation_;
+    std::optional<RecorderDump> ras_dump_;
 };
 
 }  // namespace nccl_diag

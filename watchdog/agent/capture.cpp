@@ -5,29 +5,29 @@
 namespace nccl_diag {
 namespace {
 
-constexpr Seconds stacks_limit = 4;
-constexpr Seconds gpu_watch = 0.3;
-constexpr Seconds gpu_limit = 3;
+constexpr Seconds stacks_timeout = 4;
+constexpr Seconds gpu_sampling_time = 0.3;
+constexpr Seconds gpu_timeout = 3;
 /// Nobody waits for the baseline, and a driver is slow while every rank of the node is starting.
-constexpr Seconds gpu_baseline_limit = 30;
+constexpr Seconds gpu_baseline_timeout = 30;
 
 }  // namespace
 
-CaptureRound::CaptureRound(const Roster& roster, bool with_stacks)
+CaptureRound::CaptureRound(const ProcessTree& tree, bool with_stacks)
     : with_stacks_(with_stacks), began_at_(clock_now()) {
-    for (const WatchedProcess& watched : roster.processes()) {
-        if (!with_stacks || !watched.alive() || roster.is_mere_launcher(watched)) continue;
+    for (const WatchedProcess& watched : tree.processes()) {
+        if (!with_stacks || !watched.alive() || tree.is_only_launcher(watched)) continue;
         const int pid = watched.process.pid;
-        stack_takers_.try_emplace(pid, pid, issuing_threads(watched.process), stacks_limit);
+        stack_captures_.try_emplace(pid, pid, issuing_threads(watched.process), stacks_timeout);
     }
-    gpu_reader_ =
-        with_stacks ? start_gpu_reading(gpu_watch, gpu_limit) : start_gpu_reading(0, gpu_baseline_limit);
+    gpu_reader_ = with_stacks ? start_gpu_reading(gpu_sampling_time, gpu_timeout)
+                              : start_gpu_reading(0, gpu_baseline_timeout);
 }
 
 void CaptureRound::watch(PollSet& polled) const {
     polled.add(gpu_reader_->descriptor());
-    for (const auto& [pid, taker] : stack_takers_) {
-        for (const int descriptor : taker.descriptors()) {
+    for (const auto& [pid, capture] : stack_captures_) {
+        for (const int descriptor : capture.descriptors()) {
             polled.add(descriptor);
         }
     }
@@ -35,28 +35,28 @@ void CaptureRound::watch(PollSet& polled) const {
 
 bool CaptureRound::finished() {
     bool all = gpu_reader_->finished();
-    for (auto& [pid, taker] : stack_takers_) {
-        all &= taker.finished();
+    for (auto& [pid, capture] : stack_captures_) {
+        all &= capture.finished();
     }
     return all;
 }
 
-void CaptureRound::record(Roster& roster, Devices& devices, Moment now) const {
-    for (const auto& [pid, taker] : stack_takers_) {
-        WatchedProcess* watched = roster.find_alive(pid);
+void CaptureRound::record(ProcessTree& tree, Devices& devices, Moment now) const {
+    for (const auto& [pid, capture] : stack_captures_) {
+        WatchedProcess* watched = tree.find_alive(pid);
         if (watched == nullptr) continue;
-        const Stacks& stacks = watched->stacks.emplace(taker.stacks());
+        const Stacks& stacks = watched->stacks.emplace(capture.stacks());
         watched->process.log.tail = watched->log.tail();
         if (watched->process.advanced_at < began_at_) watched->meter.learn_from(stacks);
     }
-    record_gpus(roster, devices, now);
+    record_gpus(tree, devices, now);
 }
 
-void CaptureRound::record_gpus(Roster& roster, Devices& devices, Moment now) const {
+void CaptureRound::record_gpus(ProcessTree& tree, Devices& devices, Moment now) const {
     const auto& reading = gpu_reader_->result();
     if (!reading) return devices.note_driver_hang(now);
     const std::vector<Gpu> gpus = parse_gpu_reading(*reading);
-    for (WatchedProcess& watched : roster.processes()) {
+    for (WatchedProcess& watched : tree.processes()) {
         const int pid = watched.process.pid;
         devices.note_log(watched.process);
         const auto& logged = watched.process.log.gpus;

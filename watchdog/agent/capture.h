@@ -4,7 +4,7 @@
 #include <memory>
 
 #include "agent/devices.h"
-#include "agent/roster.h"
+#include "agent/process_tree.h"
 #include "host/stacks.h"
 
 namespace nccl_diag {
@@ -12,7 +12,7 @@ namespace nccl_diag {
 /// One round of work in children: reading the GPUs and, if asked, taking the stacks of the task's ranks.
 class CaptureRound {
   public:
-    CaptureRound(const Roster& roster, bool with_stacks);
+    CaptureRound(const ProcessTree& tree, bool with_stacks);
 
     bool with_stacks() const { return with_stacks_; }
     void watch(PollSet& polled) const;
@@ -21,14 +21,14 @@ class CaptureRound {
     bool finished();
 
     /// Records everything at once, so that no Update shows stacks without the activity that they correct.
-    void record(Roster& roster, Devices& devices, Moment now) const;
+    void record(ProcessTree& tree, Devices& devices, Moment now) const;
 
   private:
-    void record_gpus(Roster& roster, Devices& devices, Moment now) const;
+    void record_gpus(ProcessTree& tree, Devices& devices, Moment now) const;
 
     bool with_stacks_;
     Moment began_at_;
-    std::map<int, StackCapture> stack_takers_;
+    std::map<int, StackCapture> stack_captures_;
     std::unique_ptr<Child> gpu_reader_;
 };
 

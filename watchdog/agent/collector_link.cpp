@@ -12,15 +12,15 @@
 namespace nccl_diag {
 namespace {
 
-constexpr Seconds greeting_limit = 10;
+constexpr Seconds handshake_timeout = 10;
 /// An address that drops packets must not keep the host's other addresses waiting for long.
-constexpr Seconds min_greeting_limit = 1.5;
+constexpr Seconds min_handshake_timeout = 1.5;
 constexpr Seconds lookup_timeout = 30;
 constexpr Seconds max_back_off = 8;
 /// An agent that was turned away may be admitted at any moment, and its job may then be waiting for it.
-constexpr Seconds back_off_when_turned_away = 1;
+constexpr Seconds back_off_when_rejected = 1;
 /// After a long partition, a new connection recovers sooner than the old one's retransmissions would.
-constexpr int unacknowledged_limit_ms = 30'000;
+constexpr int unacknowledged_timeout_ms = 30'000;
 
 }  // namespace
 
@@ -63,7 +63,7 @@ void CollectorLink::connect_now(Moment now) {
     socket_.reset(socket(address.ss_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
     const int on = 1;
     setsockopt(socket_.get(), IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
-    setsockopt(socket_.get(), IPPROTO_TCP, TCP_USER_TIMEOUT, &unacknowledged_limit_ms, sizeof(int));
+    setsockopt(socket_.get(), IPPROTO_TCP, TCP_USER_TIMEOUT, &unacknowledged_timeout_ms, sizeof(int));
     if (connect(socket_.get(), reinterpret_cast<const sockaddr*>(&address), address_size(address)) != 0 &&
         errno != EINPROGRESS) {
         return drop(now);
@@ -74,7 +74,8 @@ void CollectorLink::connect_now(Moment now) {
 Seconds CollectorLink::greeting_timeout() const {
     // Our greeting is written as soon as the connection stands.
     const bool unanswered = !unwritten_.empty();
-    return unanswered && addresses_.size() > 1 ? std::max(min_greeting_limit, back_off_) : greeting_limit;
+    return unanswered && addresses_.size() > 1 ? std::max(min_handshake_timeout, back_off_)
+                                               : handshake_timeout;
 }
 
 void CollectorLink::drop(Moment now) {
@@ -105,9 +106,9 @@ std::vector<Message> CollectorLink::exchange(const PollSet& polled, Moment now) 
         if (!host_.empty() && !leaving_ && now >= retry_at_) begin_round(now);
     } else if (polled.ready(socket_.get())) {
         if (!receive(messages) || !write_out()) drop(now);
-        if (std::ranges::any_of(messages, [](auto& one) { return std::holds_alternative<TurnAway>(one); })) {
+        if (std::ranges::any_of(messages, [](auto& one) { return std::holds_alternative<Reject>(one); })) {
             collector_mark_.reset();
-            back_off_ = std::min(back_off_, back_off_when_turned_away);
+            back_off_ = std::min(back_off_, back_off_when_rejected);
             if (socket_) drop(now);
         }
     } else if (!greeted_ && now - attempted_at_ > greeting_timeout()) {

@@ -37,12 +37,12 @@ void clear_if_known(T& value, T& sent) {
 }  // namespace
 
 void Delta::add(Process process, const std::optional<Stacks>& stacks, Update& update) {
-    if (update.brief) abridge(process);
+    if (update.brief) make_brief(process);
     Sent& sent = sent_[process.pid];
     if (sent.process.started_at != process.started_at) sent = {};
     sent.current = true;
     const bool new_stacks =
-        stacks && (stacks->taken_at != sent.stacks_taken_at || (sent.stacks_abridged && !update.brief));
+        stacks && (stacks->taken_at != sent.stacks_taken_at || (sent.stacks_brief && !update.brief));
     ProcessProgress progress = progress_between(sent.process, process);
     const bool advanced = !progress.communicators.empty() ||
                           process.advanced_at != sent.process.advanced_at ||
@@ -59,9 +59,9 @@ void Delta::add(Process process, const std::optional<Stacks>& stacks, Update& up
     if (change.environment == sent.process.environment) change.environment.clear();
     if (change.log.tail == sent.process.log.tail) change.log.tail.clear();
     if (new_stacks) {
-        change.stacks = update.brief ? abridged(*stacks) : *stacks;
+        change.stacks = update.brief ? brief_stacks(*stacks) : *stacks;
         sent.stacks_taken_at = stacks->taken_at;
-        sent.stacks_abridged = update.brief;
+        sent.stacks_brief = update.brief;
     }
     sent.process = std::move(process);
     sent.process.communicators = std::move(all);

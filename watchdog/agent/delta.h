@@ -21,7 +21,7 @@ class Delta {
     struct Sent {
         Process process;
         std::optional<Moment> stacks_taken_at;
-        bool stacks_abridged = false;
+        bool stacks_brief = false;
         bool current = false;
     };
 

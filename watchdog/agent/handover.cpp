@@ -9,7 +9,7 @@
 namespace nccl_diag {
 namespace {
 
-constexpr std::size_t max_callers = 128;
+constexpr std::size_t max_clients = 128;
 
 /// False if the message has yet to come.
 bool receive_ledger(int socket, Handover& handover) {
@@ -38,19 +38,19 @@ HandoverSocket::HandoverSocket(Descriptor listener) : listener_(std::move(listen
 
 void HandoverSocket::watch(PollSet& polled) const {
     polled.add(listener_.get());
-    for (const Caller& caller : callers_) {
-        polled.add(caller.socket.get());
+    for (const Client& client : clients_) {
+        polled.add(client.socket.get());
     }
 }
 
 bool HandoverSocket::ready(const PollSet& polled) const {
-    return polled.ready(listener_.get()) || std::ranges::any_of(callers_, [&](const Caller& caller) {
-               return polled.ready(caller.socket.get());
+    return polled.ready(listener_.get()) || std::ranges::any_of(clients_, [&](const Client& client) {
+               return polled.ready(client.socket.get());
            });
 }
 
-void HandoverSocket::accept_callers() {
-    for (std::size_t count = 0; listener_ && count < max_callers; ++count) {
+void HandoverSocket::accept_clients() {
+    for (std::size_t count = 0; listener_ && count < max_clients; ++count) {
         Descriptor socket(accept4(listener_.get(), nullptr, nullptr, SOCK_CLOEXEC));
         if (!socket) {
             // It is no listening socket, and polling it would spin.
@@ -61,20 +61,20 @@ void HandoverSocket::accept_callers() {
         socklen_t size = sizeof peer;
         if (getsockopt(socket.get(), SOL_SOCKET, SO_PEERCRED, &peer, &size) != 0) continue;
         if (peer.uid != geteuid() || peer.pid <= 0) continue;
-        if (callers_.size() == max_callers) callers_.pop_front();
-        callers_.push_back({peer.pid, std::move(socket)});
+        if (clients_.size() == max_clients) clients_.pop_front();
+        clients_.push_back({peer.pid, std::move(socket)});
     }
 }
 
 std::vector<Handover> HandoverSocket::take() {
-    accept_callers();
+    accept_clients();
     std::vector<Handover> handovers;
-    for (Caller& caller : callers_) {
-        Handover handover{.pid = caller.pid};
-        if (receive_ledger(caller.socket.get(), handover)) caller.socket.reset();
+    for (Client& client : clients_) {
+        Handover handover{.pid = client.pid};
+        if (receive_ledger(client.socket.get(), handover)) client.socket.reset();
         if (handover.ledger) handovers.push_back(std::move(handover));
     }
-    std::erase_if(callers_, [](const Caller& caller) { return !caller.socket; });
+    std::erase_if(clients_, [](const Client& client) { return !client.socket; });
     return handovers;
 }
 

@@ -26,15 +26,15 @@ class HandoverSocket {
     std::vector<Handover> take();
 
   private:
-    struct Caller {
+    struct Client {
         int pid;
         Descriptor socket;
     };
 
-    void accept_callers();
+    void accept_clients();
 
     Descriptor listener_;
-    std::deque<Caller> callers_;
+    std::deque<Client> clients_;
 };
 
 }  // namespace nccl_diag

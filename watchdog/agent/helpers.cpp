@@ -11,12 +11,12 @@ namespace {
 
 class HelperSearch {
   public:
-    HelperSearch(Roster& roster, const WatchedProcess& watched, const UsageSample& previous,
-                 std::set<int>& strangers)
-        : roster_(roster),
+    HelperSearch(ProcessTree& tree, const WatchedProcess& watched, const UsageSample& previous,
+                 std::set<int>& unrelated)
+        : tree_(tree),
           rank_(watched.process),
           previous_(previous),
-          strangers_(strangers),
+          unrelated_(unrelated),
           helpers_(watched.helpers.begin(), watched.helpers.end()) {}
 
     /// A helper stays one when its parent ends, whatever its environment.
@@ -30,9 +30,9 @@ class HelperSearch {
 
     /// The kernel gives an orphan to one of its ancestors, and those above the task are the task's own.
     void add_orphans() {
-        constexpr int deepest = 32;
-        int ancestor = roster_.task().process.pid;
-        for (int depth = 0; depth < deepest; ++depth) {
+        constexpr int max_depth = 32;
+        int ancestor = tree_.task().process.pid;
+        for (int depth = 0; depth < max_depth; ++depth) {
             ancestor = table_.thread_stat(ancestor, ancestor).value_or(ProcessStat{}).parent;
             if (ancestor == 0) return;
             for (const int pid : table_.main_children(ancestor)) {
@@ -56,17 +56,17 @@ class HelperSearch {
     static Moment start_of(const ProcessStat& stat) { return clock_now() + -age_of(stat); }
 
     void add_tree(int pid) {
-        if (pid == getpid() || roster_.find_alive(pid) != nullptr || !helpers_.insert(pid).second) return;
+        if (pid == getpid() || tree_.find_alive(pid) != nullptr || !helpers_.insert(pid).second) return;
         for (const int child : table_.children(pid)) {
             add_tree(child);
         }
     }
 
     void consider(int pid) {
-        if (helpers_.contains(pid) || roster_.find_alive(pid) != nullptr) return;
-        const std::optional<bool> ours = previous_.strangers.contains(pid) ? false : works_for_rank(pid);
+        if (helpers_.contains(pid) || tree_.find_alive(pid) != nullptr) return;
+        const std::optional<bool> ours = previous_.unrelated.contains(pid) ? false : works_for_rank(pid);
         if (ours == true) add_tree(pid);
-        if (ours == false) strangers_.insert(pid);
+        if (ours == false) unrelated_.insert(pid);
     }
 
     /// Nothing if that cannot be told yet.
@@ -75,7 +75,7 @@ class HelperSearch {
         if (!stat || stat->dead()) return false;
         // After init, what the script started before the rank is a monitor or the like.
         const Moment earliest =
-            rank_.communicators.empty() ? roster_.task().process.started_at : rank_.started_at;
+            rank_.communicators.empty() ? tree_.task().process.started_at : rank_.started_at;
         if (earliest - start_of(*stat) > same_start) return false;
         // Reading the memory of a process that is held in the kernel could hold us too.
         if (stat->state == 'D') return std::nullopt;
@@ -90,25 +90,25 @@ class HelperSearch {
         return !local_rank || !rank_.local_rank || static_cast<int>(*local_rank) == *rank_.local_rank;
     }
 
-    Roster& roster_;
+    ProcessTree& tree_;
     const Process& rank_;
     const UsageSample& previous_;
-    std::set<int>& strangers_;
+    std::set<int>& unrelated_;
     ProcessTable table_;
     std::set<int> helpers_;
 };
 
 }  // namespace
 
-std::vector<int> helpers_of(Roster& roster, const WatchedProcess& watched, std::set<int>& strangers) {
+std::vector<int> helpers_of(ProcessTree& tree, const WatchedProcess& watched, std::set<int>& unrelated) {
     // Most stretches of a healthy job end after one sample, and need not pay for the search.
     const UsageSample* previous = watched.meter.latest();
-    if (previous == nullptr || roster.is_mere_launcher(watched)) return watched.helpers;
-    HelperSearch search(roster, watched, *previous, strangers);
+    if (previous == nullptr || tree.is_only_launcher(watched)) return watched.helpers;
+    HelperSearch search(tree, watched, *previous, unrelated);
     search.add_former_helpers();
     search.add_orphans();
-    const WatchedProcess* launcher = roster.find_alive(watched.launcher);
-    if (launcher != nullptr && watched.process.communicators.empty() && roster.is_mere_launcher(*launcher))
+    const WatchedProcess* launcher = tree.find_alive(watched.launcher);
+    if (launcher != nullptr && watched.process.communicators.empty() && tree.is_only_launcher(*launcher))
         search.add_siblings(*launcher);
     return search.found();
 }

@@ -3,13 +3,13 @@
 #include <set>
 #include <vector>
 
-#include "agent/roster.h"
+#include "agent/process_tree.h"
 
 namespace nccl_diag {
 
 /// The processes that may work for a rank: its descendants that are not ranks, the task's processes that have
-/// lost their parent, and until its first init what its script runs beside it. Fills `strangers` with those
+/// lost their parent, and until its first init what its script runs beside it. Fills `unrelated` with those
 /// that need not be looked at again.
-std::vector<int> helpers_of(Roster& roster, const WatchedProcess& watched, std::set<int>& strangers);
+std::vector<int> helpers_of(ProcessTree& tree, const WatchedProcess& watched, std::set<int>& unrelated);
 
 }  // namespace nccl_diag

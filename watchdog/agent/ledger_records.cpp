@@ -64,46 +64,49 @@ class ShapeList {
     std::map<std::tuple<std::uint64_t, int, ledger::Function, ledger::Type, ledger::Reduction>, int> places_;
 };
 
-std::optional<History> try_history(const ledger::Tally& tally, const ledger::Trail& trail) {
-    const std::uint32_t takebacks = tally.takebacks.get();
-    const std::optional<ledger::Sums> sums = tally.latest.get();
+std::optional<History> try_history(const ledger::CollectiveCounts& counts,
+                                   const ledger::CollectiveRing& recent) {
+    const std::uint32_t rollbacks = counts.rollbacks.get();
+    const std::optional<ledger::Sums> sums = counts.latest.get();
     if (!sums) return std::nullopt;
     // Newest first, and copied before any other work, since the writer is overwriting the oldest.
     std::vector<ledger::Collective> ring(std::min<std::uint64_t>(sums->count, ledger::recent_count));
     for (std::size_t age = 0; age < ring.size(); ++age) {
-        ring[age] = trail.ring[(sums->count - age) % ledger::ring_size].get();
+        ring[age] = recent.ring[(sums->count - age) % ledger::ring_size].get();
     }
-    const std::uint64_t ahead = std::min<std::uint64_t>(tally.written.get() - sums->count, ledger::ring_size);
+    const std::uint64_t ahead =
+        std::min<std::uint64_t>(counts.written.get() - sums->count, ledger::ring_size);
     ring.resize(std::min<std::uint64_t>(ring.size(), ledger::ring_size - ahead));
 
     History history{.digest = to_digest(*sums)};
     ShapeList shapes(history.shapes);
-    const std::size_t shape_count = std::min<std::size_t>(tally.shape_count.get(), ledger::shape_capacity);
+    const std::size_t shape_count = std::min<std::size_t>(counts.shape_count.get(), ledger::shape_capacity);
     for (std::size_t i = 0; i < shape_count; ++i) {
-        const ledger::ShapeUse use = trail.shapes[i].get();
+        const ledger::ShapeUse use = recent.shapes[i].get();
         if (use.first_use <= sums->count) shapes.place_of(use.collective, use.first_use);
     }
     for (std::size_t age = ring.size(); age-- > 0;) {
         history.recent.push_back(shapes.place_of(ring[age], 0));
         if (ring[age].joined) history.mid_group.push_back(sums->count - age - 1);
     }
-    if (tally.takebacks.get() != takebacks) return std::nullopt;
+    if (counts.rollbacks.get() != rollbacks) return std::nullopt;
     return history;
 }
 
-/// `trail` is null if no history is wanted.
-std::optional<Track> read_track(const ledger::Tally& tally, const ledger::Trail* trail) {
-    const std::optional<ledger::Sums> latest = tally.latest.get();
+/// `recent` is null if no history is wanted.
+std::optional<Track> read_track(const ledger::CollectiveCounts& counts,
+                                const ledger::CollectiveRing* recent) {
+    const std::optional<ledger::Sums> latest = counts.latest.get();
     if (!latest) return std::nullopt;
-    Track track{.count = latest->count, .regrouped = tally.regrouped.get() != 0};
+    Track track{.count = latest->count, .regrouped = counts.regrouped.get() != 0};
     if (track.count == 0) return track;
-    for (int attempt = 0; trail && !track.history && attempt < 3; ++attempt) {
-        track.history = try_history(tally, *trail);
+    for (int attempt = 0; recent && !track.history && attempt < 3; ++attempt) {
+        track.history = try_history(counts, *recent);
     }
     const Digest newest = track.history ? track.history->digest : to_digest(*latest);
     track.count = newest.count;
     for (std::size_t level = ledger::milestone_count; level-- > 0;) {
-        const std::optional<ledger::Sums> sums = tally.milestones[level].get();
+        const std::optional<ledger::Sums> sums = counts.milestones[level].get();
         const std::uint64_t previous = track.digests.empty() ? 0 : track.digests.back().count;
         if (sums && sums->count > previous && sums->count < track.count)
             track.digests.push_back(to_digest(*sums));
@@ -248,8 +251,8 @@ std::optional<Communicator> read_record(const ledger::Summary& summary, const le
     const std::uint64_t started = summary.gpu.started.get();
     if (in_detail) communicator.peers = read_peers(summary, detail, running);
     std::optional<Track> launches =
-        read_track(summary.launches.tally, in_detail ? &detail.launches : nullptr);
-    std::optional<Track> calls = read_track(summary.calls.tally, in_detail ? &detail.calls : nullptr);
+        read_track(summary.launches.counts, in_detail ? &detail.launches : nullptr);
+    std::optional<Track> calls = read_track(summary.calls.counts, in_detail ? &detail.calls : nullptr);
     if (!launches || !calls) return std::nullopt;
     if (summary.life.launches_partial.get() == 0) communicator.launches = std::move(*launches);
     communicator.calls = std::move(*calls);

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <array>
 
-#include "agent/reach.h"
+#include "agent/connect_test.h"
 #include "host/sockets.h"
 #include "util/clock.h"
 #include "util/files.h"

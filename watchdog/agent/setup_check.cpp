@@ -10,7 +10,7 @@
 namespace nccl_diag {
 namespace {
 
-constexpr Seconds check_limit = 10;
+constexpr Seconds setup_check_timeout = 10;
 /// NCCL logs its links in a burst, and half of them would look like a slow path.
 constexpr Seconds quiet_before_recheck = 0.5;
 
@@ -30,7 +30,7 @@ LiveTask live_task(const AgentOptions& options) {
             .waits = options.preflight_fd >= 0};
 }
 
-std::string carried(Setup setup) {
+std::string encode_setup(Setup setup) {
     return encode(Update{.task = {.setup = std::move(setup)}});
 }
 
@@ -43,14 +43,15 @@ std::optional<Setup> setup_from(const Child& child) {
 
 SetupCheck::SetupCheck(const AgentOptions& options) : options_(options), waiting_task_(options.preflight_fd) {
     if (options.settings.empty()) return;
-    child_ = std::make_unique<Child>(check_limit, [&] { return carried(check_launch(live_task(options))); });
+    child_ = std::make_unique<Child>(setup_check_timeout,
+                                     [&] { return encode_setup(check_launch(live_task(options))); });
 }
 
 void SetupCheck::watch(PollSet& polled) const {
     if (child_) polled.add(child_->descriptor());
 }
 
-bool SetupCheck::tend(const Roster& roster, Moment now) {
+bool SetupCheck::advance(const ProcessTree& tree, Moment now) {
     bool changed = false;
     if (child_ && child_->finished()) {
         const std::optional<Setup> before = setup_;
@@ -64,17 +65,17 @@ bool SetupCheck::tend(const Roster& roster, Moment now) {
         changed = setup_ != before;
     }
     if (!setup_ || !setup_->checked) return changed;
-    for (const WatchedProcess& watched : roster.processes()) {
+    for (const WatchedProcess& watched : tree.processes()) {
         note_changes(watched.process, now);
     }
-    if (subjects_.size() > roster.processes().size()) {
-        std::erase_if(subjects_, [&](const auto& entry) {
-            return std::ranges::none_of(roster.processes(),
+    if (checked_.size() > tree.processes().size()) {
+        std::erase_if(checked_, [&](const auto& entry) {
+            return std::ranges::none_of(tree.processes(),
                                         [&](auto& each) { return each.process.pid == entry.first; });
         });
     }
-    if (!child_) start_processes(now, !roster.processes().front().alive());
-    pending_ = std::ranges::any_of(subjects_, [](const auto& entry) { return entry.second.due.has_value(); });
+    if (!child_) start_processes(now, !tree.processes().front().alive());
+    pending_ = std::ranges::any_of(checked_, [](const auto& entry) { return entry.second.due.has_value(); });
     return changed;
 }
 
@@ -93,7 +94,7 @@ void SetupCheck::take_processes(const Setup& result) {
     if (!setup_) return;
     auto& all = setup_->processes;
     std::erase_if(all, [&](const ProcessSetup& old) {
-        return !subjects_.contains(old.pid) ||
+        return !checked_.contains(old.pid) ||
                std::ranges::count(result.processes, old.pid, &ProcessSetup::pid) != 0;
     });
     all.insert(all.end(), result.processes.begin(), result.processes.end());
@@ -104,39 +105,39 @@ void SetupCheck::note_changes(const Process& process, Moment now) {
     const bool uses_nccl =
         !process.environment.empty() || process.log.stage != InitStage::none || !process.log.events.empty();
     if (!uses_nccl) return;
-    const auto [entry, fresh] = subjects_.try_emplace(process.pid);
-    Subject& subject = entry->second;
+    const auto [entry, fresh] = checked_.try_emplace(process.pid);
+    CheckedProcess& checked = entry->second;
     // What changes once init has begun is a network plugin's doing, not the user's.
-    const bool set_anew = !subject.began_init && subject.process.environment != process.environment;
-    subject.began_init = !process.communicators.empty() && (!process.environment.empty() || !process.probed);
+    const bool set_anew = !checked.began_init && checked.process.environment != process.environment;
+    checked.began_init = !process.communicators.empty() && (!process.environment.empty() || !process.probed);
     if (fresh || set_anew) {
-        subject.process.pid = process.pid;
-        subject.process.environment = process.environment;
-        subject.due = now;
+        checked.process.pid = process.pid;
+        checked.process.environment = process.environment;
+        checked.due = now;
     }
-    LogFacts& log = subject.process.log;
+    LogFacts& log = checked.process.log;
     if (log.version == process.log.version && log.links == process.log.links) return;
     log.version = process.log.version;
     log.links = process.log.links;
-    if (!subject.due || *subject.due > now) subject.due = now + quiet_before_recheck;
+    if (!checked.due || *checked.due > now) checked.due = now + quiet_before_recheck;
 }
 
 void SetupCheck::start_processes(Moment now, bool at_once) {
     std::vector<const Process*> due;
-    for (auto& [pid, subject] : subjects_) {
-        if (!subject.due || (*subject.due > now && !at_once)) continue;
-        subject.due.reset();
-        due.push_back(&subject.process);
+    for (auto& [pid, checked] : checked_) {
+        if (!checked.due || (*checked.due > now && !at_once)) continue;
+        checked.due.reset();
+        due.push_back(&checked.process);
     }
     if (due.empty()) return;
-    child_ = std::make_unique<Child>(check_limit, [&] {
+    child_ = std::make_unique<Child>(setup_check_timeout, [&] {
         LiveTask task = live_task(options_);
         Setup result;
         for (const Process* process : due) {
             result.processes.push_back(check_process(task, setup_.value_or(Setup{}), *process));
             task.first_on_node = false;
         }
-        return carried(std::move(result));
+        return encode_setup(std::move(result));
     });
 }
 
@@ -152,9 +153,9 @@ std::optional<Setup> SetupCheck::setup() const {
     return reported;
 }
 
-void SetupCheck::tell_user() {
-    if (!setup_ || told_ || (setup_->refused ? options_.local_task : options_.task) != 0) return;
-    told_ = true;
+void SetupCheck::print_findings() {
+    if (!setup_ || printed_ || (setup_->refused ? options_.local_task : options_.task) != 0) return;
+    printed_ = true;
     std::string text;
     for (const SetupFinding& finding : setup_->findings) {
         text += "nccl-diag: ";

@@ -4,7 +4,7 @@
 #include <memory>
 #include <optional>
 
-#include "agent/roster.h"
+#include "agent/process_tree.h"
 #include "evidence/setup.h"
 #include "host/child.h"
 
@@ -19,7 +19,7 @@ class SetupCheck {
     void watch(PollSet& polled) const;
 
     /// Takes a child's result, and starts the next if there is more to check. True if setup() has changed.
-    bool tend(const Roster& roster, Moment now);
+    bool advance(const ProcessTree& tree, Moment now);
 
     /// Nothing was left to check at the last tend().
     bool settled() const { return !child_ && !pending_; }
@@ -28,11 +28,11 @@ class SetupCheck {
     std::optional<Setup> setup() const;
 
     /// For when there is no collector to do so. One task speaks for all, and only once.
-    void tell_user();
+    void print_findings();
 
   private:
     /// A process as it was last handed to a child, or is about to be.
-    struct Subject {
+    struct CheckedProcess {
         Process process;
         bool began_init = false;
         std::optional<Moment> due;
@@ -47,9 +47,9 @@ class SetupCheck {
     Descriptor waiting_task_;
     std::unique_ptr<Child> child_;
     std::optional<Setup> setup_;
-    std::map<int, Subject> subjects_;
+    std::map<int, CheckedProcess> checked_;
     bool pending_ = false;
-    bool told_ = false;
+    bool printed_ = false;
 };
 
 }  // namespace nccl_diag

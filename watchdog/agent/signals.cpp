@@ -15,10 +15,10 @@ Signals::Signals() {
 }
 
 bool Signals::note_termination(Task& task, Moment now) const {
-    constexpr Seconds time_to_wind_up = 2;
+    constexpr Seconds time_to_exit = 2;
     // A second signal counts if the job has outlived the first.
     constexpr Seconds min_kill_wait = 10;
-    if (task.terminated_at && advanced_at_ - *task.terminated_at < time_to_wind_up &&
+    if (task.terminated_at && advanced_at_ - *task.terminated_at < time_to_exit &&
         now - *task.terminated_at < min_kill_wait)
         return false;
     task.terminated_at = now;
@@ -26,19 +26,19 @@ bool Signals::note_termination(Task& task, Moment now) const {
 }
 
 bool Signals::drain(Task& task, Moment now) {
-    bool news = false;
+    bool changes = false;
     signalfd_siginfo info{};
     while (read(signals_.get(), &info, sizeof info) == sizeof info) {
         const auto number = static_cast<int>(info.ssi_signo);
         if (number == SIGCHLD || number == SIGPIPE || info.ssi_code == SI_TIMER) continue;  // Our own.
         if (number == SIGTSTP) suspending_until_ = now + 5;
         if (number == SIGCONT) suspending_until_ = {};
-        if (number == SIGTERM || number == SIGINT) news |= note_termination(task, now);
+        if (number == SIGTERM || number == SIGINT) changes |= note_termination(task, now);
         const bool first = std::ranges::find(task.signals, number) == task.signals.end();
         if (first) task.signals.push_back(number);
-        news |= first || number == SIGTSTP || number == SIGCONT;
+        changes |= first || number == SIGTSTP || number == SIGCONT;
     }
-    return news;
+    return changes;
 }
 
 }  // namespace nccl_diag

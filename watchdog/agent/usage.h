@@ -49,7 +49,7 @@ struct UsageSample {
 
     std::map<int, Usage> threads;
     std::map<int, Usage> helpers;
-    std::set<int> strangers;  ///< Processes that were seen not to be its detached workers.
+    std::set<int> unrelated;  ///< Processes that were seen not to be its detached workers.
     std::map<std::uint64_t, TcpTraffic> sockets;  ///< Its own and its helpers', by inode.
     std::optional<std::uint64_t> verbs_bytes;
 };

@@ -8,7 +8,7 @@
 namespace nccl_diag {
 namespace {
 
-constexpr Seconds still_after = 1;
+constexpr Seconds stalled_after = 1;
 constexpr Seconds last_lines_timeout = 1;
 constexpr std::size_t max_retired = 64;
 
@@ -34,8 +34,8 @@ WatchedProcess::WatchedProcess(const AgentOptions& options, int pid, Moment now,
     process.state_since = process.advanced_at = process.started_at;
 }
 
-bool WatchedProcess::stands_still(Moment now) const {
-    return (!process.probed && process.communicators.empty()) || now - process.advanced_at >= still_after;
+bool WatchedProcess::is_stalled(Moment now) const {
+    return (!process.probed && process.communicators.empty()) || now - process.advanced_at >= stalled_after;
 }
 
 void WatchedProcess::note_exec(const ProcessStat& stat) {
@@ -84,7 +84,7 @@ void WatchedProcess::retire_ledger(Moment now) {
     meter.reset();
 }
 
-bool WatchedProcess::look(Moment now, std::uint64_t oom_kills, bool being_captured) {
+bool WatchedProcess::read_state(Moment now, std::uint64_t oom_kills, bool being_captured) {
     if (!alive()) return false;
     auto stat = ProcessTable().thread_stat(process.pid, process.pid);
     if (stat && stat->started != started_) stat.reset();
@@ -132,7 +132,7 @@ void WatchedProcess::read_log() {
     if (ledger_ && !corrupt_) log.take_copy(ledger_->read_log());
 }
 
-WatchedProcess::News WatchedProcess::refresh(Moment now, bool detail) {
+WatchedProcess::Changes WatchedProcess::refresh(Moment now, bool detail) {
     if (released_) return {};
     const Moment advanced_at = process.advanced_at;
     const std::uint64_t serials = newest_serials(process);
@@ -154,12 +154,12 @@ WatchedProcess::News WatchedProcess::refresh(Moment now, bool detail) {
     }
     if (process.advanced_at != advanced_at) meter.reset();
     // Those of a rank that moves are out of date at once, but `status --stacks` has asked for them.
-    if (stacks && stacks->taken_at + still_after < process.advanced_at) stacks.reset();
-    if (!alive()) conclude(now);
+    if (stacks && stacks->taken_at + stalled_after < process.advanced_at) stacks.reset();
+    if (!alive()) finish_after_exit(now);
     return {.init_began = newest_serials(process) > serials, .logged = logged};
 }
 
-void WatchedProcess::conclude(Moment now) {
+void WatchedProcess::finish_after_exit(Moment now) {
     if (!process.exit) return;
     Exit& exit = *process.exit;
     if (!exit.status && !exit.signal && ledger_) exit.status = ledger_->exit_status();

@@ -32,24 +32,24 @@ class WatchedProcess {
     bool released() const { return released_; }
     int pidfd() const { return pidfd_.get(); }
     /// It has no ledger, or one that has not changed for a second.
-    bool stands_still(Moment now) const;
+    bool is_stalled(Moment now) const;
 
     void take_ledger(Handover handover, Moment now);
     bool has_corrupt_ledger() const { return corrupt_; }
 
     /// Reads its run state, or how it ended. `oom_kills` must have been read just before. True if it has
     /// just been found dead.
-    bool look(Moment now, std::uint64_t oom_kills, bool being_captured);
+    bool read_state(Moment now, std::uint64_t oom_kills, bool being_captured);
 
     /// How it ended, from its parent.
     void set_wait_status(int status, Moment now, std::uint64_t oom_kills);
 
-    struct News {
+    struct Changes {
         bool init_began = false;
         bool logged = false;
     };
     /// Brings it up to date from its ledger and its log.
-    News refresh(Moment now, bool detail);
+    Changes refresh(Moment now, bool detail);
 
     /// Whether it has used the CPU for a good part of the time since the agent last looked at it.
     bool ran_during(Seconds gap) const;
@@ -64,7 +64,7 @@ class WatchedProcess {
     void note_state(char letter, Moment now);
     void retire_ledger(Moment now);
     void read_log();
-    void conclude(Moment now);
+    void finish_after_exit(Moment now);
 
     Descriptor pidfd_;
     std::optional<Seconds> started_;

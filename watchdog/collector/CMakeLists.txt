@@ -3,18 +3,18 @@ pkg_check_modules(libzstd REQUIRED IMPORTED_TARGET libzstd)
 nccl_diag_library(collector
     SOURCES
         admission.cpp
-        aftermath.cpp
-        archive.cpp
+        verdict_actions.cpp
+        report_writer.cpp
         collector.cpp
-        gatherer.cpp
-        inquirer.cpp
-        knocker.cpp
+        evidence_store.cpp
+        request_tracker.cpp
+        liveness_probe.cpp
         launch_record.cpp
         merge.cpp
         server.cpp
-        setup_teller.cpp step_ending.cpp
+        setup_reporter.cpp step_terminator.cpp
         unwatched.cpp
-        voice.cpp
+        console.cpp
         worker.cpp
     USES diag_diagnose diag_protocol diag_report diag_settings diag_slurm Threads::Threads
     PRIVATE Boost::headers PkgConfig::libzstd spdlog::spdlog)

@@ -23,25 +23,25 @@ constexpr Seconds turn_period = 0.25;
 /// Tasks mostly end together, and `run` should then return at once.
 constexpr Seconds closing_period = 0.02;
 constexpr Seconds closing_time = 1;
-constexpr Seconds start_allowance = 5;
-constexpr Seconds patience_with_silence = 6;
+constexpr Seconds first_contact_timeout = 5;
+constexpr Seconds silence_timeout = 6;
 /// Deliberating takes about this share of the time, however large the step; more when a verdict is near.
-constexpr double deliberation_share = 0.125;
-constexpr double pressing_share = 0.5;
+constexpr double evaluation_share = 0.125;
+constexpr double urgent_share = 0.5;
 constexpr Seconds max_pause = 2.5;
 constexpr Seconds max_own_gap = 2;
 constexpr Seconds unreachable_after = 3;
 /// How long a verdict waits for stacks and reach tests that have been asked for.
-constexpr Seconds patience_when_proved = 1.5;
-constexpr Seconds patience_otherwise = 2.25;
+constexpr Seconds answer_wait_when_proved = 1.5;
+constexpr Seconds answer_wait = 2.25;
 constexpr Seconds min_between_saves = 30;
 /// Two samples of each rank's activity.
 constexpr Seconds status_sampling = 1.25;
-constexpr Seconds status_limit = 15;
-constexpr Seconds goodbye_limit = 1;
-constexpr Seconds launch_record_limit = 0.2;
-constexpr Seconds save_patience = 10;
-constexpr Seconds last_save_limit = 60;
+constexpr Seconds status_timeout = 15;
+constexpr Seconds goodbye_timeout = 1;
+constexpr Seconds launch_record_timeout = 0.2;
+constexpr Seconds save_timeout = 10;
+constexpr Seconds last_save_timeout = 60;
 
 CollectorAddress own_address(const CollectorOptions& options) {
     sockaddr_in6 bound{};
@@ -66,31 +66,31 @@ Collector::Collector(CollectorOptions options)
     : options_(std::move(options)),
       began_at_(monotonic_seconds()),
       launch_(options_.command, options_.step),
-      gatherer_(options_.step, options_.settings.thresholds, options_.task_nodes),
-      inquirer_([this](int task, const Message& message) { send(task, message); }),
-      archive_({options_.settings.dir, options_.step, options_.key}),
-      aftermath_(options_.settings, options_.step),
-      ending_(options_.control_fd, options_.kill_wait, aftermath_, voice_,
-              [this](int task, const Message& message) { send(task, message); }),
+      store_(options_.step, options_.settings.thresholds, options_.task_nodes),
+      requests_([this](int task, const Message& message) { send(task, message); }),
+      writer_({options_.settings.dir, options_.step, options_.key}),
+      actions_(options_.settings, options_.step),
+      terminator_(options_.control_fd, options_.kill_wait, actions_, console_,
+                  [this](int task, const Message& message) { send(task, message); }),
       server_(options_.listen_fd, options_.control_fd, options_.key,
               {.received = [this](PeerId peer, Message message) { receive(peer, std::move(message)); },
-               .closed = [this](PeerId peer) { part_with(peer); }}) {}
+               .closed = [this](PeerId peer) { on_disconnect(peer); }}) {}
 
 Moment Collector::now() const {
     return {monotonic_seconds() - began_at_};
 }
 
 void Collector::run() {
-    archive_.publish(own_address(options_));
+    writer_.publish(own_address(options_));
     for (Seconds pause = turn_period; serve_for(pause), has_work();) {
         const Moment began = now();
         check_contact();
-        if (!ending_.is_pressing()) {
-            setup_teller_.tell(evidence(), voice_);
-            deliberate();
-            tell_unwatched();
+        if (!terminator_.is_urgent()) {
+            setup_reporter_.report(evidence(), console_);
+            evaluate();
+            report_unwatched();
         }
-        ending_.tend(evidence());
+        terminator_.advance(evidence());
         answer_status();
         pause = pause_after(now() - began);
     }
@@ -100,10 +100,10 @@ void Collector::run() {
 Seconds Collector::pause_after(Seconds work) const {
     const bool closing = launcher_left_at_ && now() - *launcher_left_at_ < closing_time;
     const Seconds shortest = closing ? closing_period : turn_period;
-    const Seconds least = std::clamp(work * (1 / pressing_share - 1), shortest, max_pause);
-    if (awaiting_answers_since_ || ending_.is_pressing() || !status_queries_.empty()) return least;
+    const Seconds least = std::clamp(work * (1 / urgent_share - 1), shortest, max_pause);
+    if (awaiting_answers_since_ || terminator_.is_urgent() || !status_queries_.empty()) return least;
     const Seconds usual =
-        std::clamp(work * (1 / deliberation_share - 1), shortest + evidence().lag / 2, max_pause);
+        std::clamp(work * (1 / evaluation_share - 1), shortest + evidence().lag / 2, max_pause);
     if (!next_due_) return usual;
     // One more turn before it is due must not still be under way then.
     const Seconds left = *next_due_ - now();
@@ -125,12 +125,12 @@ bool Collector::has_work() {
     const Moment left_at = launcher_left_at_.emplace(launcher_left_at_.value_or(now()));
     const bool failed = any_task(evidence(), has_failed);
     const Seconds linger = failed ? options_.linger_after_failure : options_.linger;
-    const bool starting = now().seconds < start_allowance;
+    const bool starting = now().seconds < first_contact_timeout;
     const auto is_awaited = [&](const Task& task) {
         if (may_be_in_next_run(task, failed)) return false;
         if (task.contact == Contact::never) return starting;
         if (task.contact == Contact::finished || task.contact == Contact::lost) return false;
-        return failed || now() - task.heard_at < patience_with_silence + evidence().lag;
+        return failed || now() - task.heard_at < silence_timeout + evidence().lag;
     };
     return now() - left_at < linger && !is_terminated(evidence()) &&
            std::ranges::any_of(evidence().tasks, is_awaited);
@@ -139,39 +139,39 @@ bool Collector::has_work() {
 void Collector::serve_for(Seconds duration) {
     const Moment due = now() + duration;
     server_.serve_for(duration);
-    if (now() - due > max_own_gap) gatherer_.resume(now());
+    if (now() - due > max_own_gap) store_.resume(now());
 }
 
 void Collector::receive(PeerId peer, Message message) {
     if (auto* update = std::get_if<Update>(&message)) return receive_update(peer, std::move(*update));
     if (const auto* request = std::get_if<StatusRequest>(&message)) {
-        inquirer_.ask_everyone(evidence(), request->stacks);
-        status_queries_.push_back({peer, now() + (status_sampling + evidence().lag), now() + status_limit});
+        requests_.request_from_all(evidence(), request->stacks);
+        status_queries_.push_back({peer, now() + (status_sampling + evidence().lag), now() + status_timeout});
     }
 }
 
 void Collector::receive_update(PeerId peer, Update update) {
     const int task = update.task.id;
-    if (!task_of_.contains(peer) && (turned_away_.contains(peer) || !admit(peer, update))) return;
-    inquirer_.hear(update);
-    if (!gatherer_.take(std::move(update), now())) return;
+    if (!task_of_.contains(peer) && (rejected_.contains(peer) || !admit(peer, update))) return;
+    requests_.on_update(update);
+    if (!store_.take(std::move(update), now())) return;
     if (!task_of_.emplace(peer, task).second) return;
     if (const PeerId earlier = std::exchange(peer_of_[task], peer); earlier != PeerId::none) {
         task_of_.erase(earlier);
         server_.disconnect(earlier);
     }
-    inquirer_.welcome(task);
-    ending_.welcome(task);
+    requests_.on_connect(task);
+    terminator_.on_connect(task);
 }
 
 /// Judges a connection by its first update.
 bool Collector::admit(PeerId peer, const Update& first) {
     const int task = first.task.id;
-    const bool contested = gatherer_.is_of_another_run(first);
+    const bool contested = store_.is_of_another_run(first);
     const Admission admission = contested ? admission_of(evidence(), first.task) : Admission::replace;
     if (admission == Admission::other_job && !std::exchange(shares_port_, true)) {
-        gatherer_.forbid_ending();
-        voice_.say(
+        store_.forbid_ending();
+        console_.print(
             fmt::format("another job reports to step {} too, so it will not be ended. Give each job a "
                         "--master-port of its own",
                         options_.step));
@@ -180,14 +180,14 @@ bool Collector::admit(PeerId peer, const Update& first) {
     const bool unproved =
         shares_port_ && (task != 0 || contested) && !is_proved_member(evidence(), first.task);
     if (unproved || admission == Admission::other_job || admission == Admission::retry) {
-        turn_away(peer);
+        reject(peer);
         return false;
     }
     if (!contested) return true;
-    if (admission == Admission::restart && !std::exchange(told_restart_, true))
-        voice_.say(fmt::format("task {} failed and has been started again", task));
+    if (admission == Admission::restart && !std::exchange(reported_restart_, true))
+        console_.print(fmt::format("task {} failed and has been started again", task));
     // Either of the two may be ours: the first was late for the run before, or this is early for the next.
-    gatherer_.forget(task);
+    store_.forget(task);
     replaced_.insert(task);
     return true;
 }
@@ -199,24 +199,24 @@ void Collector::drop_unproved_tasks() {
         if (members[task]) continue;
         if (const auto peer = peer_of_.extract(task)) {
             task_of_.erase(peer.mapped());
-            turn_away(peer.mapped());
+            reject(peer.mapped());
         }
-        gatherer_.forget(task);
+        store_.forget(task);
     }
-    gatherer_.excuse_the_unheard();
+    store_.excuse_unconnected_tasks();
 }
 
-void Collector::turn_away(PeerId peer) {
-    turned_away_.insert(peer);
-    server_.send(peer, TurnAway{});
+void Collector::reject(PeerId peer) {
+    rejected_.insert(peer);
+    server_.send(peer, Reject{});
 }
 
-void Collector::part_with(PeerId peer) {
-    turned_away_.erase(peer);
+void Collector::on_disconnect(PeerId peer) {
+    rejected_.erase(peer);
     const auto known = task_of_.extract(peer);
     if (!known) return;
     peer_of_.erase(known.mapped());
-    gatherer_.part_with(known.mapped());
+    store_.on_disconnect(known.mapped());
 }
 
 void Collector::send(int task, const Message& message) {
@@ -224,20 +224,20 @@ void Collector::send(int task, const Message& message) {
 }
 
 void Collector::check_contact() {
-    if (!ending_.ends_whole_step()) gatherer_.forget_outlived_signals(options_.kill_wait);
-    if (server_.has_missed_callers()) gatherer_.excuse_the_unheard();
-    for (const int task : gatherer_.advance(now())) {
+    if (!terminator_.ends_whole_step()) store_.forget_outlived_signals(options_.kill_wait);
+    if (server_.has_missed_clients()) store_.excuse_unconnected_tasks();
+    for (const int task : store_.advance(now())) {
         const auto peer = peer_of_.find(task);
         if (peer == peer_of_.end()) continue;
-        gatherer_.set_unreachable(task, server_.is_unresponsive(peer->second, unreachable_after));
+        store_.set_unreachable(task, server_.is_unresponsive(peer->second, unreachable_after));
         server_.send(peer->second, Ping{});
     }
 }
 
-void Collector::deliberate() {
+void Collector::evaluate() {
     Assessment assessment = assess(evidence());
-    gatherer_.pin_histories(assessment.requests.keep_histories);
-    if (!is_terminated(evidence())) inquirer_.ask(evidence(), assessment.requests);
+    store_.pin_histories(assessment.requests.keep_histories);
+    if (!is_terminated(evidence())) requests_.request(evidence(), assessment.requests);
     note_next_due(assessment.pending);
     if (should_await_answers(assessment.diagnosis)) return;
     const Decision decision = policy_.decide(evidence(), assessment.diagnosis);
@@ -262,7 +262,7 @@ void Collector::note_next_due(const std::vector<Verdict>& pending) {
 
 /// What is about to be said may change with the answers, and reads better with them.
 bool Collector::should_await_answers(const Diagnosis& diagnosis) {
-    const bool news = inquirer_.awaits_answers(evidence()) && [&] {
+    const bool news = requests_.awaits_answers(evidence()) && [&] {
         const Decision trial = Policy(policy_).decide(evidence(), diagnosis);
         return trial.tell || !trial.notes.empty();
     }();
@@ -272,147 +272,151 @@ bool Collector::should_await_answers(const Diagnosis& diagnosis) {
     }
     const Moment since = awaiting_answers_since_.value_or(evidence().now);
     const bool proved = diagnosis.verdict.stall_class == StallClass::forever;
-    const bool patient = evidence().now - since < (proved ? patience_when_proved : patience_otherwise);
-    awaiting_answers_since_ = patient ? std::optional(since) : std::nullopt;
-    return patient;
+    const bool keeps_waiting = evidence().now - since < (proved ? answer_wait_when_proved : answer_wait);
+    awaiting_answers_since_ = keeps_waiting ? std::optional(since) : std::nullopt;
+    return keeps_waiting;
 }
 
 SharedSnapshot Collector::snapshot(Diagnosis diagnosis) {
     add_earlier_verdicts(evidence(), diagnosis);
     Snapshot present{evidence(), std::move(diagnosis)};
-    present.evidence.launch = launch_.known(evidence().over ? launch_record_limit : 0);
-    return shared(evidence().over ? slimmed(std::move(present)) : std::move(present));
+    present.evidence.launch = launch_.known(evidence().over ? launch_record_timeout : 0);
+    return shared(evidence().over ? without_detail(std::move(present)) : std::move(present));
 }
 
 void Collector::save(SharedSnapshot snapshot) {
     saved_ = std::move(snapshot);
-    saving_ = archive_.save(saved_);
-    saved_without_answers_ = inquirer_.awaits_answers(evidence());
+    saving_ = writer_.save(saved_);
+    saved_without_answers_ = requests_.awaits_answers(evidence());
 }
 
 void Collector::carry_out(const Decision& decision, Diagnosis diagnosis) {
-    const Verdict* standing = policy_.active_verdict();
+    const Verdict* active = policy_.active_verdict();
     // The report of a stall that we have ended gives way only to another fault.
     const bool is_fault = diagnosis.verdict.cause != Cause::healthy &&
                           diagnosis.verdict.cause != Cause::unknown &&
                           !is_note(diagnosis.verdict, evidence().thresholds);
-    const bool keeps_verdict = (standing == nullptr || is_same_fault(*standing, diagnosis.verdict)) &&
-                               (is_fault || !ending_.has_begun());
-    if (decision.tell) gatherer_.remember(diagnosis.verdict);
+    const bool keeps_verdict = (active == nullptr || is_same_fault(*active, diagnosis.verdict)) &&
+                               (is_fault || !terminator_.has_begun());
+    if (decision.tell) store_.remember(diagnosis.verdict);
     for (const Verdict& note : decision.notes) {
-        gatherer_.remember(note);
+        store_.remember(note);
     }
-    if (decision.tell) setup_teller_.tell(evidence(), voice_, true);
+    if (decision.tell) setup_reporter_.report(evidence(), console_, true);
     if (decision.withdraw)
-        voice_.say(fmt::format("step {} has moved on, so the verdict above is withdrawn", options_.step));
+        console_.print(fmt::format("step {} has moved on, so the verdict above is withdrawn", options_.step));
     std::optional<Seconds> ending_in =
         evidence().over ? std::nullopt : ended_after(diagnosis.verdict, evidence().thresholds);
     if (ending_in) *ending_in -= diagnosis.verdict.stalled_for;
     // Copying and saving a large step take longer than anyone should wait for its verdict.
-    const bool tells_first = decision.tell && evidence().large;
-    if (tells_first) {
-        voice_.tell_verdict_now(evidence(), diagnosis, archive_.report_path(), ending_in);
-        if (keeps_verdict) archive_.save_text(evidence(), diagnosis);
+    const bool reports_first = decision.tell && evidence().large;
+    if (reports_first) {
+        console_.print_verdict_now(evidence(), diagnosis, writer_.report_path(), ending_in);
+        if (keeps_verdict) writer_.save_text(evidence(), diagnosis);
     }
     const SharedSnapshot present = snapshot(std::move(diagnosis));
     if (keeps_verdict) save(present);
     for (const Verdict& note : decision.notes) {
-        voice_.tell_note(present, saving_, note);
+        console_.print_note(present, saving_, note);
     }
     const Verdict& verdict = present->diagnosis.verdict;
     if (decision.tell) {
-        tells_first ? voice_.tell_if_unsaved(saving_) : voice_.tell_verdict(present, saving_, ending_in);
-        inquirer_.consult(evidence(), verdict);
-        aftermath_.run_hook(saving_, verdict);
+        reports_first ? console_.print_if_unsaved(saving_)
+                      : console_.print_verdict(present, saving_, ending_in);
+        requests_.dump_recorders(evidence(), verdict);
+        actions_.run_hook(saving_, verdict);
     }
     if (decision.tell && is_partly_refused(evidence())) {
-        ending_.begin(present, saving_, ", of which some tasks were refused");
+        terminator_.begin(present, saving_, ", of which some tasks were refused");
     } else if (decision.end) {
-        ending_.begin(present, saving_,
-                      fmt::format(" after {} without progress", duration_text(verdict.stalled_for)));
+        terminator_.begin(present, saving_,
+                          fmt::format(" after {} without progress", duration_text(verdict.stalled_for)));
     }
 }
 
 /// The saved stall gains the answers that came late, and keeps up with how long it has lasted.
 void Collector::refresh_saved_stall(const Diagnosis& diagnosis) {
-    const Verdict* standing = policy_.active_verdict();
-    if (standing == nullptr || standing->stall_class == StallClass::none ||
-        !is_same_fault(*standing, diagnosis.verdict) || !saved_ || archive_.is_busy() ||
+    const Verdict* active = policy_.active_verdict();
+    if (active == nullptr || active->stall_class == StallClass::none ||
+        !is_same_fault(*active, diagnosis.verdict) || !saved_ || writer_.is_busy() ||
         is_terminated(evidence())) {
         return;
     }
-    const bool answered = saved_without_answers_ && !inquirer_.awaits_answers(evidence());
+    const bool answered = saved_without_answers_ && !requests_.awaits_answers(evidence());
     const Seconds period = std::max(min_between_saves, diagnosis.verdict.stalled_for / 10);
     if (answered || evidence().now - saved_->evidence.now >= period) save(snapshot(diagnosis));
 }
 
-void Collector::tell_unwatched() {
+void Collector::report_unwatched() {
     const auto tell = [this](const std::string& line) {
-        if (!line.empty()) voice_.say(line);
+        if (!line.empty()) console_.print(line);
         return !line.empty();
     };
-    told_unwatched_ = told_unwatched_ || (server_.was_full() && tell(too_few_descriptors_text(evidence())));
-    told_unwatched_ = told_unwatched_ || (!evidence().over && tell(unwatched_tasks_text(evidence())));
-    told_unprobed_ =
-        told_unprobed_ || tell(unprobed_ranks_text(evidence(), options_.settings.probe != Probe::off));
+    reported_unwatched_ =
+        reported_unwatched_ || (server_.was_full() && tell(too_few_descriptors_text(evidence())));
+    reported_unwatched_ = reported_unwatched_ || (!evidence().over && tell(unwatched_tasks_text(evidence())));
+    reported_unprobed_ =
+        reported_unprobed_ || tell(unprobed_ranks_text(evidence(), options_.settings.probe != Probe::off));
 }
 
 void Collector::answer_status() {
     std::erase_if(status_queries_, [this](const StatusQuery& query) {
         const Moment at = evidence().now;
-        if (at < query.earliest || (at < query.latest && inquirer_.awaits_answers(evidence()))) return false;
+        if (at < query.earliest || (at < query.latest && requests_.awaits_answers(evidence()))) return false;
         server_.send(query.peer, StatusReply{evidence()});
         return true;
     });
 }
 
 void Collector::finish() {
-    const Moment deadline = now() + (goodbye_limit + evidence().lag);
-    const auto may_speak = [](const Task& task) { return task.contact == Contact::live; };
+    const Moment deadline = now() + (goodbye_timeout + evidence().lag);
+    const auto is_live = [](const Task& task) { return task.contact == Contact::live; };
     do {
         server_.serve_for(0.002);
-    } while (any_task(evidence(), may_speak) && now() < deadline);
+    } while (any_task(evidence(), is_live) && now() < deadline);
     for (const Task& task : evidence().tasks) {
-        if (may_speak(task) && may_be_in_next_run(task, false)) send(task.id, TurnAway{});
+        if (is_live(task) && may_be_in_next_run(task, false)) send(task.id, Reject{});
     }
-    gatherer_.advance(now());
-    gatherer_.forget_outlived_signals(options_.kill_wait);
-    gatherer_.end_step();
+    store_.advance(now());
+    store_.forget_outlived_signals(options_.kill_wait);
+    store_.end_step();
 
     const bool launched =
         any_task(evidence(), [](const Task& task) { return task.contact != Contact::never; }) ||
         evidence().now.seconds >= evidence().thresholds.notice;
-    ending_.finish(evidence());
-    if (launched && !ending_.ends_whole_step()) {
-        tell_unwatched();
-        setup_teller_.tell(evidence(), voice_);
+    terminator_.finish(evidence());
+    if (launched && !terminator_.ends_whole_step()) {
+        report_unwatched();
+        setup_reporter_.report(evidence(), console_);
         Diagnosis diagnosis = assess(evidence()).diagnosis;
         const Decision decision = policy_.decide(evidence(), diagnosis);
-        const Verdict* standing = policy_.active_verdict();
+        const Verdict* active = policy_.active_verdict();
         const bool keeps_stall =
-            standing != nullptr && !decision.save &&
-            (standing->stall_class != StallClass::none || !is_same_fault(*standing, diagnosis.verdict));
+            active != nullptr && !decision.save &&
+            (active->stall_class != StallClass::none || !is_same_fault(*active, diagnosis.verdict));
         if (decision.save || !decision.notes.empty()) {
             carry_out(decision, std::move(diagnosis));
-        } else if (!keeps_stall && !ending_.has_begun() && (uses_nccl(evidence()) || archive_.has_saved())) {
+        } else if (!keeps_stall && !terminator_.has_begun() &&
+                   (uses_nccl(evidence()) || writer_.has_saved())) {
             save(snapshot(std::move(diagnosis)));
-            voice_.tell_if_unsaved(saving_);
+            console_.print_if_unsaved(saving_);
         }
-        if (saved_) aftermath_.record_in_syslog(saved_->evidence, saved_->diagnosis);
+        if (saved_) actions_.record_in_syslog(saved_->evidence, saved_->diagnosis);
         // A job that its owner has cancelled must stay cancelled.
         const bool failed = any_task(evidence(), has_failed) && !is_terminated(evidence());
-        if (standing != nullptr && saved_ && failed && !is_note(*standing, evidence().thresholds))
-            aftermath_.settle(saved_, saving_);
+        if (active != nullptr && saved_ && failed && !is_note(*active, evidence().thresholds))
+            actions_.requeue_if_allowed(saved_, saving_);
     }
     launch_.stop();
-    archive_.seal(evidence());
-    const bool written = archive_.close(save_patience);
-    if (!written) voice_.say("the report is not saved yet: " + options_.settings.dir + " is slow or hangs");
-    voice_.drain(last_save_limit);
-    aftermath_.drain();
+    writer_.seal(evidence());
+    const bool written = writer_.close(save_timeout);
+    if (!written)
+        console_.print("the report is not saved yet: " + options_.settings.dir + " is slow or hangs");
+    console_.drain(last_save_timeout);
+    actions_.drain();
     if (written) return;
-    fall_silent();
-    archive_.close(last_save_limit);
+    release_stderr();
+    writer_.close(last_save_timeout);
 }
 
 }  // namespace nccl_diag

@@ -6,14 +6,14 @@
 #include <unordered_set>
 #include <vector>
 
-#include "collector/aftermath.h"
-#include "collector/gatherer.h"
-#include "collector/inquirer.h"
+#include "collector/console.h"
+#include "collector/evidence_store.h"
 #include "collector/launch_record.h"
+#include "collector/request_tracker.h"
 #include "collector/server.h"
-#include "collector/setup_teller.h"
-#include "collector/step_ending.h"
-#include "collector/voice.h"
+#include "collector/setup_reporter.h"
+#include "collector/step_terminator.h"
+#include "collector/verdict_actions.h"
 #include "diagnose/policy.h"
 
 namespace nccl_diag {
@@ -48,14 +48,14 @@ class Collector {
     };
 
     Moment now() const;
-    const Evidence& evidence() const { return gatherer_.evidence(); }
+    const Evidence& evidence() const { return store_.evidence(); }
 
     void receive(PeerId peer, Message message);
     void receive_update(PeerId peer, Update update);
     bool admit(PeerId peer, const Update& first);
     void drop_unproved_tasks();
-    void turn_away(PeerId peer);
-    void part_with(PeerId peer);
+    void reject(PeerId peer);
+    void on_disconnect(PeerId peer);
     void send(int task, const Message& message);
 
     void serve_for(Seconds duration);
@@ -63,33 +63,33 @@ class Collector {
     bool has_work();
     void check_contact();
     Seconds pause_after(Seconds work) const;
-    void deliberate();
+    void evaluate();
     void note_next_due(const std::vector<Verdict>& pending);
     bool should_await_answers(const Diagnosis& diagnosis);
     void carry_out(const Decision& decision, Diagnosis diagnosis);
     void refresh_saved_stall(const Diagnosis& diagnosis);
     SharedSnapshot snapshot(Diagnosis diagnosis);
     void save(SharedSnapshot snapshot);
-    void tell_unwatched();
+    void report_unwatched();
     void answer_status();
     void finish();
 
     CollectorOptions options_;
     Seconds began_at_;
     LaunchRecord launch_;
-    Gatherer gatherer_;
-    Inquirer inquirer_;
+    EvidenceStore store_;
+    RequestTracker requests_;
     Policy policy_;
-    Archive archive_;
-    Voice voice_;
-    SetupTeller setup_teller_;
-    Aftermath aftermath_;
-    StepEnding ending_;
+    ReportWriter writer_;
+    Console console_;
+    SetupReporter setup_reporter_;
+    VerdictActions actions_;
+    StepTerminator terminator_;
     Server server_;
 
     std::unordered_map<PeerId, int> task_of_;
     std::unordered_map<int, PeerId> peer_of_;
-    std::unordered_set<PeerId> turned_away_;
+    std::unordered_set<PeerId> rejected_;
     std::unordered_set<int> replaced_;  ///< Tasks whose second agent has taken the place of the first.
     std::vector<StatusQuery> status_queries_;
 
@@ -99,10 +99,10 @@ class Collector {
     std::optional<Moment> next_due_;  ///< When a stall will be old enough to be told.
     std::optional<Moment> awaiting_answers_since_;
     std::optional<Moment> launcher_left_at_;
-    bool told_unwatched_ = false;
+    bool reported_unwatched_ = false;
     bool shares_port_ = false;  ///< Another job's agents call us too.
-    bool told_restart_ = false;
-    bool told_unprobed_ = false;
+    bool reported_restart_ = false;
+    bool reported_unprobed_ = false;
 };
 
 }  // namespace nccl_diag

@@ -19,8 +19,8 @@
 namespace nccl_diag {
 namespace {
 
-constexpr Seconds git_limit = 10;
-constexpr Seconds stop_limit = 0.1;
+constexpr Seconds git_timeout = 10;
+constexpr Seconds git_stop_timeout = 0.1;
 
 struct Account {
     std::string name;
@@ -69,7 +69,7 @@ std::string working_folder() {
 CommandResult ask_git(std::initializer_list<std::string> question, const std::stop_token& stop) {
     std::vector<std::string> argv{"git", "--no-optional-locks", "-c", "core.fsmonitor=false"};
     argv.insert(argv.end(), question);
-    return run_command(argv, git_limit, {}, stop);
+    return run_command(argv, git_timeout, {}, stop);
 }
 
 }  // namespace
@@ -131,12 +131,12 @@ LaunchRecord::LaunchRecord(const std::vector<std::string>& command, const std::s
 
 void LaunchRecord::stop() {
     stop_.request_stop();
-    is_done_within(done_, stop_limit);
+    is_done_within(done_, git_stop_timeout);
 }
 
-Launch LaunchRecord::known(Seconds patience) const {
-    is_done_within(values_done_, patience);
-    is_done_within(done_, patience);
+Launch LaunchRecord::known(Seconds timeout) const {
+    is_done_within(values_done_, timeout);
+    is_done_within(done_, timeout);
     const std::lock_guard lock(shared_->mutex);
     return shared_->launch;
 }

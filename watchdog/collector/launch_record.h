@@ -16,8 +16,8 @@ class LaunchRecord {
   public:
     LaunchRecord(const std::vector<std::string>& command, const std::string& step);
 
-    /// As much as is known within `patience`.
-    Launch known(Seconds patience = 0) const;
+    /// As much as is known within `timeout`.
+    Launch known(Seconds timeout = 0) const;
 
     /// Kills a git that still runs, so that none outlives the step.
     void stop();

@@ -69,7 +69,7 @@ CollectorOptions read_options(const std::vector<std::string>& arguments) {
 
 /// The collector outlives every signal that is sent to its job, to go on watching or to write its report.
 /// Unlike ignoring them, a handler is not inherited by the programs that it runs.
-void outlive_signals() {
+void survive_signals() {
     struct sigaction nothing {};
     nothing.sa_sigaction = [](int signal, siginfo_t* info, void*) {
         // A fault of our own would come back for ever, so it gets its default action.
@@ -96,7 +96,7 @@ void allow_a_connection_per_task() {
 
 /// A file system may hold a worker for ever, so nothing is torn down.
 [[noreturn]] void leave(int status) {
-    fall_silent();
+    release_stderr();
     std::_Exit(status);
 }
 
@@ -107,17 +107,17 @@ int main(int argc, char** argv) {
     using namespace nccl_diag;
     int status = 1;
     try {
-        outlive_signals();
+        survive_signals();
         allow_a_connection_per_task();
         Collector collector(read_options({argv + 1, argv + argc}));
         collector.run();
         leave(0);
     } catch (const std::invalid_argument& error) {
-        say_directly(std::string(error.what()) +
-                     ". The collector is started by srun --nccl-diag, not by hand");
+        print_directly(std::string(error.what()) +
+                       ". The collector is started by srun --nccl-diag, not by hand");
         status = 2;
     } catch (const std::exception& error) {
-        say_directly(std::string("the step goes on unwatched: ") + error.what());
+        print_directly(std::string("the step goes on unwatched: ") + error.what());
     }
     leave(status);
 }

@@ -13,7 +13,7 @@ namespace {
 constexpr std::ptrdiff_t max_closed_communicators = 64;
 constexpr std::ptrdiff_t max_ended_processes = 256;
 /// Long enough for a mismatch to have been noticed.
-constexpr Seconds min_memory = 10;
+constexpr Seconds min_retention = 10;
 /// Stacks of a rank that has moved on are kept only while `status` may be waiting for the other ranks'.
 constexpr Seconds stacks_memory = 20;
 
@@ -93,7 +93,7 @@ std::unordered_set<std::uint64_t> ids_in_use(const Evidence& evidence) {
         for (const Process& process : task.processes) {
             for (const Communicator& comm : process.communicators) {
                 const bool open = !is_closed(comm) && !process.exit;
-                if (open || evidence.now - comm.changed_at < min_memory) ids.insert(comm.id);
+                if (open || evidence.now - comm.changed_at < min_retention) ids.insert(comm.id);
             }
         }
     }
@@ -101,7 +101,7 @@ std::unordered_set<std::uint64_t> ids_in_use(const Evidence& evidence) {
 }
 
 /// In a large step the rules ask now these ranks and now those, and what they sent must not pile up.
-void forget_outrun_histories(Process& process, const PinnedHistories& pinned) {
+void forget_stale_histories(Process& process, const PinnedHistories& pinned) {
     for (Communicator& comm : process.communicators) {
         for (Track* track : {&comm.calls, &comm.launches}) {
             if (track->history &&
@@ -149,14 +149,14 @@ void merge_progress(Task& known, const ProcessProgress& progress, Seconds clock_
     forget_old_stacks(*process);
 }
 
-void forget_the_past(Evidence& evidence, const PinnedHistories& pinned) {
+void prune_evidence(Evidence& evidence, const PinnedHistories& pinned) {
     std::optional<std::unordered_set<std::uint64_t>> in_use;
     for (Task& task : evidence.tasks) {
         std::ptrdiff_t excess = std::ranges::count_if(task.processes, ended_well) - max_ended_processes;
         std::erase_if(task.processes,
                       [&](const Process& process) { return ended_well(process) && excess-- > 0; });
         for (Process& process : task.processes) {
-            if (evidence.large) forget_outrun_histories(process, pinned);
+            if (evidence.large) forget_stale_histories(process, pinned);
             if (std::ranges::count_if(process.communicators, is_closed) <= max_closed_communicators) continue;
             if (!in_use) in_use = ids_in_use(evidence);
             forget_communicators(process, *in_use, pinned);

@@ -18,6 +18,6 @@ void merge_progress(Task& known, const ProcessProgress& progress, Seconds clock_
 
 /// Forgets old communicators that every rank has closed, and old processes that ended well, so that a long
 /// job takes no more memory than a short one.
-void forget_the_past(Evidence& evidence, const PinnedHistories& pinned);
+void prune_evidence(Evidence& evidence, const PinnedHistories& pinned);
 
 }  // namespace nccl_diag

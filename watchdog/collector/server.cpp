@@ -13,7 +13,7 @@
 #include <unordered_map>
 #include <utility>
 
-#include "collector/knocker.h"
+#include "collector/liveness_probe.h"
 #include "protocol/channel.h"
 #include "util/clock.h"
 #include "util/signal_timer.h"
@@ -25,15 +25,15 @@ namespace asio = boost::asio;
 using asio::ip::tcp;
 using boost::system::error_code;
 
-constexpr Seconds proof_limit = 10;
+constexpr Seconds handshake_timeout = 10;
 /// Time enough for an agent to prove itself, after which a stranger may be closed to make room.
-constexpr Seconds proof_allowance = 0.25;
-constexpr std::size_t max_strangers = 4096;
+constexpr Seconds min_handshake_time = 0.25;
+constexpr std::size_t max_unauthenticated = 4096;
 /// A collector that was stopped would miss the hang, and outlive a killed srun for ever.
 constexpr long max_stop = 5;
 constexpr auto accept_pause = std::chrono::milliseconds(50);
 /// With this many peers, waking for each message would cost more than reading it.
-constexpr std::size_t crowd = 1024;
+constexpr std::size_t min_peers_for_batching = 1024;
 constexpr auto batch_period = std::chrono::milliseconds(20);
 
 struct Peer {
@@ -66,20 +66,20 @@ class Server::Loop {
             launcher_gone = true;
             io_.stop();
         });
-        await_callers();
+        await_clients();
     }
 
     void serve_for(Seconds duration) {
-        thaw_.fire_in(max_stop);
-        knocker.tidy();
+        resume_timer_.fire_in(max_stop);
+        liveness.expire();
         io_.restart();
         const auto until =
             std::chrono::steady_clock::now() + std::chrono::microseconds(static_cast<long>(duration * 1e6));
-        if (peers_.size() < crowd) io_.run_until(until);
+        if (peers_.size() < min_peers_for_batching) io_.run_until(until);
         while (!io_.stopped() && std::chrono::steady_clock::now() < until) {
             if (io_.poll_one() == 0) std::this_thread::sleep_for(batch_period);
         }
-        while (drop_stranger_older_than(proof_limit)) {
+        while (drop_unauthenticated_older_than(handshake_timeout)) {
         }
     }
 
@@ -110,38 +110,38 @@ class Server::Loop {
 
     void drop(PeerId id) {
         peers_.erase(id);
-        strangers_.erase(id);
+        unauthenticated_.erase(id);
     }
 
-    Knocker knocker;
+    LivenessProbe liveness;
     bool launcher_gone = false;
     bool was_full = false;
-    bool missed_callers = false;
+    bool missed_clients = false;
 
   private:
-    bool has_caller() { return wait_until(acceptor_.native_handle(), POLLIN, 0); }
+    bool has_pending_client() { return wait_until(acceptor_.native_handle(), POLLIN, 0); }
 
-    void await_callers() {
-        acceptor_.async_wait(tcp::acceptor::wait_read, [this](error_code) { admit_callers(); });
+    void await_clients() {
+        acceptor_.async_wait(tcp::acceptor::wait_read, [this](error_code) { accept_clients(); });
     }
 
-    void admit_callers() {
-        for (int admitted = 0; admitted < 256 && has_caller(); ++admitted) {
+    void accept_clients() {
+        for (int admitted = 0; admitted < 256 && has_pending_client(); ++admitted) {
             error_code error = asio::error::no_descriptors;
             tcp::socket socket(io_);
-            if (strangers_.size() < max_strangers && peers_.size() < most_peers_)
+            if (unauthenticated_.size() < max_unauthenticated && peers_.size() < max_peers_)
                 acceptor_.accept(socket, error);
             if (error == asio::error::would_block) break;
             if (!error) {
                 greet(std::move(socket));
-            } else if (!drop_stranger_older_than(proof_allowance)) {
-                was_full = was_full || (error == asio::error::no_descriptors && strangers_.empty());
+            } else if (!drop_unauthenticated_older_than(min_handshake_time)) {
+                was_full = was_full || (error == asio::error::no_descriptors && unauthenticated_.empty());
                 pause_.expires_after(accept_pause);
-                pause_.async_wait([this](error_code) { admit_callers(); });
+                pause_.async_wait([this](error_code) { accept_clients(); });
                 return;
             }
         }
-        await_callers();
+        await_clients();
     }
 
     void greet(tcp::socket socket) {
@@ -149,23 +149,24 @@ class Server::Loop {
         socket.non_blocking(true, ignored);
         socket.set_option(tcp::no_delay(true), ignored);
         const auto id = static_cast<PeerId>(++admitted_);
-        strangers_[id] = monotonic_seconds();
+        unauthenticated_[id] = monotonic_seconds();
         Peer peer{std::move(socket), Channel(Channel::End::collector, key_, mark_)};
         flush(id, peers_.emplace(id, std::move(peer)).first->second);
         await_bytes(id);
     }
 
-    bool drop_stranger_older_than(Seconds age) {
-        if (strangers_.empty() || monotonic_seconds() - strangers_.begin()->second < age) return false;
+    bool drop_unauthenticated_older_than(Seconds age) {
+        if (unauthenticated_.empty() || monotonic_seconds() - unauthenticated_.begin()->second < age)
+            return false;
         // Its proof may have come while we were busy.
-        const PeerId id = strangers_.begin()->first;
-        if (!read_from(id, *find(id)) || strangers_.contains(id)) part_with(id);
+        const PeerId id = unauthenticated_.begin()->first;
+        if (!read_from(id, *find(id)) || unauthenticated_.contains(id)) on_disconnect(id);
         return true;
     }
 
-    void part_with(PeerId id) {
-        const bool known = !strangers_.contains(id);
-        missed_callers = missed_callers || (!known && find(id)->channel.was_greeted());
+    void on_disconnect(PeerId id) {
+        const bool known = !unauthenticated_.contains(id);
+        missed_clients = missed_clients || (!known && find(id)->channel.was_greeted());
         drop(id);
         if (known) handlers_.closed(id);
     }
@@ -175,7 +176,7 @@ class Server::Loop {
             Peer* peer = find(id);
             if (peer == nullptr) return;
             if (read_from(id, *peer)) return await_bytes(id);
-            part_with(id);
+            on_disconnect(id);
         });
     }
 
@@ -186,18 +187,18 @@ class Server::Loop {
         if (error) return error == asio::error::would_block;
         peer.channel.receive({block_.data(), size});
         while (auto message = peer.channel.next()) {
-            strangers_.erase(id);
+            unauthenticated_.erase(id);
             handlers_.received(id, std::move(*message));
             if (find(id) == nullptr) return false;
         }
-        if (peer.channel.authenticated()) strangers_.erase(id);
+        if (peer.channel.authenticated()) unauthenticated_.erase(id);
         flush(id, peer);
         return true;
     } catch (const ProtocolError&) {
         return false;
     }
 
-    SignalTimer thaw_{SIGCONT};
+    SignalTimer resume_timer_{SIGCONT};
     asio::io_context io_{1};
     tcp::acceptor acceptor_;
     asio::posix::stream_descriptor launcher_;
@@ -206,10 +207,11 @@ class Server::Loop {
     std::uint32_t mark_ = std::random_device()();
     Handlers handlers_;
     std::string block_;  ///< One buffer serves every connection.
-    std::size_t most_peers_ = room_for_peers();
+    std::size_t max_peers_ = room_for_peers();
     std::uint64_t admitted_ = 0;
     std::unordered_map<PeerId, Peer> peers_;
-    std::map<PeerId, Seconds> strangers_;  ///< When each came that has not proved itself, the oldest first.
+    std::map<PeerId, Seconds>
+        unauthenticated_;  ///< When each came that has not proved itself, the oldest first.
 };
 
 Server::Server(int listen_fd, int launcher_fd, std::string key, Handlers handlers)
@@ -243,7 +245,7 @@ bool Server::is_unresponsive(PeerId id, Seconds duration) {
     if (peer == nullptr) return false;
     const int fd = peer->socket.native_handle();
     return getsockopt(fd, IPPROTO_TCP, TCP_INFO, &info, &size) == 0 && info.tcpi_unacked > 0 &&
-           info.tcpi_retransmits > 0 && !loop_->knocker.answers(fd) && info.tcpi_retransmits >= 2 &&
+           info.tcpi_retransmits > 0 && !loop_->liveness.answers(fd) && info.tcpi_retransmits >= 2 &&
            info.tcpi_last_ack_recv >= duration * 1000;
 }
 
@@ -251,8 +253,8 @@ bool Server::was_full() const {
     return loop_->was_full;
 }
 
-bool Server::has_missed_callers() const {
-    return loop_->was_full || loop_->missed_callers;
+bool Server::has_missed_clients() const {
+    return loop_->was_full || loop_->missed_clients;
 }
 
 }  // namespace nccl_diag

@@ -41,7 +41,7 @@ class Server {
     bool was_full() const;
     /// Whether one has gone unheard for any reason, such as another version or key. It may have been an
     /// agent.
-    bool has_missed_callers() const;
+    bool has_missed_clients() const;
 
   private:
     class Loop;

@@ -15,12 +15,12 @@ namespace nccl_diag {
 namespace {
 
 /// A large step's tasks take a while to start, the more so behind a prolog.
-constexpr Seconds launch_allowance = 30;
+constexpr Seconds task_start_timeout = 30;
 /// An agent that has lost its connection is back before this, and a step that was killed is gone.
-constexpr Seconds return_allowance = 5;
-constexpr Seconds handover_allowance = 2;
+constexpr Seconds reconnect_timeout = 5;
+constexpr Seconds handover_timeout = 2;
 
-bool is_unheard(const Task& task) {
+bool never_reported(const Task& task) {
     return task.processes.empty();
 }
 
@@ -35,7 +35,7 @@ bool lacks_members(const Evidence& evidence) {
             for (const Communicator& comm : process.communicators) {
                 ++seen[comm.id];
                 if (comm.state == CommunicatorState::ready &&
-                    evidence.now - comm.entered_at >= handover_allowance && comm.id != 0)
+                    evidence.now - comm.entered_at >= handover_timeout && comm.id != 0)
                     sizes[comm.id] = comm.size;
             }
         }
@@ -51,7 +51,8 @@ std::string unwatched_tasks_text(const Evidence& evidence) {
     for (const Task& task : evidence.tasks) {
         if (task.terminated_at) return {};
         if (task.contact != Contact::never && task.contact != Contact::lost) continue;
-        if (evidence.now - task.heard_at < (is_unheard(task) ? launch_allowance : return_allowance)) continue;
+        if (evidence.now - task.heard_at < (never_reported(task) ? task_start_timeout : reconnect_timeout))
+            continue;
         tasks.push_back(task.id);
         if (!task.node.empty()) nodes.push_back(task.node);
     }
@@ -60,13 +61,13 @@ std::string unwatched_tasks_text(const Evidence& evidence) {
         "in step {}, {} {}{} {} not watched: no agent reports from there. The job is not affected{}",
         evidence.step, tasks.size() == 1 ? "task" : "tasks", ranges_text(tasks),
         nodes.empty() ? "" : " on " + compress_hostlist(nodes), tasks.size() == 1 ? "is" : "are",
-        is_unheard(evidence.tasks[tasks.front()])
+        never_reported(evidence.tasks[tasks.front()])
             ? ". A node needs the same nccl-diag as this host, and a way to connect to it"
             : "");
 }
 
 std::string too_few_descriptors_text(const Evidence& evidence) {
-    if (std::ranges::none_of(evidence.tasks, is_unheard)) return {};
+    if (std::ranges::none_of(evidence.tasks, never_reported)) return {};
     return fmt::format(
         "in step {}, some tasks are not watched: the collector has too few file descriptors. The job is not "
         "affected. Raise `ulimit -Hn` on this host to {} or more",
@@ -80,7 +81,7 @@ std::string unprobed_ranks_text(const Evidence& evidence, bool probe_wanted) {
         if (process.nccl_loaded && !process.exit && !members_lacking)
             members_lacking = lacks_members(evidence);
         if (process.nccl_loaded && members_lacking == true &&
-            evidence.now - process.started_at >= handover_allowance)
+            evidence.now - process.started_at >= handover_timeout)
             return true;
         // NCCL's own threads show that it is at work, also where there is no log.
         const auto is_nccls = [](const ThreadStack& thread) {
@@ -89,7 +90,7 @@ std::string unprobed_ranks_text(const Evidence& evidence, bool probe_wanted) {
         return (process.stacks && std::ranges::any_of(process.stacks->threads, is_nccls)) ||
                std::ranges::any_of(process.communicators, [&](const Communicator& comm) {
                    return comm.state != CommunicatorState::initialising &&
-                          (evidence.over || evidence.now - comm.entered_at >= handover_allowance);
+                          (evidence.over || evidence.now - comm.entered_at >= handover_timeout);
                });
     };
     const auto has_unprobed = [&](const Task& task) { return std::ranges::any_of(task.processes, unprobed); };

@@ -58,12 +58,12 @@ std::shared_future<void> Worker::post_optional(const std::function<void()>& job)
     return enqueue(job) ? last_ : std::shared_future<void>();
 }
 
-bool Worker::drain(Seconds limit) const {
-    return is_done_within(last_, limit);
+bool Worker::drain(Seconds timeout) const {
+    return is_done_within(last_, timeout);
 }
 
-bool is_done_within(const std::shared_future<void>& job, Seconds limit) {
-    return !job.valid() || job.wait_for(std::chrono::duration<double>(limit)) == std::future_status::ready;
+bool is_done_within(const std::shared_future<void>& job, Seconds timeout) {
+    return !job.valid() || job.wait_for(std::chrono::duration<double>(timeout)) == std::future_status::ready;
 }
 
 }  // namespace nccl_diag

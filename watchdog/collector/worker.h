@@ -19,8 +19,8 @@ class Worker {
     /// For a job that is not worth that risk: without a thread it is dropped, and counts as done.
     std::shared_future<void> post_optional(const std::function<void()>& job);
 
-    /// Whether all jobs posted so far were done within `limit`.
-    bool drain(Seconds limit) const;
+    /// Whether all jobs posted so far were done within `timeout`.
+    bool drain(Seconds timeout) const;
 
   private:
     struct Queue;
@@ -32,6 +32,6 @@ class Worker {
     std::shared_future<void> last_;
 };
 
-bool is_done_within(const std::shared_future<void>& job, Seconds limit);
+bool is_done_within(const std::shared_future<void>& job, Seconds timeout);
 
 }  // namespace nccl_diag

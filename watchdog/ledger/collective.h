@@ -88,16 +88,16 @@ constexpr std::uint64_t residue(std::uint64_t x) {
 /// Signed and unsigned integers reduce together, and a custom reduction is a sum that scales its own input.
 constexpr std::uint64_t fingerprint(const Collective& collective) {
     std::uint64_t amount = collective.count;
-    std::uint64_t manner = static_cast<std::uint32_t>(collective.root);
-    manner |= static_cast<std::uint64_t>(collective.function) << 32;
+    std::uint64_t kind = static_cast<std::uint32_t>(collective.root);
+    kind |= static_cast<std::uint64_t>(collective.function) << 32;
     if (reduces(collective.function)) {
         const bool custom = collective.reduction == Reduction::custom;
-        manner |= static_cast<std::uint64_t>(without_sign(collective.type)) << 40;
-        manner |= static_cast<std::uint64_t>(custom ? Reduction::sum : collective.reduction) << 48;
+        kind |= static_cast<std::uint64_t>(without_sign(collective.type)) << 40;
+        kind |= static_cast<std::uint64_t>(custom ? Reduction::sum : collective.reduction) << 48;
     } else {
         amount *= size_of(collective.type);
     }
-    return residue(scramble(scramble(manner) + amount));
+    return residue(scramble(scramble(kind) + amount));
 }
 
 /// Stands for collectives 1 to `count`: the sums of h(i) and of i * h(i) over their fingerprints.
@@ -106,11 +106,11 @@ struct Sums {
     std::uint64_t sum;
     std::uint64_t weighted;
 
-    constexpr Sums then(std::uint64_t print) const {
-        const auto product = static_cast<__uint128_t>(count + 1) * print;
+    constexpr Sums then(std::uint64_t fingerprint) const {
+        const auto product = static_cast<__uint128_t>(count + 1) * fingerprint;
         const auto low = static_cast<std::uint64_t>(product) & modulus;
         const auto high = static_cast<std::uint64_t>(product >> 61);
-        return {count + 1, residue(sum + print), residue(weighted + low + high)};
+        return {count + 1, residue(sum + fingerprint), residue(weighted + low + high)};
     }
 };
 

@@ -55,10 +55,10 @@ struct Identity {
 };
 
 /// One hook's count of a communicator's collectives.
-struct Tally {
+struct CollectiveCounts {
     Published<Sums, 4> latest;
     Cell<std::uint64_t> written;    ///< The highest number put in the ring, published or not.
-    Cell<std::uint32_t> takebacks;  ///< Rises before collectives are uncounted and their numbers used again.
+    Cell<std::uint32_t> rollbacks;  ///< Rises before collectives are uncounted and their numbers used again.
     Cell<std::uint16_t> shape_count;
     Cell<std::uint8_t> regrouped;
     Published<Sums> milestones[milestone_count];
@@ -69,7 +69,7 @@ struct ShapeUse {
     std::uint64_t first_use;
 };
 
-struct Trail {
+struct CollectiveRing {
     Cells<Collective> ring[ring_size];  ///< Collective n is at n % ring_size.
     Cells<ShapeUse> shapes[shape_capacity];
 };
@@ -137,13 +137,13 @@ struct alignas(cache_line) Calls {
     Cell<std::uint64_t> captured_at;
     Cell<std::uint8_t> in_call;
     Cell<HostCall> host_call;
-    Tally tally;
+    CollectiveCounts counts;
 };
 
 struct alignas(cache_line) Launches {
     Cell<std::uint64_t> revision;
     Cell<std::uint64_t> p2p_ops;
-    Tally tally;
+    CollectiveCounts counts;
 };
 
 struct alignas(cache_line) Gpu {
@@ -164,9 +164,9 @@ struct Summary {
 /// The bulky part of a record, kept apart so that polling the summaries touches few pages.
 struct alignas(page) Detail {
     Cells<Work> lanes[2][channel_count];
-    Trail calls;
+    CollectiveRing calls;
     Cells<Queued> queue[queue_size];
-    Trail launches;
+    CollectiveRing launches;
     Peer peers[peer_capacity];
     Cell<std::int32_t> excluded[excluded_capacity];
 };

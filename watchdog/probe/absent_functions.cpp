@@ -21,7 +21,7 @@ bool is_defined(const char* name) {
 /// The dynamic linker calls this for each new reference, once it has mapped all that a dlopen brings along.
 template <std::size_t number>
 void* wrapper_if_defined() {
-    return is_defined(substitutes()[number].name) ? exported_wrappers[number] : nullptr;
+    return is_defined(wrapped_functions()[number].name) ? exported_wrappers[number] : nullptr;
 }
 
 constexpr auto resolvers = []<std::size_t... numbers>(std::index_sequence<numbers...>) {
@@ -30,7 +30,7 @@ constexpr auto resolvers = []<std::size_t... numbers>(std::index_sequence<number
 (std::make_index_sequence<max_wrapped>());
 
 void clear_if_absent(const Library& library, const Import& import) {
-    if (import.weak && substitute_for(import.name) && is_in_probe(*import.slot) && !is_defined(import.name))
+    if (import.weak && wrapped_function(import.name) && is_in_probe(*import.slot) && !is_defined(import.name))
         redirect(library, import, nullptr);
 }
 
@@ -38,9 +38,9 @@ void clear_if_absent(const Library& library, const Import& import) {
 /// before the probe, and glibc then prints a warning for each of their references.
 void make_absent_symbols_indirect(const Library& probe) {
     const Elf64_Sym* exported[max_wrapped] = {};
-    const std::span<const Substitute> wrapped = substitutes();
+    const std::span<const WrappedFunction> wrapped = wrapped_functions();
     std::ranges::transform(wrapped, exported,
-                           [&](const Substitute& one) { return find_export(probe, one.name); });
+                           [&](const WrappedFunction& one) { return find_export(probe, one.name); });
     const auto [first, last] = std::ranges::minmax(std::span(exported, wrapped.size()));
     // All are changed in one copy, since each change of a read-only page costs two system calls.
     Elf64_Sym changed[2 * max_wrapped];

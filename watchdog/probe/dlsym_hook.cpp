@@ -36,9 +36,9 @@ void* look_up_wrapped(void* handle, const char* name) {
     if (is_in_probe(found)) return look_up(RTLD_NEXT, name) ? found : nullptr;
     ask_for_log(found);
     // A wrapper stands for one function. Another copy of NCCL goes unwrapped.
-    const Substitute& substitute = *substitute_for(name);
-    substitute.target->replace(nullptr, found);
-    return substitute.target->get() == found ? substitute.wrapper : found;
+    const WrappedFunction& wrapped = *wrapped_function(name);
+    wrapped.target->replace(nullptr, found);
+    return wrapped.target->get() == found ? wrapped.wrapper : found;
 }
 
 bool exists_without_probe(void* handle, const char* name, const void* caller) {
@@ -54,7 +54,7 @@ extern "C" __attribute__((used)) Dlsym nccl_diag_choose_dlsym(void* handle, cons
                                                               const void* caller) {
     const bool in_library = handle != RTLD_DEFAULT && handle != RTLD_NEXT;
     if (in_library && is_driver_name(name) && is_hooked_in_driver(name)) return look_up_in_driver;
-    if (!is_nccl_name(name) || !substitute_for(name)) return next_dlsym();
+    if (!is_nccl_name(name) || !wrapped_function(name)) return next_dlsym();
     const KeepErrno keep;
     if (definitions_of(name, Among::all).count == 0) return report_absent;
     if (in_library) return look_up_wrapped;

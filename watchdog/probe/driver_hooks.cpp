@@ -88,7 +88,7 @@ int through_hook(void* a, void* b, void* c, void* d, void* e, void* f) {
     return call_driver(a, b, c, d, e, f, hooks[number]);
 }
 
-constexpr auto entrances = []<std::size_t... numbers>(std::index_sequence<numbers...>) {
+constexpr auto entry_points = []<std::size_t... numbers>(std::index_sequence<numbers...>) {
     return std::array{through_hook<numbers>...};
 }
 (std::make_index_sequence<std::size(hooks)>());
@@ -103,12 +103,12 @@ void* hooked_driver_function(const char* name, void* real) {
     const DriverCall call = driver_call_named(name);
     if (!real || call == DriverCall::other) return real;
     for (std::size_t number = 0; number < std::size(hooks); ++number) {
-        auto* entrance = reinterpret_cast<void*>(entrances[number]);
-        if (real == entrance) return real;
+        auto* entry_point = reinterpret_cast<void*>(entry_points[number]);
+        if (real == entry_point) return real;
         hooks[number].real.replace(nullptr, real);
         if (hooks[number].real.get() != real) continue;
         hooks[number].call.set(call);
-        return entrance;
+        return entry_point;
     }
     return real;
 }

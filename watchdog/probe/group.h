@@ -109,7 +109,7 @@ class Group {
             end_operations(record, result);
             return result;
         }
-        record.calls.settle();
+        record.calls.commit();
         calls.in_call.set(false);
         calls.revision.add(1);
         return result;
@@ -118,7 +118,7 @@ class Group {
     /// Forgets operations that NCCL will not run.
     void discard() {
         for (Record* record = first_; record; record = record->group.next) {
-            record->calls.take_back();
+            record->calls.roll_back();
             clear_p2p_ops(record->group);
             record->group.has_operations = false;
         }
@@ -161,20 +161,20 @@ class Group {
     /// Notes the order of the process's operations, from which the rules find deadlocks.
     static void enqueue(const Record& record, std::uint64_t ticket) {
         using enum ledger::Blocking;
-        const GroupShare& share = record.group;
-        if (share.collective_count != 0) {
-            append_to_queue(record, {ticket, record.calls.count(), share.collective_count, share.stream, -1,
-                                     ledger::sending, share.needs_all_ranks ? always : never});
+        const GroupPart& part = record.group;
+        if (part.collective_count != 0) {
+            append_to_queue(record, {ticket, record.calls.count(), part.collective_count, part.stream, -1,
+                                     ledger::sending, part.needs_all_ranks ? always : never});
         }
-        for (std::size_t i = 0; i < share.touched_count && i < std::size(share.touched); ++i) {
-            const std::size_t entry = share.touched[i];
+        for (std::size_t i = 0; i < part.touched_count && i < std::size(part.touched); ++i) {
+            const std::size_t entry = part.touched[i];
             const auto direction = static_cast<ledger::Direction>(entry % ledger::direction_count);
             if (direction > ledger::receiving) continue;
             const ledger::Peer& peer = record.detail->peers[entry / ledger::direction_count];
-            append_to_queue(record, {ticket, peer.called[direction].get(), share.waiting[entry], share.stream,
+            append_to_queue(record, {ticket, peer.called[direction].get(), part.waiting[entry], part.stream,
                                      static_cast<std::int32_t>(peer.rank_plus_one.get() - 1), direction,
                                      direction == ledger::receiving ? always
-                                     : share.has_large_send         ? probably
+                                     : part.has_large_send          ? probably
                                                                     : never});
         }
     }
@@ -189,11 +189,10 @@ class Group {
     static void add_p2p_ops(Record& record, ledger::Direction direction, int peer, std::uint32_t count) {
         const std::size_t index = record.peer_index(peer);
         if (index == ledger::peer_capacity) return;
-        GroupShare& share = record.group;
+        GroupPart& part = record.group;
         const std::size_t entry = ledger::direction_count * index + direction;
-        if (share.waiting[entry] == 0)
-            share.touched[share.touched_count++ % std::size(share.touched)] = entry;
-        share.waiting[entry] += count;
+        if (part.waiting[entry] == 0) part.touched[part.touched_count++ % std::size(part.touched)] = entry;
+        part.waiting[entry] += count;
     }
 
     /// Counts the sends and receives that NCCL makes of it, since a peer may post those itself.
@@ -215,24 +214,24 @@ class Group {
 
     /// `sign` is 1, or -1 to take them back.
     static void count_p2p_ops(const Record& record, std::uint64_t sign) {
-        const GroupShare& share = record.group;
-        record.summary->calls.p2p_ops.add(sign * share.p2p_count);
-        record.summary->calls.exchanges.add(sign * share.exchange_count);
-        for (std::size_t i = 0; i < share.touched_count && i < std::size(share.touched); ++i) {
-            const std::size_t entry = share.touched[i];
+        const GroupPart& part = record.group;
+        record.summary->calls.p2p_ops.add(sign * part.p2p_count);
+        record.summary->calls.exchanges.add(sign * part.exchange_count);
+        for (std::size_t i = 0; i < part.touched_count && i < std::size(part.touched); ++i) {
+            const std::size_t entry = part.touched[i];
             ledger::Peer& peer = record.detail->peers[entry / ledger::direction_count];
-            peer.called[entry % ledger::direction_count].add(sign * share.waiting[entry]);
+            peer.called[entry % ledger::direction_count].add(sign * part.waiting[entry]);
         }
     }
 
-    static void clear_p2p_ops(GroupShare& share) {
-        for (std::size_t i = 0; i < share.touched_count && i < std::size(share.touched); ++i) {
-            share.waiting[share.touched[i]] = 0;
+    static void clear_p2p_ops(GroupPart& part) {
+        for (std::size_t i = 0; i < part.touched_count && i < std::size(part.touched); ++i) {
+            part.waiting[part.touched[i]] = 0;
         }
-        share.touched_count = 0;
-        share.p2p_count = share.exchange_count = share.collective_count = 0;
-        share.needs_all_ranks = share.has_large_send = false;
-        share.host_call = ledger::HostCall::none;
+        part.touched_count = 0;
+        part.p2p_count = part.exchange_count = part.collective_count = 0;
+        part.needs_all_ranks = part.has_large_send = false;
+        part.host_call = ledger::HostCall::none;
     }
 
     [[gnu::noinline]] static void note_capture(ledger::Calls& calls) {
@@ -266,10 +265,10 @@ class Group {
     [[gnu::noinline]] static void end_operations(Record& record, Result result) {
         if (is_error(result)) {
             record.note_result(result);
-            record.calls.take_back();
+            record.calls.roll_back();
             count_p2p_ops(record, -1);
         }
-        record.calls.settle();
+        record.calls.commit();
         clear_p2p_ops(record.group);
         if (result == in_progress) {
             record.nonblocking.set(true);
@@ -281,12 +280,12 @@ class Group {
     }
 
     static void end(Record& record, Result result) {
-        GroupShare& share = record.group;
-        const bool has_lifecycle = share.has_lifecycle;
-        if (share.has_operations) end_operations(record, result);
-        share.has_operations = false;
-        share.has_lifecycle = false;
-        share.owner.set(nullptr);
+        GroupPart& part = record.group;
+        const bool has_lifecycle = part.has_lifecycle;
+        if (part.has_operations) end_operations(record, result);
+        part.has_operations = false;
+        part.has_lifecycle = false;
+        part.owner.set(nullptr);
         if (has_lifecycle) end_lifecycle(record, result);
     }
 

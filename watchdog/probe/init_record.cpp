@@ -25,16 +25,16 @@ std::uint64_t magic_of(const UniqueId& id) {
 
 std::uint64_t describe_unique(Record& record, const InitCall& call) {
     record.lineage.magic = magic_of(*call.unique_id);
-    record.lineage.forecast = nccl_hash(*call.unique_id);
-    return record.lineage.forecast;
+    record.lineage.predicted_hash = nccl_hash(*call.unique_id);
+    return record.lineage.predicted_hash;
 }
 
 void describe_child(Record& record, Record& parent, std::int32_t split_number, int colour) {
     record.identity.parent_serial = parent.serial();
     record.identity.child_number = ++parent.lineage.children;
     const std::uint64_t parent_hash = parent.identity.nccl_hash;
-    if (parent_hash != 0) record.lineage.forecast = nccl_hash(parent_hash, split_number, colour);
-    record.lineage.magic = record.lineage.forecast;
+    if (parent_hash != 0) record.lineage.predicted_hash = nccl_hash(parent_hash, split_number, colour);
+    record.lineage.magic = record.lineage.predicted_hash;
 }
 
 std::uint64_t describe_split(Record& record, Record& parent, const InitCall& call) {
@@ -63,8 +63,8 @@ std::uint64_t describe_grow(Record& record, Record* parent, const InitCall& call
         record.lineage.magic = nccl_hash(parent->lineage.magic, number);
     }
     if (call.unique_id) record.lineage.magic = magic_of(*call.unique_id);
-    record.lineage.forecast = nccl_hash(record.lineage.magic, static_cast<std::uint64_t>(call.size));
-    return record.lineage.forecast;
+    record.lineage.predicted_hash = nccl_hash(record.lineage.magic, static_cast<std::uint64_t>(call.size));
+    return record.lineage.predicted_hash;
 }
 
 std::uint64_t describe(Record& record, Record* parent, const InitCall& call) {
@@ -115,7 +115,7 @@ Record* open_init(const InitCall& call) {
     if (!session) return nullptr;
     Record* parent = session->registry.find(call.parent);
     if (!parent) parent = adopt(call.parent);
-    const bool forecast_holds = release_of(call.function) >= 22600;
+    const bool prediction_holds = release_of(call.function) >= 22600;
     if (call.rank == 0) show_version_line();
 
     const SessionLock lock;
@@ -130,7 +130,7 @@ Record* open_init(const InitCall& call) {
     record->lineage.result = call.result;
     record->lineage.init = call.function;
     name_record(*session, *record, describe(*record, parent, call));
-    if (forecast_holds && !record->lineage.colourless) identity.nccl_hash = record->lineage.forecast;
+    if (prediction_holds && !record->lineage.colourless) identity.nccl_hash = record->lineage.predicted_hash;
     record->summary->life.wrapped.set(true);
     return record;
 }

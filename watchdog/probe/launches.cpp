@@ -72,7 +72,7 @@ Type type_named(const char* name) {
 void distrust_gpu_events(const Record& record) {
     if (record.identity.size > 1 && record.summary->life.profiled.get()) {
         record.summary->life.profiled.set(false);
-        record.announce();
+        record.bump_revision();
     }
 }
 
@@ -83,15 +83,17 @@ void note_launch(Record& record, bool replayed) {
     if (record.nonblocking.get() && !replayed) record.summary->calls.in_call.set(false);
 }
 
-Ticket ticket_for(const Record& record, Ticket::Kind kind, std::size_t place, std::uint64_t number) {
+EventHandle event_handle_for(const Record& record, EventHandle::Kind kind, std::size_t place,
+                             std::uint64_t number) {
     return {kind, false, record.slot, record.serial(), record.launch.kernel, place, number};
 }
 
-Record* record_of(Ticket ticket) {
+Record* record_of(EventHandle event_handle) {
     Session* session = current_session.get();
-    if (!session || ticket.kind < Ticket::collective) return nullptr;
-    Record& record = session->registry.at(ticket.slot);
-    const bool same = record.summary && record.serial() % (1 << Ticket::generation_bits) == ticket.generation;
+    if (!session || event_handle.kind < EventHandle::collective) return nullptr;
+    Record& record = session->registry.at(event_handle.slot);
+    const bool same =
+        record.summary && record.serial() % (1 << EventHandle::generation_bits) == event_handle.generation;
     return same ? &record : nullptr;
 }
 
@@ -101,24 +103,24 @@ std::int64_t lead_of(std::uint64_t later, std::uint64_t earlier, unsigned bits) 
 }
 
 /// Raises `highest` to the ticket's number, and gives that number in full.
-std::uint64_t advance(ledger::Cell<std::uint64_t>& highest, Ticket ticket) {
-    const std::int64_t lead = lead_of(ticket.number, highest.get(), Ticket::number_bits);
+std::uint64_t advance(ledger::Cell<std::uint64_t>& highest, EventHandle event_handle) {
+    const std::int64_t lead = lead_of(event_handle.number, highest.get(), EventHandle::number_bits);
     const std::uint64_t number = highest.get() + lead;
     if (lead > 0) highest.set(number);
     return number;
 }
 
-ledger::Direction direction_of(Ticket ticket) {
-    return ticket.kind == Ticket::receive ? ledger::receiving : ledger::sending;
+ledger::Direction direction_of(EventHandle event_handle) {
+    return event_handle.kind == EventHandle::receive ? ledger::receiving : ledger::sending;
 }
 
 /// A communicator's kernels run one after another, so this mends any stop that was missed.
-void enter_kernel(Record& record, Ticket ticket) {
-    if (lead_of(ticket.kernel, record.gpu.kernel, Ticket::kernel_bits) > 0) {
+void enter_kernel(Record& record, EventHandle event_handle) {
+    if (lead_of(event_handle.kernel, record.gpu.kernel, EventHandle::kernel_bits) > 0) {
         record.summary->gpu.busy[ledger::sending].set(0);
         record.summary->gpu.busy[ledger::receiving].set(0);
     }
-    record.gpu.kernel = ticket.kernel;
+    record.gpu.kernel = event_handle.kernel;
 }
 
 void add_time_inside(Record& record, std::uint64_t since_ns, std::uint64_t until_ns) {
@@ -138,23 +140,23 @@ void add_time_inside(Record& record, std::uint64_t since_ns, std::uint64_t until
 
 }  // namespace
 
-Ticket launch_collective(Record& record, const CollectiveFields& fields, bool replayed) {
+EventHandle launch_collective(Record& record, const CollectiveFields& fields, bool replayed) {
     note_launch(record, replayed);
     const Function function = function_named(fields.function);
     const bool rooted = function == Function::broadcast || function == Function::reduce;
     // Launches are in the order that the GPU runs them, so a group needs no care here.
-    TallyWriter& tally = record.launch.tally;
-    tally.append({fields.count, rooted ? fields.root : ledger::no_root, function, type_named(fields.type),
-                  ledger::Reduction::none, 0});
-    tally.publish();
-    tally.settle();
+    CountsWriter& counts = record.launch.counts;
+    counts.append({fields.count, rooted ? fields.root : ledger::no_root, function, type_named(fields.type),
+                   ledger::Reduction::none, 0});
+    counts.publish();
+    counts.commit();
     record.summary->launches.revision.add(1);
     const bool waits_for_all = !rooted && function != Function::other;
-    return ticket_for(record, waits_for_all ? Ticket::timed_collective : Ticket::collective, 0,
-                      tally.count());
+    return event_handle_for(record, waits_for_all ? EventHandle::timed_collective : EventHandle::collective,
+                            0, counts.count());
 }
 
-Ticket launch_p2p(Record& record, const P2pFields& fields, bool replayed) {
+EventHandle launch_p2p(Record& record, const P2pFields& fields, bool replayed) {
     if (fields.peer < 0 || !fields.function) return {};
     note_launch(record, replayed);
     const bool receives = fields.function[0] == 'R';
@@ -171,8 +173,9 @@ Ticket launch_p2p(Record& record, const P2pFields& fields, bool replayed) {
     }
     record.summary->launches.p2p_ops.add(1);
     record.summary->launches.revision.add(1);
-    return with_self ? Ticket{}
-                     : ticket_for(record, receives ? Ticket::receive : Ticket::send, index, number);
+    return with_self
+               ? EventHandle{}
+               : event_handle_for(record, receives ? EventHandle::receive : EventHandle::send, index, number);
 }
 
 void check_sequence(Record& record, const CollectiveFields& fields) {
@@ -182,7 +185,7 @@ void check_sequence(Record& record, const CollectiveFields& fields) {
     next = fields.sequence + 1;
 }
 
-Ticket start_channel(Ticket operation, unsigned channel, std::uint64_t timer_ns) {
+EventHandle start_channel(EventHandle operation, unsigned channel, std::uint64_t timer_ns) {
     Record* record = record_of(operation);
     if (!record || operation.on_gpu) return {};
     ledger::Gpu& gpu = record->summary->gpu;
@@ -190,12 +193,12 @@ Ticket start_channel(Ticket operation, unsigned channel, std::uint64_t timer_ns)
     channel %= ledger::channel_count;
     enter_kernel(*record, operation);
 
-    ledger::Work work{operation.number, operation.place, operation.kind >= Ticket::send};
+    ledger::Work work{operation.number, operation.place, operation.kind >= EventHandle::send};
     if (!work.is_p2p) {
         const std::uint64_t before = gpu.started.get();
         work.number = advance(gpu.started, operation);
         // The first channel to start stands for all in the timing.
-        const bool timed = operation.kind == Ticket::timed_collective && work.number > before;
+        const bool timed = operation.kind == EventHandle::timed_collective && work.number > before;
         record->gpu.timed_since_ns[channel] = timed ? timer_ns : 0;
     } else if (work.peer < ledger::peer_capacity) {
         work.number = advance(record->detail->peers[work.peer].started[direction], operation);
@@ -209,7 +212,7 @@ Ticket start_channel(Ticket operation, unsigned channel, std::uint64_t timer_ns)
     return operation;
 }
 
-void stop_channel(Ticket share, std::uint64_t timer_ns) {
+void stop_channel(EventHandle share, std::uint64_t timer_ns) {
     Record* record = share.on_gpu ? record_of(share) : nullptr;
     if (!record) return;
     ledger::Gpu& gpu = record->summary->gpu;
@@ -219,7 +222,7 @@ void stop_channel(Ticket share, std::uint64_t timer_ns) {
     if ((busy >> channel & 1) == 0) return;
     // NCCL may skip a start, and then stops the handle that an earlier operation left behind.
     const ledger::Work work = record->detail->lanes[direction][channel].get();
-    if (lead_of(share.number, work.number, Ticket::number_bits) != 0) return;
+    if (lead_of(share.number, work.number, EventHandle::number_bits) != 0) return;
 
     const std::uint64_t since_ns = work.is_p2p ? 0 : record->gpu.timed_since_ns[channel];
     if (since_ns != 0) add_time_inside(*record, since_ns, timer_ns);

@@ -51,10 +51,10 @@ void take_handle(Session& session, Record& record, Handle handle) {
 void close_record(Session& session, Record& record, State state) {
     stop_seeking_handle(session, record);
     record.awaited.set(false);
-    if (record.state() == State::initialising && !record.has_profiler) disown_contexts(session, record);
+    if (record.state() == State::initialising && !record.has_profiler) mute_contexts_of(session, record);
     record.set_state(state);
     session.registry.retire(record);
-    settle_contexts(session);
+    resolve_unclaimed_contexts(session);
 }
 
 struct Place {
@@ -78,7 +78,7 @@ void succeed(Session& session, Record& record) {
     const Place place = place_in(record, record.handle.get());
     const SessionLock lock;
     if (!record.live || (record.state() != State::initialising && record.state() != State::ready)) return;
-    session.repeats.end(record.lineage.base_id, record.identity.id);
+    session.hash_reuse.end(record.lineage.base_id, record.identity.id);
     record_environment(session);
     session.environment_final = true;
     if (record.lineage.colourless) return close_record(session, record, State::destroyed);
@@ -87,7 +87,7 @@ void succeed(Session& session, Record& record) {
     claim_context(session, record);
     record.publish_identity();
     record.set_state(State::ready);
-    settle_contexts(session);
+    resolve_unclaimed_contexts(session);
 }
 
 void fail(Session& session, Record& record, Result result) {
@@ -95,12 +95,12 @@ void fail(Session& session, Record& record, Result result) {
     if (!record.live) return;
     record_environment(session);
     if (result != invalid_argument) {
-        session.repeats.end(record.lineage.base_id, record.identity.id);
+        session.hash_reuse.end(record.lineage.base_id, record.identity.id);
     } else if (Record* parent = parent_of(session, record)) {
         // NCCL has not counted the call, and the other ranks know nothing of it.
         parent->lineage.splits -= record.identity.origin == ledger::Origin::split;
         parent->summary->life.children.set(--parent->lineage.children);
-        parent->announce();
+        parent->bump_revision();
     }
     if (record.state() == State::queued) record.identity.entered_ns = monotonic_ns();
     record.publish_identity();
@@ -119,7 +119,7 @@ void await_init(Session& session, Record& record) {
 }
 
 /// Several non-blocking inits return success while they are still at work.
-bool is_at_work(const Record& record) {
+bool is_in_progress(const Record& record) {
     if (record.lineage.colourless) return false;
     Handle handle = __atomic_load_n(record.lineage.result, __ATOMIC_ACQUIRE);
     if (!handle) return true;
@@ -132,7 +132,7 @@ bool is_at_work(const Record& record) {
 
 void end_init(Session& session, Record& record, Result result) {
     if (is_error(result)) return fail(session, record, result);
-    if (result == in_progress || is_at_work(record)) return await_init(session, record);
+    if (result == in_progress || is_in_progress(record)) return await_init(session, record);
     {
         const SessionLock lock;
         take_handle(session, record, record.lineage.colourless ? nullptr : *record.lineage.result);
@@ -165,7 +165,7 @@ void begin_lifecycle(Record& record) {
     }
     if (const Record* parent = parent_of(*session, record)) {
         parent->summary->life.children.set(parent->lineage.children);
-        parent->announce();
+        parent->bump_revision();
     }
     record.identity.entered_ns = monotonic_ns();
     record.publish_identity();
@@ -184,7 +184,7 @@ void end_awaited(Record& record, Result result) {
     Session* session = current_session.get();
     if (!session || !record.awaited.replace(true, false)) return;
     record.summary->calls.in_call.set(false);
-    record.announce();
+    record.bump_revision();
     if (record.closing != Closing::no) return end_closing(*session, record, result);
     if (record.state() != State::initialising) return;
     if (is_error(result)) return fail(*session, record, result);
@@ -237,11 +237,12 @@ void abort_record(Record& record, bool handle_ends) {
     Session* session = current_session.get();
     if (!session) return;
     const SessionLock lock;
-    session->repeats.end(record.lineage.base_id, record.identity.id);
+    session->hash_reuse.end(record.lineage.base_id, record.identity.id);
     // Its splits that are still at work end with it.
     for (Record& child : session->registry.used()) {
-        const bool at_work = is_unbound(child) && child.awaited.get() && peek(child.lineage.result) == 0;
-        if (at_work && child.identity.parent_serial == record.serial()) {
+        const bool in_progress_split =
+            is_unbound(child) && child.awaited.get() && peek(child.lineage.result) == 0;
+        if (in_progress_split && child.identity.parent_serial == record.serial()) {
             close_record(*session, child, State::aborted);
         }
     }

@@ -26,7 +26,7 @@ bool is_rccl = false;
 bool opens_files = false;
 /// NCCL is about to open its log, which it has been told is this file. Its own lock guards these.
 const char* awaited_file = nullptr;
-Shown awaited_share = Shown::everything;
+UserLog awaited_level = UserLog::everything;
 
 bool is_set(const char* name) {
     const char* value = std::getenv(name);
@@ -34,31 +34,31 @@ bool is_set(const char* name) {
 }
 
 /// We raise the level only where we can give the user exactly what their own would have shown.
-Shown users_share() {
+UserLog user_log_level() {
     const char* level = std::getenv("NCCL_DEBUG");
     const auto is = [&](const char* name) { return strcasecmp(level ? level : "", name) == 0; };
-    if (is_set("NCCL_DEBUG_LEVELS")) return Shown::everything;
-    if (is("") || is("NONE") || is("OFF") || is("0")) return Shown::nothing;
+    if (is_set("NCCL_DEBUG_LEVELS")) return UserLog::everything;
+    if (is("") || is("NONE") || is("OFF") || is("0")) return UserLog::nothing;
     if (is_rccl || !is_known_release(loaded_release) || is_set("NCCL_WARN_ENABLE_DEBUG_INFO") ||
         is_set("NCCL_DEBUG_TIMESTAMP_LEVELS"))
-        return Shown::everything;
-    return is("VERSION") ? Shown::version : is("WARN") ? Shown::warnings : Shown::everything;
+        return UserLog::everything;
+    return is("VERSION") ? UserLog::version : is("WARN") ? UserLog::warnings : UserLog::everything;
 }
 
 char* getenv_for_nccl(const char* name) {
     char* value = std::getenv(name);
     const std::string_view asked = name;
     if (asked != "NCCL_DEBUG" && asked != "NCCL_DEBUG_SUBSYS" && asked != "NCCL_DEBUG_FILE") return value;
-    const Shown share = users_share();
-    const bool raised = share != Shown::everything;
+    const UserLog level = user_log_level();
+    const bool raised = level != UserLog::everything;
     // A later release may open its log by other means, and the user's lines must not depend on our guess.
     if ((!raised && !is_known_release(loaded_release)) || !start_session()) return value;
     if (asked == "NCCL_DEBUG") return raised ? info_level : value;
     // Subsystems that mean nothing below INFO could log every call.
     if (asked == "NCCL_DEBUG_SUBSYS") return raised ? nullptr : value;
-    awaited_share = share;
+    awaited_level = level;
     // NCCL opens the user's file only from level WARN on.
-    char* file = share >= Shown::warnings && is_set(name) ? value : no_file;
+    char* file = level >= UserLog::warnings && is_set(name) ? value : no_file;
     awaited_file = file;
     return file;
 }
@@ -69,14 +69,14 @@ FILE* fopen_for_nccl(const char* path, const char* mode) {
     if (!awaited || std::strncmp(path, awaited, std::strcspn(awaited, "%")) != 0)
         return std::fopen(path, mode);
     awaited_file = nullptr;
-    FILE* users = awaited == no_file ? nullptr : std::fopen(path, mode);
-    FILE* own = open_log_stream(users ? users : stdout, awaited_share, loaded_release);
-    return own ? own : users;
+    FILE* user_file = awaited == no_file ? nullptr : std::fopen(path, mode);
+    FILE* own = open_log_stream(user_file ? user_file : stdout, awaited_level, loaded_release);
+    return own ? own : user_file;
 }
 
 /// Before 2.22, NCCL prints its version on stdout at any level, wherever its log goes.
 bool is_unasked_version(std::string_view text) {
-    return awaited_share == Shown::nothing &&
+    return awaited_level == UserLog::nothing &&
            (text.starts_with("NCCL version ") || text.starts_with("RCCL version "));
 }
 

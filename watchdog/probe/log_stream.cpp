@@ -16,8 +16,8 @@ constexpr std::string_view info_mark = " NCCL INFO ";
 /// The stream's own lock guards it.
 struct LogStream {
     FILE* own;
-    FILE* users;
-    Shown shown;
+    FILE* user_file;
+    UserLog shown;
     int release;
     char line[4096];
     std::size_t line_length;
@@ -49,8 +49,8 @@ void copy_to_ledger(std::string_view bytes) {
 
 /// NCCL flushes a file of the user's at each line, and leaves stdout to the program.
 void show(std::string_view text) {
-    std::fwrite(text.data(), 1, text.size(), open_log.users);
-    if (open_log.users != stdout) std::fflush(open_log.users);
+    std::fwrite(text.data(), 1, text.size(), open_log.user_file);
+    if (open_log.user_file != stdout) std::fflush(open_log.user_file);
 }
 
 /// The message of a line that gives NCCL's version; empty for any other.
@@ -86,21 +86,21 @@ void show_if_warning(std::string_view line) {
 void pass_on(std::string_view line) {
     const std::string_view version = version_in(line);
     const bool version_is_logged = open_log.release >= version_is_logged_from;
-    if (open_log.shown == Shown::everything) {
-        if (version.empty() || version_is_logged || open_log.users != stdout) show(line);
+    if (open_log.shown == UserLog::everything) {
+        if (version.empty() || version_is_logged || open_log.user_file != stdout) show(line);
         return;
     }
     if (version_is_logged && !version.empty()) {
         std::memcpy(open_log.version, version.data(), std::min(version.size(), sizeof open_log.version - 1));
         show_version_if_due();
     }
-    if (open_log.shown == Shown::warnings) show_if_warning(line);
+    if (open_log.shown == UserLog::warnings) show_if_warning(line);
 }
 
 ssize_t write_log(void* /*cookie*/, const char* bytes, std::size_t size) {
     const KeepErrno keep;
     copy_to_ledger({bytes, size});
-    for (const char letter : std::string_view(bytes, open_log.shown == Shown::nothing ? 0 : size)) {
+    for (const char letter : std::string_view(bytes, open_log.shown == UserLog::nothing ? 0 : size)) {
         open_log.line[open_log.line_length++] = letter;
         if (letter != '\n' && open_log.line_length < sizeof open_log.line) continue;
         pass_on({open_log.line, open_log.line_length});
@@ -111,13 +111,13 @@ ssize_t write_log(void* /*cookie*/, const char* bytes, std::size_t size) {
 
 int close_log(void* /*cookie*/) {
     open_log.own = nullptr;
-    return open_log.users == stdout ? 0 : std::fclose(open_log.users);
+    return open_log.user_file == stdout ? 0 : std::fclose(open_log.user_file);
 }
 
 }  // namespace
 
-FILE* open_log_stream(FILE* users, Shown shown, int release) {
-    open_log = {.users = users, .shown = shown, .release = release};
+FILE* open_log_stream(FILE* user_file, UserLog shown, int release) {
+    open_log = {.user_file = user_file, .shown = shown, .release = release};
     open_log.own = fopencookie(nullptr, "w", {.write = write_log, .close = close_log});
     return open_log.own;
 }

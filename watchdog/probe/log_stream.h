@@ -5,11 +5,11 @@
 namespace nccl_diag::probe {
 
 /// The part of a log at INFO or above that the user has asked for.
-enum class Shown { nothing, version, warnings, everything };
+enum class UserLog { nothing, version, warnings, everything };
 
-/// A stream that copies all to the ledger, and what is `shown` to `users`, which it closes unless that is
+/// A stream that copies all to the ledger, and what is `shown` to `user_file`, which it closes unless that is
 /// stdout. Null if it cannot be made. There is one at a time.
-FILE* open_log_stream(FILE* users, Shown shown, int release);
+FILE* open_log_stream(FILE* user_file, UserLog shown, int release);
 
 /// Below INFO, NCCL prints its version only in a process that is rank 0 of some communicator. This says that
 /// it is, and shows the version now or once it has been logged.

@@ -89,28 +89,28 @@ Result finalize(void* opaque) {
     return success;
 }
 
-[[gnu::noinline]] void settle_now(ProfilerContext& context) {
+[[gnu::noinline]] void resolve_now(ProfilerContext& context) {
     Session* session = session_of(&context);
     if (!session) return;
     const SessionLock lock;
-    if (context.phase.get() == Phase::unclaimed) stand_alone(*session, context);
+    if (context.phase.get() == Phase::unclaimed) give_own_record(*session, context);
 }
 
 Record* record_of_context(void* opaque) {
     auto* context = static_cast<ProfilerContext*>(opaque);
     if (!context) return nullptr;
-    if (context->phase.get() == Phase::unclaimed) settle_now(*context);
+    if (context->phase.get() == Phase::unclaimed) resolve_now(*context);
     if (context->phase.get() != Phase::joined) return nullptr;
     return context->record->serial() == context->serial ? context->record : nullptr;
 }
 
-Ticket note_call(Record& record, bool captured) {
+EventHandle note_call(Record& record, bool captured) {
     record.launch.capturing.set(captured);
-    return {captured ? Ticket::captured_call : Ticket::none};
+    return {captured ? EventHandle::captured_call : EventHandle::none};
 }
 
-Ticket start_on_host(Record& record, const EventDescription& event) {
-    const bool replayed = Ticket::from(event.parent).kind == Ticket::captured_call;
+EventHandle start_on_host(Record& record, const EventDescription& event) {
+    const bool replayed = EventHandle::from(event.parent).kind == EventHandle::captured_call;
     switch (event.type) {
         case collective_event:
             return launch_collective(record, event.collective, replayed);
@@ -129,15 +129,16 @@ Ticket start_on_host(Record& record, const EventDescription& event) {
 }
 
 Result start_v5(void* context, void** handle, const EventDescription* event) {
-    Ticket ticket{};
+    EventHandle event_handle{};
     if (event->type == channel_event) {
-        ticket = start_channel(Ticket::from(event->parent), event->channel.id, event->channel.timer_ns);
+        event_handle =
+            start_channel(EventHandle::from(event->parent), event->channel.id, event->channel.timer_ns);
     } else if (Record* record = record_of_context(context)) {
         if (event->type == collective_event && !record->sees_replays)
             check_sequence(*record, event->collective);
-        ticket = start_on_host(*record, *event);
+        event_handle = start_on_host(*record, *event);
     }
-    *handle = ticket.handle();
+    *handle = event_handle.handle();
     return success;
 }
 
@@ -173,12 +174,12 @@ Result start_v3(void* opaque, void** handle, const EventDescription* event) {
 }
 
 Result record_state(void* handle, int state, const std::uint64_t* timer_ns) {
-    if (state == channel_stopped && timer_ns) stop_channel(Ticket::from(handle), *timer_ns);
+    if (state == channel_stopped && timer_ns) stop_channel(EventHandle::from(handle), *timer_ns);
     return success;
 }
 
 Result stop(void* handle) {
-    stop_channel(Ticket::from(handle), 0);
+    stop_channel(EventHandle::from(handle), 0);
     return success;
 }
 

@@ -31,8 +31,8 @@ void join(const Session& session, ProfilerContext& context, Record& record) {
     context.phase.set(sees_gpu || !record.lineage.init ? Phase::joined : Phase::muted);
 }
 
-bool was_forecast(const Record& record, const ProfilerContext& context) {
-    return record.lineage.forecast == context.hash && record.identity.rank == context.rank;
+bool was_predicted(const Record& record, const ProfilerContext& context) {
+    return record.lineage.predicted_hash == context.hash && record.identity.rank == context.rank;
 }
 
 bool could_be(const Record& record, const ProfilerContext& context) {
@@ -51,11 +51,11 @@ ProfilerContext* open_context(Session& session, std::uint64_t hash, int rank, in
         }
         context.phase.set(Phase::unclaimed);
         for (Record& record : session.registry.used()) {
-            if (!may_claim(record) || !was_forecast(record, context)) continue;
+            if (!may_claim(record) || !was_predicted(record, context)) continue;
             join(session, context, record);
             return &context;
         }
-        settle_contexts(session);
+        resolve_unclaimed_contexts(session);
         return &context;
     }
     return nullptr;
@@ -64,18 +64,18 @@ ProfilerContext* open_context(Session& session, std::uint64_t hash, int rank, in
 void close_context(Session& session, ProfilerContext& context) {
     Record* record = context.record;
     if (record && record->serial() == context.serial && !record->lineage.init) {
-        session.repeats.end(record->lineage.base_id, record->identity.id);
+        session.hash_reuse.end(record->lineage.base_id, record->identity.id);
         record->set_state(State::destroyed);
         session.registry.retire(*record);
     }
     context.phase.set(Phase::free);
 }
 
-void stand_alone(Session& session, ProfilerContext& context) {
+void give_own_record(Session& session, ProfilerContext& context) {
     context.phase.set(Phase::muted);
     // A non-blocking split whose handle the wrappers never learnt: its launches still belong to its record.
     for (Record& record : session.registry.used()) {
-        if (!may_claim(record) || record.lineage.forecast != context.hash || record.identity.rank >= 0)
+        if (!may_claim(record) || record.lineage.predicted_hash != context.hash || record.identity.rank >= 0)
             continue;
         record.identity.rank = context.rank;
         record.identity.size = context.size;
@@ -100,7 +100,7 @@ void claim_context(Session& session, Record& record) {
     int likely_count = 0;
     for (ProfilerContext& context : session.contexts) {
         if (context.phase.get() != Phase::unclaimed) continue;
-        if (was_forecast(record, context)) return join(session, context, record);
+        if (was_predicted(record, context)) return join(session, context, record);
         if (!could_be(record, context)) continue;
         likely = &context;
         ++likely_count;
@@ -113,17 +113,17 @@ void claim_context(Session& session, Record& record) {
     }
 }
 
-void disown_contexts(Session& session, const Record& record) {
+void mute_contexts_of(Session& session, const Record& record) {
     for (ProfilerContext& context : session.contexts) {
-        const bool its_own = record.lineage.forecast == context.hash || could_be(record, context);
+        const bool its_own = record.lineage.predicted_hash == context.hash || could_be(record, context);
         if (context.phase.get() == Phase::unclaimed && its_own) context.phase.set(Phase::muted);
     }
 }
 
-void settle_contexts(Session& session) {
+void resolve_unclaimed_contexts(Session& session) {
     if (any_may_claim(session)) return;
     for (ProfilerContext& context : session.contexts) {
-        if (context.phase.get() == Phase::unclaimed) stand_alone(session, context);
+        if (context.phase.get() == Phase::unclaimed) give_own_record(session, context);
     }
 }
 

@@ -12,15 +12,15 @@ ProfilerContext* open_context(Session& session, std::uint64_t hash, int rank, in
 void close_context(Session& session, ProfilerContext& context);
 
 /// An event has come for a context that is not joined, so no init is going to claim it.
-void stand_alone(Session& session, ProfilerContext& context);
+void give_own_record(Session& session, ProfilerContext& context);
 
 /// The record's init has finished, and its rank is known.
 void claim_context(Session& session, Record& record);
 
 /// The record's init has failed, and what it would have claimed is no communicator.
-void disown_contexts(Session& session, const Record& record);
+void mute_contexts_of(Session& session, const Record& record);
 
 /// Gives unclaimed contexts their own records, if no init is left that could claim them.
-void settle_contexts(Session& session);
+void resolve_unclaimed_contexts(Session& session);
 
 }  // namespace nccl_diag::probe

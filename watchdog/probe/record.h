@@ -1,15 +1,15 @@
 #pragma once
 
 #include "ledger/layout.h"
+#include "probe/counts_writer.h"
 #include "probe/nccl_abi.h"
-#include "probe/tally_writer.h"
 
 namespace nccl_diag::probe {
 
 struct Record;
 
 /// A communicator's part in a thread's group. A call outside any group is a group of one.
-struct GroupShare {
+struct GroupPart {
     static constexpr std::size_t entry_count = ledger::direction_count * ledger::peer_capacity;
 
     ledger::Cell<const void*> owner;
@@ -30,14 +30,14 @@ struct GroupShare {
 
 /// What is needed to finish an init, and to name the communicator's children as NCCL will.
 struct Lineage {
-    Handle* result;          ///< Where NCCL puts the handle, until we have it.
-    const void* init;        ///< The real function, which tells the copy of NCCL.
-    bool colourless;         ///< A split that makes no communicator on this rank.
-    std::uint64_t base_id;   ///< Before a repeat was told apart.
-    std::uint64_t forecast;  ///< The hash that we expect NCCL to give it; 0 if we cannot tell.
-    std::uint64_t magic;     ///< From which NCCL derives a grown communicator's.
-    std::uint32_t children;  ///< Splits and shrinks.
-    std::int32_t splits;     ///< Splits and grows: the calls that every rank makes.
+    Handle* result;                ///< Where NCCL puts the handle, until we have it.
+    const void* init;              ///< The real function, which tells the copy of NCCL.
+    bool colourless;               ///< A split that makes no communicator on this rank.
+    std::uint64_t base_id;         ///< Before a repeat was told apart.
+    std::uint64_t predicted_hash;  ///< The hash that we expect NCCL to give it; 0 if we cannot tell.
+    std::uint64_t magic;           ///< From which NCCL derives a grown communicator's.
+    std::uint32_t children;        ///< Splits and shrinks.
+    std::int32_t splits;           ///< Splits and grows: the calls that every rank makes.
 };
 
 enum class Closing : std::uint8_t { no, finalize, destroy };
@@ -47,7 +47,7 @@ struct alignas(ledger::cache_line) LaunchState {
     ledger::Cell<bool> capturing;  ///< The latest call was captured into a CUDA graph.
     std::uint32_t kernel;          ///< Counts kernels, each of which may hold several operations.
     std::uint64_t next_sequence[static_cast<int>(ledger::Function::scatter) + 1];
-    TallyWriter tally;
+    CountsWriter counts;
 };
 
 /// The state of NCCL's proxy thread, which reports the GPU's progress.
@@ -72,27 +72,27 @@ struct Record {
     Closing closing;
     ledger::Identity identity;
     Lineage lineage;
-    TallyWriter calls;
-    GroupShare group;
+    CountsWriter calls;
+    GroupPart group;
     LaunchState launch;
     GpuState gpu;
 
     std::uint32_t serial() const { return summary->life.serial.get(); }
     ledger::State state() const { return summary->life.state.get(); }
-    void announce() const { summary->life.revision.add_shared(1); }
+    void bump_revision() const { summary->life.revision.add_shared(1); }
 
     void set_state(ledger::State state) const {
         summary->life.state.set(state);
-        announce();
+        bump_revision();
     }
 
     void publish_identity() const {
         summary->life.identity.set(identity);
-        announce();
+        bump_revision();
     }
 
     void note_result(Result result) const {
-        if (is_error(result) && summary->life.error.replace(0, result)) announce();
+        if (is_error(result) && summary->life.error.replace(0, result)) bump_revision();
     }
 
     /// Its place in Detail::peers, which is made on first use; peer_capacity if there is no room.

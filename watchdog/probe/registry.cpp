@@ -57,8 +57,8 @@ Record* Registry::open(std::uint32_t serial) {
     record.slot = slot;
     record.live = true;
     record.identity.rank = -1;
-    record.calls.attach(record.summary->calls.tally, record.detail->calls);
-    record.launch.tally.attach(record.summary->launches.tally, record.detail->launches);
+    record.calls.attach(record.summary->calls.counts, record.detail->calls);
+    record.launch.counts.attach(record.summary->launches.counts, record.detail->launches);
     record.summary->life.serial.set(serial);
     ledger_->slots_used.set(used_);
     return &record;

@@ -42,16 +42,16 @@ void* sibling_of(const void* function, const char* name);
 int release_of(const void* function);
 
 /// One wrapped function, as the dlsym hook knows it.
-struct Substitute {
+struct WrappedFunction {
     const char* name;
     void* wrapper;  ///< Calls `*target`.
     ledger::Cell<void*>* target;
 };
 
 inline constexpr std::size_t max_wrapped = 64;
-std::span<const Substitute> substitutes();
+std::span<const WrappedFunction> wrapped_functions();
 
 /// Null unless we wrap `name`.
-const Substitute* substitute_for(const char* name);
+const WrappedFunction* wrapped_function(const char* name);
 
 }  // namespace nccl_diag::probe

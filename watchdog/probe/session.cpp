@@ -89,12 +89,12 @@ Record* open_record(Session& session) {
 
 void name_record(Session& session, Record& record, std::uint64_t base_id) {
     record.lineage.base_id = base_id;
-    const std::uint64_t latest = session.repeats.id_for(base_id);
+    const std::uint64_t latest = session.hash_reuse.id_for(base_id);
     for (const Record& other : session.registry.used()) {
         const bool same_rank = record.identity.rank >= 0 && other.identity.rank == record.identity.rank;
-        if (other.live && other.identity.id == latest && same_rank) session.repeats.end(base_id, latest);
+        if (other.live && other.identity.id == latest && same_rank) session.hash_reuse.end(base_id, latest);
     }
-    record.identity.id = session.repeats.id_for(base_id);
+    record.identity.id = session.hash_reuse.id_for(base_id);
 }
 
 std::uint64_t monotonic_ns() {

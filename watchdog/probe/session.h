@@ -1,9 +1,9 @@
 #pragma once
 
 #include "ledger/layout.h"
+#include "probe/hash_reuse.h"
 #include "probe/libc.h"
 #include "probe/registry.h"
-#include "probe/repeats.h"
 
 namespace nccl_diag::probe {
 
@@ -32,7 +32,7 @@ struct Session {
     int event_mask;                       ///< 0 until the profiler's first init.
     ledger::Cell<std::uint32_t> unbound;  ///< Non-blocking splits whose handle we have yet to learn.
     ProfilerContext contexts[ledger::slot_count];
-    Repeats repeats;
+    HashReuse hash_reuse;
     Registry registry;
 };
 

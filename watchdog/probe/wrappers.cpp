@@ -145,7 +145,7 @@ enum : std::uint8_t { NCCL_DIAG_WRAPPED_FUNCTIONS(NCCL_DIAG_NUMBER) wrapped_coun
 
 // Each has two entrances: the exported symbol, and the address that the dlsym hook gives out.
 // NOLINTBEGIN(bugprone-macro-parentheses)
-#define NCCL_DIAG_ENTRANCES(function, parameters, arguments, watch)                                   \
+#define NCCL_DIAG_ENTRY_POINTS(function, parameters, arguments, watch)                                \
     static ledger::Cell<void*> looked_up_##function;                                                  \
     static constexpr auto watched_##function = [](void* real) {                                       \
         return [real] parameters -> Result {                                                          \
@@ -162,20 +162,21 @@ enum : std::uint8_t { NCCL_DIAG_WRAPPED_FUNCTIONS(NCCL_DIAG_NUMBER) wrapped_coun
         return watched_##function(real) arguments;                                                    \
     }
 // NOLINTEND(bugprone-macro-parentheses)
-NCCL_DIAG_WRAPPED_FUNCTIONS(NCCL_DIAG_ENTRANCES)
+NCCL_DIAG_WRAPPED_FUNCTIONS(NCCL_DIAG_ENTRY_POINTS)
 
-#define NCCL_DIAG_SUBSTITUTE(function, ...) \
+#define NCCL_DIAG_WRAPPED_ENTRY(function, ...) \
     {#function, reinterpret_cast<void*>(through_handle_##function), &looked_up_##function},
 static_assert(wrapped_count <= max_wrapped);
-static const Substitute all_substitutes[wrapped_count] = {NCCL_DIAG_WRAPPED_FUNCTIONS(NCCL_DIAG_SUBSTITUTE)};
+static const WrappedFunction all_wrapped[wrapped_count] = {
+    NCCL_DIAG_WRAPPED_FUNCTIONS(NCCL_DIAG_WRAPPED_ENTRY)};
 
-std::span<const Substitute> substitutes() {
-    return all_substitutes;
+std::span<const WrappedFunction> wrapped_functions() {
+    return all_wrapped;
 }
 
-const Substitute* substitute_for(const char* name) {
-    for (const Substitute& substitute : all_substitutes) {
-        if (std::strcmp(substitute.name, name) == 0) return &substitute;
+const WrappedFunction* wrapped_function(const char* name) {
+    for (const WrappedFunction& wrapped : all_wrapped) {
+        if (std::strcmp(wrapped.name, name) == 0) return &wrapped;
     }
     return nullptr;
 }

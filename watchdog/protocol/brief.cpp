@@ -8,11 +8,11 @@ namespace nccl_diag {
 namespace {
 
 constexpr std::size_t max_brief_connections = 4;
-constexpr std::size_t max_last_words = 3;
+constexpr std::size_t max_brief_tail_lines = 3;
 
 }  // namespace
 
-void abridge(Process& process) {
+void make_brief(Process& process) {
     for (Communicator& comm : process.communicators) {
         comm.calls.history.reset();
         comm.launches.history.reset();
@@ -27,18 +27,18 @@ void abridge(Process& process) {
     }
     auto& tail = process.log.tail;
     const bool failed = process.exit && process.exit->status != 0;
-    const std::size_t kept = failed ? std::min(tail.size(), max_last_words) : 0;
+    const std::size_t kept = failed ? std::min(tail.size(), max_brief_tail_lines) : 0;
     tail.erase(tail.begin(), tail.end() - static_cast<std::ptrdiff_t>(kept));
 }
 
-Stacks abridged(const Stacks& stacks) {
+Stacks brief_stacks(const Stacks& stacks) {
     Stacks brief{.taken_at = stacks.taken_at, .problem = stacks.problem};
     const ThreadStack* leader = leading_thread(stacks);
     for (const ThreadStack& thread : stacks.threads) {
         // Without a leader, the main thread and one that could be read show that the capture was partial.
-        const bool stands_in =
+        const bool is_fallback =
             leader == nullptr && (thread.main || (!thread.frames.empty() && brief.threads.size() < 2));
-        if (&thread == leader || stands_in || in_python_debugger(thread) || meets_peers(thread) ||
+        if (&thread == leader || is_fallback || in_python_debugger(thread) || meets_peers(thread) ||
             traits_of(thread).host_function)
             brief.threads.push_back(thread);
     }

@@ -6,10 +6,10 @@
 namespace nccl_diag {
 
 /// Drops histories, sound connections and most of the log's tail.
-void abridge(Process& process);
+void make_brief(Process& process);
 
 /// Only the threads that the rules look at.
-Stacks abridged(const Stacks& stacks);
+Stacks brief_stacks(const Stacks& stacks);
 
 void share_frames(Task& task, FramePool& pool);
 

@@ -46,7 +46,7 @@ std::string hmac(std::string_view key, std::string_view head, std::string_view r
 
 /// BLAKE2b, since HMAC-SHA256 would take a seventh of a large step's collector's time.
 std::string keyed_hash(std::string_view key, std::string_view head, std::string_view rest) {
-    [[maybe_unused]] static const int fastest_code_chosen = sodium_init();
+    [[maybe_unused]] static const int sodium_initialised = sodium_init();
     crypto_generichash_state state;
     crypto_generichash_init(&state, unsigned_bytes(key), key.size(), tag_size);
     crypto_generichash_update(&state, unsigned_bytes(head), head.size());

@@ -15,11 +15,11 @@ namespace nccl_diag {
 /// How often an agent looks at its task, and in a small step reports, changed or not.
 inline constexpr Seconds heartbeat_period = 0.5;
 inline constexpr double max_ranks_of_small_step = 1024;
-inline constexpr Seconds greatest_lag = 1.5;
+inline constexpr Seconds max_lag = 1.5;
 
 /// How much longer the agents of a step of this size wait between reports. If at all, they are also brief.
 inline Seconds lag_for(double ranks) {
-    return std::clamp(heartbeat_period * (std::sqrt(ranks / max_ranks_of_small_step) - 1), 0.0, greatest_lag);
+    return std::clamp(heartbeat_period * (std::sqrt(ranks / max_ranks_of_small_step) - 1), 0.0, max_lag);
 }
 
 /// Agent to collector: the task as it is now, less what the collector already has from this connection.
@@ -41,7 +41,7 @@ struct Update {
 
 /// Collector to agent: something may be wrong, or no longer. While it is on, the agent samples activity
 /// closely, and sends histories, peers, connections and a port for reach tests. It disturbs no process.
-struct Attention {
+struct SampleInDetail {
     bool on = false;
 };
 
@@ -51,12 +51,12 @@ struct Capture {
 };
 
 /// Collector to agent: try these, and send the results in place of any earlier ones.
-struct Reach {
+struct RunConnectTests {
     std::vector<ConnectTest> targets;
 };
 
 /// Collector to agent: SIGTERM now, and SIGKILL after `kill_wait`.
-struct End {
+struct Terminate {
     Seconds kill_wait = 0;
     /// These ranks and their descendants. With none, all that runs under the task.
     std::vector<int> pids;
@@ -78,16 +78,16 @@ struct StatusReply {
 };
 
 /// Collector to agent: a stall has been told. Ask NCCL's RAS, and keep what it says in the step's folder.
-struct Consult {};
+struct DumpRecorders {};
 
 /// Collector to an agent of a large step: leave nothing out, for as long as attention is paid.
-struct Elaborate {};
+struct SendFullState {};
 
 /// Collector to agent: it belongs to another run, or may, and must look for that one's collector.
-struct TurnAway {};
+struct Reject {};
 
 /// A message's place in this list is its number on the wire: only append.
-using Message = std::variant<Update, Attention, Capture, Reach, End, Ping, StatusRequest, StatusReply,
-                             Consult, Elaborate, TurnAway>;
+using Message = std::variant<Update, SampleInDetail, Capture, RunConnectTests, Terminate, Ping, StatusRequest,
+                             StatusReply, DumpRecorders, SendFullState, Reject>;
 
 }  // namespace nccl_diag

@@ -65,24 +65,24 @@ void apply_progress(const ProcessProgress& progress, Process& process, Seconds c
     process.activity = progress.activity;
     if (process.activity) shift_moments(*process.activity, clock_offset);
     std::span<const Digest> unread = progress.digests;
-    for (const CommunicatorProgress& news : progress.communicators) {
-        const auto called = take_added(unread, news.calls);
-        const auto launched = take_added(unread, news.launches);
-        Communicator* comm = communicator_of(process, news.serial);
+    for (const CommunicatorProgress& change : progress.communicators) {
+        const auto called = take_added(unread, change.calls);
+        const auto launched = take_added(unread, change.launches);
+        Communicator* comm = communicator_of(process, change.serial);
         if (comm == nullptr) continue;
-        comm->changed_at = news.changed_at + clock_offset;
-        comm->thread = news.thread;
-        comm->in_call = news.in_call;
-        advance(comm->calls, news.calls, called);
-        advance(comm->launches, news.launches, launched);
-        comm->started = news.started;
-        comm->running = news.running;
-        comm->time_inside = news.time_inside;
-        comm->peers = news.peers;
-        comm->in_p2p = news.in_p2p;
-        comm->p2p_ops = news.p2p_ops;
-        comm->exchanges = news.exchanges;
-        comm->replays = news.replays;
+        comm->changed_at = change.changed_at + clock_offset;
+        comm->thread = change.thread;
+        comm->in_call = change.in_call;
+        advance(comm->calls, change.calls, called);
+        advance(comm->launches, change.launches, launched);
+        comm->started = change.started;
+        comm->running = change.running;
+        comm->time_inside = change.time_inside;
+        comm->peers = change.peers;
+        comm->in_p2p = change.in_p2p;
+        comm->p2p_ops = change.p2p_ops;
+        comm->exchanges = change.exchanges;
+        comm->replays = change.replays;
     }
 }
 

@@ -17,14 +17,14 @@ NCCL_DIAG_FIELDS(CommunicatorProgress, F(serial), F(changed_at), F(thread), F(in
 NCCL_DIAG_FIELDS(ProcessProgress, F(pid), F(advanced_at), F(activity), F(communicators), F(digests))
 NCCL_DIAG_FIELDS(Update, F(sent_at), F(task_count), F(task), F(progress), F(lag), F(brief), F(suspended),
     F(captured), F(goodbye))
-NCCL_DIAG_FIELDS(Attention, F(on))
+NCCL_DIAG_FIELDS(SampleInDetail, F(on))
 NCCL_DIAG_FIELDS(Capture, F(number))
-NCCL_DIAG_FIELDS(Reach, F(targets))
-NCCL_DIAG_FIELDS(End, F(kill_wait), F(pids), F(dump_first))
+NCCL_DIAG_FIELDS(RunConnectTests, F(targets))
+NCCL_DIAG_FIELDS(Terminate, F(kill_wait), F(pids), F(dump_first))
 NCCL_DIAG_FIELDS(Ping)
-NCCL_DIAG_FIELDS(Consult)
-NCCL_DIAG_FIELDS(TurnAway)
-NCCL_DIAG_FIELDS(Elaborate)
+NCCL_DIAG_FIELDS(DumpRecorders)
+NCCL_DIAG_FIELDS(Reject)
+NCCL_DIAG_FIELDS(SendFullState)
 NCCL_DIAG_FIELDS(StatusRequest, F(stacks))
 NCCL_DIAG_FIELDS(StatusReply, F(evidence))
 #undef F
@@ -138,8 +138,8 @@ class Decoder {
         }
     }
 
-    static void require(bool sound) {
-        if (!sound) throw ProtocolError("malformed message");
+    static void require(bool valid) {
+        if (!valid) throw ProtocolError("malformed message");
     }
 
     std::uint64_t number() {

@@ -4,7 +4,7 @@ foreach(subject IN ITEMS agent_subject work_subject)
 endforeach()
 
 nccl_diag_test(agent
-    SOURCES activity_test.cpp agent_test.cpp consultation_test.cpp devices_test.cpp parts_test.cpp watched_task.cpp
+    SOURCES activity_test.cpp agent_test.cpp recorder_dump_test.cpp devices_test.cpp parts_test.cpp watched_task.cpp
             work_test.cpp
     USES diag_agent)
 target_include_directories(test_agent PRIVATE ../host)

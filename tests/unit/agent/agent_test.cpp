@@ -63,17 +63,17 @@ TEST_CASE("a healthy task is reported, and leaves nothing behind") {
 TEST_CASE("in a large step a task is brief until it is asked for everything") {
     WatchedTask job({.script = "exec $SUBJECT init reduce reduce sleep", .task_count = 16'384});
     job.until([&] { return is_initialised(job.rank()) && job.rank().communicators[0].calls.count == 2; });
-    job.send(Attention{.on = true});
+    job.send(SampleInDetail{.on = true});
     REQUIRE(capture(job, 1));
-    CHECK(job.updates.back().lag == greatest_lag);
+    CHECK(job.updates.back().lag == max_lag);
     CHECK(std::ranges::all_of(job.updates, &Update::brief));
     CHECK(!job.rank().communicators.at(0).calls.history);
     CHECK(job.rank().stacks.value_or(Stacks{}).threads.size() == 1);
 
-    job.send(Elaborate{});
+    job.send(SendFullState{});
     REQUIRE(job.until([&] { return job.rank().communicators.at(0).calls.history.has_value(); }));
     CHECK(!job.updates.back().brief);
-    job.send(Attention{.on = false});
+    job.send(SampleInDetail{.on = false});
     CHECK(job.until([&] { return job.updates.back().brief; }));
 }
 
@@ -141,7 +141,7 @@ TEST_CASE("under attention, the program within a script is a process of its own"
     WatchedTask job({.script = "$SUBJECT sleep; true"});
     REQUIRE(job.until([&] { return job.rank().nccl_loaded; }));
     CHECK(job.seen.processes.size() == 1);
-    job.send(Attention{true});
+    job.send(SampleInDetail{true});
     REQUIRE(
         job.until([&] { return job.seen.processes.size() == 2 && measured_for(job.seen.processes[1]) > 2; }));
     CHECK(!job.rank().nccl_loaded);
@@ -166,12 +166,12 @@ TEST_CASE("attention brings connections and reach tests, and a new connection br
     WatchedTask job({.script = "exec $SUBJECT init reduce hang-in-init"});
     REQUIRE(job.until([&] { return job.rank().communicators.size() == 2; }));
     CHECK(!job.rank().communicators[0].calls.history);
-    job.send(Attention{true});
+    job.send(SampleInDetail{true});
     REQUIRE(job.until([&] { return job.seen.connect_test_port != 0 && !job.rank().connections.empty(); }));
     CHECK(job.rank().connections[0].state == ConnectionState::listening);
 
-    job.send(Reach{{{.task = 1, .address = "127.0.0.1", .port = job.seen.connect_test_port},
-                    {.task = 3, .address = "not an address", .port = 1, .reached = true}}});
+    job.send(RunConnectTests{{{.task = 1, .address = "127.0.0.1", .port = job.seen.connect_test_port},
+                              {.task = 3, .address = "not an address", .port = 1, .reached = true}}});
     REQUIRE(job.until([&] { return job.seen.connect_tests.size() == 2; }));
     CHECK(job.seen.connect_tests[0].reached);
     CHECK(!job.seen.connect_tests[1].reached);
@@ -240,7 +240,7 @@ TEST_CASE("ending a task leaves no process, however stubborn, stopped or orphane
                          "(sleep 600 & echo $! >$FOLDER/orphan); RANK=1 $SUBJECT ignore-term init sleep & "
                          "RANK=2 $SUBJECT init stop; true"});
     REQUIRE(job.until([&] { return is_initialised(job.rank(1)) && job.rank(2).state == RunState::stopped; }));
-    job.send(End{.kill_wait = 0.3});
+    job.send(Terminate{.kill_wait = 0.3});
     REQUIRE(job.until_agent_has_left());
     CHECK(job.seen.terminated_at);
     CHECK(exit_of(job.rank()).signal == SIGTERM);
@@ -255,11 +255,11 @@ TEST_CASE("ending a task leaves no process, however stubborn, stopped or orphane
 TEST_CASE("ending a rank leaves its script and its neighbour running") {
     WatchedTask job({.script = "RANK=1 $SUBJECT init sleep & RANK=2 $SUBJECT init sleep; echo again; wait"});
     REQUIRE(job.until([&] { return is_initialised(job.rank(1)) && is_initialised(job.rank(2)); }));
-    job.send(End{.kill_wait = 30, .pids = {job.rank(2).pid}});
+    job.send(Terminate{.kill_wait = 30, .pids = {job.rank(2).pid}});
     REQUIRE(job.until([&] { return job.rank(2).exit.has_value(); }));
     CHECK(job.task->says("again"));
     CHECK((job.rank(2).ended_by_us && !job.rank(1).exit && !job.seen.terminated_at));
-    job.send(End{.kill_wait = 30});
+    job.send(Terminate{.kill_wait = 30});
     CHECK(job.until_agent_has_left());
 }
 

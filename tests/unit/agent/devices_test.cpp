@@ -2,7 +2,7 @@
 
 #include <sys/stat.h>
 
-#include "agent/survey.h"
+#include "agent/measurement.h"
 #include "testing.h"
 
 using namespace nccl_diag;
@@ -116,11 +116,11 @@ TEST_CASE("an Xid is known as soon as the failure that it caused") {
     const TwoPortNode node;
     Devices devices(node.root.path());
     const AgentOptions options{.task_pid = getpid(), .ledger_fd = -1};
-    Roster roster(options, {});
-    roster.task().process.log.gpus = {own_gpu};
+    ProcessTree tree(options, {});
+    tree.task().process.log.gpus = {own_gpu};
     node.lose_gpu("1b");
-    roster.set_task_status(1 << 8, {9});
-    follow_devices(roster, devices, {9});
+    tree.set_task_status(1 << 8, {9});
+    follow_devices(tree, devices, {9});
     CHECK(faulty_devices(devices) == std::vector<std::string>{own_gpu});
 }
 

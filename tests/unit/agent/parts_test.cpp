@@ -1,10 +1,10 @@
 #include <sys/stat.h>
 
 #include "agent/delta.h"
+#include "agent/measurement.h"
 #include "agent/options.h"
-#include "agent/pace.h"
 #include "agent/process_log.h"
-#include "agent/survey.h"
+#include "agent/report_schedule.h"
 #include "started.h"
 #include "testing.h"
 #include "util/host_name.h"
@@ -31,39 +31,39 @@ TEST_CASE("a delta holds only what is new") {
     process.log.tail = {"line"};
     const Stacks stacks{.taken_at = {3}};
     Delta delta;
-    const auto news = [&](const std::optional<Stacks>& taken) {
+    const auto changes = [&](const std::optional<Stacks>& taken) {
         Update update;
         delta.add(process, taken, update);
         return update;
     };
-    CHECK((news({}).task.processes == std::vector{process}));
-    CHECK(news({}).task.processes.empty());
-    CHECK(news({}).progress.empty());
+    CHECK((changes({}).task.processes == std::vector{process}));
+    CHECK(changes({}).task.processes.empty());
+    CHECK(changes({}).progress.empty());
 
     process.communicators[1].in_call = true;
     CHECK((
-        news(stacks).task.processes ==
+        changes(stacks).task.processes ==
         std::vector{Process{.pid = 5, .communicators = {{.serial = 2, .in_call = true}}, .stacks = stacks}}));
-    CHECK(news(stacks).task.processes.empty());
+    CHECK(changes(stacks).task.processes.empty());
 
     process.communicators[0].started = 7;
-    const Update counted = news(stacks);
+    const Update counted = changes(stacks);
     CHECK(counted.task.processes.empty());
     CHECK(counted.progress.at(0).communicators.size() == 1);
 
     process.started_at = {9};
-    CHECK((news({}).task.processes == std::vector{process}));
+    CHECK((changes({}).task.processes == std::vector{process}));
 }
 
 TEST_CASE("the larger the step, the rarer the reports, but the end of a wait is told at once") {
     const auto reports_in_a_minute = [](int tasks, int ranks) {
-        Pace pace(tasks);
+        ReportSchedule schedule(tasks);
         int reports = 0;
         for (int beat = 1; beat <= 120; ++beat) {
             const Moment now{beat * heartbeat_period};
-            pace.note(ranks, now);
-            if (!pace.is_due(now)) continue;
-            pace.reported(now);
+            schedule.note(ranks, now);
+            if (!schedule.is_due(now)) continue;
+            schedule.reported(now);
             ++reports;
         }
         return reports;
@@ -72,12 +72,12 @@ TEST_CASE("the larger the step, the rarer the reports, but the end of a wait is 
     CHECK(reports_in_a_minute(512, 8) == 60);
     CHECK(reports_in_a_minute(12'500, 8) == 30);
 
-    Pace pace(100'000);
-    pace.note(1, {10});
-    pace.reported({20});
-    CHECK(!pace.is_due({20.5}));
-    pace.note(1, {20.4});
-    CHECK(pace.is_due({20.5}));
+    ReportSchedule schedule(100'000);
+    schedule.note(1, {10});
+    schedule.reported({20});
+    CHECK(!schedule.is_due({20.5}));
+    schedule.note(1, {20.4});
+    CHECK(schedule.is_due({20.5}));
 }
 
 TEST_CASE("a log is followed in whole, bounded lines, and from the start when it is begun again") {
@@ -131,11 +131,11 @@ TEST_CASE("the OOM killer is blamed only for a SIGKILL at which its count rose")
     WatchedProcess watched({}, program.pid(), {}, 0);
     REQUIRE(eventually(
         [&] { return ProcessTable().stat(program.pid()).value_or(ProcessStat{}).name == "sleep"; }));
-    watched.look({}, kills_while_well, false);
-    watched.look({}, kills_while_well, false);
+    watched.read_state({}, kills_while_well, false);
+    watched.read_state({}, kills_while_well, false);
     kill(program.pid(), signal);
     REQUIRE(wait_until(watched.pidfd(), POLLIN, monotonic_seconds() + 20));
-    CHECK(watched.look({4}, 1, false));
+    CHECK(watched.read_state({4}, 1, false));
     CHECK(watched.process.exit == Exit{.at = {4}, .signal = signal, .out_of_memory = out_of_memory});
 }
 
@@ -146,9 +146,9 @@ TEST_CASE("troubled connections come first, and there is one established for eac
         all.push_back({ConnectionState::listening, "a", port});
     }
     all.push_back({ConnectionState::unanswered, "a", 1, "d", 2});
-    const std::vector<Connection> telling = telling_connections(all);
-    CHECK(telling.front() == all.back());
-    CHECK(telling.size() == 1 + 32 + 2);
+    const std::vector<Connection> relevant = relevant_connections(all);
+    CHECK(relevant.front() == all.back());
+    CHECK(relevant.size() == 1 + 32 + 2);
 }
 
 TEST_CASE("a bad command line is refused by name") {

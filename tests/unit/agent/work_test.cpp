@@ -23,7 +23,7 @@ TEST_CASE("of real ranks, those work whose program moves data or waits for somet
     }
     WatchedTask job({.script = script + "wait"});
     REQUIRE(job.until([&] { return job.seen.processes.size() > ranks.size(); }));
-    job.send(Attention{.on = true});
+    job.send(SampleInDetail{.on = true});
     for (std::size_t rank = 0; rank < ranks.size(); ++rank) {
         INFO(ranks[rank].first);
         // A rank's start is work too, so only what comes after it is judged.

@@ -3,7 +3,7 @@
 #include <future>
 #include <set>
 
-#include "collector/archive.h"
+#include "collector/report_writer.h"
 #include "testing.h"
 
 namespace nccl_diag {
@@ -34,9 +34,9 @@ TEST_CASE("a collector replaces its own report, and not that of an earlier run w
     const TempFolder dir;
     const StepFolder place{dir.path(), "7.0", "key"};
     for (const char* name : {"/7.0", "/7.0-2"}) {
-        Archive archive(place);
+        ReportWriter writer(place);
         for (int saves = 0; saves < 2; ++saves) {
-            const Saving saving = archive.save(shared({}));
+            const Saving saving = writer.save(shared({}));
             REQUIRE(is_done_within(saving.done, 60));
             CHECK(saving.json_path() == dir.path() + name + "/report.json");
         }

@@ -369,8 +369,8 @@ Diagnosis diagnose_from_briefs(const Evidence& whole) {
     known.lag = 1.5;
     for (Task& task : known.tasks) {
         for (Process& process : task.processes) {
-            abridge(process);
-            if (process.stacks) process.stacks = abridged(*process.stacks);
+            make_brief(process);
+            if (process.stacks) process.stacks = brief_stacks(*process.stacks);
         }
     }
     for (int round = 0; round < 3; ++round) {

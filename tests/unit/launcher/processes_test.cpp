@@ -26,7 +26,7 @@ TEST_CASE("A program gets the descriptors and variables that it is given, and no
     const Descriptor out(open(path.c_str(), O_WRONLY | O_CLOEXEC));
     const char* script = "echo $A ${HOME-none} >&3; [ ! -e /proc/self/fd/50 ] && ! read -r line";
     const pid_t pid =
-        spawn_program({"/bin/sh", "-c", script}, {{"A", "1"}}, {out.get()}, Kinship::detached_child);
+        spawn_program({"/bin/sh", "-c", script}, {{"A", "1"}}, {out.get()}, SpawnAs::detached_child);
     CHECK(status_of_child(pid) == 0);
     CHECK(read_file(path) == "1 none\n");
 }
@@ -34,7 +34,7 @@ TEST_CASE("A program gets the descriptors and variables that it is given, and no
 TEST_CASE("A sibling is the child of its starter's parent") {
     const pid_t task = fork();
     if (task == 0) {
-        spawn_program({"/bin/sh", "-c", "exit 9"}, {}, {}, Kinship::sibling);
+        spawn_program({"/bin/sh", "-c", "exit 9"}, {}, {}, SpawnAs::sibling);
         _exit(wait(nullptr) < 0 ? 0 : 1);
     }
     CHECK(status_of_child(task) == 0);
@@ -44,11 +44,11 @@ TEST_CASE("A sibling is the child of its starter's parent") {
 TEST_CASE("An orphan is nobody's child here") {
     const pid_t task = fork();
     if (task == 0) {
-        const pid_t orphan = spawn_program({"/bin/sleep", "60"}, {}, {}, Kinship::orphan);
+        const pid_t orphan = spawn_program({"/bin/sleep", "60"}, {}, {}, SpawnAs::orphan);
         _exit(wait(nullptr) < 0 && kill(orphan, SIGKILL) == 0 ? 0 : 1);
     }
     CHECK(status_of_child(task) == 0);
-    CHECK_THROWS_AS(spawn_program({"/no/such"}, {}, {}, Kinship::orphan), std::system_error);
+    CHECK_THROWS_AS(spawn_program({"/no/such"}, {}, {}, SpawnAs::orphan), std::system_error);
     CHECK(wait(nullptr) < 0);
 }
 
@@ -62,7 +62,7 @@ TEST_CASE("Work with a timeout gives its result or an error, and leaves no child
 }
 
 TEST_CASE("A program that cannot be run is an error, and leaves no child") {
-    CHECK_THROWS_AS(spawn_program({"/no/such"}, {}, {}, Kinship::detached_child), std::system_error);
+    CHECK_THROWS_AS(spawn_program({"/no/such"}, {}, {}, SpawnAs::detached_child), std::system_error);
     CHECK(wait(nullptr) < 0);
 }
 
@@ -75,8 +75,8 @@ TEST_CASE("An agent hears its own task's status, and one that never answers is n
         _exit(read(end.get(), &status, sizeof status) == sizeof status ? status : 0);
     }
     links.drop_agent_end(1);
-    links.tell_exit(0, 41);
-    links.tell_exit(1, 42);
+    links.report_exit(0, 41);
+    links.report_exit(1, 42);
     CHECK(status_of_child(agent) == 42 << 8);
 }
 

@@ -1,5 +1,5 @@
 #include "launcher/variables.h"
-#include "launcher/passage.h"
+#include "launcher/container_env.h"
 
 #include <set>
 
@@ -113,8 +113,9 @@ TEST_CASE("a passage keeps any text, and holds no variable that names a file of 
     Variables ours = preload_variables(probe, {{"LD_PRELOAD", "/mine.so"}});
     if (as_profiler) ours.merge(profiler_variables(probe, {}));
     ours.insert(settings.begin(), settings.end());
-    const Passage passage = Passage::decoded(Passage::of(ours).encoded()).value_or(Passage{});
-    CHECK(passage.settings == settings);
-    CHECK((passage.probe == probe && passage.as_profiler == as_profiler && passage.probe_fd == -1));
-    CHECK((!Passage::decoded("") && !Passage::decoded("not hex")));
+    const ContainerEnv container =
+        ContainerEnv::decoded(ContainerEnv::of(ours).encoded()).value_or(ContainerEnv{});
+    CHECK(container.settings == settings);
+    CHECK((container.probe == probe && container.as_profiler == as_profiler && container.probe_fd == -1));
+    CHECK((!ContainerEnv::decoded("") && !ContainerEnv::decoded("not hex")));
 }

@@ -95,11 +95,11 @@ TEST_CASE("a peer without the step's key gets nothing through") {
 }
 
 TEST_CASE("a frame with any byte changed is not accepted") {
-    const std::size_t size = Conversation().frame_from_client(End{30}).size();
+    const std::size_t size = Conversation().frame_from_client(Terminate{30}).size();
     for (std::size_t at = 0; at < size; ++at) {
         CAPTURE(at);
         Conversation talk;
-        std::string frame = talk.frame_from_client(End{30});
+        std::string frame = talk.frame_from_client(Terminate{30});
         frame[at] ^= 1;
         REQUIRE(refusal(frame, talk.collector) != "accepted");
     }
@@ -150,8 +150,8 @@ TEST_CASE("a malformed message is refused, and never read past its end") {
     CHECK_FALSE(decodes(whole + '\0'));
     CHECK_FALSE(decodes("\x7f"));
     CHECK_FALSE(decodes(std::string(20, '\xff')));
-    CHECK_FALSE(decodes(encode(End{std::numeric_limits<double>::quiet_NaN()})));
+    CHECK_FALSE(decodes(encode(Terminate{std::numeric_limits<double>::quiet_NaN()})));
     CHECK_FALSE(decodes(encode(Update{.task = {.contact = static_cast<Contact>(99)}})));
     // A list that claims four billion entries.
-    CHECK_FALSE(decodes(encode(Reach{}).substr(0, 1) + "\xff\xff\xff\xff\x0f"));
+    CHECK_FALSE(decodes(encode(RunConnectTests{}).substr(0, 1) + "\xff\xff\xff\xff\x0f"));
 }

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "launcher/variables.h"
+
+// What a task takes into a container. Only inside can it be told whether the probe loads and what the image
+// sets, so the entry program (launcher/entry) turns it into variables there.
+namespace nccl_diag {
+
+inline constexpr const char* container_env_variable = "NCCL_DIAG_PASSAGE";
+/// The program that the entry program runs in its own place, with its own arguments.
+inline constexpr const char* program_variable = "NCCL_DIAG_PROGRAM";
+
+struct ContainerEnv {
+    Variables settings;  ///< Ranks, presets, the site's defaults and the agent's address.
+    std::string dump_pipes;
+    std::string probe;
+    bool as_profiler = false;
+    /// If `probe` may not be there inside: an inherited descriptor of it, and a new folder for a copy.
+    int probe_fd = -1;
+    std::string copy_folder;
+    std::string empty_32_bit_library;  ///< Its content, which goes beside that copy.
+
+    /// From the variables that the task would have gained outside a container.
+    static ContainerEnv of(Variables ours);
+
+    /// Those that mean the same inside and outside, and can do no harm if the entry program never runs.
+    Variables plain_settings() const;
+
+    /// Letters and digits only, which no runtime or shell changes.
+    std::string encoded() const;
+    static std::optional<ContainerEnv> decoded(const std::string& text);
+};
+
+/// Whether this path or name is Apptainer's or Singularity's program.
+bool is_apptainer(const std::string& program);
+
+}  // namespace nccl_diag

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "launcher/ranks.h"
+
+// Where one `nccl-diag run` stands among the others of its job.
+namespace nccl_diag {
+
+/// A count or port of 0 and a rank of -1 were not given.
+struct LayoutArguments {
+    int processes = 0;
+    int nodes = 0;
+    int node_rank = -1;
+    std::string master_address;
+    int master_port = 0;
+};
+
+struct Rendezvous {
+    enum class Method {
+        alone,
+        at_address,  ///< The collector is at the master's address, and its key comes from a secret.
+        by_file,     ///< The leader writes both into the user's home folder.
+    };
+
+    Method method = Method::alone;
+    /// Of the first process that we start. An empty address or a port of 0 is the leader's to choose.
+    RankPlace first;
+    unsigned processes = 1;
+    bool leads = true;     ///< It starts the collector.
+    std::string job;       ///< The same for all of this job, and for no other that runs.
+    std::string step;      ///< Slurm's "JOB.STEP", if all of it is ours.
+    bool ends_together{};  ///< Our launcher ends the others as soon as one fails.
+
+    RankPlace place_of(unsigned process) const;
+    unsigned collector_port() const;
+};
+
+/// `pid` is ours. Throws std::invalid_argument, with a message for the user.
+Rendezvous rendezvous_of(const LayoutArguments& given, const Variables& variables, unsigned pid);
+
+}  // namespace nccl_diag

@@ -1,0 +1,201 @@
+#include "agent/process_tree.h"
+
+#include <algorithm>
+
+#include "util/files.h"
+#include "util/strings.h"
+
+namespace nccl_diag {
+namespace {
+
+constexpr long max_alive = 256;
+constexpr long max_dead = 64;
+/// An exit is dated when we see it, and a start by the kernel's last tick before it.
+constexpr Seconds dating_error = 0.5;
+/// More than the collector's idea of our clock changes between two updates.
+constexpr Seconds clear_gap = 0.1;
+
+/// In `first; second`, the second program must not seem to have begun before the first ended.
+void date_after_predecessors(Process& fresh, const std::list<WatchedProcess>& all) {
+    const Moment started_at = fresh.started_at;
+    for (const WatchedProcess& watched : all) {
+        const Process& other = watched.process;
+        if (other.exit && other.started_at < started_at && other.exit->at - started_at < dating_error)
+            fresh.started_at = std::max(fresh.started_at, other.exit->at + clear_gap);
+    }
+}
+
+bool is_shell(const std::string& program) {
+    const std::string_view name = std::string_view(program).substr(program.rfind('/') + 1);
+    return name == "sh" || name == "bash" || name == "dash" || name == "zsh" || name == "ksh" ||
+           name.ends_with("csh");
+}
+
+}  // namespace
+
+struct ProcessTree::Ancestry {
+    WatchedProcess* owner = nullptr;  ///< The nearest watched ancestor.
+    int parent = 0;
+    RankVariables parent_ranks;
+    bool within_worker = false;
+    bool nccl_above = false;
+};
+
+ProcessTree::ProcessTree(const AgentOptions& options, Moment now)
+    : options_(options), handovers_(Descriptor(options.ledger_fd)), oom_(options.task_pid) {
+    processes_.emplace_back(options, options.task_pid, now, oom_.kills());
+}
+
+WatchedProcess* ProcessTree::find_alive(int pid) {
+    const auto found = std::ranges::find_if(processes_, [&](const WatchedProcess& watched) {
+        return watched.process.pid == pid && watched.alive();
+    });
+    return found != processes_.end() ? &*found : nullptr;
+}
+
+void ProcessTree::watch(PollSet& polled) const {
+    handovers_.watch(polled);
+    for (const WatchedProcess& watched : processes_) {
+        polled.add(watched.pidfd());
+    }
+}
+
+bool ProcessTree::ready(const PollSet& polled) const {
+    return handovers_.ready(polled) || std::ranges::any_of(processes_, [&](const WatchedProcess& watched) {
+               return polled.ready(watched.pidfd());
+           });
+}
+
+WatchedProcess* ProcessTree::adopt(int pid, Moment now) {
+    const auto same =
+        std::ranges::find(processes_, pid, [](const WatchedProcess& one) { return one.process.pid; });
+    const auto stat = ProcessTable().thread_stat(pid, pid);
+    if (same != processes_.end()) {
+        const bool pid_reused = same->released() && !same->process.is_task && stat && !stat->dead();
+        if (!pid_reused) return &*same;
+        processes_.erase(same);
+    }
+    if (std::ranges::count_if(processes_, &WatchedProcess::alive) >= max_alive) return nullptr;
+    WatchedProcess& watched = processes_.emplace_back(options_, pid, now, oom_.kills());
+    adopted_ = true;
+    date_after_predecessors(watched.process, processes_);
+    const auto task_stat = ProcessTable().thread_stat(options_.task_pid, options_.task_pid);
+    if (!stat || !task_stat) return &watched;
+    if (const RankVariables ranks = cache_.ranks(pid, *stat);
+        ranks != cache_.ranks(options_.task_pid, *task_stat)) {
+        watched.process.declared_rank = ranks.rank;
+        watched.process.local_rank = ranks.local_rank;
+    }
+    return &watched;
+}
+
+bool ProcessTree::take_handovers(Moment now) {
+    std::vector<Handover> handovers = handovers_.take();
+    for (Handover& handover : handovers) {
+        WatchedProcess* watched = adopt(handover.pid, now);
+        if (watched != nullptr && !watched->released()) watched->take_ledger(std::move(handover), now);
+    }
+    return !handovers.empty();
+}
+
+ProcessTree::Changes ProcessTree::refresh(Moment now, bool detail, bool capturing) {
+    Changes changes;
+    // Deaths come first, in a race with the parent that reaps the zombie.
+    const std::uint64_t oom_kills = oom_.kills();
+    for (WatchedProcess& watched : processes_) {
+        changes.urgent |= watched.read_state(now, oom_kills, capturing);
+    }
+    changes.more_expected = take_handovers(now);
+    changes.adopted = std::exchange(adopted_, false);
+    for (WatchedProcess& watched : processes_) {
+        const WatchedProcess::Changes own = watched.refresh(now, detail);
+        changes.urgent |= own.init_began;
+        changes.more_expected |= own.logged || changes.adopted;
+    }
+    drop_oldest_dead();
+    return changes;
+}
+
+void ProcessTree::set_task_status(int wait_status, Moment now) {
+    task().set_wait_status(wait_status, now, oom_.kills());
+}
+
+void ProcessTree::drop_oldest_dead() {
+    // Those that ended well go first: a failure may be the cause of what follows.
+    for (const bool only_successes : {true, false}) {
+        long excess = std::ranges::count_if(processes_, &WatchedProcess::released) - max_dead;
+        processes_.remove_if([&](const WatchedProcess& watched) {
+            const Process& process = watched.process;
+            if (!watched.released() || process.is_task || !process.exit) return false;
+            const bool reported = clock_now() - process.exit->at > 1;
+            return reported && (!only_successes || process.exit->status == 0) && excess-- > 0;
+        });
+    }
+}
+
+void ProcessTree::discover(Moment now, bool detail) {
+    visited_.clear();
+    // After the task's own tree come those of any that have lost their parent.
+    for (const WatchedProcess& watched : processes_) {
+        if (watched.alive()) visit(watched.process.pid, {}, now, detail);
+    }
+    cache_.sweep();
+}
+
+bool ProcessTree::is_worker(int pid, const ProcessStat& stat, const Ancestry& ancestry, Moment now) {
+    if (ancestry.within_worker) return false;
+    const RankVariables ranks = cache_.ranks(pid, stat);
+    if ((!ranks.rank && !ranks.local_rank) || ranks == ancestry.parent_ranks) return false;
+    // A rank may export its own RANK, which /proc shows only in the helpers that it then starts.
+    const auto& communicators = ancestry.owner->process.communicators;
+    if (!communicators.empty() && now + -age_of(stat) > communicators.front().entered_at) return false;
+    // So may a script, and then `tee` and `sleep` have it too.
+    return !is_shell(link_target(ProcessTable().path(ancestry.parent, "exe"))) ||
+           cache_.has_nccl(pid, stat, now, false);
+}
+
+void ProcessTree::visit(int pid, Ancestry ancestry, Moment now, bool detail) {
+    const auto stat = ProcessTable().thread_stat(pid, pid);
+    if (!stat || !visited_.insert(pid).second) return;
+    WatchedProcess* watched = find_alive(pid);
+    const bool nccl =
+        (watched != nullptr && (watched->process.probed || watched->log.size() > 0)) ||
+        ((watched != nullptr || !ancestry.nccl_above) && cache_.has_nccl(pid, *stat, now, detail));
+    if (watched == nullptr && ancestry.owner != nullptr) {
+        if (!stat->dead() && ((detail && nccl) || is_worker(pid, *stat, ancestry, now))) adopt(pid, now);
+        if (find_alive(pid) != nullptr) {
+            visited_.erase(pid);
+            return visit(pid, ancestry, now, detail);
+        }
+        ancestry.owner->helpers.push_back(pid);
+        // Until attention makes it a process of its own, the program is measured as part of its script.
+        ancestry.owner->process.nccl_loaded |= nccl;
+    } else if (watched != nullptr && !stat->exiting && !stat->dead()) {
+        // A process that is exiting has lost its mappings, and CUDA can make that last a while.
+        watched->process.nccl_loaded = nccl;
+        watched->launcher = ancestry.owner != nullptr ? ancestry.owner->process.pid : watched->launcher;
+        watched->helpers.clear();
+        if (!watched->is_stalled(now)) return;
+        ancestry.owner = watched;
+        ancestry.within_worker |= watched->process.declared_rank || watched->process.local_rank;
+        ancestry.nccl_above = false;
+    }
+    ancestry.nccl_above |= nccl;
+    ancestry.parent = pid;
+    if (!ancestry.within_worker) ancestry.parent_ranks = cache_.ranks(pid, *stat);
+    for (const int child : ProcessTable().children(pid)) {
+        visit(child, ancestry, now, detail);
+    }
+}
+
+bool ProcessTree::is_only_launcher(const WatchedProcess& watched) const {
+    const Process& process = watched.process;
+    if (process.probed || !process.communicators.empty()) return false;
+    return std::ranges::any_of(processes_, [&](const WatchedProcess& worker) {
+        // Lightning's rank 0 starts the other local ranks itself.
+        const bool could_be_peer = process.nccl_loaded && worker.process.local_rank > 0;
+        return worker.alive() && worker.launcher == process.pid && !could_be_peer;
+    });
+}
+
+}  // namespace nccl_diag

@@ -1,0 +1,61 @@
+#pragma once
+
+#include <list>
+#include <set>
+
+#include "agent/exec_cache.h"
+#include "agent/watched_process.h"
+#include "host/oom.h"
+
+namespace nccl_diag {
+
+/// The processes under one task that are worth reporting on: finds them, and keeps them up to date.
+class ProcessTree {
+  public:
+    ProcessTree(const AgentOptions& options, Moment now);
+
+    /// In order of discovery, starting with the task's own.
+    std::list<WatchedProcess>& processes() { return processes_; }
+    const std::list<WatchedProcess>& processes() const { return processes_; }
+    WatchedProcess& task() { return processes_.front(); }
+    WatchedProcess* find_alive(int pid);
+
+    void watch(PollSet& polled) const;
+    /// A process has died, or is handing over a ledger.
+    bool ready(const PollSet& polled) const;
+
+    struct Changes {
+        bool urgent = false;         ///< A process has died, or an init has begun.
+        bool more_expected = false;  ///< More is likely to follow at once.
+        bool adopted = false;        ///< There is a new process.
+    };
+    /// Reads states, ledgers and logs. Cheap enough for every heartbeat.
+    Changes refresh(Moment now, bool detail, bool capturing);
+
+    void set_task_status(int wait_status, Moment now);
+
+    /// Walks the tree of processes for workers that have not touched NCCL, and for everyone's helpers.
+    void discover(Moment now, bool detail);
+
+    /// It only starts the processes that are ranks.
+    bool is_only_launcher(const WatchedProcess& watched) const;
+
+  private:
+    struct Ancestry;
+
+    WatchedProcess* adopt(int pid, Moment now);
+    bool take_handovers(Moment now);
+    void visit(int pid, Ancestry ancestry, Moment now, bool detail);
+    bool is_worker(int pid, const ProcessStat& stat, const Ancestry& ancestry, Moment now);
+    void drop_oldest_dead();
+
+    const AgentOptions& options_;
+    HandoverSocket handovers_;
+    OomCounter oom_;
+    ExecCache cache_;
+    std::list<WatchedProcess> processes_;
+    std::set<int> visited_;
+    bool adopted_ = false;
+};
+
+}  // namespace nccl_diag

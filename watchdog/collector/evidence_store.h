@@ -1,0 +1,67 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "collector/merge.h"
+#include "protocol/messages.h"
+
+namespace nccl_diag {
+
+/// Builds a step's evidence from its agents' updates, on one clock. It reads no clock itself.
+class EvidenceStore {
+  public:
+    EvidenceStore(std::string step, const Thresholds& thresholds, const std::vector<std::string>& task_nodes);
+
+    const Evidence& evidence() const { return evidence_; }
+
+    /// False if the update names no possible task.
+    bool take(Update update, Moment now);
+
+    /// Whether a connection's first update is from another process than the task that has that number.
+    bool is_of_another_run(const Update& first) const;
+    void forget(int task);
+    void forbid_ending() { evidence_.thresholds.may_end = false; }
+
+    /// The task's connection has closed.
+    void on_disconnect(int task);
+
+    /// A task that has never spoken may have tried to, so its silence no longer counts against it.
+    void excuse_unconnected_tasks();
+
+    /// Moves the evidence to `now`, and returns the tasks whose agents are connected but overdue.
+    std::vector<int> advance(Moment now);
+    void set_unreachable(int task, bool unreachable);
+
+    /// Nothing was watched until `now`, so no wait is older.
+    void resume(Moment now) { evidence_.resumed_at = now; }
+    /// Slurm kills what its signal has not ended within `kill_wait`. A job that still runs after that has
+    /// only been sent a signal, and is watched as before.
+    void forget_outlived_signals(Seconds kill_wait);
+    /// Keeps what has been told, for the report.
+    void remember(Verdict told);
+    void end_step() { evidence_.over = true; }
+
+    /// The first count at which a mismatch was seen stays, since later histories say less about it.
+    void pin_histories(const PinnedHistories& counts) { pinned_.insert(counts.begin(), counts.end()); }
+
+  private:
+    struct Link {
+        std::optional<Seconds> clock_offset;
+        bool connected = false;
+        std::optional<Moment> suspended_at;
+    };
+
+    Seconds overdue_after() const;
+    void note_suspension(int task, Moment now);
+    void grow_to(int task_count);
+
+    Evidence evidence_;
+    std::vector<Link> links_;
+    PinnedHistories pinned_;
+    FramePool frames_;
+    Moment pruned_at_;
+};
+
+}  // namespace nccl_diag

@@ -1,0 +1,198 @@
+#include "collector/report_writer.h"
+
+#include <malloc.h>
+#include <unistd.h>
+#include <zstd.h>
+
+#include <algorithm>
+#include <array>
+
+#include "diagnose/diagnose.h"
+#include "diagnose/overview/overview.h"
+#include "diagnose/setup_notices.h"
+#include "protocol/brief.h"
+#include "report/html.h"
+#include "report/json.h"
+#include "report/text.h"
+#include "store/saved.h"
+#include "util/files.h"
+
+namespace nccl_diag {
+namespace {
+
+constexpr Seconds home_timeout = 0.5;
+constexpr Seconds claim_timeout = 0.5;
+
+bool holds_no_report(const std::string& folder) {
+    const std::array<std::string_view, 3> names{evidence_file_name, packed_evidence_file_name, "report.txt"};
+    return std::ranges::none_of(
+        names, [&](std::string_view name) { return access((folder + "/").append(name).c_str(), F_OK) == 0; });
+}
+
+bool has_finding(const Diagnosis& diagnosis) {
+    return diagnosis.verdict.cause != Cause::healthy || !diagnosis.findings.empty();
+}
+
+std::string compressed(const Evidence& evidence) {
+    const std::unique_ptr<ZSTD_CCtx, decltype(&ZSTD_freeCCtx)> compressor(ZSTD_createCCtx(), ZSTD_freeCCtx);
+    if (!compressor) throw std::bad_alloc();
+    ZSTD_CCtx_setParameter(compressor.get(), ZSTD_c_compressionLevel, 1);
+    ZSTD_CCtx_setParameter(compressor.get(), ZSTD_c_checksumFlag, 1);
+    std::string bytes;
+    std::string block(ZSTD_CStreamOutSize(), '\0');
+    const auto compress = [&](std::string_view piece, ZSTD_EndDirective how) {
+        ZSTD_inBuffer input{piece.data(), piece.size(), 0};
+        for (bool more = true; more;) {
+            ZSTD_outBuffer output{block.data(), block.size(), 0};
+            const std::size_t left = ZSTD_compressStream2(compressor.get(), &output, &input, how);
+            if (ZSTD_isError(left) != 0) throw std::runtime_error(ZSTD_getErrorName(left));
+            bytes.append(block.data(), output.pos);
+            more = how == ZSTD_e_end ? left != 0 : input.pos < input.size;
+        }
+    };
+    write_saved(evidence, [&](std::string_view piece) { compress(piece, ZSTD_e_continue); });
+    compress({}, ZSTD_e_end);
+    return bytes;
+}
+
+void write_evidence(const std::string& folder, const Evidence& evidence) {
+    const std::string plain = folder + "/" + std::string(evidence_file_name);
+    if (!evidence.large) return replace_file(plain, to_saved(evidence));
+    replace_file(folder + "/" + std::string(packed_evidence_file_name), compressed(evidence));
+    unlink(plain.c_str());  // It was saved before the launchers' workers were known.
+}
+
+/// report.json comes last, so that whoever sees it finds the rest. Only a large step's page, which takes
+/// seconds, follows it.
+void write_files(const std::string& folder, const Snapshot& snapshot, bool for_people) {
+    const Evidence& evidence = snapshot.evidence;
+    const bool large = evidence.large;
+    auto evidence_written =
+        std::async(large ? std::launch::async | std::launch::deferred : std::launch::deferred,
+                   [&] { write_evidence(folder, evidence); });
+    if (!large) evidence_written.wait();
+    Diagnosis diagnosis = snapshot.diagnosis;
+    add_setup_findings(evidence, diagnosis);
+    for_people = for_people || has_finding(diagnosis);
+    const auto write_page = [&] {
+        replace_file(folder + "/report.html",
+                     html_report(evidence, diagnosis, overview_of(evidence, diagnosis)));
+    };
+    if (for_people) replace_file(folder + "/report.txt", text_report(evidence, diagnosis));
+    if (for_people && !large) write_page();
+    const std::string json = json_report(evidence, diagnosis);
+    evidence_written.get();
+    replace_file(folder + "/report.json", json);
+    if (for_people && large) write_page();
+}
+
+}  // namespace
+
+SharedSnapshot shared(Snapshot snapshot) {
+    return {new Snapshot(std::move(snapshot)), [](const Snapshot* done) {
+                delete done;
+                malloc_trim(0);  // Or a large step would keep twice its memory for good.
+            }};
+}
+
+std::string ClaimedFolder::claimed() const {
+    const std::lock_guard lock(mutex_);
+    return path_;
+}
+
+std::string ClaimedFolder::claim() {
+    std::string path = claimed();
+    // The user may have removed the folder since the last save.
+    if (!path.empty() && access(path.c_str(), F_OK) == 0) {
+        make_private_folder(path);
+        return path;
+    }
+    path = place_.claim(holds_no_report);
+    const std::lock_guard lock(mutex_);
+    return path_ = path;
+}
+
+void ClaimedFolder::seal() const {
+    if (const std::string path = claimed(); !path.empty()) seal_step_folder(path);
+}
+
+std::string ClaimedFolder::path_of(const std::string& file) const {
+    const std::string path = claimed();
+    return (path.empty() ? place_.dir + "/" + place_.step + "*" : path) + "/" + file;
+}
+
+Saving ReportWriter::save(const SharedSnapshot& snapshot) {
+    has_saved_ = true;
+    had_finding_ = had_finding_ || has_finding(snapshot->diagnosis);
+    const auto problem = std::make_shared<std::string>();
+    const auto job = [folder = folder_, for_people = had_finding_, snapshot, problem] {
+        try {
+            write_files(folder->claim(), *snapshot, for_people);
+        } catch (const std::exception& error) {
+            *problem = error.what();
+        }
+    };
+    return {files_.post(job), problem, folder_};
+}
+
+void ReportWriter::save_text(const Evidence& evidence, const Diagnosis& diagnosis) {
+    files_.post([folder = folder_, text = text_report(evidence, diagnosis)] {
+        try {
+            replace_file(folder->claim() + "/report.txt", text);
+        } catch (const std::exception&) {
+            return;  // save() meets the same problem, and tells it.
+        }
+    });
+}
+
+std::string ReportWriter::report_path() {
+    const auto claim = [folder = folder_] {
+        try {
+            folder->claim();
+        } catch (const std::exception&) {
+            return;  // save() meets the same problem, and tells it.
+        }
+    };
+    if (!has_saved_) is_done_within(files_.post_optional(claim), claim_timeout);
+    return folder_->path_of("report.html");
+}
+
+void ReportWriter::seal(const Evidence& evidence) {
+    const auto has_finished = [](const Task& task) { return task.contact == Contact::finished; };
+    if (has_saved_ && std::ranges::all_of(evidence.tasks, has_finished))
+        files_.post([folder = folder_] { folder->seal(); });
+}
+
+void ReportWriter::publish(const CollectorAddress& address) {
+    home_.post_optional([address, path = address_path_] { *path = publish_address(address); });
+}
+
+bool ReportWriter::close(Seconds timeout) {
+    home_.post_optional([path = address_path_] { unlink(path->c_str()); });
+    home_.drain(home_timeout);
+    return files_.drain(timeout);
+}
+
+Snapshot without_detail(Snapshot snapshot) {
+    if (has_finding(snapshot.diagnosis) || snapshot.evidence.large) return snapshot;
+    Evidence slim = snapshot.evidence;
+    for (Task& task : slim.tasks) {
+        task.connect_tests.clear();
+        for (Process& process : task.processes) {
+            process.stacks.reset();
+            process.connections.clear();
+            process.log.tail.clear();
+            for (Communicator& comm : process.communicators) {
+                comm.calls.history.reset();
+                comm.launches.history.reset();
+                comm.peers.clear();
+                comm.queued.clear();
+            }
+        }
+    }
+    // A saved step must replay to the same verdict.
+    if (assess(slim).diagnosis == snapshot.diagnosis) snapshot.evidence = std::move(slim);
+    return snapshot;
+}
+
+}  // namespace nccl_diag

@@ -1,0 +1,88 @@
+#pragma once
+
+#include <future>
+#include <memory>
+#include <mutex>
+#include <string>
+
+#include "collector/worker.h"
+#include "evidence/step.h"
+#include "evidence/verdict.h"
+#include "protocol/address_file.h"
+#include "store/step_folder.h"
+
+namespace nccl_diag {
+
+/// A step at one moment, which other threads may read.
+struct Snapshot {
+    Evidence evidence;
+    Diagnosis diagnosis;
+};
+using SharedSnapshot = std::shared_ptr<const Snapshot>;
+SharedSnapshot shared(Snapshot snapshot);
+
+/// The step's folder, which is known only once the first save has claimed it.
+class ClaimedFolder {
+  public:
+    explicit ClaimedFolder(StepFolder place) : place_(std::move(place)) {}
+
+    /// Waits for the file system the first time. Throws std::system_error.
+    std::string claim();
+    void seal() const;
+
+    /// Never waits. Until the folder is claimed, it is a pattern that matches every launch of the step.
+    std::string path_of(const std::string& file) const;
+
+  private:
+    std::string claimed() const;
+
+    StepFolder place_;
+    mutable std::mutex mutex_;
+    std::string path_;
+};
+
+/// A save that is under way.
+struct Saving {
+    std::shared_future<void> done;
+    std::shared_ptr<const std::string> problem;  ///< Not to be read before `done`; empty if all went well.
+    std::shared_ptr<const ClaimedFolder> folder;
+
+    /// For people.
+    std::string report_path() const { return folder->path_of("report.html"); }
+    std::string json_path() const { return folder->path_of("report.json"); }
+};
+
+/// The step's files.
+class ReportWriter {
+  public:
+    explicit ReportWriter(StepFolder place) : folder_(std::make_shared<ClaimedFolder>(std::move(place))) {}
+
+    Saving save(const SharedSnapshot& snapshot);
+    /// The verdict and its merged stacks, ahead of save().
+    void save_text(const Evidence& evidence, const Diagnosis& diagnosis);
+    /// For a verdict that is told ahead of save(). It gives the file system a moment to name the folder.
+    std::string report_path();
+    bool has_saved() const { return has_saved_; }
+    bool is_busy() const { return !files_.drain(0); }
+
+    void publish(const CollectorAddress& address);
+
+    /// After the last save: keeps later launches out of the folder, unless an agent may still write to it.
+    void seal(const Evidence& evidence);
+
+    /// Takes the address back, and waits for the files. False if they were not written in time.
+    bool close(Seconds timeout);
+
+  private:
+    std::shared_ptr<ClaimedFolder> folder_;
+    bool has_saved_ = false;
+    bool had_finding_ = false;
+    std::shared_ptr<std::string> address_path_ = std::make_shared<std::string>();
+    Worker files_;
+    Worker home_;  ///< A home folder that hangs must not hold up a report elsewhere.
+};
+
+/// A healthy step without the detail that only a finding needs.
+Snapshot without_detail(Snapshot snapshot);
+
+}  // namespace nccl_diag

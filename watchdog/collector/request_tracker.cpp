@@ -1,0 +1,102 @@
+#include "collector/request_tracker.h"
+
+#include <algorithm>
+#include <set>
+
+namespace nccl_diag {
+namespace {
+
+/// A job that pauses at every step must not switch attention on and off at every step.
+constexpr Seconds detail_hold_time = 3;
+constexpr Seconds answer_timeout = 15;
+constexpr Seconds min_between_captures = 2;
+/// While attention lasts. All that a task of eight ranks has can be a megabyte.
+constexpr std::size_t max_full_state_requests = 256;
+
+}  // namespace
+
+void RequestTracker::set_detail(const Evidence& evidence, bool wanted) {
+    const bool was_on = detail_wanted_at_.has_value();
+    if (wanted) {
+        detail_wanted_at_ = evidence.now;
+    } else if (detail_wanted_at_ && evidence.now - *detail_wanted_at_ >= detail_hold_time) {
+        detail_wanted_at_.reset();
+        connect_tests_.clear();
+        full_states_.clear();
+    }
+    if (was_on == detail_wanted_at_.has_value()) return;
+    for (const Task& task : evidence.tasks) {
+        send_(task.id, SampleInDetail{.on = !was_on});
+    }
+}
+
+void RequestTracker::capture(int task, Moment now) {
+    captures_[task] = {.at = now, .number = ++last_capture_};
+    send_(task, Capture{.number = last_capture_});
+}
+
+void RequestTracker::request(const Evidence& evidence, const DataRequests& requests) {
+    set_detail(evidence, requests.attention || !requests.stacks.empty() || !requests.reaches.empty() ||
+                             !requests.full_state.empty());
+    for (const int task : requests.full_state) {
+        if (full_states_.size() < max_full_state_requests &&
+            full_states_.emplace(task, Request{evidence.now}).second)
+            send_(task, SendFullState{});
+    }
+    for (const int task : requests.stacks) {
+        const auto last = captures_.find(task);
+        const bool due =
+            last == captures_.end() ||
+            evidence.now - last->second.at >= (last->second.answered ? min_between_captures : answer_timeout);
+        if (due) capture(task, evidence.now);
+    }
+    for (const auto& [task, targets] : requests.reaches) {
+        const auto last = connect_tests_.find(task);
+        if (last != connect_tests_.end() && evidence.now - last->second.at < answer_timeout) continue;
+        connect_tests_[task] = {.at = evidence.now};
+        send_(task, RunConnectTests{.targets = targets});
+    }
+}
+
+void RequestTracker::request_from_all(const Evidence& evidence, bool stacks) {
+    set_detail(evidence, true);
+    for (const Task& task : evidence.tasks) {
+        if (stacks && task.contact == Contact::live) capture(task.id, evidence.now);
+    }
+}
+
+void RequestTracker::dump_recorders(const Evidence& evidence, const Verdict& verdict) {
+    if (evidence.over || verdict.stall_class <= StallClass::working || evidence.tasks.empty()) return;
+    // Each query visits every rank of the job, so only two tasks ask: one of them may be the culprit.
+    for (const int task : std::set{evidence.tasks.front().id, evidence.tasks.back().id}) {
+        send_(task, DumpRecorders{});
+    }
+}
+
+void RequestTracker::on_connect(int task) {
+    captures_.erase(task);
+    connect_tests_.erase(task);
+    full_states_.erase(task);
+    if (detail_wanted_at_) send_(task, SampleInDetail{.on = true});
+}
+
+void RequestTracker::on_update(const Update& update) {
+    if (const auto pending = captures_.find(update.task.id); pending != captures_.end())
+        pending->second.answered = update.captured >= pending->second.number;
+    if (const auto pending = connect_tests_.find(update.task.id); pending != connect_tests_.end())
+        pending->second.answered = !update.task.connect_tests.empty();
+    if (const auto pending = full_states_.find(update.task.id); pending != full_states_.end())
+        pending->second.answered = !update.brief;
+}
+
+bool RequestTracker::awaits_answers(const Evidence& evidence) const {
+    const auto owed = [&](const auto& entry) {
+        const auto& [task, pending] = entry;
+        return !pending.answered && evidence.now - pending.at < answer_timeout &&
+               evidence.tasks[task].contact == Contact::live;
+    };
+    return std::ranges::any_of(captures_, owed) || std::ranges::any_of(connect_tests_, owed) ||
+           std::ranges::any_of(full_states_, owed);
+}
+
+}  // namespace nccl_diag

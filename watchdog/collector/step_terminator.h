@@ -1,0 +1,58 @@
+#pragma once
+
+#include <functional>
+
+#include "collector/console.h"
+#include "collector/verdict_actions.h"
+#include "protocol/messages.h"
+
+namespace nccl_diag {
+
+/// Carries out the decision to end a stall: first its ranks, and the rest of the step only if nothing
+/// follows.
+class StepTerminator {
+  public:
+    using Send = std::function<void(int task, const Message&)>;
+
+    /// The launcher learns through `control_fd` that its status must not be 0.
+    StepTerminator(int control_fd, Seconds kill_wait, VerdictActions& actions, Console& console, Send send)
+        : control_fd_(control_fd),
+          kill_wait_(kill_wait),
+          actions_(actions),
+          console_(console),
+          send_(std::move(send)) {}
+
+    /// `reason` completes "ending step 4211.0".
+    void begin(SharedSnapshot fault, Saving saving, const std::string& reason);
+    void advance(const Evidence& evidence);
+    /// The step is over. It is lost to the fault unless a new attempt has followed.
+    void finish(const Evidence& evidence);
+
+    /// An agent has connected again.
+    void on_connect(int task);
+
+    bool has_begun() const { return phase_ != Phase::none; }
+    bool ends_whole_step() const { return phase_ >= Phase::step_due; }
+    /// It has something to do within moments.
+    bool is_urgent() const { return phase_ == Phase::ranks_due || ends_whole_step(); }
+
+  private:
+    enum class Phase { none, ranks_due, ranks_signalled, recovered, step_due, step_signalled, step_killed };
+
+    void enter(Phase phase, Moment now);
+    void give_up_step();
+    void signal(const Evidence& evidence, bool whole_step);
+
+    int control_fd_;
+    Seconds kill_wait_;
+    VerdictActions& actions_;
+    Console& console_;
+    Send send_;
+    Phase phase_ = Phase::none;
+    Moment phase_began_;
+    SharedSnapshot fault_;
+    Saving saving_;
+    bool dumps_asked_ = false;
+};
+
+}  // namespace nccl_diag

@@ -1,0 +1,140 @@
+#include "collector/verdict_actions.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <set>
+#include <utility>
+
+#include "collector/console.h"
+#include "diagnose/policy.h"
+#include "diagnose/requeue.h"
+#include "evidence/cost.h"
+#include "slurm/commands.h"
+#include "slurm/hostlist.h"
+#include "util/command.h"
+
+namespace nccl_diag {
+namespace {
+
+constexpr Seconds hook_timeout = 60;
+constexpr Seconds report_wait_timeout = 10;
+constexpr Seconds slurm_timeout = 60;
+/// A requeue ends the job, and with it a hook that is still at work.
+constexpr Seconds hook_head_start = 3;
+constexpr std::size_t max_hosts_recorded = 64;
+
+std::vector<std::string> culprit_hosts(const Verdict& verdict) {
+    std::set<std::string> hosts;
+    for (const Culprit& culprit : verdict.culprits) {
+        if (!culprit.host.empty()) hosts.insert(culprit.host);
+    }
+    return {hosts.begin(), hosts.end()};
+}
+
+/// Any other step is named by a time stamp.
+bool is_slurm_step(const std::string& step) {
+    return step.find('.') != std::string::npos;
+}
+
+void report_failure(std::string_view attempt, const std::string& problem) {
+    if (!problem.empty()) print_directly(fmt::format("could not {}: {}", attempt, problem));
+}
+
+std::string comment_on(const Verdict& verdict) {
+    const std::vector<std::string> hosts = culprit_hosts(verdict);
+    return fmt::format("nccl-diag: {}{}", id_of(verdict.cause),
+                       hosts.empty() ? "" : " on " + compress_hostlist(hosts));
+}
+
+void add_comment(const std::string& job, const std::string& comment) {
+    report_failure("note the cause in the job's comment", append_comment(job, comment));
+}
+
+void requeue(const std::string& job, const JobFacts* facts, int max_requeues,
+             const std::vector<std::string>& avoid) {
+    if (facts == nullptr) return report_failure("requeue the job", "Slurm does not answer");
+    if (!facts->batch) return print_directly("not requeued: only a batch job can be");
+    if (facts->restarts >= max_requeues)
+        return print_directly(fmt::format("not requeued: job {} has used up requeue={}", job, max_requeues));
+    print_directly(fmt::format("requeueing job {} ({} of {}){}", job, facts->restarts + 1, max_requeues,
+                               avoid.empty() ? "" : ", avoiding " + compress_hostlist(avoid)));
+    report_failure("requeue the job", requeue_job(job, avoid));
+}
+
+}  // namespace
+
+std::string finding_record(const Evidence& evidence, const Verdict& finding) {
+    std::vector<std::string> hosts = culprit_hosts(finding);
+    hosts.resize(std::min(hosts.size(), max_hosts_recorded));
+    const int restarts = evidence.launch.restarts;
+    return fmt::format("step={} cause={} hosts={} gpu_hours={:.2f}{}", evidence.step, id_of(finding.cause),
+                       fmt::join(hosts, ","), gpu_hours_lost(evidence, finding),
+                       restarts > 0 ? fmt::format(" restarts={}", restarts) : "");
+}
+
+void VerdictActions::run_hook(const Saving& saving, const Verdict& verdict) {
+    if (settings_.hook.empty() || verdict.cause == Cause::healthy) return;
+    last_hook_ = hooks_.post([hook = settings_.hook, saving] {
+        if (!is_done_within(saving.done, report_wait_timeout) || !saving.problem->empty())
+            return report_failure("run the hook", "there is no report to give it");
+        const CommandResult result = run_command({hook, saving.json_path()}, hook_timeout);
+        if (result.succeeded()) return;
+        print_directly(
+            fmt::format("the hook {} failed{}{}{}", hook,
+                        result.status < 0 ? "" : fmt::format(" with status {}", result.status),
+                        result.errors.empty() ? "" : ": ",
+                        result.errors.substr(0, std::min<std::size_t>(result.errors.find('\n'), 300))));
+    });
+}
+
+void VerdictActions::comment(const Verdict& verdict) {
+    commented_ = true;
+    if (!is_slurm_step(step_)) return;
+    slurm_.post(
+        [job = step_.substr(0, step_.find('.')), text = comment_on(verdict)] { add_comment(job, text); });
+}
+
+void VerdictActions::requeue_if_allowed(const SharedSnapshot& snapshot, const Saving& saving) {
+    if (std::exchange(requeue_decided_, true) || !is_slurm_step(step_) || !may_requeue()) return;
+    slurm_.post([snapshot, saving, max_requeues = settings_.requeue, commented = commented_,
+                 hook = last_hook_, job = step_.substr(0, step_.find('.'))] {
+        const auto& [evidence, diagnosis] = *snapshot;
+        const std::optional<JobFacts> facts = job_facts(job);
+        if (!commented) {
+            // The step has failed by itself, and any other job has ended with it.
+            if (!facts || !facts->batch) return;
+            add_comment(job, comment_on(diagnosis.verdict));
+        }
+        const auto avoid = nodes_to_avoid(evidence, diagnosis.verdict);
+        if (!avoid) return print_directly("not requeued: the job would fail in the same way on any node");
+        is_done_within(saving.done, report_wait_timeout);
+        is_done_within(hook, hook_head_start);
+        requeue(job, facts ? &*facts : nullptr, max_requeues, *avoid);
+    });
+}
+
+void VerdictActions::kill_remaining_tasks() {
+    if (!is_slurm_step(step_)) return;
+    slurm_.post([step = step_] { report_failure("kill the step", kill_step(step)); });
+}
+
+void VerdictActions::record_in_syslog(const Evidence& evidence, const Diagnosis& diagnosis) {
+    if (!settings_.syslog) return;
+    std::vector<std::string> records;
+    if (diagnosis.verdict.cause != Cause::healthy && !is_note(diagnosis.verdict, evidence.thresholds))
+        records.push_back(finding_record(evidence, diagnosis.verdict));
+    for (const Verdict& finding : diagnosis.findings) {
+        if (finding.stall_class != StallClass::working) records.push_back(finding_record(evidence, finding));
+    }
+    syslog_.post([records] { std::ranges::for_each(records, send_to_syslog); });
+}
+
+void VerdictActions::drain() const {
+    syslog_.drain(1);
+    slurm_.drain(slurm_timeout);
+    hooks_.drain(report_wait_timeout + hook_timeout);
+}
+
+}  // namespace nccl_diag

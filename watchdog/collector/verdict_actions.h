@@ -1,0 +1,46 @@
+#pragma once
+
+#include "collector/report_writer.h"
+#include "settings/settings.h"
+
+namespace nccl_diag {
+
+/// What a verdict sets off beyond the report: the user's hook, the job's comment, a requeue and syslog.
+class VerdictActions {
+  public:
+    VerdictActions(Settings settings, std::string step)
+        : settings_(std::move(settings)), step_(std::move(step)) {}
+
+    void run_hook(const Saving& saving, const Verdict& verdict);
+
+    /// We are about to end ranks for this verdict.
+    void comment(const Verdict& verdict);
+
+    /// The step is lost to this verdict, so its job may be requeued. Only the first call counts.
+    void requeue_if_allowed(const SharedSnapshot& snapshot, const Saving& saving);
+    bool may_requeue() const { return settings_.mode == Mode::on && settings_.requeue > 0; }
+
+    /// SIGKILL through Slurm, for tasks that have no agent or outlive it.
+    void kill_remaining_tasks();
+
+    void record_in_syslog(const Evidence& evidence, const Diagnosis& diagnosis);
+
+    /// Whether Slurm has been told all that there is to tell, or has had `timeout` to listen.
+    bool drain_slurm(Seconds timeout) const { return slurm_.drain(timeout); }
+    void drain() const;
+
+  private:
+    Settings settings_;
+    std::string step_;
+    bool commented_ = false;
+    bool requeue_decided_ = false;
+    std::shared_future<void> last_hook_;
+    Worker hooks_;
+    Worker slurm_;
+    Worker syslog_;
+};
+
+/// "step=4211.0 cause=rank-missing hosts=n3,n4 gpu_hours=1.25".
+std::string finding_record(const Evidence& evidence, const Verdict& finding);
+
+}  // namespace nccl_diag
