@@ -14,6 +14,7 @@
 #include "settings/site_sections.h"
 #include "settings/values.h"
 #include "util/files.h"
+#include "util/not_utf8.h"
 
 namespace nccl_diag {
 namespace {
@@ -166,7 +167,7 @@ int run_env(const EnvArguments& arguments) {
                                       ? read_file(site_path, max_env_input_length).value_or("")
                                       : read_env_input(site_path);
     if (!arguments.site.empty() && site_text.find('\0') != std::string::npos)
-        throw Refusal(site_path + " is binary or UTF-16; save it as UTF-8 text");
+        throw Refusal(site_path + " " + not_utf8_message());
     const Workload common = common_workload(arguments);
 
     EnvAnswer answer;

@@ -6,13 +6,13 @@
 
 #include "env/shell.h"
 #include "env/spelling.h"
+#include "util/not_utf8.h"
 
 namespace nccl_diag::env {
 namespace {
 
 std::string with_unix_lines(std::string_view text, const std::string& path, Findings& findings) {
-    if (text.find('\0') != std::string_view::npos)
-        throw UnreadableScript("it is binary or UTF-16; save it as UTF-8 text");
+    if (text.find('\0') != std::string_view::npos) throw UnreadableScript("it " + not_utf8_message());
     if (text.starts_with("\ufeff")) {
         text.remove_prefix(3);
         findings.push_back({"", Severity::error,

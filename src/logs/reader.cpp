@@ -40,15 +40,18 @@ Format format_of(std::string_view head) {
     return has(head.substr(0, 256), "<system version=") ? Format::topology : Format::text;
 }
 
-/// A job's folder also holds its code, its data and its checkpoints.
+/// A job's folder also holds its code, its data and its checkpoints, which need not even be opened.
+bool is_code_or_data(std::string_view path) {
+    constexpr std::array endings{".ipynb", ".py", ".sh",   ".sbatch", ".c",   ".cc",  ".cpp",        ".cu",
+                                 ".h",     ".md", ".html", ".yaml",   ".yml", ".csv", ".safetensors"};
+    return std::ranges::any_of(endings, [&](const char* ending) { return path.ends_with(ending); });
+}
+
+/// For a file that is no dump: whether it is other JSON, or binary data.
 bool is_no_log(std::string_view path, std::string_view head) {
-    constexpr std::array endings{".json", ".jsonl", ".ipynb", ".py",  ".sh",         ".sbatch",
-                                 ".c",    ".cc",    ".cpp",   ".cu",  ".h",          ".md",
-                                 ".html", ".yaml",  ".yml",   ".csv", ".safetensors"};
     const auto controls =
         std::ranges::count_if(head, [](char letter) { return letter > 0 && letter < '\t'; });
-    return std::ranges::any_of(endings, [&](const char* ending) { return path.ends_with(ending); }) ||
-           controls > std::ssize(head) / 64;
+    return path.ends_with(".json") || path.ends_with(".jsonl") || controls > std::ssize(head) / 64;
 }
 
 void read_dump(ParseState& parsed, Format format, const std::string& bytes) {
@@ -102,6 +105,7 @@ LogReader::LogReader(Listener listener)
 LogReader::~LogReader() = default;
 
 bool LogReader::read(const std::string& path, bool found) {
+    if (found && is_code_or_data(path)) return false;
     const std::string name = path == "-" ? "stdin" : path;
     const std::size_t files = parsed_->files.size();
     try {

@@ -9,6 +9,7 @@
 
 #include "settings/values.h"
 #include "util/files.h"
+#include "util/not_utf8.h"
 
 namespace nccl_diag {
 namespace {
@@ -98,8 +99,7 @@ SiteVariable variable_in(std::string_view line) {
 }  // namespace
 
 SiteForStep parse_site_for(std::string_view text, const StepTraits& step) {
-    if (text.find('\0') != std::string_view::npos)
-        return {.site = {.problems = {"is binary or UTF-16; save it as UTF-8 text"}}};
+    if (text.find('\0') != std::string_view::npos) return {.site = {.problems = {not_utf8_message()}}};
     if (text.starts_with("\ufeff")) text.remove_prefix(3);
     SiteForStep result;
     std::vector<std::string> problems;

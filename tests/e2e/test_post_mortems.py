@@ -56,6 +56,18 @@ def test_a_folder_is_read_without_its_code_its_data_and_its_loops(tmp_path):
     assert (verdict["culprits"], complaints) == (RANK_2, "")
 
 
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
+def test_a_log_in_utf_16_is_refused_alone_and_skipped_among_others(tmp_path, encoding):
+    message = "wide.log: skipped: it is binary or UTF-16; save it as UTF-8 text"
+    for name in ("wide.log", "results.csv"):
+        (tmp_path / name).write_text("\ufeffsrun: error: n1: task 0: Out Of Memory\n", encoding=encoding)
+    assert message in report(tmp_path / "wide.log", status=2)[1]
+    shutil.copy(LOG, tmp_path)
+    verdict, complaints = report(tmp_path)
+    assert verdict["culprits"] == RANK_2
+    assert message in complaints and "results.csv" not in complaints
+
+
 def test_one_unreadable_input_leaves_the_others():
     verdict, complaints = report("no-such-file", LOG)
     assert verdict["culprits"] == RANK_2

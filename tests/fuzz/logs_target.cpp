@@ -64,7 +64,7 @@ std::vector<std::string> logs_seeds() {
 <system version="1"><pci busid="0000:10:00.0" link_width="16"><gpu sm="80"><nvlink count="12"/></gpu></pci>
 <pci busid="0000:11:00.0" link_width="8"><gpu sm="80"><nvlink count="10"/></gpu></pci>)");
     using namespace std::string_view_literals;
-    // The same two letters as UTF-16, gzip and zstd.
+    // The same two letters as UTF-16, which is refused, and as gzip and zstd.
     for (const std::string_view packed :
          {"\xff\xfex\0\n\0"sv,
           "\x1f\x8b\x08\0\0\0\0\0\0\x03\x01\x02\0\xfd\xffx\n\x1f\x08\xea\x46\x02\0\0\0"sv,

@@ -2,7 +2,6 @@
 
 #include <fcntl.h>
 #include <fmt/core.h>
-#include <iconv.h>
 #include <unistd.h>
 #include <zlib.h>
 #include <zstd.h>
@@ -11,6 +10,8 @@
 #include <utility>
 
 #include "util/descriptor.h"
+#include "util/not_utf8.h"
+#include "util/strings.h"
 
 namespace nccl_diag {
 namespace {
@@ -134,28 +135,6 @@ class ZstdDecoder : public Decoder {
                                                                        ZSTD_freeDStream};
 };
 
-/// PowerShell saves a redirected `ssh` or `kubectl logs` this way.
-class Utf16Decoder : public Decoder {
-  public:
-    using Decoder::Decoder;
-    ~Utf16Decoder() override { iconv_close(converter_); }
-
-  private:
-    std::size_t decode(std::string_view& input, char* buffer, std::size_t size) override {
-        if (input.empty()) return 0;
-        char* from = const_cast<char*>(input.data());
-        std::size_t left = input.size();
-        std::size_t room = size;
-        const bool failed = iconv(converter_, &from, &left, &buffer, &room) == static_cast<std::size_t>(-1);
-        if (failed && errno != E2BIG && errno != EINVAL && room == size)
-            throw UnreadableInput("it begins as UTF-16, but does not go on so");
-        input.remove_prefix(input.size() - left);
-        return size - room;
-    }
-
-    iconv_t converter_ = iconv_open("UTF-8", "UTF-16");
-};
-
 }  // namespace
 
 std::size_t ByteSource::read(char* buffer, std::size_t size) {
@@ -201,8 +180,8 @@ std::unique_ptr<ByteSource> open_input(const std::string& path) {
     } else if (magic.starts_with("\x1f\x8b")) {
         source = std::make_unique<GzipDecoder>(std::move(source));
     }
-    if (const std::string_view mark = source->peek(2); mark == "\xff\xfe" || mark == "\xfe\xff")
-        source = std::make_unique<Utf16Decoder>(std::move(source));
+    if (is_one_of(source->peek(2), {"\xff\xfe", "\xfe\xff"}))
+        throw UnreadableInput("it " + not_utf8_message());
     return source;
 }
 

@@ -38,7 +38,8 @@ class ByteSource {
     std::string problem_;  ///< Met while peeking, and due once the bytes before it have been read.
 };
 
-/// A file, or standard input for "-". Its first bytes decide whether gzip, zstd or UTF-16 is undone.
+/// A file, or standard input for "-". It is decompressed if it begins as gzip or zstd does. Throws
+/// UnreadableInput if it cannot be opened or is not UTF-8, which a UTF-16 byte order mark shows.
 std::unique_ptr<ByteSource> open_input(const std::string& path);
 
 }  // namespace nccl_diag

@@ -78,14 +78,6 @@ std::string zstd_packed(const std::string& text) {
     return packed;
 }
 
-std::string as_utf16(const std::string& text) {
-    std::string wide = "\xff\xfe";
-    for (const char letter : text) {
-        wide.append({letter, '\0'});
-    }
-    return wide;
-}
-
 const std::string death = "srun: error: n3: task 2: Killed\nsrun: error: n1: task 0: Terminated\n";
 
 }  // namespace
@@ -109,7 +101,7 @@ TEST_CASE("how a log was saved does not change its verdict") {
     const std::vector<std::pair<const char*, Form>> forms{
         {"gzip", gzipped},
         {"zstd", zstd_packed},
-        {"UTF-16", as_utf16},
+        {"a byte order mark", [](const std::string& text) { return "\xef\xbb\xbf" + text; }},
         {"CRLF", [](const std::string& text) { return around_lines(text, "", "\r"); }},
         {"colours", [](const std::string& text) { return around_lines(text, "\x1b[1;31m", "\x1b[0m"); }},
         {"progress bars",
