@@ -13,10 +13,10 @@
 
 #include "evidence/run_facts.h"
 #include "launcher/spawn.h"
+#include "util/child.h"
 #include "util/clock.h"
 #include "util/complain.h"
 #include "util/counted_texts.h"
-#include "util/detached.h"
 
 namespace nccl_diag {
 namespace {

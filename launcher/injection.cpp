@@ -8,9 +8,9 @@
 #include "env/packing.h"
 #include "launcher/installation.h"
 #include "launcher/watch_variables.h"
+#include "util/child.h"
 #include "util/clock.h"
 #include "util/counted_texts.h"
-#include "util/detached.h"
 #include "util/files.h"
 
 namespace nccl_diag {

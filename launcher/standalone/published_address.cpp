@@ -9,9 +9,9 @@
 
 #include "launcher/spawn.h"
 #include "launcher/standalone/secret.h"
+#include "util/child.h"
 #include "util/clock.h"
 #include "util/counted_texts.h"
-#include "util/detached.h"
 #include "util/files.h"
 #include "util/signal_timer.h"
 

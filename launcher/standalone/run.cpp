@@ -18,8 +18,8 @@
 #include "settings/site.h"
 #include "settings/values.h"
 #include "slurm/commands.h"
+#include "util/child.h"
 #include "util/complain.h"
-#include "util/detached.h"
 #include "util/host_name.h"
 
 namespace nccl_diag {

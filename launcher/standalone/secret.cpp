@@ -6,7 +6,7 @@
 #include <stdexcept>
 
 #include "protocol/user_secret.h"
-#include "util/detached.h"
+#include "util/child.h"
 
 namespace nccl_diag {
 

@@ -8,9 +8,9 @@
 #include "cli/command.h"
 #include "protocol/channel.h"
 #include "util/addresses.h"
+#include "util/child.h"
 #include "util/clock.h"
 #include "util/descriptor.h"
-#include "util/detached.h"
 #include "util/files.h"
 
 namespace nccl_diag {

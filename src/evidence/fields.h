@@ -1,37 +1,12 @@
 #pragma once
 
-#include <array>
-#include <type_traits>
-
 #include "evidence/step.h"
+#include "util/fields.h"
 
 // Lists each type's fields once, for the saved form, the wire and the change of clocks.
 // The names are the saved format: add fields and enumerators, never rename them.
 
-#define NCCL_DIAG_FIELD(name) visit(#name, self.name)
-#define NCCL_DIAG_SAVED_AS(saved_name, member) visit(saved_name, self.member)
-#define NCCL_DIAG_FIELDS(Type, ...)                                              \
-    template <class Visitor, class Self>                                         \
-    requires std::is_same_v<std::remove_const_t<Self>, Type>                     \
-    void fields([[maybe_unused]] Visitor&& visit, [[maybe_unused]] Self& self) { \
-        __VA_ARGS__;                                                             \
-    }
-#define NCCL_DIAG_NAMES(Enum, ...)      \
-    constexpr auto names_of(Enum) {     \
-        return std::array{__VA_ARGS__}; \
-    }
-
 namespace nccl_diag {
-
-template <class T, template <class...> class Template>
-inline constexpr bool is_a = false;
-template <template <class...> class Template, class... Arguments>
-inline constexpr bool is_a<Template<Arguments...>, Template> = true;
-
-template <class T>
-concept Record = requires(T& value) {
-    fields([](const char*, auto&) {}, value);
-};
 
 // clang-format off
 #define F NCCL_DIAG_FIELD

@@ -8,12 +8,12 @@
 #include <climits>
 #include <map>
 
-#include "host/child.h"
 #include "host/facts.h"
 #include "host/libraries.h"
 #include "host/nic_counters.h"
-#include "host/verbs.h"
+#include "host/rdma_ports.h"
 #include "host/versions.h"
+#include "util/child.h"
 #include "util/files.h"
 #include "util/host_name.h"
 #include "util/strings.h"

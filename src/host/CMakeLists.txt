@@ -4,5 +4,5 @@ pkg_check_modules(libmnl REQUIRED IMPORTED_TARGET libmnl)
 find_path(VERBS_INCLUDE_DIR infiniband/verbs.h REQUIRED)
 nccl_diag_library(host
     USES diag_evidence diag_stacks diag_store diag_util
-    PRIVATE PkgConfig::libdw PkgConfig::libmnl fmt::fmt nlohmann_json::nlohmann_json Threads::Threads
+    PRIVATE PkgConfig::libdw PkgConfig::libmnl Threads::Threads
             ${CMAKE_DL_LIBS})

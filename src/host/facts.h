@@ -2,6 +2,7 @@
 
 #include "evidence/host.h"
 #include "evidence/moment.h"
+#include "host/gpus.h"
 
 namespace nccl_diag {
 
@@ -10,7 +11,7 @@ struct HostReading {
     std::string root;
     /// The vendors' libraries say more than /sys, but take up to seconds. An empty name leaves one out.
     std::string verbs_library = "libibverbs.so.1";
-    std::string nvml_library = "libnvidia-ml.so.1";
+    std::string nvml_library = default_nvml_library;
     Seconds allowed = 5;
     std::optional<int> limits_of = 0;  ///< The process whose limits count: 0 for this one.
 };

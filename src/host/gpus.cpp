@@ -1,16 +1,25 @@
 #include "host/gpus.h"
 
 #include <dlfcn.h>
-#include <fmt/format.h>
-#include <fmt/ranges.h>
+#include <fmt/core.h>
 
-#include "host/nvml.h"
+#include "host/fields.h"
 #include "util/clock.h"
-#include "util/files.h"
-#include "util/strings.h"
 
 namespace nccl_diag {
 namespace {
+
+// The part of NVML's interface that is used here, so that no CUDA Toolkit is needed to build.
+constexpr int nvml_success = 0, nvml_function_not_found = 13, nvml_gpu_is_lost = 15;
+constexpr unsigned max_nvlinks = 36;
+
+struct NvmlPci {
+    std::array<char, 16> legacy_id;
+    unsigned domain, bus, device, device_id, subsystem_id;
+    std::array<char, 32> id;
+
+    std::string address() const { return fmt::format("{:04x}:{:02x}:{:02x}.0", domain, bus, device); }
+};
 
 struct NvmlProcess {
     unsigned pid;
@@ -22,85 +31,163 @@ struct NvmlUtilisation {
     unsigned gpu, memory;
 };
 
-Gpu describe_gpu(const Nvml& nvml, void* device) {
-    Gpu gpu;
-    if (NvmlPci pci{}; nvml("nvmlDeviceGetPciInfo_v3", device, &pci) == nvml_success) {
-        gpu.address = pci.address();
+struct NvmlFabric {
+    std::array<char, 16> cluster;
+    int status;
+    unsigned clique;
+    unsigned char state;
+};
+
+template <typename... Arguments>
+int call_nvml(void* library, const std::string& name, Arguments... arguments) {
+    const auto function = reinterpret_cast<int (*)(Arguments...)>(dlsym(library, name.c_str()));
+    return function != nullptr ? function(arguments...) : nvml_function_not_found;
+}
+
+struct NvmlDevice {
+    void* library = nullptr;
+    void* handle = nullptr;
+    int status = nvml_success;  ///< From asking for the handle.
+
+    /// Calls nvmlDeviceGetNAME on this device.
+    template <typename... Arguments>
+    int call(const std::string& name, Arguments... arguments) const {
+        return status != nvml_success ? status
+                                      : call_nvml(library, "nvmlDeviceGet" + name, handle, arguments...);
     }
-    unsigned long long errors = 0;
-    if (nvml("nvmlDeviceGetTotalEccErrors", device, nvml_uncorrected, nvml_volatile, &errors) ==
-        nvml_success) {
-        gpu.uncorrected_errors = errors;
+
+    /// The same, for a function whose last argument receives the result.
+    template <typename Result, typename... Arguments>
+    std::optional<Result> get(const std::string& name, Arguments... arguments) const {
+        Result result{};
+        return call(name, arguments..., &result) == nvml_success ? std::optional(result) : std::nullopt;
     }
+
+    std::optional<std::uint64_t> uncorrected_errors() const {
+        constexpr int uncorrected = 1, since_driver_load = 0;
+        return get<std::uint64_t>("TotalEccErrors", uncorrected, since_driver_load);
+    }
+};
+
+struct Nvml {
+    explicit Nvml(const std::string& name) : library(dlopen(name.c_str(), RTLD_NOW)) {
+        if (library == nullptr) return;
+        unsigned count = 0;
+        status = call_nvml(library, "nvmlInit_v2");
+        if (status == nvml_success) status = call_nvml(library, "nvmlDeviceGetCount_v2", &count);
+        for (unsigned index = 0; status == nvml_success && index < count; ++index) {
+            NvmlDevice& device = devices.emplace_back(NvmlDevice{library});
+            device.status = call_nvml(library, "nvmlDeviceGetHandleByIndex_v2", index, &device.handle);
+        }
+    }
+
+    void* library;
+    int status = nvml_success;
+    std::vector<NvmlDevice> devices;
+};
+
+Gpu describe_gpu(const NvmlDevice& device) {
+    Gpu gpu{.lost = device.status == nvml_gpu_is_lost, .idle = true};
+    if (const auto pci = device.get<NvmlPci>("PciInfo_v3")) gpu.address = pci->address();
+    gpu.uncorrected_errors = device.uncorrected_errors();
     std::vector<NvmlProcess> users(1024);
     auto count = static_cast<unsigned>(users.size());
-    if (nvml("nvmlDeviceGetComputeRunningProcesses_v2", device, &count, users.data()) != nvml_success)
-        return gpu;
+    if (device.call("ComputeRunningProcesses_v2", &count, users.data()) != nvml_success) return gpu;
     users.resize(count);
-    for (const NvmlProcess& user : users) {
+    for (const NvmlProcess& user : users)
         gpu.pids.push_back(static_cast<int>(user.pid));
-    }
     return gpu;
 }
 
-std::vector<Gpu> read_gpus(const Nvml& nvml, Seconds watch) {
-    unsigned count = 0;
-    if (nvml("nvmlInit_v2") != nvml_success || nvml("nvmlDeviceGetCount_v2", &count) != nvml_success)
-        return {};
-    std::vector<Gpu> gpus(count);
-    std::vector<void*> devices(count);
-    for (unsigned index = 0; index < count; ++index) {
-        const int status = nvml("nvmlDeviceGetHandleByIndex_v2", index, &devices[index]);
-        if (status == nvml_success) gpus[index] = describe_gpu(nvml, devices[index]);
-        gpus[index].lost = status == nvml_gpu_is_lost;
-        gpus[index].idle = status == nvml_success;
-    }
-    for (const double end = monotonic_seconds() + watch;; usleep(100'000)) {
-        for (unsigned index = 0; index < count; ++index) {
-            if (devices[index] == nullptr) continue;
+std::vector<Gpu> sample_gpus(const Nvml& nvml, double seconds) {
+    std::vector<Gpu> gpus;
+    std::ranges::transform(nvml.devices, std::back_inserter(gpus), describe_gpu);
+    for (const double end = monotonic_seconds() + seconds;; usleep(100'000)) {
+        for (std::size_t index = 0; index < gpus.size(); ++index) {
             NvmlUtilisation used{};
-            const int status = nvml("nvmlDeviceGetUtilizationRates", devices[index], &used);
+            const int status = nvml.devices[index].call("UtilizationRates", &used);
             gpus[index].memory_busy |= status == nvml_success && used.memory > 0;
             gpus[index].idle &= status == nvml_success && used.gpu == 0 && used.memory == 0;
             gpus[index].lost |= status == nvml_gpu_is_lost;
         }
-        if (monotonic_seconds() >= end) return gpus;
+        if (gpus.empty() || monotonic_seconds() >= end) return gpus;
     }
+}
+
+std::optional<std::vector<std::string>> nvlink_ends(const NvmlDevice& device) {
+    constexpr int to_switch = 2;
+    std::optional<std::vector<std::string>> ends;
+    for (unsigned link = 0; link < max_nvlinks; ++link) {
+        const auto active = device.get<int>("NvLinkState", link);
+        if (active && !ends) ends.emplace();
+        if (!ends || active.value_or(0) == 0) continue;
+        const bool switched = device.get<int>("NvLinkRemoteDeviceType", link) == to_switch;
+        const auto far = switched ? std::nullopt : device.get<NvmlPci>("NvLinkRemotePciInfo_v2", link);
+        ends->push_back(far ? far->address() : "switch");
+    }
+    return ends;
+}
+
+GpuHealth health_of(const NvmlDevice& device, unsigned index) {
+    NvmlPci pci{};
+    const int status = device.call("PciInfo_v3", &pci);
+    GpuHealth gpu{
+        .index = index, .lost = status == nvml_gpu_is_lost, .opened = device.status == nvml_success};
+    if (status == nvml_success) gpu.address = pci.address();
+    if (std::array<char, 96> name{}; device.call("Name", name.data(), 95U) == nvml_success)
+        gpu.model = name.data();
+    gpu.uncorrected_errors = device.uncorrected_errors();
+    unsigned corrected = 0, uncorrected = 0, pending = 0, failed = 0;
+    if (device.call("RemappedRows", &corrected, &uncorrected, &pending, &failed) == nvml_success) {
+        gpu.remapped_rows = corrected + uncorrected;
+        gpu.remap_pending = pending != 0;
+        gpu.remap_failed = failed != 0;
+    }
+    gpu.throttle_reasons = device.get<std::uint64_t>("CurrentClocksThrottleReasons");
+    gpu.pcie_width = device.get<unsigned>("CurrPcieLinkWidth");
+    gpu.pcie_full_width = device.get<unsigned>("MaxPcieLinkWidth");
+    gpu.nvlinks = nvlink_ends(device);
+    if (const auto fabric = device.get<NvmlFabric>("GpuFabricInfo"); fabric && fabric->state != 0) {
+        gpu.fabric_state = fabric->state;
+        gpu.fabric_status = fabric->status;
+    }
+    return gpu;
 }
 
 }  // namespace
 
-std::unique_ptr<Child> start_gpu_reading(Seconds watch, Seconds allowed, const std::string& library) {
-    return std::make_unique<Child>(allowed, [&] {
-        std::string lines;
-        const Nvml nvml{dlopen(library.c_str(), RTLD_NOW)};
-        if (nvml.library == nullptr) return lines;
-        for (const Gpu& gpu : read_gpus(nvml, watch)) {
-            lines += fmt::format("{} {:d} {:d} {:d} {} {}\n", gpu.address.empty() ? "-" : gpu.address,
-                                 gpu.lost, gpu.memory_busy, gpu.idle,
-                                 gpu.uncorrected_errors ? std::to_string(*gpu.uncorrected_errors) : "-",
-                                 fmt::join(gpu.pids, " "));
-        }
-        return lines;
-    });
+std::unique_ptr<Child> start_gpu_reading(double sample_seconds, double timeout, const std::string& library) {
+    return std::make_unique<Child>(timeout,
+                                   [&] { return serialised(sample_gpus(Nvml(library), sample_seconds)); });
 }
 
 std::vector<Gpu> parse_gpu_reading(const std::string& result) {
-    std::vector<Gpu> gpus;
-    for (const std::string_view line : pieces_of(result, "\n")) {
-        const auto words = pieces_of(line, " ");
-        if (words.size() < 5) continue;
-        Gpu gpu{.address = std::string(words[0] == "-" ? "" : words[0]),
-                .lost = words[1] == "1",
-                .memory_busy = words[2] == "1",
-                .idle = words[3] == "1",
-                .uncorrected_errors = leading_number(words[4])};
-        for (std::size_t word = 5; word < words.size(); ++word) {
-            gpu.pids.push_back(static_cast<int>(leading_number(words[word]).value_or(0)));
-        }
-        gpus.push_back(std::move(gpu));
+    return parse_json<std::vector<Gpu>>(result).value_or(std::vector<Gpu>{});
+}
+
+GpuInventory read_gpu_health(const std::string& library) {
+    const Nvml nvml(library);
+    if (nvml.library == nullptr) return {};
+    if (nvml.status != nvml_success) {
+        const auto describe = reinterpret_cast<const char* (*)(int)>(dlsym(nvml.library, "nvmlErrorString"));
+        return {.error = fmt::format("{} {}", nvml.status, describe != nullptr ? describe(nvml.status) : "")};
     }
-    return gpus;
+    std::vector<GpuHealth> gpus;
+    for (unsigned index = 0; index < nvml.devices.size(); ++index)
+        gpus.push_back(health_of(nvml.devices[index], index));
+    return {.gpus = gpus};
+}
+
+std::optional<bool> has_active_nvlink(const std::string& library) {
+    const Nvml nvml(library);
+    std::optional<bool> found;
+    for (const NvmlDevice& device : nvml.devices) {
+        if (device.status == nvml_success) found = false;
+        for (unsigned link = 0; link < max_nvlinks; ++link) {
+            if (device.get<int>("NvLinkState", link).value_or(0) != 0) return true;
+        }
+    }
+    return found;
 }
 
 }  // namespace nccl_diag

@@ -6,24 +6,55 @@
 #include <string>
 #include <vector>
 
-#include "host/child.h"
+#include "util/child.h"
 
+// Everything that is read through NVML. Its calls can block for ever, so they belong in a Child.
 namespace nccl_diag {
 
+inline constexpr const char* default_nvml_library = "libnvidia-ml.so.1";
+
+/// What an agent reads of a GPU while a job runs on it.
 struct Gpu {
     std::string address;  ///< "0000:1b:00.0"; empty if it is lost.
     bool lost = false;
     bool memory_busy = false;
-    bool idle = false;  ///< NVML said at every sample that no kernel had run. False if it could not tell.
+    bool idle = false;  ///< NVML said at every sample that no kernel had run. False if it did not answer.
     std::optional<std::uint64_t> uncorrected_errors;  ///< Since the driver was loaded.
-    std::vector<int> pids;                            ///< Those with a context on it.
+    std::vector<int> pids;                            ///< The processes with a context on it.
 };
 
-/// Starts reading NVML, whose calls can block for ever, in a child. Utilisation is sampled for `watch`.
-std::unique_ptr<Child> start_gpu_reading(Seconds watch, Seconds allowed,
-                                         const std::string& library = "libnvidia-ml.so.1");
+/// Starts the Child, which samples utilisation for `sample_seconds`.
+std::unique_ptr<Child> start_gpu_reading(double sample_seconds, double timeout,
+                                         const std::string& library = default_nvml_library);
 
 /// The GPUs in that child's result, in NVML's order; none without a driver.
 std::vector<Gpu> parse_gpu_reading(const std::string& result);
+
+/// What a health check reads of a GPU. A value that the GPU does not report is absent.
+struct GpuHealth {
+    unsigned index = 0;
+    bool lost = false;
+    bool opened = false;  ///< NVML gave a handle for it, without which all of the following are absent.
+    std::optional<std::string> address, model;
+    std::optional<std::uint64_t> uncorrected_errors;
+    std::optional<unsigned> remapped_rows;
+    bool remap_pending = false, remap_failed = false;
+    std::optional<std::uint64_t> throttle_reasons;
+    std::optional<unsigned> pcie_width, pcie_full_width;
+    std::optional<std::vector<std::string>>
+        nvlinks;  ///< The far end of each active one: an address, or "switch".
+    std::optional<int> fabric_state;
+    int fabric_status = 0;
+};
+
+struct GpuInventory {
+    std::optional<std::vector<GpuHealth>> gpus;
+    std::optional<std::string> error;  ///< NVML's code and text, if it is installed but failed to start.
+};
+
+GpuInventory read_gpu_health(const std::string& library);
+
+/// Whether any GPU has an active NVLink. Nothing if NVML shows no GPU.
+std::optional<bool> has_active_nvlink(const std::string& library);
 
 }  // namespace nccl_diag

@@ -22,7 +22,7 @@ struct Link {
     std::string kind;  ///< Empty for real hardware.
 };
 
-// From netlink, because /sys may show another namespace's devices.
+/// Read from netlink, because /sys may show another namespace's devices.
 std::vector<Link> network_links() {
     std::vector<Link> links;
     const ifinfomsg request{};

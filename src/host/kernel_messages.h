@@ -18,7 +18,7 @@ class KernelMessages {
   public:
     explicit KernelMessages(const std::string& root = {});
 
-    /// Those since the last call, up to a few thousand.
+    /// The messages since the last call, up to a few thousand.
     std::vector<KernelMessage> take();
 
   private:

@@ -12,18 +12,13 @@
 #include <memory>
 #include <stdexcept>
 
-#include "host/child.h"
+#include "host/fields.h"
 #include "host/processes.h"
 #include "util/files.h"
 #include "util/strings.h"
 
 namespace nccl_diag {
 namespace {
-
-std::string own_variable(const char* name) {
-    const char* value = std::getenv(name);
-    return value != nullptr ? value : "";
-}
 
 void add_python_packages(std::vector<std::string>& candidates, const std::string& prefix) {
     if (prefix.empty()) return;
@@ -37,14 +32,14 @@ void add_python_packages(std::vector<std::string>& candidates, const std::string
 
 std::vector<std::string> nccl_candidates() {
     std::vector<std::string> candidates;
-    const std::string preloaded = own_variable("LD_PRELOAD");
+    const std::string preloaded = getenv_text("LD_PRELOAD");
     for (const auto entry : pieces_of(preloaded, ": ")) {
-        if (entry.find("ccl.so") != std::string_view::npos) candidates.emplace_back(entry);
+        if (has(entry, "ccl.so")) candidates.emplace_back(entry);
     }
-    add_python_packages(candidates, own_variable("VIRTUAL_ENV"));
-    add_python_packages(candidates, own_variable("CONDA_PREFIX"));
+    add_python_packages(candidates, getenv_text("VIRTUAL_ENV"));
+    add_python_packages(candidates, getenv_text("CONDA_PREFIX"));
     candidates.insert(candidates.end(), {"libnccl.so.2", "librccl.so.1"});
-    const std::string programs = own_variable("PATH");
+    const std::string programs = getenv_text("PATH");
     for (const auto folder : pieces_of(programs, ":")) {
         if (folder.ends_with("/bin"))
             add_python_packages(candidates, std::string(folder.substr(0, folder.size() - 4)));
@@ -52,8 +47,7 @@ std::vector<std::string> nccl_candidates() {
     return candidates;
 }
 
-/// "VERSION PATH", or empty.
-std::string ask_nccl_version() {
+std::optional<InstalledNccl> ask_nccl_version() {
     for (const auto& candidate : nccl_candidates()) {
         void* library = dlopen(candidate.c_str(), RTLD_LAZY);
         void* symbol = library != nullptr ? dlsym(library, "ncclGetVersion") : nullptr;
@@ -64,9 +58,11 @@ std::string ask_nccl_version() {
             continue;
         // The minor number has had two digits since 2.9.
         const int major = code < 10000 ? 1000 : 10000;
-        return fmt::format("{}.{}.{} {}", code / major, code % major / 100, code % 100, where.dli_fname);
+        return InstalledNccl{where.dli_fname,
+                             fmt::format("{}.{}.{}", code / major, code % major / 100, code % 100),
+                             has(where.dli_fname, "librccl")};
     }
-    return "";
+    return std::nullopt;
 }
 
 /// The section .rodata, which is 1 MB of NCCL's 200. Empty if it cannot be read.
@@ -117,7 +113,7 @@ LibrarySearch::LibrarySearch(const std::string& library_path, const std::string&
                "/usr/lib64",
                "/usr/lib/x86_64-linux-gnu",
                "/usr/lib/aarch64-linux-gnu"},
-      cache_(read_file(root + "/etc/ld.so.cache").value_or("")) {
+      cache_(file_text(root + "/etc/ld.so.cache")) {
     for (const auto folder : pieces_of(library_path, ":"))
         folders_.emplace_back(folder);
 }
@@ -131,14 +127,8 @@ bool LibrarySearch::finds(const std::string& name) const {
            std::ranges::any_of(folders_, [&](auto& folder) { return readable(folder + "/" + name); });
 }
 
-std::optional<InstalledNccl> installed_nccl(Seconds allowed) {
-    Child child(allowed, ask_nccl_version);
-    child.wait();
-    const std::string answer = child.result().value_or("");
-    const auto blank = answer.find(' ');
-    if (blank == std::string::npos) return std::nullopt;
-    return InstalledNccl{answer.substr(blank + 1), answer.substr(0, blank),
-                         answer.find("librccl") != std::string::npos};
+std::optional<InstalledNccl> installed_nccl(Seconds timeout) {
+    return ChildReader<std::optional<InstalledNccl>>(timeout, ask_nccl_version).wait().value_or(std::nullopt);
 }
 
 std::optional<std::string> nccl_in_folders(std::string_view library_path) {
@@ -152,7 +142,7 @@ std::optional<std::string> nccl_in_folders(std::string_view library_path) {
 }
 
 std::vector<std::string> mapped_nccl(int pid) {
-    const std::string maps = read_file(ProcessTable().path(pid, "maps")).value_or("");
+    const std::string maps = file_text(ProcessTable().path(pid, "maps"));
     std::set<std::string> paths;
     for (const auto line : pieces_of(maps, "\n")) {
         const auto start = line.find('/');
@@ -165,10 +155,9 @@ std::vector<std::string> mapped_nccl(int pid) {
 }
 
 std::optional<std::set<std::string>> names_held_by(const std::vector<std::string>& libraries,
-                                                   const std::vector<std::string>& names, Seconds allowed) {
-    Child child(allowed, [&] { return search_constants(libraries, names); });
-    child.wait();
-    const std::optional<std::string>& answer = child.result();
+                                                   const std::vector<std::string>& names, Seconds timeout) {
+    Child child(timeout, [&] { return search_constants(libraries, names); });
+    const std::optional<std::string>& answer = child.wait();
     if (!answer) return std::nullopt;
     const auto found = pieces_of(*answer, "\n");
     return std::set<std::string>(found.begin(), found.end());

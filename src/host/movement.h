@@ -8,11 +8,11 @@ namespace nccl_diag {
 
 struct Movement {
     bool moved = false;
-    const Look* typical = nullptr;  ///< The look to show: in its wait if it stood still, at its work if not.
+    const StackSample* typical = nullptr;  ///< The one to show: in its wait, or at work if it moved.
 };
 
 /// Whether a thread was within the same call of the same known wait, or the same polling loop, at all of
-/// `looks`, which is not empty.
-Movement judge_movement(const std::vector<Look>& looks);
+/// `samples`, which is not empty.
+Movement judge_movement(const std::vector<StackSample>& samples);
 
 }  // namespace nccl_diag

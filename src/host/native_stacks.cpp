@@ -14,10 +14,10 @@
 namespace nccl_diag {
 namespace {
 
-constexpr Seconds watch_time = 0.3;
-constexpr Seconds look_period = 0.03;
-constexpr Seconds patience = 0.4;
-constexpr std::size_t min_looks = 3;
+constexpr Seconds busy_sampling_time = 0.3;
+constexpr Seconds sample_period = 0.03;
+constexpr Seconds awake_timeout = 0.4;
+constexpr std::size_t min_samples = 3;
 constexpr std::size_t max_threads = 1024;
 constexpr const char* names_missing =
     "some frames or their names are missing: the program's files could not be read in time";
@@ -29,15 +29,15 @@ struct Usage {
     std::uint64_t sleeps = 0;
 };
 
-struct Subject {
+struct SampledThread {
     int tid = 0;
     Usage first;
     Usage awake_since;  ///< When it was last known to have slept.
-    double due = 0;     ///< Of the next look.
+    double due = 0;     ///< When the next sample is due.
     double slept_at = 0;
     bool busy = false;
     bool gone = false;
-    std::vector<Look> looks;
+    std::vector<StackSample> samples;
 };
 
 class NativeCapture {
@@ -50,7 +50,7 @@ class NativeCapture {
         list_threads(issuers);
         draft("native frames are missing: the program's files could not be read in time");
         unwinder_.emplace(pid_, Unwinder::DebugFiles::ignored);
-        watch();
+        sample_threads();
         draft(names_missing);
         name_functions();
         draft(lines_missing);
@@ -69,8 +69,8 @@ class NativeCapture {
         program_threads_ = tids.size() - others.size();
         for (const int tid : tids) {
             const auto usage = usage_of(tid);
-            if (!usage || subjects_.size() == max_threads) continue;
-            subjects_.push_back(
+            if (!usage || targets_.size() == max_threads) continue;
+            targets_.push_back(
                 {.tid = tid, .first = *usage, .awake_since = *usage, .slept_at = monotonic_seconds()});
         }
     }
@@ -81,19 +81,19 @@ class NativeCapture {
         take_draft_(so_far);
     }
 
-    /// Visits every subject, with a draft once the program's own threads are done.
+    /// Visits every thread, with a draft once the program's own threads are done.
     template <typename Visit>
     void visit_program_first(const char* missing, Visit visit) {
-        for (std::size_t index = 0; index < subjects_.size(); ++index) {
+        for (std::size_t index = 0; index < targets_.size(); ++index) {
             if (index == program_threads_) draft(missing);
-            visit(subjects_[index]);
+            visit(targets_[index]);
         }
     }
 
     void name_functions() {
-        visit_program_first(names_missing, [&](Subject& subject) {
-            for (Look& look : subject.looks) {
-                for (Call& call : look.calls) {
+        visit_program_first(names_missing, [&](SampledThread& target) {
+            for (StackSample& sample : target.samples) {
+                for (Call& call : sample.calls) {
                     call.frames = {unwinder_->symbols().frame_at(call.address)};
                 }
             }
@@ -104,11 +104,11 @@ class NativeCapture {
     void add_source_lines() {
         using CallsByAddress = std::map<std::uint64_t, std::vector<Call*>>;
         std::map<std::pair<bool, std::string>, CallsByAddress> modules;
-        for (Subject& subject : subjects_) {
-            for (Look& look : subject.looks) {
-                for (Call& call : look.calls) {
+        for (SampledThread& target : targets_) {
+            for (StackSample& sample : target.samples) {
+                for (Call& call : sample.calls) {
                     const std::string& module = call.frames.front().module;
-                    modules[{module.find(".so") != std::string::npos, module}][call.address].push_back(&call);
+                    modules[{has(module, ".so"), module}][call.address].push_back(&call);
                 }
             }
         }
@@ -131,91 +131,94 @@ class NativeCapture {
     std::optional<Usage> usage_of(int tid) const {
         const auto stat = table_.thread_stat(pid_, tid);
         if (!stat || stat->state == 'Z') return std::nullopt;
-        const std::string status = read_file(table_.thread_path(pid_, tid, "status")).value_or("");
+        const std::string status = file_text(table_.thread_path(pid_, tid, "status"));
         return Usage{*stat, leading_number(labelled_text(status, "voluntary_ctxt_switches:")).value_or(0)};
     }
 
-    void watch() {
-        visit_program_first(names_missing, [&](Subject& subject) { try_look(subject); });
+    /// Samples every thread once, and busy ones repeatedly, so that movement can be judged. A thread that
+    /// could not be sampled safely is retried for a while.
+    void sample_threads() {
+        visit_program_first(names_missing, [&](SampledThread& target) { try_sample(target); });
         const double start = monotonic_seconds();
         for (bool more = true; more && !copier_.forbidden() && monotonic_seconds() < deadline_;
              usleep(1000)) {
-            const Seconds watched = monotonic_seconds() - start;
-            more = watched < look_period * 2;
-            for (Subject& subject : subjects_) {
-                if (subject.gone) continue;
-                if (monotonic_seconds() >= subject.due) try_look(subject);
-                const bool too_few = subject.looks.size() < (subject.busy ? min_looks : 1);
-                more |= (subject.busy && watched < watch_time) || (too_few && watched < patience * 4);
+            const Seconds elapsed = monotonic_seconds() - start;
+            more = elapsed < sample_period * 2;
+            for (SampledThread& target : targets_) {
+                if (target.gone) continue;
+                if (monotonic_seconds() >= target.due) try_sample(target);
+                const bool too_few = target.samples.size() < (target.busy ? min_samples : 1);
+                more |=
+                    (target.busy && elapsed < busy_sampling_time) || (too_few && elapsed < awake_timeout * 4);
             }
         }
     }
 
-    void try_look(Subject& subject) {
-        const auto usage = usage_of(subject.tid);
-        subject.gone = !usage;
+    void try_sample(SampledThread& target) {
+        const auto usage = usage_of(target.tid);
+        target.gone = !usage;
         if (!usage) return;
-        subject.busy |= usage->stat.cpu > subject.first.stat.cpu;
-        if (usage->sleeps != subject.awake_since.sleeps) note_sleep(subject, *usage);
-        const bool unchanged = !subject.looks.empty() && usage->sleeps == subject.first.sleeps &&
-                               usage->stat.state != 'R' && !subject.busy;
+        target.busy |= usage->stat.cpu > target.first.stat.cpu;
+        if (usage->sleeps != target.awake_since.sleeps) note_sleep(target, *usage);
+        const bool unchanged = !target.samples.empty() && usage->sleeps == target.first.sleeps &&
+                               usage->stat.state != 'R' && !target.busy;
         if (!unchanged) {
-            auto look = look_asleep(subject, *usage);
-            if (!look && usage->stat.state == 'R' && runs_without_blocking(subject, *usage)) {
-                subject.busy = true;
-                look = look_stopped(subject);
+            auto sample = sample_asleep(target, *usage);
+            if (!sample && usage->stat.state == 'R' && runs_without_blocking(target, *usage)) {
+                target.busy = true;
+                sample = sample_stopped(target);
             }
-            if (!look) return;
-            subject.looks.push_back(std::move(*look));
+            if (!sample) return;
+            target.samples.push_back(std::move(*sample));
         }
-        subject.due = monotonic_seconds() + look_period;
+        target.due = monotonic_seconds() + sample_period;
     }
 
-    static void note_sleep(Subject& subject, const Usage& usage) {
-        subject.awake_since = usage;
-        subject.slept_at = monotonic_seconds();
+    static void note_sleep(SampledThread& target, const Usage& usage) {
+        target.awake_since = usage;
+        target.slept_at = monotonic_seconds();
     }
 
     /// A thread in the middle of a long blocking write also shows as running, and a stop would cut the write
-    /// short. Such a thread keeps falling asleep, and is looked at then.
-    static bool runs_without_blocking(const Subject& subject, const Usage& usage) {
-        const ProcessStat& before = subject.awake_since.stat;
-        const Seconds awake = monotonic_seconds() - subject.slept_at;
+    /// short. Such a thread keeps falling asleep, and is sampled then.
+    static bool runs_without_blocking(const SampledThread& target, const Usage& usage) {
+        const ProcessStat& before = target.awake_since.stat;
+        const Seconds awake = monotonic_seconds() - target.slept_at;
         return (usage.stat.user_cpu > before.user_cpu && awake >= 0.005) ||
-               (usage.stat.cpu > before.cpu && awake >= patience / 4) || awake >= patience;
+               (usage.stat.cpu > before.cpu && awake >= awake_timeout / 4) || awake >= awake_timeout;
     }
 
-    std::optional<Look> look_asleep(Subject& subject, const Usage& usage) {
-        auto snapshot = copier_.copy_sleeping(subject.tid);
+    std::optional<StackSample> sample_asleep(SampledThread& target, const Usage& usage) {
+        auto snapshot = copier_.copy_sleeping(target.tid);
         if (!snapshot) return std::nullopt;
-        note_sleep(subject, usage);
-        Look look = unwinder_->unwind(std::move(*snapshot));
-        if (look.whole) return look;
+        note_sleep(target, usage);
+        StackSample sample = unwinder_->unwind(std::move(*snapshot));
+        if (sample.whole) return sample;
         // Unwinding took a while, so see again what it sleeps in.
-        snapshot = copier_.copy_sleeping(subject.tid);
+        snapshot = copier_.copy_sleeping(target.tid);
         if (snapshot && (snapshot->stoppable || usage.stat.state == 'T')) {
-            if (auto stopped = look_stopped(subject)) return stopped;
+            if (auto stopped = sample_stopped(target)) return stopped;
         }
-        return look;
+        return sample;
     }
 
-    std::optional<Look> look_stopped(Subject& subject) {
-        auto snapshot = copier_.copy_stopped(subject.tid, std::min(deadline_, monotonic_seconds() + 1.5));
-        // Our stop counts as a sleep, but is none of the thread's own.
-        ++subject.first.sleeps;
-        ++subject.awake_since.sleeps;
+    std::optional<StackSample> sample_stopped(SampledThread& target) {
+        auto snapshot = copier_.copy_stopped(target.tid, std::min(deadline_, monotonic_seconds() + 1.5));
+        // The kernel counts our stop as a sleep, which must not be taken for one of the thread's own.
+        ++target.first.sleeps;
+        ++target.awake_since.sleeps;
         if (!snapshot) return std::nullopt;
         return unwinder_->unwind(std::move(*snapshot));
     }
 
-    ThreadStack stack_of(const Subject& subject) const {
-        ThreadStack thread{.tid = subject.tid,
-                           .name = subject.first.stat.name,
-                           .main = subject.tid == pid_,
-                           .busy = subject.busy};
-        if (subject.looks.empty()) return thread;
-        const Movement movement = judge_movement(subject.looks);
-        thread.moved = subject.busy && movement.moved;
+    ThreadStack stack_of(const SampledThread& target) const {
+        ThreadStack thread{.tid = target.tid,
+                           .name = target.first.stat.name,
+                           .main = target.tid == pid_,
+                           .busy = target.busy};
+        if (target.samples.empty()) return thread;
+        const Movement movement = judge_movement(target.samples);
+        thread.moved = target.busy && movement.moved;
         for (const Call& call : movement.typical->calls) {
             std::ranges::copy(call.frames, std::back_inserter(thread.frames.edit()));
         }
@@ -225,10 +228,10 @@ class NativeCapture {
     Stacks stacks() const {
         Stacks stacks;
         int missed = 0;
-        for (const Subject& subject : subjects_) {
-            if (subject.gone) continue;
-            stacks.threads.push_back(stack_of(subject));
-            missed += subject.looks.empty() ? 1 : 0;
+        for (const SampledThread& target : targets_) {
+            if (target.gone) continue;
+            stacks.threads.push_back(stack_of(target));
+            missed += target.samples.empty() ? 1 : 0;
         }
         if (stacks.threads.empty()) {
             stacks.problem = "the process ended before its stacks could be taken";
@@ -248,14 +251,15 @@ class NativeCapture {
     ProcessTable table_;
     ThreadCopier copier_;
     std::optional<Unwinder> unwinder_;
-    std::vector<Subject> subjects_;  ///< The main thread, those that issue collectives, and then the others.
+    std::vector<SampledThread>
+        targets_;  ///< The main thread, those that issue collectives, and then the others.
     std::size_t program_threads_ = 0;
 };
 
 }  // namespace
 
 std::string why_tracing_is_forbidden(const std::string& root) {
-    const auto scope = leading_number(read_file(root + "/proc/sys/kernel/yama/ptrace_scope").value_or(""));
+    const auto scope = leading_number(file_text(root + "/proc/sys/kernel/yama/ptrace_scope"));
     if (scope.value_or(0) == 0) {
         return "stacks need ptrace, which was refused: the program must run as you and be dumpable, and a "
                "container must allow ptrace";
@@ -266,11 +270,11 @@ std::string why_tracing_is_forbidden(const std::string& root) {
         scope.value_or(0));
 }
 
-Stacks native_stacks(int pid, const std::set<int>& issuers, Seconds watch_limit,
+Stacks native_stacks(int pid, const std::set<int>& issuers, Seconds sampling_timeout,
                      const TakeDraft& take_draft) {
     if (const int tracer = ProcessTable().tracer(pid))
         return {.problem = fmt::format("a debugger (pid {}) is attached: take the stacks there", tracer)};
-    return NativeCapture(pid, monotonic_seconds() + watch_limit, take_draft).run(issuers);
+    return NativeCapture(pid, monotonic_seconds() + sampling_timeout, take_draft).run(issuers);
 }
 
 }  // namespace nccl_diag

@@ -8,15 +8,16 @@
 
 namespace nccl_diag {
 
-/// Is given the stacks as far as they are known. Their `problem` says what is missing if nothing more comes.
+/// Receives the stacks as far as they are known. Their `problem` says what is missing if nothing more comes.
 using TakeDraft = std::function<void(const Stacks&)>;
 
 /// The native stacks of all of a process's threads, taken without making any of its calls fail. The main
 /// thread and `issuers`, which are ids in the process's own namespace, are dealt with first. Files and
 /// drivers can block this for ever: call it in a Child.
-Stacks native_stacks(int pid, const std::set<int>& issuers, Seconds watch_limit, const TakeDraft& take_draft);
+Stacks native_stacks(int pid, const std::set<int>& issuers, Seconds sampling_timeout,
+                     const TakeDraft& take_draft);
 
-/// Why the kernel under ROOT refuses to let a process be traced, and the remedy.
+/// Why the kernel under ROOT refuses to let a process be traced, and the fix.
 std::string why_tracing_is_forbidden(const std::string& root = {});
 
 }  // namespace nccl_diag

@@ -9,7 +9,7 @@
 #include <algorithm>
 #include <cstring>
 
-#include "host/verbs.h"
+#include "host/rdma_ports.h"
 #include "util/descriptor.h"
 #include "util/files.h"
 #include "util/strings.h"
@@ -33,9 +33,9 @@ void read_driver_counters(NicCounters& counters, const std::string& interface) {
     };
     ethtool_drvinfo driver{.cmd = ETHTOOL_GDRVINFO};
     if (!ask(&driver) || driver.n_stats == 0) return;
-    // The kernel writes as many as there are by then, whatever it is told.
-    const std::size_t room = std::size_t{driver.n_stats} * 2 + 1024;
-    std::vector<std::uint64_t> name_space(room * ETH_GSTRING_LEN / 8), value_space(room);
+    // The kernel ignores the length that it is given, and the number of statistics may have grown since.
+    const std::size_t capacity = std::size_t{driver.n_stats} * 2 + 1024;
+    std::vector<std::uint64_t> name_space(capacity * ETH_GSTRING_LEN / 8), value_space(capacity);
     auto* names = new (name_space.data()) ethtool_gstrings;
     auto* values = new (value_space.data()) ethtool_stats;
     names->cmd = ETHTOOL_GSTRINGS;
@@ -46,7 +46,7 @@ void read_driver_counters(NicCounters& counters, const std::string& interface) {
     for (std::size_t index = 0; index < names->len; ++index) {
         const char* start = reinterpret_cast<const char*>(names->data) + index * ETH_GSTRING_LEN;
         const std::string_view name(start, strnlen(start, ETH_GSTRING_LEN));
-        if (name.find("pause") != std::string_view::npos || name.find("discard") != std::string_view::npos)
+        if (has(name, "pause") || has(name, "discard"))
             note_counter(counters, interface, name, values->data[index]);
     }
 }
@@ -54,7 +54,7 @@ void read_driver_counters(NicCounters& counters, const std::string& interface) {
 void read_interface_counters(NicCounters& counters, const std::string& root) {
     constexpr std::pair<std::size_t, const char*> columns[] = {
         {3, "rx_errors"}, {4, "rx_dropped"}, {11, "tx_errors"}, {12, "tx_dropped"}};
-    const std::string table = read_file(root + "/proc/net/dev").value_or("");
+    const std::string table = file_text(root + "/proc/net/dev");
     for (const std::string_view line : pieces_of(table, "\n")) {
         const auto words = pieces_of(line, " :");
         if (words.size() != 17 || !leading_number(words[1])) continue;
@@ -66,7 +66,7 @@ void read_interface_counters(NicCounters& counters, const std::string& root) {
 }
 
 void read_tcp_counters(NicCounters& counters, const std::string& root) {
-    const std::string table = read_file(root + "/proc/net/snmp").value_or("");
+    const std::string table = file_text(root + "/proc/net/snmp");
     const auto lines = pieces_of(table, "\n");
     for (std::size_t line = 0; line + 1 < lines.size(); ++line) {
         if (!lines[line].starts_with("Tcp:")) continue;
@@ -91,7 +91,7 @@ NicCounters read_nic_counters(const std::string& root) {
               "/hw_counters/out_of_buffer", "/hw_counters/out_of_sequence", "/hw_counters/packet_seq_err",
               "/hw_counters/local_ack_timeout_err", "/hw_counters/roce_adp_retrans",
               "/hw_counters/np_cnp_sent", "/hw_counters/rp_cnp_handled"}) {
-            const auto value = leading_number(read_file(port.folder + std::string(file)).value_or(""));
+            const auto value = leading_number(file_text(port.folder + std::string(file)));
             note_counter(counters, port.name, file.substr(file.rfind('/') + 1), value.value_or(0));
         }
     }

@@ -10,18 +10,15 @@ namespace nccl_diag {
 namespace {
 
 std::optional<std::uint64_t> kills_in(const std::string& path) {
-    return leading_number(labelled_text(read_file(path).value_or(""), "oom_kill "));
+    return leading_number(labelled_text(file_text(path), "oom_kill "));
 }
 
 }  // namespace
 
 OomCounter::OomCounter(int pid, const std::string& root) {
-    const std::string groups = read_file(ProcessTable(root).path(pid, "cgroup")).value_or("");
-    constexpr std::string_view version_1 = ":memory:";
-    if (const std::size_t at = groups.find(version_1); at != std::string::npos) {
-        const std::size_t start = at + version_1.size();
-        path_ = root + "/sys/fs/cgroup/memory" + groups.substr(start, groups.find('\n', start) - start) +
-                "/memory.oom_control";
+    const std::string groups = file_text(ProcessTable(root).path(pid, "cgroup"));
+    if (const std::string version_1 = first_line_of(after(groups, ":memory:")); !version_1.empty()) {
+        path_ = root + "/sys/fs/cgroup/memory" + version_1 + "/memory.oom_control";
         if (kills_in(path_)) return;
     }
     // A leaf without the memory controller is counted in the nearest group above it that has one.

@@ -14,7 +14,7 @@ namespace nccl_diag {
 namespace {
 
 std::optional<ProcessStat> read_stat(const std::string& path) {
-    const std::string text = read_file(path).value_or("");
+    const std::string text = file_text(path);
     // The name may hold anything, brackets and spaces included.
     const std::size_t open = text.find('(');
     const std::size_t close = text.rfind(')');
@@ -46,7 +46,7 @@ std::optional<ProcessStat> read_stat(const std::string& path) {
 }
 
 IoCounts read_io(const std::string& path) {
-    const std::string text = read_file(path).value_or("");
+    const std::string text = file_text(path);
     const auto count = [&](const char* label) {
         return leading_number(labelled_text(text, label)).value_or(0);
     };
@@ -58,7 +58,7 @@ IoCounts read_io(const std::string& path) {
 }
 
 int innermost_id(const std::string& status_path, int outer) {
-    const std::string status = read_file(status_path).value_or("");
+    const std::string status = file_text(status_path);
     const auto ids = pieces_of(labelled_text(status, "NSpid:"), " \t");
     return ids.empty() ? outer : static_cast<int>(leading_number(ids.back()).value_or(outer));
 }
@@ -102,14 +102,13 @@ std::vector<int> ProcessTable::threads(int pid) const {
 std::vector<int> ProcessTable::children(int pid) const {
     std::string listed;
     for (const int tid : threads(pid)) {
-        listed += read_file(thread_path(pid, tid, "children")).value_or("") + " ";
+        listed += file_text(thread_path(pid, tid, "children")) + " ";
     }
     return ids_among(pieces_of(listed, " "));
 }
 
 std::vector<int> ProcessTable::main_children(int pid) const {
-    const std::string listed = read_file(thread_path(pid, pid, "children")).value_or("");
-    return ids_among(pieces_of(listed, " "));
+    return ids_among(split(file_text(thread_path(pid, pid, "children")), " "));
 }
 
 std::vector<int> ProcessTable::descendants(int pid) const {
@@ -122,7 +121,7 @@ std::vector<int> ProcessTable::descendants(int pid) const {
 }
 
 int ProcessTable::tracer(int pid) const {
-    const std::string status = read_file(path(pid, "status")).value_or("");
+    const std::string status = file_text(path(pid, "status"));
     return static_cast<int>(leading_number(labelled_text(status, "TracerPid:")).value_or(0));
 }
 
@@ -144,7 +143,7 @@ IoCounts ProcessTable::thread_io(int pid, int tid) const {
 
 std::optional<RunCounts> ProcessTable::run_counts(int pid, int tid) const {
     // "RUNNING_NANOSECONDS QUEUED_NANOSECONDS TURNS", all 0 where the kernel has the counting switched off.
-    const std::string text = read_file(thread_path(pid, tid, "schedstat")).value_or("");
+    const std::string text = file_text(thread_path(pid, tid, "schedstat"));
     const auto words = pieces_of(text, " ");
     if (words.size() < 3) return std::nullopt;
     const RunCounts counts{leading_number(words[0]).value_or(0), leading_number(words[2]).value_or(0)};
@@ -152,7 +151,7 @@ std::optional<RunCounts> ProcessTable::run_counts(int pid, int tid) const {
 }
 
 Variables ProcessTable::environment(int pid) const {
-    const std::string text = read_file(path(pid, "environ")).value_or("");
+    const std::string text = file_text(path(pid, "environ"));
     Variables variables;
     for (const std::string_view entry : pieces_of(text, std::string_view("\0", 1))) {
         const std::size_t equals = entry.find('=');
@@ -163,9 +162,7 @@ Variables ProcessTable::environment(int pid) const {
 }
 
 bool ProcessTable::has_nccl(int pid) const {
-    const std::string maps = read_file(path(pid, "maps")).value_or("");
-    return std::ranges::any_of(std::array{"/libnccl.so", "/librccl.so", "/libtorch_cuda.so"},
-                               [&](const char* name) { return maps.find(name) != std::string::npos; });
+    return has_any(file_text(path(pid, "maps")), {"/libnccl.so", "/librccl.so", "/libtorch_cuda.so"});
 }
 
 std::vector<OpenFile> ProcessTable::open_files(int pid) const {
@@ -186,14 +183,12 @@ std::vector<std::uint64_t> ProcessTable::socket_inodes(int pid) const {
 }
 
 std::uint64_t ProcessTable::position(int pid, int descriptor) const {
-    const std::string text = read_file(path(pid, "fdinfo/" + std::to_string(descriptor))).value_or("");
+    const std::string text = file_text(path(pid, "fdinfo/" + std::to_string(descriptor)));
     return leading_number(labelled_text(text, "pos:")).value_or(0);
 }
 
 std::optional<std::uint64_t> socket_inode(const std::string& target) {
-    constexpr std::string_view prefix = "socket:[";
-    if (!target.starts_with(prefix)) return std::nullopt;
-    return leading_number(std::string_view(target).substr(prefix.size()));
+    return target.starts_with("socket:[") ? leading_number(after(target, "[")) : std::nullopt;
 }
 
 Descriptor open_pidfd(int pid) {

@@ -19,7 +19,7 @@ struct ProcessStat {
     int threads = 0;
     bool exiting = false;
     std::uint64_t minor_faults = 0;
-    std::uint64_t major_faults = 0;  ///< Those that had to wait for their page.
+    std::uint64_t major_faults = 0;  ///< Faults that had to wait for their page.
     Seconds user_cpu = 0;
     Seconds cpu = 0;               ///< User and system.
     Seconds reaped_cpu = 0;        ///< Of the children that it has waited for.
@@ -72,7 +72,7 @@ class ProcessTable {
     std::vector<int> all() const;
     std::vector<int> threads(int pid) const;
     std::vector<int> children(int pid) const;
-    /// Those of its main thread, to which the kernel also gives the orphans that the process adopts.
+    /// The children of its main thread, to which the kernel also gives the orphans that the process adopts.
     std::vector<int> main_children(int pid) const;
     std::vector<int> descendants(int pid) const;
 
@@ -81,14 +81,14 @@ class ProcessTable {
     /// The pid that the process knows itself by, which differs in a container.
     int inner_pid(int pid) const;
     int inner_tid(int pid, int tid) const;
-    /// With those of its threads that have ended, and of the children that it has waited for.
+    /// Includes the counts of its threads that have ended, and of the children that it has waited for.
     IoCounts io(int pid) const;
     IoCounts thread_io(int pid, int tid) const;
     /// Nothing on a kernel that does not keep them.
     std::optional<RunCounts> run_counts(int pid, int tid) const;
-    /// As they were at its last exec.
+    /// Its variables as they were at its last exec.
     Variables environment(int pid) const;
-    /// It has mapped NCCL, RCCL or a PyTorch that may hold a static copy.
+    /// Whether it has mapped NCCL, RCCL or a PyTorch that may hold a static copy.
     bool has_nccl(int pid) const;
     std::vector<OpenFile> open_files(int pid) const;
     std::vector<std::uint64_t> socket_inodes(int pid) const;

@@ -3,7 +3,6 @@
 #include <sys/stat.h>
 
 #include <algorithm>
-#include <cstdlib>
 #include <nlohmann/json.hpp>
 
 #include "host/processes.h"
@@ -31,7 +30,7 @@ std::string folder_of(const std::string& path) {
     return path.starts_with('/') ? path.substr(0, path.rfind('/')) : "";
 }
 
-/// As it could in /tmp, where sbcast puts a job's program.
+/// Whether another user could have put `program` there, as in /tmp, where sbcast puts a job's program.
 bool may_be_planted(const std::string& folder, const std::string& program) {
     struct stat place {};
     struct stat file {};
@@ -41,15 +40,15 @@ bool may_be_planted(const std::string& folder, const std::string& program) {
 
 std::string find_py_spy(int pid) {
     const ProcessTable table;
-    // In a virtual environment the command leads there, while the executable is the base interpreter.
-    const std::string command_line = read_file(table.path(pid, "cmdline")).value_or("");
+    // In a virtual environment the command's folder is the environment's, while the executable is the base
+    // interpreter.
+    const std::string command_line = file_text(table.path(pid, "cmdline"));
     std::string command = command_line.substr(0, command_line.find('\0'));
     if (!command.starts_with('/') && command.find('/') != std::string::npos) {
         command = table.path(pid, "cwd/" + command);
     }
-    const char* own_path = std::getenv("PATH");
-    const std::string folders = std::string(own_path != nullptr ? own_path : "") + ":" + folder_of(command) +
-                                ":" + folder_of(link_target(table.path(pid, "exe"))) + ":" +
+    const std::string folders = getenv_text("PATH") + ":" + folder_of(command) + ":" +
+                                folder_of(link_target(table.path(pid, "exe"))) + ":" +
                                 table.environment(pid)["PATH"] + ":" +
                                 folder_of(link_target("/proc/self/exe"));
     for (const std::string_view folder : pieces_of(folders, ":")) {
@@ -125,13 +124,12 @@ bool splice_python_frames(const std::string& dump, Stacks& stacks) try {
     return false;
 }
 
-PythonDump dump_python(int pid, Seconds allowed) {
-    if (read_file(ProcessTable().path(pid, "maps")).value_or("").find("python") == std::string::npos)
-        return {};
+PythonDump dump_python(int pid, Seconds timeout) {
+    if (!has(file_text(ProcessTable().path(pid, "maps")), "python")) return {};
     const std::string py_spy = find_py_spy(pid);
     if (py_spy.empty())
         return {.problem = "Python frames need py-spy, which was not found: pip install py-spy"};
-    const double deadline = monotonic_seconds() + allowed;
+    const double deadline = monotonic_seconds() + timeout;
     CommandResult result;
     // Reading a running interpreter fails now and then.
     for (int attempt = 0; attempt < 3 && monotonic_seconds() < deadline; ++attempt) {
@@ -139,7 +137,7 @@ PythonDump dump_python(int pid, Seconds allowed) {
                              deadline - monotonic_seconds());
         if (result.succeeded() && nlohmann::json::accept(result.output)) return {.json = result.output};
     }
-    const std::string reason = result.errors.substr(0, std::min<std::size_t>(result.errors.find('\n'), 200));
+    const std::string reason = first_line_of(result.errors).substr(0, 200);
     return {.problem = "py-spy gave no Python frames" + (reason.empty() ? "" : " (" + reason + ")") +
                        ": pip install --upgrade py-spy"};
 }

@@ -1,9 +1,9 @@
 #include "host/rdma_ports.h"
 
 #include <dlfcn.h>
+#include <fmt/core.h>
 #include <infiniband/verbs.h>
 
-#include "host/verbs.h"
 #include "util/files.h"
 #include "util/strings.h"
 
@@ -11,18 +11,18 @@ namespace nccl_diag {
 namespace {
 
 constexpr std::string_view amazon_vendor = "0x1d0f";
-/// A table has hundreds of entries, which the kernel fills from the start.
+/// A GID table has hundreds of entries, which the kernel fills from the start, so reading stops at a gap.
 constexpr int max_gid_gap = 16;
 
 std::string attribute(const VerbsPort& port, const std::string& name) {
-    return read_file(port.folder + "/" + name).value_or("");
+    return first_line_of(file_text(port.folder + "/" + name));
 }
 
 std::vector<Gid> gids_in_sysfs(const VerbsPort& port) {
     std::vector<Gid> gids;
     for (int index = 0, last = 0; index - last < max_gid_gap; ++index) {
         const std::string address = attribute(port, "gids/" + std::to_string(index));
-        if (address.find_first_not_of("0:\n") == std::string::npos) continue;
+        if (address.find_first_not_of("0:") == std::string::npos) continue;
         const bool second =
             attribute(port, "gid_attrs/types/" + std::to_string(index)).starts_with("RoCE v2");
         gids.push_back({index, second ? 2 : 1, address.starts_with("fe80")});
@@ -33,13 +33,12 @@ std::vector<Gid> gids_in_sysfs(const VerbsPort& port) {
 
 RdmaPort port_in_sysfs(const VerbsPort& listed) {
     const auto colon = listed.name.rfind(':');
-    const std::string layer = attribute(listed, "link_layer");
     RdmaPort port{.device = listed.name.substr(0, colon),
-                  .number = static_cast<int>(leading_number(listed.name.substr(colon + 1)).value_or(1)),
+                  .number = leading_int(listed.name.substr(colon + 1)).value_or(1),
                   .active = listed.active(),
-                  .gigabits = static_cast<int>(leading_number(attribute(listed, "rate")).value_or(0))};
-    if (layer.starts_with("InfiniBand")) port.link = LinkLayer::infiniband;
-    if (layer.starts_with("Ethernet")) port.link = LinkLayer::ethernet;
+                  .gigabits = listed.gigabits.value_or(0)};
+    if (listed.link.starts_with("InfiniBand")) port.link = LinkLayer::infiniband;
+    if (listed.link.starts_with("Ethernet")) port.link = LinkLayer::ethernet;
     if (port.active && port.link == LinkLayer::ethernet) port.gids = gids_in_sysfs(listed);
     return port;
 }
@@ -104,14 +103,50 @@ class VerbsLibrary {
 
 }  // namespace
 
+std::vector<VerbsPort> verbs_ports(const std::string& root, PortDetail detail) {
+    std::vector<VerbsPort> ports;
+    for (const std::string& device : folder_entries(root + "/sys/class/infiniband")) {
+        const std::string folder = fmt::format("{}/sys/class/infiniband/{}/ports/", root, device);
+        for (const std::string& number : folder_entries(folder)) {
+            VerbsPort& port = ports.emplace_back(
+                VerbsPort{.name = fmt::format("{}:{}", device, number), .folder = folder + number});
+            const Strings words = split(attribute(port, "state"), " ");  // "4: ACTIVE"
+            if (!words.empty()) port.state = words.back();
+            if (detail == PortDetail::state) continue;
+            port.link = attribute(port, "link_layer");
+            port.gigabits = leading_int(trimmed(attribute(port, "rate")));
+            port.board = attribute(port, "../../board_id");
+            port.firmware = attribute(port, "../../fw_ver");
+        }
+    }
+    return ports;
+}
+
 std::vector<RdmaPort> read_rdma_ports(const std::string& root, const std::string& verbs_library) {
     std::vector<RdmaPort> ports;
-    for (const VerbsPort& listed : verbs_ports(root)) {
+    for (const VerbsPort& listed : verbs_ports(root, PortDetail::full)) {
         if (!attribute(listed, "../../device/vendor").starts_with(amazon_vendor))
             ports.push_back(port_in_sysfs(listed));
     }
     if (!ports.empty() && !verbs_library.empty()) VerbsLibrary(verbs_library).describe(ports);
     return ports;
+}
+
+std::uint64_t traffic_bytes(const VerbsPort& port) {
+    constexpr std::uint64_t bytes_per_count = 4;
+    return bytes_per_count * (leading_number(attribute(port, "counters/port_xmit_data")).value_or(0) +
+                              leading_number(attribute(port, "counters/port_rcv_data")).value_or(0));
+}
+
+std::string verbs_adapter_of(const std::string& file, const std::string& root) {
+    if (!file.starts_with("/dev/infiniband/uverbs")) return {};
+    return first_line_of(
+        file_text(root + "/sys/class/infiniband_verbs" + file.substr(file.rfind('/')) + "/ibdev"));
+}
+
+std::string adapter_pci_address(const std::string& adapter, const std::string& root) {
+    const std::string target = link_target(fmt::format("{}/sys/class/infiniband/{}/device", root, adapter));
+    return target.substr(target.rfind('/') + 1);
 }
 
 }  // namespace nccl_diag

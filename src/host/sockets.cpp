@@ -24,7 +24,8 @@ std::optional<ConnectionState> state_of(unsigned state, const tcp_info& info) {
     if (state == syn_sent) {
         return info.tcpi_retransmits > 0 ? std::optional(ConnectionState::unanswered) : std::nullopt;
     }
-    // Data that the host's own firewall drops is retried as probes. Those of a full window are answered.
+    // Data that the host's own firewall drops is retried as probes. The probes of a full window are
+    // acknowledged.
     const bool repeating = std::max(info.tcpi_retransmits, info.tcpi_probes) >= 3;
     return repeating && info.tcpi_last_ack_recv >= 1000 ? ConnectionState::unacknowledged
                                                         : ConnectionState::established;

@@ -12,14 +12,14 @@
 namespace nccl_diag {
 namespace {
 
-std::string packed_stacks(Stacks stacks) {
+std::string serialise_stacks(Stacks stacks) {
     stacks.taken_at = {monotonic_seconds()};
     Evidence carrier;
     carrier.tasks.emplace_back().processes.emplace_back().stacks = std::move(stacks);
     return to_saved(carrier);
 }
 
-Stacks unpacked_stacks(const std::string& text) {
+Stacks parse_stacks(const std::string& text) {
     return from_saved(text).tasks.at(0).processes.at(0).stacks.value_or(Stacks{});
 }
 
@@ -36,18 +36,18 @@ std::string add_python_frames(const std::optional<std::string>& answer, Stacks& 
 
 }  // namespace
 
-StackCapture::StackCapture(int pid, const std::set<int>& issuers, Seconds allowed)
-    : allowed_(allowed),
-      native_(allowed,
+StackCapture::StackCapture(int pid, const std::set<int>& issuers, Seconds timeout)
+    : timeout_(timeout),
+      native_(timeout,
               [&](const Child::SendDraft& send) {
                   join_container_if_closed(pid);
-                  const auto take_draft = [&](const Stacks& draft) { send(packed_stacks(draft)); };
-                  return packed_stacks(native_stacks(pid, issuers, allowed / 2, take_draft));
+                  const auto take_draft = [&](const Stacks& draft) { send(serialise_stacks(draft)); };
+                  return serialise_stacks(native_stacks(pid, issuers, timeout / 2, take_draft));
               }),
-      python_(allowed, [&] {
+      python_(timeout, [&] {
           join_container_if_closed(pid);
           // py-spy must be ended by this child, and so before it.
-          const PythonDump dump = dump_python(pid, allowed * 0.9);
+          const PythonDump dump = dump_python(pid, timeout * 0.9);
           return counted_texts({dump.json, dump.problem});
       }) {}
 
@@ -62,16 +62,17 @@ void StackCapture::wait() {
 }
 
 Stacks StackCapture::stacks() const {
-    const auto& packed = native_.result() ? native_.result() : native_.draft();
-    if (!packed) {
+    const auto& serialised_stacks = native_.result() ? native_.result() : native_.draft();
+    if (!serialised_stacks) {
         return {
             .taken_at = {monotonic_seconds()},
             .problem = fmt::format("stacks could not be taken within {} s: the process may be held in the "
                                    "kernel, or the node overloaded",
-                                   allowed_)};
+                                   timeout_)};
     }
-    Stacks stacks = unpacked_stacks(*packed);
-    // Any program may have a path with "python" in it mapped, so only the interpreter's frames prove a lack.
+    Stacks stacks = parse_stacks(*serialised_stacks);
+    // Any program may have a path with "python" in it mapped, so Python's frames are reported as missing only
+    // if the interpreter's are there.
     const bool expected = runs_python(stacks);
     const std::string problem = add_python_frames(python_.result(), stacks);
     if (expected && !problem.empty()) stacks.problem += (stacks.problem.empty() ? "" : "; ") + problem;

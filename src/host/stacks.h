@@ -4,7 +4,7 @@
 #include <set>
 
 #include "evidence/stack.h"
-#include "host/child.h"
+#include "util/child.h"
 
 namespace nccl_diag {
 
@@ -12,7 +12,7 @@ namespace nccl_diag {
 class StackCapture {
   public:
     /// `issuers` are the threads that issue collectives, by their ids in the process's own namespace.
-    StackCapture(int pid, const std::set<int>& issuers, Seconds allowed);
+    StackCapture(int pid, const std::set<int>& issuers, Seconds timeout);
 
     /// One of them is readable when finished() has something to do.
     std::array<int, 2> descriptors() const { return {native_.descriptor(), python_.descriptor()}; }
@@ -27,7 +27,7 @@ class StackCapture {
     Stacks stacks() const;
 
   private:
-    Seconds allowed_;
+    Seconds timeout_;
     Child native_;
     Child python_;
 };

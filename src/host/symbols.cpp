@@ -33,8 +33,9 @@ std::size_t operator_length(std::string_view rest) {
     return keyword.size() + std::min(after.find_first_not_of("<>=-"), after.size());
 }
 
-/// Of several names for one function, `flock` is better than `__flock`, and `ncclSend` than `pncclSend`.
-auto obscurity(const char* name) {
+/// Lower is better. Of several names for one function, `flock` is better than `__flock`, and `ncclSend` than
+/// `pncclSend`.
+auto name_rank(const char* name) {
     return std::pair(std::strspn(name, "_"), std::strcspn(name, "@"));
 }
 
@@ -153,7 +154,7 @@ const Symbols::Symbol* Symbols::symbol_at(std::uint64_t address) {
     const Symbol* best = nullptr;
     for (const Symbol& symbol : table->second) {
         if (address - symbol.start >= symbol.size) continue;
-        if (best == nullptr || obscurity(symbol.name) < obscurity(best->name)) best = &symbol;
+        if (best == nullptr || name_rank(symbol.name) < name_rank(best->name)) best = &symbol;
     }
     return best;
 }

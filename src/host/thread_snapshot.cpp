@@ -23,7 +23,7 @@ constexpr std::uint64_t max_stack_bytes = 256 << 10;
 constexpr std::uint64_t red_zone = 128;
 
 /// Any call that is not listed may fail with EINTR, or return short, when its thread is stopped.
-bool resumes_unseen(long call) {
+bool resumes_after_stop(long call) {
     constexpr auto calls = std::to_array<long>({
         SYS_futex, SYS_nanosleep, SYS_clock_nanosleep, SYS_ppoll, SYS_pselect6, SYS_wait4, SYS_waitid,
             SYS_flock, SYS_rt_sigsuspend, SYS_restart_syscall,
@@ -90,7 +90,7 @@ std::string read_memory(int pid, std::uint64_t address, std::size_t size) {
 }
 
 ThreadCopier::ThreadCopier(int pid) : pid_(pid) {
-    const std::string maps = read_file(ProcessTable().path(pid, "maps")).value_or("");
+    const std::string maps = file_text(ProcessTable().path(pid, "maps"));
     for (const std::string_view line : pieces_of(maps, "\n")) {
         mappings_.emplace_back(leading_number(line, 16).value_or(0),
                                leading_number(line.substr(line.find('-') + 1), 16).value_or(0));
@@ -120,7 +120,7 @@ std::optional<ThreadSnapshot> ThreadCopier::copy_sleeping(int tid) {
     const auto number = leading_number(words[0]);
     const std::uint64_t top = leading_number(words[words.size() - 2], 16).value_or(0);
     ThreadSnapshot snapshot{.pc = leading_number(words.back(), 16).value_or(0),
-                            .stoppable = number && resumes_unseen(static_cast<long>(*number))};
+                            .stoppable = number && resumes_after_stop(static_cast<long>(*number))};
     snapshot.registers[stack_pointer] = top;
     copy_stack(snapshot, top);
     if (read_file(path) != call) return std::nullopt;

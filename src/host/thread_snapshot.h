@@ -31,7 +31,7 @@ struct ThreadSnapshot {
     Registers registers;  ///< Only the stack pointer, unless the thread was stopped.
     std::uint64_t stack_start = 0;
     std::string stack;
-    bool stoppable = false;  ///< It sleeps in a call that the kernel resumes unseen after a stop.
+    bool stoppable = false;  ///< It sleeps in a call that the kernel restarts transparently after a stop.
 };
 
 /// Up to `size` bytes of another process's memory.

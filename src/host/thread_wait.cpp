@@ -135,9 +135,9 @@ ThreadWait wait_by_channel(const ProcessTable& table, int pid, int tid) {
         {"rpc_wait", WaitKind::file},
         {"request_wait_answer", WaitKind::file},
     });
-    const std::string name = read_file(table.thread_path(pid, tid, "wchan")).value_or("");
+    const std::string name = file_text(table.thread_path(pid, tid, "wchan"));
     for (const auto& [part, kind] : parts) {
-        if (name.find(part) != std::string::npos) return {.kind = kind};
+        if (has(name, part)) return {.kind = kind};
     }
     return {};
 }

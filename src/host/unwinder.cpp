@@ -124,15 +124,15 @@ Unwinder::Unwinder(int pid, DebugFiles debug_files)
     dwfl_attach_state(session_.get(), nullptr, pid, &UnwinderCallbacks::threads, this);
 }
 
-Look Unwinder::unwind(ThreadSnapshot snapshot) {
-    Look look{.snapshot = std::move(snapshot)};
-    look.calls = walk(look.snapshot);
-    look.whole = is_entry_point(look.calls.front().address);
-    if (!look.whole && !look.snapshot.registers[frame_pointer]) find_frame_pointer(look);
-    for (Call& call : look.calls) {
+StackSample Unwinder::unwind(ThreadSnapshot snapshot) {
+    StackSample sample{.snapshot = std::move(snapshot)};
+    sample.calls = walk(sample.snapshot);
+    sample.whole = is_entry_point(sample.calls.front().address);
+    if (!sample.whole && !sample.snapshot.registers[frame_pointer]) find_frame_pointer(sample);
+    for (Call& call : sample.calls) {
         call.frames = {symbols_.unnamed_frame_at(call.address)};
     }
-    return look;
+    return sample;
 }
 
 std::vector<Call> Unwinder::walk(const ThreadSnapshot& snapshot) {
@@ -150,25 +150,26 @@ bool Unwinder::is_entry_point(std::uint64_t address) const {
     Dwarf_CFI* table = dwfl_module_eh_cfi(dwfl_addrmodule(session_.get(), address), &bias);
     Dwarf_Frame* frame = nullptr;
     if (table == nullptr || dwarf_cfi_addrframe(table, address - bias, &frame) != 0) return false;
-    std::array<Dwarf_Op, 3> room{};
+    std::array<Dwarf_Op, 3> capacity{};
     Dwarf_Op* rule = nullptr;
     std::size_t length = 0;
     const int return_register = dwarf_frame_info(frame, nullptr, nullptr, nullptr);
-    const bool undefined = dwarf_frame_register(frame, return_register, room.data(), &rule, &length) == 0 &&
-                           length == 0 && rule != nullptr;
+    const bool undefined =
+        dwarf_frame_register(frame, return_register, capacity.data(), &rule, &length) == 0 && length == 0 &&
+        rule != nullptr;
     std::free(frame);
     return undefined;
 }
 
 /// Whether an x86-64 call instruction ends at `address`.
 bool Unwinder::follows_call(std::uint64_t address) const {
-    constexpr std::size_t longest = 7;
+    constexpr std::size_t max_length = 7;
     if (dwfl_addrmodule(session_.get(), address) == nullptr) return false;
-    const std::string code = read_memory(pid_, address - longest, longest);
-    if (code.size() != longest) return false;
-    if (code[longest - 5] == '\xe8') return true;
+    const std::string code = read_memory(pid_, address - max_length, max_length);
+    if (code.size() != max_length) return false;
+    if (code[max_length - 5] == '\xe8') return true;
     return std::ranges::any_of(std::array{2, 3, 4, 6, 7}, [&](int length) {
-        return code[longest - length] == '\xff' && (code[longest - length + 1] & 0x38) == 0x10;
+        return code[max_length - length] == '\xff' && (code[max_length - length + 1] & 0x38) == 0x10;
     });
 }
 
@@ -188,23 +189,23 @@ std::optional<std::uint64_t> Unwinder::size_of_locals(std::uint64_t address) {
 
 /// Without a stop the frame pointer is unknown, and the walk has ended at the first function that needs it.
 /// It points above that function's locals, just below a return address from which the walk can be finished.
-void Unwinder::find_frame_pointer(Look& look) {
+void Unwinder::find_frame_pointer(StackSample& sample) {
     constexpr std::uint64_t saved_registers = 48;
-    constexpr std::uint64_t farthest = 128 << 10;
-    const auto top = look.calls.front().registers[stack_pointer];
+    constexpr std::uint64_t max_distance = 128 << 10;
+    const auto top = sample.calls.front().registers[stack_pointer];
     if (!top) return;
-    const auto locals = size_of_locals(look.calls.front().address);
+    const auto locals = size_of_locals(sample.calls.front().address);
     const std::uint64_t lowest = *top + locals.value_or(0);
-    for (std::uint64_t candidate = lowest; candidate < lowest + farthest; candidate += 8) {
-        const auto return_address = copied_word(look.snapshot, candidate + 8);
+    for (std::uint64_t candidate = lowest; candidate < lowest + max_distance; candidate += 8) {
+        const auto return_address = copied_word(sample.snapshot, candidate + 8);
         if (!return_address) break;
         if (!follows_call(*return_address)) continue;
-        look.snapshot.registers[frame_pointer] = candidate;
-        std::vector<Call> calls = walk(look.snapshot);
-        look.snapshot.registers[frame_pointer].reset();
+        sample.snapshot.registers[frame_pointer] = candidate;
+        std::vector<Call> calls = walk(sample.snapshot);
+        sample.snapshot.registers[frame_pointer].reset();
         if (!is_entry_point(calls.front().address)) continue;
-        look.calls = std::move(calls);
-        look.whole = locals && candidate <= lowest + saved_registers;
+        sample.calls = std::move(calls);
+        sample.whole = locals && candidate <= lowest + saved_registers;
         break;
     }
 }

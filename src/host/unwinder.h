@@ -16,7 +16,7 @@ struct Call {
 };
 
 /// A thread at one instant.
-struct Look {
+struct StackSample {
     ThreadSnapshot snapshot;
     std::vector<Call> calls;  ///< Outermost first.
     bool whole = false;       ///< It certainly reaches the thread's entry point, and holds nothing stale.
@@ -32,8 +32,8 @@ class Unwinder {
     Unwinder(const Unwinder&) = delete;
     Unwinder& operator=(const Unwinder&) = delete;
 
-    /// Each call has its unnamed frame.
-    Look unwind(ThreadSnapshot snapshot);
+    /// Each call gets only its module and offset, which need no file to be read.
+    StackSample unwind(ThreadSnapshot snapshot);
 
     Symbols& symbols() { return symbols_; }
 
@@ -44,7 +44,7 @@ class Unwinder {
     bool is_entry_point(std::uint64_t address) const;
     bool follows_call(std::uint64_t address) const;
     std::optional<std::uint64_t> size_of_locals(std::uint64_t address);
-    void find_frame_pointer(Look& look);
+    void find_frame_pointer(StackSample& sample);
 
     int pid_;
     std::unique_ptr<Dwfl, void (*)(Dwfl*)> session_;

@@ -1,6 +1,7 @@
 #include "host/versions.h"
 
 #include "util/files.h"
+#include "util/strings.h"
 
 namespace nccl_diag {
 
@@ -14,7 +15,7 @@ std::map<std::string, std::string> node_versions(const std::string& root) {
     std::map<std::string, std::string> versions;
     for (const auto& [name, path] : sources) {
         const std::string text = read_file(root + path, 256).value_or("");
-        if (!text.empty()) versions.emplace(name, text.substr(0, text.find('\n')));
+        if (!text.empty()) versions.emplace(name, first_line_of(text));
     }
     return versions;
 }

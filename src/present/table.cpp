@@ -6,26 +6,6 @@
 
 namespace nccl_diag {
 
-std::string table_text(const TableRows& rows) {
-    constexpr std::size_t widest_column = 48;
-    std::vector<std::size_t> widths;
-    for (const auto& row : rows) {
-        widths.resize(std::max(widths.size(), row.size()));
-        for (std::size_t column = 0; column < row.size(); ++column)
-            widths[column] = std::max(widths[column], std::min(row[column].size(), widest_column));
-    }
-    std::string text;
-    for (const auto& row : rows) {
-        std::string line;
-        for (std::size_t column = 0; column < row.size(); ++column) {
-            line += printable(row[column]);
-            line.append(2 + widths[column] - std::min(widths[column], row[column].size()), ' ');
-        }
-        text += line.substr(0, line.find_last_not_of(' ') + 1) + '\n';
-    }
-    return text;
-}
-
 std::string markup_text(std::string_view text) {
     std::string safe;
     for (const char letter : printable(text)) {

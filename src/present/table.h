@@ -2,14 +2,10 @@
 
 #include <string>
 #include <string_view>
-#include <vector>
+
+#include "util/format.h"
 
 namespace nccl_diag {
-
-using TableRows = std::vector<std::vector<std::string>>;
-
-/// Printable, in aligned columns.
-std::string table_text(const TableRows& rows);
 
 /// Safe as an element's content and as an attribute in double quotes.
 std::string markup_text(std::string_view text);

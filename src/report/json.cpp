@@ -48,10 +48,6 @@ Json verdict_json(const Verdict& verdict) {
     return json;
 }
 
-std::string json_text(const Json& json) {
-    return json.dump(1, ' ', true, Json::error_handler_t::replace) + '\n';
-}
-
 std::string json_report(const Evidence& evidence, const Diagnosis& diagnosis) {
     return json_text(report_json(evidence, diagnosis));
 }

@@ -2,25 +2,12 @@
 
 #include <unistd.h>
 
-#include <string_view>
+#include "util/strings.h"
 
 namespace nccl_diag {
 namespace {
 
-constexpr double command_seconds = 20;
-
-bool changes_a_command(std::string_view variable) {
-    return variable.starts_with("SQUEUE_") || variable.starts_with("SINFO_") ||
-           variable.starts_with("SCANCEL_") || variable.starts_with("SCONTROL_");
-}
-
-std::vector<std::string> cut_at(const std::string& text, char separator) {
-    std::vector<std::string> parts;
-    for (std::size_t start = 0; start <= text.size(); start += parts.back().size() + 1) {
-        parts.push_back(text.substr(start, text.find(separator, start) - start));
-    }
-    return parts;
-}
+constexpr double slurm_timeout = 20;
 
 CommandResult list_job(const std::string& job, const std::string& format) {
     return run_slurm({"squeue", "--noheader", "--states=all", "--jobs=" + job, "--Format=" + format});
@@ -32,21 +19,23 @@ CommandResult run_slurm(const std::vector<std::string>& argv, const std::string&
     std::vector<std::string> words{"env", "--block-signal=TERM"};
     for (char** entry = environ; *entry != nullptr; ++entry) {
         const std::string variable = *entry;
-        if (changes_a_command(variable)) words.push_back("--unset=" + variable.substr(0, variable.find('=')));
+        if (starts_with_any(variable, {"SQUEUE_", "SINFO_", "SCANCEL_", "SCONTROL_"}))
+            words.push_back("--unset=" + variable.substr(0, variable.find('=')));
     }
     words.insert(words.end(), argv.begin(), argv.end());
-    return run_command(words, command_seconds, input);
+    return run_command(words, slurm_timeout, input);
 }
 
 std::string slurm_failure(const std::string& command, const CommandResult& result) {
     if (result.succeeded()) return {};
-    return command + " failed: " + result.errors.substr(0, result.errors.find('\n'));
+    return command + " failed: " + first_line_of(result.errors);
 }
 
 std::vector<std::vector<std::string>> table_rows(const std::string& output, std::size_t columns) {
     std::vector<std::vector<std::string>> rows;
-    for (const auto& line : cut_at(output, '\n')) {
-        if (auto fields = cut_at(line, '|'); fields.size() == columns) rows.push_back(std::move(fields));
+    for (const auto& line : split_fields(output, '\n')) {
+        if (auto fields = split_fields(line, '|'); fields.size() == columns)
+            rows.push_back(std::move(fields));
     }
     return rows;
 }

@@ -9,7 +9,8 @@
 // Running Slurm's commands and reading their tables.
 namespace nccl_diag {
 
-/// Runs one with a deadline, deaf to the SIGTERM that ends the job, and free of the user's SQUEUE_* and such.
+/// Runs one with a timeout. It blocks the SIGTERM that ends the job, and unsets the user's SQUEUE_* and
+/// similar variables, which would change what the command does.
 CommandResult run_slurm(const std::vector<std::string>& argv, const std::string& input = {});
 
 /// One line on why `command` failed; empty if it did not.

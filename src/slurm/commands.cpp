@@ -2,9 +2,9 @@
 
 #include <algorithm>
 #include <cstdlib>
-#include <cstring>
 
 #include "slurm/client.h"
+#include "util/strings.h"
 
 namespace nccl_diag {
 namespace {
@@ -20,14 +20,13 @@ std::string printable_line(std::string text) {
 }  // namespace
 
 std::string kill_step(const std::string& step) {
-    const std::size_t dot = step.find('.');
-    const std::string number = dot == std::string::npos ? "" : step.substr(dot + 1);
+    const std::string job(until(step, ".")), number(after(step, "."));
     // Without a step's number scancel would end the whole job.
     if (number.empty() || number.find_first_not_of("0123456789") != std::string::npos) {
         return "a step is named JOB.STEP, not " + printable_line(step);
     }
-    const auto address = job_address(step.substr(0, dot));
-    if (!address) return unlisted_job(step.substr(0, dot));
+    const auto address = job_address(job);
+    if (!address) return unlisted_job(job);
     return slurm_failure("scancel", run_slurm({"scancel", *address + "." + number}));
 }
 
@@ -61,10 +60,7 @@ std::optional<JobFacts> job_facts(const std::string& job) {
 bool has_no_in_addr_any() {
     constexpr double timeout = 3;  // A task waits for the answer.
     const std::string config = run_command({"scontrol", "show", "config"}, timeout).output;
-    const std::size_t start = config.find("\nCommunicationParameters");
-    if (start == std::string::npos) return false;
-    return strcasestr(config.substr(start, config.find('\n', start + 1) - start).c_str(), "NoInAddrAny") !=
-           nullptr;
+    return has(lower(labelled_text(config, "CommunicationParameters")), "noinaddrany");
 }
 
 }  // namespace nccl_diag

@@ -4,7 +4,8 @@
 #include <string>
 #include <vector>
 
-// Each has a deadline. Those that act return an error text, which is empty on success.
+// Requests to Slurm, each with a timeout. Those that change something return an error text, which is empty on
+// success.
 namespace nccl_diag {
 
 /// Sends SIGKILL to everything in the step "JOB.STEP", agents included.

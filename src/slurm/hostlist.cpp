@@ -101,13 +101,13 @@ std::string compress_ranges(const std::set<Suffix>& suffixes) {
 
 }  // namespace
 
-std::vector<std::string> expand_hostlist(std::string_view text, std::size_t most) {
+std::vector<std::string> expand_hostlist(std::string_view text, std::size_t max_count) {
     Names hosts;
     while (!text.empty()) {
         const std::size_t length = pattern_length(text);
         if (length > 0) {
-            const Names names = expand_pattern(text.substr(0, length), most - hosts.size());
-            if (names.empty() || hosts.size() + names.size() > most) return {};
+            const Names names = expand_pattern(text.substr(0, length), max_count - hosts.size());
+            if (names.empty() || hosts.size() + names.size() > max_count) return {};
             hosts.insert(hosts.end(), names.begin(), names.end());
         }
         text.remove_prefix(std::min(length + 1, text.size()));

@@ -1,10 +1,10 @@
 #include "slurm/job_traits.h"
 
 #include <algorithm>
-#include <sstream>
 
 #include "slurm/client.h"
 #include "slurm/hostlist.h"
+#include "util/strings.h"
 
 namespace nccl_diag {
 
@@ -14,9 +14,7 @@ std::optional<JobTraits> job_traits(const std::string& job) {
                                             "--Format=JobID:|,Partition:|,Account:|,tres-alloc:;,tres-per-"
                                             "job:;,tres-per-node:;,tres-per-socket:;,tres-per-task:"});
     for (const auto& row : table_rows(listed.output, 4)) {
-        if (row[0] == job)
-            return JobTraits{row[1], row[2] == "(null)" ? "" : row[2],
-                             row[3].find("gpu") != std::string::npos};
+        if (row[0] == job) return JobTraits{row[1], row[2] == "(null)" ? "" : row[2], has(row[3], "gpu")};
     }
     return std::nullopt;
 }
@@ -29,11 +27,9 @@ std::optional<std::vector<std::string>> shared_features(const std::vector<std::s
     std::optional<std::vector<std::string>> shared;
     for (const auto& row : table_rows(listed.output, 1)) {
         if (row[0].empty()) continue;
-        std::vector<std::string> features;
-        std::istringstream list(row[0]);
-        for (std::string feature; std::getline(list, feature, ',');) {
-            if (!shared || std::ranges::count(*shared, feature) != 0) features.push_back(feature);
-        }
+        Strings features = split(row[0], ",");
+        std::erase_if(features,
+                      [&](auto& feature) { return shared && std::ranges::count(*shared, feature) == 0; });
         shared = std::move(features);
     }
     return shared;

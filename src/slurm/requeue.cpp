@@ -8,6 +8,7 @@
 #include "slurm/client.h"
 #include "slurm/commands.h"
 #include "slurm/hostlist.h"
+#include "util/strings.h"
 
 namespace nccl_diag {
 namespace {
@@ -25,7 +26,7 @@ struct NodeKind {
     }
 };
 
-NodeNames node_set(const std::string& hostlist) {
+NodeNames node_set(std::string_view hostlist) {
     const auto names = expand_hostlist(hostlist);
     return {names.begin(), names.end()};
 }
@@ -36,9 +37,7 @@ std::map<std::string, NodeKind> partition_nodes(const std::string& partition) {
     std::map<std::string, NodeKind> nodes;
     for (const auto& row : table_rows(listing.output, 6)) {
         const std::string& state = row[5];
-        const bool usable = state.starts_with("idle") || state.starts_with("mix") ||
-                            state.starts_with("alloc") || state.starts_with("comp") ||
-                            state.starts_with("plnd") || state.starts_with("resv");
+        const bool usable = starts_with_any(state, {"idle", "mix", "alloc", "comp", "plnd", "resv"});
         nodes[row[0]] = {.features = row[1],
                          .gres = row[2],
                          .cpus = std::strtoul(row[3].c_str(), nullptr, 10),
@@ -50,10 +49,7 @@ std::map<std::string, NodeKind> partition_nodes(const std::string& partition) {
 
 NodeNames reservation_nodes(const std::string& reservation) {
     const std::string text = run_slurm({"scontrol", "--oneliner", "show", "reservation", reservation}).output;
-    const std::string label = " Nodes=";
-    if (text.find(label) == std::string::npos) return {};
-    const std::size_t start = text.find(label) + label.size();
-    return node_set(text.substr(start, text.find(' ', start) - start));
+    return node_set(until(after(text, " Nodes="), " "));
 }
 
 /// Those of `unwanted` for which there is a spare node, at least as good, that the job is allowed to use.

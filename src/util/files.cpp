@@ -5,15 +5,11 @@
 #include <glob.h>
 #include <sys/stat.h>
 #include <sys/statvfs.h>
-#include <algorithm>
-#include <array>
-#include <climits>
 
 #include <algorithm>
 #include <array>
-#include <cerrno>
+#include <climits>
 #include <cstdio>
-#include <cstdlib>
 #include <system_error>
 
 #include "util/descriptor.h"
@@ -21,7 +17,8 @@
 namespace nccl_diag {
 namespace {
 
-/// Whoever can write above a folder can put a link in its place at any moment. None, with errno set, then.
+/// Opens the folder that holds `entry`. Whoever can write above it can put a link in its place at any moment,
+/// so a link of another user's gives no descriptor and EACCES.
 Descriptor open_folder_of(const std::string& entry) {
     const std::size_t slash = entry.rfind('/');
     std::string path = slash == std::string::npos ? "." : entry.substr(0, slash + 1);

@@ -12,7 +12,13 @@ namespace nccl_diag {
 /// The whole file, or nothing with errno set: EFBIG if it is longer than `limit`. Suits /proc too.
 std::optional<std::string> read_file(const std::string& path, std::size_t limit = std::size_t{16} << 20);
 
-/// The same, but nothing for a pipe or device, which could block or give what was meant for another reader.
+/// The same, but empty if it cannot be read.
+inline std::string file_text(const std::string& path) {
+    return read_file(path).value_or("");
+}
+
+/// Like read_file(), but nothing for a pipe or device, which could block or give what was meant for another
+/// reader.
 std::optional<std::string> read_plain_file(const std::string& path, std::size_t limit);
 
 /// False, with errno set, if not everything was written.
@@ -21,8 +27,8 @@ bool write_all(int fd, std::string_view bytes);
 /// Whether the file system of `folder` can take `bytes`, and a few hundred more files.
 bool has_room(const std::string& folder, std::uint64_t bytes);
 
-/// Replaces `path` whole or not at all. It follows no link at `path`, and none of
-/// another user's in place of its folder. Throws std::system_error.
+/// Replaces `path` atomically. It follows no link at `path`, nor another user's link in place of its folder.
+/// Throws std::system_error.
 void replace_file(const std::string& path, std::string_view content, unsigned mode = 0600);
 
 /// Creates `path` with mode 0700, or accepts a real folder that the caller already owns, in which

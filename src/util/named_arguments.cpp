@@ -12,19 +12,19 @@ NamedArguments::NamedArguments(const std::vector<std::string>& arguments) {
     }
 }
 
-std::string NamedArguments::text(const std::string& name, const std::optional<std::string>& otherwise) {
+std::string NamedArguments::text(const std::string& name, const std::optional<std::string>& fallback) {
     if (auto found = values_.extract(name)) return std::move(found.mapped());
-    if (!otherwise) throw std::invalid_argument(name + " is required");
-    return *otherwise;
+    if (!fallback) throw std::invalid_argument(name + " is required");
+    return *fallback;
 }
 
-int NamedArguments::number(const std::string& name, int least, std::optional<int> otherwise) {
-    if (otherwise && !values_.contains(name)) return *otherwise;
+int NamedArguments::number(const std::string& name, int min_value, std::optional<int> fallback) {
+    if (fallback && !values_.contains(name)) return *fallback;
     const std::string digits = text(name);
     int value = 0;
     const auto [end, error] = std::from_chars(digits.data(), digits.data() + digits.size(), value);
-    if (error == std::errc{} && *end == '\0' && value >= least) return value;
-    throw std::invalid_argument(name + " needs a number from " + std::to_string(least) + " up, not '" +
+    if (error == std::errc{} && *end == '\0' && value >= min_value) return value;
+    throw std::invalid_argument(name + " needs a number from " + std::to_string(min_value) + " up, not '" +
                                 digits + "'");
 }
 

@@ -12,8 +12,8 @@ class NamedArguments {
   public:
     explicit NamedArguments(const std::vector<std::string>& arguments);
 
-    std::string text(const std::string& name, const std::optional<std::string>& otherwise = {});
-    int number(const std::string& name, int least, std::optional<int> otherwise = {});
+    std::string text(const std::string& name, const std::optional<std::string>& fallback = {});
+    int number(const std::string& name, int min_value, std::optional<int> fallback = {});
     void refuse_the_rest() const;
 
   private:

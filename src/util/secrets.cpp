@@ -15,7 +15,7 @@ bool is_letter(char letter) {
     return std::isalpha(static_cast<unsigned char>(letter)) != 0;
 }
 
-/// By whole words, since "--tokenizer" and "--max-tokens" hold no secret.
+/// Names are matched by whole words, since "--tokenizer" and "--max-tokens" hold no secret.
 bool names_a_secret(std::string_view name) {
     constexpr std::string_view endings[] = {"token",      "password",   "passwd",     "passphrase",
                                             "secret",     "apikey",     "accesskey",  "secretkey",

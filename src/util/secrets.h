@@ -4,7 +4,7 @@
 
 namespace nccl_diag {
 
-/// A log's line or a variable's value, with "***" for what its name or its look gives away as a secret. This
+/// A log's line or a variable's value, with "***" for each word that is named or shaped like a secret. This
 /// is a guess, so a command line does not rely on it: see saved_command.h.
 std::string without_secrets(std::string line);
 

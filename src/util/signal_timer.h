@@ -22,7 +22,7 @@ class SignalTimer {
     SignalTimer& operator=(const SignalTimer&) = delete;
     ~SignalTimer() { syscall(SYS_timer_delete, id_); }
 
-    /// Once, in place of any earlier time. True if that time had come.
+    /// Sets the timer to fire once, in place of any earlier setting. True if that earlier one had fired.
     bool fire_in(long seconds) {
         const itimerspec due{.it_value = {.tv_sec = seconds}};
         itimerspec left{};

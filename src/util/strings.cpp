@@ -6,7 +6,7 @@
 namespace nccl_diag {
 namespace {
 
-/// Its size in UTF-8 and its code point. A byte that begins none counts as a NUL.
+/// The first character's size in UTF-8 and its code point. A byte that begins none counts as a NUL.
 std::pair<std::size_t, char32_t> leading_character(std::string_view text) {
     const auto first = static_cast<unsigned char>(text.front());
     const auto size = static_cast<std::size_t>(std::countl_one(first));
@@ -44,6 +44,13 @@ std::vector<std::string_view> pieces_of(std::string_view text, std::string_view 
 Strings split(std::string_view text, std::string_view separators) {
     const std::vector<std::string_view> pieces = pieces_of(text, separators);
     return {pieces.begin(), pieces.end()};
+}
+
+Strings split_fields(std::string_view text, char separator) {
+    Strings fields;
+    for (std::size_t start = 0; start <= text.size(); start += fields.back().size() + 1)
+        fields.emplace_back(text.substr(start, text.find(separator, start) - start));
+    return fields;
 }
 
 std::string join(const Strings& pieces, std::string_view separator) {
@@ -87,6 +94,20 @@ std::string shell_word(std::string_view text) {
     for (const char letter : text)
         word += letter == '\'' ? std::string("'\\''") : std::string(1, letter);
     return word + "'";
+}
+
+std::string html_escaped(std::string_view text) {
+    std::string safe;
+    for (const char letter : printable(text))
+        safe += has("<>&\"'", {&letter, 1}) ? "&#" + std::to_string(letter) + ';' : std::string(1, letter);
+    return safe;
+}
+
+std::string backslash_escaped(std::string_view text, std::string_view special) {
+    std::string escaped;
+    for (const char letter : text)
+        escaped.append(has(special, {&letter, 1}) ? "\\" : "").push_back(letter);
+    return escaped;
 }
 
 std::string printable(std::string_view text) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <charconv>
 #include <cstdint>
+#include <cstdlib>
 #include <cstring>
 #include <initializer_list>
 #include <optional>
@@ -24,7 +25,7 @@ bool begins(std::string_view text, const char (&... starts)[sizes]) {
     return ((text.size() >= sizes - 1 && std::memcmp(text.data(), starts, sizes - 1) == 0) || ...);
 }
 
-/// For the lines that come in millions: it compares in place, where find() calls the C library.
+/// Like find(), for log lines that come in millions: it compares in place and does not call the C library.
 template <std::size_t size>
 std::size_t find_literal(std::string_view text, const char (&part)[size], std::size_t from = 0) {
     for (std::size_t at = text.find(part[0], from); at != std::string_view::npos;
@@ -62,6 +63,10 @@ inline std::string_view until(std::string_view text, std::string_view stops) {
     return text.substr(0, stops.size() == 1 ? text.find(stops.front()) : text.find_first_of(stops));
 }
 
+inline std::string first_line_of(std::string_view text) {
+    return std::string(until(text, "\n"));
+}
+
 inline std::string_view trimmed(std::string_view text) {
     const auto blank = [](char letter) {
         return letter == ' ' || letter == '\t' || letter == '\r' || letter == '\n';
@@ -73,7 +78,7 @@ inline std::string_view trimmed(std::string_view text) {
     return text;
 }
 
-/// For keys of a few words, where it is twice as quick as the library's.
+/// A hash for keys of a few words, on which it is twice as fast as std::hash.
 inline std::uint64_t quick_hash(std::string_view text, std::uint64_t seed = 0) {
     const auto mix = [&](std::uint64_t word) {
         const __uint128_t product =
@@ -110,6 +115,12 @@ inline bool starts_with_any(std::string_view text, std::initializer_list<std::st
     return std::any_of(starts.begin(), starts.end(), [&](auto start) { return text.starts_with(start); });
 }
 
+/// Empty if the variable is not set.
+inline std::string getenv_text(const char* name) {
+    const char* value = std::getenv(name);
+    return value != nullptr ? value : "";
+}
+
 /// A counter, as /proc and /sys print them: after any blanks.
 inline std::optional<std::uint64_t> leading_number(std::string_view text, int base = 10) {
     return leading_int<std::uint64_t>(trimmed(text), base);
@@ -122,6 +133,8 @@ std::vector<std::string_view> pieces_of(std::string_view text, std::string_view 
 
 /// The same pieces as copies.
 Strings split(std::string_view text, std::string_view separators);
+/// The pieces between each `separator`, empty ones included.
+Strings split_fields(std::string_view text, char separator);
 std::string join(const Strings& pieces, std::string_view separator);
 
 std::string upper(std::string_view text);
@@ -132,6 +145,12 @@ std::string_view labelled_text(std::string_view text, std::string_view label);
 
 /// One word that a POSIX shell reads back as `text`.
 std::string shell_word(std::string_view text);
+
+/// Printable, and safe as an HTML element's content or as an attribute in double quotes.
+std::string html_escaped(std::string_view text);
+
+/// Puts a backslash before each of the `special` characters.
+std::string backslash_escaped(std::string_view text, std::string_view special);
 
 /// Text from a job, made safe for a terminal or a log: control characters become '?'.
 std::string printable(std::string_view text);

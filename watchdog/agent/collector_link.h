@@ -6,9 +6,9 @@
 #include <vector>
 
 #include "agent/poll_set.h"
-#include "host/child.h"
 #include "protocol/channel.h"
 #include "util/addresses.h"
+#include "util/child.h"
 #include "util/descriptor.h"
 
 namespace nccl_diag {

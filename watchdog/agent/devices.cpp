@@ -5,9 +5,7 @@
 #include <algorithm>
 
 #include "events/kernel_log.h"
-#include "host/child.h"
-#include "host/verbs.h"
-#include "util/counted_texts.h"
+#include "host/fields.h"
 #include "util/files.h"
 #include "util/format.h"
 #include "util/strings.h"
@@ -17,22 +15,12 @@ namespace nccl_diag {
 namespace {
 
 /// A port's state and counters come from the adapter's firmware, which may not answer.
-constexpr Seconds patience = 1;
+constexpr Seconds firmware_timeout = 1;
 
 std::vector<VerbsPort> ports_that_answer(const std::string& root) {
     if (folder_entries(root + "/sys/class/infiniband").empty()) return {};
-    Child child(patience, [&] {
-        std::string text;
-        for (const VerbsPort& port : verbs_ports(root))
-            text += counted_texts({port.name, port.state});
-        return text;
-    });
-    child.wait();
-    const auto texts = uncounted_texts(child.result().value_or(""));
-    std::vector<VerbsPort> ports;
-    for (std::size_t at = 0; at + 1 < texts.size(); at += 2)
-        ports.push_back({.name = texts[at], .state = texts[at + 1]});
-    return ports;
+    using Ports = std::vector<VerbsPort>;
+    return ChildReader<Ports>(firmware_timeout, [&] { return verbs_ports(root); }).wait().value_or(Ports{});
 }
 
 /// Whether NCCL's "mlx5_0:1/IB" is this port. It calls an adapter's direct path to the GPU "mlx5_0_dma".
@@ -172,23 +160,14 @@ void Devices::count_drops(Moment now) {
     constexpr std::size_t max_counters = 24;
     constexpr const char* device = "adapters";
     if (!count_at_ || now < *count_at_) return;
-    Child child(patience, [&] {
-        std::string text;
-        for (const auto& [name, value] : read_nic_counters(root_))
-            text += counted_texts({name, std::to_string(value)});
-        return text;
-    });
-    child.wait();
+    const auto counters =
+        ChildReader<NicCounters>(firmware_timeout, [&] { return read_nic_counters(root_); }).wait();
     count_at_.reset();
-    if (!child.result()) return;
+    if (!counters) return;
     count_at_ = now + period;
-    const auto texts = uncounted_texts(*child.result());
-    NicCounters counters;
-    for (std::size_t at = 0; at + 1 < texts.size(); at += 2)
-        counters[texts[at]] = leading_number(texts[at + 1]).value_or(0);
     if (!first_counters_) first_counters_ = counters;
     std::vector<std::string> risen;
-    for (const auto& [name, rise] : risen_counters(*first_counters_, counters))
+    for (const auto& [name, rise] : risen_counters(*first_counters_, *counters))
         risen.push_back(fmt::format("{} +{}", name, rise));
     if (risen.empty()) return;
     std::erase_if(events_, [&](const Event& event) { return event.device == device; });
@@ -201,21 +180,17 @@ void Devices::count_drops(Moment now) {
 std::map<std::string, std::uint64_t> Devices::port_bytes() {
     const std::set<std::string> own = own_ports();
     if (own.empty()) return {};
-    Child child(patience, [&] {
-        std::string text;
+    using Bytes = std::map<std::string, std::uint64_t>;
+    ChildReader<Bytes> reader(firmware_timeout, [&] {
+        Bytes bytes;
         for (const VerbsPort& port : verbs_ports(root_)) {
-            if (own.contains(port.name))
-                text += counted_texts({port.name, std::to_string(traffic_bytes(port))});
+            if (own.contains(port.name)) bytes[port.name] = traffic_bytes(port);
         }
-        return text;
+        return bytes;
     });
-    child.wait();
-    if (!child.result()) active_ports_.clear();
-    const auto texts = uncounted_texts(child.result().value_or(""));
-    std::map<std::string, std::uint64_t> bytes;
-    for (std::size_t at = 0; at + 1 < texts.size(); at += 2)
-        bytes[texts[at]] = leading_number(texts[at + 1]).value_or(0);
-    return bytes;
+    const auto bytes = reader.wait();
+    if (!bytes) active_ports_.clear();
+    return bytes.value_or(Bytes{});
 }
 
 void Devices::take_gpu_reading(const std::vector<Gpu>& gpus, Moment now) {
@@ -242,8 +217,7 @@ void Devices::read_gpus_again(Seconds allowed, Moment now) {
         std::ranges::count(events_, EventKind::gpu_error, &Event::kind) > 0)
         return;
     const auto reader = start_gpu_reading(0, allowed);
-    reader->wait();
-    if (reader->result()) take_gpu_reading(parse_gpu_reading(*reader->result()), now);
+    if (const auto& result = reader->wait()) take_gpu_reading(parse_gpu_reading(*result), now);
 }
 
 void Devices::note_driver_hang(Moment now) {

@@ -4,7 +4,7 @@
 
 #include "agent/options.h"
 #include "evidence/step.h"
-#include "host/child.h"
+#include "util/child.h"
 
 namespace nccl_diag {
 

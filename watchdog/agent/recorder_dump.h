@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "agent/process_tree.h"
-#include "host/child.h"
+#include "util/child.h"
 
 namespace nccl_diag {
 

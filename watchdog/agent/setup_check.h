@@ -6,7 +6,7 @@
 
 #include "agent/process_tree.h"
 #include "evidence/setup.h"
-#include "host/child.h"
+#include "util/child.h"
 
 namespace nccl_diag {
 

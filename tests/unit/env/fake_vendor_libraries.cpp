@@ -50,6 +50,11 @@ int nvmlInit_v2() {
     return 0;
 }
 
+int nvmlDeviceGetCount_v2(unsigned* count) {
+    *count = 1;
+    return 0;
+}
+
 int nvmlDeviceGetHandleByIndex_v2(unsigned index, void**) {
     return index == 0 ? 0 : 2;
 }

@@ -5,16 +5,16 @@
 
 #include <algorithm>
 
-#include "host/child.h"
 #include "host/gpus.h"
 #include "host/interfaces.h"
 #include "host/kernel_messages.h"
 #include "host/oom.h"
 #include "host/processes.h"
+#include "host/rdma_ports.h"
 #include "host/sockets.h"
-#include "host/verbs.h"
 #include "started.h"
 #include "testing.h"
+#include "util/child.h"
 #include "util/command.h"
 #include "util/files.h"
 
@@ -224,7 +224,7 @@ TEST_CASE("NVML is read in a child, and may be absent or hang") {
         return child->result();
     };
     const std::string fake = BUILD_DIR "/tests/unit/host/libfake_nvml.so";
-    CHECK(read("/nonexistent/libnvidia-ml.so.1", 20) == "");
+    CHECK(parse_gpu_reading(read("/nonexistent/libnvidia-ml.so.1", 20).value()).empty());
 
     const std::vector<Gpu> gpus = parse_gpu_reading(read(fake, 20).value_or(""));
     REQUIRE(gpus.size() == 2);

@@ -5,7 +5,6 @@
 
 #include <algorithm>
 
-#include "host/child.h"
 #include "host/native_stacks.h"
 #include "host/processes.h"
 #include "host/python_stacks.h"
@@ -14,6 +13,7 @@
 #include "stacks/places.h"
 #include "started.h"
 #include "testing.h"
+#include "util/child.h"
 #include "util/command.h"
 
 using namespace nccl_diag;

@@ -7,7 +7,7 @@
 #include "launcher/spawn.h"
 #include "launcher/task_files.h"
 #include "testing.h"
-#include "util/detached.h"
+#include "util/child.h"
 #include "util/files.h"
 
 namespace nccl_diag {
