@@ -64,7 +64,7 @@ int run_summary(const std::vector<std::string>& paths, bool json, bool redact) {
     RunSummary tally = summarise_runs(std::move(records));
     tally.unreadable = std::move(unreadable);
     if (redact) redact_tally(tally);
-    print(json ? json_tally(tally) : text_tally(tally));
+    print(json ? json_summary(tally) : text_summary(tally));
     return tally.all_healthy ? status_fine : status_found;
 }
 

@@ -1,14 +1,12 @@
-#include "compare/changes.h"
-
-#include <fmt/format.h>
-
 #include <algorithm>
 #include <set>
 
+#include "compare/compare.h"
 #include "diagnose/overview/setup_traits.h"
 #include "evidence/run_facts.h"
 #include "store/saved_command.h"
 #include "util/format.h"
+#include "util/strings.h"
 
 namespace nccl_diag {
 namespace {
@@ -40,7 +38,7 @@ RunFacts facts_of(const Evidence& evidence) {
     return facts;
 }
 
-/// A log may be an excerpt, or lack the ranks that never spoke.
+/// A log may be an excerpt, or lack the ranks that logged nothing.
 bool shows_every_rank(const RunFacts& facts) {
     const auto& log_evidence = facts.evidence.log_evidence;
     const bool placed =
@@ -49,8 +47,8 @@ bool shows_every_rank(const RunFacts& facts) {
            (!log_evidence || log_evidence->watched || std::ssize(facts.ranks) == log_evidence->world_size);
 }
 
-/// A log shows only Slurm's name of a node whose ranks never spoke, and only the host name of one that Slurm
-/// never spoke of.
+/// A log shows only Slurm's name of a node whose ranks logged nothing, and only the host name of a node that
+/// srun never mentioned.
 enum class KnownBy { both_names, slurms_name, host_name };
 
 /// How each of `hosts` is known, with its name less the digits.
@@ -64,13 +62,14 @@ std::set<std::pair<KnownBy, std::string>> namings_of(const std::vector<std::stri
         const KnownBy known = task.hostname.empty()               ? KnownBy::slurms_name
                               : !watched && name == task.hostname ? KnownBy::host_name
                                                                   : KnownBy::both_names;
-        std::erase_if(name, [](char letter) { return letter >= '0' && letter <= '9'; });
+        std::erase_if(name, is_digit);
         namings.emplace(known, name);
     }
     return namings;
 }
 
-/// Whether "n3" in one run may be "gpu03" of the other. "gpu09" is taken to be another node.
+/// Whether the `added` nodes may be the `gone` ones under their other names: Slurm's "n3" may be the host
+/// "gpu03". Two names that differ only in their digits, such as "gpu03" and "gpu09", are two nodes.
 bool may_be_the_same(const std::vector<std::string>& gone, const Evidence& good,
                      const std::vector<std::string>& added, const Evidence& bad) {
     const auto before = namings_of(gone, good);
@@ -91,103 +90,18 @@ std::size_t size_of(const RunFacts& facts) {
 Names words_of(const HostsByValue& values) {
     Names words;
     for (const auto& [value, hosts] : values) {
-        for (std::size_t at = 0, end = 0; at < value.size(); at = end + 1) {
-            end = std::min(value.find(' ', at), value.size());
-            words.insert(value.substr(at, end - at));
-        }
+        std::ranges::copy(split(value, " "), std::inserter(words, words.end()));
     }
     return words;
 }
 
-std::string spaced(const Names& words) {
-    return fmt::format("{}", fmt::join(words, " "));
+/// An empty text means that the value is not known.
+RunValues one_value(const std::string& text) {
+    return text.empty() ? RunValues{} : RunValues{{text}};
 }
 
-class ChangeFinder {
-  public:
-    ChangeFinder(const Evidence& good, const Evidence& bad, HostList host_list, Comparison& comparison)
-        : good_(facts_of(good)), bad_(facts_of(bad)), host_list_(host_list), comparison_(comparison) {}
-
-    void compare_nodes();
-    void compare_size();
-    void compare_traits();
-    void compare_command_lines();
-    void compare_launches();
-    void sum_up();
-    bool is_undecided() const { return !undecided_.empty(); }
-
-  private:
-    void compare(Aspect aspect, const std::string& name, const std::string& good, const std::string& bad,
-                 std::optional<Suspect> suspect);
-    void compare_trait(const TraitName& name);
-    HostsByValue values_of(const RunFacts& run, const RunFacts& other, const TraitName& name) const;
-    std::string values_text(const HostsByValue& values) const;
-    std::optional<Suspect> suspect_of(const TraitName& name, const HostsByValue& good,
-                                      const HostsByValue& bad) const;
-    bool is_new(const std::string& host) const { return !good_.ranks_on.contains(host); }
-
-    RunFacts good_;
-    RunFacts bad_;
-    HostList host_list_;
-    Comparison& comparison_;
-    std::set<Aspect> compared_;
-    std::set<Aspect> undecided_;  ///< Their digests cannot be compared, so they may have changed.
-    std::map<Aspect, std::vector<std::string>> one_sided_;
-    bool on_other_nodes_ = false;
-};
-
-/// An empty value is not known.
-void ChangeFinder::compare(Aspect aspect, const std::string& name, const std::string& good,
-                           const std::string& bad, std::optional<Suspect> suspect) {
-    if (good.empty() != bad.empty()) one_sided_[aspect].push_back(name);
-    if (good.empty() || bad.empty()) return;
-    compared_.insert(aspect);
-    if (good != bad) comparison_.changes.push_back({aspect, name, good, bad, suspect});
-}
-
-void ChangeFinder::compare_nodes() {
-    const std::vector<std::string> before = hosts_in(good_.evidence);
-    const std::vector<std::string> after = hosts_in(bad_.evidence);
-    if (before.empty() || after.empty()) return;
-    std::vector<std::string> gone;
-    std::vector<std::string> added;
-    std::ranges::set_difference(before, after, std::back_inserter(gone));
-    std::ranges::set_difference(after, before, std::back_inserter(added));
-    if (added.empty() && (gone.empty() || !shows_every_rank(bad_))) {
-        if (gone.empty()) compared_.insert(Aspect::nodes);
-        return;
-    }
-    const bool overlap = added.size() < after.size();
-    if (!added.empty() && may_be_the_same(gone, good_.evidence, added, bad_.evidence)) return;
-    on_other_nodes_ = !added.empty();
-    const auto text = [&](const std::vector<std::string>& all, const std::vector<std::string>& own,
-                          const char* label) {
-        return host_list_(all) +
-               (overlap && !own.empty() ? fmt::format(" ({}: {})", label, host_list_(own)) : "");
-    };
-    compare(Aspect::nodes, "nodes", text(before, gone, "only here"), text(after, added, "new"),
-            on_other_nodes_ ? std::optional(Suspect::nodes) : std::nullopt);
-}
-
-void ChangeFinder::compare_size() {
-    const auto size_text = [](const RunFacts& run) {
-        return size_of(run) == 0 ? "" : std::to_string(size_of(run));
-    };
-    compare(Aspect::size, "ranks", size_text(good_), size_text(bad_), Suspect::size);
-    if (!shows_every_rank(good_) || !shows_every_rank(bad_)) return;
-    const auto per_node = [](const RunFacts& run) {
-        std::vector<int> counts;
-        counts.reserve(run.ranks_on.size());
-        for (const auto& [host, count] : run.ranks_on) {
-            counts.push_back(count);
-        }
-        return ranges_text(counts);
-    };
-    compare(Aspect::size, "ranks per node", per_node(good_), per_node(bad_), Suspect::size);
-}
-
-HostsByValue ChangeFinder::values_of(const RunFacts& run, const RunFacts& other,
-                                     const TraitName& name) const {
+/// The values of a trait in `run`. A setting is `unset_value` on the hosts that would have shown it.
+HostsByValue values_of(const RunFacts& run, const RunFacts& other, const TraitName& name) {
     const auto found = run.traits.find(name);
     HostsByValue values = found == run.traits.end() ? HostsByValue{} : found->second;
     if (name.first != Aspect::settings) return values;
@@ -206,14 +120,86 @@ HostsByValue ChangeFinder::values_of(const RunFacts& run, const RunFacts& other,
     return values;
 }
 
-std::string ChangeFinder::values_text(const HostsByValue& values) const {
-    if (values.size() == 1) return values.begin()->first;
-    std::vector<std::string> parts;
-    for (const auto& [value, hosts] : values) {
-        parts.push_back(hosts.contains("") ? value
-                                           : value + " on " + host_list_({hosts.begin(), hosts.end()}));
+class ChangeFinder {
+  public:
+    ChangeFinder(const Evidence& good, const Evidence& bad, HostList host_list, Comparison& comparison)
+        : good_(facts_of(good)), bad_(facts_of(bad)), host_list_(host_list), comparison_(comparison) {}
+
+    void compare_nodes();
+    void compare_size();
+    void compare_traits();
+    void compare_command_lines();
+    void compare_launches();
+    void sum_up();
+
+  private:
+    void compare(const Change& change);
+    void compare_trait(const TraitName& name);
+    RunValues with_host_lists(const HostsByValue& values) const;
+    std::optional<Suspect> suspect_of(const TraitName& name, const HostsByValue& good,
+                                      const HostsByValue& bad) const;
+
+    RunFacts good_;
+    RunFacts bad_;
+    HostList host_list_;
+    Comparison& comparison_;
+    std::set<Aspect> compared_;
+    std::set<Aspect> undecided_;  ///< Their digests cannot be compared, so they may have changed.
+    bool on_other_nodes_ = false;
+};
+
+/// Records `change` if both runs show a value and the two differ.
+void ChangeFinder::compare(const Change& change) {
+    if (change.good.empty() != change.bad.empty())
+        comparison_.not_compared[change.aspect].push_back(change.name);
+    if (change.good.empty() || change.bad.empty()) return;
+    compared_.insert(change.aspect);
+    if (change.good != change.bad) comparison_.changes.push_back(change);
+}
+
+void ChangeFinder::compare_nodes() {
+    const std::vector<std::string> before = hosts_in(good_.evidence);
+    const std::vector<std::string> after = hosts_in(bad_.evidence);
+    if (before.empty() || after.empty()) return;
+    std::vector<std::string> gone;
+    std::vector<std::string> added;
+    std::ranges::set_difference(before, after, std::back_inserter(gone));
+    std::ranges::set_difference(after, before, std::back_inserter(added));
+    if (added.empty() && (gone.empty() || !shows_every_rank(bad_))) {
+        if (gone.empty()) compared_.insert(Aspect::nodes);
+        return;
     }
-    return list_text(parts, 6);
+    if (!added.empty() && may_be_the_same(gone, good_.evidence, added, bad_.evidence)) return;
+    on_other_nodes_ = !added.empty();
+    const bool overlap = added.size() < after.size();
+    compare({Aspect::nodes,
+             "nodes",
+             {{host_list_(before), overlap ? host_list_(gone) : ""}},
+             {{host_list_(after), overlap ? host_list_(added) : ""}},
+             on_other_nodes_ ? std::optional(Suspect::nodes) : std::nullopt});
+}
+
+void ChangeFinder::compare_size() {
+    const auto ranks = [](const RunFacts& run) {
+        return one_value(size_of(run) == 0 ? "" : std::to_string(size_of(run)));
+    };
+    compare({Aspect::size, "ranks", ranks(good_), ranks(bad_), Suspect::size});
+    if (!shows_every_rank(good_) || !shows_every_rank(bad_)) return;
+    const auto per_node = [](const RunFacts& run) {
+        std::vector<int> counts(run.ranks_on.size());
+        std::ranges::transform(run.ranks_on, counts.begin(), [](const auto& node) { return node.second; });
+        return one_value(ranges_text(counts));
+    };
+    compare({Aspect::size, "ranks per node", per_node(good_), per_node(bad_), Suspect::size});
+}
+
+RunValues ChangeFinder::with_host_lists(const HostsByValue& values) const {
+    if (values.size() == 1) return one_value(values.begin()->first);
+    RunValues result;
+    for (const auto& [value, hosts] : values) {
+        result.push_back({value, hosts.contains("") ? "" : host_list_({hosts.begin(), hosts.end()})});
+    }
+    return result;
 }
 
 std::optional<Suspect> ChangeFinder::suspect_of(const TraitName& name, const HostsByValue& good,
@@ -221,8 +207,9 @@ std::optional<Suspect> ChangeFinder::suspect_of(const TraitName& name, const Hos
     const auto& [aspect, what] = name;
     const bool only_on_new_nodes =
         on_other_nodes_ && std::ranges::all_of(bad, [&](const auto& entry) {
-            return good.contains(entry.first) ||
-                   std::ranges::all_of(entry.second, [&](auto& host) { return is_new(host); });
+            return good.contains(entry.first) || std::ranges::all_of(entry.second, [&](auto& host) {
+                       return !good_.ranks_on.contains(host);
+                   });
         });
     if (aspect == Aspect::settings) {
         const bool harmless = what.starts_with("NCCL_DEBUG") || what.starts_with("TORCH_FR_") ||
@@ -230,7 +217,8 @@ std::optional<Suspect> ChangeFinder::suspect_of(const TraitName& name, const Hos
         return harmless ? std::nullopt : std::optional(Suspect::settings);
     }
     if (aspect == Aspect::versions) {
-        // A library travels with the job, unless some of its nodes still have the old one.
+        // A library's version belongs to the job, and not to its nodes, unless some nodes still have the old
+        // one.
         const bool of_the_node =
             what == "kernel" || what.ends_with(" driver") ||
             std::ranges::any_of(bad, [&](auto& entry) { return good.contains(entry.first); });
@@ -249,14 +237,18 @@ void ChangeFinder::compare_trait(const TraitName& name) {
     if (is_each_ranks_own(name)) {
         const Names before = words_of(good);
         const Names after = words_of(bad);
-        // What a run has not connected or logged yet, it has not lost.
+        // A run that ended early has not connected or logged everything, so what it lacks is not a change.
         const bool cut_short = before != after && std::ranges::includes(before, after) &&
                                (!bad_.through_init || !shows_every_rank(bad_));
-        return compare(name.first, name.second, spaced(before), cut_short ? "" : spaced(after), suspect);
+        const auto spaced = [](const Names& words) {
+            return one_value(join({words.begin(), words.end()}, " "));
+        };
+        return compare(
+            {name.first, name.second, spaced(before), cut_short ? RunValues{} : spaced(after), suspect});
     }
     const bool same =
         std::ranges::equal(good, bad, {}, &HostsByValue::value_type::first, &HostsByValue::value_type::first);
-    compare(name.first, name.second, values_text(good), values_text(same ? good : bad), suspect);
+    compare({name.first, name.second, with_host_lists(good), with_host_lists(same ? good : bad), suspect});
 }
 
 void ChangeFinder::compare_traits() {
@@ -279,57 +271,55 @@ void ChangeFinder::compare_traits() {
 
 void ChangeFinder::compare_command_lines() {
     const auto text = [](const Evidence& run) {
-        return without_job_id(command_text(run.launch.command), run.step);
+        return one_value(without_job_id(command_text(run.launch.command), run.step));
     };
-    const std::string good = text(good_.evidence), bad = text(bad_.evidence);
+    const RunValues good = text(good_.evidence), bad = text(bad_.evidence);
     const CommandMatch match = compare_commands(good_.evidence, bad_.evidence);
     if (match == CommandMatch::unknown) {
         undecided_.insert(Aspect::command);
-        one_sided_[Aspect::command].emplace_back("the arguments' values");
+        comparison_.not_compared[Aspect::command].emplace_back("the arguments' values");
     }
-    compare(Aspect::command, "command line", good, match == CommandMatch::different ? bad : good,
-            Suspect::code);
+    compare({Aspect::command, command_line_name, good, match == CommandMatch::different ? bad : good,
+             Suspect::code});
 }
 
 void ChangeFinder::compare_launches() {
     const Launch& good = good_.evidence.launch;
     const Launch& bad = bad_.evidence.launch;
     const bool same_commit = !good.commit.empty() && good.commit == bad.commit;
-    compare(Aspect::command, "working folder", without_job_id(good.folder, good_.evidence.step),
-            without_job_id(bad.folder, bad_.evidence.step),
-            same_commit ? std::nullopt : std::optional(Suspect::code));
+    const auto folder = [](const Evidence& run) {
+        return one_value(without_job_id(run.launch.folder, run.step));
+    };
+    compare({Aspect::command, "working folder", folder(good_.evidence), folder(bad_.evidence),
+             same_commit ? std::nullopt : std::optional(Suspect::code)});
     const bool both_edited = !good.edits.value_or("").empty() && !bad.edits.value_or("").empty();
     const bool comparable =
         good.digest_key == bad.digest_key && good.edits != unknown_value && bad.edits != unknown_value;
     if (same_commit && (!good.edits || !bad.edits || (both_edited && !comparable))) {
         if (both_edited) undecided_.insert(Aspect::commit);
         compared_.insert(Aspect::commit);
-        one_sided_[Aspect::commit].emplace_back("uncommitted edits");
+        comparison_.not_compared[Aspect::commit].emplace_back("uncommitted edits");
     } else {
-        compare(Aspect::commit, "git commit", commit_text(good), commit_text(bad), Suspect::code);
+        compare({Aspect::commit, "git commit", one_value(commit_text(good)), one_value(commit_text(bad)),
+                 Suspect::code});
     }
 }
 
 void ChangeFinder::sum_up() {
     for (int index = 0; index <= static_cast<int>(Aspect::commit); ++index) {
         const auto aspect = static_cast<Aspect>(index);
-        const std::string id(id_of(aspect));
-        if (!compared_.contains(aspect)) {
-            comparison_.not_compared.push_back(id);
-            continue;
-        }
-        if (std::ranges::count(comparison_.changes, aspect, &Change::aspect) == 0 &&
-            !undecided_.contains(aspect))
+        const bool changed = std::ranges::count(comparison_.changes, aspect, &Change::aspect) != 0;
+        if (!compared_.contains(aspect))
+            comparison_.not_compared[aspect].clear();
+        else if (!changed && !undecided_.contains(aspect))
             comparison_.unchanged.push_back(aspect);
-        if (const auto& names = one_sided_[aspect]; !names.empty())
-            comparison_.not_compared.push_back(
-                fmt::format("some {} ({})", aspect == Aspect::commit ? "code" : id, list_text(names)));
     }
+    comparison_.digests_comparable = undecided_.empty();
 }
 
 }  // namespace
 
-bool find_changes(const Evidence& good, const Evidence& bad, HostList host_list, Comparison& comparison) {
+void find_changes(const Evidence& good, const Evidence& bad, HostList host_list, Comparison& comparison) {
     ChangeFinder finder(good, bad, host_list, comparison);
     finder.compare_nodes();
     finder.compare_size();
@@ -337,7 +327,6 @@ bool find_changes(const Evidence& good, const Evidence& bad, HostList host_list,
     finder.compare_command_lines();
     finder.compare_launches();
     finder.sum_up();
-    return !finder.is_undecided();
 }
 
 }  // namespace nccl_diag

@@ -17,7 +17,10 @@ struct Run {
 /// Spells hosts as Slurm's --nodelist takes them.
 using HostList = std::string (*)(const std::vector<std::string>& hosts);
 
-/// Says where two runs part and what changed. It blames a change only if there is no other.
+/// Fills in what changed, what did not, and what could not be compared.
+void find_changes(const Evidence& good, const Evidence& bad, HostList host_list, Comparison& comparison);
+
+/// Finds where two runs diverge and what changed. It blames a change only if there is no other.
 Comparison compare_runs(Run good, Run bad, HostList host_list);
 
 }  // namespace nccl_diag

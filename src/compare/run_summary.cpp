@@ -12,7 +12,7 @@ namespace {
 
 constexpr std::size_t min_recurrence = 2;
 constexpr std::size_t min_unexplained = 3;
-/// More nodes than this in common are a partition, not a lead.
+/// More nodes than this in common are just the partition that the jobs ran in.
 constexpr std::ptrdiff_t max_common_nodes = 4;
 
 bool is_cause(const std::string& id, std::initializer_list<Cause> causes) {
@@ -25,6 +25,10 @@ bool lies_with_a_node(const std::string& cause) {
         cause, {node_lost, network_unreachable, rdma_error, gpu_error, p2p_stall, straggler, rank_frozen});
 }
 
+bool is_fault(const std::string& cause) {
+    return !is_cause(cause, {Cause::healthy, Cause::unknown});
+}
+
 CountedFinding counted(const Evidence& evidence, const Verdict& verdict) {
     CountedFinding finding{.cause = std::string(id_of(verdict.cause)),
                            .gpu_hours = gpu_hours_lost(evidence, verdict)};
@@ -35,6 +39,7 @@ CountedFinding counted(const Evidence& evidence, const Verdict& verdict) {
     return finding;
 }
 
+/// Drops the records of runs that a better source also has, and joins the syslog records of one attempt.
 std::vector<RunRecord> each_run_once(std::vector<RunRecord> records) {
     std::ranges::stable_sort(records, {}, &RunRecord::source);
     std::vector<RunRecord> runs;
@@ -111,20 +116,20 @@ void count_nodes(const RunRecord& run, const CountedFinding& costliest,
     }
 }
 
-/// A few nodes that every unexplained stall has in common, where others came and went.
+/// Marks as recurring the few nodes that the unexplained stalls have in common, if their other nodes varied.
 void mark_common_nodes(std::map<std::string, NodeSummary>& nodes) {
-    std::size_t most = 0;
+    std::size_t max_stalls = 0;
     for (const auto& [host, node] : nodes) {
-        most = std::max(most, node.unexplained);
+        max_stalls = std::max(max_stalls, node.unexplained);
     }
-    const auto common = [&](const auto& entry) { return entry.second.unexplained == most; };
+    const auto common = [&](const auto& entry) { return entry.second.unexplained == max_stalls; };
     const auto took_part = [](const auto& entry) { return entry.second.unexplained > 0; };
     const auto count = std::ranges::count_if(nodes, common);
-    if (most < min_unexplained || count > max_common_nodes ||
+    if (max_stalls < min_unexplained || count > max_common_nodes ||
         count == std::ranges::count_if(nodes, took_part))
         return;
     for (auto& entry : nodes) {
-        entry.second.recurs = common(entry) && entry.second.healthy < most;
+        entry.second.recurs = common(entry) && entry.second.healthy < max_stalls;
     }
 }
 
@@ -148,22 +153,16 @@ RunRecord record_of(const Evidence& evidence, const Diagnosis& diagnosis) {
 
 RunSummary summarise_runs(std::vector<RunRecord> records) {
     use_slurms_names(records);
-    RunSummary tally;
+    RunSummary summary;
     std::map<std::string, CauseSummary> causes;
     std::map<std::string, NodeSummary> nodes;
     for (const RunRecord& run : each_run_once(std::move(records))) {
         const CountedFinding& costliest =
             *std::ranges::max_element(run.findings, {}, &CountedFinding::gpu_hours);
-        ++tally.runs;
-        tally.all_healthy = tally.all_healthy && is_cause(run.findings.front().cause, {Cause::healthy});
-        tally.failed +=
-            std::ranges::any_of(run.findings,
-                                [](const CountedFinding& finding) {
-                                    return !is_cause(finding.cause, {Cause::healthy, Cause::unknown});
-                                })
-                ? 1
-                : 0;
-        tally.gpu_hours += costliest.gpu_hours;
+        ++summary.runs;
+        summary.all_healthy = summary.all_healthy && is_cause(run.findings.front().cause, {Cause::healthy});
+        summary.failed += std::ranges::any_of(run.findings, is_fault, &CountedFinding::cause) ? 1 : 0;
+        summary.gpu_hours += costliest.gpu_hours;
         causes[costliest.cause].gpu_hours += costliest.gpu_hours;
         std::set<std::string> seen;
         for (const CountedFinding& finding : run.findings) {
@@ -172,23 +171,22 @@ RunSummary summarise_runs(std::vector<RunRecord> records) {
         count_nodes(run, costliest, nodes);
     }
     for (auto& [id, cause] : causes) {
-        tally.causes.push_back({id, cause.runs, cause.gpu_hours});
+        summary.causes.push_back({id, cause.runs, cause.gpu_hours});
     }
-    std::ranges::stable_sort(tally.causes, std::greater(), [](const CauseSummary& cause) {
-        return std::tuple(!is_cause(cause.cause, {Cause::healthy, Cause::unknown}), cause.gpu_hours,
-                          cause.runs);
+    std::ranges::stable_sort(summary.causes, std::greater(), [](const CauseSummary& cause) {
+        return std::tuple(is_fault(cause.cause), cause.gpu_hours, cause.runs);
     });
     mark_common_nodes(nodes);
     for (auto& [host, node] : nodes) {
         node.host = host;
         node.recurs = node.recurs || node.named >= min_recurrence;
-        if (node.at_fault >= min_recurrence) tally.exclude.push_back(host);
-        if (node.named > 0 || node.recurs) tally.nodes.push_back(std::move(node));
+        if (node.at_fault >= min_recurrence) summary.exclude.push_back(host);
+        if (node.named > 0 || node.recurs) summary.nodes.push_back(std::move(node));
     }
-    std::ranges::stable_sort(tally.nodes, std::greater(), [](const NodeSummary& node) {
+    std::ranges::stable_sort(summary.nodes, std::greater(), [](const NodeSummary& node) {
         return std::tuple(node.recurs, node.named, node.at_fault, node.gpu_hours);
     });
-    return tally;
+    return summary;
 }
 
 }  // namespace nccl_diag

@@ -12,7 +12,7 @@
 namespace nccl_diag {
 
 struct CountedFinding {
-    std::string cause;  ///< Its id, which a newer release's record may know and we not.
+    std::string cause;  ///< Its id, since a syslog record of a newer release may have one that we lack.
     std::vector<std::string> hosts;
     double gpu_hours = 0;
 };
@@ -63,7 +63,7 @@ struct RunSummary {
     std::vector<std::string> unreadable;
 };
 
-/// A run that several sources tell of counts once, and so does the time that its findings share.
+/// A run that several sources record counts once, and its GPU hours go to the costliest of its findings.
 RunSummary summarise_runs(std::vector<RunRecord> records);
 
 }  // namespace nccl_diag

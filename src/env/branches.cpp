@@ -4,7 +4,7 @@
 
 namespace nccl_diag::env {
 
-void doubt_changes(Environment& result, const Environment& before, const Environment& now) {
+void mark_changes_computed(Environment& result, const Environment& before, const Environment& now) {
     for (const auto& [name, variable] : now) {
         const auto old = before.find(name);
         if (old == before.end() || old->second != variable) (result[name] = variable).computed = true;
@@ -27,8 +27,8 @@ void Branches::count_copy() {
 }
 
 void Branches::open(Kind kind) {
-    constexpr std::size_t deepest = 200;
-    if (open_.size() == deepest) throw UnreadableScript("its branches are nested too deeply");
+    constexpr std::size_t max_depth = 200;
+    if (open_.size() == max_depth) throw UnreadableScript("its branches are nested too deeply");
     if (kind == Kind::group) return open_.push_back({kind});
     count_copy();
     open_.push_back({kind, now, now});
@@ -38,8 +38,8 @@ void Branches::next_branch() {
     count_copy();
     Part& part = open_.back();
     if (part.kind == Kind::choice || part.kind == Kind::guarded) {
-        doubt_changes(part.after.exported, part.before.exported, now.exported);
-        doubt_changes(part.after.unexported, part.before.unexported, now.unexported);
+        mark_changes_computed(part.after.exported, part.before.exported, now.exported);
+        mark_changes_computed(part.after.unexported, part.before.unexported, now.unexported);
     }
     now = part.before;
 }

@@ -10,26 +10,27 @@ struct ShellVariables {
 };
 
 /// Marks as computed whatever differs between `before` and `now`, in `result`.
-void doubt_changes(Environment& result, const Environment& before, const Environment& now);
+void mark_changes_computed(Environment& result, const Environment& before, const Environment& now);
 
-/// A shell's variables, on their way through parts of a script that may not run.
+/// Tracks a shell's variables through the parts of a script that may or may not run.
 class Branches {
   public:
     enum class Kind {
-        choice,    ///< `if` or `case`.
-        guarded,   ///< What follows && or ||.
-        group,     ///< Braces, which only hold commands together.
-        subshell,  ///< It runs, but what it sets is lost.
-        trial,     ///< A function where it is defined: it may never run, and sets nothing yet.
+        choice,      ///< `if` or `case`.
+        guarded,     ///< What follows && or ||.
+        group,       ///< Braces, which only hold commands together.
+        subshell,    ///< It runs, but what it sets is lost.
+        definition,  ///< A function where it is defined: it may never run, and sets nothing yet.
     };
 
     ShellVariables now;
 
     /// Throws UnreadableScript past a limit on what all branches together may copy.
     void open(Kind kind);
-    /// Each branch starts from what the first did.
+    /// Begins an `else` or the next pattern of a `case`, with the variables as they were before the first
+    /// branch.
     void next_branch();
-    /// What any branch changed is computed from here on.
+    /// Ends the innermost part. A variable that any of its branches changed counts as computed from here on.
     void close();
 
     std::size_t depth() const { return open_.size(); }
@@ -49,7 +50,7 @@ class Branches {
     std::size_t bytes_copied_ = 0;
 };
 
-/// Roughly the memory that it takes.
+/// Roughly the memory that the variables take.
 std::size_t bytes_of(const Environment& environment);
 
 }  // namespace nccl_diag::env

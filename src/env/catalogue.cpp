@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <array>
-#include <charconv>
 #include <stdexcept>
 
 #include "env/spelling.h"
@@ -22,15 +21,9 @@ constexpr std::array kind_names{"text",       "integer", "threads", "typed-flag"
                                 "address",    "input",   "output",  "plugin",     "unread"};
 constexpr std::array role_names{"", "must-agree", "should-agree", "debug"};
 
-std::string_view take_until(std::string_view& text, char separator) {
-    const auto piece = text.substr(0, text.find(separator));
-    text.remove_prefix(std::min(piece.size() + 1, text.size()));
-    return piece;
-}
-
 template <typename Enum, typename Names>
 Enum named(std::string_view name, const Names& names) {
-    const auto found = std::find(names.begin(), names.end(), name);
+    const auto found = std::ranges::find(names, name);
     if (found == names.end()) throw std::logic_error(fmt::format("variables.tsv: unknown word {}", name));
     return static_cast<Enum>(found - names.begin());
 }
@@ -46,11 +39,6 @@ std::vector<Entry> read_table() {
                            named<Role>(cell(), role_names), cell(), cell(), cell()});
     }
     return entries;
-}
-
-template <typename Number>
-bool read_number(std::string_view text, Number& number) {
-    return std::from_chars(text.data(), text.data() + text.size(), number).ec == std::errc{};
 }
 
 bool is_between(Version version, std::string_view first, std::string_view last) {
@@ -69,12 +57,10 @@ std::vector<const Entry*> family_entries() {
 }  // namespace
 
 std::optional<Version> parse_version(std::string_view text) {
-    Version version;
-    if (!read_number(take_until(text, '.'), version.major) ||
-        !read_number(take_until(text, '.'), version.minor))
-        return std::nullopt;
-    read_number(text, version.patch);
-    return version;
+    const auto major = leading_int(take_until(text, '.'));
+    const auto minor = leading_int(take_until(text, '.'));
+    if (!major || !minor) return std::nullopt;
+    return Version{*major, *minor, leading_int(text).value_or(0)};
 }
 
 std::string to_text(Version version) {
@@ -90,12 +76,9 @@ bool Entry::is_strict_in(Version nccl) const {
 }
 
 std::optional<Range> Entry::range() const {
-    Range bounds;
-    const auto dots = values.find("..");
-    if (dots == std::string_view::npos || !read_number(values, bounds.low) ||
-        !read_number(values.substr(dots + 2), bounds.high))
-        return std::nullopt;
-    return bounds;
+    const auto low = leading_int<long long>(values);
+    const auto high = leading_int<long long>(after(values, ".."));
+    return low && high ? std::optional(Range{*low, *high}) : std::nullopt;
 }
 
 std::vector<std::string_view> Entry::words(Version nccl) const {
@@ -116,8 +99,7 @@ const std::vector<Entry>& catalogue() {
 
 const Entry* find_entry(std::string_view name) {
     const auto& entries = catalogue();
-    const auto found = std::partition_point(entries.begin(), entries.end(),
-                                            [&](const Entry& entry) { return entry.name < name; });
+    const auto found = std::ranges::lower_bound(entries, name, {}, &Entry::name);
     if (found != entries.end() && found->name == name) return &*found;
     static const std::vector<const Entry*> families = family_entries();
     for (const Entry* entry : families) {
@@ -133,10 +115,8 @@ bool is_relevant(std::string_view name) {
 
 bool is_private(std::string_view name) {
     if (name.starts_with("NCCL_DIAG_")) return true;
-    constexpr std::array words{"TOKEN",      "PASSW", "_PASS", "_PWD",   "PASSPHRASE", "SECRET",
-                               "CREDENTIAL", "AUTH",  "_KEY",  "APIKEY", "ACCESSKEY",  "PRIVATE"};
-    const std::string capitals = upper(name);
-    if (std::none_of(words.begin(), words.end(), [&](auto word) { return has(capitals, word); }))
+    if (!has_any(upper(name), {"TOKEN", "PASSW", "_PASS", "_PWD", "PASSPHRASE", "SECRET", "CREDENTIAL",
+                               "AUTH", "_KEY", "APIKEY", "ACCESSKEY", "PRIVATE"}))
         return false;
     const Entry* entry = find_entry(name);
     return entry == nullptr || entry->name != name;

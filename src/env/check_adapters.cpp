@@ -13,9 +13,9 @@ constexpr std::uint64_t enough_locked_memory = std::uint64_t{1} << 30;
 
 using Ports = std::vector<RdmaPort>;
 
-/// Not "ibp..." or "ibs...": udev gives such names to verbs devices too.
+/// "ibp..." and "ibs..." do not count as IP interfaces, since udev gives such names to verbs devices too.
 bool is_ip_interface_name(std::string_view name) {
-    const bool ipoib = name.size() > 2 && name.starts_with("ib") && name[2] >= '0' && name[2] <= '9';
+    const bool ipoib = name.size() > 2 && name.starts_with("ib") && is_digit(name[2]);
     return ipoib || starts_with_any(name, {"eth", "ens", "enp", "eno", "bond", "hsn"});
 }
 
@@ -29,8 +29,7 @@ void check_nothing_selected(Review& review, const HostFacts& host, const Ports& 
     const bool demanded = upper(review.text("NCCL_NET")) == "IB";
     const auto outcome = demanded ? "init fails, as NCCL_NET is IB" : "NCCL falls back to TCP without a word";
     const auto severity = demanded ? review.error_on_this_host() : Severity::warning;
-    const bool unopened =
-        std::any_of(all.begin(), all.end(), [](auto& port) { return port.active && !port.usable; });
+    const bool unopened = std::ranges::any_of(all, [](auto& port) { return port.active && !port.usable; });
     if (!working.empty())
         review.add(severity, hca,
                    fmt::format("it selects none of the active ports ({}), so {}",
@@ -55,18 +54,17 @@ void check_named_ports(Review& review, const Ports& all, const Ports& selected) 
         const auto named = [&](const RdmaPort& port) {
             return port.device == item.name && (item.port == -1 || item.port == port.number);
         };
-        const auto longer = std::find_if(all.begin(), all.end(), [&](const RdmaPort& port) {
-            const auto is_listed = [&](auto& other) { return other.name == port.device; };
+        const auto longer = std::ranges::find_if(all, [&](const RdmaPort& port) {
             return port.active && port.device.starts_with(item.name) &&
-                   std::none_of(list.items.begin(), list.items.end(), is_listed);
+                   std::ranges::count(list.items, port.device, &NameList::Item::name) == 0;
         });
-        const auto port = std::find_if(all.begin(), all.end(), named);
+        const auto port = std::ranges::find_if(all, named);
         if (port != all.end() && !list.exact && longer != all.end()) {
             review.warn(hca,
                         fmt::format("without = names are prefixes, so {} also {} {}", item.name,
                                     list.excludes ? "removes" : "selects", longer->device),
                         review.set(hca, review.text(hca).insert(list.excludes ? 1 : 0, "=")));
-        } else if (!list.excludes && std::none_of(selected.begin(), selected.end(), [&](auto& each) {
+        } else if (!list.excludes && std::ranges::none_of(selected, [&](auto& each) {
                        return list.exact ? named(each) : each.device.starts_with(item.name);
                    })) {
             review.warn(hca,
@@ -78,9 +76,8 @@ void check_named_ports(Review& review, const Ports& all, const Ports& selected) 
 }
 
 void check_gids(Review& review, const RdmaPort& port) {
-    const auto routable = std::find_if(port.gids.begin(), port.gids.end(), [](const Gid& gid) {
-        return gid.roce_version == 2 && !gid.link_local;
-    });
+    const auto routable = std::ranges::find_if(
+        port.gids, [](const Gid& gid) { return gid.roce_version == 2 && !gid.link_local; });
     const bool chooses_itself = review.nccl >= Version{2, 21};
     const auto named = review.integer(gid_index).value_or(-1);
     if (port.gids.empty() || review.is_computed(gid_index) || (named < 0 && chooses_itself)) return;
@@ -88,8 +85,7 @@ void check_gids(Review& review, const RdmaPort& port) {
     const auto fix = chooses_itself || routable == port.gids.end()
                          ? review.unset(gid_index)
                          : review.set(gid_index, std::to_string(routable->index));
-    const auto gid = std::find_if(port.gids.begin(), port.gids.end(),
-                                  [&](const Gid& each) { return each.index == index; });
+    const auto gid = std::ranges::find(port.gids, index, &Gid::index);
     if (gid == port.gids.end())
         review.warn(gid_index,
                     fmt::format("{} has no GID at index {}, so its connections fail", name_of(port), index),
@@ -112,19 +108,19 @@ void check_traffic_between_nodes(Review& review, const HostFacts& host, const Po
     for (const RdmaPort& port : roce)
         check_gids(review, port);
     if (host.locked_memory_limit && *host.locked_memory_limit < enough_locked_memory)
-        review.add(Severity::warning, "",
-                   fmt::format("RDMA must lock its buffers in memory, and the limit is {} KiB",
-                               *host.locked_memory_limit >> 10),
-                   "ulimit -l unlimited; under Slurm, LimitMEMLOCK=infinity for slurmd and "
-                   "PropagateResourceLimitsExcept=MEMLOCK",
-                   Cause::memlock_limit);
+        review.warn("",
+                    fmt::format("RDMA must lock its buffers in memory, and the limit is {} KiB",
+                                *host.locked_memory_limit >> 10),
+                    "ulimit -l unlimited; under Slurm, LimitMEMLOCK=infinity for slurmd and "
+                    "PropagateResourceLimitsExcept=MEMLOCK",
+                    Cause::memlock_limit);
     if (host.nvidia_gpus > 0 && !host.gpudirect)
         review.warn("",
                     "GPUDirect RDMA is not available, so data between nodes is copied through host memory",
                     "modprobe nvidia_peermem");
     const auto ucx = review.text("UCX_NET_DEVICES");
     if (has(ucx, ":") && !ucx.starts_with('^') &&
-        std::none_of(selected.begin(), selected.end(), [&](auto& port) { return has(ucx, name_of(port)); }))
+        std::ranges::none_of(selected, [&](auto& port) { return has(ucx, name_of(port)); }))
         review.warn("UCX_NET_DEVICES", "UCX will use none of the ports that NCCL does",
                     review.set("UCX_NET_DEVICES", exact_list(selected).substr(1)));
 }
@@ -153,29 +149,28 @@ void check_adapter_list(Review& review, const std::string& value) {
     const NameList list(value, max_adapters);
     if (const auto impossible = list.impossible_names(); !impossible.empty()) {
         const bool none_left = !list.excludes && impossible.size() == list.items.size();
-        const auto mended = mended_list(value);
+        const auto corrected = corrected_list(value);
         review.warn(hca,
                     fmt::format("NCCL takes \"{}\" for a name, so {}; the form is [^][=]NAME[:PORT],NAME "
                                 "with no blanks or wildcards",
                                 impossible.front(),
                                 none_left ? "no adapter matches and it falls back to TCP"
                                           : "that entry does nothing"),
-                    mended.empty() ? review.unset(hca) : review.set(hca, mended));
+                    review.set_or_unset(hca, corrected));
     }
-    if (const auto mended = with_commas_for_colons(value))
+    if (const auto corrected = with_commas_for_colons(value))
         review.warn(hca, "after a colon NCCL expects a port's number, not another name",
-                    review.set(hca, *mended));
+                    review.set(hca, *corrected));
     if (list.truncated)
         review.warn(hca, fmt::format("NCCL reads only the first {} names", max_adapters),
                     "list prefixes instead");
     const bool unseen = review.host == nullptr || !review.host->rdma_ports;
-    if (const auto doubt = list.doubt(value); doubt && unseen)
-        review.warn(hca, doubt->why,
-                    doubt->mended.empty() ? review.unset(hca) : review.set(hca, doubt->mended));
+    if (const auto likely_mistake = list.likely_mistake(value); likely_mistake && unseen)
+        review.warn(hca, likely_mistake->why, review.set_or_unset(hca, likely_mistake->corrected));
     for (const auto& item : list.items) {
         if (unseen && !list.exact && item.name == "mlx5_1")
-            review.add(Severity::note, hca, "without = names are prefixes, so mlx5_1 stands for mlx5_10 too",
-                       review.set(hca, std::string(value).insert(list.excludes ? 1 : 0, "=")));
+            review.note(hca, "without = names are prefixes, so mlx5_1 stands for mlx5_10 too",
+                        review.set(hca, std::string(value).insert(list.excludes ? 1 : 0, "=")));
         if (item.port == 0)
             review.warn(
                 hca, fmt::format("ports are numbered from 1, so the entry for {} matches nothing", item.name),

@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "env/review.h"
+#include "util/format.h"
 
 namespace nccl_diag::env {
 namespace {
@@ -9,7 +10,7 @@ void check_network_name(Review& review) {
     constexpr std::string_view net = "NCCL_NET";
     if (!review.is_set(net) || review.is_computed(net)) return;
     const std::string value = review.text(net);
-    const std::string plain = upper(cleaned(value));
+    const std::string plain = upper(unquoted(value));
     const auto fail = [&](std::string_view why, std::string_view fix) {
         review.add(Severity::error, net, fmt::format("{}, so init fails", why), fix);
     };
@@ -18,16 +19,16 @@ void check_network_name(Review& review) {
         return fail("NCCL calls that network Socket", review.set(net, "Socket"));
     if (is_one_of(plain, {"INFINIBAND", "ROCE", "RDMA", "VERBS"}))
         return fail("NCCL calls that network IB", review.set(net, "IB"));
-    if (cleaned(value) != value)
-        return fail("no network has quotes or blanks around its name", review.set(net, cleaned(value)));
+    if (unquoted(value) != value)
+        return fail("no network has quotes or blanks around its name", review.set(net, unquoted(value)));
     if (plain == "IB" && review.is_on("NCCL_IB_DISABLE"))
         return fail("NCCL_IB_DISABLE turns that network off", review.unset("NCCL_IB_DISABLE"));
     if (!review.wants_plugin_network()) return;
     if (upper(review.text("NCCL_NET_PLUGIN")) == "NONE")
         return fail("only a plugin can provide that network, and NCCL_NET_PLUGIN is none",
                     review.unset("NCCL_NET_PLUGIN"));
-    // A plugin may call its network anything, so these are not certain.
-    const bool is_socket = is_one_slip_from(plain, "SOCKET") || starts_with_any(plain, {"ETH", "ENS", "ENP"});
+    // A plugin may call its network anything, so these names get a warning and not an error.
+    const bool is_socket = is_one_typo_from(plain, "SOCKET") || starts_with_any(plain, {"ETH", "ENS", "ENP"});
     const bool is_verbs = starts_with_any(plain, {"MLX", "IB0", "IBVERBS", "ROCEV"});
     if (is_socket || is_verbs || intended_number(plain) ||
         is_one_of(plain, {"AUTO", "NONE", "NVLINK", "SHM", "P2P"}) || has(plain, ","))
@@ -56,12 +57,13 @@ void check_transports(Review& review) {
 
 void check_limits(Review& review) {
     for (const std::string what : {"NCHANNELS", "NRINGS", "CTAS", "P2P_NCHANNELS"}) {
-        const auto least = review.integer("NCCL_MIN_" + what).value_or(0);
-        const auto most = review.integer("NCCL_MAX_" + what).value_or(0);
-        if (most > 0 && least > most)
-            review.warn("NCCL_MIN_" + what,
-                        fmt::format("it is above NCCL_MAX_{}={}, and NCCL can obey only one", what, most),
-                        review.set("NCCL_MIN_" + what, std::to_string(most)));
+        const auto min_count = review.integer("NCCL_MIN_" + what).value_or(0);
+        const auto max_count = review.integer("NCCL_MAX_" + what).value_or(0);
+        if (max_count > 0 && min_count > max_count)
+            review.warn(
+                "NCCL_MIN_" + what,
+                fmt::format("it is above NCCL_MAX_{}={}, and NCCL can obey only one", what, max_count),
+                review.set("NCCL_MIN_" + what, std::to_string(max_count)));
     }
     const auto threads = std::clamp(review.integer("NCCL_SOCKET_NTHREADS").value_or(1), 1LL, 16LL);
     if (review.integer("NCCL_NSOCKS_PERTHREAD").value_or(1) > 64 / threads)
@@ -74,13 +76,12 @@ void check_limits(Review& review) {
 void check_gpu_sharing(Review& review) {
     constexpr std::string_view visible = "CUDA_VISIBLE_DEVICES";
     auto devices = split(review.text(visible), ",");
-    std::sort(devices.begin(), devices.end());
-    if (const auto twice = std::adjacent_find(devices.begin(), devices.end()); twice != devices.end()) {
+    std::ranges::sort(devices);
+    if (const auto twice = std::ranges::adjacent_find(devices); twice != devices.end()) {
         const std::string message =
             fmt::format("it lists {} twice, and NCCL needs a GPU for each rank", *twice);
         devices.erase(std::unique(devices.begin(), devices.end()), devices.end());
-        review.add(Severity::warning, visible, message, review.set(visible, join(devices, ",")),
-                   Cause::duplicate_gpu);
+        review.warn(visible, message, review.set(visible, join(devices, ",")), Cause::duplicate_gpu);
     }
     const int present = review.host != nullptr && !review.job.elsewhere
                             ? review.host->nvidia_gpus + review.host->amd_gpus
@@ -89,10 +90,10 @@ void check_gpu_sharing(Review& review) {
     const int tasks = review.job.tasks_per_node.value_or(0);
     if (gpus > 0 && tasks > gpus && !review.is_on("NCCL_MULTI_RANK_GPU_ENABLE") &&
         !review.is_set("NCCL_HOSTID"))
-        review.add(Severity::warning, "",
-                   fmt::format("{} tasks on a node share {} GPU{}, and NCCL refuses two ranks on one", tasks,
-                               gpus, gpus == 1 ? "" : "s"),
-                   fmt::format("--ntasks-per-node={}", gpus), Cause::duplicate_gpu);
+        review.warn("",
+                    fmt::format("{} tasks on a node share {}, and NCCL refuses two ranks on one", tasks,
+                                count_text(gpus, "GPU")),
+                    fmt::format("--ntasks-per-node={}", gpus), Cause::duplicate_gpu);
 }
 
 bool is_switched_on(const std::string& value) {
@@ -120,8 +121,7 @@ void check_log_file(Review& review) {
     const std::string path = review.text(file);
     if (path.empty() || path.starts_with("/dev/") || path.starts_with("/proc/self/")) return;
     if (!logs_at(review, {"WARN", "ATTN", "INFO", "ABORT", "TRACE"}) && !is_level_computed(review))
-        review.add(Severity::note, file, "it is used only if NCCL_DEBUG is WARN or above",
-                   review.set("NCCL_DEBUG", "WARN"));
+        review.note(file, "it is used only if NCCL_DEBUG is WARN or above", review.set("NCCL_DEBUG", "WARN"));
     else if (!has(path, "%p") &&
              (review.job.tasks_per_node > 1 || (review.spans_nodes() && !has(path, "%h"))))
         review.warn(file, "processes that open the same file overwrite each other's log",
@@ -130,8 +130,7 @@ void check_log_file(Review& review) {
 
 bool logs_every_call(const std::string& subsystems) {
     const auto words = split(upper(subsystems), "^,");
-    const bool named =
-        std::any_of(words.begin(), words.end(), [](auto& word) { return word == "COLL" || word == "ALL"; });
+    const bool named = std::ranges::count(words, "COLL") + std::ranges::count(words, "ALL") != 0;
     return named != subsystems.starts_with('^');
 }
 
@@ -168,9 +167,8 @@ void check_debugging(Review& review) {
         left_on("NCCL_DEBUG_SUBSYS", "NCCL logs a line for every collective",
                 review.set("NCCL_DEBUG_SUBSYS", "INIT,ENV,NET,GRAPH"));
     if (!review.text("NCCL_DEBUG_SUBSYS").empty() && !logs_info && !is_level_computed(review))
-        review.add(Severity::note, "NCCL_DEBUG_SUBSYS",
-                   "it chooses among the lines of NCCL_DEBUG=INFO, which is not set",
-                   review.set("NCCL_DEBUG", "INFO"));
+        review.note("NCCL_DEBUG_SUBSYS", "it chooses among the lines of NCCL_DEBUG=INFO, which is not set",
+                    review.set("NCCL_DEBUG", "INFO"));
     check_log_file(review);
 }
 

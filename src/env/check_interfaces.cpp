@@ -28,11 +28,11 @@ Strings names_that(const NameList& list, Test test) {
     return names;
 }
 
-std::string outward_fix(const Review& review) {
-    const auto outward = review.host != nullptr ? outward_interfaces(*review.host) : Strings{};
-    if (review.host != nullptr && outward.empty())
+std::string reachable_interface_fix(const Review& review) {
+    const auto reachable = review.host != nullptr ? reachable_interfaces(*review.host) : Strings{};
+    if (review.host != nullptr && reachable.empty())
         return "no interface leads off this host: run this on a compute node, or add --no-host";
-    return review.set(ifname, outward.empty() ? std::string(usual_exclusions) : "=" + outward.front());
+    return review.set(ifname, reachable.empty() ? std::string(usual_exclusions) : "=" + reachable.front());
 }
 
 void add_interface_finding(Review& review, Severity severity, std::string_view message,
@@ -40,8 +40,8 @@ void add_interface_finding(Review& review, Severity severity, std::string_view m
     review.add(severity, ifname, message, fix, Cause::wrong_interface);
 }
 
-/// For when there are only names to go by.
-void check_names_lead_out(Review& review, const NameList& list, const std::string& value) {
+/// Without the host's facts, judges by their names whether other nodes can reach the interfaces.
+void check_names_are_reachable(Review& review, const NameList& list, const std::string& value) {
     if (review.job.nodes == 1 || review.job.one_machine) return;
     const auto severity = [&](Severity across_nodes) {
         return review.spans_nodes() ? across_nodes : Severity::note;
@@ -52,7 +52,7 @@ void check_names_lead_out(Review& review, const NameList& list, const std::strin
             add_interface_finding(
                 review, severity(Severity::warning),
                 "this replaces NCCL's own exclusions, so it takes lo, which other nodes cannot reach",
-                review.set(ifname, mended_list(value + ",lo")));
+                review.set(ifname, corrected_list(value + ",lo")));
     } else if (!local.empty()) {
         const bool certain =
             local.size() == list.items.size() && !starts_with_any(local.front(), {"br-", "cni", "veth"});
@@ -61,7 +61,7 @@ void check_names_lead_out(Review& review, const NameList& list, const std::strin
             fmt::format(
                 "other nodes cannot reach {}{}", local.front(),
                 certain ? "" : ", and NCCL takes the first match in the kernel's order, not the list's"),
-            outward_fix(review));
+            reachable_interface_fix(review));
     }
 }
 
@@ -82,9 +82,7 @@ void compare_library(Review& review, std::string_view variable, std::string_view
                                         : std::vector<Interface>{};
     const auto fix = chosen.empty() ? review.unset(variable) : review.set(variable, chosen.front().name);
     const auto any_of_them = [&](const std::vector<Interface>& among) {
-        return std::any_of(among.begin(), among.end(), [&](auto& each) {
-            return std::find(names.begin(), names.end(), each.name) != names.end();
-        });
+        return std::ranges::find_first_of(among, names, {}, &Interface::name) != among.end();
     };
     if (host != nullptr && !any_of_them(host->interfaces))
         return review.warn(
@@ -99,10 +97,8 @@ void compare_library(Review& review, std::string_view variable, std::string_view
                     fmt::format("{} will use another network than NCCL, which takes {}", library,
                                 chosen.front().name),
                     fix);
-    else if (host == nullptr &&
-             std::none_of(names.begin(), names.end(), [&](auto& name) { return list.selects(name); }))
-        review.add(Severity::note, variable,
-                   fmt::format("{} will use another network than {} names", library, ifname), "");
+    else if (host == nullptr && std::ranges::none_of(names, [&](auto& name) { return list.selects(name); }))
+        review.note(variable, fmt::format("{} will use another network than {} names", library, ifname), "");
 }
 
 }  // namespace
@@ -115,61 +111,59 @@ void check_interface_list(Review& review, const std::string& value) {
     const auto impossible = list.impossible_names();
     if (!impossible.empty()) {
         const bool none_left = !list.excludes && impossible.size() == list.items.size();
-        const auto mended = mended_list(value);
+        const auto corrected = corrected_list(value);
         add_interface_finding(
             review, none_left ? Severity::error : Severity::warning,
             fmt::format("NCCL takes \"{}\" for a name, so {}; the form is [^][=]NAME,NAME with no blanks, "
                         "wildcards or addresses",
                         impossible.front(),
                         none_left ? "no interface matches and init fails" : "that entry does nothing"),
-            mended.empty() ? outward_fix(review) : review.set(ifname, mended));
+            corrected.empty() ? reachable_interface_fix(review) : review.set(ifname, corrected));
     }
     if (list.truncated)
         review.warn(ifname, fmt::format("NCCL reads only the first {} names", max_interfaces),
                     "list prefixes instead");
-    if (const auto mended = with_commas_for_colons(value))
-        review.warn(ifname, "NCCL ignores what follows a colon", review.set(ifname, *mended));
+    if (const auto corrected = with_commas_for_colons(value))
+        review.warn(ifname, "NCCL ignores what follows a colon", review.set(ifname, *corrected));
     if (review.host != nullptr) return;
-    if (const auto doubt = list.doubt(value))
-        add_interface_finding(
-            review, Severity::warning, doubt->why,
-            doubt->mended.empty() ? review.unset(ifname) : review.set(ifname, doubt->mended));
+    if (const auto likely_mistake = list.likely_mistake(value))
+        add_interface_finding(review, Severity::warning, likely_mistake->why,
+                              review.set_or_unset(ifname, likely_mistake->corrected));
     if (const auto verbs = names_that(list, is_verbs_name); !verbs.empty())
         add_interface_finding(review, Severity::warning,
                               fmt::format("{} is an RDMA device, which belongs in NCCL_IB_HCA; this variable "
                                           "takes IP interfaces, as `ip address` lists them",
                                           verbs.front()),
-                              outward_fix(review));
-    check_names_lead_out(review, list, value);
+                              reachable_interface_fix(review));
+    check_names_are_reachable(review, list, value);
 }
 
 void check_host_interfaces(Review& review, const HostFacts& host) {
     if (review.is_computed(ifname) || host.interfaces.empty() || review.is_on("NCCL_OOB_NET_ENABLE")) return;
     const auto chosen = selected_interfaces(review.environment, host, review.nccl);
     if (chosen.empty()) {
-        const auto outward = outward_interfaces(host);
+        const auto reachable = reachable_interfaces(host);
         return add_interface_finding(
             review, review.error_on_this_host(),
             fmt::format(
                 "no interface that is up and has an address{} matches, so init fails; this node has {}",
                 review.is_set("NCCL_SOCKET_FAMILY") ? " of NCCL_SOCKET_FAMILY" : "",
-                outward.empty() ? "only local ones" : join(outward, ", ")),
-            outward_fix(review));
+                reachable.empty() ? "only local ones" : join(reachable, ", ")),
+            reachable_interface_fix(review));
     }
     // Left to itself, NCCL prefers the subnet of NCCL_COMM_ID.
     if (!review.spans_machines() || (review.is_set("NCCL_COMM_ID") && !review.is_set(ifname))) return;
-    const auto stays_inside = [](const Interface& each) { return each.host_local; };
-    if (stays_inside(chosen.front()))
+    if (chosen.front().host_local)
         return add_interface_finding(review, review.error_on_this_host(),
                                      fmt::format("NCCL will take {} ({}), which other nodes cannot reach",
                                                  chosen.front().name, chosen.front().address),
-                                     outward_fix(review));
+                                     reachable_interface_fix(review));
     const std::string value = review.text(ifname);
     const NameList list(value, max_interfaces);
     const auto is_listed = [&](const Interface& each) {
-        return !names_that(list, [&](auto& name) { return name == each.name; }).empty();
+        return std::ranges::count(list.items, each.name, &NameList::Item::name) != 0;
     };
-    if (!list.excludes && !is_listed(chosen.front()) && std::any_of(chosen.begin(), chosen.end(), is_listed))
+    if (!list.excludes && !is_listed(chosen.front()) && std::ranges::any_of(chosen, is_listed))
         add_interface_finding(
             review, Severity::warning,
             fmt::format("without = names are prefixes, so NCCL will take {}", chosen.front().name),
@@ -177,12 +171,12 @@ void check_host_interfaces(Review& review, const HostFacts& host) {
     const bool sockets_carry_data =
         !review.wants_plugin_network() &&
         (review.verbs_disabled() || selected_ports(review.environment, host).empty());
-    const auto local = std::find_if(chosen.begin(), chosen.end(), stays_inside);
+    const auto local = std::ranges::find_if(chosen, &Interface::host_local);
     if (sockets_carry_data && local != chosen.end())
         add_interface_finding(
             review, Severity::warning,
             fmt::format("NCCL may also send data through {}, which other nodes cannot reach", local->name),
-            outward_fix(review));
+            reachable_interface_fix(review));
 }
 
 void check_other_libraries(Review& review) {

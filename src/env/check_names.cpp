@@ -17,7 +17,7 @@ bool is_real(const Entry* entry) {
 }
 
 /// The same name in capitals, with the prefix that it should have, or with its words in another order.
-std::string respelt(const std::string& name) {
+std::string respelled_name(const std::string& name) {
     const std::string capitals = upper(name);
     const auto cut = capitals.starts_with("TORCH_NCCL_") ? 10 : capitals.find('_');
     const std::string tail = cut == std::string::npos ? "" : capitals.substr(cut);
@@ -35,7 +35,7 @@ std::string respelt(const std::string& name) {
 }
 
 std::string search_nearest_name(const std::string& name) {
-    if (auto guess = respelt(name); !guess.empty()) return guess;
+    if (auto guess = respelled_name(name); !guess.empty()) return guess;
     std::vector<std::string_view> names;
     for (const Entry& entry : catalogue()) {
         if (is_real(&entry) && entry.reader != "installation" && !entry.name.ends_with('*'))
@@ -46,9 +46,7 @@ std::string search_nearest_name(const std::string& name) {
     const auto words = split(upper(name), "_");
     const auto within = [](const Strings& part, const Strings& whole) {
         return part.size() > 1 && part.size() + 1 == whole.size() &&
-               std::all_of(part.begin(), part.end(), [&](auto& word) {
-                   return std::find(whole.begin(), whole.end(), word) != whole.end();
-               });
+               std::ranges::all_of(part, [&](auto& word) { return std::ranges::count(whole, word) != 0; });
     };
     Strings fitting;
     for (const auto candidate : names) {
@@ -58,7 +56,7 @@ std::string search_nearest_name(const std::string& name) {
     return fitting.size() == 1 ? fitting.front() : "";
 }
 
-/// A script's launches, and a task's checks, ask for the same names again and again.
+/// Cached, since a script's launches and a task's checks ask for the same names again and again.
 std::string nearest_name(const std::string& name) {
     constexpr std::size_t max_remembered = 1000;
     thread_local std::map<std::string, std::string> guesses;
@@ -77,12 +75,13 @@ bool is_meant_for_nccl(const std::string& name) {
            starts_with_any(name, {"NCLL_", "NCL_", "NCC_", "NNCL_", "NCCCL_", "NCCLL_", "NCLC_"});
 }
 
-/// For a name outside the families, which may well be another program's: CUDA_VISIBLE_DEVICE, NCCLDEBUG.
-void check_outsider(Review& review, const std::string& name) {
+/// A name without a known prefix may well be another program's, so it is reported only if it is one typo from
+/// a real name: CUDA_VISIBLE_DEVICE, NCCLDEBUG.
+void check_unrelated_name(Review& review, const std::string& name) {
     if (!starts_with_any(name, {"NC", "CUDA_V", "TORCH_", "PYTORCH_NCCL_", "UCX_", "FI_", "GLO"})) return;
     const std::string_view plain = std::string_view(name).substr(name.starts_with("PY") ? 2 : 0);
     for (const Entry& entry : catalogue()) {
-        if (!is_real(&entry) || entry.reader == "installation" || !is_one_slip_from(plain, entry.name))
+        if (!is_real(&entry) || entry.reader == "installation" || !is_one_typo_from(plain, entry.name))
             continue;
         if (review.is_set(entry.name)) return;
         return review.warn(name, fmt::format("this looks like a slip for {}", entry.name),
@@ -90,7 +89,7 @@ void check_outsider(Review& review, const std::string& name) {
     }
 }
 
-/// NCCL_NVLS_DISABLE=1 is one slip from NCCL_NVB_DISABLE, but means NCCL_NVLS_ENABLE=0.
+/// NCCL_NVLS_DISABLE=1 is one typo from NCCL_NVB_DISABLE, but means NCCL_NVLS_ENABLE=0.
 bool check_opposite(Review& review, const std::string& name) {
     const auto cut = name.rfind('_') + 1;
     const bool enables = name.substr(cut).starts_with("ENABLE");
@@ -128,7 +127,7 @@ void check_unknown(Review& review, const std::string& name) {
     const bool newer = review.nccl > newest_known;
     // A near name is no fix for one that a newer release has added.
     if (newer && !review.job.library_names && has_library_prefix(name))
-        return review.add(Severity::note, name, "this name is unknown, but this newer NCCL may read it", "");
+        return review.note(name, "this name is unknown, but this newer NCCL may read it", "");
     if (check_opposite(review, name)) return;
     const std::string guess = review.findings().size() < max_guesses ? nearest_name(name) : "";
     if (guess.empty() && !is_relevant(name)) return;
@@ -140,7 +139,7 @@ void check_unknown(Review& review, const std::string& name) {
             fmt::format("no known release reads this name, so it has no effect; the nearest is {}", guess),
             review.rename(name, guess));
     } else if (plugin) {
-        review.add(Severity::note, name, "this name is unknown, but the network plugin may read it", "");
+        review.note(name, "this name is unknown, but the network plugin may read it", "");
     } else {
         review.warn(name, "no known release of NCCL, PyTorch or their plugins reads this name",
                     review.unset(name));
@@ -187,15 +186,15 @@ std::string saved_value(const std::string& name, const std::string& value) {
     return is_unknown && !is_number && nearest_name(name).empty() ? "***" : value;
 }
 
-std::vector<std::string> names_in_doubt(const Environment& environment, const Job& job) {
+std::vector<std::string> unrecognised_names(const Environment& environment, const Job& job) {
     Strings names;
     for (const auto& [name, variable] : environment) {
         if (!has_library_prefix(name) || is_private(name, variable.value)) continue;
         const Entry* entry = find_entry(name);
-        const bool in_doubt = entry == nullptr
-                                  ? !describes_installation(name)
-                                  : !is_real(entry) || !entry->is_read_by(job.nccl.value_or(newest_known));
-        if (in_doubt) names.push_back(name);
+        const bool unrecognised =
+            entry == nullptr ? !describes_installation(name)
+                             : !is_real(entry) || !entry->is_read_by(job.nccl.value_or(newest_known));
+        if (unrecognised) names.push_back(name);
     }
     return names;
 }
@@ -209,7 +208,7 @@ const Entry* check_name(Review& review, const std::string& name) {
         if (is_meant_for_nccl(name))
             check_unknown(review, name);
         else
-            check_outsider(review, name);
+            check_unrelated_name(review, name);
         return nullptr;
     }
     if (entry->kind == Kind::unread) {
@@ -223,9 +222,8 @@ const Entry* check_name(Review& review, const std::string& name) {
     }
     if (!entry->instead.empty() && entry->last.empty()) check_renamed(review, *entry, name);
     if (entry->reader != "nccl" && !entry->last.empty())
-        review.add(Severity::note, name,
-                   fmt::format("current releases of {} no longer read it", entry->reader),
-                   review.unset(name));
+        review.note(name, fmt::format("current releases of {} no longer read it", entry->reader),
+                    review.unset(name));
     if (entry->reader == "rccl" && review.host != nullptr && review.host->nvidia_gpus > 0 &&
         review.host->amd_gpus == 0)
         review.warn(name, "only AMD's RCCL reads it, and this node has NVIDIA GPUs", review.unset(name));

@@ -25,7 +25,7 @@ bool names_a_library(const std::string& value) {
     return !is_one_of(upper(value), {"", "NONE", "STATIC_PLUGIN"});
 }
 
-/// Empty if NCCL fills part of it in.
+/// The folder of an output file; empty if NCCL fills in part of it, as for %h, or if the file is a device.
 std::string folder_of(const std::string& path) {
     const auto slash = path.rfind('/');
     const std::string folder =
@@ -87,10 +87,10 @@ void check_shared_memory(Review& review, const HostFacts& host) {
     if (review.job.gpus_per_node.value_or(gpus) < 2 || !host.shared_memory_free ||
         *host.shared_memory_free >= enough_shared_memory)
         return;
-    review.add(Severity::warning, "",
-               fmt::format("ranks of one node share memory through /dev/shm, which has only {} MiB to give",
-                           *host.shared_memory_free >> 20),
-               "clear or enlarge /dev/shm; for a container, --shm-size=1g", Cause::shm_exhausted);
+    review.warn("",
+                fmt::format("ranks of one node share memory through /dev/shm, which has only {} MiB to give",
+                            *host.shared_memory_free >> 20),
+                "clear or enlarge /dev/shm; for a container, --shm-size=1g", Cause::shm_exhausted);
 }
 
 }  // namespace

@@ -14,8 +14,8 @@ std::set<std::string_view> read_choice_list(std::string_view list, const std::ve
     std::set<std::string_view> enabled;
     if (inverted) enabled.insert(words.begin(), words.end());
     for (const auto& piece : split(list.substr(inverted ? 1 : 0), ",")) {
-        const auto word = std::find_if(words.begin(), words.end(),
-                                       [&](auto known) { return upper(known) == upper(piece); });
+        const auto word =
+            std::ranges::find_if(words, [&](auto known) { return upper(known) == upper(piece); });
         if (word == words.end()) {
             if (mistake.empty())
                 mistake =
@@ -29,7 +29,7 @@ std::set<std::string_view> read_choice_list(std::string_view list, const std::ve
     return enabled;
 }
 
-std::string mended_choice_list(const std::string& list, const std::vector<std::string_view>& words) {
+std::string corrected_choice_list(const std::string& list, const std::vector<std::string_view>& words) {
     const bool inverted = list.starts_with('^');
     Strings kept;
     for (const auto& piece : split(list, ", ")) {
@@ -43,13 +43,13 @@ std::string mended_choice_list(const std::string& list, const std::vector<std::s
     return kept.empty() ? "" : (inverted ? "^" : "") + join(kept, ",");
 }
 
-std::string mended_choices(const Entry& entry, const std::string& value, Version nccl) {
+std::string corrected_choices(const Entry& entry, const std::string& value, Version nccl) {
     Strings general, particular;
-    for (const auto& clause : split(cleaned(value), ";")) {
+    for (const auto& clause : split(unquoted(value), ";")) {
         const auto parts = split(clause, ":");
         if (parts.empty()) continue;
-        const auto list = mended_choice_list(cleaned(parts.back()), entry.words(nccl));
-        const auto function = nearest(cleaned(parts.front()), {collectives.begin(), collectives.end()});
+        const auto list = corrected_choice_list(unquoted(parts.back()), entry.words(nccl));
+        const auto function = nearest(unquoted(parts.front()), {collectives.begin(), collectives.end()});
         if (list.empty()) continue;
         if (parts.size() == 1)
             general.push_back(general.empty() || !list.starts_with('^') ? list : list.substr(1));
@@ -73,27 +73,27 @@ bool can_run(const Review& review, std::string_view algorithm, std::string_view 
 }
 
 void check_something_is_left(Review& review, const Entry& entry, const Choices& choices) {
-    Strings stranded;
+    Strings unserved;
     bool none_enabled = true;
     for (std::size_t index = 0; index < collectives.size(); ++index) {
         const auto& enabled = choices.enabled.at(index);
         const auto runs = [&](auto word) {
             return entry.name != "NCCL_ALGO" || can_run(review, word, collectives.at(index));
         };
-        if (std::none_of(enabled.begin(), enabled.end(), runs)) stranded.emplace_back(collectives.at(index));
+        if (std::ranges::none_of(enabled, runs)) unserved.emplace_back(collectives.at(index));
         none_enabled = none_enabled && enabled.empty();
     }
-    if (stranded.size() == collectives.size()) {
+    if (unserved.size() == collectives.size()) {
         review.add(none_enabled && review.nccl >= strict_choices ? review.error_in_this_release()
                                                                  : Severity::warning,
                    entry.name, "with the other settings, that leaves nothing that a collective can use",
                    review.unset(entry.name));
-    } else if (!stranded.empty() && review.nccl >= strict_choices) {
+    } else if (!unserved.empty() && review.nccl >= strict_choices) {
         const auto value = review.text(entry.name);
         review.warn(
             entry.name,
             fmt::format("from NCCL 2.24, {} will fail with \"no algorithm/protocol available\"",
-                        join(stranded, ", ")),
+                        join(unserved, ", ")),
             has(value, ":") ? review.unset(entry.name) : review.set(entry.name, "AllReduce:" + value));
     }
 }
@@ -111,9 +111,8 @@ Choices parse_choices(const Entry& entry, std::string_view value, Version nccl) 
     bool first = !value.starts_with(';');
     for (const auto& clause : split(value, ";")) {
         const auto parts = split(clause, ":");
-        const auto function = std::find_if(collectives.begin(), collectives.end(), [&](auto name) {
-            return parts.size() > 1 && upper(name) == upper(parts.front());
-        });
+        const auto function = std::ranges::find_if(
+            collectives, [&](auto name) { return parts.size() > 1 && upper(name) == upper(parts.front()); });
         if (function != collectives.end())
             choices.enabled.at(function - collectives.begin()) =
                 read_choice_list(parts[1], words, choices.mistake);
@@ -133,8 +132,8 @@ Choices parse_choices(const Entry& entry, std::string_view value, Version nccl) 
 void check_choices(Review& review, const Entry& entry, const std::string& value) {
     const Choices choices = parse_choices(entry, value, review.nccl);
     if (choices.mistake.empty()) return check_something_is_left(review, entry, choices);
-    const auto mended = mended_choices(entry, value, review.nccl);
-    const auto fix = mended.empty() ? review.unset(entry.name) : review.set(entry.name, mended);
+    const auto corrected = corrected_choices(entry, value, review.nccl);
+    const auto fix = review.set_or_unset(entry.name, corrected);
     if (review.nccl < strict_choices)
         review.warn(entry.name, choices.mistake + ", so NCCL skips it; from 2.24 that fails init", fix);
     else

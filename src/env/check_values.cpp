@@ -20,7 +20,7 @@ std::string listed(const std::vector<std::string_view>& words) {
 }
 
 bool is_among(const std::vector<std::string_view>& words, std::string_view word) {
-    return std::any_of(words.begin(), words.end(), [&](auto known) { return upper(known) == upper(word); });
+    return std::ranges::any_of(words, [&](auto known) { return upper(known) == upper(word); });
 }
 
 std::string fix_to(const Review& review, const Entry& entry, std::optional<long long> number) {
@@ -37,7 +37,20 @@ void check_threads(Review& review, const Entry& entry, long long count, Range ra
                 fix_to(review, entry, count));
 }
 
-void check_range(Review& review, const Entry& entry, long long number) {
+/// NCCL_IB_TIMEOUT is an exponent, which many take for seconds. The nearest allowed value would then wait for
+/// hours, so the fix is a usual one.
+void check_ib_timeout(Review& review, const Entry& entry, long long exponent) {
+    if (exponent == 0 || (exponent >= 10 && exponent <= 31)) return;
+    review.warn(entry.name,
+                fmt::format("{}; {}",
+                            exponent > 0 && exponent < 10 ? "a try would last 2 ms or less"
+                                                          : "it is outside the range 0 to 31",
+                            entry.remark),
+                review.set(entry.name, "22"));
+}
+
+void check_number(Review& review, const Entry& entry, long long number) {
+    if (entry.name == "NCCL_IB_TIMEOUT") return check_ib_timeout(review, entry, number);
     auto range = entry.range();
     // -1 and -2 are how NCCL spells "choose for me".
     const bool automatic = number < 0 && number >= -2 && entry.default_value.starts_with('-');
@@ -57,22 +70,6 @@ void check_range(Review& review, const Entry& entry, long long number) {
                 fix_to(review, entry, std::clamp(number, range->low, range->high)));
 }
 
-/// Many take the exponent for seconds, and the nearest allowed value would wait for hours.
-void check_ib_timeout(Review& review, const Entry& entry, long long exponent) {
-    if (exponent == 0 || (exponent >= 10 && exponent <= 31)) return;
-    review.warn(entry.name,
-                fmt::format("{}; {}",
-                            exponent > 0 && exponent < 10 ? "a try would last 2 ms or less"
-                                                          : "it is outside the range 0 to 31",
-                            entry.remark),
-                review.set(entry.name, "22"));
-}
-
-void check_number(Review& review, const Entry& entry, long long number) {
-    if (entry.name == "NCCL_IB_TIMEOUT") return check_ib_timeout(review, entry, number);
-    check_range(review, entry, number);
-}
-
 void check_decimal(Review& review, const Entry& entry, const std::string& value) {
     if (const auto number = parse_decimal(value)) return check_number(review, entry, *number);
     review.warn(entry.name, "it is not a decimal number and nothing else, so NCCL uses its default",
@@ -82,7 +79,7 @@ void check_decimal(Review& review, const Entry& entry, const std::string& value)
 void check_integer(Review& review, const Entry& entry, const std::string& value) {
     if (entry.is_strict_in(review.nccl)) {
         if (entry.default_value == "-1" && upper(value) == "AUTO") return;
-        // A release that is not known is more likely to be one that reads the number loosely.
+        // If the release is not known, it is more likely an older one, which reads the number loosely.
         if (review.job.nccl) return check_decimal(review, entry, value);
     }
     const Integer read = parse_integer(value);
@@ -96,7 +93,7 @@ void check_integer(Review& review, const Entry& entry, const std::string& value)
         const auto outcome = entry.reader == "torch" ? "refuses it" : "reads it as 0";
         return review.warn(entry.name, fmt::format("it is not a number, so {} {}", reader, outcome), fix);
     }
-    if (const auto rest = cleaned(read.ignored); !rest.empty() && !rest.starts_with('#'))
+    if (const auto rest = unquoted(read.ignored); !rest.empty() && !rest.starts_with('#'))
         return review.warn(
             entry.name,
             fmt::format("{} reads it as {} and ignores \"{}\"", reader, *read.value, read.ignored), fix);
@@ -120,7 +117,7 @@ void check_boolean(Review& review, const Entry& entry, const std::string& value)
 
 std::string_view intended_word(const Entry& entry, const std::vector<std::string_view>& words,
                                const std::string& value) {
-    const std::string text = upper(cleaned(value.substr(0, value.find('#'))));
+    const std::string text = upper(unquoted(value.substr(0, value.find('#'))));
     if (const auto near = nearest(text, words); !near.empty()) return near;
     if (is_one_of(text, {"IPV4", "INET", "4"}) && is_among(words, "AF_INET")) return "AF_INET";
     if (is_one_of(text, {"IPV6", "INET6", "6"}) && is_among(words, "AF_INET6")) return "AF_INET6";
@@ -133,21 +130,19 @@ std::string_view intended_word(const Entry& entry, const std::vector<std::string
 
 void check_word(Review& review, const Entry& entry, const std::string& value) {
     const auto words = entry.words(review.nccl);
-    if (entry.kind == Kind::word ? is_among(words, value)
-                                 : std::find(words.begin(), words.end(), value) != words.end())
-        return;
-    if (entry.kind == Kind::distance && value.front() >= '0' && value.front() <= '9') return;
+    if (entry.kind == Kind::word ? is_among(words, value) : std::ranges::count(words, value) != 0) return;
+    if (entry.kind == Kind::distance && is_digit(value.front())) return;
     if (entry.name == "NCCL_DEBUG" && upper(value) == "NONE") return;
     const auto meant = intended_word(entry, words, value);
     const bool explained = !entry.remark.empty() && entry.role != Role::debug;
     review.warn(entry.name,
                 fmt::format("it is not {}one of {}, so {}", entry.kind == Kind::word ? "" : "exactly ",
                             listed(words), explained ? entry.remark : "NCCL ignores it"),
-                meant.empty() ? review.unset(entry.name) : review.set(entry.name, meant));
+                review.set_or_unset(entry.name, meant));
 }
 
-std::string mended_words(const std::vector<std::string_view>& words, const std::string& value) {
-    const std::string plain = cleaned(value);
+std::string corrected_words(const std::vector<std::string_view>& words, const std::string& value) {
+    const std::string plain = unquoted(value);
     Strings wanted, unwanted;
     for (const auto& piece : split(plain, ",; |")) {
         const auto word = nearest(piece.substr(piece.starts_with('^') ? 1 : 0), words);
@@ -174,13 +169,13 @@ void check_words(Review& review, const Entry& entry, const std::string& value) {
     std::string_view outcome = discards ? "NCCL discards the whole value" : "NCCL skips it";
     if (!typed && !inverted && unknown.size() == pieces.size() && entry.name == "NCCL_DEBUG_SUBSYS")
         outcome = "nothing is left and NCCL logs nothing, not even warnings";
-    const auto mended = mended_words(words, value);
+    const auto corrected = corrected_words(words, value);
     review.warn(entry.name,
                 has(unknown.front(), "^")
                     ? fmt::format("^ counts only at the very start, and \"{}\" is no word, so {}",
                                   unknown.front(), outcome)
                     : fmt::format("\"{}\" is not one of {}, so {}", unknown.front(), listed(words), outcome),
-                mended.empty() ? review.unset(entry.name) : review.set(entry.name, mended));
+                review.set_or_unset(entry.name, corrected));
 }
 
 void check_address(Review& review, const Entry& entry, const std::string& value) {
@@ -225,10 +220,10 @@ void check_stray_text(Review& review, const Entry& entry, const std::string& nam
     } else if (const auto comment = std::min(value.find(" #"), value.find("\t#"));
                comment != std::string::npos) {
         review.warn(name, "the comment is part of the value",
-                    review.set(name, cleaned(value.substr(0, comment))));
-    } else if (cleaned(value) != value && name != "NCCL_DEBUG_TIMESTAMP_FORMAT") {
+                    review.set(name, unquoted(value.substr(0, comment))));
+    } else if (unquoted(value) != value && name != "NCCL_DEBUG_TIMESTAMP_FORMAT") {
         review.warn(name, "the quotes, blanks or carriage return are part of the value",
-                    review.set(name, cleaned(value)));
+                    review.set(name, unquoted(value)));
     }
 }
 

@@ -15,7 +15,7 @@ namespace {
 constexpr std::size_t max_config_value_length = 1023;
 
 std::optional<Finding> misread_config_line(std::string_view name, std::string_view value) {
-    const auto words = split(cleaned(name), " \t");
+    const auto words = split(unquoted(name), " \t");
     if (words.empty() || words.back() == name || words.front().starts_with('#') || !is_relevant(words.back()))
         return std::nullopt;
     return Finding{
@@ -23,12 +23,12 @@ std::optional<Finding> misread_config_line(std::string_view name, std::string_vi
         .message = fmt::format("NCCL takes all of \"{}\" for the name, so the line sets nothing: its "
                                "config files have no export, blanks or byte order mark",
                                shown(name)),
-        .fix = shown(words.back() + "=" + cleaned(value))};
+        .fix = shown(words.back() + "=" + unquoted(value))};
 }
 
 /// "NCCL_DEBUG INFO" or "NCCL_DEBUG: INFO".
 std::optional<Finding> line_without_equals(std::string_view line) {
-    const auto words = split(cleaned(line), " \t:");
+    const auto words = split(unquoted(line), " \t:");
     const auto name = std::ranges::find_if_not(words, [](auto& word) {
         return is_one_of(word, {"export", "setenv"});
     });
@@ -115,8 +115,7 @@ std::vector<std::string> config_paths(const Environment& environment, Version nc
     std::vector<std::string> paths;
     for (const std::string& home : homes) {
         const std::string path = fmt::format("{}/.{}", home, file);
-        if (!home.empty() && std::find(paths.begin(), paths.end(), path) == paths.end())
-            paths.push_back(path);
+        if (!home.empty() && std::ranges::count(paths, path) == 0) paths.push_back(path);
     }
     paths.push_back("/etc/" + file);
     return paths;
@@ -125,8 +124,7 @@ std::vector<std::string> config_paths(const Environment& environment, Version nc
 Findings apply_config(Environment& environment, const std::string& path, std::string_view text) {
     Findings findings = misread_config_file(path, text);
     for (int number = 1; !text.empty(); ++number) {
-        const auto line = text.substr(0, text.find('\n'));
-        text.remove_prefix(std::min(line.size() + 1, text.size()));
+        const auto line = take_until(text, '\n');
         const auto equals = line.find('=');
         if (line.starts_with('#')) continue;
         const bool assigns = equals != std::string_view::npos;

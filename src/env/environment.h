@@ -34,7 +34,7 @@ Environment environment_from(const std::map<std::string, std::string>& values);
 /// Nothing if it is unset or computed.
 std::optional<std::string> value_of(const Environment& environment, std::string_view name);
 
-/// The value as a word of a shell, which works a computed one out again.
+/// The value quoted for a shell. A computed value is quoted so that the shell still expands it.
 std::string as_written(const Variable& variable);
 
 /// An integer as NCCL reads one: strtoll in base 0, whatever follows, and 0 if there are no digits.
@@ -52,7 +52,7 @@ std::optional<long long> parse_decimal(const std::string& text);
 /// What the variable's reader makes of it; nothing if it is unset, computed or left at its default.
 std::optional<long long> integer_of(const Environment& environment, std::string_view name);
 
-/// The config files that NCCL, or RCCL, reads, the strongest first. NCCL takes its home from the password
+/// The config files that NCCL, or RCCL, reads, the one that wins first. NCCL takes its home from the password
 /// database before 2.30, and from HOME since.
 std::vector<std::string> config_paths(const Environment& environment, Version nccl,
                                       const std::vector<std::string>& homes, bool rccl);
@@ -62,7 +62,7 @@ inline constexpr std::string_view set_after_launch = "set after launch";
 
 inline constexpr std::size_t max_config_file_length = std::size_t{1} << 20;
 
-/// Adds what a config file sets and `environment` lacks, as NCCL does. Returns the lines that miss their aim.
+/// Adds what a config file sets and `environment` lacks, as NCCL does. Reports the lines that have no effect.
 Findings apply_config(Environment& environment, const std::string& path, std::string_view text);
 
 }  // namespace nccl_diag::env

@@ -8,7 +8,7 @@
 
 #include "env/branches.h"
 #include "env/script_command.h"
-#include "env/script_text.h"
+#include "util/not_utf8.h"
 
 namespace nccl_diag::env {
 namespace {
@@ -25,16 +25,17 @@ bool is_test(Words words) {
     return is_one_of(words.front().text, {"[", "[[", "((", "test", "grep"}) || words.back().text == "]]";
 }
 
-struct Reading : JobScript {
+/// What the walkers of one script share: their results, and the counts that are held against the limits.
+struct ScriptTotals : JobScript {
     std::size_t bytes_kept = 0;
     std::size_t bytes_read = 0;
-    std::set<std::string> told;
+    std::set<std::string> reported;
 };
 
-/// One shell's way through a script.
-class Walk {
+/// Follows one shell through a script, and records the environment at each launch. `bash -c` gets another.
+class ScriptWalker {
   public:
-    Walk(Reading& script, const std::string& path, Launch start)
+    ScriptWalker(ScriptTotals& script, const std::string& path, Launch start)
         : script_(script), path_(path), allocation_(std::move(start.allocation)) {
         exported() = std::move(start.environment);
         under_slurm_ = exported().contains("SLURM_JOB_ID");
@@ -42,9 +43,8 @@ class Walk {
 
     void read_directives(std::string_view text) {
         for (line_ = 1; !text.empty(); ++line_) {
-            const auto line = text.substr(0, text.find('\n'));
-            text.remove_prefix(std::min(line.size() + 1, text.size()));
-            const auto plain = cleaned(line);
+            const auto line = take_until(text, '\n');
+            const auto plain = unquoted(line);
             if (!plain.empty() && !plain.starts_with('#')) return;
             if (!line.starts_with("#SBATCH")) continue;
             under_slurm_ = true;
@@ -52,7 +52,7 @@ class Walk {
             if (!words) continue;
             ScriptCommand directive(exported(), allocation_, place());
             directive.read_directive(words->words);
-            tell(directive.findings);
+            report(directive.findings);
             if (!directive.launch) continue;
             exported() = std::move(directive.launch->environment);
             allocation_ = std::move(directive.launch->allocation);
@@ -60,35 +60,35 @@ class Walk {
     }
 
     void read_commands(std::string_view text, int first_line) {
-        if (depth_ == max_call_depth) return;
+        if (call_depth_ == max_call_depth) return;
         script_.bytes_read += text.size();
         if (script_.bytes_read > max_bytes_read)
             throw UnreadableScript("its functions call each other too often");
-        ++depth_;
-        const std::size_t outer_floor = std::exchange(floor_, branches_.depth());
+        ++call_depth_;
+        const std::size_t outer_caller_depth = std::exchange(caller_depth_, branches_.depth());
         ShellReader reader(text, first_line, [this](const std::string& name) { return look_up(name); });
         bool tested = false;
         while (const auto command = reader.next()) {
             line_ = command->line;
-            follow_junction(command->joined_by, std::exchange(tested, is_test(command->words)));
+            follow_and_or(command->joined_by, std::exchange(tested, is_test(command->words)));
             if (!follow_structure(*command)) follow(command->words);
             if (exported().size() + unexported().size() > max_script_variables)
                 throw UnreadableScript(fmt::format("it sets more than {} variables", max_script_variables));
         }
-        while (branches_.depth() > floor_)
+        while (branches_.depth() > caller_depth_)
             close_part();
-        floor_ = outer_floor;
-        --depth_;
-        tell_of_text(reader);
+        caller_depth_ = outer_caller_depth;
+        --call_depth_;
+        report_text_problems(reader);
     }
 
     void finish() {
         if (!launched_ || unchecked_) record({exported(), allocation_});
         for (const auto& [name, variable] : unexported()) {
             if (!is_relevant(name) || used_.contains(name) || exported().contains(name)) continue;
-            tell({{name, Severity::warning,
-                   fmt::format("{} is set but not exported, so no program sees it", name),
-                   shown(fmt::format("export {}={}", name, as_written(variable))), shown(variable.place)}});
+            report({{name, Severity::warning,
+                     fmt::format("{} is set but not exported, so no program sees it", name),
+                     shown(fmt::format("export {}={}", name, as_written(variable))), shown(variable.place)}});
         }
     }
 
@@ -97,14 +97,14 @@ class Walk {
     Environment& unexported() { return branches_.now.unexported; }
     std::string place() const { return fmt::format("{}:{}", path_, line_); }
 
-    /// A mistake that several launches share is told at the first.
-    void tell(const Findings& findings) {
+    /// A mistake that several launches share is reported at the first.
+    void report(const Findings& findings) {
         for (const Finding& finding : findings) {
-            if (script_.told.insert(finding.message).second) script_.findings.push_back(finding);
+            if (script_.reported.insert(finding.message).second) script_.findings.push_back(finding);
         }
     }
 
-    void tell_of_text(const ShellReader& reader) {
+    void report_text_problems(const ShellReader& reader) {
         if (reader.broken_continuation) {
             line_ = *reader.broken_continuation;
             warn("", "a blank follows the backslash, so the command ends at this line", "remove the blank");
@@ -116,7 +116,8 @@ class Walk {
     }
 
     void note_unseen(const std::string& message) {
-        tell({{"", Severity::note, message, "srun nccl-diag env, within the job, sees it", shown(place())}});
+        report(
+            {{"", Severity::note, message, "srun nccl-diag env, within the job, sees it", shown(place())}});
     }
 
     std::optional<Word> look_up(const std::string& name) {
@@ -155,7 +156,7 @@ class Walk {
     }
 
     void warn(const std::string& name, const std::string& message, const std::string& fix) {
-        tell({{shown(name), Severity::warning, shown(message), shown(fix), shown(place())}});
+        report({{shown(name), Severity::warning, shown(message), shown(fix), shown(place())}});
     }
 
     void check_declaration(const Word& word, const std::string& next) {
@@ -169,7 +170,7 @@ class Walk {
         if (name != written)
             return warn(name, fmt::format("a shell does not take {} for a name, so nothing is set", written),
                         fmt::format("export {}={}", name, shell_word(value)));
-        // In capitals, it is more likely a second variable to export.
+        // A next word in capitals is more likely a second variable to export than the rest of the value.
         if (has(next, "=") || next.starts_with('$') || upper(next) == next || word.computed) return;
         warn(name, fmt::format("the value of {} ends at the blank before {}", name, next),
              fmt::format("export {}={}", name, shell_word(value + (value.ends_with(',') ? "" : " ") + next)));
@@ -185,10 +186,10 @@ class Walk {
              fmt::format("export {}={}", name, shell_word(joined.substr(name.size() + 1))));
     }
 
-    bool is_in(Part kind) const { return branches_.depth() > floor_ && branches_.is_in(kind); }
+    bool is_in(Part kind) const { return branches_.depth() > caller_depth_ && branches_.is_in(kind); }
 
     /// After a test, && makes a branch. After any other command it only means "and then".
-    void follow_junction(std::string_view mark, bool after_test) {
+    void follow_and_or(std::string_view mark, bool after_test) {
         if (is_in(Part::guarded)) {
             if (mark.empty()) close_part();
             if (mark == "||") next_branch();
@@ -214,20 +215,21 @@ class Walk {
         return true;
     }
 
-    /// A function that is called in ways that cannot be seen is still checked once.
+    /// Checks a function's body where it is defined, since the script may call it in ways that cannot be
+    /// seen.
     void define(const ShellCommand& definition) {
         const auto before = std::tuple(launched_, unchecked_, exports_all_);
-        branches_.open(Part::trial);
-        ++trials_;
+        branches_.open(Part::definition);
+        ++open_definitions_;
         read_commands(definition.body, definition.line);
-        --trials_;
+        --open_definitions_;
         close_part();
         std::tie(launched_, unchecked_, exports_all_) = before;
         functions_[definition.words[1].text] = definition;
     }
 
     void call(const std::string& name) {
-        // While it runs it is unknown, so that it cannot call itself.
+        // The function is taken out of the table while it is read, so that it cannot call itself.
         auto function = functions_.extract(name);
         read_commands(function.mapped().body, function.mapped().line);
         functions_.insert(std::move(function));
@@ -276,21 +278,21 @@ class Walk {
             warn_of_blanks(words);
         } else if (!is_test(words) && !is_one_of(command, {"echo", "printf"})) {
             run(words);
-            if (trials_ == 0 && functions_.contains(command)) call(command);
+            if (open_definitions_ == 0 && functions_.contains(command)) call(command);
         }
     }
 
     void run(Words words) {
         ScriptCommand command(exported(), allocation_, place());
         command.read(words, under_slurm_);
-        tell(command.findings);
+        report(command.findings);
         if (!command.launch) return;
         launched_ = true;
         unchecked_ = false;
         if (!command.subscript) return record(std::move(*command.launch));
-        Walk inner(script_, path_, std::move(*command.launch));
+        ScriptWalker inner(script_, path_, std::move(*command.launch));
         inner.under_slurm_ = under_slurm_;
-        inner.depth_ = depth_;
+        inner.call_depth_ = call_depth_;
         inner.outer_certain_ = last_certain();
         inner.read_commands(*command.subscript, line_);
         inner.finish();
@@ -316,7 +318,7 @@ class Walk {
     void record(Launch launch) {
         record_branch(launch);
         if (const Environment* certain = last_certain())
-            doubt_changes(launch.environment, *certain, Environment(launch.environment));
+            mark_changes_computed(launch.environment, *certain, Environment(launch.environment));
         keep(std::move(launch));
     }
 
@@ -331,22 +333,66 @@ class Walk {
         script_.launches.push_back(std::move(launch));
     }
 
-    Reading& script_;
+    ScriptTotals& script_;
     const std::string& path_;
     Allocation allocation_;
     Branches branches_;
-    std::size_t floor_ = 0;  ///< The parts up to this one are the caller's to close.
+    std::size_t caller_depth_ = 0;  ///< The parts up to this one are the caller's to close.
     const Environment* outer_certain_ = nullptr;
     std::map<std::string, ShellCommand> functions_;
     std::set<std::string> used_;
-    int depth_ = 0;
-    int trials_ = 0;
+    int call_depth_ = 0;
+    int open_definitions_ = 0;
     int line_ = 0;
     bool under_slurm_ = false;
     bool exports_all_ = false;
     bool launched_ = false;
     bool unchecked_ = false;  ///< A setting has come after the last launch.
 };
+
+/// The text with line feeds and no byte order mark. Throws UnreadableScript if it is not text.
+std::string with_unix_lines(std::string_view text, const std::string& path, Findings& findings) {
+    if (text.find('\0') != std::string_view::npos) throw UnreadableScript("it " + not_utf8_message());
+    if (text.starts_with("\ufeff")) {
+        text.remove_prefix(3);
+        findings.push_back({"", Severity::error,
+                            "the script begins with a byte order mark, for which sbatch refuses it",
+                            shown("dos2unix " + shell_word(path))});
+    }
+    std::string plain;
+    for (std::size_t index = 0; index < text.size(); ++index) {
+        if (!text.substr(index).starts_with("\r\n")) plain += text[index] == '\r' ? '\n' : text[index];
+    }
+    if (has(text, "\r\n") || has_only_returns(text))
+        findings.push_back(
+            {"", Severity::error,
+             "the script's lines end in carriage returns, which sbatch and the shell cannot take",
+             shown("dos2unix " + shell_word(path))});
+    return plain;
+}
+
+/// Text copied from a web page often has spaces that do not break, at which a shell does not split words.
+std::string with_plain_blanks(std::string_view text, const std::string& path, Findings& findings) {
+    std::string plain;
+    bool reported = false;
+    for (auto at = text.find("\u00a0"); at != std::string_view::npos; at = text.find("\u00a0")) {
+        plain.append(text.substr(0, at)) += ' ';
+        text.remove_prefix(at + 2);
+        if (reported) continue;
+        const auto line = std::string_view(plain).substr(plain.rfind('\n') + 1);
+        // A comment's text does not matter.
+        if (has(line, "#") && !line.starts_with("#SBATCH")) {
+            plain += text.substr(0, text.find('\n'));
+            text.remove_prefix(std::min(text.find('\n'), text.size()));
+            continue;
+        }
+        reported = true;
+        findings.push_back(
+            {"", Severity::warning, "the script has a no-break space, which a shell takes for part of a word",
+             "type the blank again", shown(fmt::format("{}:{}", path, std::ranges::count(plain, '\n') + 1))});
+    }
+    return plain.append(text);
+}
 
 /// sbatch takes a script in any language.
 bool is_for_a_shell(std::string_view text) {
@@ -359,20 +405,21 @@ bool is_for_a_shell(std::string_view text) {
 }  // namespace
 
 JobScript read_job_script(std::string_view text, const std::string& path, const Environment& inherited) {
-    Reading script;
-    const std::string plain = plain_script(text, path, script.findings);
+    ScriptTotals script;
+    const std::string plain =
+        with_plain_blanks(with_unix_lines(text, path, script.findings), path, script.findings);
     if (!is_for_a_shell(plain))
         throw UnreadableScript("it is not a shell script; `srun nccl-diag env` checks within a job");
-    Walk walk(script, path, {inherited});
+    ScriptWalker walker(script, path, {inherited});
     try {
-        walk.read_directives(plain);
-        walk.read_commands(plain, 1);
+        walker.read_directives(plain);
+        walker.read_commands(plain, 1);
     } catch (const UnclosedQuote& error) {
         script.findings.push_back(
             {"", Severity::error, fmt::format("{}, so the shell gives up there", error.what()),
              "close it, and look for a curly quote where a straight one belongs", shown(path)});
     }
-    walk.finish();
+    walker.finish();
     const auto is_branch = [](const Launch& launch) { return launch.allocation.job.what_if; };
     if (std::ranges::all_of(script.launches, is_branch)) script.launches.push_back({inherited});
     std::ranges::stable_partition(script.launches, is_branch);

@@ -16,7 +16,7 @@ bool take_mark(std::string_view& text, char mark) {
 
 bool is_possible_name(std::string_view name) {
     const bool is_address = name.find_first_not_of("0123456789./") == std::string_view::npos;
-    return !is_address && std::all_of(name.begin(), name.end(), [](char letter) {
+    return !is_address && std::ranges::all_of(name, [](char letter) {
         return letter > ' ' && letter <= '~' && !has("^=*?[]{}\"';/$<>()|\\&!~@`", {&letter, 1});
     });
 }
@@ -28,8 +28,7 @@ std::vector<Interface> interfaces_matching(std::string_view text, const HostFact
     for (const Interface& each : host.interfaces) {
         if (each.no_carrier && nccl >= Version{2, 28}) continue;
         const bool other_family = family == (has(each.address, ":") ? "AF_INET" : "AF_INET6");
-        const bool seen =
-            std::any_of(found.begin(), found.end(), [&](auto& kept) { return kept.name == each.name; });
+        const bool seen = std::ranges::count(found, each.name, &Interface::name) != 0;
         if (!other_family && !seen && each.address != "::1" && list.selects(each.name)) found.push_back(each);
     }
     return found;
@@ -37,7 +36,7 @@ std::vector<Interface> interfaces_matching(std::string_view text, const HostFact
 
 }  // namespace
 
-NameList::NameList(std::string_view text, std::size_t most)
+NameList::NameList(std::string_view text, std::size_t max_count)
     : excludes(take_mark(text, '^')), exact(take_mark(text, '=')) {
     for (const auto& piece : split(text, ",")) {
         const auto colon = piece.find(':');
@@ -46,8 +45,8 @@ NameList::NameList(std::string_view text, std::size_t most)
             colon == std::string::npos ? -1 : std::strtol(piece.c_str() + colon + 1, nullptr, 10);
         items.push_back({piece.substr(0, colon), static_cast<int>(port)});
     }
-    truncated = items.size() > most;
-    if (truncated) items.resize(most);
+    truncated = items.size() > max_count;
+    if (truncated) items.resize(max_count);
 }
 
 bool NameList::selects(std::string_view name, int port) const {
@@ -55,7 +54,7 @@ bool NameList::selects(std::string_view name, int port) const {
         return (exact ? name == item.name : name.starts_with(item.name)) &&
                (port == -1 || item.port == -1 || port == item.port);
     };
-    return excludes != (items.empty() || std::any_of(items.begin(), items.end(), matches));
+    return excludes != (items.empty() || std::ranges::any_of(items, matches));
 }
 
 Strings NameList::impossible_names() const {
@@ -66,38 +65,40 @@ Strings NameList::impossible_names() const {
     return names;
 }
 
-std::optional<NameList::Doubt> NameList::doubt(std::string_view text) const {
+std::optional<NameList::LikelyMistake> NameList::likely_mistake(std::string_view text) const {
     const auto is_stem = [](std::string_view name) {
         return is_one_of(name, {"mlx", "mlx4", "mlx5", "mlx5_", "mlx5_bond", "bnxt_re", "eth", "en", "eno",
                                 "enp", "ens", "ib", "ibp", "bond", "hsn", "docker", "veth", "virbr", "br-"});
     };
     const std::string_view marks = excludes ? "^" : "";
-    if (excludes && items.empty()) return Doubt{"an empty list stands for all, so this excludes everything"};
+    if (excludes && items.empty())
+        return LikelyMistake{"an empty list stands for all, so this excludes everything"};
     for (const Item& item : items) {
         if (exact && is_stem(item.name))
-            return Doubt{fmt::format("after = names are whole, and {} is only how some begin", item.name),
-                         std::string(marks).append(text.substr(marks.size() + 1))};
+            return LikelyMistake{
+                fmt::format("after = names are whole, and {} is only how some begin", item.name),
+                std::string(marks).append(text.substr(marks.size() + 1))};
         const std::string small = lower(item.name);
         if (starts_with_any(item.name, {"MLX", "Mlx", "ETH", "Eth", "EN", "IB", "BOND", "Bond"}))
-            return Doubt{fmt::format("case matters, and devices have names like {}", small),
-                         std::string(text).replace(text.find(item.name), small.size(), small)};
+            return LikelyMistake{fmt::format("case matters, and devices have names like {}", small),
+                                 std::string(text).replace(text.find(item.name), small.size(), small)};
         if (!excludes &&
             is_one_of(small, {"all", "any", "auto", "none", "default", "localhost", "true", "false"}))
-            return Doubt{fmt::format("NCCL takes \"{}\" for the name of a device", item.name)};
+            return LikelyMistake{fmt::format("NCCL takes \"{}\" for the name of a device", item.name)};
     }
     return std::nullopt;
 }
 
 std::optional<std::string> with_commas_for_colons(std::string_view text) {
-    std::string mended(text);
+    std::string corrected(text);
     for (std::size_t at = 1; at + 1 < text.size(); ++at) {
-        if (text[at] == ':' && text[at + 1] >= 'a' && text[at + 1] <= 'z') mended[at] = ',';
+        if (text[at] == ':' && text[at + 1] >= 'a' && text[at + 1] <= 'z') corrected[at] = ',';
     }
-    return mended != text ? std::optional(mended) : std::nullopt;
+    return corrected != text ? std::optional(corrected) : std::nullopt;
 }
 
-std::string mended_list(std::string_view text) {
-    const std::string plain = cleaned(text.substr(0, text.find(" #")));
+std::string corrected_list(std::string_view text) {
+    const std::string plain = unquoted(text.substr(0, text.find(" #")));
     const bool excludes = starts_with_any(plain, {"^", "=^", "!", "~"});
     const bool exact = starts_with_any(plain, {"=", "^="}) && !has(plain, "*");
     Strings names;
@@ -124,14 +125,13 @@ std::vector<Interface> selected_interfaces(const Environment& environment, const
     return {};
 }
 
-Strings outward_interfaces(const HostFacts& host) {
+Strings reachable_interfaces(const HostFacts& host) {
     Strings names;
     for (const Interface& each : host.interfaces) {
         if (each.host_local || each.no_carrier || each.address.starts_with("fe80:")) continue;
-        if (std::find(names.begin(), names.end(), each.name) == names.end()) names.push_back(each.name);
+        if (std::ranges::count(names, each.name) == 0) names.push_back(each.name);
     }
-    std::stable_partition(names.begin(), names.end(),
-                          [](const auto& name) { return name.starts_with("ib"); });
+    std::ranges::stable_partition(names, [](const auto& name) { return name.starts_with("ib"); });
     return names;
 }
 
@@ -157,10 +157,10 @@ std::vector<RdmaPort> ports_on(const std::vector<RdmaPort>& ports, LinkLayer lin
 }
 
 LinkLayer fastest_layer(const std::vector<RdmaPort>& ports) {
-    int lead = 0;
+    int infiniband_lead = 0;
     for (const RdmaPort& port : ports)
-        lead += std::max(port.gigabits, 1) * (port.link == LinkLayer::infiniband ? 1 : -1);
-    return lead >= 0 ? LinkLayer::infiniband : LinkLayer::ethernet;
+        infiniband_lead += std::max(port.gigabits, 1) * (port.link == LinkLayer::infiniband ? 1 : -1);
+    return infiniband_lead >= 0 ? LinkLayer::infiniband : LinkLayer::ethernet;
 }
 
 std::string name_of(const RdmaPort& port) {

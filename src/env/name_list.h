@@ -21,32 +21,32 @@ struct NameList {
     std::vector<Item> items;
     bool truncated = false;
 
-    NameList(std::string_view text, std::size_t most);
+    NameList(std::string_view text, std::size_t max_count);
 
     bool selects(std::string_view name, int port = -1) const;
     /// The items that no device can be called, such as "^docker", " eth1" or "eth*".
     Strings impossible_names() const;
 
-    struct Doubt {
+    struct LikelyMistake {
         std::string why;
-        std::string mended;  ///< Empty if the variable is better left unset.
+        std::string corrected;  ///< Empty if the variable is better left unset.
     };
     /// For when the devices are not known: a likely mistake in `text`, from which the list was read.
-    std::optional<Doubt> doubt(std::string_view text) const;
+    std::optional<LikelyMistake> likely_mistake(std::string_view text) const;
 };
 
-/// For a list that is written like PATH; nothing for any other.
+/// Corrects a list that has colons between its names, as PATH has; nothing for any other.
 std::optional<std::string> with_commas_for_colons(std::string_view text);
 
 /// The list that its author probably meant by `text`; empty if nothing is left of it.
-std::string mended_list(std::string_view text);
+std::string corrected_list(std::string_view text);
 
-/// The interfaces that NCCL will use, one address each. It meets the other ranks through the first.
+/// The interfaces that NCCL will use, one address each. The rendezvous goes through the first.
 std::vector<Interface> selected_interfaces(const Environment& environment, const HostFacts& host,
                                            Version nccl);
 
 /// The names of the interfaces that lead off the node, InfiniBand's first.
-Strings outward_interfaces(const HostFacts& host);
+Strings reachable_interfaces(const HostFacts& host);
 
 /// The active ports that NCCL's verbs transport can use.
 std::vector<RdmaPort> working_ports(const HostFacts& host);

@@ -21,7 +21,7 @@ Environment unpacked(std::string_view text) {
     const auto parts = uncounted_texts(text);
     Environment environment;
     for (std::size_t at = 0; at + 4 < parts.size(); at += 5) {
-        const auto* source = std::find(sources.begin(), sources.end(), parts[at + 2]);
+        const auto* source = std::ranges::find(sources, parts[at + 2]);
         if (source == sources.end()) break;
         environment[parts[at]] = {parts[at + 1], static_cast<Source>(source - sources.begin()), parts[at + 3],
                                   parts[at + 4]};

@@ -44,7 +44,7 @@ void use_ethernet(Preset& preset, const Environment& user, const Job& job, const
     if (!ports_on(working_ports(*host), LinkLayer::ethernet).empty())
         return use_verbs(preset, user, host, LinkLayer::ethernet);
     use_sockets(preset, "TCP, as this node has no RoCE port");
-    auto names = outward_interfaces(*host);
+    auto names = reachable_interfaces(*host);
     std::erase_if(names, [](const std::string& name) { return name.starts_with("ib"); });
     if (names.empty() && job.nodes > 1)
         preset.refusal = "it needs an Ethernet interface that leads off the node, and there is none";
@@ -117,24 +117,25 @@ std::string contradicted_by(const Preset& preset, const Environment& user) {
     return "";
 }
 
-void tell(Plan& plan, Severity severity, std::string_view variable, std::string_view message,
-          std::string_view fix) {
+void report(Plan& plan, Severity severity, std::string_view variable, std::string_view message,
+            std::string_view fix) {
     plan.findings.push_back({std::string(variable), severity, shown(message), shown(fix)});
 }
 
-/// Returns what the site must then leave alone.
+/// Adds the variables of a net= preset. Returns those that the preset needs at their defaults, which the
+/// site's settings must then leave alone.
 Strings apply_net(Plan& plan, const Preset& preset, const Environment& user) {
     if (!preset.refusal.empty()) {
         plan.refused = true;
-        tell(plan, Severity::error, "", fmt::format("{} cannot be used: {}", preset.name, preset.refusal),
-             "net=auto");
+        report(plan, Severity::error, "", fmt::format("{} cannot be used: {}", preset.name, preset.refusal),
+               "net=auto");
         return {};
     }
     // Half of a transport's settings could fail a job that would have run with none.
     if (const auto name = contradicted_by(preset, user); !name.empty()) {
-        tell(plan, Severity::warning, name,
-             fmt::format("{} is not applied, as your own {} goes against it", preset.name, name),
-             "unset " + name);
+        report(plan, Severity::warning, name,
+               fmt::format("{} is not applied, as your own {} goes against it", preset.name, name),
+               "unset " + name);
         return {};
     }
     plan.additions.insert(preset.variables.begin(), preset.variables.end());
@@ -163,16 +164,16 @@ void apply_tune(Plan& plan, const std::string& tune, const Environment& user, co
     plan.additions.insert(preset.variables.begin(), preset.variables.end());
 }
 
-/// Keeps NCCL from what cannot work between nodes. Sets nothing that ranks must agree on.
-void steer(Plan& plan, const std::string& net, const Environment& so_far, const Job& job,
-           const HostFacts& host) {
+/// Keeps NCCL off the interfaces and ports that cannot work between nodes. Sets nothing that ranks must agree
+/// on.
+void avoid_unusable_devices(Plan& plan, const std::string& net, const Environment& so_far, const Job& job,
+                            const HostFacts& host) {
     Preset preset{"net=" + net};
     auto chosen = selected_interfaces(so_far, host, job.nccl.value_or(newest_known));
-    const bool trapped =
-        std::any_of(chosen.begin(), chosen.end(), [](const Interface& each) { return each.host_local; });
-    if (auto outward = outward_interfaces(host); trapped && !outward.empty()) {
-        outward.resize(std::min(outward.size(), max_interfaces));
-        preset.set("NCCL_SOCKET_IFNAME", "=" + join(outward, ","),
+    const bool unreachable = std::ranges::any_of(chosen, &Interface::host_local);
+    if (auto reachable = reachable_interfaces(host); unreachable && !reachable.empty()) {
+        reachable.resize(std::min(reachable.size(), max_interfaces));
+        preset.set("NCCL_SOCKET_IFNAME", "=" + join(reachable, ","),
                    "NCCL would take an interface that other nodes cannot reach");
     }
     const auto ports = selected_ports(so_far, host);
@@ -192,18 +193,21 @@ Plan make_plan(const Environment& user, const Wishes& wishes, const Job& job, co
     if (!is_one_of(wishes.net, {"", "auto"}))
         reserved = apply_net(plan, net_preset(wishes.net, user, job, host), user);
     if (wishes.net == "ethernet" && host == nullptr)
-        tell(plan, Severity::note, "",
-             "net=ethernet is left out: only the node can tell whether it means RoCE or TCP",
-             "run nccl-diag env there, without --no-host");
+        report(plan, Severity::note, "",
+               "net=ethernet is left out: only the node can tell whether it means RoCE or TCP",
+               "run nccl-diag env there, without --no-host");
     if (!wishes.tune.empty()) apply_tune(plan, wishes.tune, user, job, host);
     for (const auto& [name, variable] : wishes.site) {
-        if (std::find(reserved.begin(), reserved.end(), name) == reserved.end())
-            plan.additions.emplace(name, variable);
+        if (std::ranges::count(reserved, name) == 0) plan.additions.emplace(name, variable);
     }
     if (!wishes.net.empty() && !plan.refused && job.nodes > 1 && host != nullptr)
-        steer(plan, wishes.net, with_plan(user, plan), job, *host);
+        avoid_unusable_devices(plan, wishes.net, with_plan(user, plan), job, *host);
     std::erase_if(plan.additions, [&](const auto& each) { return user.contains(each.first); });
     return plan;
+}
+
+bool is_set_by_tune(const std::string& tune, const std::string& variable) {
+    return !tune.empty() && tune_preset(tune).variables.contains(variable);
 }
 
 Finding tune_without_nvlink(std::string_view tune) {

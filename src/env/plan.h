@@ -18,7 +18,7 @@ struct Plan {
 };
 
 /// The user's settings come first, then a named preset's, the site's, and those of net=auto.
-/// With no `host`, a preset's hardware is taken on trust.
+/// With no `host`, the hardware that a preset needs is assumed to be there.
 Plan make_plan(const Environment& user, const Wishes& wishes, const Job& job, const HostFacts* host);
 
 /// The environment that the workload will have.
@@ -29,6 +29,9 @@ std::string export_lines(const Plan& plan);
 
 /// The heading under which a variable is listed, such as "InfiniBand and RoCE".
 std::string_view group_of(std::string_view name);
+
+/// Whether `variable` is one that tune=`tune` sets.
+bool is_set_by_tune(const std::string& tune, const std::string& variable);
 
 Finding tune_without_nvlink(std::string_view tune);
 

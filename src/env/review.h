@@ -33,7 +33,8 @@ class Review {
     bool verbs_disabled() const;
     bool may_be_rccl() const;
 
-    /// The severity of a failure that depends on NCCL's release, or on the host. A newer one may know more.
+    /// A failure that depends on NCCL's release is an error only if that release is known and in the
+    /// catalogue, and one that depends on the host only if the workload runs on it.
     Severity error_in_this_release() const {
         return job.nccl && nccl <= newest_known ? Severity::error : Severity::warning;
     }
@@ -45,13 +46,20 @@ class Review {
     /// The same value under another name.
     std::string rename(std::string_view name, std::string_view new_name) const;
     std::string unset(std::string_view name) const;
+    std::string set_or_unset(std::string_view name, std::string_view value) const {
+        return value.empty() ? unset(name) : set(name, value);
+    }
 
     /// If `name` is set, the message is led by its setting. Of several findings about one variable, only the
-    /// first of the gravest is kept: the others are usually its effects.
+    /// first of the most severe is kept: the others are usually its effects.
     void add(Severity severity, std::string_view name, std::string_view message, std::string_view fix,
              Cause cause = Cause::bad_env);
-    void warn(std::string_view name, std::string_view message, std::string_view fix) {
-        add(Severity::warning, name, message, fix);
+    void warn(std::string_view name, std::string_view message, std::string_view fix,
+              Cause cause = Cause::bad_env) {
+        add(Severity::warning, name, message, fix, cause);
+    }
+    void note(std::string_view name, std::string_view message, std::string_view fix) {
+        add(Severity::note, name, message, fix);
     }
 
     const Findings& findings() const { return findings_; }

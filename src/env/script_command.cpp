@@ -4,13 +4,63 @@
 
 #include <algorithm>
 
-#include "env/allocation.h"
-
 namespace nccl_diag::env {
 namespace {
 
 /// sbatch leaves its --export here, and srun takes it for its own.
 constexpr std::string_view inherited_export = "SLURM_EXPORT_ENV";
+
+std::optional<int> count_in(const Word& word) {
+    // The last part of "gpu:a100:4", and the first of "2-4".
+    return word.computed ? std::nullopt : leading_int(word.text.substr(word.text.rfind(':') + 1));
+}
+
+bool takes_value(std::string_view option) {
+    if (!option.starts_with("--"))
+        return option.size() == 2 && has("ABCDGJLMNSacdeimnopqrtwx", option.substr(1));
+    return starts_with_any(option, {"--ntasks", "--gpus", "--cpus", "--mem", "--container-image",
+                                    "--container-mounts", "--container-name"}) ||
+           is_one_of(option,
+                     {"--nodes", "--gres", "--partition", "--account", "--constraint", "--export",
+                      "--nccl-diag", "--mpi", "--time", "--output", "--error", "--job-name", "--nodelist",
+                      "--exclude", "--cpu-bind", "--gpu-bind", "--qos", "--jobid", "--distribution"});
+}
+
+void apply_option(std::string_view option, const Word& value, Allocation& allocation,
+                  std::vector<Word>& exported) {
+    Job& job = allocation.job;
+    if (is_one_of(option, {"-N", "--nodes"})) job.nodes = count_in(value);
+    if (is_one_of(option, {"-n", "--ntasks"}) && count_in(value) == 1) job.nodes = 1;
+    if (option == "--ntasks-per-node") job.tasks_per_node = count_in(value);
+    if (option == "--gpus-per-node" ||
+        (option == "--gres" && value.text.starts_with("gpu") && !has(value.text, ",")))
+        job.gpus_per_node = count_in(value);
+    if (is_one_of(option, {"-p", "--partition"})) allocation.partition = value.text;
+    if (is_one_of(option, {"-A", "--account"})) allocation.account = value.text;
+    if (is_one_of(option, {"-C", "--constraint"})) allocation.constraint = value.text;
+    if (option == "--nccl-diag" && !value.computed) allocation.request = value.text;
+    if (option.starts_with("--container")) job.elsewhere = job.in_container = true;
+    if (option != "--export") return;
+    for (const auto& item : split(value.text, ","))
+        exported.push_back({item, value.computed && item.find_first_of("$`") != std::string::npos});
+}
+
+/// Applies the leading options of sbatch or srun, and gives the index of the first word after them.
+/// The assignments in --export are added to `exported`.
+std::size_t read_slurm_options(std::span<const Word> words, Allocation& allocation,
+                               std::vector<Word>& exported) {
+    std::size_t index = 0;
+    for (; index < words.size() && words[index].text.starts_with('-'); ++index) {
+        const std::string& text = words[index].text;
+        const bool is_long = text.starts_with("--");
+        const auto option = text.substr(0, is_long ? text.find('=') : 2);
+        Word value{text.substr(std::min(text.size(), option.size() + (is_long ? 1 : 0))),
+                   words[index].computed};
+        if (option == text && takes_value(option) && index + 1 < words.size()) value = words[++index];
+        apply_option(option, value, allocation, exported);
+    }
+    return index;
+}
 
 std::string program_of(const Word& word) {
     return word.text.substr(word.text.rfind('/') + 1);
@@ -30,7 +80,7 @@ Strings texts_of(Words words) {
 }
 
 /// The script's own settings for NCCL that are not among `passed`, each a NAME or NAME=VALUE.
-Strings withheld(const Environment& environment, const Strings& passed) {
+Strings variables_not_passed(const Environment& environment, const Strings& passed) {
     Strings names;
     for (const auto& [name, variable] : environment) {
         const Entry* entry = find_entry(name);
@@ -116,7 +166,7 @@ void ScriptCommand::read(Words words, bool under_slurm) {
     }
 }
 
-/// Gives the number of words that were the option's.
+/// Reads a launcher's option that passes a variable on, such as -x or --env. Gives the number of its words.
 std::size_t ScriptCommand::read_passing_option(Words words) {
     const std::string& option = words[0].text;
     const bool attached = option.starts_with("--env=");
@@ -153,7 +203,8 @@ std::size_t ScriptCommand::read_srun(Words arguments) {
     };
     apply_export_list(list);
     const bool limited = !names.empty() && !unseen && std::ranges::none_of(names, may_be_all);
-    if (const auto lost = limited ? withheld(started().environment, names) : Strings{}; !lost.empty())
+    if (const auto lost = limited ? variables_not_passed(started().environment, names) : Strings{};
+        !lost.empty())
         warn(lost.front(),
              fmt::format("{} lacks ALL, so the tasks do not get {}",
                          inherited ? "the --export that srun inherits from the job" : "--export",
@@ -198,14 +249,14 @@ void ScriptCommand::check_open_mpi(Words arguments) {
     Strings passed;
     for (std::size_t index = 0; index < arguments.size(); ++index) {
         const std::string& text = arguments[index].text;
-        // Another MPI's option, or a list that cannot be seen.
+        // Another MPI's option, or options in a variable, may pass the settings on, so nothing is reported.
         if (starts_with_any(text, {"-genv", "-ppn", "mca_base_env_list", "--tune"}) ||
             (text.starts_with('$') && (index == 0 || !arguments[index - 1].text.starts_with('-'))))
             return;
         has_hosts = has_hosts || is_one_of(text, {"-H", "--host", "-host", "--hostfile", "-hostfile"});
         if (index > 0 && arguments[index - 1].text == "-x") passed.push_back(text);
     }
-    for (const auto& name : has_hosts ? withheld(started().environment, passed) : Strings{})
+    for (const auto& name : has_hosts ? variables_not_passed(started().environment, passed) : Strings{})
         warn(name, fmt::format("outside Slurm, Open MPI gives {} only to the ranks on this host", name),
              "mpirun -x " + name);
 }

@@ -105,7 +105,7 @@ void ShellReader::skip_documents() {
     for (const auto& end : document_ends_) {
         for (bool ended = false; !ended && !rest_.empty();) {
             const auto line = rest_.substr(0, rest_.find('\n'));
-            ended = cleaned(line) == end;
+            ended = unquoted(line) == end;
             if (!setting_in_document && has(line.substr(std::min(line.find("NCCL_"), line.size())), "="))
                 setting_in_document = line_;
             rest_.remove_prefix(line.size());
@@ -221,7 +221,7 @@ std::optional<std::string> ShellReader::value_in_braces(std::string_view inside)
     if (value && (!value->text.empty() || tail.starts_with('-'))) return value->text;
     const auto fallback = tail.substr(tail.find('-') + 1);
     if (fallback.find_first_of("$`") != std::string_view::npos) return std::nullopt;
-    return cleaned(fallback);
+    return unquoted(fallback);
 }
 
 void ShellReader::read_expansion(Word& word) {

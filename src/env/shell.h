@@ -22,7 +22,7 @@ struct ShellCommand {
     std::string_view body;       ///< A function's, which begins on `line`.
 };
 
-/// Their messages are for the user.
+/// The messages of these two errors are shown to the user.
 struct UnclosedQuote : std::runtime_error {
     using std::runtime_error::runtime_error;
 };

@@ -1,5 +1,3 @@
-#include "env/slow_paths.h"
-
 #include <algorithm>
 
 #include "env/name_list.h"
@@ -11,8 +9,7 @@ Findings find_slow_paths(const LogFacts& log, const Environment& environment, co
     const Job job;
     Review review(environment, job, &host);
     const auto linked = [&](std::string_view part) {
-        return std::any_of(log.links.begin(), log.links.end(),
-                           [&](const std::string& link) { return has(link, part); });
+        return std::ranges::any_of(log.links, [&](const std::string& link) { return has(link, part); });
     };
     // Those that libibverbs cannot open count too: that is the usual reason for sockets.
     auto ports = host.rdma_ports.value_or(std::vector<RdmaPort>{});

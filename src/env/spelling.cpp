@@ -12,8 +12,8 @@ namespace {
 
 constexpr std::string_view name_letters = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz_0123456789";
 
-/// Insertions, deletions, replacements and swaps of neighbours.
-std::size_t slips_between(std::string_view from, std::string_view to) {
+/// Counts insertions, deletions, replacements and swaps of neighbours.
+std::size_t edit_distance(std::string_view from, std::string_view to) {
     std::vector<std::size_t> older(to.size() + 1), previous(older), current(older);
     std::iota(previous.begin(), previous.end(), 0);
     for (std::size_t i = 1; i <= from.size(); ++i) {
@@ -41,7 +41,7 @@ bool is_variable_name(std::string_view text) {
            text.find_first_not_of(name_letters) == std::string_view::npos;
 }
 
-std::string cleaned(std::string_view text) {
+std::string unquoted(std::string_view text) {
     std::string result;
     while (!text.empty()) {
         // Curly quotes, a byte order mark, a space of no width and one that does not break.
@@ -55,12 +55,11 @@ std::string cleaned(std::string_view text) {
             text.remove_prefix(1);
         }
     }
-    result.erase(result.find_last_not_of(" \t\r\n") + 1);
-    return result.erase(0, result.find_first_not_of(" \t\r\n"));
+    return std::string(trimmed(result));
 }
 
 std::optional<long long> intended_number(const std::string& value) {
-    std::string text = upper(cleaned(value.substr(0, value.find('#'))));
+    std::string text = upper(unquoted(value.substr(0, value.find('#'))));
     if (is_one_of(text, {"TRUE", "T", "YES", "Y", "ON", "ENABLE", "ENABLED"})) return 1;
     if (is_one_of(text, {"FALSE", "F", "NO", "N", "OFF", "DISABLE", "DISABLED"})) return 0;
     const auto groups = split(text, ",_");
@@ -70,7 +69,7 @@ std::optional<long long> intended_number(const std::string& value) {
     char* end = nullptr;
     double number = std::strtod(text.c_str(), &end);
     if (end == text.c_str()) return std::nullopt;
-    const std::string unit = cleaned(end);
+    const std::string unit = unquoted(end);
     if (!unit.empty()) {
         const auto power = std::string_view("KMG").find(unit.front());
         if (power == std::string_view::npos || !is_one_of(unit.substr(1), {"", "B", "IB"}))
@@ -82,20 +81,20 @@ std::optional<long long> intended_number(const std::string& value) {
 }
 
 std::string shown(std::string_view text) {
-    constexpr std::size_t longest = 1000;
+    constexpr std::size_t max_length = 1000;
     std::string result;
-    for (const unsigned char letter : text.substr(0, longest)) {
+    for (const unsigned char letter : text.substr(0, max_length)) {
         if (letter >= ' ' && letter <= '~')
             result += static_cast<char>(letter);
         else
             result += letter == '\r' ? "\\r" : fmt::format("\\x{:02x}", letter);
     }
-    return text.size() > longest ? result + "..." : result;
+    return text.size() > max_length ? result + "..." : result;
 }
 
-bool is_one_slip_from(std::string_view word, std::string_view other) {
+bool is_one_typo_from(std::string_view word, std::string_view other) {
     return word.size() <= other.size() + 1 && other.size() <= word.size() + 1 &&
-           slips_between(word, other) <= 1;
+           edit_distance(word, other) <= 1;
 }
 
 std::string_view nearest(std::string_view word, const std::vector<std::string_view>& candidates) {
@@ -105,8 +104,8 @@ std::string_view nearest(std::string_view word, const std::vector<std::string_vi
     for (const auto candidate : candidates) {
         const auto [shorter, longer] = std::minmax({word.size(), candidate.size()});
         if (longer - shorter >= to_beat) continue;
-        if (const auto slips = slips_between(wanted, upper(candidate)); slips < to_beat) {
-            to_beat = slips;
+        if (const auto distance = edit_distance(wanted, upper(candidate)); distance < to_beat) {
+            to_beat = distance;
             best = candidate;
         }
     }

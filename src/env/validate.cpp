@@ -37,9 +37,12 @@ void merge(Findings& findings, const Findings& more) {
     });
 }
 
+void drop_notes(Findings& findings) {
+    std::erase_if(findings, [](const Finding& each) { return each.severity == Severity::note; });
+}
+
 bool has_error(const Findings& findings) {
-    return std::any_of(findings.begin(), findings.end(),
-                       [](const Finding& each) { return each.severity == Severity::error; });
+    return std::ranges::count(findings, Severity::error, &Finding::severity) != 0;
 }
 
 }  // namespace nccl_diag::env

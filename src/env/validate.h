@@ -4,6 +4,7 @@
 
 #include "env/environment.h"
 #include "evidence/host.h"
+#include "evidence/process.h"
 
 namespace nccl_diag::env {
 
@@ -19,25 +20,30 @@ struct Job {
     bool one_machine = false;   ///< Its nodes may share a loopback interface, as a test cluster's do.
     bool rccl = false;
     bool what_if = false;  ///< The settings are those of a script's branch, which may not be taken.
-    /// Those of names_in_doubt() that the library in use holds, and so reads. Absent if it was not searched.
+    /// Those of unrecognised_names() that the library in use holds, and so reads. Absent if it was not
+    /// searched.
     std::optional<std::set<std::string>> library_names;
 
     bool operator==(const Job&) const = default;
 };
 
-/// What validate() will want to know of the host.
+/// The files, folders and libraries that validate() needs looked up on the host.
 HostQuestions questions_for(const Environment& environment);
 
 /// The names that look like NCCL's or RCCL's own, and that by the catalogue this release does not read.
-std::vector<std::string> names_in_doubt(const Environment& environment, const Job& job);
+std::vector<std::string> unrecognised_names(const Environment& environment, const Job& job);
 
-/// Everything amiss in an environment that already holds its config files' settings, the gravest first.
+/// Every mistake in an environment that already holds its config files' settings, the most severe first.
 /// `host` may be null.
 Findings validate(const Environment& environment, const Job& job, const HostFacts* host);
 
-/// Appends those that `findings` lacks, and keeps the gravest first.
+/// Where the links that a rank has made are slower than its node offers, unless the environment asks for it.
+Findings find_slow_paths(const LogFacts& log, const Environment& environment, const HostFacts& host);
+
+/// Appends those that `findings` lacks, and keeps the most severe first.
 void merge(Findings& findings, const Findings& more);
 
 bool has_error(const Findings& findings);
+void drop_notes(Findings& findings);
 
 }  // namespace nccl_diag::env

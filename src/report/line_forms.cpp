@@ -1,18 +1,14 @@
 #include "report/line_forms.h"
 
+#include "report/name_shapes.h"
 #include "util/strings.h"
 
 namespace nccl_diag {
 namespace {
 
 constexpr std::size_t max_logged_line_length = 1000;
-/// printable() leaves none in a line.
+/// Stands for a word that varies. It cannot occur in the line itself, since printable() replaces it.
 constexpr char word_mark = '\n';
-
-bool is_word_letter(char letter) {
-    return (letter >= 'a' && letter <= 'z') || (letter >= 'A' && letter <= 'Z') ||
-           (letter >= '0' && letter <= '9') || letter == '_' || letter == '-' || letter == '.';
-}
 
 }  // namespace
 
@@ -20,20 +16,13 @@ std::string LineForms::encode(std::string_view line, std::string_view host) {
     const std::string text = printable(line.substr(0, max_logged_line_length));
     std::string shape;
     std::vector<std::string_view> words;
-    for (const char *at = text.c_str(), *end = at + text.size(); at != end;) {
-        const char* start = at;
-        bool has_digit = false;
-        for (; at != end && is_word_letter(*at); ++at) {
-            has_digit = has_digit || (*at >= '0' && *at <= '9');
-        }
-        if (at == start) {
-            shape += *at++;
-        } else if (const std::string_view word(start, at); has_digit || word == host) {
-            shape += word_mark;
-            words.push_back(word);
-        } else {
-            shape += word;
-        }
+    for (std::string_view rest = text; !rest.empty();) {
+        const std::string_view word(
+            rest.begin(), std::max(std::ranges::find_if_not(rest, shapes::is_name_letter), rest.begin() + 1));
+        const bool varies = std::ranges::any_of(word, is_digit) || word == host;
+        if (varies) words.push_back(word);
+        shape += varies ? std::string_view(&word_mark, 1) : word;
+        rest.remove_prefix(word.size());
     }
     const auto [entry, fresh] = index_.try_emplace(shape, forms_.size());
     if (fresh) {

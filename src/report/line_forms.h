@@ -7,8 +7,8 @@
 
 namespace nccl_diag {
 
-/// Splits log lines into a form, which ranks share, and the words that vary. Lines of one form are the ones
-/// to align, and thousands of ranks' lines take a fraction of their size.
+/// Splits log lines into a form, which ranks share, and the words that vary. The page aligns the lines
+/// of one form, and thousands of ranks' lines take a fraction of their size in it.
 class LineForms {
   public:
     struct Form {

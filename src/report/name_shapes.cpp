@@ -6,19 +6,13 @@
 #include <array>
 #include <climits>
 
+#include "util/strings.h"
+
 namespace nccl_diag::shapes {
 namespace {
 
 constexpr std::size_t max_address_length = INET6_ADDRSTRLEN;
 constexpr std::string_view hex_digits = "0123456789abcdefABCDEF";
-
-bool is_decimal(char letter) {
-    return letter >= '0' && letter <= '9';
-}
-
-bool is_among(std::string_view word, std::initializer_list<std::string_view> words) {
-    return std::ranges::find(words, word) != words.end();
-}
 
 std::string_view extension_of(std::string_view name) {
     const auto dot = name.find_last_of("./");
@@ -35,7 +29,7 @@ bool begins_like(std::string_view text, std::string_view pattern) {
 
 bool parse_address(std::string_view text, in6_addr& address) {
     const bool four = text.find(':') == std::string_view::npos;
-    // These are a PCI domain, and C++: "c10d::".
+    // A number without a dot is a PCI domain, and a name that ends in colons is C++: "c10d::".
     if (four ? text.find('.') == std::string_view::npos : text.ends_with(':')) return false;
     return inet_pton(AF_INET6, ((four ? "::ffff:" : "") + std::string(text)).c_str(), &address) == 1;
 }
@@ -48,7 +42,7 @@ bool is_path_letter(char letter) {
 }  // namespace
 
 bool is_alphanumeric(char letter) {
-    return is_decimal(letter) || (letter >= 'a' && letter <= 'z') || (letter >= 'A' && letter <= 'Z');
+    return is_digit(letter) || (letter >= 'a' && letter <= 'z') || (letter >= 'A' && letter <= 'Z');
 }
 
 bool is_name_letter(char letter) {
@@ -60,18 +54,10 @@ std::string_view leading_name(std::string_view text) {
     return text.substr(0, text.find_last_not_of('.') + 1);
 }
 
-std::string lower_case(std::string_view text) {
-    std::string lower(text);
-    for (char& letter : lower) {
-        if (letter >= 'A' && letter <= 'Z') letter += 'a' - 'A';
-    }
-    return lower;
-}
-
-std::string family_of(std::string_view name) {
+std::string name_pattern(std::string_view name) {
     std::string family;
     for (const char letter : name) {
-        if (!is_decimal(letter) || !family.ends_with('#')) family += is_decimal(letter) ? '#' : letter;
+        if (!is_digit(letter) || !family.ends_with('#')) family += is_digit(letter) ? '#' : letter;
     }
     return family;
 }
@@ -86,10 +72,9 @@ std::string_view leading_address(std::string_view text) {
     };
     for (std::size_t size = run.size(); size > 2; --size) {
         const auto candidate = run.substr(0, size);
-        const bool more_numbers = size + 1 < run.size() && run[size] == '.' && is_decimal(run[size + 1]);
+        const bool more_numbers = size + 1 < run.size() && run[size] == '.' && is_digit(run[size + 1]);
         // Without a digit it is C++: "Add::face".
-        if (in6_addr address{}; ends_at(size) && !more_numbers &&
-                                std::ranges::any_of(candidate, is_decimal) &&
+        if (in6_addr address{}; ends_at(size) && !more_numbers && std::ranges::any_of(candidate, is_digit) &&
                                 parse_address(candidate, address))
             return candidate;
     }
@@ -101,7 +86,7 @@ std::string_view leading_address(std::string_view text) {
 
 std::string_view labelled_address(std::string_view before, std::string_view text) {
     const std::string label =
-        family_of(lower_case(before.substr(before.size() - std::min<std::size_t>(before.size(), 12))));
+        name_pattern(lower(before.substr(before.size() - std::min<std::size_t>(before.size(), 12))));
     if (!label.ends_with("gid # (") && !label.ends_with("guid ") && !label.ends_with("uuid ")) return {};
     const auto digits = text.substr(0, text.find_first_not_of("0123456789abcdefABCDEFx./"));
     return digits.size() < 12 ? std::string_view() : digits;
@@ -109,7 +94,7 @@ std::string_view labelled_address(std::string_view before, std::string_view text
 
 std::string canonical_address(std::string_view address) {
     in6_addr parsed{};
-    if (!parse_address(address, parsed)) return lower_case(address);
+    if (!parse_address(address, parsed)) return lower(address);
     std::array<char, max_address_length> buffer{};
     const std::string text = inet_ntop(AF_INET6, &parsed, buffer.data(), buffer.size());
     const bool common = text == "::1" || text == "::ffff:0.0.0.0" || text.starts_with("::ffff:127.");
@@ -117,9 +102,9 @@ std::string canonical_address(std::string_view address) {
 }
 
 bool is_code_file(std::string_view name) {
-    return name.find(".so.") != std::string_view::npos ||
-           is_among(extension_of(name), {"py", "pyx", "c", "cc", "cpp", "cxx", "cu", "cuh", "h", "hpp", "hip",
-                                         "so", "S", "rs", "go", "jl", "f90"});
+    return has(name, ".so.") ||
+           is_one_of(extension_of(name), {"py", "pyx", "c", "cc", "cpp", "cxx", "cu", "cuh", "h", "hpp",
+                                          "hip", "so", "S", "rs", "go", "jl", "f90"});
 }
 
 bool has_host_ending(std::string_view name) {
@@ -129,10 +114,10 @@ bool has_host_ending(std::string_view name) {
     const bool country =
         ending.size() == 2 && dots > 1 && !is_code_file(name) &&
         std::ranges::all_of(ending, [](char letter) { return letter >= 'a' && letter <= 'z'; }) &&
-        !is_among(ending, {"pt", "sh", "gz", "xz", "md", "nn", "fx", "mp", "to", "op"});
+        !is_one_of(ending, {"pt", "sh", "gz", "xz", "md", "nn", "fx", "mp", "to", "op"});
     return country ||
-           is_among(ending, {"com", "org", "edu", "gov", "mil", "net", "io", "ai", "cloud", "internal",
-                             "local", "localdomain", "lan", "cluster", "corp", "svc", "example"});
+           is_one_of(ending, {"com", "org", "edu", "gov", "mil", "net", "io", "ai", "cloud", "internal",
+                              "local", "localdomain", "lan", "cluster", "corp", "svc", "example"});
 }
 
 std::string_view leading_path(std::string_view text) {
@@ -150,16 +135,16 @@ std::string_view leading_path(std::string_view text) {
     const auto first = path.substr(0, slash);
     if (first.empty() || first == "." || first == ".." || first.starts_with('~') || first.starts_with('$'))
         return path;
-    if (is_among(first, {"misc", "transport", "graph", "include", "ras", "plugin", "register", "os", "device",
-                         "torch", "c10", "aten"}))
+    if (is_one_of(first, {"misc", "transport", "graph", "include", "ras", "plugin", "register", "os",
+                          "device", "torch", "c10", "aten"}))
         return {};
     // NCCL's routes, such as "NET/IB/0", begin with capitals, and rates have one slash.
     const bool plain =
         first.size() > 2 && first.find_first_not_of("abcdefghijklmnopqrstuvwxyz_-") == std::string_view::npos;
     if (plain && path.find('/', slash + 1) != std::string_view::npos) return path;
     const auto extension = extension_of(path);
-    return is_code_file(path) || (!extension.empty() && !is_decimal(extension.front())) ? path
-                                                                                        : std::string_view{};
+    return is_code_file(path) || (!extension.empty() && !is_digit(extension.front())) ? path
+                                                                                      : std::string_view{};
 }
 
 }  // namespace nccl_diag::shapes

@@ -15,10 +15,8 @@ bool is_name_letter(char letter);
 /// The name that `text` begins with, less the punctuation that ends a sentence.
 std::string_view leading_name(std::string_view text);
 
-std::string lower_case(std::string_view text);
-
 /// The name with '#' for each run of digits.
-std::string family_of(std::string_view name);
+std::string name_pattern(std::string_view name);
 
 /// The IP or hardware address, GID or GPU's UUID that `text` begins with; empty if there is none.
 std::string_view leading_address(std::string_view text);

@@ -27,7 +27,7 @@ class Pseudonyms {
     std::string path(std::string_view text);
 
   private:
-    std::string alias(const char* kind, std::string_view name);
+    std::string pseudonym(const char* kind, std::string_view name);
     std::size_t replace_path(std::string_view text, std::size_t at, std::string& result);
     std::size_t replace_word(std::string_view text, std::size_t at, std::string& result);
     std::string name_in_word(std::string_view name);
@@ -35,7 +35,7 @@ class Pseudonyms {
 
     std::map<std::string, std::unordered_map<std::string, std::size_t>> numbers_;  ///< By kind, then name.
     std::unordered_set<std::string> hosts_;
-    std::unordered_set<std::string> host_families_;  ///< "gpu#" stands for gpu07, which no field may name.
+    std::unordered_set<std::string> host_patterns_;  ///< "gpu#" stands for gpu07, which no field may name.
     std::set<std::string> domains_;
     std::unordered_set<std::string> users_;
     std::map<std::size_t, std::set<std::string, std::less<>>> paths_;  ///< By length.

@@ -111,14 +111,19 @@ void redact(Comparison& comparison, Pseudonyms& names) {
     const auto replace = [&](std::string& text, std::string_view field) { replacer.replace(text, field); };
     for (RunOutline* run : {&comparison.good, &comparison.bad}) {
         replace(run->name, "file");
-        replace(run->progress, "");
+        for_each_text(run->progress.ranks_at, "", replace);
         for_each_text(run->verdict, "", replace);
     }
     for (Change& change : comparison.changes) {
-        for_each_text(change.good, id_of(change.aspect), replace);
-        for_each_text(change.bad, id_of(change.aspect), replace);
+        for (RunValues* values : {&change.good, &change.bad}) {
+            for (auto& [value, hosts] : *values) {
+                for_each_text(value, id_of(change.aspect), replace);
+                replace(hosts, "");
+            }
+        }
     }
-    for_each_text(comparison.next, "", replace);
+    replace(comparison.good.nodes, "");
+    replace(comparison.bad.nodes, "");
 }
 
 }  // namespace nccl_diag

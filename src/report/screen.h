@@ -13,7 +13,7 @@ inline constexpr std::size_t screen_columns = 120;
 /// Printable, and at most `columns` long: "..." stands for the end that does not fit.
 std::string start_of(std::string_view text, std::size_t columns);
 
-/// Likewise, without the start.
+/// The same, but "..." stands for the start.
 std::string end_of(std::string_view text, std::size_t columns);
 
 /// How many rows whole lines take.

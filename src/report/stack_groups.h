@@ -14,7 +14,7 @@ struct StackGroup {
     std::size_t size = 0;
 };
 
-/// Null unless they show where the process is now.
+/// The process's stacks; null if it has none, or has moved on since they were taken.
 const Stacks* stacks_to_show(const RankProcess& proc);
 
 /// Of the ranks whose stacks show where they are now: the largest group first, the outliers last.

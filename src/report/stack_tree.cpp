@@ -34,7 +34,7 @@ std::size_t StackTree::add_frames(const ThreadStack& thread) {
             index_.try_emplace({node, frame.function, source_of(frame)}, nodes_.size());
         if (fresh) nodes_.push_back({node, frame.function, source_of(frame)});
         node = entry->second;
-        if (std::ranges::binary_search(users, depth)) nodes_[node].users = true;
+        if (std::ranges::binary_search(users, depth)) nodes_[node].is_user_code = true;
     }
     return node;
 }

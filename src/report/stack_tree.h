@@ -18,7 +18,7 @@ class StackTree {
         std::string function;
         std::string source;  ///< "train.py:88", or the library.
         Rows ending_here;
-        bool users = false;  ///< It is the user's own code.
+        bool is_user_code = false;
     };
 
     /// Rows must come in rising order, and threads must outlive the last call.

@@ -28,18 +28,19 @@ std::string reasons_text(const NodeSummary& node) {
     return fmt::format("{}", fmt::join(reasons, ", "));
 }
 
-std::string recurring_nodes(const RunSummary& tally) {
-    const auto count = static_cast<std::size_t>(std::ranges::count(tally.nodes, true, &NodeSummary::recurs));
-    if (count == 0) return tally.failed > 1 ? "\n  No node keeps turning up.\n" : "";
+std::string recurring_nodes(const RunSummary& summary) {
+    const auto count =
+        static_cast<std::size_t>(std::ranges::count(summary.nodes, true, &NodeSummary::recurs));
+    if (count == 0) return summary.failed > 1 ? "\n  No node keeps turning up.\n" : "";
     const std::size_t shown = std::min(count, max_nodes_shown);
     std::size_t width = 4;
     for (std::size_t i = 0; i < shown; ++i) {
-        width = std::max(width, tally.nodes[i].host.size());
+        width = std::max(width, summary.nodes[i].host.size());
     }
     std::string text = fmt::format(
         "\n  Nodes that keep turning up:\n  {:<{}}  NAMED  HEALTHY  GPU HOURS  CAUSES\n", "NODE", width);
     for (std::size_t i = 0; i < shown; ++i) {
-        const NodeSummary& node = tally.nodes[i];
+        const NodeSummary& node = summary.nodes[i];
         text += printable(fmt::format("  {:<{}}  {:>5}  {:>7}  {:>9.2f}  {}", node.host, width, node.named,
                                       node.healthy, node.gpu_hours, reasons_text(node))) +
                 '\n';
@@ -53,21 +54,22 @@ double to_hundredths(double hours) {
 
 }  // namespace
 
-std::string text_tally(const RunSummary& tally) {
+std::string text_summary(const RunSummary& summary) {
     std::string text = fmt::format(
         "nccl-diag: {}, {} with a finding; {:.2f} GPU hours lost\n\n  {:<20}  {:>6}  {:>9}\n",
-        count_text(tally.runs, "run"), tally.failed, tally.gpu_hours, "CAUSE", "RUNS", "GPU HOURS");
-    for (const CauseSummary& cause : tally.causes) {
+        count_text(summary.runs, "run"), summary.failed, summary.gpu_hours, "CAUSE", "RUNS", "GPU HOURS");
+    for (const CauseSummary& cause : summary.causes) {
         text +=
             fmt::format("  {:<20}  {:>6}  {:>9.2f}\n", printable(cause.cause), cause.runs, cause.gpu_hours);
     }
-    text += recurring_nodes(tally);
-    if (!tally.unreadable.empty())
+    text += recurring_nodes(summary);
+    if (!summary.unreadable.empty())
         text += fmt::format("\n  Left out: {} that could not be read.\n",
-                            count_text(tally.unreadable.size(), "input"));
-    if (!tally.exclude.empty()) {
+                            count_text(summary.unreadable.size(), "input"));
+    if (!summary.exclude.empty()) {
         const std::vector<std::string> few(
-            tally.exclude.begin(), tally.exclude.begin() + std::min(tally.exclude.size(), max_nodes_shown));
+            summary.exclude.begin(),
+            summary.exclude.begin() + std::min(summary.exclude.size(), max_nodes_shown));
         text += '\n' +
                 printable(fmt::format("  Next: have these checked, and until then run with --exclude={}",
                                       fmt::join(few, ","))) +
@@ -76,14 +78,14 @@ std::string text_tally(const RunSummary& tally) {
     return text;
 }
 
-std::string json_tally(const RunSummary& tally) {
+std::string json_summary(const RunSummary& summary) {
     ReportJson causes = ReportJson::array();
-    for (const CauseSummary& cause : tally.causes) {
+    for (const CauseSummary& cause : summary.causes) {
         causes.push_back(
             {{"cause", cause.cause}, {"runs", cause.runs}, {"gpu_hours", to_hundredths(cause.gpu_hours)}});
     }
     ReportJson nodes = ReportJson::array();
-    for (const NodeSummary& node : tally.nodes) {
+    for (const NodeSummary& node : summary.nodes) {
         nodes.push_back({{"host", node.host},
                          {"named", node.named},
                          {"recurs", node.recurs},
@@ -93,13 +95,13 @@ std::string json_tally(const RunSummary& tally) {
                          {"gpu_hours", to_hundredths(node.gpu_hours)}});
     }
     return json_text({{"schema", report_schema},
-                      {"runs", tally.runs},
-                      {"failed", tally.failed},
-                      {"gpu_hours", to_hundredths(tally.gpu_hours)},
+                      {"runs", summary.runs},
+                      {"failed", summary.failed},
+                      {"gpu_hours", to_hundredths(summary.gpu_hours)},
                       {"causes", std::move(causes)},
                       {"nodes", std::move(nodes)},
-                      {"exclude", tally.exclude},
-                      {"unreadable", tally.unreadable}});
+                      {"exclude", summary.exclude},
+                      {"unreadable", summary.unreadable}});
 }
 
 }  // namespace nccl_diag

@@ -6,7 +6,7 @@
 
 namespace nccl_diag {
 
-std::string text_tally(const RunSummary& tally);
-std::string json_tally(const RunSummary& tally);
+std::string text_summary(const RunSummary& summary);
+std::string json_summary(const RunSummary& summary);
 
 }  // namespace nccl_diag

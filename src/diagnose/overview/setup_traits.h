@@ -11,8 +11,6 @@ namespace nccl_diag {
 
 using TraitName = std::pair<Aspect, std::string>;
 
-inline constexpr const char* unset_value = "(unset)";
-
 /// A rank's settings, versions, transports and topology, as far as they are known. Settings that name one
 /// run's files or ports are left out.
 std::map<TraitName, std::string> setup_traits(const RankProcess& proc);

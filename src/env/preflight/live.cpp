@@ -5,7 +5,6 @@
 #include <algorithm>
 
 #include "env/packing.h"
-#include "env/slow_paths.h"
 #include "env/spelling.h"
 #include "host/containers.h"
 #include "host/libraries.h"
@@ -16,7 +15,7 @@
 namespace nccl_diag {
 namespace {
 
-constexpr Seconds device_limit = 3;
+constexpr Seconds device_timeout = 3;
 
 std::string network_id() {
     const std::string boot = read_file("/proc/sys/kernel/random/boot_id").value_or("");
@@ -32,20 +31,22 @@ Workload workload_of(const LiveTask& task, env::Environment environment) {
     }
     Workload workload{.environment = std::move(environment), .job = task.job, .home = task.home};
     workload.job.rccl = access("/dev/kfd", F_OK) == 0 && access("/dev/nvidiactl", F_OK) != 0;
-    workload.reading.allowed = device_limit;
-    // The vendors' libraries take their time, and eight tasks would all ask them the same.
+    workload.reading.allowed = device_timeout;
+    // libibverbs is slow to open the adapters, and gives every task of a node the same answer.
     if (!task.first_on_node) workload.reading.verbs_library.clear();
     return workload;
 }
 
-/// Loading a library to ask its release takes time, so that is done only if the answer counts.
+/// Runs the preflight, and runs it again with NCCL's release if that could change a finding. Loading the
+/// library to ask its release takes time, so that is not done first.
 Preflight preflight_for_release(const LiveTask& task, Workload& workload) {
     Preflight preflight = run_preflight(workload);
     const bool in_container = task.job.in_container || !workload.reading.root.empty();
     if (in_container) return preflight;
     if (const auto logged = workload.job.nccl) {
         // A process that has gone no longer shows its library, but the installed one may be the same.
-        if (!workload.libraries.empty() || env::names_in_doubt(preflight.environment, workload.job).empty())
+        if (!workload.libraries.empty() ||
+            env::unrecognised_names(preflight.environment, workload.job).empty())
             return preflight;
         find_release(workload);
         if (workload.job.nccl != logged) return preflight;
@@ -55,12 +56,9 @@ Preflight preflight_for_release(const LiveTask& task, Workload& workload) {
     return workload.job.nccl ? run_preflight(workload) : preflight;
 }
 
-void drop_notes(env::Findings& findings) {
-    std::erase_if(findings, [](const env::Finding& each) { return each.severity == env::Severity::note; });
-}
-
-/// Only the ranks themselves can show that tasks which outnumber a node's GPUs share one.
-bool guesses_at_sharing(const env::Finding& finding) {
+/// Whether the finding is only that a node has more tasks than GPUs. Not every task need be a rank, so only
+/// the ranks themselves can show that they share a GPU.
+bool is_guess_at_gpu_sharing(const env::Finding& finding) {
     return finding.cause == Cause::duplicate_gpu && finding.variable.empty();
 }
 
@@ -73,17 +71,17 @@ void record(Setup& setup, const env::Environment& environment) {
     }
 }
 
-env::Findings findings_to_tell(const LiveTask& task, const Preflight& preflight) {
+env::Findings findings_to_report(const LiveTask& task, const Preflight& preflight) {
     env::Findings findings =
         task.settings.env == EnvCheck::off ? preflight.plan.findings : preflight.findings;
-    drop_notes(findings);
+    env::drop_notes(findings);
     // A container's NCCL cannot be seen yet, so the check of each process judges the names that it may read.
     const Strings deferred =
-        task.job.in_container ? env::names_in_doubt(preflight.environment, task.job) : Strings();
+        task.job.in_container ? env::unrecognised_names(preflight.environment, task.job) : Strings();
     std::erase_if(findings, [&](const env::Finding& finding) {
         if (std::ranges::count(deferred, finding.variable) != 0) return true;
-        if (guesses_at_sharing(finding)) return !task.job.gpus_per_node;
-        // A step that may have nothing to do with NCCL hears of the node only once it begins to use it.
+        if (is_guess_at_gpu_sharing(finding)) return !task.job.gpus_per_node;
+        // A step without GPUs may never use NCCL, so findings about the node wait until it does.
         const bool about_node = !preflight.environment.contains(finding.variable) && finding.place.empty();
         return about_node && !task.has_gpus && !task.waits;
     });
@@ -99,7 +97,8 @@ env::Environment environment_of(const Process& process, const Setup& launch) {
     }
     for (auto& [name, variable] : environment)
         variable.place = env::set_after_launch;
-    // Ours come last, so going backwards first removes each, and then restores what it stood in for.
+    // Our own variables are recorded last, so going backwards first removes each of them, and then restores
+    // the value that it replaced.
     Strings ours;
     for (auto known = launch.variables.rbegin(); known != launch.variables.rend(); ++known) {
         const bool unchanged = env::value_of(environment, known->name) == known->value;
@@ -115,8 +114,11 @@ env::Environment environment_of(const Process& process, const Setup& launch) {
     return environment;
 }
 
-bool is_tuned(const Setup& launch) {
-    return std::ranges::any_of(launch.variables, [](auto& each) { return each.reason.starts_with("tune="); });
+bool is_tuned(const LiveTask& task, const Setup& launch) {
+    const std::string tune(word_of(task.settings.tune));
+    return std::ranges::any_of(launch.variables, [&](const LaunchVariable& each) {
+        return each.set_by == SetBy::preset && env::is_set_by_tune(tune, each.name);
+    });
 }
 
 bool is_linked_by(const Process& process, std::string_view transport) {
@@ -144,7 +146,8 @@ Setup check_launch(const LiveTask& task) {
     if (!needs_nvlink) workload.reading.nvml_library.clear();
     const Preflight preflight = checks ? preflight_for_release(task, workload) : run_preflight(workload);
 
-    Setup setup{.findings = findings_to_tell(task, preflight), .checked = checks, .network_id = network_id()};
+    Setup setup{
+        .findings = findings_to_report(task, preflight), .checked = checks, .network_id = network_id()};
     const bool strict = task.settings.env == EnvCheck::strict;
     setup.refused = task.settings.mode == Mode::on &&
                     (preflight.plan.refused || (strict && env::has_error(setup.findings)));
@@ -179,9 +182,9 @@ ProcessSetup check_process(const LiveTask& task, const Setup& launch, const Proc
     if (!workload.reading.root.empty()) workload.reading.verbs_library.clear();
     for (const std::string& library : mapped_nccl(process.pid))
         workload.libraries.push_back(under_root(workload.reading.root, library));
-    const bool doubts_tune = task.first_on_node && is_tuned(launch);
-    const bool doubts_path = is_linked_by(process, "SHM") && !is_linked_by(process, "P2P");
-    if (!doubts_tune && !doubts_path) workload.reading.nvml_library.clear();
+    const bool checks_tune = task.first_on_node && is_tuned(task, launch);
+    const bool checks_path = is_linked_by(process, "SHM") && !is_linked_by(process, "P2P");
+    if (!checks_tune && !checks_path) workload.reading.nvml_library.clear();
 
     Preflight preflight = preflight_for_release(task, workload);
     if (!workload.reading.root.empty() && space_of("ns/mnt").empty()) {
@@ -189,9 +192,9 @@ ProcessSetup check_process(const LiveTask& task, const Setup& launch, const Proc
         preflight = run_preflight(workload);
     }
     ProcessSetup setup{.pid = process.pid, .findings = std::move(preflight.findings)};
-    drop_notes(setup.findings);
-    std::erase_if(setup.findings, guesses_at_sharing);
-    if (doubts_tune && preflight.host && preflight.host->nvlink == false)
+    env::drop_notes(setup.findings);
+    std::erase_if(setup.findings, is_guess_at_gpu_sharing);
+    if (checks_tune && preflight.host && preflight.host->nvlink == false)
         setup.findings.push_back(env::tune_without_nvlink(word_of(task.settings.tune)));
     if (preflight.host)
         setup.slow_paths = env::find_slow_paths(process.log, preflight.environment, *preflight.host);

@@ -9,7 +9,7 @@ namespace nccl_diag {
 namespace {
 
 constexpr env::Version oldest_known{2, 12, 7};
-constexpr Seconds release_limit = 2;
+constexpr Seconds release_timeout = 2;
 
 env::Findings read_config_files(const Workload& workload, env::Environment& environment) {
     const env::Version nccl = workload.job.nccl.value_or(env::newest_known);
@@ -29,9 +29,9 @@ env::Findings read_config_files(const Workload& workload, env::Environment& envi
 
 env::Job with_library_names(const Workload& workload, const env::Environment& environment) {
     env::Job job = workload.job;
-    const std::vector<std::string> names = env::names_in_doubt(environment, job);
+    const std::vector<std::string> names = env::unrecognised_names(environment, job);
     if (!names.empty() && !workload.libraries.empty())
-        job.library_names = names_held_by(workload.libraries, names, release_limit);
+        job.library_names = names_held_by(workload.libraries, names, release_timeout);
     return job;
 }
 
@@ -59,9 +59,9 @@ Preflight run_preflight(const Workload& workload) {
 
 bool release_matters(const env::Environment& environment, env::Job job) {
     job.nccl = env::newest_known;
-    if (!env::names_in_doubt(environment, job).empty()) return true;
+    if (!env::unrecognised_names(environment, job).empty()) return true;
     env::Findings findings = env::validate(environment, job, nullptr);
-    std::erase_if(findings, [](const env::Finding& each) { return each.severity == env::Severity::note; });
+    env::drop_notes(findings);
     if (findings.empty()) return false;
     job.nccl = oldest_known;
     const env::Findings of_oldest = env::validate(environment, job, nullptr);
@@ -70,7 +70,7 @@ bool release_matters(const env::Environment& environment, env::Job job) {
 }
 
 void find_release(Workload& workload) {
-    const auto installed = installed_nccl(release_limit);
+    const auto installed = installed_nccl(release_timeout);
     if (!installed) return;
     workload.job.nccl = env::parse_version(installed->version);
     workload.job.rccl = installed->is_rccl;

@@ -14,7 +14,7 @@ struct Workload {
     std::string home;  ///< By the password database.
     HostReading reading;
     bool with_host = true;  ///< False to leave out all of the host but NCCL's config files.
-    /// The NCCL in use and its plugins, if known. They are read only if the catalogue doubts some name.
+    /// The NCCL in use and its plugins, if known. They are read only if some name is unrecognised.
     std::vector<std::string> libraries;
 };
 
@@ -28,7 +28,7 @@ struct Preflight {
 /// Plans and validates. It forks, so it is for single-threaded programs.
 Preflight run_preflight(const Workload& workload);
 
-/// Whether some finding on these settings would be another under another release or build of NCCL.
+/// Whether some finding on these settings would differ under another release or build of NCCL.
 bool release_matters(const env::Environment& environment, env::Job job);
 
 /// Fills in the release and the file of the NCCL that this process's environment leads to, if there is one.

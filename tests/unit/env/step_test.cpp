@@ -3,7 +3,6 @@
 #include "env/compare.h"
 #include "env/job_script.h"
 #include "env/plan.h"
-#include "env/slow_paths.h"
 #include "env/spelling.h"
 #include "machines.h"
 

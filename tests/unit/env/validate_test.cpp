@@ -54,10 +54,10 @@ TEST_CASE("a name that the library holds is in order, whatever the catalogue say
     const Values values{{"NCCL_IB_TIMEOUT_MS", "9"}, {"NCCL_IB_PKEY_VALUE", "1"}, {"NCCL_NVLS_DISABLE", "1"},
                         {"NCCL_TIMEOUT", "9"},       {"NCCL_DEBUG", "INFO"},      {"NCCL_INSTALL_DIR", "/"}};
     Job job = release(28, 9);
-    const Strings doubted = names_in_doubt(environment_from(values), job);
-    CHECK(doubted ==
+    const Strings unrecognised = unrecognised_names(environment_from(values), job);
+    CHECK(unrecognised ==
           Strings{"NCCL_IB_PKEY_VALUE", "NCCL_IB_TIMEOUT_MS", "NCCL_NVLS_DISABLE", "NCCL_TIMEOUT"});
-    job.library_names.emplace(doubted.begin(), doubted.end());
+    job.library_names.emplace(unrecognised.begin(), unrecognised.end());
     CHECK(told(values, job) == nothing);
 
     Job newer = release(99);

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <functional>
+#include <nlohmann/json.hpp>
 
 #include "compare/compare.h"
 #include "diagnose/diagnose.h"
@@ -14,6 +15,10 @@ namespace {
 
 Comparison compared(const Evidence& good, const Evidence& bad) {
     return compare_runs({"good", good, diagnose(good)}, {"bad", bad, diagnose(bad)}, compress_hostlist);
+}
+
+nlohmann::json json_of(const Comparison& comparison) {
+    return nlohmann::json::parse(json_comparison(comparison));
 }
 
 Evidence hung_job() {
@@ -35,7 +40,11 @@ std::function<void(Evidence&)> on_all(const std::function<void(Process&)>& chang
 TEST_CASE("a lone change is blamed") {
     struct Case {
         std::function<void(Evidence&)> change;
-        Change expected;
+        struct {
+            Aspect aspect;
+            std::string name, good, bad;
+            Suspect suspect;
+        } expected;
     };
     using enum Aspect;
     const Case cases[] = {
@@ -61,8 +70,9 @@ TEST_CASE("a lone change is blamed") {
         REQUIRE(comparison.changes.size() == 1);
         const Change& found = comparison.changes[0];
         CHECK((found.aspect == expected.aspect && found.name == expected.name));
-        CHECK((found.good == expected.good && found.bad == expected.bad));
-        CHECK(comparison.suspects == std::vector{*expected.suspect});
+        CHECK(json_of(comparison)["changes"][0]["good"] == expected.good);
+        CHECK(json_of(comparison)["changes"][0]["bad"] == expected.bad);
+        CHECK(comparison.suspects == std::vector{expected.suspect});
     }
 }
 
@@ -71,8 +81,9 @@ TEST_CASE("when code and nodes both changed, neither is blamed") {
     bad.tasks[2].node = "n9";
     bad.launch.commit = std::string(40, 'b');
     const Comparison comparison = compared(watched_job(4), bad);
-    CHECK(comparison.conclusion == "Both the code and the nodes changed, so neither can be blamed yet.");
-    CHECK(comparison.next.at(0).starts_with(
+    CHECK(json_of(comparison)["conclusion"] ==
+          "Both the code and the nodes changed, so neither can be blamed yet.");
+    CHECK(json_of(comparison)["next"].at(0).get<std::string>().starts_with(
         "Run GOOD's code (git commit aaaaaaaaaaaa) on BAD's nodes (--nodelist=n[1-2,4,9])."));
     CHECK(contains(json_comparison(comparison), R"("blamed": null)"));
 }
@@ -107,14 +118,24 @@ TEST_CASE("the job's own number and its logging are not suspected, even when red
     CHECK(!contains(text_comparison(comparison), "n3"));
 }
 
+TEST_CASE("redaction hides the hosts that have another version, and leaves the version") {
+    Evidence bad = hung_job();
+    rank_of(bad, 1).log.version = "2.21.5";
+    Comparison comparison = compared(watched_job(4), bad);
+    Pseudonyms names;
+    learn_names(bad, {}, names);
+    redact(comparison, names);
+    CHECK(comparison.changes.at(0).bad.at(0) == ValueOnHosts{"2.21.5", "HOST2"});
+}
+
 TEST_CASE("what one run does not record is not called unchanged") {
     Evidence bad = hung_job();
     bad.launch = {};
     bad.tasks[2].node = "n9";
     const Comparison comparison = compared(watched_job(4), bad);
-    CHECK(comparison.not_compared == std::vector<std::string>{"topology", "command", "commit"});
-    CHECK(contains(comparison.conclusion, "Whether the code did is not recorded."));
-    CHECK(compared(watched_job(4), {}).conclusion == "The files show too little to compare.");
+    CHECK(json_of(comparison)["not_compared"] == std::vector<std::string>{"topology", "command", "commit"});
+    CHECK(contains(text_comparison(comparison), "Whether the code did is not recorded."));
+    CHECK(json_of(compared(watched_job(4), {}))["conclusion"] == "The files show too little to compare.");
 }
 
 TEST_CASE("a node under its host name is no other node") {
@@ -124,7 +145,7 @@ TEST_CASE("a node under its host name is no other node") {
         task.node = task.hostname = "gpu-" + task.node;
     }
     good.log_evidence = LogEvidence{.world_size = 4};
-    CHECK(compared(good, bad).not_compared.at(0) == "nodes");
+    CHECK(json_of(compared(good, bad))["not_compared"].at(0) == "nodes");
     for (Task& task : bad.tasks) {
         task.hostname = "gpu-" + task.node + ".cluster";
     }
@@ -140,11 +161,11 @@ TEST_CASE("a node under its host name is no other node") {
 
 TEST_CASE("the stage at which two runs part") {
     const Evidence good = watched_job(4);
-    CHECK(compared(good, hung_job()).divergence == "after init, at collective 4");
-    CHECK(compared(good, with_rank_missing(good, 2)).stage == "rendezvous");
-    CHECK(compared(good, good).stage == "none");
-    CHECK(compared(hung_job(), good).conclusion == "It is the first run that failed.");
-    CHECK(contains(compared(hung_job(), hung_job()).conclusion, "GOOD failed too"));
+    CHECK(json_of(compared(good, hung_job()))["parting"] == "after init, at collective 4");
+    CHECK(json_of(compared(good, with_rank_missing(good, 2)))["stage"] == "rendezvous");
+    CHECK(json_of(compared(good, good))["stage"] == "none");
+    CHECK(json_of(compared(hung_job(), good))["conclusion"] == "It is the first run that failed.");
+    CHECK(contains(text_comparison(compared(hung_job(), hung_job())), "GOOD failed too"));
 }
 
 TEST_CASE("long and many changes are shown where they differ, as text") {

@@ -74,7 +74,7 @@ TEST_CASE("diff says of a command line only what it can know") {
         INFO(text_comparison(comparison));
         CHECK(comparison.changes.size() == (expected == different ? 1 : 0));
         CHECK(std::ranges::count(comparison.unchanged, Aspect::command) == (expected == same ? 1 : 0));
-        CHECK(contains(comparison.conclusion, "may have changed") == (expected == unknown));
+        CHECK(contains(text_comparison(comparison), "may have changed") == (expected == unknown));
     }
     const Evidence guessed = launched_with({"t", "--token", "***"}, {});
     CHECK(compare_commands(guessed, guessed) == unknown);

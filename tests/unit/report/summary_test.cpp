@@ -18,10 +18,10 @@ RunRecord one_run(const std::string& step, const CountedFinding& finding, Source
 }  // namespace
 
 TEST_CASE("a summary counts causes, GPU hours and the nodes that keep turning up") {
-    CHECK(text_tally(summarise_runs({one_run("1.0", {"gpu-error", {"n3"}, 8}),
-                                     one_run("2.0", {"rdma-error", {"n3", "n4"}, 2}),
-                                     one_run("3.0", {"gpu-error", {"n3"}, 0.5}),
-                                     one_run("4.0", {"healthy"}, Source::saved, {"n3", "n4"})})) ==
+    CHECK(text_summary(summarise_runs({one_run("1.0", {"gpu-error", {"n3"}, 8}),
+                                       one_run("2.0", {"rdma-error", {"n3", "n4"}, 2}),
+                                       one_run("3.0", {"gpu-error", {"n3"}, 0.5}),
+                                       one_run("4.0", {"healthy"}, Source::saved, {"n3", "n4"})})) ==
           R"(nccl-diag: 4 runs, 3 with a finding; 10.50 GPU hours lost
 
   CAUSE                   RUNS  GPU HOURS
@@ -38,10 +38,10 @@ TEST_CASE("a summary counts causes, GPU hours and the nodes that keep turning up
 }
 
 TEST_CASE("a node is not excluded for the faults of programs") {
-    const RunSummary tally = summarise_runs(
+    const RunSummary summary = summarise_runs(
         {one_run("1.0", {"rank-behind", {"n1"}}), one_run("2.0", {"collective-mismatch", {"n1"}})});
-    CHECK(tally.nodes.at(0).recurs);
-    CHECK(tally.exclude.empty());
+    CHECK(summary.nodes.at(0).recurs);
+    CHECK(summary.exclude.empty());
 }
 
 TEST_CASE("a node's two names count as one") {
@@ -52,19 +52,19 @@ TEST_CASE("a node's two names count as one") {
 }
 
 TEST_CASE("a straggler is counted, and leaves its run healthy") {
-    const RunSummary tally = summarise_runs({{.findings = {{"healthy"}, {"straggler", {"n1"}}}}});
-    CHECK((tally.all_healthy && tally.failed == 1));
+    const RunSummary summary = summarise_runs({{.findings = {{"healthy"}, {"straggler", {"n1"}}}}});
+    CHECK((summary.all_healthy && summary.failed == 1));
     CHECK(!summarise_runs({one_run("1.0", {"unknown"})}).all_healthy);
 }
 
 TEST_CASE("a run counts once, whatever tells of it") {
     const CountedFinding lost{"node-lost", {"n3"}, 4};
-    const RunSummary tally =
+    const RunSummary summary =
         summarise_runs({one_run("7", lost, Source::log), one_run("7.0", lost, Source::syslog),
                         one_run("7.0", lost), one_run("7.0", lost), one_run("8.0", lost, Source::syslog),
                         one_run("8.0", {"straggler", {"n1"}, 1}, Source::syslog)});
-    CHECK((tally.runs == 2 && tally.gpu_hours == 8));
-    CHECK(tally.causes.size() == 2);
+    CHECK((summary.runs == 2 && summary.gpu_hours == 8));
+    CHECK(summary.causes.size() == 2);
     CHECK(summarise_runs({one_run("", lost, Source::log), one_run("", lost, Source::log)}).runs == 2);
 }
 
@@ -84,7 +84,7 @@ TEST_CASE("a node that all unexplained stalls share turns up, unless all their n
     };
     const RunSummary varied = summarise_runs({stall("1.0", "n2"), stall("2.0", "n3"), stall("3.0", "n4")});
     REQUIRE(varied.nodes.size() == 1);
-    CHECK(contains(json_tally(varied), R"("host": "n1")"));
+    CHECK(contains(json_summary(varied), R"("host": "n1")"));
     CHECK(varied.exclude.empty());
     CHECK(summarise_runs({stall("1.0", "n2"), stall("2.0", "n2"), stall("3.0", "n2")}).nodes.empty());
 }
