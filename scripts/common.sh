@@ -30,4 +30,6 @@ compile_jobs() {
         '/^MemAvailable/ { n = int($2 / 2^21); print (n < 1 ? 1 : n < cores ? n : cores) }' /proc/meminfo
 }
 
-heading() { printf '\n== %s (%d:%02d)\n' "$*" $((SECONDS / 60)) $((SECONDS % 60)); }
+minutes() { printf '%d:%02d' $(($1 / 60)) $(($1 % 60)); }
+
+heading() { printf '\n== %s (%s)\n' "$*" "$(minutes $SECONDS)"; }

@@ -10,7 +10,7 @@ from harness import BUILD, Cluster
 from harness.verdicts import RANK_2
 
 PROGRAMS = {"address": ["nccl-diag-agent", "nccl-diag-collector"], "thread": ["nccl-diag-collector"]}
-PATIENCE = 180
+TIMEOUT = 180
 
 
 def stage_programs(names: list[str], build: Path, stage: Path) -> None:
@@ -39,7 +39,7 @@ def sanitizer(cluster: Cluster, request: pytest.FixtureRequest) -> Iterator[None
 )
 def test_a_step_is_diagnosed_and_cancelled(cluster: Cluster, fault: str, cause: str) -> None:
     step = cluster.start(f"srun -N4 --nccl-diag=watch,notice=3,hook=true train --fault {fault}")
-    assert step.verdict(cause, PATIENCE)["culprits"] == RANK_2
+    assert step.verdict(cause, TIMEOUT)["culprits"] == RANK_2
     cluster.run("scancel --partition=main")
-    step.wait(PATIENCE)
-    cluster.expect_no_leftovers(PATIENCE)
+    step.wait(TIMEOUT)
+    cluster.expect_no_leftovers(TIMEOUT)

@@ -8,7 +8,7 @@ import socket
 import pytest
 
 from harness import wait_until
-from harness.verdicts import RANK_2, SRUN, told
+from harness.verdicts import RANK_2, SRUN, expect_verdict
 
 EXITS_WELL_ON_TERM = '#!/bin/bash\ntrap "exit 0" TERM\n"$@" &\nwait\n'
 IGNORES_TERM = '#!/bin/bash\ntrap "" TERM\nsetsid sleep 1000 &\n"$@"\n'
@@ -30,7 +30,7 @@ def test_on_ends_a_hung_step_and_leaves_nothing(cluster, wrapper):
     step = cluster.start(f"{SRUN},timeout=5 {script} train --fault skip-init").wait()
     assert step.status != 0
     assert ("ending 4 hung ranks of step" if wrapper else "ending step") in step.stderr
-    assert told(cluster, step, "rank-missing")["culprits"] == RANK_2
+    assert expect_verdict(cluster, step, "rank-missing")["culprits"] == RANK_2
     assert "could not" not in step.stderr
     assert "[rank-missing]" in step.saved("report.txt")[0].read_text()
     cluster.expect_no_leftovers()
@@ -51,7 +51,7 @@ def test_a_stopped_rank_is_ended_too(cluster):
 
 def test_a_task_without_an_agent_is_ended_through_slurm(cluster):
     step = cluster.start(f"{SRUN},timeout=8 train --fault skip-init")
-    told(cluster, step, "rank-missing")
+    expect_verdict(cluster, step, "rank-missing")
     next(agent for agent in cluster.processes("nccl-diag-agent") if "n1" in agent.cmdline()).kill()
     assert step.wait().status != 0
     cluster.expect_no_leftovers()
@@ -63,7 +63,7 @@ def test_an_idle_rank_after_init_is_ended_only_with_a_timeout(cluster):
 
 
 def test_a_rank_at_work_is_ended_only_at_the_limit(cluster):
-    step = cluster.start(f"{SRUN},timeout=1,limit=6 train --fault late --fault-seconds 100").wait()
+    step = cluster.start(f"{SRUN},timeout=1,limit=6 phases.py 2:work=100 init").wait()
     verdict = step.verdict("rank-missing")
     assert (step.status != 0, verdict["culprits"], verdict["stalled_seconds"] >= 6) == (True, RANK_2, True)
 
@@ -72,7 +72,7 @@ def test_watch_never_ends_a_step_and_scancel_leaves_the_verdict(cluster):
     step = cluster.start(
         "srun -N4 --nccl-diag=watch,notice=2,grace=1,timeout=2 train --fault kill-before-init"
     )
-    verdict = told(cluster, step, "rank-died")
+    verdict = expect_verdict(cluster, step, "rank-died")
     with pytest.raises(TimeoutError):
         step.wait(timeout=5)
     assert "nding" not in step.stderr

@@ -58,6 +58,7 @@ def test_stacks_from_an_image_file_that_only_the_container_may_read(cluster):
     assert len(cluster.processes("squashfuse_ll")) == 4
 
 
+@pytest.mark.spin
 def test_with_the_plugin_and_from_a_script(cluster):
     cluster.write("job", f'#!/bin/sh\nsingularity -q exec -e {Image(cluster)} train "$@"\n')
     step = cluster.start("srun -N4 --nccl-diag=on,notice=3 ./job --fault skip-op")

@@ -5,6 +5,7 @@ import shlex
 
 import pytest
 
+from harness import wait_until
 from harness.two_jobs import NEEDS_ROOT, RANK_1, RANKS, Job, TwoJobs, expect_clean
 
 pytestmark = [pytest.mark.standin, NEEDS_ROOT]
@@ -100,6 +101,8 @@ def test_full_tmp_and_dev_shm(cluster, lack):
 @pytest.mark.parametrize("offset", [0, 64], ids=["all", "past-the-header"])
 def test_a_corrupt_ledger(cluster, offset):
     jobs = TwoJobs(cluster, first=f"2:scribble={offset}")
+    # If rank 2 was last seen inside a call, the collector rightly blames nobody for the next one.
+    wait_until(lambda: jobs.hung.reporting_tasks("after 1 collective") == RANKS, "all ranks to be seen idle")
     jobs.go()
     for job in jobs.both:
         job.step.wait_for("task 2 goes on unwatched: the program has overwritten")

@@ -6,23 +6,15 @@ import re
 import pytest
 
 from harness import wait_until
-from harness.verdicts import RANK_2, evidence_of, hosts_of, told
+from harness.faults import add_container_bridge, on_rank_2
+from harness.verdicts import RANK_2, evidence_of, expect_verdict, hosts_of
 
 ON = "--nccl-diag=on,notice=3"
 SHOW = "sh -c 'echo $NCCL_NET/$NCCL_P2P_DISABLE/$NCCL_IB_SL/$NCCL_IB_TC'"
-BRIDGE = (
-    "ip link add ibr-c0ffee up type bridge; ip addr add 172.18.0.1/16 dev ibr-c0ffee;"
-    "ip link add inner up master ibr-c0ffee type veth peer name outer; ip link set outer up"
-)
 
 
 def notices(step):
     return re.findall(r"^nccl-diag: ((?:warning|error).*)", step.stderr, re.MULTILINE)
-
-
-def on_rank_2(cluster, line):
-    """A wrapper that runs a line of shell on rank 2 only, after the launch."""
-    return cluster.write("wrapper", f'#!/bin/sh\n[ "$SLURM_PROCID" != 2 ] || {line}\nexec "$@"\n')
 
 
 def describe_infiniband(cluster):
@@ -69,13 +61,12 @@ def test_the_workload_may_still_mend_an_error(cluster):
     ("setting", "cause", "fix"),
     [
         ("NCCL_SOCKET_IFNAME=ens99", "wrong-interface", "export NCCL_SOCKET_IFNAME='=eth0'"),
-        ("NCCL_ALGO=Rign", "bad-env", "export NCCL_ALGO=Ring"),
         ("NCCL_NET=tcp", "bad-env", "export NCCL_NET=Socket"),
     ],
 )
 def test_nccl_fails_on_a_value(cluster, setting, cause, fix):
     step = cluster.start(f"env {setting} srun -N4 {ON} train")
-    verdict = told(cluster, step, cause)
+    verdict = expect_verdict(cluster, step, cause)
     assert verdict["culprits"] == []
     assert setting in evidence_of(verdict) and fix in verdict["next"][0]
     assert len(notices(step)) == 1
@@ -109,13 +100,13 @@ def test_a_failure_that_is_not_nccls_is_not_put_down_to_a_setting(cluster):
 
 def test_loopback_across_nodes(cluster):
     step = cluster.start(f"srun -N4 {ON} train", env={"NCCL_SOCKET_IFNAME": "lo"})
-    assert "NCCL_SOCKET_IFNAME" in told(cluster, step, "wrong-interface")["next"][0]
+    assert "NCCL_SOCKET_IFNAME" in expect_verdict(cluster, step, "wrong-interface")["next"][0]
     assert "other nodes cannot reach" in notices(step)[0]
 
 
 def test_a_bad_value_set_later_on_one_rank(cluster):
     step = cluster.start(f"srun -N4 {ON} {on_rank_2(cluster, 'export NCCL_SOCKET_IFNAME=ens99')} train")
-    verdict = told(cluster, step, "wrong-interface")
+    verdict = expect_verdict(cluster, step, "wrong-interface")
     assert verdict["culprits"] == RANK_2
     assert "NCCL_SOCKET_IFNAME=ens99" in evidence_of(verdict)
 
@@ -170,7 +161,7 @@ def test_ranks_are_compared(cluster, how):
 def test_a_setting_that_must_agree_explains_a_hang(cluster):
     wrapper = on_rank_2(cluster, "export NCCL_PROTO=LL")
     step = cluster.start(f"srun -N4 {ON} {wrapper} train", env={"STANDIN_FAULT": "hang"})
-    verdict = told(cluster, step, "bad-env")
+    verdict = expect_verdict(cluster, step, "bad-env")
     assert verdict["culprits"] == RANK_2 and "unset NCCL_PROTO" in verdict["next"][0]
 
 
@@ -224,7 +215,7 @@ def test_tune_is_only_for_nvlink(cluster):
 
 
 def test_net_auto_steers_around_a_container_bridge(cluster):
-    cluster.as_root(BRIDGE, "n3")
+    add_container_bridge(cluster, "n3")
     step = cluster.run(f"srun -N4 {ON},net=auto train")
     assert "all sums correct" in step.stdout and notices(step) == []
 
@@ -251,33 +242,6 @@ def test_the_sites_defaults_reach_steps_with_gpus_and_are_recorded(cluster):
     (cluster.dir / "gres.conf").unlink()
 
 
-def test_two_ranks_on_one_gpu(cluster):
-    step = cluster.start(f"srun -N1 -n2 {ON} train", env={"STANDIN_GPUS": "1", "CUDA_VISIBLE_DEVICES": "0"})
-    assert [culprit["rank"] for culprit in told(cluster, step, "duplicate-gpu")["culprits"]] == [0, 1]
-
-
-def test_no_room_in_shared_memory(cluster):
-    cluster.as_root("mount -t tmpfs -o size=1m,mode=1777 tmpfs /dev/shm")
-    verdict = told(cluster, cluster.start(f"srun -N2 {ON} train"), "shm-exhausted")
-    assert "/dev/shm" in verdict["next"][0]
-
-
-@pytest.mark.standin
-@pytest.mark.parametrize(
-    ("line", "network", "cause", "words"),
-    [
-        ("ulimit -l 64", "IB", "memlock-limit", "ulimit -l unlimited"),
-        ("export STANDIN_NET=IB", "Socket", "transport-mismatch", "IB on rank 2"),
-        ("export LD_PRELOAD=$LD_PRELOAD:$OLD", "Socket", "version-mismatch", "2.18.3 on rank 2"),
-    ],
-)
-def test_one_rank_is_set_up_otherwise(cluster, line, network, cause, words):
-    settings = {"STANDIN_NET": network, "OLD": str(cluster.stage / "standin/rccl/librccl.so.1")}
-    step = cluster.start(f"srun -N4 {ON} {on_rank_2(cluster, line)} train", env=settings)
-    verdict = told(cluster, step, cause)
-    assert verdict["culprits"] == RANK_2 and words in evidence_of(verdict)
-
-
 def test_sockets_beside_a_fast_adapter_are_told(cluster):
     describe_infiniband(cluster)
     step = cluster.run(f"srun -N2 {ON} train --step-seconds 0.1")
@@ -286,7 +250,7 @@ def test_sockets_beside_a_fast_adapter_are_told(cluster):
 
 
 def test_a_slow_init_has_its_slowest_stage_named(cluster):
-    step = cluster.run("srun -N2 --nccl-diag=on,notice=1 train --fault late --fault-seconds 13")
+    step = cluster.run("srun -N2 --nccl-diag=on,notice=1 phases.py 1:work=13 init reduce destroy")
     (line,) = notices(step)
     assert re.search(r"init took 1\d s; its slowest stage was the rendezvous, to which rank 1", line)
 

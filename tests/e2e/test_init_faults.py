@@ -1,4 +1,4 @@
-"""Faults before and during NCCL's init, on four nodes."""
+"""Faults before and during NCCL's init, on four nodes. test_parity.py has the plainest case of each cause."""
 
 import json
 import re
@@ -6,7 +6,9 @@ import stat
 
 import pytest
 
-from harness.verdicts import RANK_2, SRUN, evidence_of, hosts_of, told
+from harness import slow
+from harness.faults import add_container_bridge
+from harness.verdicts import RANK_2, SRUN, evidence_of, expect_verdict, hosts_of
 
 WAYS_TO_INIT = ["rank", "config", "scalable", "grouped", "nonblocking"]
 
@@ -17,11 +19,11 @@ WAYS_TO_INIT = ["rank", "config", "scalable", "grouped", "nonblocking"]
         *(f"--init {way}" for way in WAYS_TO_INIT),
         *(f"--second {way}" for way in ["init", "split", "shrink"]),
         "--graph",
-        "--fault late --fault-seconds 8",
+        "--fault late --fault-seconds 5",
     ],
 )
 def test_a_healthy_job_is_as_without_the_option(cluster, arguments):
-    plain = cluster.run(f"srun -N4 train {arguments.replace('seconds 8', 'seconds 0')}")
+    plain = cluster.run(f"srun -N4 train {arguments.replace('seconds 5', 'seconds 0')}")
     step = cluster.run(f"{SRUN} train {arguments}")
     assert sorted(step.stdout.splitlines()) == sorted(plain.stdout.splitlines())
     assert step.stderr == plain.stderr
@@ -38,13 +40,13 @@ def test_a_healthy_job_is_as_without_the_option(cluster, arguments):
 @pytest.mark.parametrize("way", WAYS_TO_INIT)
 def test_a_rank_that_never_calls_init(cluster, way):
     step = cluster.start(f"{SRUN} train --init {way} --fault skip-init")
-    verdict = told(cluster, step, "rank-missing")
+    verdict = expect_verdict(cluster, step, "rank-missing")
     assert verdict["culprits"] == RANK_2
     assert re.fullmatch(r"train_faults\.cpp:\d+", verdict["place"])
-    crowd, outlier = step.report()["stacks"][0], step.report()["stacks"][-1]
+    majority, outlier = step.report()["stacks"][0], step.report()["stacks"][-1]
     assert outlier["ranks"] == [2] and "wait_for_dataset_lock" in outlier["path"]
     if way != "nonblocking":
-        assert crowd["ranks"] == [0, 1, 3] and "nccl" in crowd["path"]
+        assert majority["ranks"] == [0, 1, 3] and "nccl" in majority["path"]
         assert "3 ranks [0-1,3]" in step.stderr
     assert re.search(r"Init reached: \[0-1,3\] the rendezvous; \[2\] nothing logged", step.stderr)
     assert "Ending the step in 30 min unless it moves" in step.stderr
@@ -54,14 +56,14 @@ def test_a_node_that_never_calls_init(cluster):
     step = cluster.start(
         f"{SRUN} -n8 -m block --ntasks-per-node=2 as_own_host train --fault skip-init --fault-rank 4,5"
     )
-    verdict = told(cluster, step, "rank-missing")
+    verdict = expect_verdict(cluster, step, "rank-missing")
     assert verdict["culprits"] == [{"rank": 4, "host": "n3"}, {"rank": 5, "host": "n3"}]
     assert step.report()["stacks"][-1]["ranks"] == [4, 5]
 
 
 def test_rank_0_never_hands_out_the_id(cluster):
     step = cluster.start(f"{SRUN} train --fault withhold-id")
-    assert told(cluster, step, "rank-missing")["culprits"] == [{"rank": 0, "host": "n1"}]
+    assert expect_verdict(cluster, step, "rank-missing")["culprits"] == [{"rank": 0, "host": "n1"}]
 
 
 @pytest.mark.torch
@@ -71,31 +73,39 @@ def test_rank_0_never_hands_out_the_id(cluster):
 def test_pytorch_names_the_rank_really_awaited(cluster, fault, rank):
     script = cluster.stage / "examples/train.py"
     step = cluster.start(f"{SRUN},ranks=torch python3 {script} --fault {fault} --fault-rank {rank}")
-    verdict = told(cluster, step, "rank-missing")
+    verdict = expect_verdict(cluster, step, "rank-missing")
     assert verdict["culprits"] == [{"rank": rank, "host": f"n{rank + 1}"}]
     assert re.fullmatch(r"train\.py:\d+", verdict["place"])
     assert "wait_for_dataset_lock" in step.report()["stacks"][-1]["path"]
 
 
-@pytest.mark.parametrize("when", ["before", "in"])
-@pytest.mark.parametrize(("how", "words"), [("exit", "status 3"), ("crash", "SIGSEGV"), ("kill", "SIGKILL")])
+@pytest.mark.parametrize(
+    ("when", "how", "words"),
+    [
+        ("before", "exit", "status 3"),
+        slow("before", "crash", "SIGSEGV"),
+        slow("before", "kill", "SIGKILL"),
+        slow("in", "exit", "status 3"),
+        ("in", "kill", "SIGKILL"),
+    ],
+)
 def test_a_rank_that_dies(cluster, when, how, words):
     step = cluster.start(f"{SRUN} train --fault {how}-{when}-init")
-    verdict = told(cluster, step, "rank-died")
+    verdict = expect_verdict(cluster, step, "rank-died")
     assert verdict["culprits"] == RANK_2
     assert words in verdict["summary"]
 
 
 def test_a_suspension_does_not_withdraw_a_verdict(cluster):
     step = cluster.start(f"{SRUN} train --fault skip-init")
-    told(cluster, step, "rank-missing")
+    expect_verdict(cluster, step, "rank-missing")
     cluster.as_root("job=$(squeue -ho %i); scontrol suspend $job; sleep 5; scontrol resume $job; sleep 6")
     assert "withdrawn" not in step.stderr
 
 
 def test_a_rank_that_is_stopped_and_resumed(cluster):
     step = cluster.start(f"{SRUN} train --fault stop-in-init")
-    assert told(cluster, step, "rank-frozen")["culprits"] == RANK_2
+    assert expect_verdict(cluster, step, "rank-frozen")["culprits"] == RANK_2
     (rank,) = cluster.processes("train", task=2)
     assert rank.status() == "stopped"
     rank.resume()
@@ -104,39 +114,18 @@ def test_a_rank_that_is_stopped_and_resumed(cluster):
     assert step.verdict()["cause"] == "healthy"
 
 
-@pytest.mark.parametrize(
-    ("fault", "values"),
-    [("wrong-size", ["size 5", "size 4"]), ("duplicate-rank", ["ranks 1-2", "claim rank 1"])],
-)
-def test_ranks_that_disagree_on_the_communicator(cluster, fault, values):
-    verdict = told(cluster, cluster.start(f"{SRUN} train --fault {fault}"), "init-mismatch")
-    assert verdict["culprits"] == RANK_2
-    assert all(value in evidence_of(verdict) for value in values)
-
-
 @pytest.mark.parametrize(("node", "direction"), [("n3", "in"), ("n3", "out"), ("n1", "in"), ("n1", "out")])
 def test_a_node_that_drops_connections(cluster, node, direction):
     cluster.block_peers(node, direction)
-    verdict = told(cluster, cluster.start(f"{SRUN} train"), "network-unreachable")
+    verdict = expect_verdict(cluster, cluster.start(f"{SRUN} train"), "network-unreachable")
     assert hosts_of(verdict) == {node}
     assert re.search(r"10\.77\.0\.\d:\d+ on n\d is unanswered", evidence_of(verdict))
 
 
-def test_a_node_that_rejects_connections(cluster):
-    cluster.block_peers("n3", "in", action="reject with tcp reset")
-    assert hosts_of(told(cluster, cluster.start(f"{SRUN} train"), "network-unreachable")) == {"n3"}
-
-
-@pytest.mark.parametrize("node", ["n3", "n1"])
-def test_a_node_that_offers_a_container_bridge(cluster, node):
-    # NCCL takes the first interface that it lists, and prefers names that start with ib.
-    cluster.as_root(
-        "ip link add ibr-c0ffee up type bridge; ip addr add 172.18.0.1/16 dev ibr-c0ffee;"
-        "ip link add inner up master ibr-c0ffee type veth peer name outer; ip link set outer up",
-        node,
-    )
-    verdict = told(cluster, cluster.start(f"{SRUN} train"), "wrong-interface")
-    assert [(culprit["host"], culprit["device"]) for culprit in verdict["culprits"]] == [(node, "ibr-c0ffee")]
+def test_the_node_of_rank_0_offers_a_container_bridge(cluster):
+    add_container_bridge(cluster, "n1")
+    verdict = expect_verdict(cluster, cluster.start(f"{SRUN} train"), "wrong-interface")
+    assert [(culprit["host"], culprit["device"]) for culprit in verdict["culprits"]] == [("n1", "ibr-c0ffee")]
     assert "NCCL_SOCKET_IFNAME=eth0" in verdict["next"][0]
 
 
@@ -146,21 +135,22 @@ def test_a_node_that_offers_a_container_bridge(cluster, node):
 )
 def test_a_second_communicator_is_told_in_job_wide_ranks(cluster, way, fault, cause):
     step = cluster.start(f"{SRUN} train --second {way} --fault {fault}")
-    assert told(cluster, step, cause)["culprits"] == RANK_2
+    assert expect_verdict(cluster, step, cause)["culprits"] == RANK_2
 
 
 def test_a_second_communicator_with_a_wrong_size(cluster):
     step = cluster.start(f"{SRUN} train --second init --fault wrong-size")
-    assert told(cluster, step, "init-mismatch")["culprits"] == RANK_2
+    assert expect_verdict(cluster, step, "init-mismatch")["culprits"] == RANK_2
 
 
+@pytest.mark.spin
 def test_the_verdict_stands_where_tracing_is_forbidden(cluster):
     # A program that its user may not read cannot be traced either.
     private = cluster.folder / "unreadable_train"
     private.write_bytes((cluster.stage / "examples/train").read_bytes())
     private.chmod(0o111)
     step = cluster.start(f"{SRUN} {private} --fault skip-init")
-    assert told(cluster, step, "rank-missing")["culprits"] == RANK_2
+    assert expect_verdict(cluster, step, "rank-missing")["culprits"] == RANK_2
     assert re.search("Stacks are missing.*ptrace", step.stderr)
 
 
@@ -168,7 +158,8 @@ def test_the_verdict_stands_where_tracing_is_forbidden(cluster):
     ("env", "sources"),
     [({}, ["stacks"]), ({"NCCL_DEBUG": "INFO", "NCCL_DEBUG_FILE": "%h.log"}, ["logs", "stacks"])],
 )
+@pytest.mark.spin
 def test_without_the_probe_the_missing_rank_is_still_named(cluster, env, sources):
     step = cluster.start(f"{SRUN},probe=off train --fault skip-init", env=env)
-    assert told(cluster, step, "rank-missing")["culprits"] == RANK_2
+    assert expect_verdict(cluster, step, "rank-missing")["culprits"] == RANK_2
     assert step.report()["sources"] == sources

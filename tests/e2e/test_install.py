@@ -55,6 +55,7 @@ def test_an_installation_catches_a_hang(cluster):
     expect_a_hang_to_be_caught(cluster, prefix, "--nccl-diag=watch,notice=1")
 
 
+@pytest.mark.slow
 @needs_build_tree
 def test_the_debs_keep_the_plugin_apart_and_work_when_moved(cluster):
     debs, root = cluster.folder / "debs", cluster.folder / "root"

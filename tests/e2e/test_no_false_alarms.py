@@ -158,6 +158,7 @@ def test_a_rank_in_a_debugger_is_at_work(cluster):
         ("mpi_wait", "is waiting in MPI", "wait_for_lost_message"),
     ],
 )
+@pytest.mark.spin
 def test_a_blocked_rank_is_not_hidden_by_looking_busy(cluster, program, doing, frame):
     if not (cluster.stage / "workloads" / program.split()[0]).exists():
         pytest.skip("built without MPI")

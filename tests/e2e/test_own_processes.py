@@ -138,6 +138,7 @@ def freeze_in_mid_capture(job, rank):
 
 
 @NEEDS_ROOT
+@pytest.mark.spin  # Only a running thread is stopped for its stack.
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGSTOP], ids=lambda number: number.name)
 def test_a_rank_goes_on_whatever_befalls_the_agent_in_mid_capture(cluster, number):
     phases = "init say=ready 1:work_until=finish reduce say=done"
@@ -176,7 +177,7 @@ def test_a_node_that_ignores_the_collectors_host_but_answers_its_peers_is_not_lo
     phases = "init reduce say=ready rest_until=go 1:work_until=finish reduce say=done"
     job = Job(cluster, "healthy", phases, "notice=5,timeout=6")
     job.step.wait_for("^ready$", count=RANKS)
-    wait_until(lambda: job.tasks_in_sight() == RANKS, "all tasks to report")
+    wait_until(lambda: job.reporting_tasks() == RANKS, "all tasks to report")
     rule = "ip saddr 10.77.0.254 tcp dport != 6818 tcp flags & (syn | ack) == syn drop"
     cluster.as_root(
         f"nft 'table ip deny {{ chain c {{ type filter hook input priority 0; {rule}; }}; }}'", "n2"
@@ -192,7 +193,9 @@ def test_a_node_that_ignores_the_collectors_host_but_answers_its_peers_is_not_lo
 def test_nobody_is_said_to_have_failed_first_while_a_rank_was_out_of_sight(cluster):
     phases = "init reduce say=ready rest_until=go 1:fail 2:timeout=1 0:timeout=2 block"
     job = Job(cluster, "failing", phases, "notice=10")
-    wait_until(lambda: job.step.stdout.count("ready") == RANKS and job.tasks_in_sight() == RANKS, "all tasks")
+    wait_until(
+        lambda: job.step.stdout.count("ready") == RANKS and job.reporting_tasks() == RANKS, "all tasks"
+    )
     job.oldest("nccl-diag-agent", task=1).kill()
     job.step.wait_for("task 1 on n2 is not watched")
     (cluster.folder / "go").touch()

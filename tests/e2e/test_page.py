@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import BUILD
+from harness import BUILD, slow
 from harness.plain_logs import nccl_log
 from harness.saved_jobs import calls_of, save_job
 
@@ -105,19 +105,20 @@ def test_the_page_of_a_plain_log(show, tmp_path):
     assert texts(show(log), "#verdict .cause") == ["unknown"]
 
 
-def test_16384_ranks(show, tmp_path):
-    page = show(save_job(tmp_path, 16384, 9301, MISMATCH), viewport={"width": 1280, "height": 900})
+@pytest.mark.parametrize(("ranks", "culprit"), [(1024, 901), slow(16384, 9301)])
+def test_a_large_job(show, tmp_path, ranks, culprit):
+    page = show(save_job(tmp_path, ranks, culprit, MISMATCH), viewport={"width": 1280, "height": 900})
     assert texts(page, "#operations .odd") == ["Broadcast of 65536 float32, root 0"]
-    assert page.locator("#map .cells i").count() == 16384
+    assert page.locator("#map .cells i").count() == ranks
     assert page.locator("#map .nodes").bounding_box()["height"] < 900
     # But for the map, no view grows with the job.
     assert page.locator("body *:not(#map *)").count() < 1000
     assert (tmp_path / "page.html").stat().st_size < 4 << 20
-    page.fill("#filter", "16383")
-    assert texts(page, "#logs .aligned td")[-1].startswith("gpu2047:5007:5007 [7]")
+    page.fill("#filter", str(ranks - 1))
+    assert texts(page, "#logs .aligned td")[-1].startswith(f"gpu{ranks // 8 - 1:04}:5007:5007 [7]")
     page.fill("#filter", "")
     page.locator("#map .cells .blamed").click()
-    assert page.input_value("#filter") == "9301"
+    assert page.input_value("#filter") == str(culprit)
 
 
 def test_a_jobs_text_stays_text(show, tmp_path):

@@ -46,7 +46,8 @@ def test_the_master_is_the_node_of_task_0_wherever_that_is(cluster):
 
 
 def test_a_heterogeneous_step_is_one_world(cluster):
-    tasks = environments(cluster, "srun -Q --nccl-diag=on -N1 -n2 -w n3 ENV : -N2 -w n[1-2] ENV")
+    # With PMIx, Slurm 22.05 now and then never ends a heterogeneous step, even with no plugin loaded.
+    tasks = environments(cluster, "srun -Q --mpi=none --nccl-diag=on -N1 -n2 -w n3 ENV : -N2 -w n[1-2] ENV")
     assert places(tasks) == [(0, 4, 0, 2, 0), (1, 4, 1, 2, 0), (2, 4, 0, 1, 1), (3, 4, 0, 1, 2)]
     ((address, _),) = masters(tasks)
     assert address == "n3"

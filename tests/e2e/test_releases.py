@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from harness import BUILD, ON_GPU
-from harness.verdicts import RANK_2, evidence_of, told
+from harness.verdicts import RANK_2, evidence_of, expect_verdict
 
 FOLDERS = Path(os.environ.get("E2E_RELEASES", "/nowhere")) if ON_GPU else BUILD / "standin"
 RELEASES = sorted(library.parent.name for library in FOLDERS.glob("2.*/libnccl.so.2"))
@@ -65,7 +65,7 @@ def test_healthy(cluster, release, phases, probe):
 )
 def test_fault(cluster, release, phases, cause):
     step = cluster.start(f"{HARSH} phases.py {phases}")
-    verdict = told(cluster, step.wait(), cause)
+    verdict = expect_verdict(cluster, step.wait(), cause)
     assert verdict["culprits"] == RANK_2
     if "block" in phases:
         assert verdict["place"].startswith("private_library.py:")
@@ -128,5 +128,5 @@ def test_two_forms_of_a_call_are_no_mismatch(cluster, release):
     ids=["window", "destroy", "signal"],
 )
 def test_a_newer_call_that_waits_for_a_rank(cluster, release, phases, call):
-    verdict = told(cluster, cluster.start(f"{SRUN} phases.py init reduce {phases}"), "rank-behind")
+    verdict = expect_verdict(cluster, cluster.start(f"{SRUN} phases.py init reduce {phases}"), "rank-behind")
     assert verdict["culprits"] == RANK_2 and call in evidence_of(verdict)

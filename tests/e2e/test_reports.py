@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 from harness import BUILD
-from harness.verdicts import RANK_2, SRUN, told
+from harness.verdicts import RANK_2, SRUN, expect_verdict
 
 needs_git = pytest.mark.skipif(not shutil.which("git"), reason="git is not installed")
 COMMIT = "git -c user.name=test -c user.email=test@localhost commit -qam"
@@ -30,7 +30,7 @@ def newest_folder(step):
 
 def test_a_hang_leaves_a_page_and_a_report_of_the_stated_shape(cluster):
     step = cluster.start(f"{SRUN} train --fault skip-init")
-    told(cluster, step, "rank-missing")
+    expect_verdict(cluster, step, "rank-missing")
     folder = newest_folder(step)
     assert f"Report: nccl-diag/{folder.name}/report.html" in step.stderr
     page = (folder / "report.html").read_text()

@@ -5,7 +5,7 @@ import signal
 
 import pytest
 
-from harness import mpi_environment, wait_until
+from harness import mpi_environment, slow, wait_until
 
 pytestmark = pytest.mark.standin
 
@@ -50,19 +50,23 @@ def test_two_mpi_jobs_with_one_master_keep_apart(cluster):
     assert first.wait().status == 0 and "nccl-diag" not in first.stderr
 
 
+SRUN, MPIRUN = "srun -N2 --mpi=none", "mpirun --oversubscribe -n 2"
+
+
 @pytest.mark.parametrize(
-    ("before", "first"),
+    ("launcher", "before", "first"),
     [
-        ("", "true"),
-        ("sleep $rank", "true"),
-        ("sleep $((1 - rank))", "true"),
-        ("", "sleep $((2 - 2 * rank))"),
-        ("", "phases.py init reduce 0:work=2"),
+        pytest.param(SRUN, "", "true", id="srun-together"),
+        slow(SRUN, "sleep $rank", "true", id="srun-leader-first"),
+        pytest.param(SRUN, "sleep $((1 - rank))", "true", id="srun-leader-last"),
+        slow(SRUN, "", "sleep $((2 - 2 * rank))", id="srun-leader-slow"),
+        pytest.param(SRUN, "", "phases.py init reduce 0:work=2", id="srun-with-nccl"),
+        slow(MPIRUN, "", "true", id="mpirun-together"),
+        pytest.param(MPIRUN, "sleep $rank", "true", id="mpirun-leader-first"),
+        slow(MPIRUN, "sleep $((1 - rank))", "true", id="mpirun-leader-last"),
+        pytest.param(MPIRUN, "", "sleep $((2 - 2 * rank))", id="mpirun-leader-slow"),
+        slow(MPIRUN, "", "phases.py init reduce 0:work=2", id="mpirun-with-nccl"),
     ],
-    ids=["together", "leader-first", "leader-last", "leader-slow", "with-nccl"],
-)
-@pytest.mark.parametrize(
-    "launcher", ["srun -N2 --mpi=none", "mpirun --oversubscribe -n 2"], ids=["srun", "mpirun"]
 )
 def test_the_second_of_two_runs_in_a_script_is_watched(cluster, launcher, before, first):
     run = "nccl-diag run --nccl-diag=on,notice=3,grace=600"

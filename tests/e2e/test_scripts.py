@@ -2,14 +2,14 @@
 
 import pytest
 
-from harness.verdicts import RANK_2, evidence_of, told
+from harness.verdicts import RANK_2, evidence_of, expect_verdict
 
 SRUN = "srun -N4 --nccl-diag=on,notice=2,grace=3"
 FIRST = "ID_FILE=first phases.py init reduce work=1 destroy"
 SECOND = "ID_FILE=second phases.py"
 EXPORT = "export RANK=$SLURM_PROCID"
 ON_TASK_2 = "[ $SLURM_PROCID != 2 ] ||"
-COPY_DATA = "timeout 7 md5sum /dev/zero"
+COPY_DATA = "timeout 7 compute.py"
 TIMES_OUT = "phases.py init reduce 2:block timeout=7 reduce"
 
 
@@ -53,13 +53,13 @@ def test_nor_is_one_that_starts_several_ranks(cluster, before):
 
 def test_a_worker_that_holds_up_its_script_is_named_alone(cluster):
     step = start(cluster, [two_ranks(f"{FIRST} 3:block"), two_ranks(f"{SECOND} init")], f"{SRUN} -N2")
-    assert told(cluster, step, "rank-missing")["culprits"] == [{"rank": 3, "host": "n2"}]
+    assert expect_verdict(cluster, step, "rank-missing")["culprits"] == [{"rank": 3, "host": "n2"}]
 
 
 @pytest.mark.parametrize("end", ["fail", "finish"])
 def test_a_worker_that_leaves_its_neighbour_in_init_has_died(cluster, end):
     step = start(cluster, [two_ranks(f"phases.py work=2 3:{end} init")], f"{SRUN},grace=60 -N2")
-    assert told(cluster, step, "rank-died")["culprits"] == [{"rank": 3, "host": "n2"}]
+    assert expect_verdict(cluster, step, "rank-died")["culprits"] == [{"rank": 3, "host": "n2"}]
 
 
 def test_a_program_takes_the_place_of_the_one_just_before_it(cluster):
@@ -69,12 +69,12 @@ def test_a_program_takes_the_place_of_the_one_just_before_it(cluster):
 @pytest.mark.parametrize("export", ["", EXPORT], ids=["plain", "exported"])
 def test_a_rank_missing_from_the_second_program_keeps_its_number(cluster, export):
     step = start(cluster, [export, FIRST, f"{SECOND} 2:block init"])
-    assert told(cluster, step, "rank-missing")["culprits"] == RANK_2
+    assert expect_verdict(cluster, step, "rank-missing")["culprits"] == RANK_2
 
 
 def test_a_script_that_idles_is_named_with_its_last_program(cluster):
     step = start(cluster, [EXPORT, FIRST, f"{ON_TASK_2} sleep 1000", f"{SECOND} init"])
-    verdict = told(cluster, step, "rank-missing")
+    verdict = expect_verdict(cluster, step, "rank-missing")
     assert verdict["culprits"] == RANK_2
     assert "exited with status 0" in evidence_of(verdict)
 
@@ -105,9 +105,9 @@ def test_a_job_that_outlives_a_signal_is_still_watched(cluster, name):
     step = cluster.start(f"{SRUN} phases.py init reduce survive work=9 reduce 2:block reduce")
     step.wait_for("ready", count=4)
     cluster.run(["sh", "-c", f"scancel --signal={name} $(squeue -ho %i).0"])
-    assert told(cluster, step, "rank-behind")["culprits"] == RANK_2
+    assert expect_verdict(cluster, step, "rank-behind")["culprits"] == RANK_2
 
 
 def test_a_collective_that_only_one_rank_made_is_pointed_out(cluster):
     step = cluster.start(f"{SRUN} phases.py init reduce 2:reduce destroy")
-    assert "a call that only rank 2 made" in told(cluster, step, "collective-mismatch")["next"][0]
+    assert "a call that only rank 2 made" in expect_verdict(cluster, step, "collective-mismatch")["next"][0]

@@ -120,7 +120,9 @@ def test_export_none(cluster):
 
 
 def test_a_heterogeneous_step(cluster):
-    step = same_either_way(cluster, "-Q -N1 -w n1 train : -N3 -w n[2-4] train")
+    # With PMIx, Slurm 22.05 now and then never ends a heterogeneous step, even with no plugin loaded.
+    master = {"NCCL_DIAG_MASTER_ADDR": "n1", "NCCL_DIAG_MASTER_PORT": "9999"}
+    step = same_either_way(cluster, "-Q --mpi=none -N1 -w n1 train : -N3 -w n[2-4] train", env=master)
     assert "train: 4 ranks" in step.stdout
     assert step.verdict()["cause"] == "healthy"
 

@@ -2,10 +2,10 @@
 # The cases. Each runs as root in an empty folder of alice's, and fails at its first command that does.
 
 # Emulation on a busy host is slow.
-patience=240
+wait_timeout=240
 
 eventually() {
-    local deadline=$((SECONDS + patience))
+    local deadline=$((SECONDS + wait_timeout))
     until "$@"; do
         ((SECONDS < deadline)) || fail "this never succeeded: $*"
         sleep 2
@@ -19,7 +19,7 @@ fail() {
 
 # step OPTION COMMAND...: two tasks on the guest's one CPU.
 step() {
-    as_alice timeout $((2 * patience)) srun -O -n2 --gpus=2 --unbuffered "--nccl-diag=$1" "${@:2}" >>step.log 2>&1
+    as_alice timeout $((2 * wait_timeout)) srun -O -n2 --gpus=2 --unbuffered "--nccl-diag=$1" "${@:2}" >>step.log 2>&1
 }
 
 said() { grep -qsE "$1" step.log; }

@@ -7,7 +7,8 @@ else()
     add_library(test_main STATIC main.cpp)
     target_link_libraries(test_main PUBLIC Catch2::Catch2)
     target_include_directories(test_main PUBLIC .)
-    target_compile_options(test_main PRIVATE -O0)
+    # Catch2's own code is not under test, and instrumenting it takes long.
+    target_compile_options(test_main PRIVATE -O0 -fno-sanitize=all)
 endif()
 
 # nccl_diag_test(NAME SOURCES ... USES ...): one folder's tests, as the program test_NAME.

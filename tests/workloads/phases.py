@@ -12,6 +12,7 @@ import time
 from ctypes import byref, c_size_t, c_void_p
 from pathlib import Path
 
+from compute import compute_while
 from private_library import FLOAT32, SUM, UniqueId, call, find_runtime, wait_for_next_batch
 
 COUNT = 1024
@@ -150,13 +151,10 @@ class Rank:
 
     def work(self, seconds: str) -> None:
         end = time.monotonic() + float(seconds)
-        while time.monotonic() < end:
-            sum(range(200_000))
-            time.sleep(0.02)
+        compute_while(lambda: time.monotonic() < end)
 
     def work_until(self, file: str) -> None:
-        while not os.path.exists(file):
-            self.work("0.1")
+        compute_while(lambda: not os.path.exists(file))
 
     def rest_until(self, file: str) -> None:
         while not os.path.exists(file.replace("$RANK", str(self.rank))):

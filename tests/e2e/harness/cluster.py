@@ -14,13 +14,18 @@ import psutil
 
 from .command import Command
 from .stage import SOURCE, job_environment, stage_build
-from .waiting import PATIENCE, wait_until
+from .waiting import DEFAULT_TIMEOUT, wait_until
 
 SCRIPT = str(SOURCE / "scripts/cluster")
 USER = "alice" if os.geteuid() == 0 else None
 LOGIN_ADDRESS = "10.77.0.254"
 SLURMD_PORT = 6818
 DAEMONS = {"munged", "slurmctld", "slurmscriptd", "slurmd"}
+
+
+def special_files(folder: str, names: list[str]) -> list[str]:
+    """Sockets and pipes, which cannot be copied."""
+    return [name for name in names if (file := Path(folder, name)).is_socket() or file.is_fifo()]
 
 
 class Cluster:
@@ -58,7 +63,7 @@ class Cluster:
         command: str | list[str],
         status: int | None = 0,
         input: str = "",
-        timeout: float = PATIENCE,
+        timeout: float = DEFAULT_TIMEOUT,
         **options: Any,
     ) -> Command:
         """Runs a command to its end, and checks its status unless that is None."""
@@ -113,12 +118,13 @@ class Cluster:
         """The cluster's live processes whose program's name ends in `name`, of one task or of all."""
         namespace = os.readlink(f"/proc/{self._init_pid()}/ns/pid")
         found = []
-        for process in psutil.process_iter():
+        for pid in psutil.pids():
             with contextlib.suppress(psutil.Error, OSError, IndexError):
-                if (
-                    os.readlink(f"/proc/{process.pid}/ns/pid") == namespace
-                    and process.cmdline()[0].endswith(name)
-                    and (task is None or process.environ().get("SLURM_PROCID") == str(task))
+                if os.readlink(f"/proc/{pid}/ns/pid") != namespace:
+                    continue
+                process = psutil.Process(pid)
+                if process.cmdline()[0].endswith(name) and (
+                    task is None or process.environ().get("SLURM_PROCID") == str(task)
                 ):
                     found.append(process)
         return found
@@ -177,7 +183,7 @@ class Cluster:
             if failed:
                 look = "for job in $(squeue -ho %i); do nccl-diag status --stacks $job; done"
                 self.run(["sh", "-c", look], status=None)
-            shutil.copytree(self.folder, keep_in, symlinks=True, dirs_exist_ok=True)
+            shutil.copytree(self.folder, keep_in, symlinks=True, ignore=special_files, dirs_exist_ok=True)
         with contextlib.suppress(TimeoutError):
             if self.leftovers():
                 # Slurm's own way first, so that the plugin removes its files.
@@ -197,13 +203,13 @@ class Cluster:
 
     def _idle(self) -> bool:
         argv = [SCRIPT, "run", str(self.dir), "--", "sh", "-c", "squeue -h; sinfo -ho %t"]
-        return subprocess.run(argv, capture_output=True, timeout=PATIENCE).stdout == b"idle\n"
+        return subprocess.run(argv, capture_output=True, timeout=DEFAULT_TIMEOUT).stdout == b"idle\n"
 
     def _init_pid(self) -> int:
         return int((self.dir / "init").read_text().split()[0])
 
     def _stop(self) -> None:
-        subprocess.run([SCRIPT, "down", self.dir], check=True, timeout=PATIENCE)
+        subprocess.run([SCRIPT, "down", self.dir], check=True, timeout=DEFAULT_TIMEOUT)
         for command in self.commands:
             command.process.kill()
-            command.process.wait(PATIENCE)
+            command.process.wait(DEFAULT_TIMEOUT)

@@ -12,7 +12,7 @@ from typing import IO, Any, Self
 
 import psutil
 
-from .waiting import PATIENCE, wait_until
+from .waiting import DEFAULT_TIMEOUT, wait_until
 
 
 @dataclass(frozen=True)
@@ -98,11 +98,11 @@ class Command:
         if number == signal.SIGCONT:  # It has stopped itself along with the command.
             self.process.send_signal(number)
 
-    def wait(self, timeout: float = PATIENCE) -> Self:
+    def wait(self, timeout: float = DEFAULT_TIMEOUT) -> Self:
         wait_until(lambda: not self.running, "the command to end", timeout)
         return self
 
-    def wait_for(self, pattern: str, count: int = 1, timeout: float = PATIENCE) -> Line:
+    def wait_for(self, pattern: str, count: int = 1, timeout: float = DEFAULT_TIMEOUT) -> Line:
         """The `count`th line, of either stream, in which the regular expression is found."""
 
         def look() -> Line | None:
@@ -118,7 +118,7 @@ class Command:
         files = self.folder.glob(f"nccl-diag/*/{name}")
         return sorted(files, key=lambda file: file.stat().st_mtime_ns)
 
-    def report(self, cause: str | None = None, timeout: float = PATIENCE) -> Any:
+    def report(self, cause: str | None = None, timeout: float = DEFAULT_TIMEOUT) -> Any:
         """Waits for the newest report.json, and for its verdict to have `cause` if one is given."""
 
         def look() -> Any:
@@ -132,5 +132,5 @@ class Command:
 
         return wait_until(look, f"a report with the cause {cause or 'of any kind'}", timeout)
 
-    def verdict(self, cause: str | None = None, timeout: float = PATIENCE) -> Any:
+    def verdict(self, cause: str | None = None, timeout: float = DEFAULT_TIMEOUT) -> Any:
         return self.report(cause, timeout)["verdict"]

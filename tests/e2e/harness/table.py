@@ -8,7 +8,7 @@ import pytest
 from .command import Command
 
 
-def verdicts_told(commands: Iterable[Command]) -> str:
+def verdicts_reported(commands: Iterable[Command]) -> str:
     told: dict[str, float] = {}
     for command in commands:
         for line in command.lines:

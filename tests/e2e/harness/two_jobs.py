@@ -50,9 +50,10 @@ class Job:
         words = self.oldest("nccl-diag-agent", task=0).cmdline()
         return int(words[words.index("--collector") + 1].rpartition(":")[2])
 
-    def tasks_in_sight(self) -> int:
+    def reporting_tasks(self, state: str = "collective") -> int:
+        """How many ranks `nccl-diag status` shows with these words in their state."""
         status = self.cluster.run(f"nccl-diag status --json {self.number()}", status=None).stdout
-        return sum("collective" in rank["nccl"] for rank in json.loads(status)["ranks"]) if status else 0
+        return sum(state in rank["nccl"] for rank in json.loads(status)["ranks"]) if status else 0
 
     def verdicts(self) -> list[str]:
         return re.findall(VERDICT, self.step.stderr, re.MULTILINE)
@@ -89,7 +90,7 @@ class TwoJobs:
             job.step.wait_for("^ready$", count=RANKS)
 
     def wait_until_watched(self) -> None:
-        wait_until(lambda: all(job.tasks_in_sight() == RANKS for job in self.both), "all tasks to report")
+        wait_until(lambda: all(job.reporting_tasks() == RANKS for job in self.both), "all tasks to report")
 
     def go(self) -> None:
         (self.cluster.folder / "go").touch()

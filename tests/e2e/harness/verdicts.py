@@ -10,9 +10,8 @@ SRUN = "srun -N4 --nccl-diag=on,notice=3"
 RANK_2 = [{"rank": 2, "host": "n3"}]
 
 
-def told(cluster: Cluster, step: Command, cause: str) -> Any:
-    """Waits for the verdict on stderr, checks that no other came first and that it replays, and gives it."""
-    step.wait_for(rf"^nccl-diag: step .*\[{cause}\]$")
+def expect_verdict(cluster: Cluster, step: Command, cause: str) -> Any:
+    """Returns the first verdict on stderr, which must have this cause and be the same from the saved step."""
     first = step.wait_for(r"^nccl-diag: step .*\[[a-z0-9-]+\]$")
     assert f"[{cause}]" in first.text
     step.wait_for(r"Report: nccl-diag/\d+\.\d+/report")

@@ -5,10 +5,10 @@ from typing import TypeVar
 T = TypeVar("T")
 
 # Generous: it is only ever used up by a test that fails.
-PATIENCE = 60.0
+DEFAULT_TIMEOUT = 60.0
 
 
-def wait_until(look: Callable[[], T | None], what: str, timeout: float = PATIENCE) -> T:
+def wait_until(look: Callable[[], T | None], what: str, timeout: float = DEFAULT_TIMEOUT) -> T:
     """The first true value that `look` gives."""
     deadline = time.monotonic() + timeout
     while not (found := look()):

@@ -1,9 +1,9 @@
-#include <sched.h>
 
 #include <algorithm>
 #include <map>
 
 #include "gpu/gpu.h"
+#include "gpu/spinner.h"
 
 // A real GPU costs its process no CPU but that of NCCL's proxy thread, so a stream's thread bears that name.
 static void* ncclProxyProgress(void* argument) {
@@ -39,8 +39,8 @@ bool Marker::reached() const {
 }
 
 void Marker::spin() const {
-    while (!reached()) {
-        sched_yield();
+    for (const Spinner spinner; !reached();) {
+        spinner.pause();
     }
 }
 

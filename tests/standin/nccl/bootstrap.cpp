@@ -42,15 +42,14 @@ static uint64_t host_hash() {
 }
 
 [[gnu::noinline]] static Socket ncclSocketAccept(ncclComm& comm, const Greeting& greeting) {
-    while (true) {
+    for (const NetworkWait wait = comm.network_wait();; wait.pause()) {
         if (auto socket = comm.listener->take(greeting)) return std::move(*socket);
-        comm.patience().pause();
     }
 }
 
 [[gnu::noinline]] static void socketRingConnect(ncclComm& comm, const Address& next) {
     const Greeting greeting{comm.magic, Purpose::bootstrap_ring};
-    comm.bootstrap_next = Socket::connect(next, greeting, comm.patience());
+    comm.bootstrap_next = Socket::connect(next, greeting, comm.network_wait());
     comm.bootstrap_previous = ncclSocketAccept(comm, greeting);
 }
 
@@ -65,8 +64,8 @@ static uint64_t host_hash() {
                                          int rank) {
     const RootHandle handle = root_of(ids[root]);
     const CheckIn check_in{rank, comm.size, root, static_cast<int>(ids.size()), comm.listener->address()};
-    Socket::connect(handle.address, {handle.magic, Purpose::check_in}, comm.patience())
-        .send(&check_in, sizeof check_in, comm.patience());
+    Socket::connect(handle.address, {handle.magic, Purpose::check_in}, comm.network_wait())
+        .send(&check_in, sizeof check_in, comm.network_wait());
 }
 
 // There is no RAS, but its line shows that a rank has found both its neighbours.
@@ -81,8 +80,8 @@ void bootstrapAllGather(ncclComm& comm, void* items, size_t size) {
         return static_cast<char*>(items) + (comm.rank + comm.size - back) % comm.size * size;
     };
     for (int step = 0; step < comm.size - 1; ++step) {
-        comm.bootstrap_next.send(item(step), size, comm.patience());
-        comm.bootstrap_previous.receive(item(step + 1), size, comm.patience());
+        comm.bootstrap_next.send(item(step), size, comm.network_wait());
+        comm.bootstrap_previous.receive(item(step + 1), size, comm.network_wait());
     }
 }
 
@@ -107,7 +106,7 @@ void bootstrapInit(ncclComm& comm, const std::vector<ncclUniqueId>& ids) {
 
     Address next{};
     ncclSocketAccept(comm, {root_of(ids[root]).magic, Purpose::root_reply})
-        .receive(&next, sizeof next, comm.patience());
+        .receive(&next, sizeof next, comm.network_wait());
     const double received = elapsed();
     socketRingConnect(comm, next);
     log_neighbours_found();
@@ -121,11 +120,11 @@ void bootstrapSplit(ncclComm& comm, ncclComm& parent, const std::vector<int>& me
     comm.magic = comm.hash;
     comm.listener = std::make_unique<Listener>(chosen_interface().address);
     const Address& previous = parent.peers[members[comm.previous()]].address;
-    Socket::connect(previous, {comm.magic, Purpose::child_address, parent.rank}, parent.patience())
-        .send(&comm.listener->address(), sizeof(Address), parent.patience());
+    Socket::connect(previous, {comm.magic, Purpose::child_address, parent.rank}, parent.network_wait())
+        .send(&comm.listener->address(), sizeof(Address), parent.network_wait());
     Address next{};
     ncclSocketAccept(parent, {comm.magic, Purpose::child_address, members[comm.next()]})
-        .receive(&next, sizeof next, parent.patience());
+        .receive(&next, sizeof next, parent.network_wait());
     socketRingConnect(comm, next);
     ringAllInfo(comm);
 }

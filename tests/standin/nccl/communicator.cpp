@@ -1,7 +1,6 @@
 // The public calls that ask about a communicator or end it.
 #include "nccl/communicator.h"
 
-#include <sched.h>
 #include <unistd.h>
 
 #include "nccl/group.h"
@@ -13,8 +12,8 @@ using namespace standin;
 namespace {
 
 void await_group(const ncclComm& comm) {
-    while (comm.state == ncclInProgress) {
-        sched_yield();
+    for (const Spinner spinner; comm.state == ncclInProgress;) {
+        spinner.pause();
     }
 }
 
@@ -94,7 +93,7 @@ NCCL_CALL(ncclCommGetAsyncError, ncclComm_t comm, ncclResult_t* error) {
     return result_of([&] {
         *error = checked(comm, "ncclGetAsyncError").state;
         // The caller is probably polling, on a core that the work needs.
-        if (*error == ncclInProgress) sched_yield();
+        if (*error == ncclInProgress) comm->polls.pause();
         if (*error == ncclSuccess || (*error == ncclInProgress && comm->blocking))
             *error = comm->network_error;
     });

@@ -78,7 +78,10 @@ struct ncclComm {
     int next() const { return (rank + 1) % size; }
     int previous() const { return (rank + size - 1) % size; }
     long bus_id() const { return long{standin::bus_number(device)} << 12; }
-    standin::Patience patience() const { return {&aborted}; }
+    /// Paces a program that polls a non-blocking communicator.
+    standin::Spinner polls;
+
+    standin::NetworkWait network_wait() const { return {&aborted}; }
 };
 
 namespace standin {

@@ -29,6 +29,7 @@ static void log_connection(const ncclComm& comm, int from, int to, bool p2p) {
                                                     const std::set<int>& to, std::set<int> from) {
     const bool p2p = purpose == Greeting::Purpose::p2p_data;
     Links& links = p2p ? comm.p2p : comm.ring;
+    if (!to.empty()) inject_connect_fault(comm);
     for (const int peer : from) {
         log_connection(comm, peer, comm.rank, p2p);
     }
@@ -36,21 +37,21 @@ static void log_connection(const ncclComm& comm, int from, int to, bool p2p) {
         log_connection(comm, comm.rank, peer, p2p);
         check_link(comm, peer);
         links.to[peer] =
-            Socket::connect(comm.peers[peer].address, {comm.magic, purpose, comm.rank}, comm.patience());
+            Socket::connect(comm.peers[peer].address, {comm.magic, purpose, comm.rank}, comm.network_wait());
     }
     char answer = 0;
-    while (!from.empty()) {
+    for (const NetworkWait wait = comm.network_wait(); !from.empty();) {
         std::erase_if(from, [&](int peer) {
             auto socket = comm.listener->take({comm.magic, purpose, peer});
             if (!socket) return false;
-            socket->send(&answer, 1, comm.patience());
+            socket->send(&answer, 1, comm.network_wait());
             links.from[peer] = std::move(*socket);
             return true;
         });
-        comm.patience().pause();
+        wait.pause();
     }
     for (const int peer : to) {
-        links.to[peer].receive(&answer, 1, comm.patience());
+        links.to[peer].receive(&answer, 1, comm.network_wait());
     }
 }
 
@@ -60,10 +61,10 @@ void standin::connect_ring(ncclComm& comm) {
     // NCCL then waits until its neighbours have connected their other sides too.
     char token = 0;
     Socket &next = comm.ring.to[comm.next()], &previous = comm.ring.from[comm.previous()];
-    next.send(&token, 1, comm.patience());
-    previous.send(&token, 1, comm.patience());
-    next.receive(&token, 1, comm.patience());
-    previous.receive(&token, 1, comm.patience());
+    next.send(&token, 1, comm.network_wait());
+    previous.send(&token, 1, comm.network_wait());
+    next.receive(&token, 1, comm.network_wait());
+    previous.receive(&token, 1, comm.network_wait());
     info(subsystem::init, "Connected all rings%s", release_imitated.old ? "" : ", use ring PXN 0 GDR 0");
 }
 

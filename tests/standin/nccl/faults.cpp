@@ -10,23 +10,25 @@
 namespace standin {
 namespace {
 
-enum class Fault { none, verbs_error, port_down, ecc, hang, hang_p2p };
+enum class Fault { none, verbs_error, port_down, ecc, hang, hang_p2p, hang_init };
 
 Fault parse_fault(const char* text) {
-    constexpr std::array<std::string_view, 6> names = {"",    "verbs-error", "port-down",
-                                                       "ecc", "hang",        "hang-p2p"};
+    constexpr std::array<std::string_view, 7> names = {"",     "verbs-error", "port-down", "ecc",
+                                                       "hang", "hang-p2p",    "hang-init"};
     if (text == nullptr) return Fault::none;
     for (size_t i = 0; i < names.size(); ++i) {
         if (names[i] == text) return static_cast<Fault>(i);
     }
     fprintf(stderr,
-            "stand-in: STANDIN_FAULT must be verbs-error, port-down, ecc, hang or hang-p2p, not '%s'\n",
+            "stand-in: STANDIN_FAULT must be verbs-error, port-down, ecc, hang, hang-p2p or hang-init, not "
+            "'%s'\n",
             text);
     _exit(2);
 }
 
-struct Knobs {
+struct FaultSettings {
     Fault fault = parse_fault(setting("STANDIN_FAULT"));
+    const char* warning = setting("STANDIN_WARNING");
     bool infiniband = setting("STANDIN_NET") != nullptr && setting("STANDIN_NET") == std::string_view("IB");
     int64_t rank = integer_setting("STANDIN_FAULT_RANK", 2);
     int64_t operation = integer_setting("STANDIN_FAULT_OP", 3);
@@ -34,8 +36,8 @@ struct Knobs {
     int64_t rate = integer_setting("STANDIN_RATE", 0);
 };
 
-const Knobs& knobs() {
-    static const Knobs read;
+const FaultSettings& fault_settings() {
+    static const FaultSettings read;
     return read;
 }
 
@@ -52,26 +54,44 @@ const Knobs& knobs() {
          peer.c_str());
 }
 
+void fail_with_given_warning(const ncclComm& comm) {
+    if (fault_settings().warning != nullptr && comm.rank == fault_settings().rank)
+        fail(ncclSystemError, "transport/net.cc:1551", "%s", fault_settings().warning);
+}
+
 }  // namespace
 
 Transport claimed_transport() {
-    if (knobs().infiniband || knobs().fault == Fault::verbs_error || knobs().fault == Fault::port_down)
+    if (fault_settings().infiniband || fault_settings().fault == Fault::verbs_error ||
+        fault_settings().fault == Fault::port_down)
         return Transport::infiniband;
-    return knobs().fault == Fault::hang_p2p ? Transport::p2p : Transport::socket;
+    return fault_settings().fault == Fault::hang_p2p ? Transport::p2p : Transport::socket;
 }
 
 size_t bytes_per_second() {
-    return knobs().rate;
+    return fault_settings().rate;
 }
 
 bool corrupts_data() {
-    return knobs().corrupt;
+    return fault_settings().corrupt;
 }
 
-void strike_if_due(ncclComm& comm) {
-    const Fault fault = knobs().fault;
-    if (++comm.operations_started != knobs().operation || fault == Fault::none) return;
-    if (fault != Fault::hang && fault != Fault::hang_p2p && comm.rank != knobs().rank) return;
+void inject_init_fault(const ncclComm& comm) {
+    if (fault_settings().fault != Fault::hang_init) return;
+    hang_until_aborted(comm);
+    throw Failure{ncclInternalError};
+}
+
+void inject_connect_fault(const ncclComm& comm) {
+    if (fault_settings().operation == 0) fail_with_given_warning(comm);
+}
+
+void inject_operation_fault(ncclComm& comm) {
+    const Fault fault = fault_settings().fault;
+    if (++comm.operations_started != fault_settings().operation) return;
+    fail_with_given_warning(comm);
+    if (fault == Fault::none) return;
+    if (fault != Fault::hang && fault != Fault::hang_p2p && comm.rank != fault_settings().rank) return;
     if (fault == Fault::verbs_error) fail_completion(comm);
     if (fault == Fault::ecc) {
         fail(ncclUnhandledCudaError, "transport/net.cc:1551",

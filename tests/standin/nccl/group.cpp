@@ -1,7 +1,5 @@
 #include "nccl/group.h"
 
-#include <sched.h>
-
 #include <algorithm>
 
 #include "nccl/profiler.h"
@@ -98,8 +96,8 @@ static void* ncclAsyncJobMain(void* job) {
     }
     ncclResult_t result = ncclSuccess;
     for (const Job& job : jobs) {
-        while (!job.done) {
-            sched_yield();
+        for (const Spinner spinner; !job.done;) {
+            spinner.pause();
         }
         if (result == ncclSuccess) result = job.result;
     }

@@ -8,6 +8,7 @@
 #include <cstring>
 
 #include "nccl/bootstrap.h"
+#include "nccl/faults.h"
 #include "nccl/group.h"
 #include "nccl/init_log.h"
 #include "nccl/profiler.h"
@@ -91,6 +92,7 @@ struct Origin {
     if (release_imitated.old) log_init(comm, origin.call, origin.text, origin.start);
     refuse_shared_gpu(comm);
     check_setup(comm);
+    inject_init_fault(comm);
     log_topology(comm);
     profiler::attach(comm);
     for (auto* links : {&comm.ring.to, &comm.ring.from, &comm.p2p.to, &comm.p2p.from}) {

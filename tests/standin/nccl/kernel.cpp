@@ -36,7 +36,7 @@ void run_sends_and_receives(Plan& plan) {
     }
     copy_to_self(own_sends, own_receives);
     if (remote.empty()) return;
-    strike_if_due(comm);
+    inject_operation_fault(comm);
     Transfer::run(comm, transfers, [&](size_t index) { profiler::stop_kernel(*remote[index]); });
 }
 
@@ -49,7 +49,7 @@ void run_kernel(Plan& plan) {
         for (Task& task : plan.tasks) {
             if (task.is_p2p()) continue;
             profiler::start_kernel(comm, task);
-            strike_if_due(comm);
+            inject_operation_fault(comm);
             run_collective(comm, task);
             profiler::stop_kernel(task);
         }

@@ -2,7 +2,6 @@
 
 #include <netinet/tcp.h>
 #include <poll.h>
-#include <sched.h>
 
 #include <cerrno>
 #include <cstring>
@@ -26,11 +25,11 @@ Descriptor open_socket(const Address& address) {
 }
 
 /// Returns 0 or the error.
-int try_connect(const Socket& socket, Patience patience) {
+int try_connect(const Socket& socket, NetworkWait wait) {
     if (connect(socket.fd(), &socket.peer().any, socket.peer().size()) == 0) return 0;
     if (errno != EINPROGRESS) return errno;
     for (pollfd writable{socket.fd(), POLLOUT}; poll(&writable, 1, 1) <= 0;) {
-        patience.pause();
+        wait.pause();
     }
     int error = 0;
     socklen_t size = sizeof error;
@@ -70,13 +69,13 @@ void back_off(const std::string& peer, int error, int attempt) {
 
 }  // namespace
 
-void Patience::pause() const {
+void NetworkWait::pause() const {
     if (aborted == nullptr) {
         usleep(1000);
         return;
     }
     if (*aborted) throw Failure{ncclInternalError};
-    sched_yield();
+    spinner.pause();
 }
 
 Socket::Socket(Descriptor descriptor, const Address& peer) : descriptor_(std::move(descriptor)), peer_(peer) {
@@ -84,16 +83,16 @@ Socket::Socket(Descriptor descriptor, const Address& peer) : descriptor_(std::mo
     setsockopt(fd(), IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
 }
 
-Socket Socket::connect(const Address& peer, const Greeting& greeting, Patience patience) {
+Socket Socket::connect(const Address& peer, const Greeting& greeting, NetworkWait wait) {
     for (int attempt = 1;; ++attempt) {
         Socket socket(open_socket(peer), peer);
-        const int error = try_connect(socket, patience);
+        const int error = try_connect(socket, wait);
         if (error == 0) {
-            socket.send(&greeting, sizeof greeting, patience);
+            socket.send(&greeting, sizeof greeting, wait);
             return socket;
         }
         (release_imitated.old ? back_off_as_2_18 : back_off)(peer.text(), error, attempt);
-        patience.pause();
+        wait.pause();
     }
 }
 
@@ -118,18 +117,18 @@ size_t Socket::receive_some(void* data, size_t size) {
     return bytes_moved(recv(fd(), data, size, 0), "recv from");
 }
 
-void Socket::send(const void* data, size_t size, Patience patience) {
+void Socket::send(const void* data, size_t size, NetworkWait wait) {
     for (size_t done = 0; done < size;) {
         iovec rest{const_cast<char*>(static_cast<const char*>(data)) + done, size - done};
         done += send_some({&rest, 1});
-        if (done < size) patience.pause();
+        if (done < size) wait.pause();
     }
 }
 
-void Socket::receive(void* data, size_t size, Patience patience) {
+void Socket::receive(void* data, size_t size, NetworkWait wait) {
     for (size_t done = 0; done < size;) {
         done += receive_some(static_cast<char*>(data) + done, size - done);
-        if (done < size) patience.pause();
+        if (done < size) wait.pause();
     }
 }
 

@@ -10,15 +10,17 @@
 #include <optional>
 #include <span>
 
+#include "gpu/spinner.h"
 #include "nccl/address.h"
 #include "util/descriptor.h"
 
 namespace standin {
 
 /// How a thread waits for the network. Neither way has a deadline, as in NCCL.
-struct Patience {
+struct NetworkWait {
     /// A rank spins until this is set. The root, which has none, sleeps.
     const std::atomic<bool>* aborted = nullptr;
+    Spinner spinner;
 
     void pause() const;
 };
@@ -40,7 +42,7 @@ class Socket {
     Socket() = default;
     Socket(nccl_diag::Descriptor descriptor, const Address& peer);
     /// Retries, and logs that it does, as NCCL would.
-    static Socket connect(const Address& peer, const Greeting& greeting, Patience patience);
+    static Socket connect(const Address& peer, const Greeting& greeting, NetworkWait wait);
 
     explicit operator bool() const { return static_cast<bool>(descriptor_); }
     int fd() const { return descriptor_.get(); }
@@ -50,8 +52,8 @@ class Socket {
     size_t send_some(std::span<iovec> parts);
     size_t receive_some(void* data, size_t size);
 
-    void send(const void* data, size_t size, Patience patience);
-    void receive(void* data, size_t size, Patience patience);
+    void send(const void* data, size_t size, NetworkWait wait);
+    void receive(void* data, size_t size, NetworkWait wait);
 
   private:
     size_t bytes_moved(ssize_t result, const char* call) const;
