@@ -42,10 +42,10 @@ def pack(version: str, arch: int, work: Path) -> Path:
     file.parent.mkdir()
     file.write_bytes(library)
     subprocess.run(["strip", "--strip-debug", file], check=True)
-    packed = Path(__file__).resolve().parents[1] / f"build-gpu/nccl-{version}.tar.xz"
-    packed.parent.mkdir(exist_ok=True)
-    subprocess.run(["tar", "-C", work, "-I", "xz -1", "-cf", packed, version], check=True)
-    return packed
+    archive = Path(__file__).resolve().parents[1] / f"build-gpu/nccl-{version}.tar.xz"
+    archive.parent.mkdir(exist_ok=True)
+    subprocess.run(["tar", "-C", work, "-I", "xz -1", "-cf", archive, version], check=True)
+    return archive
 
 
 if __name__ == "__main__":

@@ -55,7 +55,7 @@ def test_a_report_folder_that_hangs(cluster):
     server = hanging_folder(cluster)
     healthy = Job(cluster, "healthy", HEALTHY, "dir=/run/hung/reports")
     hung = Job(cluster, "hung", HUNG, "notice=2,timeout=3,dir=/run/hung/reports")
-    # Their output ends too, though the collectors go on trying for longer than this waits.
+    # srun's output must end, although the collectors go on trying to save for longer than this test waits.
     expect_all_done(healthy.step)
     assert (hung.step.wait().status != 0, hung.verdicts()) == (True, ["rank-behind"])
     for job in (healthy, hung):
@@ -176,7 +176,7 @@ def test_an_agent_of_another_version(cluster):
     other.write_bytes((cluster.stage / AGENT).read_bytes().replace(b"key for ", b"key f0r "))
     other.chmod(0o755)
     cluster.remount("n2", f"mount --bind {other} {cluster.stage / AGENT}")
-    # It is the one that the others await in init, but they could as well await another for all we know.
+    # Rank 1 is the one that init waits for, but its agent cannot report, so it must not be named.
     job = Job(cluster, "late", "say=ready 1:work_until=go init reduce say=done", "notice=1,timeout=1")
     job.step.wait_for("Report: ")
     assert (job.verdicts(), job.report()["culprits"]) == (["init-stall"], [])

@@ -9,11 +9,15 @@ from harness.stage import mpi_environment
 
 def test_every_operation_gives_right_values(cluster):
     bench = "nccl-diag bench --op all --size 4,100K --iterations 2 --net socket --json --save base.json"
-    told = json.loads(cluster.run(f"srun -N3 --mpi=pmix {bench}").stdout)
-    assert (told["hosts"], told["transports"], told["findings"]) == (["n1", "n2", "n3"], ["NET/Socket"], [])
-    assert len(told["rows"]) == 12
-    assert all(row["wrong"] == 0 and 0 < row["least_us"] <= row["p99_us"] for row in told["rows"])
-    assert told == json.loads((cluster.folder / "base.json").read_text())
+    result = json.loads(cluster.run(f"srun -N3 --mpi=pmix {bench}").stdout)
+    assert (result["hosts"], result["transports"], result["findings"]) == (
+        ["n1", "n2", "n3"],
+        ["NET/Socket"],
+        [],
+    )
+    assert len(result["rows"]) == 12
+    assert all(row["wrong"] == 0 and 0 < row["least_us"] <= row["p99_us"] for row in result["rows"])
+    assert result == json.loads((cluster.folder / "base.json").read_text())
 
 
 @pytest.mark.standin
@@ -23,9 +27,9 @@ def test_wrong_values_show_in_every_operation(cluster):
         env={"STANDIN_CORRUPT": "1"},
         status=1,
     )
-    told = json.loads(run.stdout)
-    assert [row["wrong"] > 0 for row in told["rows"]] == [True] * 6
-    assert [finding["cause"] for finding in told["findings"]] == ["wrong-values"]
+    result = json.loads(run.stdout)
+    assert [row["wrong"] > 0 for row in result["rows"]] == [True] * 6
+    assert [finding["cause"] for finding in result["findings"]] == ["wrong-values"]
 
 
 @pytest.mark.standin

@@ -11,15 +11,15 @@ def test_hung_trials_are_ended_and_the_switch_is_named(cluster):
         "job", '#!/bin/sh\n[ "$NCCL_P2P_DISABLE" ] || export STANDIN_FAULT=hang-p2p\nexec train --steps 3\n'
     )
     run = cluster.run("nccl-diag bisect --only p2p --hang 1 --json -- srun -N2 ./job", status=1, timeout=120)
-    told = json.loads(run.stdout)
+    result = json.loads(run.stdout)
     assert "reruns your job" in run.stderr
-    assert [finding["cause"] for finding in told["findings"]] == ["switch-matters"]
-    assert "NCCL_P2P_DISABLE=1" in told["findings"][0]["summary"]
-    assert {(trial["switch"], trial["passed"]) for trial in told["trials"]} == {
+    assert [finding["cause"] for finding in result["findings"]] == ["switch-matters"]
+    assert "NCCL_P2P_DISABLE=1" in result["findings"][0]["summary"]
+    assert {(trial["switch"], trial["passed"]) for trial in result["trials"]} == {
         ("unchanged", False),
         ("p2p", True),
     }
-    assert told["trials"][0]["result"].endswith("-stall")
+    assert result["trials"][0]["result"].endswith("-stall")
     cluster.expect_no_leftovers()
 
 

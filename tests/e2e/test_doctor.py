@@ -1,4 +1,4 @@
-"""`doctor` passes a sound cluster, and finds each thing that is broken in one."""
+"""`doctor` passes a healthy cluster, and finds each thing that is broken in one."""
 
 import json
 import shutil
@@ -15,9 +15,9 @@ DOCTOR = "nccl-diag doctor --json --deadline 50"
 
 def doctor(cluster, options="", status=0, before="", **more):
     """The result of each check, and each finding by its cause."""
-    told = json.loads(cluster.run(f"{before} {DOCTOR} {options}", status, timeout=150, **more).stdout)
-    results = {check["check"]: check["result"] for check in told["checks"]}
-    return results, {each["cause"]: each for each in told["findings"] if each["cause"] not in OF_THE_HOST}
+    outcome = json.loads(cluster.run(f"{before} {DOCTOR} {options}", status, timeout=150, **more).stdout)
+    results = {check["check"]: check["result"] for check in outcome["checks"]}
+    return results, {each["cause"]: each for each in outcome["findings"] if each["cause"] not in OF_THE_HOST}
 
 
 def hosts(finding):
@@ -34,7 +34,7 @@ def expect_watching(results):
     [("", "", "ok"), ("salloc -N3", "", "ok"), ("", "--local", "not checked")],
     ids=["login", "in-a-job", "local"],
 )
-def test_a_sound_cluster(cluster, before, options, plugin):
+def test_a_healthy_cluster(cluster, before, options, plugin):
     results, found = doctor(cluster, options, before=before, env={"NCCL_DIAG": "off,probe=off"})
     expect_watching(results)
     assert (results["plugin"], results["py-spy"], found) == (plugin, "ok", {})

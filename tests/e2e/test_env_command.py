@@ -36,7 +36,7 @@ MISTAKES = [
 ]
 
 # In the manner of clouds' and centres' own advice, each with something that a careless rule would flag.
-SOUND = [
+VALID = [
     "FI_PROVIDER=efa FI_EFA_USE_HUGE_PAGE=0 NCCL_DEBUG=INFO NCCL_SOCKET_IFNAME=^lo,docker,veth_def"
     " NCCL_BUFFSIZE=16777216 NCCL_TUNER_PLUGIN=/opt/ofi/libtuner.so",
     "NCCL_NET=GPUDirectTCPX_v8 NCCL_GPUDIRECTTCPX_CTRL_DEV=eth0 NCCL_ALGO=Ring NCCL_PROTO=Simple"
@@ -82,16 +82,16 @@ def node(tmp_path):
 
 
 @pytest.mark.parametrize(("settings", "variable", "fix"), MISTAKES)
-def test_a_mistake_is_told_with_the_line_to_use(settings, variable, fix):
+def test_a_mistake_is_reported_with_the_line_to_use(settings, variable, fix):
     found = findings("--no-host", "--nodes", 2, settings=settings)
     assert list(found) == [variable]
     assert found[variable]["message"].startswith(variable + "=")
     assert found[variable]["fix"].startswith(fix)
 
 
-@pytest.mark.parametrize("settings", SOUND)
+@pytest.mark.parametrize("settings", VALID)
 @pytest.mark.parametrize("release", [[], ["--nccl-version", "2.28.9"]])
-def test_a_sound_block_raises_no_warning(settings, release):
+def test_a_valid_block_raises_no_warning(settings, release):
     assert findings("--no-host", "--nodes", 16, *release, settings=settings) == {}
 
 
@@ -188,7 +188,7 @@ def test_every_section_of_a_site_file_is_validated(tmp_path):
     assert found[""]["severity"] == "error" and "line 5" in found[""]["message"]
 
 
-def test_a_site_file_with_net_ethernet_is_sound_without_a_node(tmp_path):
+def test_a_site_file_with_net_ethernet_is_valid_without_a_node(tmp_path):
     site = write(tmp_path / "site.conf", "net=ethernet\n")
     assert findings("--no-host", "--site", site) == {}
     assert "net=ethernet is left out" in env("--no-host", "--export", "--site", site).stderr

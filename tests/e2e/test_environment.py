@@ -29,7 +29,7 @@ def expect_idle_nodes(cluster):
     wait_until(lambda: cluster.run("sinfo -ho %t").stdout == "idle\n", "idle nodes")
 
 
-def test_a_mistake_is_told_once_and_the_step_runs(cluster):
+def test_a_mistake_is_reported_once_and_the_step_runs(cluster):
     settings = {"NCCL_IB_DISABLE": "true", "NCCL_SHM_DISABLED": "1"}
     step = cluster.run(f"srun -N4 {ON},env=strict train", env=settings)
     assert "all sums correct" in step.stdout
@@ -38,7 +38,7 @@ def test_a_mistake_is_told_once_and_the_step_runs(cluster):
     assert len(step.report("healthy")["findings"]) == 2
 
 
-def test_a_mistake_is_told_at_launch(cluster):
+def test_a_mistake_is_reported_at_launch(cluster):
     step = cluster.start(f"srun -N2 -n4 {ON} sh -c 'read line'", env={"NCCL_BUFFSIZE": "8M"})
     step.wait_for("fix: export NCCL_BUFFSIZE=8388608")
     step.send("\n", close=True)
@@ -50,7 +50,7 @@ def test_env_off_is_silent(cluster):
     assert "nccl-diag" not in step.stderr
 
 
-def test_the_workload_may_still_mend_an_error(cluster):
+def test_the_workload_may_still_fix_an_error(cluster):
     settings = {"NCCL_SOCKET_IFNAME": "ens99"}
     step = cluster.run(f"srun -N2 {ON} env NCCL_SOCKET_IFNAME=eth0 train", env=settings)
     assert [line[:32] for line in notices(step)] == ["error: NCCL_SOCKET_IFNAME=ens99:"]
@@ -242,7 +242,7 @@ def test_the_sites_defaults_reach_steps_with_gpus_and_are_recorded(cluster):
     (cluster.dir / "gres.conf").unlink()
 
 
-def test_sockets_beside_a_fast_adapter_are_told(cluster):
+def test_sockets_beside_a_fast_adapter_are_reported(cluster):
     describe_infiniband(cluster)
     step = cluster.run(f"srun -N2 {ON} train --step-seconds 0.1")
     assert sum("sends data over TCP, although this node has mlx5_0:1" in line for line in notices(step)) == 1

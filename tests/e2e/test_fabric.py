@@ -60,17 +60,17 @@ def fabric(*words):
 def test_one_spine_for_each_leaf_is_flagged(tmp_path, form, with_bwm):
     collect(tmp_path, lambda leaf: 5 * leaf, form, 150_000, with_bwm)
     run = fabric(tmp_path, "--html", tmp_path / "graphs.html")
-    told = json.loads(run.stdout)
+    result = json.loads(run.stdout)
     assert run.returncode == 1
-    assert [len(told[tier]) for tier in ("nodes", "leaves", "spines")] == [12, 3, 16]
-    assert [(each["busiest"], each["share"]) for each in told["spreads"] if each["way"] == "down"] == [
+    assert [len(result[tier]) for tier in ("nodes", "leaves", "spines")] == [12, 3, 16]
+    assert [(each["busiest"], each["share"]) for each in result["spreads"] if each["way"] == "down"] == [
         ("swp1", 1),
         ("swp6", 1),
         ("swp11", 1),
     ]
-    assert {finding["cause"] for finding in told["findings"]} == {"ecmp-imbalance", "packet-drops"}
-    assert {"way": "up", "from": "leaf2", "to": "swp6", "traffic": 32, "drops": 450_000} in told["links"]
-    assert {"way": "down", "from": "leaf0", "to": "gx001", "traffic": 22, "drops": 0} in told["links"]
+    assert {finding["cause"] for finding in result["findings"]} == {"ecmp-imbalance", "packet-drops"}
+    assert {"way": "up", "from": "leaf2", "to": "swp6", "traffic": 32, "drops": 450_000} in result["links"]
+    assert {"way": "down", "from": "leaf0", "to": "gx001", "traffic": 22, "drops": 0} in result["links"]
     assert "leaf2 to swp6: 32 Gb/s, 450000 drops" in (tmp_path / "graphs.html").read_text()
 
 
@@ -111,8 +111,8 @@ def test_an_alias_may_end_with_the_neighbours_port(tmp_path, gap, line):
     text = "".join(line.format(port, alias.replace(" ", gap)) for port, alias in aliases.items())
     (tmp_path / "a.alias").write_text(text)
     (tmp_path / "a.csv").write_text("".join(f"{START};{port};{FLOW};{FLOW};0\n" for port in aliases))
-    told = json.loads(fabric(tmp_path).stdout)
-    assert (told["spines"], told["nodes"]) == (["spine1", "spine2"], ["gx001"])
+    result = json.loads(fabric(tmp_path).stdout)
+    assert (result["spines"], result["nodes"]) == (["spine1", "spine2"], ["gx001"])
 
 
 def test_the_collecting_script_gives_what_is_read(tmp_path):
@@ -122,8 +122,8 @@ def test_the_collecting_script_gives_what_is_read(tmp_path):
     script = BUILD / "share/nccl-diag/collect-switch-counters"
     env = {"SSH": str(tmp_path / "here"), "PATH": os.environ["PATH"] + ":/usr/sbin"}
     subprocess.run([script, tmp_path / "out", "1", "admin@a.invalid", "b"], env=env, check=True, timeout=90)
-    told = json.loads(fabric(tmp_path / "out").stdout)
-    assert (told["leaves"], told["nodes"], told["unit"]) == (["a", "b"], ["gx001"], "Gb/s")
+    result = json.loads(fabric(tmp_path / "out").stdout)
+    assert (result["leaves"], result["nodes"], result["unit"]) == (["a", "b"], ["gx001"], "Gb/s")
 
 
 def rewrite_aliases(folder, change):
@@ -136,9 +136,9 @@ def name_spines(text, name):
 
 
 def outline(folder):
-    told = json.loads(fabric(folder).stdout)
-    causes = [finding["cause"] for finding in told["findings"]]
-    return len(told["leaves"]), len(told["spines"]), "ecmp-imbalance" in causes
+    result = json.loads(fabric(folder).stdout)
+    causes = [finding["cause"] for finding in result["findings"]]
+    return len(result["leaves"]), len(result["spines"]), "ecmp-imbalance" in causes
 
 
 @pytest.mark.parametrize("fair", [True, False])

@@ -31,8 +31,8 @@ def test_check_and_topo_agree_with_nvidia_smi(cluster):
     [(1, "all-gather", 1 << 30, 1.15), (2, "all-reduce", 4 << 20, 2)],
 )
 def test_bench_agrees_with_pytorch(cluster, ranks, operation, size, tolerance):
-    told = cluster.run(f"srun -N{ranks} nccl-diag bench --op {operation} --size {size} --json").stdout
-    ours = json.loads(told)["rows"][0]["median_us"]
+    result = cluster.run(f"srun -N{ranks} nccl-diag bench --op {operation} --size {size} --json").stdout
+    ours = json.loads(result)["rows"][0]["median_us"]
     script = cluster.stage / "workloads/time_with_torch.py"
     timed = cluster.run(f"srun -N{ranks} --nccl-diag=watch,ranks=torch,probe=off python3 {script} {size}")
     theirs = float(timed.stdout.splitlines()[-1])
@@ -44,10 +44,10 @@ def test_a_sweep_names_a_cut_node_and_clears_the_rest(cluster):
     cluster.block_peers("n3", "in")
     # The nodes take turns on one GPU, so their rates say nothing.
     sweep = "nccl-diag sweep -p main --size 1M --slow-below 0 --deadline 12 --json"
-    told = json.loads(cluster.run(sweep, status=1, timeout=120).stdout)
-    print(told["pairs"], told["findings"])
-    assert [node["result"] for node in told["nodes"]] == ["good", "good", "bad-node", "good"]
-    assert told["exclude"] == "n3"
+    result = json.loads(cluster.run(sweep, status=1, timeout=120).stdout)
+    print(result["pairs"], result["findings"])
+    assert [node["result"] for node in result["nodes"]] == ["good", "good", "bad-node", "good"]
+    assert result["exclude"] == "n3"
     cluster.expect_no_leftovers()
 
 

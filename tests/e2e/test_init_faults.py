@@ -133,7 +133,7 @@ def test_the_node_of_rank_0_offers_a_container_bridge(cluster):
 @pytest.mark.parametrize(
     ("fault", "cause"), [("skip-init", "rank-missing"), ("kill-before-init", "rank-died")]
 )
-def test_a_second_communicator_is_told_in_job_wide_ranks(cluster, way, fault, cause):
+def test_a_second_communicator_is_reported_in_job_wide_ranks(cluster, way, fault, cause):
     step = cluster.start(f"{SRUN} train --second {way} --fault {fault}")
     assert expect_verdict(cluster, step, cause)["culprits"] == RANK_2
 

@@ -1,4 +1,4 @@
-"""The real collector under simulated agents, in steps large enough for them to be brief."""
+"""The real collector under simulated agents, in steps so large that agents send only summaries."""
 
 import json
 import subprocess

@@ -28,8 +28,8 @@ def output(*arguments, **variables):
 
 
 def doubted(*arguments, **variables):
-    told = json.loads(output("env", "--json", "--no-host", *arguments, **variables).stdout)
-    return [each["variable"] for each in told["findings"]]
+    result = json.loads(output("env", "--json", "--no-host", *arguments, **variables).stdout)
+    return [each["variable"] for each in result["findings"]]
 
 
 def test_env_asks_the_library_that_it_finds(folder):
@@ -45,6 +45,6 @@ def test_env_asks_the_library_that_a_script_chooses(folder):
 
 def test_a_launch_asks_it_too(folder):
     request = f"--nccl-diag=on,env=strict,dir={folder}"
-    told = output("run", request, "--", "true", LD_LIBRARY_PATH=folder).stderr
-    assert "NCCL_IB_TIMEOUT_M=9" in told
-    assert "NCCL_IB_TIMEOUT_MS" not in told
+    result = output("run", request, "--", "true", LD_LIBRARY_PATH=folder).stderr
+    assert "NCCL_IB_TIMEOUT_M=9" in result
+    assert "NCCL_IB_TIMEOUT_MS" not in result

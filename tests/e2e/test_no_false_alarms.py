@@ -78,13 +78,13 @@ def test_an_unusual_job_is_left_alone(cluster, scenario, options):
     assert f"{scenario}: ok" in step.stdout
 
 
-def test_a_program_that_never_uses_nccl_hears_nothing_and_leaves_nothing(cluster):
+def test_a_program_that_never_uses_nccl_gets_no_message_and_leaves_nothing(cluster):
     step = cluster.run(f"{HARSH} scenario no-nccl --seconds 5")
     assert "nccl-diag" not in step.stderr
     assert list(cluster.folder.iterdir()) == []
 
 
-def test_long_work_earns_one_note_with_its_stack(cluster):
+def test_long_work_gets_one_note_with_its_stack(cluster):
     step = cluster.start("srun -N4 --nccl-diag=on,notice=1 scenario checkpoint --seconds 16")
     expect_healthy_end(step)
     assert step.stderr.count("nccl-diag: note") == 1
@@ -92,7 +92,7 @@ def test_long_work_earns_one_note_with_its_stack(cluster):
     assert "is stuck" not in step.stderr
 
 
-def test_a_server_waiting_for_requests_is_told_once_and_never_ended(cluster):
+def test_a_server_waiting_for_requests_is_reported_once_and_never_ended(cluster):
     step = cluster.start("srun -N4 --nccl-diag=on,notice=1,grace=1 scenario server --seconds 5 --count 2")
     expect_healthy_end(step)
     assert len(VERDICT_LINE.findall(step.stderr)) == 1

@@ -7,11 +7,11 @@ import pytest
 
 def test_a_node_without_devices_is_not_failed(cluster):
     (cluster.folder / "empty").mkdir()
-    told = json.loads(cluster.run("srun -w n2 nccl-diag check --json --root empty --deadline 30").stdout)
-    results = {check["check"]: check["result"] for check in told["checks"]}
+    result = json.loads(cluster.run("srun -w n2 nccl-diag check --json --root empty --deadline 30").stdout)
+    results = {check["check"]: check["result"] for check in result["checks"]}
     assert results["gpu-ecc"] == results["rdma-state"] == results["acs"] == "not checked"
-    assert told["node"]["name"] == "n2"
-    assert told["node"]["interfaces"] == [{"name": "eth0", "address": "10.77.0.2"}]
+    assert result["node"]["name"] == "n2"
+    assert result["node"]["interfaces"] == [{"name": "eth0", "address": "10.77.0.2"}]
     assert "No GPU or adapter" in cluster.run("nccl-diag topo --root empty").stdout
 
 
@@ -47,5 +47,5 @@ def test_metrics_that_cannot_be_written_leave_the_status_alone(cluster, ports, s
 @pytest.mark.parametrize(("context", "in_job"), [("prolog_slurmd", False), ("prolog_task", True)])
 def test_a_prolog_is_outside_the_jobs_cgroup(cluster, context, in_job):
     env = {"SLURM_JOB_ID": "5", "SLURM_SCRIPT_CONTEXT": context}
-    told = cluster.run("nccl-diag check --json --deadline 30", env=env, status=None).stdout
-    assert json.loads(told)["node"]["in_job"] == in_job
+    result = cluster.run("nccl-diag check --json --deadline 30", env=env, status=None).stdout
+    assert json.loads(result)["node"]["in_job"] == in_job

@@ -113,7 +113,7 @@ def test_without_the_key_the_collector_answers_nothing_not_even_a_replay(shared)
     assert job.step.running and job.verdicts() == ["rank-behind"]
 
 
-def test_an_agent_tells_a_false_collector_nothing(shared):
+def test_an_agent_sends_a_false_collector_nothing(shared):
     listener = shared.start(str(shared.write("listener", FALSE_COLLECTOR)), user="bob")
     listener.wait_for("listening")
     layout = "--nnodes 2 --node-rank 1 --master-addr 127.0.0.1 --master-port 9001"
@@ -129,7 +129,7 @@ def test_idle_connections_do_not_starve_the_collector(shared):
     ports = [str(job.port()) for job in jobs.both]
     caller = shared.start([str(shared.write("caller", IDLE_CALLER)), "150", *ports], user="bob")
     caller.wait_for("holding")
-    # Every agent has to come in again, behind them.
+    # Every agent has to connect again, behind the idle connections.
     for port in ports:
         shared.as_root(f"ss -K dst 10.77.0.254 dport = {port}", "n2")
     jobs.wait_until_watched()

@@ -22,7 +22,7 @@ def test_a_rank_whose_agent_was_killed_is_not_blamed(cluster):
     jobs.go()
     jobs.healthy.step.wait_for("task 1 on n2 is not watched")
     (cluster.folder / "finish").touch()
-    # The long wait of one that cannot be seen: twelve times the notice.
+    # With a rank unwatched, the collector waits for twelve times the notice before it reports.
     jobs.hung.step.wait_for(r"\[collective-stall\]$", timeout=120)
     assert jobs.hung.report()["culprits"] == []
     jobs.finish()
@@ -114,7 +114,7 @@ def test_a_killed_srun_leaves_the_report_and_no_frozen_collector(cluster):
 
 
 def tracer_of(process):
-    """The process that has any of its threads in hand."""
+    """The process that traces any of this one's threads."""
     for thread in process.threads():
         with contextlib.suppress(OSError, psutil.Error), open(f"/proc/{thread.id}/status") as status:
             if tid := int(status.read().partition("TracerPid:")[2].split()[0]):
@@ -124,7 +124,7 @@ def tracer_of(process):
 
 
 def freeze_in_mid_capture(job, rank):
-    """Gives the agent's child, frozen while it has the rank in hand; or nothing if it was too quick."""
+    """Returns the agent's child, frozen while it traces the rank, or None if the capture was too quick."""
     status = job.cluster.start(f"nccl-diag status --stacks {job.number()}")
     while status.running:
         with contextlib.suppress(psutil.NoSuchProcess):
@@ -140,7 +140,7 @@ def freeze_in_mid_capture(job, rank):
 @NEEDS_ROOT
 @pytest.mark.spin  # Only a running thread is stopped for its stack.
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGSTOP], ids=lambda number: number.name)
-def test_a_rank_goes_on_whatever_befalls_the_agent_in_mid_capture(cluster, number):
+def test_a_rank_goes_on_whatever_happens_to_the_agent_in_mid_capture(cluster, number):
     phases = "init say=ready 1:work_until=finish reduce say=done"
     job = Job(cluster, "healthy", phases, "notice=60")
     job.step.wait_for("^ready$", count=RANKS)
@@ -190,7 +190,7 @@ def test_a_node_that_ignores_the_collectors_host_but_answers_its_peers_is_not_lo
     job.expect_success()
 
 
-def test_nobody_is_said_to_have_failed_first_while_a_rank_was_out_of_sight(cluster):
+def test_nobody_is_said_to_have_failed_first_while_a_rank_was_unwatched(cluster):
     phases = "init reduce say=ready rest_until=go 1:fail 2:timeout=1 0:timeout=2 block"
     job = Job(cluster, "failing", phases, "notice=10")
     wait_until(
@@ -242,11 +242,11 @@ def test_tasks_for_which_the_collector_has_no_room_are_not_blamed(cluster):
     accepted = cluster.run(["ss", "-Htnp", f"sport = {job.port()}"]).stdout.splitlines()
     (waiting,) = [line.split()[4].rpartition(":")[2] for line in accepted if "nccl-diag" not in line]
     caller = cluster.run(["ss", "-Htnp", f"sport = {waiting}"], node="n1").stdout
-    unheard = cluster.run(["ps", "-o", "args=", "-p", re.findall(r"pid=(\d+)", caller)[0]]).stdout
+    unconnected = cluster.run(["ps", "-o", "args=", "-p", re.findall(r"pid=(\d+)", caller)[0]]).stdout
     for task in range(13):
-        if f"--task {task} " not in unheard:
+        if f"--task {task} " not in unconnected:
             (cluster.folder / f"go-{task}").touch()
-    # Were it blamed, that would be within the notice, as a missing rank.
+    # Blaming the task that is not connected would give rank-missing before any init-stall.
     job.step.wait_for("Report: ")
     assert (job.verdicts(), job.report()["culprits"]) == (["init-stall"], [])
     for task in range(13):

@@ -111,7 +111,7 @@ def test_a_large_job(show, tmp_path, ranks, culprit):
     assert texts(page, "#operations .odd") == ["Broadcast of 65536 float32, root 0"]
     assert page.locator("#map .cells i").count() == ranks
     assert page.locator("#map .nodes").bounding_box()["height"] < 900
-    # But for the map, no view grows with the job.
+    # Apart from the map, no section grows with the job.
     assert page.locator("body *:not(#map *)").count() < 1000
     assert (tmp_path / "page.html").stat().st_size < 4 << 20
     page.fill("#filter", str(ranks - 1))

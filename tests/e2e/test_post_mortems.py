@@ -38,7 +38,7 @@ def save_stalled_step(folder):
     (folder / "evidence.json").write_text(json.dumps({"format": 1, "step": "7.0", "now": 60, "tasks": tasks}))
 
 
-def test_packed_standard_input_is_read_and_quoted():
+def test_compressed_standard_input_is_read_and_quoted():
     verdict, _ = report("-", input=gzip.compress(LOG.read_bytes()))
     assert (verdict["cause"], verdict["culprits"]) == ("rank-missing", RANK_2)
     [quote] = (line for line in verdict["evidence"] if line.startswith("stdin:"))

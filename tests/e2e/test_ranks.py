@@ -6,7 +6,7 @@ PLACE = ["RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE", "NODE_RANK"]
 
 
 def environments(cluster, command, **options):
-    """Each task's, by its id. In `command`, ENV stands for the program."""
+    """The environment of each task, by its id. In `command`, ENV stands for the program."""
     program = cluster.write("save_env", '#!/bin/sh\nexec env -0 >"env.$SLURM_PROCID"\n')
     cluster.run(command.replace("ENV", str(program)), **options)
     files = sorted(cluster.folder.glob("env.*"), key=lambda file: int(file.suffix[1:]))

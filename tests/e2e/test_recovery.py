@@ -39,7 +39,7 @@ def test_a_script_tries_again_once_its_hung_ranks_have_been_ended(cluster):
     assert "ending 3 hung ranks" in step.stderr and step.verdict("rank-died")["culprits"] == RANK_2
 
 
-def test_a_sound_job_outlives_a_hung_one_in_the_same_step(cluster):
+def test_a_healthy_job_outlives_a_hung_one_in_the_same_step(cluster):
     cluster.write(
         "two",
         f"""#!/bin/sh
@@ -86,7 +86,7 @@ def test_ranks_with_a_watchdog_thread_get_to_its_timeout(cluster):
 def test_threads_that_receive_while_the_main_ones_work_are_no_deadlock(cluster):
     receive = "0:receive_beside=1 1:swap 1:receive_beside=0"
     phases = f"init swap init {receive} swap work={LONG} 0:send=1 1:send=0 sync"
-    # A deadlock would be told and ended before the notice, which leaves a busy host time to see the work.
+    # A deadlock would be reported and ended before the notice, which leaves a busy host time to see the work.
     step = cluster.run(f"{RUN},notice=10 --nproc-per-node 2 -- phases.py {phases}")
     assert "nccl-diag" not in step.stderr
 
@@ -133,7 +133,7 @@ def test_rank_0_ends_well_before_it_hands_out_the_id(cluster):
     assert step.verdict("rank-died")["culprits"] == [{"rank": 0, "host": "n1"}]
 
 
-def test_status_tells_of_a_wait_that_is_too_short_for_a_note(cluster):
+def test_status_shows_a_wait_that_is_too_short_for_a_note(cluster):
     step = cluster.start(f"{SRUN} phases.py init reduce say=ready 2:work=60 reduce")
     step.wait_for("ready", count=4)
     job = cluster.run("squeue -h -o %i").stdout.strip()

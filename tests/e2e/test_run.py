@@ -17,12 +17,12 @@ ENDING = "nccl-diag run --nccl-diag=on,notice=2,timeout=4,grace=4"
 # Counts its signals for a second after each, so that one delivered twice shows.
 COUNTER = """#!/usr/bin/env python3
 import signal, sys
-heard = {signal.SIGUSR1, signal.SIGTERM, signal.SIGINT}
-signal.pthread_sigmask(signal.SIG_BLOCK, heard)
+awaited = {signal.SIGUSR1, signal.SIGTERM, signal.SIGINT}
+signal.pthread_sigmask(signal.SIG_BLOCK, awaited)
 print("ready", flush=True)
 while True:
-    number, times = signal.sigwait(heard), 1
-    while signal.sigtimedwait(heard, 1):
+    number, times = signal.sigwait(awaited), 1
+    while signal.sigtimedwait(awaited, 1):
         times += 1
     print(signal.Signals(number).name, times, flush=True)
     if number != signal.SIGUSR1:
@@ -38,7 +38,7 @@ exec as_own_host train "$@"
 
 
 def on_hosts(cluster, command, order=(0, 1), run=RUN, **options):
-    """Two processes on each of two hosts. Gives the commands by node rank."""
+    """Two processes on each of two hosts. Returns the commands by node rank."""
     layout = "--nnodes 2 --nproc-per-node 2 --master-addr 10.77.0.1"
     started = {
         rank: cluster.start(f"{run} {layout} --node-rank {rank} -- {command}", node=f"n{rank + 1}", **options)
@@ -167,7 +167,7 @@ def test_on_bare_hosts_in_any_order(cluster, order):
     assert first.verdict("rank-behind")["culprits"] == [{"rank": 2, "host": "gpu02"}]
 
 
-def test_a_host_with_another_secret_is_not_heard_and_not_harmed(cluster):
+def test_a_host_with_another_secret_is_rejected_and_not_harmed(cluster):
     layout = "--nnodes 2 --master-addr 10.77.0.1"
     hosts = [
         cluster.start(

@@ -126,7 +126,7 @@ def test_groups_that_wait_on_each_other_behind_one_rank(cluster):
         ("unpaired-sends", [2, 3]),
     ],
 )
-def test_a_deadlock_is_told_with_its_cycle(cluster, scenario, ranks):
+def test_a_deadlock_is_reported_with_its_cycle(cluster, scenario, ranks):
     verdict = expect_verdict(cluster, cluster.start(f"{SRUN} scenario {scenario}"), "deadlock")
     assert [culprit["rank"] for culprit in verdict["culprits"]] == ranks
     assert len(re.findall(r"waits? for rank", evidence_of(verdict))) == 2

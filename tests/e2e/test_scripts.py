@@ -47,7 +47,7 @@ def two_ranks(command):
     [[two_ranks(FIRST), f"[ $SLURM_PROCID = 0 ] || {COPY_DATA}"], [two_ranks(f"{FIRST} 3:work=7")]],
     ids=["script", "last-worker"],
 )
-def test_nor_is_one_that_starts_several_ranks(cluster, before):
+def test_a_script_at_work_that_starts_several_ranks_is_no_dead_rank(cluster, before):
     expect_left_alone(start(cluster, [*before, two_ranks(f"{SECOND} init destroy")], f"{SRUN} -N2"))
 
 
@@ -95,7 +95,7 @@ def test_a_rank_that_outlives_those_who_gave_up_on_it_is_ended(cluster):
     assert "ending step" in step.stderr
 
 
-def test_but_not_while_it_works(cluster):
+def test_a_rank_that_outlives_the_others_is_not_ended_while_it_works(cluster):
     step = cluster.start(f"{SRUN},timeout=4 {TIMES_OUT.replace('2:block', '2:work=14 2:fail')}").wait()
     assert "ending step" not in step.stderr
 

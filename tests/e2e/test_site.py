@@ -1,4 +1,4 @@
-"""The administrator's file, and how the plugin bears a broken installation."""
+"""The administrator's file, and how the plugin copes with a broken installation."""
 
 import pytest
 

@@ -24,15 +24,15 @@ def sweep(cluster, options, user="alice", status=1):
     )
 
 
-def expect(told, cause, *hosts):
-    errors = [finding for finding in told["findings"] if finding["severity"] == "error"]
+def expect(result, cause, *hosts):
+    errors = [finding for finding in result["findings"] if finding["severity"] == "error"]
     assert [(error["cause"], [each["host"] for each in error["culprits"]]) for error in errors] == [
         (cause, [*hosts])
     ]
-    assert [node["result"] for node in told["nodes"] if node["name"] not in hosts] == ["good"] * (
+    assert [node["result"] for node in result["nodes"] if node["name"] not in hosts] == ["good"] * (
         8 - len(hosts)
     )
-    assert told["exclude"] == (hosts[0] if len(hosts) == 1 else "")
+    assert result["exclude"] == (hosts[0] if len(hosts) == 1 else "")
 
 
 def test_a_cut_node(cluster):
@@ -49,11 +49,11 @@ def test_one_cut_pair(cluster):
     cluster.as_root(
         f"nft 'table ip cut {{ chain c {{ type filter hook output priority 0; {rule}; }}; }}'", "n2"
     )
-    told = sweep(cluster, f"{OVER_TCP} --all-pairs --all-to-all host --deadline 15")
-    expect(told, "bad-link", "n2", "n7")
-    assert len({frozenset((pair["one"], pair["other"])) for pair in told["pairs"]}) == 28
-    assert (told["all_to_all"]["nodes"], told["all_to_all"]["result"]) == (7, "passed")
-    assert all(isinstance(node["counters"], dict) for node in told["nodes"])
+    result = sweep(cluster, f"{OVER_TCP} --all-pairs --all-to-all host --deadline 15")
+    expect(result, "bad-link", "n2", "n7")
+    assert len({frozenset((pair["one"], pair["other"])) for pair in result["pairs"]}) == 28
+    assert (result["all_to_all"]["nodes"], result["all_to_all"]["result"]) == (7, "passed")
+    assert all(isinstance(node["counters"], dict) for node in result["nodes"])
 
 
 def test_a_slow_node(cluster):
@@ -72,19 +72,19 @@ def test_a_node_that_corrupts_data_is_drained_within_the_share(cluster):
 def test_another_nccl_which_is_not_drained_beyond_the_share(cluster):
     (cluster.folder / "libnccl.so.2").symlink_to(cluster.stage / "standin/rccl/librccl.so.1")
     eight_nodes(cluster, f"LD_LIBRARY_PATH={cluster.folder}:$LD_LIBRARY_PATH")
-    told = sweep(cluster, f"{WITH_NCCL} --all-to-all gpu --drain", user=None)
-    assert told["findings"].pop()["cause"] == "not-drained"
-    expect(told, "version-mismatch", "n6")
-    assert told["all_to_all"]["result"] == "passed"
+    result = sweep(cluster, f"{WITH_NCCL} --all-to-all gpu --drain", user=None)
+    assert result["findings"].pop()["cause"] == "not-drained"
+    expect(result, "version-mismatch", "n6")
+    assert result["all_to_all"]["result"] == "passed"
     assert cluster.run("sinfo -hR").stdout == ""
 
 
 @pytest.mark.parametrize("folder", ["bin", "libexec"])
 def test_a_node_that_lacks_our_programs_is_untested(cluster, folder):
     cluster.remount("n3", f"mount -t tmpfs none {cluster.stage / folder}")
-    told = sweep(cluster, f"{WITH_NCCL} --drain --drain-most 100", user=None, status=0)
-    assert [node["result"] for node in told["nodes"]] == ["good", "good", "untested", "good"]
-    assert (told["exclude"], told["drained"]) == ("", [])
+    result = sweep(cluster, f"{WITH_NCCL} --drain --drain-most 100", user=None, status=0)
+    assert [node["result"] for node in result["nodes"]] == ["good", "good", "untested", "good"]
+    assert (result["exclude"], result["drained"]) == ("", [])
 
 
 def test_a_hung_node(cluster):
@@ -102,17 +102,17 @@ def test_inside_a_job_and_compared_with_the_last(cluster):
     assert run.stdout.endswith("not proved bad: n[1-2]\n")
 
 
-@pytest.mark.parametrize("sound", [True, False], ids=["an-older-one", "none"])
-def test_earlier_sweeps_that_cannot_be_read_are_told_of(cluster, sound):
-    oldest = '{"nodes": [{"name": "n1", "result": "bad-node"}]}' if sound else ""
+@pytest.mark.parametrize("readable", [True, False], ids=["an-older-one", "none"])
+def test_earlier_sweeps_that_cannot_be_read_are_reported(cluster, readable):
+    oldest = '{"nodes": [{"name": "n1", "result": "bad-node"}]}' if readable else ""
     prepare = f"""mkdir -p old/1 old/2 old/3/sweep.json old/4 old/5 old/6 && cd old && touch notes
         echo '{oldest}' >1/sweep.json; echo [] >2/sweep.json; echo '{{"nodes": [' >4/sweep.json
         touch 5/sweep.json; chmod 0 5/sweep.json"""
     cluster.run(["sh", "-ec", prepare])
     run = cluster.run(f"nccl-diag sweep -w n[1-2] {OVER_TCP} --dir old")
-    rest = "3 older ones; comparing with old/1/sweep.json" if sound else "4 older ones; comparing with no"
+    rest = "3 older ones; comparing with old/1/sweep.json" if readable else "4 older ones; comparing with no"
     assert f"cannot read old/5/sweep.json (Permission denied), nor {rest}" in run.stderr
-    assert ("n1 was bad-node, is now good" in run.stdout) == sound
+    assert ("n1 was bad-node, is now good" in run.stdout) == readable
 
 
 def test_only_idle_nodes_are_taken_and_an_interruption_frees_them(cluster):

@@ -10,14 +10,14 @@ from harness.images import Image
 
 OPTIONS = ["--nccl-diag=off", "--nccl-diag=on"]
 
-# Tells each signal that it gets, and ends at SIGTERM or SIGINT.
+# Prints each signal that it gets, and ends at SIGTERM or SIGINT.
 LISTENER = """#!/usr/bin/env python3
 import signal, sys
-heard = {signal.SIGUSR1, signal.SIGUSR2, signal.SIGTERM, signal.SIGINT}
-signal.pthread_sigmask(signal.SIG_BLOCK, heard)
+awaited = {signal.SIGUSR1, signal.SIGUSR2, signal.SIGTERM, signal.SIGINT}
+signal.pthread_sigmask(signal.SIG_BLOCK, awaited)
 print("ready", flush=True)
 while True:
-    name = signal.Signals(signal.sigwait(heard)).name
+    name = signal.Signals(signal.sigwait(awaited)).name
     print(name, flush=True)
     if "USR" not in name:
         sys.exit(7)

@@ -40,7 +40,7 @@ class Cluster:
         self.folder = self._top  # Each test gets its own, in which its commands start.
         self.env: dict[str, str] = {}
         self.commands: list[Command] = []
-        self._altered = True
+        self._modified = True
 
     def start(
         self,
@@ -76,7 +76,7 @@ class Cluster:
 
     def as_root(self, script: str, node: str | None = None) -> Command:
         """Runs shell commands as root. The next test gets a new cluster, so changes need no undoing."""
-        self._altered = True
+        self._modified = True
         return self.run(["sh", "-ec", script], user=None, node=node)
 
     def block_peers(self, node: str, direction: str, action: str = "drop") -> Callable[[], object]:
@@ -142,7 +142,7 @@ class Cluster:
         return found
 
     def expect_no_leftovers(self, timeout: float = 15) -> None:
-        """One look that finds none is enough: Slurm may start an epilog just after it."""
+        """Passes at the first moment with no process left, since Slurm may start an epilog later."""
         try:
             wait_until(lambda: not self.leftovers(), "processes to end", timeout)
         except TimeoutError:
@@ -150,7 +150,7 @@ class Cluster:
 
     def restart(self, nodes: int = 4, slurm_conf: str = "", plugstack: str | None = None) -> None:
         """Replaces the cluster, for this test only, by one with more settings or other plugins."""
-        self._altered = True
+        self._modified = True
         self._stop()
         if not self.stage.exists():
             stage_build(self.stage)
@@ -169,16 +169,16 @@ class Cluster:
         subprocess.run([SCRIPT, "up", self.dir, *options], check=True, timeout=180)
 
     def begin_test(self) -> None:
-        if self._altered:
+        if self._modified:
             self.restart()
-            self._altered = False
+            self._modified = False
         home = self.dir / "home" / USER if USER else self._top
         self.folder = Path(tempfile.mkdtemp(prefix="test.", dir=home))
         os.chown(self.folder, home.stat().st_uid, home.stat().st_gid)
         self.env = job_environment(self.stage) | {"HOME": str(self.folder)}
 
     def end_test(self, keep_in: Path | None, failed: bool = False) -> None:
-        altered, self._altered = self._altered, True
+        modified, self._modified = self._modified, True
         if keep_in:
             if failed:
                 look = "for job in $(squeue -ho %i); do nccl-diag status --stacks $job; done"
@@ -190,8 +190,8 @@ class Cluster:
                 self.run("scancel --partition=main", status=None, user=None, timeout=10)
                 wait_until(lambda: not self.leftovers(), "the jobs to end", 6)
             wait_until(self._idle, "idle nodes", 3)
-            self._altered = altered
-        if self._altered:
+            self._modified = modified
+        if self._modified:
             self._stop()
         self.commands.clear()
         self.site_file.unlink(missing_ok=True)

@@ -105,13 +105,13 @@ class Command:
     def wait_for(self, pattern: str, count: int = 1, timeout: float = DEFAULT_TIMEOUT) -> Line:
         """The `count`th line, of either stream, in which the regular expression is found."""
 
-        def look() -> Line | None:
+        def poll() -> Line | None:
             over = not self.running
             found = [line for line in self.lines if re.search(pattern, line.text)][count - 1 :]
             assert found or not over, f"it ended with status {self.status} before printing {pattern!r}"
             return found[0] if found else None
 
-        return wait_until(look, repr(pattern), timeout)
+        return wait_until(poll, repr(pattern), timeout)
 
     def saved(self, name: str) -> list[Path]:
         """The files of that name that steps started from the test's folder have left, newest last."""
@@ -121,7 +121,7 @@ class Command:
     def report(self, cause: str | None = None, timeout: float = DEFAULT_TIMEOUT) -> Any:
         """Waits for the newest report.json, and for its verdict to have `cause` if one is given."""
 
-        def look() -> Any:
+        def poll() -> Any:
             over = not self.running
             reports = [json.loads(file.read_text()) for file in self.saved("report.json")[-1:]]
             verdicts = [report["verdict"] for report in reports]
@@ -130,7 +130,7 @@ class Command:
             assert not over, f"it ended with status {self.status} and the verdict {verdicts}"
             return None
 
-        return wait_until(look, f"a report with the cause {cause or 'of any kind'}", timeout)
+        return wait_until(poll, f"a report with the cause {cause or 'of any kind'}", timeout)
 
     def verdict(self, cause: str | None = None, timeout: float = DEFAULT_TIMEOUT) -> Any:
         return self.report(cause, timeout)["verdict"]

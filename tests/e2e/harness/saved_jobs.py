@@ -32,15 +32,15 @@ def calls_of(letters: str) -> dict[str, Any]:
     return {"count": len(letters), "digests": [digest], "history": history}
 
 
-def task_of(rank: int, size: int, odd: bool, letters: str) -> dict[str, Any]:
+def task_of(rank: int, size: int, is_culprit: bool, letters: str) -> dict[str, Any]:
     node, pid = f"gpu{rank // 8:04}", 5000 + rank % 8
-    functions = ["main", "train_step", "load_batch" if odd else "all_reduce"]
+    functions = ["main", "train_step", "load_batch" if is_culprit else "all_reduce"]
     frames = [
         {"function": name, "file": "/home/alice/train.py", "line": 7, "python": True} for name in functions
     ]
     lines = [
         f"Bootstrap: Using eth0:10.1.{rank // 2048}.{rank // 8 % 256}<0>",
-        *(["NET/IB : No device found."] if odd else []),
+        *(["NET/IB : No device found."] if is_culprit else []),
         f"comm 0x55 rank {rank} nranks {size} - Init COMPLETE",
     ]
     communicator = {"id": 0x4F9C33AC, "rank": rank, "size": size, "state": "ready", "wrapped": True}
@@ -51,7 +51,7 @@ def task_of(rank: int, size: int, odd: bool, letters: str) -> dict[str, Any]:
         "advanced_at": 9,
         "activity": {"since": 9, "until": 60},
         "communicators": [{**communicator, "changed_at": 9, "calls": calls_of(letters)}],
-        "environment": {"NCCL_IB_HCA": "mlx5", **({"NCCL_IB_GID_INDEX": "3"} if odd else {})},
+        "environment": {"NCCL_IB_HCA": "mlx5", **({"NCCL_IB_GID_INDEX": "3"} if is_culprit else {})},
         "stacks": {"taken_at": 50, "threads": [{"main": True, "frames": frames}]},
         "log": {
             "version": "2.28.9",

@@ -34,9 +34,9 @@ class SimulatedStep:
     ) -> None:
         self.ranks = tasks * ranks_per_task
         self.culprit = self.ranks * 5 // 7
-        most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-        if most_files < tasks + 64:
-            raise OSError(f"{tasks} simulated tasks need as many open files, and ulimit -Hn is {most_files}")
+        max_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+        if max_files < tasks + 64:
+            raise OSError(f"{tasks} simulated tasks need as many open files, and ulimit -Hn is {max_files}")
         env = os.environ | {"NCCL_DIAG_KEY": secrets.token_hex(32)}
         self._control, collectors_end = socket.socketpair()
         with socket.create_server(("127.0.0.1", 0), backlog=65535) as listener, collectors_end:
@@ -47,7 +47,7 @@ class SimulatedStep:
                 f"--settings {settings},dir={folder}/nccl-diag"
             ).split()
             program = str(BUILD / "libexec/nccl-diag/nccl-diag-collector")
-            limit = ["prlimit", f"--nofile={open_files or most_files}"]
+            limit = ["prlimit", f"--nofile={open_files or max_files}"]
             self.collector = Command([*limit, program, *collector], folder, env, DEVNULL, passed)
         nodes = "".join(node_of(task * ranks_per_task) + "\n" for task in range(tasks))
         self._control.sendall(nodes.encode() + b"\n")
@@ -56,7 +56,7 @@ class SimulatedStep:
             f"--fault {fault} --culprit {self.culprit}"
         ).split()
         program = str(BUILD / "benchmarks/simulated_agents")
-        self.agents = Command(["prlimit", f"--nofile={most_files}", program, *agents], folder, env, PIPE)
+        self.agents = Command(["prlimit", f"--nofile={max_files}", program, *agents], folder, env, PIPE)
 
     def hang(self) -> None:
         self.agents.send("\n")

@@ -9,12 +9,12 @@ from .command import Command
 
 
 def verdicts_reported(commands: Iterable[Command]) -> str:
-    told: dict[str, float] = {}
+    first_seen: dict[str, float] = {}
     for command in commands:
         for line in command.lines:
             if found := re.search(r"nccl-diag: .*\[([a-z0-9-]+)\]$", line.text.rstrip()):
-                told.setdefault(found[1], line.at)
-    return ", ".join(f"`{cause}` {at:.1f} s" for cause, at in told.items())
+                first_seen.setdefault(found[1], line.at)
+    return ", ".join(f"`{cause}` {at:.1f} s" for cause, at in first_seen.items())
 
 
 class ResultTable:
@@ -28,7 +28,7 @@ class ResultTable:
         self._verdicts[report.nodeid] = str(dict(report.user_properties).get("verdicts", ""))
 
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
-        terminalreporter.line("\n| Test | Result | Told, after srun started |\n|---|---|---|")
+        terminalreporter.line("\n| Test | Result | Reported, after srun started |\n|---|---|---|")
         for test, result in sorted(self._results.items()):
             name = test.partition("::test_")[2].replace("_", " ").replace("|", r"\|")
             terminalreporter.line(f"| {name} | {result} | {self._verdicts[test]} |")

@@ -1,4 +1,4 @@
-"""Runs that share a port and a key, side by side or in turn, and hosts that never meet."""
+"""Runs that share a port and a key, side by side or in turn, and hosts that never reach their collector."""
 
 import json
 import signal
@@ -74,8 +74,8 @@ def test_the_second_of_two_runs_in_a_script_is_watched(cluster, launcher, before
     rank = "rank=${SLURM_PROCID:-$OMPI_COMM_WORLD_RANK}"
     cluster.write("two", f"#!/bin/sh\n{rank}\n{before}\n{run} -- {first}\n{second}\n")
     step = cluster.start(f"{launcher} ./two", env=mpi_environment())
-    told = step.wait_for(r"^nccl-diag: ").text
-    assert "rank 1 on " in told and "[rank-behind]" in told
+    result = step.wait_for(r"^nccl-diag: ").text
+    assert "rank 1 on " in result and "[rank-behind]" in result
 
 
 @pytest.mark.parametrize("mode", ["on", "off"])
@@ -95,8 +95,8 @@ def test_hosts_that_never_met_are_merged_afterwards(cluster):
     folders = sorted(cluster.folder.glob("apart/[0-9]*"))
     assert len(folders) == 2
     for order in (folders, folders[::-1]):
-        told = json.loads(cluster.run(["nccl-diag", "report", "--json", *map(str, order)], status=1).stdout)
-        assert told["verdict"]["culprits"] == [{"rank": 1, "host": "gpu02"}]
+        result = json.loads(cluster.run(["nccl-diag", "report", "--json", *map(str, order)], status=1).stdout)
+        assert result["verdict"]["culprits"] == [{"rank": 1, "host": "gpu02"}]
     (collected,) = cluster.folder.glob("apart/*/evidence.json")
     alone = json.loads(cluster.run(f"nccl-diag report --json {collected}", status=1).stdout)["verdict"]
     assert (alone["cause"], alone["culprits"]) == ("collective-stall", [])
