@@ -1,15 +1,17 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 
-#include "present/findings.h"
+#include "evidence/health_finding.h"
+#include "util/fields.h"
 
 // The benchmark's arithmetic and judgement, which need no GPU. Bad values throw std::invalid_argument.
 namespace nccl_diag::bench {
 
 enum class Collective { all_reduce, all_gather, reduce_scatter, broadcast, all_to_all, send_receive };
-
-std::string name_of(Collective collective);
+NCCL_DIAG_NAMES(Collective, "all-reduce", "all-gather", "reduce-scatter", "broadcast", "all-to-all",
+                "send-receive")
 
 /// "all-reduce,sendrecv", or "all". Case, '-', '_' and '/' do not count.
 std::vector<Collective> parse_collectives(const std::string& text);
@@ -30,8 +32,12 @@ struct Row {
     Collective collective = Collective::all_reduce;
     std::uint64_t bytes = 0;
     std::uint64_t operations = 0;
-    double mean = 0, least = 0, median = 0, high = 0;  ///< `high` is the 99th percentile.
+    double mean = 0, min = 0, median = 0, p99 = 0;
     std::uint64_t wrong = 0;
+
+    // In GB/s.
+    double algorithm_rate() const { return mean > 0 ? static_cast<double>(bytes) / mean / 1e9 : 0; }
+    double bus_rate(int ranks) const { return algorithm_rate() * bus_factor(collective, ranks); }
 };
 
 struct Measurement {
@@ -43,14 +49,29 @@ struct Measurement {
     double link_gigabits = 0;             ///< What the slowest node's ranks can use; 0 if unknown.
 };
 
-std::string heading_text();
-std::string row_text(const Row& row, int ranks);
-std::string summary_text(const Measurement& measured);
+/// What is read back from a row of `bench --json`.
+struct SavedRow {
+    std::string operation;
+    std::uint64_t bytes = 0, wrong = 0;
+    double algorithm_gb_per_s = 0, bus_gb_per_s = 0;
+};
 
-/// `net` is the preset that was asked for. `baseline` is an earlier result, or null.
-HealthFindings judge(const Measurement& measured, const std::string& net, const Document& baseline,
-                     int slow_percent);
+struct Baseline {
+    int ranks = 0;
+    std::vector<std::string> hosts;
+    std::vector<SavedRow> rows;
+};
 
-Document result_document(const Measurement& measured, const HealthFindings& findings);
+#define F NCCL_DIAG_FIELD
+NCCL_DIAG_FIELDS(SavedRow, F(operation), F(bytes), F(wrong), F(algorithm_gb_per_s), F(bus_gb_per_s))
+NCCL_DIAG_FIELDS(Baseline, F(ranks), F(hosts), F(rows))
+#undef F
+
+/// Reads a file that `bench --save` wrote.
+Baseline read_baseline(const std::string& path);
+
+/// `net` is the preset that was asked for.
+HealthFindings judge(const Measurement& measured, const std::string& net,
+                     const std::optional<Baseline>& baseline, int slow_percent);
 
 }  // namespace nccl_diag::bench

@@ -1,16 +1,7 @@
-#include <unistd.h>
-
-#include <cstring>
-
-#include "bench/figures.h"
-#include "cli/env_output.h"
 #include "cli/health_common.h"
-#include "cli/subcommands.h"
-#include "env/preflight/preflight.h"
-#include "env/spelling.h"
-#include "launcher/injection.h"
 #include "launcher/installation.h"
-#include "util/files.h"
+#include "report/commands/env.h"
+#include "util/command.h"
 
 namespace nccl_diag {
 namespace {
@@ -22,33 +13,10 @@ struct BenchArguments {
     bool dry_run = false, json = false;
 };
 
-void require_baseline(const std::string& path) {
-    const auto text = read_plain_file(path, std::size_t{16} << 20);
-    if (!text) throw Refusal("cannot read the baseline " + path);
-    const auto saved = Document::parse(*text);
-    if (!saved || (*saved)["rows"].items().empty())
-        throw Refusal(path + " is not a baseline, as it " + (saved ? "has no rows" : "is not valid JSON") +
-                      ": make one with `nccl-diag bench --save`");
-}
-
-env::Plan plan_presets(const Settings& settings) {
-    if (settings.net == Net::unset && settings.tune == Tune::unset) return {};
-    const Variables own = variables_from(environ);
-    Workload workload{.environment = env::environment_from(environ),
-                      .wishes = wishes_of(settings, {}),
-                      .job = job_of(own, variable_number(own, "OMPI_COMM_WORLD_SIZE").value_or(1),
-                                    variable_number(own, "OMPI_COMM_WORLD_LOCAL_SIZE").value_or(1)),
-                      .home = variable_text(own, "HOME")};
-    find_release(workload);
-    env::Plan plan = run_preflight(workload).plan;
-    write_all(STDERR_FILENO, findings_text(plan.findings, env::Severity::warning));
-    return plan;
-}
-
 int run_bench(const BenchArguments& arguments) {
     bench::parse_collectives(arguments.operations);
     bench::parse_sizes(arguments.sizes);
-    if (!arguments.baseline.empty()) require_baseline(arguments.baseline);
+    if (!arguments.baseline.empty()) bench::read_baseline(arguments.baseline);
     Settings settings;
     if (!arguments.net.empty()) set_key(settings, "net", arguments.net);
     if (!arguments.tune.empty()) set_key(settings, "tune", arguments.tune);
@@ -75,19 +43,17 @@ int run_bench(const BenchArguments& arguments) {
         "--json",
         arguments.json ? "1" : "0"};
     const env::Plan plan = plan_presets(settings);
+    write_all(STDERR_FILENO, findings_text(plan.findings, env::Severity::warning));
     if (plan.refused) return status_found;
     std::vector<std::string> command{"env"};
     for (const auto& [name, variable] : plan.additions)
         command.push_back(name + '=' + variable.value);
     command.insert(command.end(), words.begin(), words.end());
-    if (arguments.dry_run) return show_commands(arguments.json, {command}, "");
+    if (arguments.dry_run) return conclude(dry_run_output(arguments.json, {command}), {});
 
     for (const auto& [name, variable] : plan.additions)
         setenv(name.c_str(), variable.value.c_str(), 1);
-    std::vector<char*> argv(words.size() + 1);
-    for (std::size_t index = 0; index < words.size(); ++index)
-        argv[index] = words[index].data();
-    execv(argv[0], argv.data());
+    execv(words[0].c_str(), exec_arguments(words).data());
     throw Refusal("cannot run " + words[0] + ": " + std::strerror(errno) +
                   "; it is built only where CUDA 12 and NCCL 2.27 or later are installed");
 }

@@ -3,12 +3,6 @@
 #include <ctime>
 
 #include "cli/health_common.h"
-#include "cli/subcommands.h"
-#include "health/checks.h"
-#include "util/complain.h"
-#include "util/files.h"
-#include "util/format.h"
-#include "util/strings.h"
 
 namespace nccl_diag {
 namespace {
@@ -20,28 +14,20 @@ struct CheckArguments {
 };
 
 int run_check(const CheckArguments& arguments) {
-    const Document node = read_node_for(arguments.root, arguments.deadline);
-    const health::NodeHealth found = health::check_node(node, arguments.expected);
-    std::vector<std::string> failures;
-    for (const health::Check& check : found.checks) {
-        if (check.grade == health::Grade::failed) failures.push_back(check.text);
-    }
+    const health::NodeInfo node =
+        health::read_node(arguments.root, seconds_option("--deadline", arguments.deadline));
+    const health::CheckResults found = check_node(node, arguments.expected);
     try {
         // The exporter runs as another user.
         if (!arguments.prometheus.empty())
-            replace_file(arguments.prometheus, health::prometheus_text(found, node, std::time(nullptr)),
+            replace_file(arguments.prometheus, prometheus_text(found, node.counters, std::time(nullptr)),
                          0644);
     } catch (const std::exception& error) {
-        // The status decides whether the node is drained, so it speaks of the node alone.
+        // The exit status decides whether the node is drained, so this failure must not change it.
         complain(fmt::format("the metrics were not saved in {}: {}", arguments.prometheus, error.what()));
     }
-    if (arguments.brief && !arguments.json) {
-        if (failures.empty()) return status_fine;
-        print("nccl-diag: " + printable(list_text(failures)) + '\n');
-        return status_found;
-    }
-    return conclude(arguments.json, checks_document(found).add("node", node),
-                    checks_text(found, node["name"].text()), found.findings);
+    if (arguments.json) return conclude(checks_json(found, &node), found.findings);
+    return conclude(arguments.brief ? checks_brief(found) : checks_text(found, node.name), found.findings);
 }
 
 }  // namespace

@@ -4,16 +4,14 @@
 
 #include <CLI/CLI.hpp>
 #include <algorithm>
-#include <cstring>
 #include <span>
-
-#include "util/files.h"
 
 namespace nccl_diag {
 namespace {
 
 /// CLI11 would take "[0,1]" for a list of two. A word that begins with this is left as it is.
 constexpr char verbatim = '\x01';
+constexpr const char* trailing_group = "trailing";
 
 std::vector<std::string> marked_in_reverse(int argc, char** argv) {
     std::vector<std::string> words;
@@ -38,7 +36,8 @@ CommandHelp help_of(const CLI::App& app) {
         OptionHelp& shown =
             help.options.emplace_back(OptionHelp{.text = option->get_description(),
                                                  .required = option->get_required(),
-                                                 .repeats = option->get_items_expected_max() > 1});
+                                                 .repeats = option->get_items_expected_max() > 1,
+                                                 .after_dashes = option->get_group() == trailing_group});
         for (const std::string& name : option->get_snames())
             shown.names.push_back("-" + name);
         for (const std::string& name : option->get_lnames())
@@ -77,9 +76,11 @@ Command& Command::option(const std::string& name, const std::string& kind, std::
     return *this;
 }
 
-Command& Command::option(const std::string& name, const std::string& kind, int& value, int least, int most,
-                         const std::string& help) {
-    app_.add_option(name, value, help)->type_name(kind)->check(CLI::Range(least, most).description(""));
+Command& Command::option(const std::string& name, const std::string& kind, int& value, int min_value,
+                         int max_value, const std::string& help) {
+    app_.add_option(name, value, help)
+        ->type_name(kind)
+        ->check(CLI::Range(min_value, max_value).description(""));
     return *this;
 }
 
@@ -95,6 +96,13 @@ Command& Command::arguments(const std::string& name, std::vector<std::string>& v
         std::ranges::transform(words, std::back_inserter(values), unmarked);
     };
     app_.add_option_function<std::vector<std::string>>(name, take, help)->type_name("")->required(required);
+    return *this;
+}
+
+Command& Command::trailing_arguments(const std::string& name, std::vector<std::string>& values,
+                                     const std::string& help, bool required) {
+    arguments(name, values, help, required);
+    app_.get_option(name)->group(trailing_group);
     return *this;
 }
 
@@ -130,11 +138,6 @@ int Commands::run(int argc, char** argv) try {
     std::erase(message, verbatim);
     complain(message + "; see --help");
     return status_refused;
-}
-
-void print(const std::string& text) {
-    if (!write_all(STDOUT_FILENO, text))
-        throw Refusal(std::string("cannot write the output: ") + std::strerror(errno));
 }
 
 }  // namespace nccl_diag

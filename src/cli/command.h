@@ -2,7 +2,6 @@
 
 #include <functional>
 #include <memory>
-#include <stdexcept>
 #include <string>
 #include <vector>
 
@@ -21,11 +20,6 @@ inline constexpr int status_refused = 2;  ///< Bad usage or unreadable input.
 inline constexpr const char* statuses_text =
     "0 for nothing wrong or only warnings, 1 for a fault or an error, 2 for bad usage or unreadable input.";
 
-/// Bad usage or unreadable input. Its message is printed, and the command exits with status_refused.
-struct Refusal : std::runtime_error {
-    using std::runtime_error::runtime_error;
-};
-
 /// What the help says of an option or argument.
 struct OptionHelp {
     std::vector<std::string> names;  ///< With their dashes; of an argument, its one name.
@@ -33,6 +27,7 @@ struct OptionHelp {
     std::string text;
     bool required = false;
     bool repeats = false;
+    bool after_dashes = false;
 
     bool is_argument() const { return !names.front().starts_with('-'); }
 };
@@ -56,12 +51,15 @@ class Command {
     /// `kind` names the value in the help: "FILE".
     Command& option(const std::string& name, const std::string& kind, std::string& value,
                     const std::string& help);
-    Command& option(const std::string& name, const std::string& kind, int& value, int least, int most,
-                    const std::string& help);
+    Command& option(const std::string& name, const std::string& kind, int& value, int min_value,
+                    int max_value, const std::string& help);
     Command& argument(const std::string& name, std::string& value, const std::string& help,
                       bool required = true);
     Command& arguments(const std::string& name, std::vector<std::string>& values, const std::string& help,
                        bool required = true);
+    /// The same, for words that follow "--".
+    Command& trailing_arguments(const std::string& name, std::vector<std::string>& values,
+                                const std::string& help, bool required = true);
 
   private:
     CLI::App& app_;
@@ -84,8 +82,5 @@ class Commands {
     std::unique_ptr<CLI::App> app_;
     std::function<int()> chosen_;
 };
-
-/// Writes to stdout. Throws Refusal if it cannot.
-void print(const std::string& text);
 
 }  // namespace nccl_diag

@@ -1,10 +1,8 @@
-#include <fmt/format.h>
-
-#include "cli/inputs.h"
-#include "cli/redaction.h"
 #include "cli/subcommands.h"
 #include "compare/compare.h"
 #include "diagnose/diagnose.h"
+#include "inputs/job_evidence.h"
+#include "report/commands/redaction.h"
 #include "report/comparison_report.h"
 #include "report/redact.h"
 #include "slurm/hostlist.h"
@@ -29,8 +27,7 @@ Run read_run(const std::string& path) {
 
 /// Redaction sees each host of a plain list, where it can only replace "n[1-4]" as a whole.
 std::string spelled_out(const std::vector<std::string>& hosts) {
-    return hosts.size() > max_hosts_spelled_out ? compress_hostlist(hosts)
-                                                : fmt::format("{}", fmt::join(hosts, ","));
+    return hosts.size() > max_hosts_spelled_out ? compress_hostlist(hosts) : join(hosts, ",");
 }
 
 int run_diff(const DiffArguments& arguments) {

@@ -1,7 +1,6 @@
-#include "cli/doctor_task.h"
-#include "cli/doctor_trial.h"
+#include "health/doctor.h"
+
 #include "cli/health_common.h"
-#include "cli/subcommands.h"
 
 namespace nccl_diag {
 namespace {
@@ -14,21 +13,25 @@ struct DoctorArguments {
 };
 
 int run_doctor(const DoctorArguments& arguments) {
-    TrialRequest request{.local = arguments.local,
-                         .srun_options = arguments.srun_options,
-                         .nodes_chosen = arguments.nodes > 0 || !arguments.nodelist.empty(),
-                         .wait = seconds_option("--wait", arguments.wait),
-                         .patience = seconds_option("--deadline", arguments.deadline)};
-    if (arguments.as_task) return run_trial_task(request.patience);
+    health::TrialRequest request{.local = arguments.local,
+                                 .srun_options = arguments.srun_options,
+                                 .nodes_chosen = arguments.nodes > 0 || !arguments.nodelist.empty(),
+                                 .start_timeout = seconds_option("--wait", arguments.wait),
+                                 .connect_timeout = seconds_option("--deadline", arguments.deadline)};
+    if (arguments.as_task) {
+        health::run_trial_task(request.connect_timeout);
+        return status_fine;
+    }
     std::vector<std::string>& options = request.srun_options;
     if (!options.empty() && !options.front().starts_with('-'))
         throw Refusal("after -- come srun's options, such as --account=NAME, and not " + options.front());
     if (arguments.nodes > 0) options.push_back("--nodes=" + std::to_string(arguments.nodes));
     if (!arguments.nodelist.empty()) options.push_back("--nodelist=" + arguments.nodelist);
     if (!arguments.partition.empty()) options.push_back("--partition=" + arguments.partition);
-    const health::NodeHealth found = health::judge_examination(examine_by_trial(request));
-    return conclude(arguments.json, checks_document(found),
-                    checks_text(found, "nccl-diag " NCCL_DIAG_VERSION), found.findings);
+    const health::CheckResults found = health::judge_trial(run_trial(request));
+    return conclude(
+        arguments.json ? checks_json(found, nullptr) : checks_text(found, "nccl-diag " NCCL_DIAG_VERSION),
+        found.findings);
 }
 
 }  // namespace
@@ -38,7 +41,7 @@ void add_doctor(Commands& commands) {
     commands
         .add("doctor", "Try a watched step here, and say what works and how to mend the rest",
              [=] { return run_doctor(*given); })
-        .arguments("SRUN-OPTION", given->srun_options, "After --, such as --account=NAME", false)
+        .trailing_arguments("SRUN-OPTION", given->srun_options, "After --, such as --account=NAME", false)
         .option("--nodes,-N", "N", given->nodes, 1, 100'000,
                 "How many nodes to try (up to 2; in a job, the job's)")
         .option("--nodelist,-w", "NODES", given->nodelist, "Try these nodes")

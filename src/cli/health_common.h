@@ -1,26 +1,23 @@
 #pragma once
 
-#include "cli/command.h"
-#include "health/checks.h"
+#include "cli/subcommands.h"
+#include "report/commands/health.h"
+#include "settings/values.h"
 
 // What the health commands share.
 namespace nccl_diag {
 
 /// A duration above 0. Throws.
-double seconds_option(const char* name, const std::string& value);
+inline double seconds_option(const char* name, const std::string& value) {
+    const double seconds = parse_duration(name, value).value_or(0);
+    if (seconds <= 0) throw Refusal(std::string(name) + " must be above 0, not " + quote_value(value));
+    return seconds;
+}
 
-/// Reads this node, or the copy of its files under `root`.
-Document read_node_for(const std::string& root, const std::string& deadline);
-
-/// The findings, with "checks".
-Document checks_document(const health::NodeHealth& found);
-std::string checks_text(const health::NodeHealth& found, const std::string& subject);
-
-/// Prints `json` or else `text` and the findings, and gives the exit status.
-int conclude(bool as_json, const Document& json, const std::string& text, const HealthFindings& findings);
-
-/// What --dry-run prints: each command as a shell would take it, after `note`.
-int show_commands(bool as_json, const std::vector<std::vector<std::string>>& commands,
-                  const std::string& note);
+/// Prints `output`, and gives the exit status.
+inline int conclude(const std::string& output, const HealthFindings& findings) {
+    print(output);
+    return any_error(findings) ? status_found : status_fine;
+}
 
 }  // namespace nccl_diag

@@ -5,7 +5,6 @@
 #include <fstream>
 
 #include "cli/subcommands.h"
-#include "env/spelling.h"
 
 namespace nccl_diag {
 namespace {
@@ -25,14 +24,10 @@ std::string spelling_of(const OptionHelp& option) {
            (option.repeats ? "..." : "");
 }
 
-bool follows_dashes(const OptionHelp& option) {
-    return option.is_argument() && option.text.starts_with("After --");
-}
-
 std::string synopsis_of(const CommandHelp& command) {
     std::string text = "nccl-diag " + command.name + " [OPTION...]";
     for (const OptionHelp& option : command.options) {
-        const std::string words = (follows_dashes(option) ? "-- " : "") + spelling_of(option);
+        const std::string words = (option.after_dashes ? "-- " : "") + spelling_of(option);
         if (option.is_argument()) text += option.required ? " " + words : " [" + words + "]";
     }
     return text;

@@ -2,17 +2,16 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include <cstring>
-
-#include "cli/inputs.h"
-#include "cli/redaction.h"
 #include "cli/subcommands.h"
-#include "cli/summary.h"
 #include "diagnose/diagnose.h"
 #include "diagnose/overview/overview.h"
+#include "inputs/job_evidence.h"
+#include "inputs/many_jobs.h"
+#include "report/commands/redaction.h"
 #include "report/html.h"
 #include "report/json.h"
 #include "report/redact.h"
+#include "report/summary_report.h"
 #include "report/text.h"
 #include "util/descriptor.h"
 #include "util/files.h"
@@ -44,6 +43,13 @@ void write_page(const std::string& path, const std::string& page) {
         throw Refusal("cannot write " + path + ": " + std::strerror(errno));
 }
 
+int run_summary(const ReportArguments& arguments) {
+    RunSummary summary = summarise_jobs(arguments.paths);
+    if (arguments.redact) redact_summary(summary);
+    print(arguments.json ? json_summary(summary) : text_summary(summary));
+    return summary.all_healthy ? status_fine : status_found;
+}
+
 int run_report(ReportArguments arguments) {
     if (arguments.paths.empty()) {
         if (isatty(STDIN_FILENO) != 0)
@@ -53,7 +59,7 @@ int run_report(ReportArguments arguments) {
     if (arguments.summary && !arguments.html.empty())
         throw Refusal("--html shows one job, and cannot go with --summary");
     if (arguments.html == "-" && arguments.json) throw Refusal("--html - and --json cannot share the output");
-    if (arguments.summary) return run_summary(arguments.paths, arguments.json, arguments.redact);
+    if (arguments.summary) return run_summary(arguments);
     refuse_to_overwrite(arguments.html);
 
     Evidence evidence = read_inputs(arguments.paths);

@@ -10,7 +10,7 @@ void add_run(Commands& commands) {
     commands
         .add("run", "Watch a command without the plugin: alone, on several hosts, or under srun or mpirun",
              [=] { return run_watched(*given); })
-        .arguments("COMMAND", given->command, "After --. Its signals and exit status pass through")
+        .trailing_arguments("COMMAND", given->command, "After --. Its signals and exit status pass through")
         .option("--nccl-diag", "MODE[,KEY=VALUE...]", given->settings, "As on srun (NCCL_DIAG, or on)")
         .option("--nproc-per-node,--nproc_per_node", "N", layout.processes, 1, 256,
                 "Start N copies, with PyTorch's rank variables")

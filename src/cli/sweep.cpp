@@ -1,31 +1,18 @@
 #include <fmt/core.h>
-#include <sys/resource.h>
-#include <sys/stat.h>
 
-#include <cstring>
-
-#include "bench/figures.h"
 #include "cli/health_common.h"
-#include "cli/subcommands.h"
-#include "health/running.h"
-#include "health/sweep_findings.h"
-#include "health/sweep_report.h"
 #include "launcher/installation.h"
 #include "settings/settings.h"
-#include "settings/values.h"
 #include "slurm/hostlist.h"
-#include "util/files.h"
 #include "util/format.h"
-#include "util/strings.h"
 
 namespace nccl_diag {
 namespace {
 
 struct SweepArguments {
     health::SweepOptions options;
-    std::string partition, nodelist, deadline = "120", time = "1h", dir = "nccl-diag/sweeps";
-    int drain_percent = 10;
-    bool drain = false, dry_run = false, json = false;
+    std::string partition, nodelist, deadline = "120", time = "1h";
+    bool dry_run = false, json = false;
 };
 
 health::SweepOptions checked_options(const SweepArguments& arguments) {
@@ -41,111 +28,29 @@ health::SweepOptions checked_options(const SweepArguments& arguments) {
     options.minutes = static_cast<int>((seconds_option("--time", arguments.time) + 59.9) / 60);
     options.program = link_target("/proc/self/exe");
     options.tcp_program = Installation::around(options.program, "bin").tcp_tester();
-    options.folder = arguments.dir;
     return options;
 }
 
-/// Nothing if there is no such file, as after a sweep that was interrupted. Throws Refusal with the reason.
-std::optional<Document> saved_sweep(const std::string& path) {
-    struct stat found {};
-    if (stat(path.c_str(), &found) != 0) {
-        if (errno == ENOENT || errno == ENOTDIR) return std::nullopt;
-        throw Refusal(std::strerror(errno));
-    }
-    if (!S_ISREG(found.st_mode)) throw Refusal("it is not a plain file");
-    const auto text = read_file(path, std::size_t{256} << 20);
-    if (!text) throw Refusal(std::strerror(errno));
-    auto saved = Document::parse(*text);
-    if (!saved) throw Refusal("it is not JSON");
-    if (!(*saved)["nodes"].known()) throw Refusal("it lists no nodes");
-    return saved;
-}
-
-Document last_sweep(const std::string& dir) {
-    const std::vector<std::string> names = folder_entries(dir);
-    std::optional<Document> last;
-    std::string path, newest_problem;
-    int unreadable = 0;
-    for (auto name = names.rbegin(); name != names.rend() && !last; ++name) {
-        path = dir + '/' + *name + "/sweep.json";
-        try {
-            last = saved_sweep(path);
-        } catch (const Refusal& reason) {
-            if (unreadable++ == 0) newest_problem = fmt::format("cannot read {} ({})", path, reason.what());
-        }
-    }
-    if (unreadable > 0) {
-        const std::string more = unreadable > 1 ? ", nor " + count_text(unreadable - 1, "older one") : "";
-        complain(
-            fmt::format("{}{}; comparing with {}", newest_problem, more, last ? path : "no earlier sweep"));
-    }
-    return std::move(last).value_or(Document());
-}
-
-/// So many at once are more likely one fault that they share, so then none is drained.
-std::vector<std::string> drain_bad_nodes(health::Sweep& sweep, int most_percent) {
-    const auto reasons = health::nodes_to_drain(sweep.findings);
-    std::vector<std::string> drained;
-    if (100 * reasons.size() > most_percent * sweep.nodes.size()) {
-        sweep.findings.push_back({.cause = "not-drained",
-                                  .summary = fmt::format("none was drained: {} of {} nodes is more than {}%",
-                                                         reasons.size(), sweep.nodes.size(), most_percent),
-                                  .next = "drain them by hand, or raise --drain-most"});
-        return drained;
-    }
-    for (const auto& [node, reason] : reasons) {
-        const std::string problem = health::drain_node(node, reason);
-        if (problem.empty())
-            drained.push_back(node);
-        else
-            sweep.findings.push_back({"not-drained", fmt::format("{} was not drained: {}", node, problem),
-                                      "draining needs a Slurm admin"});
-    }
-    return drained;
-}
-
 int run_sweep_command(const SweepArguments& arguments) {
-    health::SweepOptions options = checked_options(arguments);
+    const health::SweepOptions options = checked_options(arguments);
     const health::NodeChoice choice = health::choose_nodes(arguments.partition, arguments.nodelist);
     if (!choice.busy.empty())
         complain((choice.job.empty() ? "left out, as not idle: " : "left out, as not in this job: ") +
                  compress_hostlist(choice.busy));
     if (arguments.dry_run) {
         const int nodes = static_cast<int>(choice.nodes.size());
-        return show_commands(
-            arguments.json, health::first_commands(choice, options),
+        const std::string note =
             fmt::format("# {}: a check on each, then {} of pairs and more for suspects. The first steps:\n",
                         count_text(nodes, "node"),
-                        count_text(health::screening_rounds({nodes, options.all_pairs}).size(), "round")));
+                        count_text(health::screening_rounds({nodes, options.all_pairs}).size(), "round"));
+        return conclude(dry_run_output(arguments.json, first_commands(choice, options), note), {});
     }
-    // Each step that runs holds two descriptors.
-    if (rlimit files{};
-        getrlimit(RLIMIT_NOFILE, &files) == 0 && files.rlim_cur < 2U * options.parallel + 64) {
-        files.rlim_cur = files.rlim_max;
-        setrlimit(RLIMIT_NOFILE, &files);
-    }
-    const Document last = last_sweep(arguments.dir);
-    options.folder = health::make_dated_folder(arguments.dir);
-    health::catch_interruptions();
-    health::Sweep sweep = health::run_sweep(choice, options, complain);
-    const auto drained =
-        arguments.drain ? drain_bad_nodes(sweep, arguments.drain_percent) : std::vector<std::string>{};
-
-    std::string method = sweep.with_nccl ? "NCCL all-reduce of " + options.size : "TCP";
-    for (const std::string& detail : {options.interface, options.net, options.tune})
-        method += detail.empty() ? "" : ", " + detail;
-    Document saved = health::sweep_document(sweep, method, last);
-    saved.add("drained", drained).add("not_swept", choice.busy).add("folder", options.folder);
-    replace_file(options.folder + "/sweep.json", saved.json());
-    replace_file(options.folder + "/sweep.html", health::sweep_page(saved));
-    const int status = conclude(arguments.json, saved, health::sweep_text(saved), sweep.findings);
-    if (arguments.json) return status;
-    print("\nHeat map: " + printable(options.folder) + "/sweep.html\n");
-    if (!drained.empty()) print("Drained: " + compress_hostlist(drained) + '\n');
-    if (!saved["suspects"].text().empty())
-        print("Involved in a fault, but not proved bad: " + saved["suspects"].text() + '\n');
-    if (!saved["exclude"].text().empty()) print("--exclude=" + saved["exclude"].text() + '\n');
-    return status;
+    const auto last = health::last_sweep(options.dir);
+    const health::Sweep sweep = run_sweep(choice, options);
+    const SweepReport report = sweep_report(sweep, last);
+    replace_file(sweep.folder + "/sweep.json", report.json);
+    replace_file(sweep.folder + "/sweep.html", report.page);
+    return conclude(arguments.json ? report.json : report.text, sweep.findings);
 }
 
 }  // namespace
@@ -173,9 +78,10 @@ void add_sweep(Commands& commands) {
         .option("--slow-below", "PERCENT", options.slow_percent, 0, 100,
                 "A pair is slow under this share of the usual (70)")
         .option("--parallel", "N", options.parallel, 1, 4096, "The most steps at once (128)")
-        .option("--dir", "DIR", given->dir, "Keeps each sweep, and is compared with (nccl-diag/sweeps)")
-        .flag("--drain", given->drain, "Drain the nodes that are bad in themselves")
-        .option("--drain-most", "PERCENT", given->drain_percent, 0, 100, "If more are bad, drain none (10)")
+        .option("--dir", "DIR", options.dir, "Keeps each sweep, and is compared with (nccl-diag/sweeps)")
+        .flag("--drain", options.drain, "Drain the nodes that are bad in themselves")
+        .option("--drain-most", "PERCENT", options.max_drain_percent, 0, 100,
+                "If more are bad, drain none (10)")
         .flag("--dry-run", given->dry_run, "Print what would be run")
         .flag("--json", given->json, "Print JSON");
 }

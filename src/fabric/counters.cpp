@@ -8,27 +8,14 @@
 #include <stdexcept>
 #include <utility>
 
+#include "util/strings.h"
+
 namespace nccl_diag::fabric {
 namespace {
 
-constexpr std::size_t max_ports = 8192, longest_line = 2048;
+constexpr std::size_t max_ports = 8192, max_line_length = 2048;
 
-std::vector<std::string_view> words_in(std::string_view text, std::string_view separators) {
-    std::vector<std::string_view> words;
-    for (std::size_t at = 0; (at = text.find_first_not_of(separators, at)) != std::string_view::npos;
-         at += words.back().size())
-        words.push_back(text.substr(at, text.find_first_of(separators, at) - at));
-    return words;
-}
-
-std::string in_lower_case(std::string_view text) {
-    std::string lower(text);
-    for (char& letter : lower)
-        letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
-    return lower;
-}
-
-std::optional<double> figure_of(std::string_view word) {
+std::optional<double> parse_number(std::string_view word) {
     std::string text(word);
     // bwm-ng follows the locale.
     std::ranges::replace(text, ',', '.');
@@ -38,8 +25,8 @@ std::optional<double> figure_of(std::string_view word) {
                                                                               : std::nullopt;
 }
 
-double figure_for(std::string_view word, std::string_view what) {
-    if (const auto value = figure_of(word)) return *value;
+double require_number(std::string_view word, std::string_view what) {
+    if (const auto value = parse_number(word)) return *value;
     throw std::runtime_error(std::string(what) + " must be a plain number, not '" +
                              std::string(word.substr(0, 40)) + "'");
 }
@@ -49,8 +36,8 @@ bool is_time(std::optional<double> value) {
 }
 
 void take_counter(Port& port, Direction direction, std::string_view name, std::string_view value) {
-    if (name == "bytes") port.bytes[direction].take(figure_for(value, "a count of bytes"));
-    if (name == "dropped") port.drops[direction].take(figure_for(value, "a count of drops"));
+    if (name == "bytes") port.bytes[direction].take(require_number(value, "a count of bytes"));
+    if (name == "dropped") port.drops[direction].take(require_number(value, "a count of drops"));
 }
 
 /// The words from `first` on, of which the last names the neighbour unless it is the neighbour's port.
@@ -83,13 +70,13 @@ std::string leaf_of_file(const std::string& path, bool without_number) {
     constexpr std::string_view kinds[] = {"bwm",    "ng",     "bwmng",   "ifconfig", "ip",       "link",
                                           "iplink", "alias",  "aliases", "net",      "counters", "traffic",
                                           "drops",  "before", "after",   "start",    "end"};
-    const auto folders = words_in(path, "/");
+    const auto folders = pieces_of(path, "/");
     for (auto part = folders.rbegin(); part != folders.rend(); ++part) {
-        auto words = words_in(stem_of(*part), "-_ ");
-        if (without_number && part == folders.rbegin() && !words.empty() && figure_of(words.back()))
+        auto words = pieces_of(stem_of(*part), "-_ ");
+        if (without_number && part == folders.rbegin() && !words.empty() && parse_number(words.back()))
             words.pop_back();
-        std::erase_if(
-            words, [&](std::string_view word) { return std::ranges::count(kinds, in_lower_case(word)) > 0; });
+        std::erase_if(words,
+                      [&](std::string_view word) { return std::ranges::count(kinds, lower(word)) > 0; });
         if (!words.empty()) return {words.front().begin(), words.back().end()};
     }
     return "leaf";
@@ -97,8 +84,8 @@ std::string leaf_of_file(const std::string& path, bool without_number) {
 
 }  // namespace
 
-void Rise::take(double value) {
-    // One that has fallen was cleared.
+void CounterDelta::take(double value) {
+    // A counter that has fallen was cleared.
     if (readings++ > 0 && value != last) {
         total += value > last ? value - last : value;
         trend += value > last ? 1 : -1;
@@ -112,21 +99,17 @@ Port& Leaf::port_named(std::string_view name) {
 }
 
 bool Leaf::read_rates(std::string_view line) {
-    const char separator = line.find(';') != std::string_view::npos    ? ';'
-                           : line.find('\t') != std::string_view::npos ? '\t'
-                                                                       : ',';
+    const char separator = has(line, ";") ? ';' : has(line, "\t") ? '\t' : ',';
     std::vector<std::string_view> fields;
     for (std::size_t start = 0, end = 0; start <= line.size() && fields.size() < 5; start = end + 1) {
         end = std::min(line.find(separator, start), line.size());
-        const auto words = words_in(line.substr(start, end - start), "\"");
-        std::string_view field = words.empty() ? "" : words[words.size() == 3 ? 1 : 0];
-        field.remove_prefix(std::min(field.find_first_not_of(' '), field.size()));
-        fields.push_back(field.substr(0, field.find_last_not_of(' ') + 1));
+        const auto words = pieces_of(line.substr(start, end - start), "\"");
+        fields.push_back(words.empty() ? "" : trimmed(words[words.size() == 3 ? 1 : 0]));
     }
-    if (fields.size() < 5 || fields[1].empty() || figure_of(fields[1])) return false;
-    if (!figure_of(fields[0]) && !(figure_of(fields[2]) && figure_of(fields[3]))) return false;
-    widen(rate_times_, figure_for(fields[0], "bwm-ng's time"));
-    const double sent = figure_for(fields[2], "a rate"), received = figure_for(fields[3], "a rate");
+    if (fields.size() < 5 || fields[1].empty() || parse_number(fields[1])) return false;
+    if (!parse_number(fields[0]) && !(parse_number(fields[2]) && parse_number(fields[3]))) return false;
+    widen(rate_times_, require_number(fields[0], "bwm-ng's time"));
+    const double sent = require_number(fields[2], "a rate"), received = require_number(fields[3], "a rate");
     Port& port = port_named(fields[1]);
     port.summed_rates[out] += sent;
     port.summed_rates[in] += received;
@@ -137,13 +120,12 @@ bool Leaf::read_rates(std::string_view line) {
 
 /// "UP swp17s0 Trunk/L2 R07_gx001-r2".
 bool Leaf::read_alias(const Words& words) {
-    const std::string state = in_lower_case(words[0]);
+    const std::string state = lower(words[0]);
     if (state == "alias" && words.size() > 1 && !port_.empty()) {
         port_named(port_).alias = alias_in(words, 1);
         return true;
     }
-    if (words.size() < 3 || (state != "up" && state != "dn" && state != "down" && state != "admdn"))
-        return false;
+    if (words.size() < 3 || !is_one_of(state, {"up", "dn", "down", "admdn"})) return false;
     Port& port = port_named(words[1]);
     port.up = state == "up";
     if (words.size() == 3) return true;
@@ -158,15 +140,14 @@ bool Leaf::read_alias(const Words& words) {
 }
 
 bool Leaf::read_heading(std::string_view line, const Words& words) {
-    const auto has = [&](std::string_view part) { return line.find(part) != std::string_view::npos; };
-    if (words.size() > 2 && figure_of(words[0]) && words[2].starts_with('<')) {
+    if (words.size() > 2 && parse_number(words[0]) && words[2].starts_with('<')) {
         port_ = words[1].substr(0, words[1].find('@'));
-        port_named(port_).up = has("LOWER_UP");
-    } else if (has(" flags=") || has("Link encap")) {
+        port_named(port_).up = has(line, "LOWER_UP");
+    } else if (has(line, " flags=") || has(line, "Link encap")) {
         port_ = words[0];
-        if (has(" flags=")) port_named(port_).up = has("RUNNING");
-    } else if (has(" MTU:") && !port_.empty()) {
-        port_named(port_).up = has("RUNNING");
+        if (has(line, " flags=")) port_named(port_).up = has(line, "RUNNING");
+    } else if (has(line, " MTU:") && !port_.empty()) {
+        port_named(port_).up = has(line, "RUNNING");
     } else {
         return false;
     }
@@ -182,7 +163,7 @@ bool Leaf::read_counters(const Words& words) {
         return true;
     }
     if (words.size() < 3 || (words[0] != "RX" && words[0] != "TX")) return false;
-    if (!figure_of(words[2])) {
+    if (!parse_number(words[2])) {
         columns_.assign(words.begin(), words.end());
         return true;
     }
@@ -195,14 +176,14 @@ bool Leaf::read_counters(const Words& words) {
 }
 
 bool Leaf::read_line(std::string_view line) {
-    const Words words = words_in(line.substr(0, longest_line), " \t:");
-    if (words.empty() || line.size() > longest_line) return false;
-    if (words.size() == 1 && is_time(figure_of(words[0]))) {
-        widen(dates_, *figure_of(words[0]));
+    const Words words = pieces_of(line.substr(0, max_line_length), " \t:");
+    if (words.empty() || line.size() > max_line_length) return false;
+    if (words.size() == 1 && is_time(parse_number(words[0]))) {
+        widen(dates_, *parse_number(words[0]));
         return true;
     }
     return read_heading(line, words) || read_counters(words) || read_rates(line) ||
-           read_alias(words_in(line, " \t"));
+           read_alias(pieces_of(line, " \t"));
 }
 
 double Leaf::seconds() const {

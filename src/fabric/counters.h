@@ -9,11 +9,11 @@
 
 namespace nccl_diag::fabric {
 
-/// As the leaf sees it.
+/// Into or out of the leaf.
 enum Direction { in, out };
 
-/// A counter that is read again and again.
-struct Rise {
+/// How much a counter has risen over a series of readings.
+struct CounterDelta {
     double total = 0;
     double last = 0;
     int readings = 0;
@@ -26,7 +26,7 @@ struct Port {
     std::string alias;
     std::string listed_alias;  ///< As `net show interface alias` gave it.
     std::optional<bool> up;
-    std::array<Rise, 2> bytes, drops;
+    std::array<CounterDelta, 2> bytes, drops;
     std::array<double, 2> summed_rates{};  ///< From bwm-ng, in bytes a second.
     int rate_samples = 0;
     double last_total_rate = 0;
@@ -59,8 +59,11 @@ class Leaf {
     std::vector<double> dates_, rate_times_;
 };
 
-/// The leaf that each file is of: its name up to the first dot or the end of an IP address, less words such
-/// as "bwm" and "alias" and the number of a reading; or else its folder's.
+/// Reads the files, and those in folders, by leaf. Throws Refusal.
+std::map<std::string, Leaf> read_leaves(const std::vector<std::string>& paths);
+
+/// The leaf that each file belongs to: its name up to the first dot or the end of an IP address, less words
+/// such as "bwm" and "alias" and the number of a reading; or else its folder's.
 std::vector<std::string> leaves_of_files(const std::vector<std::string>& paths);
 
 /// "swp7", "eth0", "mlx5_1", "r2".

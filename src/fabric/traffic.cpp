@@ -12,8 +12,8 @@
 namespace nccl_diag::fabric {
 namespace {
 
-constexpr double unlikely = 1e-3;
-/// In Gb/s or GB. Less is the switches' own chatter, which is not hashed.
+constexpr double significance_level = 1e-3;
+/// In Gb/s or GB. Less is the switches' own control traffic, which is not hashed.
 constexpr double min_judged = 0.05;
 
 struct LivePort {
@@ -71,18 +71,19 @@ std::set<std::string> shared_neighbours(const std::vector<LivePort>& ports, std:
     return shared.size() < leaves_of.size() ? shared : std::set<std::string>{};
 }
 
-/// For the leaves on which no alias names a spine.
+/// Guesses the uplinks of the leaves on which no alias names a spine: the neighbours that all leaves share,
+/// or else the ports without an alias.
 void find_unnamed_spines(std::vector<LivePort>& ports, std::size_t leaves) {
     std::set<std::string> named, with_busy_uplink;
-    std::map<std::string, int>
-        node_lead;  // How many more of a cage's ports lead to nodes than have no alias.
+    // For each cage, how many more of its ports lead to nodes than have no alias.
+    std::map<std::string, int> node_port_surplus;
     for (const LivePort& port : ports) {
         if (port.to_spine) named.insert(port.leaf);
-        if (!port.to_spine) node_lead[port.cage] += port.aliased ? 1 : -1;
+        if (!port.to_spine) node_port_surplus[port.cage] += port.aliased ? 1 : -1;
     }
     const std::set<std::string> shared = shared_neighbours(ports, leaves);
     const auto may_be_uplink = [&](const LivePort& port) {
-        return !port.aliased && node_lead[port.cage] < 0;
+        return !port.aliased && node_port_surplus[port.cage] < 0;
     };
     for (const LivePort& port : ports) {
         if (may_be_uplink(port) && port.traffic[in] + port.traffic[out] >= min_judged)
@@ -130,7 +131,7 @@ std::vector<LivePort> live_ports(const std::map<std::string, Leaf>& leaves, cons
 std::optional<Spread> spread_of(const std::string& leaf, bool upward,
                                 const std::vector<const LivePort*>& ports, int flows) {
     Spread spread{.leaf = leaf, .upward = upward};
-    double total = 0, most = 0, widest_flow = 0;
+    double total = 0, max_traffic = 0, widest_flow = 0;
     int node_ports = 0;
     for (const LivePort* port : ports) {
         const double traffic = port->traffic[upward == port->to_spine ? out : in];
@@ -140,8 +141,8 @@ std::optional<Spread> spread_of(const std::string& leaf, bool upward,
             continue;
         }
         total += traffic;
-        if (traffic > most) spread.busiest = port->neighbour;
-        most = std::max(most, traffic);
+        if (traffic > max_traffic) spread.busiest = port->neighbour;
+        max_traffic = std::max(max_traffic, traffic);
     }
     if (spread.uplinks < 2 || total < min_judged) return std::nullopt;
     // No flow is larger than what one node's port carried. Assuming the fewest makes no spread seem too
@@ -149,19 +150,19 @@ std::optional<Spread> spread_of(const std::string& leaf, bool upward,
     const double fewest = widest_flow > 0 ? std::ceil(total / widest_flow - 0.1) : 1;
     spread.flows =
         flows > 0 ? flows : static_cast<int>(std::clamp<double>(fewest, 1, std::max(node_ports, 1)));
-    spread.share = most / total;
+    spread.share = max_traffic / total;
     spread.chance = chance_of_share(spread.share, spread.flows, spread.uplinks);
     return spread;
 }
 
-/// Fisher's: the chance that so many independent chances have so small a product.
+/// Fisher's method: the chance that so many independent chances have so small a product.
 double joint_chance(const std::vector<double>& chances) {
-    double surprise = 0, joint = 0;
+    double neg_log_product = 0, joint = 0;
     for (const double chance : chances)
-        surprise -= std::log(std::max(chance, 1e-300));
-    if (surprise <= 0) return 1;
+        neg_log_product -= std::log(std::max(chance, 1e-300));
+    if (neg_log_product <= 0) return 1;
     for (double term = 0; term < static_cast<double>(chances.size()); ++term)
-        joint += std::exp(term * std::log(surprise) - surprise - std::lgamma(term + 1));
+        joint += std::exp(term * std::log(neg_log_product) - neg_log_product - std::lgamma(term + 1));
     return std::clamp(joint, 1e-300, 1.0);
 }
 
@@ -181,7 +182,7 @@ void judge_spreads(Traffic& traffic, bool upward) {
     // Either all leaves together or the worst alone, so each of the two tests gets half.
     const double chance =
         2 * std::min(joint_chance(chances), std::ranges::min(chances) * static_cast<double>(chances.size()));
-    if (chance < unlikely) {
+    if (chance < significance_level) {
         traffic.findings.push_back(
             {"ecmp-imbalance",
              fmt::format("{}; under fair hashing the chance is at most {:.1g}", list_text(texts, 3), chance),
@@ -199,10 +200,10 @@ void judge_spreads(Traffic& traffic, bool upward) {
     }
 }
 
-void judge_drops(Traffic& traffic, int least) {
+void judge_drops(Traffic& traffic, int min_drops) {
     std::vector<const Link*> dropping;
     for (const Link& link : traffic.links) {
-        if (link.drops >= least) dropping.push_back(&link);
+        if (link.drops >= min_drops) dropping.push_back(&link);
     }
     if (dropping.empty()) return;
     std::ranges::stable_sort(dropping, std::greater(), &Link::drops);
@@ -276,7 +277,7 @@ Traffic analyse(const std::map<std::string, Leaf>& leaves, const Options& option
     // So that 2 comes before 10.
     std::ranges::stable_sort(traffic.spines, {}, [](const std::string& name) { return name.size(); });
     for (const auto& [key, link] : links) {
-        if (100 * link.traffic > options.threshold_percent * busiest || link.drops >= options.least_drops)
+        if (100 * link.traffic > options.threshold_percent * busiest || link.drops >= options.min_drops)
             traffic.links.push_back(link);
     }
     for (const bool upward : {false, true}) {
@@ -286,7 +287,7 @@ Traffic analyse(const std::map<std::string, Leaf>& leaves, const Options& option
         }
         judge_spreads(traffic, upward);
     }
-    judge_drops(traffic, options.least_drops);
+    judge_drops(traffic, options.min_drops);
     if (traffic.spreads.empty()) {
         traffic.findings.push_back(
             {.cause = "unknown",

@@ -1,7 +1,7 @@
 #pragma once
 
+#include "evidence/health_finding.h"
 #include "fabric/counters.h"
-#include "present/findings.h"
 
 namespace nccl_diag::fabric {
 
@@ -10,7 +10,7 @@ struct Options {
     double seconds = 0;  ///< Between the first and last reading, where the files do not say.
     int flows = 0;       ///< Into or out of each leaf; 0 for the fewest that fit the counters.
     int threshold_percent = 1;
-    int least_drops = 100;
+    int min_drops = 100;
 };
 
 /// One direction between a leaf and a neighbour, over all the ports that join them.
@@ -52,10 +52,5 @@ double chance_of_share(double share, int flows, int paths);
 
 /// Throws std::runtime_error if the counters are too few to say anything.
 Traffic analyse(const std::map<std::string, Leaf>& leaves, const Options& options);
-
-std::string traffic_text(const Traffic& traffic);
-Document traffic_document(const Traffic& traffic);
-/// The up and the down graph.
-std::string traffic_page(const Traffic& traffic);
 
 }  // namespace nccl_diag::fabric

@@ -5,26 +5,9 @@
 
 #include "slurm/client.h"
 #include "slurm/hostlist.h"
-#include "util/files.h"
 #include "util/strings.h"
 
 namespace nccl_diag::health {
-namespace {
-
-constexpr double allocating_seconds = 180;
-
-std::string slurm_output(const std::vector<std::string>& argv) {
-    const CommandResult result = run_slurm(argv);
-    if (!result.succeeded()) throw std::runtime_error(slurm_failure(argv.front(), result));
-    return result.output;
-}
-
-std::string variable_or_empty(const char* name) {
-    const char* value = getenv(name);
-    return value == nullptr ? "" : value;
-}
-
-}  // namespace
 
 std::map<std::string, std::string> leaves_by_node(const std::string& topology) {
     std::map<std::string, std::string> leaves;
@@ -37,12 +20,11 @@ std::map<std::string, std::string> leaves_by_node(const std::string& topology) {
 }
 
 NodeChoice choose_nodes(const std::string& partition, const std::string& nodelist) {
-    NodeChoice choice{.partition = partition, .job = variable_or_empty("SLURM_JOB_ID")};
+    NodeChoice choice{.partition = partition, .job = getenv_text("SLURM_JOB_ID")};
     const bool in_job = !choice.job.empty();
     if (!in_job && partition.empty() && nodelist.empty())
         throw std::runtime_error("name the nodes with --partition or --nodelist, or run it inside a job");
-    const auto named = expand_hostlist(nodelist),
-               held = expand_hostlist(variable_or_empty("SLURM_JOB_NODELIST"));
+    const auto named = expand_hostlist(nodelist), held = expand_hostlist(getenv_text("SLURM_JOB_NODELIST"));
     if (named.empty() && !nodelist.empty())
         throw std::runtime_error("--nodelist must be like gpu[01-16], not " + nodelist);
     const std::set<std::string> wanted(named.begin(), named.end()), ours(held.begin(), held.end());
@@ -51,9 +33,10 @@ NodeChoice choose_nodes(const std::string& partition, const std::string& nodelis
     std::set<std::string> seen;
     std::map<std::string, std::vector<SweptNode>> by_leaf;
     std::map<std::string, std::size_t> idle_in;
-    const std::string listed =
-        slurm_output({"sinfo", "--all", "--noheader", "--Node", "--format=%N|%t|%o|%R"});
-    for (const auto& row : table_rows(listed, 4)) {
+    const CommandResult listed =
+        run_slurm({"sinfo", "--all", "--noheader", "--Node", "--format=%N|%t|%o|%R"});
+    if (!listed.succeeded()) throw std::runtime_error(slurm_failure("sinfo", listed));
+    for (const auto& row : table_rows(listed.output, 4)) {
         const std::string& name = row[0];
         if ((!partition.empty() && row[3] != partition) || (!wanted.empty() && !wanted.contains(name)))
             continue;
@@ -104,7 +87,8 @@ std::vector<std::string> allocation_command(const NodeChoice& choice, int minute
 
 Allocation::Allocation(const NodeChoice& choice, int minutes) : job_(choice.job), own_(job_.empty()) {
     if (!own_) return;
-    const CommandResult result = run_command(allocation_command(choice, minutes), allocating_seconds);
+    constexpr double salloc_timeout = 180;
+    const CommandResult result = run_command(allocation_command(choice, minutes), salloc_timeout);
     job_ = until(after(result.errors, "Granted job allocation "), "\r\n");
     if (job_.empty())
         throw std::runtime_error("salloc did not get the nodes: " + std::string(trimmed(result.errors)));

@@ -3,11 +3,11 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <cmath>
 #include <stdexcept>
 
 #include "env/spelling.h"
 #include "util/format.h"
+#include "util/strings.h"
 
 namespace nccl_diag::health {
 namespace {
@@ -41,35 +41,38 @@ constexpr SwitchRow switch_rows[] = {
 
 class Bisector {
   public:
-    Bisector(const std::vector<Switch>& switches, int most_trials,
+    Bisector(const std::vector<Switch>& switches, int max_trials,
              const std::function<bool(const Switch*)>& passes)
-        : switches_(switches), left_(most_trials), passes_(passes) {
+        : switches_(switches), trials_left_(max_trials), passes_(passes) {
         result_.changed.resize(switches.size());
     }
 
+    /// Reproduces the fault unchanged, and then tries the switches in turn. A switch is dropped at its first
+    /// failure, and is repeated until its passes are too many to be luck.
     Bisection run() {
-        Tally& unchanged = result_.unchanged;
+        TrialCounts& unchanged = result_.unchanged;
         while (unchanged.failures < 2 && unchanged.runs < max_unchanged_passes * (1 + unchanged.failures) &&
-               left_ > 0)
+               trials_left_ > 0)
             try_once(nullptr, unchanged);
         if (unchanged.failures == 0) {
-            tell("not-reproduced",
-                 fmt::format("the job passed {} as it is", count_text(unchanged.runs, "time")),
-                 "run it where and for as long as it failed", false, false);
+            add_finding("not-reproduced",
+                        fmt::format("the job passed {} as it is", count_text(unchanged.runs, "time")),
+                        "run it where and for as long as it failed", false, false);
             return result_;
         }
         // All get one trial before any gets another. The last trial is kept to see that the fault is still
         // there.
         for (bool tried = true; tried;) {
             tried = false;
-            for (std::size_t index = 0; index < switches_.size() && left_ > 1; ++index) {
-                Tally& tally = result_.changed[index];
-                if (tally.failures > 0 || is_convincing(tally)) continue;
-                // Past some point, only more failures make the passes count.
-                if (tally.runs > without_help().failures && unchanged.runs < tally.runs)
+            for (std::size_t index = 0; index < switches_.size() && trials_left_ > 1; ++index) {
+                TrialCounts& counts = result_.changed[index];
+                if (counts.failures > 0 || is_convincing(counts)) continue;
+                // Once a switch has more passes than the job has failures, further passes prove little
+                // until the unchanged job has failed more often.
+                if (counts.runs > pooled_failures().failures && unchanged.runs < counts.runs)
                     try_once(nullptr, unchanged);
                 else
-                    try_once(&switches_[index], tally);
+                    try_once(&switches_[index], counts);
                 tried = true;
             }
         }
@@ -78,84 +81,85 @@ class Bisector {
     }
 
   private:
-    bool try_once(const Switch* change, Tally& tally) {
-        --left_;
-        ++tally.runs;
+    bool try_once(const Switch* change, TrialCounts& counts) {
+        --trials_left_;
+        ++counts.runs;
         const bool passed = passes_(change);
-        if (!passed) ++tally.failures;
+        if (!passed) ++counts.failures;
         return passed;
     }
 
-    Tally without_help() const {
-        Tally pooled = result_.unchanged;
-        for (const Tally& tally : result_.changed) {
-            if (tally.failures > 0) pooled = {pooled.runs + tally.runs, pooled.failures + tally.failures};
+    TrialCounts pooled_failures() const {
+        TrialCounts pooled = result_.unchanged;
+        for (const TrialCounts& counts : result_.changed) {
+            if (counts.failures > 0) pooled = {pooled.runs + counts.runs, pooled.failures + counts.failures};
         }
         return pooled;
     }
 
     /// The chance of so many passes if the switch did nothing, given how often all that does not help has
     /// failed. That rate is itself uncertain, so each pass lowers it.
-    double luck(int passes) const {
-        const Tally pooled = without_help();
+    double chance_of_passes(int passes) const {
+        const TrialCounts pooled = pooled_failures();
         double chance = 1;
         for (int pass = 0; pass < passes; ++pass)
             chance *= (pooled.runs - pooled.failures + pass + 1.0) / (pooled.runs + pass + 2.0);
         return chance;
     }
 
-    bool is_convincing(const Tally& tally) const {
-        return luck(tally.runs) * static_cast<double>(switches_.size()) <= accepted_risk;
+    bool is_convincing(const TrialCounts& counts) const {
+        return chance_of_passes(counts.runs) * static_cast<double>(switches_.size()) <= accepted_risk;
     }
 
-    void tell(const char* cause, const std::string& summary, const std::string& next, bool error,
-              bool proved) {
+    void add_finding(const char* cause, const std::string& summary, const std::string& next, bool error,
+                     bool proved) {
         result_.findings.push_back({cause, summary, next, {}, "", error, proved});
     }
 
     void conclude() {
         std::vector<std::string> untried;
         std::vector<std::size_t> helping;
-        int most_passes = 0;
+        int max_passes = 0;
         for (std::size_t index = 0; index < switches_.size(); ++index) {
-            const Tally& tally = result_.changed[index];
-            if (tally.runs == 0) untried.push_back(switches_[index].name);
-            if (tally.runs == 0 || tally.failures > 0) continue;
+            const TrialCounts& counts = result_.changed[index];
+            if (counts.runs == 0) untried.push_back(switches_[index].name);
+            if (counts.runs == 0 || counts.failures > 0) continue;
             helping.push_back(index);
-            most_passes = std::max(most_passes, tally.runs);
+            max_passes = std::max(max_passes, counts.runs);
         }
         bool still_fails = helping.empty();
-        for (int run = 0; run < most_passes && left_ > 0 && !still_fails; ++run)
+        for (int run = 0; run < max_passes && trials_left_ > 0 && !still_fails; ++run)
             still_fails = !try_once(nullptr, result_.unchanged);
         if (!still_fails) {
-            tell("unknown", "the job now passes unchanged too, so the fault may have gone by itself",
-                 "bisect again, on the same nodes", true, false);
+            add_finding("unknown", "the job now passes unchanged too, so the fault may have gone by itself",
+                        "bisect again, on the same nodes", true, false);
             return;
         }
         for (const std::size_t index : helping) {
             const Switch& change = switches_[index];
-            const Tally& tally = result_.changed[index];
-            const bool sure = is_convincing(tally);
-            tell(sure ? "switch-matters" : "switch-may-matter",
-                 fmt::format("with {} the job passed {} of {} times; unchanged, it failed {} of {}",
-                             change.setting(), tally.runs, tally.runs, result_.unchanged.failures,
-                             result_.unchanged.runs),
-                 sure ? "this points to " + change.points_to
-                      : "that could be luck: repeat with more --max-trials and --only " + change.name,
-                 true, false);
+            const TrialCounts& counts = result_.changed[index];
+            const bool sure = is_convincing(counts);
+            add_finding(sure ? "switch-matters" : "switch-may-matter",
+                        fmt::format("with {} the job passed {} of {} times; unchanged, it failed {} of {}",
+                                    change.setting(), counts.runs, counts.runs, result_.unchanged.failures,
+                                    result_.unchanged.runs),
+                        sure ? "this points to " + change.points_to
+                             : "that could be luck: repeat with more --max-trials and --only " + change.name,
+                        true, false);
             result_.findings.back().device = change.name;
         }
         if (!untried.empty())
-            tell("unknown", "--max-trials ran out before " + list_text(untried, 12), "raise it",
-                 helping.empty(), false);
+            add_finding("unknown", "--max-trials ran out before " + list_text(untried, 12), "raise it",
+                        helping.empty(), false);
         else if (helping.empty())
-            tell("no-switch-matters", "the job failed with every switch that was tried",
-                 "that points to the program or a node: see the trials' verdicts, and `nccl-diag sweep`",
-                 true, false);
+            add_finding(
+                "no-switch-matters", "the job failed with every switch that was tried",
+                "that points to the program or a node: see the trials' verdicts, and `nccl-diag sweep`", true,
+                false);
     }
 
     const std::vector<Switch>& switches_;
-    int left_;
+    int trials_left_;
     const std::function<bool(const Switch*)>& passes_;
     Bisection result_;
 };
@@ -187,9 +191,9 @@ std::vector<Switch> switches_to_try(const std::string& only, const std::string& 
     return switches;
 }
 
-Bisection bisect(const std::vector<Switch>& switches, int most_trials,
+Bisection bisect(const std::vector<Switch>& switches, int max_trials,
                  const std::function<bool(const Switch*)>& passes) {
-    return Bisector(switches, most_trials, passes).run();
+    return Bisector(switches, max_trials, passes).run();
 }
 
 }  // namespace nccl_diag::health

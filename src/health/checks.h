@@ -1,11 +1,13 @@
 #pragma once
 
-#include "present/findings.h"
+#include "evidence/health_finding.h"
+#include "health/node_info.h"
 
 namespace nccl_diag::health {
 
-/// In order of gravity.
+/// In order of severity.
 enum class Grade { not_checked, ok, warning, failed };
+NCCL_DIAG_NAMES(Grade, "not checked", "ok", "warning", "failed")
 
 struct Check {
     std::string id;
@@ -20,17 +22,12 @@ struct Expected {
     int gigabits = 0;
 };
 
-struct NodeHealth {
+struct CheckResults {
     std::vector<Check> checks;
     HealthFindings findings;
 };
 
-/// A pure function of what read_node() gave.
-NodeHealth check_node(const Document& node, const Expected& expected);
-
-std::string_view word_for(Grade grade);
-
-/// For node_exporter's text file collector.
-std::string prometheus_text(const NodeHealth& health, const Document& node, long long time);
+/// Pure.
+CheckResults check_node(const NodeInfo& node, const Expected& expected);
 
 }  // namespace nccl_diag::health

@@ -2,7 +2,7 @@
 
 #include "health/checks.h"
 
-// Judges what `nccl-diag doctor` saw of a trial step.
+// `nccl-diag doctor` runs a short watched step, and judges what its tasks and its collector report.
 namespace nccl_diag::health {
 
 /// What one task of the trial found on its node, and what the collector knew of it.
@@ -16,13 +16,31 @@ struct TrialTask {
     bool reached = false;
     bool traced = false;
     std::string tracing_problem;
+    std::optional<int> task;
+    int tasks = 0;     ///< In the step.
+    std::string step;  ///< As its agent names it; empty without one.
 };
 
-struct Examination {
-    /// Who starts the agents: the plugin, `run` under srun, or `run` on this host.
-    enum class Way { plugin, run, local };
+/// Which tasks the trial's collector has heard from, and has stacks of.
+struct CollectorAnswer {
+    std::string collector;  ///< "HOST:PORT", if it answered.
+    std::string problem;
+    std::vector<TrialTask> tasks;
+};
 
-    Way way = Way::local;
+struct TrialRequest {
+    bool local = false;
+    std::vector<std::string> srun_options;
+    bool nodes_chosen = false;
+    double start_timeout = 0;    ///< For every task to have started.
+    double connect_timeout = 0;  ///< Then, for the agents to reach the collector.
+};
+
+/// Who starts the agents: the plugin, `run` under srun, or `run` on this host.
+enum class LaunchMethod { plugin, run, local };
+
+struct TrialResult {
+    LaunchMethod method = LaunchMethod::local;
     std::string prefix;
     std::string plugin;        ///< Its path, whether or not it is installed.
     std::string slurm;         ///< "slurm 22.05.8"; empty if srun was not tried.
@@ -33,11 +51,25 @@ struct Examination {
 
     std::string launch_problem;  ///< Why not every task reported.
     std::vector<TrialTask> tasks;
-    std::vector<std::string> complaints;  ///< Our own lines in the trial's stderr.
-    std::string collector;                ///< "HOST:PORT", if it answered.
+    std::vector<std::string> warnings;  ///< Our own lines in the trial's stderr.
+    std::string collector;              ///< "HOST:PORT", if it answered.
     std::string collector_problem;
 };
 
-NodeHealth judge_examination(const Examination& seen);
+/// Runs the trial step, watched in the way that a job would be here. Throws Refusal.
+TrialResult run_trial(const TrialRequest& request);
+
+/// Pure.
+CheckResults judge_trial(const TrialResult& trial);
+
+/// Precedes the JSON on each line that a task of the trial prints.
+inline constexpr std::string_view trial_mark = "nccl-diag-trial:";
+
+/// Runs as each task of the trial. Prints what it finds, and stays until its stdin ends. After a line there,
+/// the step's first task also prints the collector's answer.
+void run_trial_task(double connect_timeout);
+
+/// Asks the collector of `step`, until it has heard from every task or `connect_timeout` has passed.
+CollectorAnswer ask_trial_collector(const std::string& step, double connect_timeout);
 
 }  // namespace nccl_diag::health

@@ -1,10 +1,9 @@
-#include "health/proof.h"
-
 #include <algorithm>
+#include <cmath>
 #include <random>
 #include <set>
 
-#include "health/chance.h"
+#include "health/search_state.h"
 
 namespace nccl_diag::health {
 namespace {
@@ -14,8 +13,50 @@ constexpr int grouping_rounds = 3, grouping_attempts = 3;
 constexpr std::size_t max_controls = 64;
 /// After so many trials without wrong values, a node is no longer tried for earlier ones.
 constexpr int clean_trials_needed = 10;
-/// For a whole sweep. A node that is blamed may be drained, while a link is only reported.
+/// The accepted chance of wrong blame in a whole sweep. A node that is blamed may be drained, while a link is
+/// only reported.
 constexpr double node_risk = 1e-6, link_risk = 1e-3;
+
+/// How often a bad node is taken to fail, and a corrupting one to give wrong values.
+constexpr double failing_share = 0.9, corrupting_share = 0.35;
+
+/// A few controls that pass do not show that a fabric is reliable, so ten made-up ones are counted too.
+constexpr double assumed_trials = 10, assumed_failed = 2, assumed_wrong = 1;
+
+/// Pairs of nodes that are not suspected, run beside those that are, to measure chance.
+struct Controls {
+    int trials = 0;
+    int failed = 0;  ///< In any way.
+    int wrong = 0;
+};
+
+/// The natural logarithm of how much better a fault explains the end of `outcomes` than chance does. It is
+/// Page's cumulative sum, which never falls below 0, since a node may go bad during the sweep.
+template <typename Test>
+double cumulative_evidence(const std::vector<Outcome>& outcomes, double share, double chance, Test is_bad) {
+    if (chance >= share) return 0;
+    double sum = 0;
+    for (const Outcome outcome : outcomes)
+        sum = std::max(0.0, sum + std::log(is_bad(outcome) ? share / chance : (1 - share) / (1 - chance)));
+    return sum;
+}
+
+double evidence_of_failing(const std::vector<Outcome>& outcomes, const Controls& controls) {
+    return cumulative_evidence(outcomes, failing_share,
+                               (controls.failed + assumed_failed) / (controls.trials + assumed_trials),
+                               [](Outcome outcome) { return outcome != Outcome::passed; });
+}
+
+double evidence_of_corrupting(const std::vector<Outcome>& outcomes, const Controls& controls) {
+    return cumulative_evidence(outcomes, corrupting_share,
+                               (controls.wrong + assumed_wrong) / (controls.trials + assumed_trials),
+                               [](Outcome outcome) { return outcome == Outcome::wrong; });
+}
+
+/// The evidence at which the chance of blaming any of `candidates` wrongly is about `risk`.
+double evidence_needed(std::size_t candidates, double risk) {
+    return std::log(static_cast<double>(candidates) / risk);
+}
 
 using Pair = std::pair<int, int>;
 
@@ -32,7 +73,7 @@ class Prover {
         prove_nodes(links);
         find_groups();
         prove_links(links);
-        list_flukes();
+        list_unconfirmed();
     }
 
   private:
@@ -41,23 +82,25 @@ class Prover {
         std::set<int> corrupting;
         for (const Trial& trial : state_.found.trials) {
             if (trial.outcome != Outcome::wrong) continue;
-            if (state_.standing[trial.other] == Standing::good) corrupting.insert(trial.one);
-            if (state_.standing[trial.one] == Standing::good) corrupting.insert(trial.other);
+            if (state_.status[trial.other] == NodeStatus::good) corrupting.insert(trial.one);
+            if (state_.status[trial.one] == NodeStatus::good) corrupting.insert(trial.other);
         }
-        std::vector<int> nodes = state_.nodes_that_are(Standing::bad);
+        std::vector<int> nodes = state_.nodes_that_are(NodeStatus::bad);
         std::erase_if(nodes, [&](int node) {
             return state_.record_of(node).good_passes > 0 || corrupting.contains(node);
         });
         return nodes;
     }
 
+    /// Finds bad nodes that work with each other, as those behind a bad uplink do, and lists each connected
+    /// set.
     void find_groups() {
         const std::vector<int> bad = possible_members();
         const auto mark_members = [&] {
             for (const int node : bad) {
                 for (const auto& [partner, trial] : state_.latest[node]) {
                     if (state_.passed(trial) && std::ranges::binary_search(bad, partner))
-                        state_.standing[node] = Standing::grouped;
+                        state_.status[node] = NodeStatus::grouped;
                 }
             }
         };
@@ -68,7 +111,7 @@ class Prover {
                 std::vector<Trial> round;
                 for (std::size_t at = first; at + 1 < bad.size(); at += 2) {
                     if (attempt == 0 ? !state_.tried(bad[at], bad[at + 1])
-                                     : state_.standing[bad[at]] == Standing::bad)
+                                     : state_.status[bad[at]] == NodeStatus::bad)
                         round.push_back({bad[at], bad[at + 1]});
                 }
                 state_.run(round);
@@ -76,18 +119,18 @@ class Prover {
             mark_members();
             // A member's neighbours may both be bad in themselves.
             state_.run(
-                state_.pair_with(possible_members(), state_.nodes_that_are(Standing::grouped), attempt));
+                state_.pair_with(possible_members(), state_.nodes_that_are(NodeStatus::grouped), attempt));
             mark_members();
         }
 
         std::vector<char> seen(state_.search.nodes);
-        for (const int first : state_.nodes_that_are(Standing::grouped)) {
+        for (const int first : state_.nodes_that_are(NodeStatus::grouped)) {
             if (seen[first] != 0) continue;
             seen[first] = 1;
             std::vector<int> group{first};
             for (std::size_t at = 0; at < group.size(); ++at) {
                 for (const auto& [partner, trial] : state_.latest[group[at]]) {
-                    if (!state_.passed(trial) || state_.standing[partner] != Standing::grouped ||
+                    if (!state_.passed(trial) || state_.status[partner] != NodeStatus::grouped ||
                         seen[partner] != 0)
                         continue;
                     seen[partner] = 1;
@@ -100,8 +143,8 @@ class Prover {
 
     /// With no good node, as in a sweep of two, the link is all that can be named.
     bool joins_good_nodes(Pair pair) const {
-        return state_.search.nodes == 2 || (state_.standing[pair.first] == Standing::good &&
-                                            state_.standing[pair.second] == Standing::good);
+        return state_.search.nodes == 2 || (state_.status[pair.first] == NodeStatus::good &&
+                                            state_.status[pair.second] == NodeStatus::good);
     }
 
     /// As many of `pairs` as have no node in common.
@@ -118,14 +161,14 @@ class Prover {
 
     /// The pairs of good nodes that are bad a second time.
     std::set<Pair> retry_links() {
-        std::set<Pair> doubted, links;
+        std::set<Pair> suspected, links;
         for (const Trial& trial : state_.found.trials) {
             const bool failed = trial.outcome != Outcome::passed && trial.outcome != Outcome::not_started;
-            if (failed && joins_good_nodes(pair_of(trial))) doubted.insert(pair_of(trial));
+            if (failed && joins_good_nodes(pair_of(trial))) suspected.insert(pair_of(trial));
         }
         for (int turn = 0; turn < (state_.search.all_pairs ? state_.search.nodes : link_rounds); ++turn) {
-            for (const Trial& trial : state_.run(round_of(doubted))) {
-                doubted.erase(pair_of(trial));
+            for (const Trial& trial : state_.run(round_of(suspected))) {
+                suspected.erase(pair_of(trial));
                 if (trial.outcome != Outcome::passed) links.insert(pair_of(trial));
             }
         }
@@ -145,8 +188,8 @@ class Prover {
         Controls counted;
         for (const std::size_t at : controls_) {
             const Trial& trial = state_.found.trials[at];
-            if (trial.outcome == Outcome::not_started || state_.standing[trial.one] == Standing::bad ||
-                state_.standing[trial.other] == Standing::bad)
+            if (trial.outcome == Outcome::not_started || state_.status[trial.one] == NodeStatus::bad ||
+                state_.status[trial.other] == NodeStatus::bad)
                 continue;
             ++counted.trials;
             counted.failed += state_.passed(at) ? 0 : 1;
@@ -161,7 +204,7 @@ class Prover {
         std::map<int, std::set<int>> partners;
         std::vector<int> clean_since(state_.search.nodes);
         for (const Trial& trial : state_.found.trials) {
-            if (state_.standing[trial.one] == Standing::bad || state_.standing[trial.other] == Standing::bad)
+            if (state_.status[trial.one] == NodeStatus::bad || state_.status[trial.other] == NodeStatus::bad)
                 continue;
             for (const auto& [node, other] : {Pair{trial.one, trial.other}, {trial.other, trial.one}}) {
                 clean_since[node] = trial.outcome == Outcome::wrong ? 0 : clean_since[node] + 1;
@@ -179,8 +222,9 @@ class Prover {
         return nodes;
     }
 
-    /// Only trials with good nodes that are not `doubted` count. Those that are cleared leave `open`.
-    void judge_doubted(const std::set<int>& doubted, std::set<int>& open, std::size_t since) {
+    /// Judges each `suspected` node by its trials with good nodes that are not doubted. A node that is proved
+    /// bad, or cleared by a pass after trial number `since`, leaves `open`.
+    void judge_suspected(const std::set<int>& suspected, std::set<int>& open, std::size_t since) {
         struct History {
             std::vector<Outcome> outcomes;
             std::set<int> failed_with;
@@ -189,9 +233,9 @@ class Prover {
         std::map<int, History> histories;
         for (std::size_t at = 0; at < state_.found.trials.size(); ++at) {
             const Trial& trial = state_.found.trials[at];
-            const bool first = doubted.contains(trial.one);
+            const bool first = suspected.contains(trial.one);
             const int node = first ? trial.one : trial.other, partner = first ? trial.other : trial.one;
-            if (first == doubted.contains(trial.other) || state_.standing[partner] != Standing::good ||
+            if (first == suspected.contains(trial.other) || state_.status[partner] != NodeStatus::good ||
                 trial.outcome == Outcome::not_started)
                 continue;
             History& history = histories[node];
@@ -206,19 +250,20 @@ class Prover {
             // With one partner the link may be what is bad, and with no control that passed, all partners.
             if (evidence >= evidence_needed(state_.search.nodes, node_risk) &&
                 history.failed_with.size() >= 2 && usual.failed < usual.trials) {
-                state_.standing[node] = Standing::bad;
+                state_.status[node] = NodeStatus::bad;
                 open.erase(node);
             } else if (failing == 0 && history.passed_lately) {
-                state_.standing[node] = Standing::good;
+                state_.status[node] = NodeStatus::good;
                 open.erase(node);
             }
         }
     }
 
     /// Each node meets the good one that it has not met for longest. Nodes that have waited longest go first.
-    void try_doubted(const std::set<int>& doubted, int turn) {
-        std::vector<int> idle = state_.nodes_that_are(Standing::good), nodes(doubted.begin(), doubted.end());
-        std::erase_if(idle, [&](int node) { return doubted.contains(node); });
+    void try_suspected(const std::set<int>& suspected, int turn) {
+        std::vector<int> idle = state_.nodes_that_are(NodeStatus::good),
+                         nodes(suspected.begin(), suspected.end());
+        std::erase_if(idle, [&](int node) { return suspected.contains(node); });
         std::ranges::shuffle(idle, random_);
         std::vector<int> last_round(state_.search.nodes);
         for (const Trial& trial : state_.found.trials)
@@ -242,7 +287,7 @@ class Prover {
     void prove_nodes(const std::set<Pair>& links) {
         std::set<int> open;
         for (int node = 0; node < state_.search.nodes; ++node) {
-            if (state_.standing[node] != Standing::good && !state_.cannot_start(node)) open.insert(node);
+            if (state_.status[node] != NodeStatus::good && !state_.cannot_start(node)) open.insert(node);
         }
         for (const auto& [one, other] : links)
             open.insert({one, other});
@@ -250,16 +295,16 @@ class Prover {
         for (int turn = 0; turn < node_proof_rounds; ++turn) {
             // Most good nodes must stay partners and controls, however many have seen wrong values.
             const std::size_t room =
-                std::max<std::size_t>(state_.nodes_that_are(Standing::good).size() / 3, 2);
-            std::set<int> doubted = open;
+                std::max<std::size_t>(state_.nodes_that_are(NodeStatus::good).size() / 3, 2);
+            std::set<int> suspected = open;
             for (const int node : possible_corrupters()) {
-                if (doubted.size() < room) doubted.insert(node);
+                if (suspected.size() < room) suspected.insert(node);
             }
-            if (doubted.empty()) break;
-            try_doubted(doubted, turn);
-            judge_doubted(doubted, open, since);
+            if (suspected.empty()) break;
+            try_suspected(suspected, turn);
+            judge_suspected(suspected, open, since);
         }
-        std::ranges::replace(state_.standing, Standing::accused, Standing::suspect);
+        std::ranges::replace(state_.status, NodeStatus::likely_bad, NodeStatus::suspect);
     }
 
     void prove_links(std::set<Pair> links) {
@@ -268,7 +313,7 @@ class Prover {
         const int rounds = link_proof_rounds * (state_.search.all_pairs ? state_.search.nodes / 2 : 1);
         for (int turn = 0; turn < rounds && !links.empty(); ++turn) {
             const std::vector<Trial> round = round_of(links);
-            std::vector<int> idle = state_.nodes_that_are(Standing::good);
+            std::vector<int> idle = state_.nodes_that_are(NodeStatus::good);
             for (const Trial& trial : round)
                 std::erase_if(idle, [&](int node) { return node == trial.one || node == trial.other; });
             std::ranges::shuffle(idle, random_);
@@ -287,23 +332,23 @@ class Prover {
             }
         }
         if (state_.search.nodes == 2 && state_.found.bad_links.empty() && state_.record_of(0).passes > 0)
-            state_.standing.assign(2, Standing::good);
+            state_.status.assign(2, NodeStatus::good);
     }
 
-    void list_flukes() {
-        std::map<Pair, Trial> flukes;
+    void list_unconfirmed() {
+        std::map<Pair, Trial> unconfirmed;
         for (const Trial& trial : state_.found.trials) {
             const bool unexplained =
-                state_.standing[trial.one] != Standing::bad && state_.standing[trial.other] != Standing::bad;
+                state_.status[trial.one] != NodeStatus::bad && state_.status[trial.other] != NodeStatus::bad;
             if (trial.outcome == Outcome::wrong && unexplained)
-                flukes[pair_of(trial)] = trial;
+                unconfirmed[pair_of(trial)] = trial;
             else if (trial.outcome != Outcome::passed && joins_good_nodes(pair_of(trial)))
-                flukes.emplace(pair_of(trial), trial);
+                unconfirmed.emplace(pair_of(trial), trial);
         }
         for (const Trial& link : state_.found.bad_links)
-            flukes.erase(pair_of(link));
-        for (const auto& [pair, trial] : flukes)
-            state_.found.flukes.push_back(trial);
+            unconfirmed.erase(pair_of(link));
+        for (const auto& [pair, trial] : unconfirmed)
+            state_.found.unconfirmed.push_back(trial);
     }
 
     SearchState& state_;

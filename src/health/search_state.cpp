@@ -4,17 +4,17 @@
 
 namespace nccl_diag::health {
 
-SearchState::SearchState(const Search& asked, const RoundRunner& round_runner)
+SearchState::SearchState(const SearchOptions& asked, const RoundRunner& round_runner)
     : search(asked),
       runner(round_runner),
-      standing(asked.nodes),
+      status(asked.nodes),
       latest(asked.nodes),
       failed_starts(asked.nodes) {}
 
-std::vector<int> SearchState::nodes_that_are(Standing wanted) const {
+std::vector<int> SearchState::nodes_that_are(NodeStatus wanted) const {
     std::vector<int> nodes;
     for (int node = 0; node < search.nodes; ++node) {
-        if (standing[node] == wanted) nodes.push_back(node);
+        if (status[node] == wanted) nodes.push_back(node);
     }
     return nodes;
 }
@@ -28,7 +28,7 @@ SearchState::Record SearchState::record_of(int node) const {
     Record record;
     for (const auto& [partner, trial] : latest[node]) {
         ++(passed(trial) ? record.passes : record.failures);
-        if (standing[partner] == Standing::good)
+        if (status[partner] == NodeStatus::good)
             ++(passed(trial) ? record.good_passes : record.good_failures);
     }
     return record;

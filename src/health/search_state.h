@@ -2,23 +2,23 @@
 
 #include <map>
 
-#include "health/locate.h"
+#include "health/search.h"
 
 namespace nccl_diag::health {
 
-/// A node is `accused` on its first few trials, and `bad` only once that is proved.
-enum class Standing { suspect, good, accused, bad, grouped };
+/// A node is `likely_bad` after its first few failures, and `bad` only once that is proved.
+enum class NodeStatus { suspect, good, likely_bad, bad, grouped };
 
-/// The trials of a search so far, and where each node stands.
+/// The trials of a search so far, and the status of each node.
 struct SearchState {
     struct Record {
         int passes = 0, failures = 0;
         int good_passes = 0, good_failures = 0;  ///< With partners that are known to be good.
     };
 
-    SearchState(const Search& asked, const RoundRunner& round_runner);
+    SearchState(const SearchOptions& asked, const RoundRunner& round_runner);
 
-    std::vector<int> nodes_that_are(Standing wanted) const;
+    std::vector<int> nodes_that_are(NodeStatus wanted) const;
     bool passed(std::size_t trial) const { return found.trials[trial].outcome == Outcome::passed; }
     bool tried(int one, int other) const { return one == other || latest[one].contains(other); }
     /// Whether several of its trials have failed to start, and none has started.
@@ -34,13 +34,20 @@ struct SearchState {
     /// Runs a round unless it is empty, and returns it with its results.
     std::vector<Trial> run(std::vector<Trial> round);
 
-    const Search& search;
+    const SearchOptions& search;
     const RoundRunner& runner;
-    std::vector<Standing> standing;
+    std::vector<NodeStatus> status;
     /// For each node, its last trial with each partner, among those that started.
     std::vector<std::map<int, std::size_t>> latest;
     std::vector<int> failed_starts;
-    Located found;
+    SearchResult found;
 };
+
+/// The last stage of a search, which tries each doubtful node and link until chance is ruled out. It leaves
+/// no node `likely_bad`, and fills in the groups, the bad links and the unconfirmed failures.
+void prove_faults(SearchState& state);
+
+/// Without `all_pairs`.
+int max_proof_rounds();
 
 }  // namespace nccl_diag::health

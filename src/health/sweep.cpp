@@ -1,29 +1,26 @@
 #include "health/sweep.h"
 
 #include <fmt/core.h>
+#include <sys/resource.h>
 
-#include <algorithm>
 #include <filesystem>
-#include <memory>
-#include <set>
 
-#include "health/running.h"
+#include "bench/test_start.h"
+#include "health/fields.h"
 #include "health/sweep_findings.h"
-#include "host/nic_counters.h"
-#include "present/test_start.h"
+#include "health/trial_jobs.h"
 #include "slurm/hostlist.h"
-#include "util/files.h"
+#include "util/command.h"
+#include "util/complain.h"
 #include "util/format.h"
-#include "util/strings.h"
 
 namespace nccl_diag::health {
 namespace {
 
-using Words = std::vector<std::string>;
 using Members = std::vector<const NodeResult*>;
 
 struct StepResult {
-    std::vector<Document> told;  ///< Each line of JSON that it printed.
+    std::vector<StepReport> reports;
     std::string errors;
     bool timed_out = false;
     int status = 0;
@@ -32,11 +29,11 @@ struct StepResult {
 /// The command lines of a sweep's steps.
 struct StepCommands {
     const SweepOptions& options;
-    std::string job;
+    std::string job, folder;
     unsigned steps = 0;
 
-    Words srun(const Members& members, int tasks, const std::string& watching, const char* mpi) const {
-        Words names;
+    Strings srun(const Members& members, int tasks, const std::string& watching, const char* mpi) const {
+        Strings names;
         for (const NodeResult* member : members)
             names.push_back(member->node.name);
         // A request in the environment does no harm where the plugin is absent.
@@ -57,8 +54,8 @@ struct StepCommands {
                 "--nodelist=" + compress_hostlist(names)};
     }
 
-    Words check(const NodeResult& node) const {
-        Words words = srun({&node}, 1, "off", "none");
+    Strings check(const NodeResult& node) const {
+        Strings words = srun({&node}, 1, "off", "none");
         words.insert(words.end(),
                      {options.program, "check", "--json",
                       fmt::format("--deadline={:.1f}", std::clamp(options.deadline / 2, 0.1, 30.0))});
@@ -66,22 +63,22 @@ struct StepCommands {
     }
 
     /// A step that needs nothing of ours.
-    Words empty_step(const NodeResult& node) const {
-        Words words = srun({&node}, 1, "off", "none");
+    Strings empty_step(const NodeResult& node) const {
+        Strings words = srun({&node}, 1, "off", "none");
         words.emplace_back("/bin/true");
         return words;
     }
 
-    Words nccl(const Members& members, const char* operation, const std::string& label) const {
+    Strings nccl(const Members& members, const char* operation, const std::string& label) const {
         int gpus = options.gpus_per_node;
         for (const NodeResult* member : members) {
             const int own = std::max(1, gpus_of(*member));
             if (options.gpus_per_node < 0) gpus = gpus < 0 ? own : std::min(gpus, own);
         }
-        Words words =
+        Strings words =
             srun(members, std::max(gpus, 1),
-                 fmt::format("watch,notice={:.1f},dir={}", std::clamp(options.deadline / 2, 1.0, 10.0),
-                             escaped_value(options.folder + '/' + label)),
+                 fmt::format("watch,notice={:.1f},{}", std::clamp(options.deadline / 2, 1.0, 10.0),
+                             dir_setting(folder + '/' + label)),
                  "pmix");
         words.insert(words.end(),
                      {options.program, "bench", "--json", std::string("--op=") + operation, "--iterations=10",
@@ -93,76 +90,68 @@ struct StepCommands {
         return words;
     }
 
-    Words tcp(const Members& members) {
+    Strings tcp(const Members& members) {
         std::string peers;
         for (const NodeResult* member : members) {
             const std::string address = address_on(*member, options.interface);
             peers +=
                 fmt::format("{}={},", member->node.name, address.empty() ? member->node.address : address);
         }
-        // Below the ephemeral ports, and another each time, so that a port in use fails one trial only.
+        // The port is below the ephemeral range and differs each time, so that a port in use fails one trial
+        // only.
         const unsigned port = 20'000 + (leading_number(job).value_or(0) * 101 + ++steps) % 9973;
-        Words words = srun(members, 1, "off", "none");
+        Strings words = srun(members, 1, "off", "none");
         words.insert(words.end(), {options.tcp_program, "--peers", peers, "--port", std::to_string(port),
                                    "--deadline", std::to_string(static_cast<int>(options.deadline) + 10)});
         return words;
     }
 };
 
-/// The watchdog's verdict, or else the line that says most.
-std::string complaint_in(const StepResult& result) {
-    if (std::string cause = told_cause(result.errors); !cause.empty()) return cause;
+/// The line of a failed step's stderr that says most.
+std::string failure_text(const StepResult& result) {
     const auto lines = pieces_of(result.errors, "\n");
-    for (const char* sign : {"NCCL WARN", "nccl-diag: ", " failed", "error"}) {
+    for (const char* marker : {"NCCL WARN", "nccl-diag: ", " failed", "error"}) {
         for (const std::string_view line : lines) {
-            if (const auto at = line.find(sign); at != std::string_view::npos)
-                return std::string(line.substr(*sign == 'N' ? at : 0, 200));
+            if (const auto at = line.find(marker); at != std::string_view::npos)
+                return std::string(line.substr(*marker == 'N' ? at : 0, 200));
         }
     }
     return result.timed_out ? "" : fmt::format("status {}", result.status);
 }
 
-/// `tellers` is how many tasks should each have told a rate, or rows.
-void read_outcome(Trial& trial, const StepResult& result, const Members& members, std::size_t tellers) {
+/// `reporters` is how many tasks should each have printed a report. The watchdog saves under `report_dir`.
+void read_outcome(Trial& trial, const StepResult& result, const Members& members, std::size_t reporters,
+                  const std::string& report_dir) {
     bool wrong = false;
-    for (const Document& told : result.told) {
-        const Document& row = told["rows"].items().empty() ? told : told["rows"].items().back();
-        const double rate = row[row["gb_per_s"].known() ? "gb_per_s" : "bus_gb_per_s"].number();
-        trial.rate = &told == result.told.data() ? rate : std::min(trial.rate, rate);
-        wrong |= row["wrong"].number() > 0;
-        for (const Document& finding : told["findings"].items()) {
-            wrong |= finding["cause"].text() == "wrong-values";
-            trial.note = finding["summary"].text();
+    for (const StepReport& report : result.reports) {
+        const double rate = report.rows.empty() ? report.gb_per_s : report.rows.back().bus_gb_per_s;
+        trial.rate = &report == result.reports.data() ? rate : std::min(trial.rate, rate);
+        wrong |= (report.rows.empty() ? report.wrong : report.rows.back().wrong) > 0;
+        for (const StepFinding& finding : report.findings) {
+            wrong |= finding.cause == "wrong-values";
+            trial.note = finding.summary;
         }
     }
-    const bool whole = result.status == 0 && result.told.size() == tellers;
+    const bool whole = result.status == 0 && result.reports.size() == reporters;
     trial.outcome = wrong              ? Outcome::wrong
                     : result.timed_out ? Outcome::timed_out
                     : whole            ? Outcome::passed
                                        : Outcome::failed;
-    const bool started = std::ranges::all_of(members, [&](const NodeResult* member) {
-        return result.errors.find(start_line(member->node.name)) != std::string::npos;
-    });
+    const bool started = std::ranges::all_of(
+        members, [&](const NodeResult* member) { return has(result.errors, start_line(member->node.name)); });
     if (!started && !wrong && trial.outcome != Outcome::passed) trial.outcome = Outcome::not_started;
-    if (trial.outcome != Outcome::passed && trial.note.empty()) trial.note = complaint_in(result);
-}
-
-NicCounters counters_in(const Document& check) {
-    const Document& listed = check["node"]["counters"];
-    NicCounters counters;
-    for (const std::string& name : listed.keys())
-        counters[name] = listed[name].integer();
-    return counters;
+    if (trial.outcome == Outcome::passed) return;
+    if (trial.note.empty()) trial.note = reported_cause(report_dir);
+    if (trial.note.empty()) trial.note = failure_text(result);
 }
 
 class Sweeper {
   public:
-    Sweeper(const NodeChoice& choice, const SweepOptions& options,
-            const std::function<void(const std::string&)>& tell)
+    Sweeper(const NodeChoice& choice, const SweepOptions& options, const std::string& folder)
         : options_(options),
-          tell_(tell),
           allocation_(choice, options.minutes),
-          commands_{options, allocation_.job()} {
+          commands_{options, allocation_.job(), folder},
+          sweep_{.folder = folder, .not_swept = choice.busy} {
         for (const SweptNode& node : choice.nodes)
             sweep_.nodes.push_back({node});
     }
@@ -171,43 +160,43 @@ class Sweeper {
         check_nodes();
         std::vector<int> gpus;
         for (const NodeResult& node : sweep_.nodes) {
-            if (node.check.known()) gpus.push_back(gpus_of(node));
+            if (node.answered) gpus.push_back(gpus_of(node));
         }
         const std::size_t without = std::ranges::count(gpus, 0);
         sweep_.with_nccl =
             options_.gpus_per_node > 0 || (options_.gpus_per_node < 0 && 2 * without < gpus.size());
         sweep_.findings = compare_nodes(sweep_.nodes, sweep_.with_nccl, options_.interface);
-        sweep_.paired = sound_nodes();
+        sweep_.paired = usable_nodes();
         if (sweep_.paired.size() < 2) return std::move(sweep_);
 
-        const Search search{static_cast<int>(sweep_.paired.size()), options_.all_pairs,
-                            options_.slow_percent / 100.0};
-        sweep_.located = locate(search, [&](std::vector<Trial>& round) { run_round(round); });
-        for (HealthFinding& finding : pair_findings(sweep_))
-            sweep_.findings.push_back(std::move(finding));
-        if (!options_.all_to_all.empty()) load_all_links();
+        const SearchOptions search{static_cast<int>(sweep_.paired.size()), options_.all_pairs,
+                                   options_.slow_percent / 100.0};
+        sweep_.search = locate_faults(search, [&](std::vector<Trial>& round) { run_round(round); });
+        std::ranges::move(pair_findings(sweep_), std::back_inserter(sweep_.findings));
+        if (!options_.all_to_all.empty()) run_all_to_all();
         count_drops();
         return std::move(sweep_);
     }
 
   private:
-    std::vector<int> sound_nodes() const {
-        const std::set<std::string> blamed = nodes_to_spare(sweep_.findings);
-        std::vector<int> sound;
+    std::vector<int> usable_nodes() const {
+        const std::set<std::string> blamed = nodes_to_leave_out(sweep_.findings);
+        std::vector<int> usable;
         for (int index = 0; index < std::ssize(sweep_.nodes); ++index) {
-            if (sweep_.nodes[index].check.known() && !blamed.contains(sweep_.nodes[index].node.name))
-                sound.push_back(index);
+            if (sweep_.nodes[index].answered && !blamed.contains(sweep_.nodes[index].node.name))
+                usable.push_back(index);
         }
-        return sound;
+        return usable;
     }
 
-    std::vector<StepResult> run_steps(const std::vector<Words>& commands, double seconds) {
+    std::vector<StepResult> run_steps(const std::vector<Strings>& commands, double seconds) {
         std::vector<StepResult> results(commands.size());
-        std::map<std::size_t, std::unique_ptr<Running>> running;
-        bool troubled = false;
+        std::map<std::size_t, std::unique_ptr<Subprocess>> running;
+        bool any_failed = false;
         for (std::size_t next = 0; next < commands.size() || !running.empty();) {
             for (; next < commands.size() && std::ssize(running) < options_.parallel; ++next)
-                running[next] = std::make_unique<Running>(commands[next], seconds);
+                running[next] = std::make_unique<Subprocess>(
+                    commands[next], SubprocessOptions{.timeout = seconds, .is_job = true});
             try {
                 pause_briefly();
             } catch (const std::runtime_error&) {
@@ -216,32 +205,34 @@ class Sweeper {
                 throw;
             }
             std::erase_if(running, [&](const auto& entry) {
-                Running& step = *entry.second;
+                Subprocess& step = *entry.second;
                 if (!step.finished()) return false;
                 StepResult& result = results[entry.first];
                 result = {{}, step.errors(), step.timed_out(), step.status()};
-                troubled |= result.timed_out || result.status != 0;
+                any_failed |= result.timed_out || result.status != 0;
                 const std::string output = step.output();
                 for (const std::string_view line : pieces_of(output, "\n")) {
-                    if (auto told = Document::parse(line); told && (*told)["schema"].known())
-                        result.told.push_back(std::move(*told));
+                    if (auto report = parse_json<StepReport>(line); report && report->schema)
+                        result.reports.push_back(std::move(*report));
                 }
                 return true;
             });
         }
-        // Otherwise every node that is left would seem to fail.
-        if (troubled && !allocation_.alive())
+        // Once the allocation has ended, every node that is left would seem to fail.
+        if (any_failed && !allocation_.alive())
             throw std::runtime_error("job " + allocation_.job() +
                                      " is no longer running, so nobody is blamed; see --time");
         return results;
     }
 
+    /// Runs `check` on every node, and once more on those that did not answer. The second time, an empty step
+    /// beside it shows whether the node is lost or only lacks our programs.
     void check_nodes() {
         for (const char* again : {"", " again"}) {
             std::vector<NodeResult*> asked;
-            std::vector<Words> commands;
+            std::vector<Strings> commands;
             for (NodeResult& node : sweep_.nodes) {
-                if (node.check.known()) continue;
+                if (node.answered) continue;
                 asked.push_back(&node);
                 commands.push_back(commands_.check(node));
             }
@@ -249,116 +240,139 @@ class Sweeper {
             const bool last = *again != '\0';
             for (std::size_t index = 0; last && index < asked.size(); ++index)
                 commands.push_back(commands_.empty_step(*asked[index]));
-            tell_(fmt::format("checking {}{}", count_text(asked.size(), "node"), again));
+            complain(fmt::format("checking {}{}", count_text(asked.size(), "node"), again));
             const auto results = run_steps(commands, options_.deadline);
             for (std::size_t index = 0; index < asked.size(); ++index) {
                 const StepResult& result = results[index];
-                if (!result.told.empty()) asked[index]->check = result.told.front();
-                asked[index]->silence = result.timed_out
+                asked[index]->answered = !result.reports.empty();
+                if (asked[index]->answered) asked[index]->check = result.reports.front();
+                asked[index]->failure = result.timed_out
                                             ? "did not answer within " + duration_text(options_.deadline)
-                                            : "could not run its check: " + complaint_in(result);
+                                            : "could not run its check: " + failure_text(result);
                 asked[index]->lost = last && result.timed_out && results[asked.size() + index].timed_out;
             }
         }
-        if (std::ranges::none_of(sweep_.nodes, [](auto& node) { return node.check.known(); }) &&
-            sweep_.nodes.size() > 1)
+        if (std::ranges::none_of(sweep_.nodes, &NodeResult::answered) && sweep_.nodes.size() > 1)
             throw std::runtime_error("no node ran its check, so nobody is blamed. The first " +
-                                     sweep_.nodes[0].silence);
+                                     sweep_.nodes[0].failure);
     }
 
     void keep_if_failed(const Trial& trial, const StepResult& result, const std::string& label) const {
         std::error_code ignored;
         if (trial.outcome == Outcome::passed)
-            std::filesystem::remove_all(options_.folder + '/' + label, ignored);
+            std::filesystem::remove_all(sweep_.folder + '/' + label, ignored);
         else
-            replace_file(options_.folder + '/' + label + ".log", result.errors);
+            replace_file(sweep_.folder + '/' + label + ".log", result.errors);
     }
 
     void run_round(std::vector<Trial>& round) {
-        std::vector<Words> commands;
-        Words labels;
+        std::vector<Strings> commands;
+        Strings labels;
         std::vector<Members> pairs;
         for (const Trial& trial : round) {
-            const Members pair{&sweep_.nodes[sweep_.paired[trial.one]],
-                               &sweep_.nodes[sweep_.paired[trial.other]]};
+            const Members pair{&sweep_.paired_node(trial.one), &sweep_.paired_node(trial.other)};
             pairs.push_back(pair);
             labels.push_back(fmt::format("{}-{}-{}", trial.round, pair[0]->node.name, pair[1]->node.name));
             commands.push_back(sweep_.with_nccl ? commands_.nccl(pair, "all-reduce", labels.back())
                                                 : commands_.tcp(pair));
         }
-        tell_(fmt::format("round {}: {} over {}", round.front().round, count_text(round.size(), "pair"),
-                          sweep_.with_nccl ? "NCCL" : "TCP"));
+        complain(fmt::format("round {}: {} over {}", round.front().round, count_text(round.size(), "pair"),
+                             sweep_.with_nccl ? "NCCL" : "TCP"));
         const auto results = run_steps(commands, options_.deadline);
         for (std::size_t index = 0; index < round.size(); ++index) {
-            read_outcome(round[index], results[index], pairs[index], sweep_.with_nccl ? 1 : 2);
+            read_outcome(round[index], results[index], pairs[index], sweep_.with_nccl ? 1 : 2,
+                         sweep_.folder + '/' + labels[index]);
             keep_if_failed(round[index], results[index], labels[index]);
         }
     }
 
-    void load_all_links() {
+    void run_all_to_all() {
         Members members;
-        std::vector<int> sound = sound_nodes();
-        for (const int untested : sweep_.located.untested)
-            std::erase(sound, sweep_.paired[untested]);
-        members.reserve(sound.size());
-        for (const int index : sound)
+        std::vector<int> usable = usable_nodes();
+        for (const int untested : sweep_.search.untested)
+            std::erase(usable, sweep_.paired[untested]);
+        members.reserve(usable.size());
+        for (const int index : usable)
             members.push_back(&sweep_.nodes[index]);
         if (members.size() < 2) return;
-        tell_(fmt::format("all-to-all on {} nodes, from {} memory", members.size(), options_.all_to_all));
+        complain(fmt::format("all-to-all on {} nodes, from {} memory", members.size(), options_.all_to_all));
         const bool from_gpu = options_.all_to_all == "gpu";
-        const Words command =
+        const Strings command =
             from_gpu ? commands_.nccl(members, "all-to-all", "all-to-all") : commands_.tcp(members);
         const StepResult result = run_steps({command}, 2 * options_.deadline).front();
         Trial trial;
-        read_outcome(trial, result, members, from_gpu ? 1 : members.size());
+        read_outcome(trial, result, members, from_gpu ? 1 : members.size(), sweep_.folder + "/all-to-all");
         keep_if_failed(trial, result, "all-to-all");
-        sweep_.all_to_all = Document::object({{"memory", options_.all_to_all},
-                                              {"nodes", members.size()},
-                                              {"result", word_for(trial.outcome)},
-                                              {"gb_per_s", trial.rate}});
+        sweep_.all_to_all = {options_.all_to_all, members.size(), trial.outcome, trial.rate};
         if (trial.outcome == Outcome::passed) return;
         sweep_.findings.push_back(
             {.cause = "all-to-all",
              .summary = fmt::format("the all-to-all {} on nodes that work in pairs{}{}",
-                                    word_for(trial.outcome), trial.note.empty() ? "" : ": ", trial.note),
+                                    enum_name(trial.outcome), trial.note.empty() ? "" : ": ", trial.note),
              .next = "--all-pairs finds a single bad link, and `nccl-diag fabric` shows congestion"});
     }
 
     void count_drops() {
-        tell_("reading the adapters' counters");
-        std::vector<Words> commands;
+        complain("reading the adapters' counters");
+        std::vector<Strings> commands;
         commands.reserve(sweep_.paired.size());
         for (const int index : sweep_.paired)
             commands.push_back(commands_.check(sweep_.nodes[index]));
         const auto results = run_steps(commands, options_.deadline);
         for (std::size_t index = 0; index < results.size(); ++index) {
             NodeResult& node = sweep_.nodes[sweep_.paired[index]];
-            if (results[index].told.empty() || !node.check["node"]["counters"].known()) continue;
-            node.counters = Document::object();
-            for (const auto& [name, rise] :
-                 risen_counters(counters_in(node.check), counters_in(results[index].told[0])))
-                node.counters.add(name, rise);
+            if (results[index].reports.empty() || !node.check.node.ports) continue;
+            node.risen_counters =
+                risen_counters(node.check.node.counters, results[index].reports[0].node.counters);
         }
     }
 
     const SweepOptions& options_;
-    const std::function<void(const std::string&)>& tell_;
     Allocation allocation_;
     StepCommands commands_;
     Sweep sweep_;
 };
 
-}  // namespace
-
-Sweep run_sweep(const NodeChoice& choice, const SweepOptions& options,
-                const std::function<void(const std::string&)>& tell) {
-    return Sweeper(choice, options, tell).run();
+/// If too many nodes are bad, they more likely share one fault, and none is drained.
+void drain_bad_nodes(Sweep& sweep, int max_percent) {
+    const auto reasons = nodes_to_drain(sweep.findings);
+    if (100 * reasons.size() > max_percent * sweep.nodes.size()) {
+        sweep.findings.push_back({.cause = "not-drained",
+                                  .summary = fmt::format("none was drained: {} of {} nodes is more than {}%",
+                                                         reasons.size(), sweep.nodes.size(), max_percent),
+                                  .next = "drain them by hand, or raise --drain-most"});
+        return;
+    }
+    for (const auto& [node, reason] : reasons) {
+        const std::string problem = drain_node(node, reason);
+        if (problem.empty())
+            sweep.drained.push_back(node);
+        else
+            sweep.findings.push_back({"not-drained", fmt::format("{} was not drained: {}", node, problem),
+                                      "draining needs a Slurm admin"});
+    }
 }
 
-std::vector<Words> first_commands(const NodeChoice& choice, const SweepOptions& options) {
-    std::vector<Words> commands;
+}  // namespace
+
+Sweep run_sweep(const NodeChoice& choice, const SweepOptions& options) {
+    // Each step that runs holds two descriptors.
+    if (rlimit files{}; getrlimit(RLIMIT_NOFILE, &files) == 0 && files.rlim_cur < 2U * options.parallel + 64)
+        raise_open_file_limit();
+    const std::string folder = make_dated_folder(options.dir);
+    catch_interruptions();
+    Sweep sweep = Sweeper(choice, options, folder).run();
+    if (options.drain) drain_bad_nodes(sweep, options.max_drain_percent);
+    sweep.method = sweep.with_nccl ? "NCCL all-reduce of " + options.size : "TCP";
+    for (const std::string& detail : {options.interface, options.net, options.tune})
+        sweep.method += detail.empty() ? "" : ", " + detail;
+    return sweep;
+}
+
+std::vector<Strings> first_commands(const NodeChoice& choice, const SweepOptions& options) {
+    std::vector<Strings> commands;
     if (choice.job.empty()) commands.push_back(allocation_command(choice, options.minutes));
-    StepCommands steps{options, choice.job.empty() ? "JOB" : choice.job};
+    StepCommands steps{options, choice.job.empty() ? "JOB" : choice.job, options.dir};
     const NodeResult first{choice.nodes.front()};
     commands.push_back(steps.check(first));
     if (choice.nodes.size() < 2) return commands;

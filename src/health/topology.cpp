@@ -2,11 +2,9 @@
 
 #include <fmt/core.h>
 
-#include <algorithm>
-
+#include "inputs/read_lines.h"
 #include "logs/formats/nccl_log.h"
-#include "util/files.h"
-#include "util/strings.h"
+#include "util/complain.h"
 
 namespace nccl_diag::health {
 namespace {
@@ -14,28 +12,13 @@ namespace {
 constexpr std::string_view distance_names[] = {"LOC", "NVL", "PIX", "PXB", "PHB", "SYS", "?"};
 constexpr std::size_t max_logged_routes = 4096;
 
-std::vector<std::string> texts_in(const Document& list) {
-    std::vector<std::string> texts;
-    for (const Document& item : list.items())
-        texts.push_back(item.text());
-    return texts;
-}
-
-Device device_on_bus(const Document& entry) {
-    Device device{
-        .name = entry["name"].text(), .kind = entry["kind"].text(), .path = texts_in(entry["path"])};
-    if (!device.path.empty()) device.address = device.path.back();
-    if (entry["numa"].known()) device.numa = static_cast<int>(entry["numa"].integer());
-    return device;
-}
-
 long nvlinks_between(const Device& one, const Device& other) {
     return std::ranges::count(one.nvlinks, other.address) +
            std::min(std::ranges::count(one.nvlinks, "switch"), std::ranges::count(other.nvlinks, "switch"));
 }
 
 /// What NCCL's settings allow.
-struct Policy {
+struct RoutingRules {
     const std::map<std::string, std::string>& variables;
     bool gpudirect;
 
@@ -56,16 +39,16 @@ struct Policy {
     std::string expected(const Device& gpu, const Device& other, const std::vector<Device>& all) const {
         const Distance distance = distance_between(gpu, other);
         if (distance == Distance::unknown) return "";
-        if (other.kind == "gpu") {
+        if (other.kind == DeviceKind::gpu) {
             if (!on("NCCL_P2P_DISABLE") && distance <= level("NCCL_P2P_LEVEL")) return "P2P";
             return on("NCCL_SHM_DISABLE") ? "NET" : "SHM";
         }
-        if (other.kind != "rdma" || !gpudirect || on("NCCL_IB_DISABLE")) return "host memory";
-        const Distance reach = level("NCCL_NET_GDR_LEVEL");
-        if (distance <= reach) return "GDRDMA";
+        if (other.kind != DeviceKind::rdma || !gpudirect || on("NCCL_IB_DISABLE")) return "host memory";
+        const Distance max_distance = level("NCCL_NET_GDR_LEVEL");
+        if (distance <= max_distance) return "GDRDMA";
         const bool relayed = std::ranges::any_of(all, [&](const Device& relay) {
             return nvlinks_between(gpu, relay) > 0 &&
-                   distance_between(relay, other) <= std::min(reach, Distance::PXB);
+                   distance_between(relay, other) <= std::min(max_distance, Distance::PXB);
         });
         return relayed && !on("NCCL_PXN_DISABLE") ? "PXN" : "host memory";
     }
@@ -105,31 +88,35 @@ void judge_route(Routes& result, const Route& route, const std::string& host) {
 
 }  // namespace
 
-std::vector<Device> devices_of(const Document& node) {
+std::vector<Device> devices_of(const NodeInfo& node) {
     std::vector<Device> on_bus, devices;
-    for (const Document& entry : node["pci"].items())
-        on_bus.push_back(device_on_bus(entry));
-    for (const Document& gpu : node["gpus"].items()) {
-        const std::string& address = gpu["address"].text();
+    for (const PciDevice& entry : or_empty(node.pci))
+        on_bus.push_back({entry.name,
+                          entry.kind,
+                          entry.path.empty() ? "" : entry.path.back(),
+                          entry.path,
+                          {},
+                          entry.numa});
+    for (const GpuHealth& gpu : or_empty(node.gpus)) {
+        const std::string address = gpu.address.value_or("");
         const auto found = std::ranges::find(on_bus, address, &Device::address);
-        Device& device =
-            devices.emplace_back(found == on_bus.end() ? Device{.kind = "gpu", .address = address} : *found);
-        device.name = fmt::format("GPU{}", gpu["index"].integer());
-        device.nvlinks = texts_in(gpu["nvlinks"]);
+        Device& device = devices.emplace_back(found == on_bus.end() ? Device{.address = address} : *found);
+        device.name = fmt::format("GPU{}", gpu.index);
+        device.nvlinks = or_empty(gpu.nvlinks);
     }
+    const auto has_address = [](const std::vector<Device>& list, const std::string& address) {
+        return std::ranges::count(list, address, &Device::address) > 0;
+    };
     // Before Ampere's drivers, a switch has an address like any other far end.
     for (Device& device : devices) {
         for (std::string& end : device.nvlinks) {
-            if (std::ranges::count(on_bus, end, &Device::address) +
-                    std::ranges::count(devices, end, &Device::address) ==
-                0)
-                end = "switch";
+            if (!has_address(on_bus, end) && !has_address(devices, end)) end = "switch";
         }
     }
     const bool from_nvml = !devices.empty();
     for (Device& device : on_bus) {
-        if (device.kind == "gpu" && from_nvml) continue;
-        if (device.kind == "gpu") device.name = fmt::format("GPU{}", devices.size());
+        if (device.kind == DeviceKind::gpu && from_nvml) continue;
+        if (device.kind == DeviceKind::gpu) device.name = fmt::format("GPU{}", devices.size());
         devices.push_back(std::move(device));
     }
     return devices;
@@ -140,7 +127,8 @@ Distance distance_between(const Device& one, const Device& other) {
     if (nvlinks_between(one, other) > 0) return Distance::NVL;
     if (one.path.empty() || other.path.empty()) return Distance::unknown;
     const std::size_t shared = std::ranges::mismatch(one.path, other.path).in1 - one.path.begin();
-    // Below one root port. A switch shows as two bridges, so one switch leaves a port and the device.
+    // Both are below one root port. A PCIe switch shows as two bridges, so below a single shared switch each
+    // path has only a downstream port and the device left.
     if (shared >= 2)
         return std::max(one.path.size(), other.path.size()) <= shared + 2 ? Distance::PIX : Distance::PXB;
     return one.numa == other.numa ? Distance::PHB : Distance::SYS;
@@ -152,8 +140,8 @@ std::string distance_text(const Device& one, const Device& other) {
     return std::string(distance == Distance::LOC ? "X" : distance_names[static_cast<int>(distance)]);
 }
 
-void LoggedRoutes::line(std::string_view text, std::uint64_t /*number*/, bool cut) {
-    if (cut || routes.size() + adapters.size() > max_logged_routes) return;
+void LoggedRoutes::read_line(std::string_view text) {
+    if (routes.size() + adapters.size() > max_logged_routes) return;
     if (!has(text, " via ") && !has(text, " : Using [0]")) return;
     const auto parsed = parse_nccl_line(text);
     if (!parsed) return;
@@ -179,34 +167,46 @@ void LoggedRoutes::line(std::string_view text, std::uint64_t /*number*/, bool cu
     if (known.size() < 64) known.emplace(route);
 }
 
-Routes routes_of(const Document& node, const std::map<std::string, std::string>& variables,
+LoggedRoutes read_logged_routes(const std::string& log, const std::string& host) try {
+    LoggedRoutes logged{.host = std::string(until(host, "."))};
+    if (log.empty()) return logged;
+    read_lines(log, [&](std::string_view text, std::uint64_t /*number*/, bool cut) {
+        if (!cut) logged.read_line(text);
+    });
+    if (!logged.routes.empty()) return logged;
+    throw Refusal(log + " shows no connection" + (logged.host.empty() ? "" : " on " + logged.host) +
+                  "; NCCL logs them with NCCL_DEBUG=INFO");
+} catch (const UnreadableInput& error) {
+    throw Refusal("cannot read " + log + ": " + error.what());
+}
+
+Routes routes_of(const NodeInfo& node, const std::map<std::string, std::string>& variables,
                  const LoggedRoutes& logged) {
     const std::vector<Device> devices = devices_of(node);
-    const Policy policy{variables, node["gpudirect"].integer() != 0};
+    const RoutingRules rules{variables, node.gpudirect.value_or(false)};
     std::map<std::pair<std::string, std::string>, std::set<std::string>> taken;
-    for (const auto& [ends, ways] : logged.routes) {
-        for (const std::string& way : ways) {
+    for (const auto& [ends, transports] : logged.routes) {
+        for (const std::string& transport : transports) {
             const std::string from = logged_gpu(ends.first, devices);
             if (ends.second.empty())
-                taken[{from, logged_adapter(way, logged)}].insert(way);
+                taken[{from, logged_adapter(transport, logged)}].insert(transport);
             else
-                taken[std::minmax(from, logged_gpu(ends.second, devices))].insert(way);
+                taken[std::minmax(from, logged_gpu(ends.second, devices))].insert(transport);
         }
     }
     const auto take = [&](const std::pair<std::string, std::string>& ends) {
-        std::string text;
-        for (const std::string& way : taken[ends])
-            text += (text.empty() ? "" : ", ") + way;
+        std::string text = join({taken[ends].begin(), taken[ends].end()}, ", ");
         taken.erase(ends);
         return text;
     };
     Routes result;
-    for (auto gpu = devices.begin(); gpu != devices.end() && gpu->kind == "gpu"; ++gpu) {
+    for (auto gpu = devices.begin(); gpu != devices.end() && gpu->kind == DeviceKind::gpu; ++gpu) {
         for (auto other = gpu + 1; other != devices.end(); ++other) {
             std::pair ends{gpu->name, other->name};
-            if (other->kind == "gpu" && ends.second < ends.first) std::swap(ends.first, ends.second);
+            if (other->kind == DeviceKind::gpu && ends.second < ends.first)
+                std::swap(ends.first, ends.second);
             result.routes.push_back({gpu->name, other->name, distance_text(*gpu, *other),
-                                     policy.expected(*gpu, *other, devices), take(ends)});
+                                     rules.expected(*gpu, *other, devices), take(ends)});
             judge_route(result, result.routes.back(), logged.host);
         }
     }

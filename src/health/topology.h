@@ -1,10 +1,9 @@
 #pragma once
 
-#include <map>
 #include <set>
 
-#include "logs/input/lines.h"
-#include "present/findings.h"
+#include "evidence/health_finding.h"
+#include "health/node_info.h"
 
 namespace nccl_diag::health {
 
@@ -13,7 +12,7 @@ enum class Distance { LOC, NVL, PIX, PXB, PHB, SYS, unknown };
 
 struct Device {
     std::string name;  ///< "GPU0", "mlx5_0".
-    std::string kind;  ///< "gpu", "rdma" or "ethernet".
+    DeviceKind kind = DeviceKind::gpu;
     std::string address;
     std::vector<std::string> path;     ///< From the host bridge down to the device.
     std::vector<std::string> nvlinks;  ///< The far end of each.
@@ -21,7 +20,7 @@ struct Device {
 };
 
 /// The GPUs and then the adapters in what read_node() gave.
-std::vector<Device> devices_of(const Document& node);
+std::vector<Device> devices_of(const NodeInfo& node);
 
 Distance distance_between(const Device& one, const Device& other);
 
@@ -29,20 +28,17 @@ Distance distance_between(const Device& one, const Device& other);
 std::string distance_text(const Device& one, const Device& other);
 
 /// The connections that one host's ranks logged.
-class LoggedRoutes : public LineSink {
-  public:
-    /// With no `host`, the first that logs a connection.
-    explicit LoggedRoutes(std::string only_host) : host(std::move(only_host)) {}
+struct LoggedRoutes {
+    void read_line(std::string_view text);
 
-    void line(std::string_view text, std::uint64_t number, bool cut) override;
-    void too_long(std::uint64_t /*number*/) override {}
-    void progress() override {}
-
-    std::string host;
+    std::string host;  ///< If it starts empty, the first that logs a connection.
     /// By the two GPUs as the log names them, the second empty for the network: "P2P/CUMEM", "NET/IB/0".
     std::map<std::pair<std::string, std::string>, std::set<std::string>> routes;
     std::map<std::string, std::string> adapters;  ///< By NCCL's number.
 };
+
+/// Empty without a `log`. Throws Refusal if the log cannot be read, or shows no connection.
+LoggedRoutes read_logged_routes(const std::string& log, const std::string& host);
 
 struct Route {
     std::string from, to, distance;
@@ -56,7 +52,7 @@ struct Routes {
 };
 
 /// Each pair of GPUs and each GPU with each adapter, under `variables`, NCCL's settings by name.
-Routes routes_of(const Document& node, const std::map<std::string, std::string>& variables,
+Routes routes_of(const NodeInfo& node, const std::map<std::string, std::string>& variables,
                  const LoggedRoutes& logged);
 
 }  // namespace nccl_diag::health

@@ -12,10 +12,13 @@ endforeach()
 string(CONFIGURE "${page}" page @ONLY)
 file(CONFIGURE OUTPUT page.inc CONTENT "R\"page(@page@)page\"\n" @ONLY)
 
-nccl_diag_library(report
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+nccl_diag_library(report SOURCES ${sources}
     USES diag_evidence diag_stacks diag_store
     PRIVATE nlohmann_json::nlohmann_json)
 target_include_directories(diag_report PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 
 configure_file(report.schema.json ${PROJECT_BINARY_DIR}/${NCCL_DIAG_SHARE}/report.schema.json COPYONLY)
 install(FILES report.schema.json DESTINATION ${NCCL_DIAG_SHARE})
+
+add_subdirectory(commands)

@@ -2,10 +2,23 @@
 
 #include <unistd.h>
 
+#include <stdexcept>
+
 #include "util/files.h"
 #include "util/strings.h"
 
 namespace nccl_diag {
+
+/// Bad usage or unreadable input. `nccl-diag` prints its message and exits with status 2.
+struct Refusal : std::runtime_error {
+    using std::runtime_error::runtime_error;
+};
+
+/// Writes to stdout. Throws Refusal if it cannot.
+inline void print(const std::string& text) {
+    if (!write_all(STDOUT_FILENO, text))
+        throw Refusal(std::string("cannot write the output: ") + std::strerror(errno));
+}
 
 /// One line on stderr, after the program's name.
 inline void complain(const std::string& line) {

@@ -33,4 +33,9 @@ concept Record = requires(T& value) {
     fields([](const char*, auto&) {}, value);
 };
 
+template <class Enum>
+const char* enum_name(Enum value) {
+    return names_of(value).at(static_cast<std::size_t>(value));
+}
+
 }  // namespace nccl_diag

@@ -3,6 +3,7 @@
 #include <dirent.h>
 #include <fcntl.h>
 #include <glob.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/statvfs.h>
 
@@ -114,6 +115,13 @@ void make_private_folder(const std::string& path) {
     }
     constexpr mode_t writable_by_others = S_IWGRP | S_IWOTH;
     if ((found.st_mode & writable_by_others) != 0) fchmod(folder.get(), found.st_mode & ~writable_by_others);
+}
+
+void raise_open_file_limit() {
+    if (rlimit files{}; getrlimit(RLIMIT_NOFILE, &files) == 0) {
+        files.rlim_cur = files.rlim_max;
+        setrlimit(RLIMIT_NOFILE, &files);
+    }
 }
 
 void remove_files_that_begin(const std::string& stem) {

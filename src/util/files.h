@@ -36,6 +36,9 @@ void replace_file(const std::string& path, std::string_view content, unsigned mo
 /// std::system_error.
 void make_private_folder(const std::string& path);
 
+/// Raises the soft limit on open files to the hard limit.
+void raise_open_file_limit();
+
 /// `stem` must hold no wildcard. An empty one removes nothing.
 void remove_files_that_begin(const std::string& stem);
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <cmath>
+#include <algorithm>
 #include <nlohmann/json.hpp>
 #include <optional>
 
@@ -26,15 +26,11 @@ inline std::string json_text(const OrderedJson& json, JsonLayout layout = JsonLa
     return text + '\n';
 }
 
-/// A whole number is written without a fraction, and an empty optional as null. `every_field` ignores the
-/// conditions of NCCL_DIAG_FIELD_IF.
+/// An empty optional is null. `every_field` ignores the conditions of NCCL_DIAG_FIELD_IF.
 template <class T>
 OrderedJson json_of(const T& value, bool every_field = false) {
     if constexpr (std::is_enum_v<T>) {
-        return names_of(value).at(static_cast<std::size_t>(value));
-    } else if constexpr (std::is_floating_point_v<T>) {
-        const bool whole = std::abs(value) < 1e15 && value == std::floor(value);
-        return whole ? OrderedJson(static_cast<std::int64_t>(value)) : OrderedJson(value);
+        return enum_name(value);
     } else if constexpr (is_a<T, std::optional>) {
         return value ? json_of(*value, every_field) : OrderedJson();
     } else if constexpr (is_a<T, std::vector>) {

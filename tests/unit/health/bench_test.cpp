@@ -1,4 +1,5 @@
-#include "bench/figures.h"
+#include "report/commands/bench.h"
+
 #include "testing.h"
 
 using namespace nccl_diag;
@@ -27,17 +28,18 @@ TEST_CASE("a run is held against its preset, its links and its baseline") {
                          .rows = {{.bytes = 1'000'000'000, .mean = 0.04}},
                          .transports = {"NET/Socket", "P2P"},
                          .link_gigabits = 400};
-    const auto causes = [&](const std::string& net, const Document& baseline) {
+    const auto causes = [&](const std::string& net, const std::optional<Baseline>& baseline) {
         std::string text;
         for (const HealthFinding& finding : judge(measured, net, baseline, 80))
             text += finding.cause;
         return text;
     };
-    CHECK(contains(summary_text(measured), "50% of the links' 400 Gb/s"));
+    CHECK(contains(summary_text(measured, {}), "50% of the links' 400 Gb/s"));
     CHECK(causes("socket", {}).empty());
     CHECK(causes("ib", {}) == "transport-mismatch");
     CHECK(causes("shm", {}) == "transport-mismatch");
-    const Document baseline = result_document(measured, {});
+    const TempFolder folder;
+    const Baseline baseline = read_baseline(folder.write("base.json", result_json(measured, {})));
     measured.rows[0].mean = 0.045;
     CHECK(causes("", baseline).empty());
     measured.rows[0].mean = 0.06;

@@ -7,26 +7,26 @@ using namespace nccl_diag::health;
 
 namespace {
 
-Examination sound_cluster() {
-    Examination seen{.way = Examination::Way::plugin,
-                     .slurm = "slurm 24.11.5",
-                     .open_files = 65536,
-                     .collector = "login:60001"};
+TrialResult sound_cluster() {
+    TrialResult trial{.method = LaunchMethod::plugin,
+                      .slurm = "slurm 24.11.5",
+                      .open_files = 65536,
+                      .collector = "login:60001"};
     for (const char* node : {"n1", "n2", "n3"}) {
-        seen.tasks.push_back({.node = node,
-                              .ran = true,
-                              .agent = true,
-                              .probe = true,
-                              .kernel_log = true,
-                              .py_spy = "py-spy 0.4.1",
-                              .reached = true,
-                              .traced = true});
+        trial.tasks.push_back({.node = node,
+                               .ran = true,
+                               .agent = true,
+                               .probe = true,
+                               .kernel_log = true,
+                               .py_spy = "py-spy 0.4.1",
+                               .reached = true,
+                               .traced = true});
     }
-    return seen;
+    return trial;
 }
 
-HealthFinding only_finding(const Examination& seen) {
-    const HealthFindings found = judge_examination(seen).findings;
+HealthFinding only_finding(const TrialResult& trial) {
+    const HealthFindings found = judge_trial(trial).findings;
     REQUIRE(found.size() == 1);
     return found.front();
 }
@@ -34,17 +34,17 @@ HealthFinding only_finding(const Examination& seen) {
 }  // namespace
 
 TEST_CASE("doctor passes every check of a sound cluster") {
-    const NodeHealth found = judge_examination(sound_cluster());
+    const CheckResults found = judge_trial(sound_cluster());
     CHECK(found.findings.empty());
     for (const Check& check : found.checks)
         CHECK(check.grade == Grade::ok);
 }
 
 TEST_CASE("doctor names a node once, for the first thing that failed there") {
-    Examination seen = sound_cluster();
-    TrialTask& task = seen.tasks[1];
+    TrialResult trial = sound_cluster();
+    TrialTask& task = trial.tasks[1];
     const auto expect = [&](const std::string& cause, bool error) {
-        const HealthFinding finding = only_finding(seen);
+        const HealthFinding finding = only_finding(trial);
         CHECK(finding.cause == cause);
         CHECK(finding.error == error);
         CHECK(finding.hosts == std::vector<std::string>{"n2"});
@@ -52,10 +52,10 @@ TEST_CASE("doctor names a node once, for the first thing that failed there") {
     task.traced = false;
     task.tracing_problem = "set kernel.yama.ptrace_scope to 1";
     expect("no-stacks", true);
-    CHECK(only_finding(seen).next == task.tracing_problem);
+    CHECK(only_finding(trial).next == task.tracing_problem);
     task.reached = false;
     expect("collector-unreachable", true);
-    CHECK(only_finding(seen).next.starts_with(
+    CHECK(only_finding(trial).next.starts_with(
         "allow TCP connections from there to login within SrunPortRange"));
     task.agent = task.probe = false;
     expect("agent-not-started", true);
@@ -68,14 +68,14 @@ TEST_CASE("doctor names a node once, for the first thing that failed there") {
 }
 
 TEST_CASE("doctor blames no node for a fault of the host that runs srun") {
-    Examination seen = sound_cluster();
-    seen.open_files = 1024;
-    CHECK(only_finding(seen).cause == "few-open-files");
+    TrialResult trial = sound_cluster();
+    trial.open_files = 1024;
+    CHECK(only_finding(trial).cause == "few-open-files");
 
-    seen = sound_cluster();
-    seen.collector.clear();
-    for (TrialTask& task : seen.tasks)
+    trial = sound_cluster();
+    trial.collector.clear();
+    for (TrialTask& task : trial.tasks)
         task.reached = task.traced = false;
-    CHECK(only_finding(seen).cause == "collector-silent");
-    CHECK(only_finding(seen).hosts.empty());
+    CHECK(only_finding(trial).cause == "collector-silent");
+    CHECK(only_finding(trial).hosts.empty());
 }

@@ -1,23 +1,26 @@
 #include <algorithm>
 
-#include "health/checks.h"
-#include "health/node_reading.h"
-#include "health/topology.h"
-#include "host/nic_counters.h"
-#include "present/table.h"
+#include "health/fields.h"
+#include "health/trial_jobs.h"
+#include "report/commands/findings.h"
+#include "report/commands/health.h"
 #include "testing.h"
+#include "util/format.h"
+#include "util/strings.h"
 
 using namespace nccl_diag;
 using namespace nccl_diag::health;
 
 namespace {
 
+constexpr const char* fake_nvml = BUILD_DIR "/tests/unit/host/libfake_nvml.so";
+
 /// Every check that is neither fine nor unread: "nvlink failed, acs warning".
-std::string complaints(const NodeHealth& health) {
+std::string complaints(const CheckResults& health) {
     std::string text;
     for (const Check& check : health.checks) {
         if (check.grade > Grade::ok)
-            text += (text.empty() ? "" : ", ") + check.id + ' ' + std::string(word_for(check.grade));
+            text += (text.empty() ? "" : ", ") + check.id + ' ' + enum_name(check.grade);
     }
     return text;
 }
@@ -101,7 +104,8 @@ TEST_CASE("each fault trips its own check and no other") {
     };
     for (const auto& each : cases) {
         CAPTURE(each.node);
-        const NodeHealth health = check_node(Document::parse('{' + each.node + '}').value(), each.expected);
+        const CheckResults health =
+            check_node(parse_json<NodeInfo>('{' + each.node + '}').value(), each.expected);
         CHECK(complaints(health) == each.complaints);
         CHECK(any_error(health.findings) == contains(each.complaints, "failed"));
     }
@@ -116,22 +120,23 @@ TEST_CASE("a node's files and NVML are read") {
     root.write("sys/devices/pci0000:10/0000:10:01.0/0000:11:00.0/config", std::string(4096, '\0'));
     root.write("sys/devices/pci0000:10/0000:10:01.0/0000:11:00.0/0000:12:01.0/config", config);
     root.write("etc/systemd/logind.conf", "[Login]\n#RemoveIPC=yes\n");
-    const NodeSource source{root.path(), BUILD_DIR "/tests/unit/host/libfake_nvml.so", 30};
-    const Document node = read_node(source);
+    const NodeInfo node = read_node(root.path(), 30, fake_nvml);
     const std::string found = complaints(check_node(node, {}));
     CHECK(found.starts_with("gpu-count failed, gpu-ecc failed, gpu-remapped-rows failed, acs warning"));
     CHECK(contains(found, "remove-ipc warning"));
-    CHECK(node["gpus"].items().at(0)["nvlinks"].items().size() == 3);
+    CHECK(node.gpus.value().at(0).nvlinks.value().size() == 3);
+    const std::string json = checks_json({}, &node);
+    CHECK(contains(json, R"("remap_failed": false, "throttle_reasons": null, )"));
+    CHECK(contains(json, R"({"index": 1, "lost": true}], "ports": [)"));
 
     root.write("etc/systemd/logind.conf.d/slurm.conf", "[Login]\r\nRemoveIPC = no\r\n");
-    CHECK(read_node(source)["removes_ipc"].json() == "false\n");
+    CHECK(read_node(root.path(), 30, fake_nvml).removes_ipc == false);
 }
 
 TEST_CASE("a driver that hangs fails nothing") {
     setenv("FAKE_NVML_HANGS", "1", 1);
     const TempFolder root;
-    const NodeHealth health =
-        check_node(read_node({root.path(), BUILD_DIR "/tests/unit/host/libfake_nvml.so", 0.5}), {8});
+    const CheckResults health = check_node(read_node(root.path(), 0.5, fake_nvml), {8});
     unsetenv("FAKE_NVML_HANGS");
     CHECK(health.checks.front().grade == Grade::not_checked);
     CHECK(!any_error(health.findings));
@@ -141,14 +146,14 @@ TEST_CASE("a driver that hangs fails nothing") {
 TEST_CASE("paths follow the bus, the settings and the log") {
     const TempFolder root;
     build_server(root);
-    const Document node = read_node({root.path(), "none", 30});
-    LoggedRoutes logged("a");
+    const NodeInfo node = read_node(root.path(), 30);
+    LoggedRoutes logged{.host = "a"};
     for (const char* line : {"a:1:1 [0] NCCL INFO NET/IB : Using [0]mlx5_0:1/IB ; OOB ib0:10.0.0.1<0>",
                              "b:1:1 [0] NCCL INFO Channel 00/0 : 0[0] -> 1[1] via SHM/direct/direct",
                              "3: a:1:1 [0] NCCL INFO Channel 00/0 : 0[0] -> 1[1] via P2P/CUMEM",
                              "a:1:1 [0] NCCL INFO Channel 00 : 2[2a000] -> 0[1b000] via direct shared memory",
                              "a:1:1 [0] NCCL INFO Channel 00/0 : 7[3] -> 0[0] [receive] via NET/IB/0/GDRDMA"})
-        logged.line(line, 1, false);
+        logged.read_line(line);
     const auto described = [&](const Routes& found) {
         std::string text;
         for (const Route& route : found.routes) {
@@ -167,7 +172,7 @@ TEST_CASE("paths follow the bus, the settings and the log") {
 }
 
 TEST_CASE("NVLink is counted directly and through switches") {
-    const auto devices = devices_of(Document::parse(R"({"gpus": [
+    const auto devices = devices_of(parse_json<NodeInfo>(R"({"gpus": [
         {"index": 0, "address": "a", "nvlinks": ["b", "b", "switch"]}, {"index": 1, "address": "b", "nvlinks": ["a", "a"]},
         {"index": 2, "address": "c", "nvlinks": ["0000:c4:00.0", "switch"]}]})")
                                         .value());
@@ -192,14 +197,33 @@ TEST_CASE("the adapters' counters are read, and a reset counts from 0") {
 }
 
 TEST_CASE("a device's name cannot add a metric") {
-    const Document node = Document::parse(R"({"counters": {"a\"}\nup\\ drops": 3}})").value_or(Document());
-    CHECK(contains(prometheus_text({}, node, 0), R"({device="a\"}?up\\",counter="drops"} 3)"));
+    CHECK(contains(prometheus_text({}, {{"a\"}\nup\\ drops", 3}}, 0),
+                   R"({device="a\"}?up\\",counter="drops"} 3)"));
 }
 
-TEST_CASE("text stays text, and deep JSON is refused") {
-    const std::string json = R"({"a": [1, 2.5, true, null, "\u001b\""], "b": {}})";
-    CHECK(Document::parse(json).value().json() == json + '\n');
-    CHECK(!Document::parse(std::string(100'000, '[')));
-    CHECK(markup_text("<a b=\"\x1b\">") == "&#60;a b=&#34;?&#34;&#62;");
+TEST_CASE("a trial's cause is read from the newest report that names a fault") {
+    const TempFolder dir;
+    CHECK(reported_cause(dir.path() + "/absent").empty());
+    const auto older = dir.write("9.9/report.json", R"({"verdict": {"cause": "rank-died"}})");
+    std::filesystem::last_write_time(older, std::filesystem::last_write_time(older) - std::chrono::hours(1));
+    dir.write("9.10/report.json", R"({"verdict": {"cause": "init-stall"}})");
+    dir.write("9.11/report.json", R"({"verdict": {"cause": "healthy"}})");
+    dir.write("9.12/report.json", R"({"verdict": [)");
+    CHECK(reported_cause(dir.path()) == "init-stall");
+}
+
+TEST_CASE("JSON is one line with whole numbers as integers, and what has the wrong type reads as empty") {
+    CHECK(health_json({}, {{"a", {1.0, 2.5, true, nullptr, "\x1b\",\n"}}}) ==
+          R"({"schema": 1, "findings": [], "a": [1, 2.5, true, null, "\u001b\",\n"]})"
+          "\n");
+    CHECK(!parse_json<NodeInfo>(std::string(100'000, '[')));
+    const std::string deep = std::string(100'000, '[') + std::string(100'000, ']');
+    const NodeInfo odd =
+        parse_json<NodeInfo>(R"({"name": )" + deep + R"(, "counters": 3, "in_job": true})").value();
+    CHECK((odd.name.empty() && odd.counters.empty() && odd.in_job));
+}
+
+TEST_CASE("text stays text") {
+    CHECK(html_escaped("<a b=\"\x1b\">") == "&#60;a b=&#34;?&#34;&#62;");
     CHECK(table_text({{"a", "b"}, {"c\nd", ""}}) == "a    b\nc?d\n");
 }

@@ -2,8 +2,10 @@
 #include <bit>
 #include <random>
 
+#include "health/fields.h"
 #include "health/sweep_findings.h"
-#include "health/sweep_report.h"
+#include "report/commands/findings.h"
+#include "report/commands/health.h"
 #include "testing.h"
 
 using namespace nccl_diag;
@@ -46,8 +48,8 @@ struct Simulation {
             trial.outcome = fluke;
     }
 
-    Located search(int nodes, bool all_pairs = false) {
-        return locate({nodes, all_pairs}, [&](std::vector<Trial>& round) {
+    SearchResult search(int nodes, bool all_pairs = false) {
+        return locate_faults({nodes, all_pairs}, [&](std::vector<Trial>& round) {
             std::set<int> busy;
             for (Trial& trial : round) {
                 busy.insert({trial.one, trial.other});
@@ -70,8 +72,8 @@ struct Simulation {
     }
 };
 
-Sweep swept(Located located, int nodes) {
-    Sweep sweep{.located = std::move(located)};
+Sweep swept(SearchResult search, int nodes) {
+    Sweep sweep{.search = std::move(search)};
     for (int node = 0; node < nodes; ++node) {
         sweep.nodes.push_back({{"n" + std::to_string(node), "", "leaf" + std::to_string(node / 32)}});
         sweep.paired.push_back(node);
@@ -87,10 +89,10 @@ TEST_CASE("of 1,024 nodes with up to 5% bad, exactly those are named") {
         CAPTURE(count);
         Simulation cluster{.between_switches = count % 2 == 0 ? 1 : 0.5, .random = std::mt19937(count)};
         const std::vector<int> planted = cluster.plant(1024, count);
-        const Located found = cluster.search(1024);
+        const SearchResult found = cluster.search(1024);
         CHECK(found.bad == planted);
         CHECK(found.good.size() == 1024 - count);
-        CHECK(found.bad_links.size() + found.flukes.size() == 0);
+        CHECK(found.bad_links.size() + found.unconfirmed.size() == 0);
         CHECK(found.rounds <= (count == 0 ? 2 : 10));
     }
 }
@@ -106,10 +108,10 @@ TEST_CASE("where a tenth of all pairs fail at random, the bad nodes are found an
             const std::vector<int> planted =
                 cluster.plant(nodes, nodes < 8 ? 0 : seed % 2 * (1 + nodes / 32));
             const Sweep sweep = swept(cluster.search(nodes, nodes <= 16 && seed % 5 == 0), nodes);
-            REQUIRE(sweep.located.bad == planted);
+            REQUIRE(sweep.search.bad == planted);
             REQUIRE(excluded_nodes(sweep.findings).size() == planted.size());
-            if (nodes > 16) REQUIRE(sweep.located.rounds <= most_rounds(nodes));
-            rounds += sweep.located.rounds;
+            if (nodes > 16) REQUIRE(sweep.search.rounds <= max_rounds(nodes));
+            rounds += sweep.search.rounds;
         }
         CHECK(rounds / sweeps <= 20 + 2 * std::bit_width(static_cast<unsigned>(nodes)));
     }
@@ -123,12 +125,12 @@ TEST_CASE("the partners of nodes that corrupt at random are not blamed") {
             Simulation cluster{.random = std::mt19937(seed), .fault_percent = 20 + 20 * (seed % 3)};
             while (cluster.faults.size() < 1 + seed % (nodes / 4))
                 cluster.faults[static_cast<int>(cluster.random() % nodes)] = Outcome::wrong;
-            const Located located = cluster.search(nodes, seed % 2 == 0 && nodes <= 16);
-            for (const int node : located.bad)
+            const SearchResult search = cluster.search(nodes, seed % 2 == 0 && nodes <= 16);
+            for (const int node : search.bad)
                 REQUIRE(cluster.faults.contains(node));
             if (cluster.fault_percent < 60 || cluster.faults.size() > 2) continue;
             planted += cluster.faults.size();
-            found += located.bad.size();
+            found += search.bad.size();
         }
         CHECK(2 * found > planted);
     }
@@ -139,11 +141,11 @@ TEST_CASE("a node whose test cannot start is untested, and its partners are good
         for (int missing = 0; missing < nodes; ++missing) {
             CAPTURE(nodes, missing);
             const Sweep sweep = swept(Simulation{{{missing, Outcome::not_started}}}.search(nodes), nodes);
-            CHECK(sweep.located.untested == std::vector{missing});
-            CHECK(std::ssize(sweep.located.good) == nodes - 1);
-            CHECK(sweep.located.rounds <= 6);
+            CHECK(sweep.search.untested == std::vector{missing});
+            CHECK(std::ssize(sweep.search.good) == nodes - 1);
+            CHECK(sweep.search.rounds <= 6);
             CHECK(excluded_nodes(sweep.findings).empty());
-            CHECK(sweep_document(sweep, "TCP", {})["nodes"].items()[missing]["result"].text() == "untested");
+            CHECK(node_rows(sweep)[missing].result == "untested");
         }
     }
     CHECK(Simulation{.faults = {{2, Outcome::not_started}}, .first_bad_round = 2}.search(8).bad.empty());
@@ -163,7 +165,7 @@ TEST_CASE("one bad node is named wherever it is in a small cluster") {
         for (int bad = 0; bad < 4 * nodes; ++bad) {
             CAPTURE(nodes, bad);
             const Outcome fault = bad % 2 == 0 ? Outcome::slow : Outcome::failed;
-            const Located found = Simulation{{{bad / 4, fault}}}.search(nodes, bad % 4 >= 2);
+            const SearchResult found = Simulation{{{bad / 4, fault}}}.search(nodes, bad % 4 >= 2);
             CHECK(found.bad == std::vector{bad / 4});
             CHECK(std::ssize(found.good) == nodes - 1);
         }
@@ -194,7 +196,7 @@ TEST_CASE("lucky pairs, and a few nodes with faster adapters, make no other node
         }
         for (const bool all_pairs : {false, true}) {
             Simulation mixed{.faults = {{3, Outcome::slow}}, .twice_as_fast = {0, 1, nodes / 2}};
-            const Located found = mixed.search(nodes, all_pairs);
+            const SearchResult found = mixed.search(nodes, all_pairs);
             CHECK(found.bad == std::vector{3});
             CHECK(std::ssize(found.good) == nodes - 1);
         }
@@ -246,10 +248,10 @@ TEST_CASE("a node that corrupts now and then is named, and no other is excluded"
 TEST_CASE("a node that goes bad during the sweep is not taken for bad links") {
     for (int round = 2; round <= 7; ++round) {
         CAPTURE(round);
-        const Located found =
+        const SearchResult found =
             Simulation{.faults = {{2, Outcome::failed}}, .first_bad_round = round}.search(8, true);
         CHECK(found.bad == std::vector{2});
-        CHECK(found.bad_links.size() + found.flukes.size() + found.undecided.size() == 0);
+        CHECK(found.bad_links.size() + found.unconfirmed.size() + found.undecided.size() == 0);
     }
 }
 
@@ -260,7 +262,7 @@ TEST_CASE("a node that is alone under its switch, or of its kind, is only suspec
     CHECK(nodes_to_drain(alone.findings).empty());
     Sweep older = swept(Simulation{{{5, Outcome::slow}}}.search(8), 8);
     CHECK(nodes_to_drain(older.findings).size() == 1);
-    older.nodes[5].check = Document::parse(R"({"node": {"gpus": [{"model": "A100"}]}})").value();
+    older.nodes[5].check = parse_json<StepReport>(R"({"node": {"gpus": [{"model": "A100"}]}})").value();
     CHECK(nodes_to_drain(pair_findings(older)).empty());
 }
 
@@ -268,7 +270,7 @@ TEST_CASE("a slow switch is told from the bad nodes behind it") {
     Simulation cluster{.faults = {{70, Outcome::failed}, {72, Outcome::wrong}, {500, Outcome::slow}},
                        .slow_switch = 2};
     const Sweep sweep = swept(cluster.search(1024), 1024);
-    CHECK(sweep.located.bad == std::vector{70, 72, 500});
+    CHECK(sweep.search.bad == std::vector{70, 72, 500});
     REQUIRE(sweep.findings.size() == 4);
     CHECK(sweep.findings[3].hosts.size() == 30);
     CHECK(sweep.findings[3].next == "check the uplinks of switch leaf2");
@@ -291,15 +293,15 @@ TEST_CASE("a cut link blames neither end") {
         CHECK(sweep.findings[0].cause == "bad-link");
         CHECK(sweep.findings[0].hosts == std::vector<std::string>{"n0", "n" + std::to_string(nodes - 1)});
         CHECK(excluded_nodes(sweep.findings).empty());
-        CHECK(nodes_to_spare(sweep.findings).size() == 1);
+        CHECK(nodes_to_leave_out(sweep.findings).size() == 1);
         CHECK(nodes_to_drain(sweep.findings).empty());
     }
 }
 
 TEST_CASE("flukes, and a fault that all share, blame no node") {
-    const Located flaky = Simulation{.flukes_per_thousand = 10}.search(1024);
+    const SearchResult flaky = Simulation{.flukes_per_thousand = 10}.search(1024);
     CHECK(flaky.good.size() == 1024);
-    CHECK(!flaky.flukes.empty());
+    CHECK(!flaky.unconfirmed.empty());
     const Sweep broken = swept(Simulation{.flukes_per_thousand = 1000}.search(64), 64);
     CHECK(any_error(broken.findings));
     CHECK(excluded_nodes(broken.findings).empty());
@@ -312,7 +314,8 @@ TEST_CASE("a node is compared with those of its own kind") {
           R"("gpus": [{}, {}], "versions": {"kernel": "5"})", R"("gpus": [{}], "versions": {"kernel": "6"})",
           R"("gpus": [{"model": "other"}])", ""}) {
         nodes.push_back({{"n" + std::to_string(nodes.size())},
-                         Document::parse(std::string("{\"node\": {") + facts + "}}").value()});
+                         true,
+                         parse_json<StepReport>(std::string("{\"node\": {") + facts + "}}").value()});
     }
     const HealthFindings findings = compare_nodes(nodes, true, "");
     CHECK(excluded_nodes(findings) == std::set<std::string>{"n2"});
@@ -322,12 +325,13 @@ TEST_CASE("a node is compared with those of its own kind") {
 }
 
 TEST_CASE("a sweep says what has changed, and its page keeps text as text") {
-    const Document last = sweep_document(swept(Simulation{{{1, Outcome::slow}}}.search(8), 8), "TCP", {});
+    const auto last =
+        parse_json<EarlierSweep>(sweep_report(swept(Simulation{{{1, Outcome::slow}}}.search(8), 8), {}).json);
     Sweep sweep = swept(Simulation{{{5, Outcome::failed}}}.search(8), 8);
-    sweep.located.trials[0].note = "<script>";
-    const Document saved = sweep_document(sweep, "TCP", last);
-    CHECK(saved["changes"].json() ==
-          "[\"n5 was good, is now bad-node\", \"n1 was slow-node, is now good\"]\n");
-    CHECK(contains(sweep_page(saved), "--exclude=n5"));
-    CHECK(contains(sweep_page(saved), "&#60;script"));
+    sweep.search.trials[0].note = "<script>";
+    const SweepReport report = sweep_report(sweep, last);
+    CHECK(contains(report.json,
+                   R"("changes": ["n5 was good, is now bad-node", "n1 was slow-node, is now good"])"));
+    CHECK(contains(report.page, "--exclude=n5"));
+    CHECK(contains(report.page, "&#60;script"));
 }

@@ -1,0 +1,69 @@
+#include "health/trial_jobs.h"
+
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <csignal>
+#include <filesystem>
+
+#include "evidence/verdict.h"
+#include "util/files.h"
+#include "util/json.h"
+#include "util/strings.h"
+
+namespace nccl_diag::health {
+namespace {
+
+volatile std::sig_atomic_t interrupted = 0;
+
+}  // namespace
+
+void catch_interruptions() {
+    for (const int number : {SIGINT, SIGTERM, SIGHUP, SIGPIPE}) {
+        // A signal that nohup has set to be ignored stays ignored.
+        if (std::signal(number, [](int) { interrupted = 1; }) == SIG_IGN) std::signal(number, SIG_IGN);
+    }
+}
+
+void pause_briefly() {
+    usleep(20'000);
+    if (interrupted != 0) throw std::runtime_error("interrupted");
+}
+
+std::string reported_cause(const std::string& dir) {
+    std::map<std::filesystem::file_time_type, std::string> causes;
+    for (const std::string& step : folder_entries(dir)) {
+        const auto path = std::filesystem::path(dir) / step / "report.json";
+        auto report =
+            nlohmann::json::parse(read_plain_file(path, std::size_t{256} << 20).value_or(""), nullptr, false);
+        std::string cause;
+        if (report.is_object() && report["verdict"].is_object())
+            read_fields(report["verdict"]["cause"], cause);
+        std::error_code error;
+        if (!is_one_of(cause, {"", id_of(Cause::healthy), id_of(Cause::unknown)}))
+            causes[std::filesystem::last_write_time(path, error)] = cause;
+    }
+    return causes.empty() ? "" : causes.rbegin()->second;
+}
+
+std::string make_dated_folder(const std::string& parent) {
+    for (std::size_t end = 0; end != std::string::npos;) {
+        end = parent.find('/', end + 1);
+        mkdir(parent.substr(0, end).c_str(), 0700);
+    }
+    for (std::time_t time = std::time(nullptr);; ++time) {
+        std::array<char, 32> stamp{};
+        std::tm parts{};
+        std::strftime(stamp.data(), stamp.size(), "/%Y%m%dT%H%M%SZ", gmtime_r(&time, &parts));
+        std::string folder = parent + stamp.data();
+        if (mkdir(folder.c_str(), 0700) == 0) return folder;
+        if (errno != EEXIST)
+            throw std::system_error(errno, std::generic_category(), "cannot make a folder in " + parent);
+    }
+}
+
+std::string dir_setting(const std::string& path) {
+    return "dir=" + backslash_escaped(path, ",\\ =");
+}
+
+}  // namespace nccl_diag::health

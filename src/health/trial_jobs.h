@@ -1,0 +1,23 @@
+#pragma once
+
+#include <string>
+
+// What sweep, bisect and doctor share in running jobs.
+namespace nccl_diag::health {
+
+/// From now on SIGINT, SIGTERM and SIGHUP make pause_briefly() throw, so that destructors end what was
+/// started.
+void catch_interruptions();
+void pause_briefly();
+
+/// The cause in the newest report.json that names a fault, among the steps saved under `dir`; empty if there
+/// is none.
+std::string reported_cause(const std::string& dir);
+
+/// A new folder under `parent`, named after the time.
+std::string make_dated_folder(const std::string& parent);
+
+/// "dir=PATH", as a key of NCCL_DIAG.
+std::string dir_setting(const std::string& path);
+
+}  // namespace nccl_diag::health

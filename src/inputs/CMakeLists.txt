@@ -1,0 +1,1 @@
+nccl_diag_library(inputs USES diag_compare diag_log_reader diag_protocol PRIVATE diag_slurm)

@@ -1,0 +1,21 @@
+#pragma once
+
+#include <optional>
+
+#include "evidence/step.h"
+#include "protocol/address_file.h"
+
+namespace nccl_diag {
+
+/// What a running step's collector knows now. Nothing if it has gone. Throws Refusal.
+std::optional<Evidence> ask_collector(const CollectorAddress& address, bool stacks);
+
+/// The same for "JOB.STEP", or for the newest step of "JOB". Root first becomes the job's owner. Throws
+/// Refusal.
+Evidence ask_newest_step(const std::string& step, bool stacks);
+
+/// The stacks of a rank that has advanced since their capture count as stale. This marks them as current, for
+/// a user who has asked to see them.
+void accept_stacks_of_moving_ranks(Evidence& evidence);
+
+}  // namespace nccl_diag

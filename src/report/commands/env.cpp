@@ -1,0 +1,110 @@
+#include "report/commands/env.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "env/spelling.h"
+#include "util/format.h"
+#include "util/json.h"
+#include "util/strings.h"
+
+namespace nccl_diag {
+namespace {
+
+struct PlanRow {
+    std::string group;
+    std::string name;
+    env::Variable variable;
+};
+
+std::vector<PlanRow> plan_rows(const EnvAnswer& answer) {
+    std::vector<PlanRow> rows;
+    for (const auto& [name, variable] : answer.environment) {
+        if (variable.source == SetBy::user && !env::is_relevant(name)) continue;
+        rows.push_back({std::string(env::group_of(name)), name, variable});
+        if (env::is_private(name, variable.value)) rows.back().variable.value = "(hidden)";
+    }
+    std::ranges::stable_sort(rows, {}, &PlanRow::group);
+    for (const auto& [name, variable] : answer.ours)
+        rows.push_back({"For watching the step", name, variable});
+    return rows;
+}
+
+std::string origin_text(const env::Variable& variable) {
+    std::string text(env::id_of(variable.source));
+    if (!variable.place.empty()) text += ", " + variable.place;
+    if (!variable.reason.empty()) text += ": " + variable.reason;
+    return variable.computed ? text + "; known only once the script runs" : text;
+}
+
+std::string assumptions_text(const env::Job& job) {
+    return fmt::format(
+        "For {}, on {}\n",
+        job.nccl ? "NCCL " + env::to_text(*job.nccl)
+                 : "an unknown NCCL, read as " + env::to_text(env::newest_known),
+        job.nodes ? count_text(*job.nodes, "node") : "an unknown number of nodes (see --nodes)");
+}
+
+}  // namespace
+
+std::string findings_text(const env::Findings& findings, env::Severity min_severity) {
+    std::string text;
+    for (const env::Finding& finding : findings) {
+        if (finding.severity >= min_severity) text += join(env::lines_of(finding), "\n") + '\n';
+    }
+    return text;
+}
+
+std::string env_text(const EnvAnswer& answer) {
+    std::string text = assumptions_text(answer.job);
+    std::string group;
+    for (const PlanRow& row : plan_rows(answer)) {
+        if (std::exchange(group, row.group) != row.group) text += '\n' + row.group + '\n';
+        const std::string value = row.variable.computed ? row.variable.value : shell_word(row.variable.value);
+        text += fmt::format("  {:<44}  # {}\n", env::shown(row.name + "=" + value),
+                            env::shown(origin_text(row.variable)));
+    }
+    const auto count = [&](env::Severity severity) {
+        return count_text(std::ranges::count(answer.findings, severity, &env::Finding::severity),
+                          env::id_of(severity));
+    };
+    const bool only_notes = std::ranges::all_of(
+        answer.findings, [](const env::Finding& each) { return each.severity == env::Severity::note; });
+    return text + '\n' + findings_text(answer.findings, env::Severity::note) +
+           (only_notes ? "Nothing is amiss"
+                       : count(env::Severity::error) + ", " + count(env::Severity::warning)) +
+           '\n';
+}
+
+std::string env_json(const EnvAnswer& answer) {
+    OrderedJson json{{"schema", 1}, {"findings", OrderedJson::array()}, {"plan", OrderedJson::array()}};
+    if (answer.job.nccl) json["nccl"] = env::to_text(*answer.job.nccl);
+    if (answer.job.nodes) json["nodes"] = *answer.job.nodes;
+    for (const env::Finding& finding : answer.findings) {
+        json["findings"].push_back({{"variable", finding.variable},
+                                    {"severity", env::id_of(finding.severity)},
+                                    {"message", finding.message},
+                                    {"fix", finding.fix},
+                                    {"place", finding.place}});
+    }
+    for (const auto& [group, name, variable] : plan_rows(answer)) {
+        json["plan"].push_back({{"variable", name},
+                                {"value", variable.value},
+                                {"group", group},
+                                {"set_by", env::id_of(variable.source)},
+                                {"place", variable.place},
+                                {"reason", variable.reason},
+                                {"computed", variable.computed}});
+    }
+    return json_text(json);
+}
+
+std::string env_export_notes(const EnvAnswer& answer) {
+    env::Findings shown = answer.findings;
+    std::erase_if(shown, [](const env::Finding& each) { return each.severity == env::Severity::note; });
+    env::merge(shown, answer.plan.findings);
+    return findings_text(shown, env::Severity::note);
+}
+
+}  // namespace nccl_diag

@@ -1,0 +1,45 @@
+#pragma once
+
+#include "fabric/traffic.h"
+#include "health/bisect.h"
+#include "health/sweep.h"
+#include "health/topology.h"
+
+// The output of check, doctor, topo, bisect, sweep and fabric. Each text ends with the findings.
+namespace nccl_diag {
+
+/// `subject` heads the last column.
+std::string checks_text(const health::CheckResults& found, const std::string& subject);
+/// `node` is null for doctor.
+std::string checks_json(const health::CheckResults& found, const health::NodeInfo* node);
+/// Only the failed checks, on one line; empty if there are none.
+std::string checks_brief(const health::CheckResults& found);
+/// For node_exporter's text file collector.
+std::string prometheus_text(const health::CheckResults& found, const NicCounters& counters, long long time);
+
+/// `log_host` is whose log the routes were compared with, if any.
+std::string topology_text(const std::vector<health::Device>& devices, const health::Routes& found,
+                          const std::optional<std::string>& log_host);
+std::string topology_json(const std::vector<health::Device>& devices, const health::Routes& found);
+
+std::string bisection_text(const std::vector<health::Switch>& switches, const health::BisectRun& run);
+std::string bisection_json(const health::BisectRun& run);
+
+struct SweepReport {
+    std::string text, json;
+    std::string page;  ///< The heat map.
+};
+
+/// It says what has changed since `last`.
+SweepReport sweep_report(const health::Sweep& sweep, const std::optional<health::EarlierSweep>& last);
+
+std::string traffic_text(const fabric::Traffic& traffic);
+std::string traffic_json(const fabric::Traffic& traffic);
+/// The up and the down graph.
+std::string traffic_page(const fabric::Traffic& traffic);
+
+/// What --dry-run prints: JSON, or `note` and each command as a shell would take it.
+std::string dry_run_output(bool as_json, const std::vector<std::vector<std::string>>& commands,
+                           std::string note = {});
+
+}  // namespace nccl_diag
