@@ -86,15 +86,15 @@ def test_a_bad_value_is_refused_before_launch(cluster, command, by_variable):
 
 
 def test_without_the_option_a_step_is_as_without_the_plugin(cluster):
-    def poll():
+    def observe():
         script = """env | cut -d= -f1 | sort; ls /proc/self/fd; grep ^Sig[BI] /proc/self/status
             ps -eo comm | grep nccl"""
         step = cluster.run(["srun", "sh", "-c", script + "; exit 0"])
         return step.stdout, step.stderr
 
-    with_plugin = poll()
+    with_plugin = observe()
     cluster.restart(plugstack="")
-    assert with_plugin == poll()
+    assert with_plugin == observe()
     assert list(cluster.folder.iterdir()) == []
 
 
