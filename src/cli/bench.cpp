@@ -20,28 +20,21 @@ int run_bench(const BenchArguments& arguments) {
     Settings settings;
     if (!arguments.net.empty()) set_key(settings, "net", arguments.net);
     if (!arguments.tune.empty()) set_key(settings, "tune", arguments.tune);
-    std::vector<std::string> words{
-        Installation::around("/proc/self/exe", "bin").bench(),
-        "--operations",
-        arguments.operations,
-        "--sizes",
-        arguments.sizes,
-        "--iterations",
-        std::to_string(arguments.iterations),
-        "--time",
-        std::to_string(arguments.time.empty() ? 0 : seconds_option("--time", arguments.time)),
-        "--deadline",
-        std::to_string(seconds_option("--deadline", arguments.deadline)),
-        "--net",
-        word_of(settings.net),
-        "--baseline",
-        arguments.baseline,
-        "--slow-below",
-        std::to_string(arguments.slow_below),
-        "--save",
-        arguments.save,
-        "--json",
-        arguments.json ? "1" : "0"};
+    const double seconds = arguments.time.empty() ? 0 : seconds_option("--time", arguments.time);
+    Strings words{Installation::around("/proc/self/exe", "bin").bench()};
+    const auto pass = [&](const char* name, const std::string& value) {
+        words.insert(words.end(), {name, value});
+    };
+    pass("--operations", arguments.operations);
+    pass("--sizes", arguments.sizes);
+    pass("--iterations", std::to_string(arguments.iterations));
+    pass("--time", std::to_string(seconds));
+    pass("--deadline", std::to_string(seconds_option("--deadline", arguments.deadline)));
+    pass("--net", word_of(settings.net));
+    pass("--baseline", arguments.baseline);
+    pass("--slow-below", std::to_string(arguments.slow_below));
+    pass("--save", arguments.save);
+    pass("--json", arguments.json ? "1" : "0");
     const env::Plan plan = plan_presets(settings);
     write_all(STDERR_FILENO, findings_text(plan.findings, env::Severity::warning));
     if (plan.refused) return status_found;

@@ -9,9 +9,9 @@
 namespace nccl_diag {
 namespace {
 
-/// CLI11 would take "[0,1]" for a list of two. A word that begins with this is left as it is.
+/// CLI11 would take "[0,1]" for a list of two. It leaves alone a word that begins with this mark, which is
+/// removed again after parsing.
 constexpr char verbatim = '\x01';
-constexpr const char* trailing_group = "trailing";
 
 std::vector<std::string> marked_in_reverse(int argc, char** argv) {
     std::vector<std::string> words;
@@ -29,7 +29,7 @@ std::string unmarked(const std::string& word) {
     return word.substr(word.starts_with(verbatim) ? 1 : 0);
 }
 
-CommandHelp help_of(const CLI::App& app) {
+CommandHelp help_of(const CLI::App& app, const Command::OptionSet& trailing) {
     CommandHelp help{.name = app.get_name(), .description = app.get_description()};
     for (const CLI::Option* option : app.get_options()) {
         if (option->get_group().empty() || option == app.get_help_ptr()) continue;
@@ -37,7 +37,7 @@ CommandHelp help_of(const CLI::App& app) {
             help.options.emplace_back(OptionHelp{.text = option->get_description(),
                                                  .required = option->get_required(),
                                                  .repeats = option->get_items_expected_max() > 1,
-                                                 .after_dashes = option->get_group() == trailing_group});
+                                                 .after_dashes = trailing.contains(option)});
         for (const std::string& name : option->get_snames())
             shown.names.push_back("-" + name);
         for (const std::string& name : option->get_lnames())
@@ -48,7 +48,7 @@ CommandHelp help_of(const CLI::App& app) {
             shown.kind = option->get_type_name();
     }
     for (const CLI::App* command : app.get_subcommands({})) {
-        if (!command->get_group().empty()) help.commands.push_back(help_of(*command));
+        if (!command->get_group().empty()) help.commands.push_back(help_of(*command, trailing));
     }
     return help;
 }
@@ -102,7 +102,7 @@ Command& Command::arguments(const std::string& name, std::vector<std::string>& v
 Command& Command::trailing_arguments(const std::string& name, std::vector<std::string>& values,
                                      const std::string& help, bool required) {
     arguments(name, values, help, required);
-    app_.get_option(name)->group(trailing_group);
+    trailing_.insert(app_.get_option(name));
     return *this;
 }
 
@@ -119,11 +119,11 @@ Commands::~Commands() = default;
 Command Commands::add(const std::string& name, const std::string& description, std::function<int()> action) {
     CLI::App* command = app_->add_subcommand(name, description);
     command->callback([this, action = std::move(action)] { chosen_ = action; });
-    return Command(*command);
+    return {*command, trailing_};
 }
 
 CommandHelp Commands::help() const {
-    return help_of(*app_);
+    return help_of(*app_, trailing_);
 }
 
 int Commands::run(int argc, char** argv) try {

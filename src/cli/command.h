@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <memory>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -10,7 +11,8 @@
 // CLI11 is too heavy to compile once for each subcommand.
 namespace CLI {
 class App;
-}
+class Option;
+}  // namespace CLI
 
 namespace nccl_diag {
 
@@ -42,7 +44,9 @@ struct CommandHelp {
 /// One subcommand's arguments. The variables must outlive the parsing.
 class Command {
   public:
-    explicit Command(CLI::App& app) : app_(app) {}
+    using OptionSet = std::set<const CLI::Option*>;
+
+    Command(CLI::App& app, OptionSet& trailing) : app_(app), trailing_(trailing) {}
 
     Command& flag(const std::string& name, bool& value, const std::string& help);
     /// For our own use: in no help or manual.
@@ -63,6 +67,7 @@ class Command {
 
   private:
     CLI::App& app_;
+    OptionSet& trailing_;
 };
 
 class Commands {
@@ -80,6 +85,7 @@ class Commands {
 
   private:
     std::unique_ptr<CLI::App> app_;
+    Command::OptionSet trailing_;  ///< The arguments that follow "--".
     std::function<int()> chosen_;
 };
 

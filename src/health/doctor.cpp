@@ -144,7 +144,7 @@ class TrialJudge {
         if (!line.empty()) {
             bad.summary += " (" + line + ")";
             bad.next = "mend that";
-            if (line.find("cannot run") != std::string::npos)
+            if (std::ranges::any_of(tasks_, &TrialTask::agent_missing))
                 bad.next += "; all of nccl-diag must be at one path on every node";
         }
         on_each_node("agent", &TrialTask::agent, "an agent started beside the task", bad);

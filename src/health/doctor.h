@@ -16,6 +16,7 @@ struct TrialTask {
     bool reached = false;
     bool traced = false;
     std::string tracing_problem;
+    bool agent_missing = false;  ///< The agent's program is not installed on its node.
     std::optional<int> task;
     int tasks = 0;     ///< In the step.
     std::string step;  ///< As its agent names it; empty without one.

@@ -26,8 +26,7 @@ std::string watched_step(const Variables& variables) {
     return words.end() - option > 1 ? std::string(option[1]) : "";
 }
 
-std::string py_spy_version() {
-    const std::string agent = Installation::around("/proc/self/exe", "bin").agent();
+std::string py_spy_version(const std::string& agent) {
     for (const std::string& program :
          {std::string("py-spy"), agent.substr(0, agent.rfind('/')) + "/py-spy"}) {
         const CommandResult result = run_command({program, "--version"}, py_spy_timeout);
@@ -38,11 +37,13 @@ std::string py_spy_version() {
 
 TrialTask task_facts(const Variables& variables) {
     const std::string node = variable_text(variables, "SLURMD_NODENAME");
+    const std::string agent = Installation::around("/proc/self/exe", "bin").agent();
     return {.node = node.empty() ? this_host_name() : node,
             .ran = true,
             .probe = has(file_text("/proc/self/maps"), probe_file),
             .kernel_log = bool(Descriptor(open("/dev/kmsg", O_RDONLY | O_CLOEXEC))),
-            .py_spy = py_spy_version(),
+            .py_spy = py_spy_version(agent),
+            .agent_missing = access(agent.c_str(), X_OK) != 0,
             .task = variable_number(variables, "SLURM_PROCID").value_or(0),
             .tasks = static_cast<int>(variable_number(variables, "SLURM_STEP_NUM_TASKS").value_or(1)),
             .step = watched_step(variables)};

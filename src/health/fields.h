@@ -41,7 +41,7 @@ NCCL_DIAG_FIELDS(NodeRow, F(name), AS("switch", leaf), F(result), AS("gb_per_s",
 NCCL_DIAG_FIELDS(EarlierSweep, F(method), F(nodes))
 
 NCCL_DIAG_FIELDS(TrialTask, F(task), F(tasks), F(node), F(ran), F(step), F(probe), F(kernel_log), F(py_spy),
-    F(reached), F(traced), AS("problem", tracing_problem))
+    F(agent_missing), F(reached), F(traced), AS("problem", tracing_problem))
 NCCL_DIAG_FIELDS(CollectorAnswer, F(collector), F(problem), AS("heard", tasks))
 
 #undef OPT

@@ -13,10 +13,6 @@
 namespace nccl_diag::health {
 namespace {
 
-bool is_pci_address(std::string_view name) {
-    return std::ranges::count(name, ':') == 2;
-}
-
 /// Whether a bridge's ACS sends peer-to-peer traffic up to the CPU. Only root may read that far.
 std::optional<bool> acs_redirects(const std::string& bridge) {
     constexpr unsigned first_extended = 0x100, acs_capability = 0xd, redirect_bits = 0xc;
@@ -112,7 +108,7 @@ NodeInfo read_system(const std::string& root) {
     constexpr std::uint64_t boot_seconds = 900;
     // The ports are read in another child, so this need not wait for them.
     const HostFacts facts =
-        read_host_facts({}, {.root = root, .verbs_library = "", .nvml_library = "", .allowed = 0});
+        read_host_facts({}, {.root = root, .verbs_library = "", .nvml_library = "", .timeout = 0});
     NodeInfo node{
         .gpudirect = facts.gpudirect,
         .locked_memory = MemoryLimit{facts.locked_memory_limit},

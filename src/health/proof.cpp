@@ -82,8 +82,8 @@ class Prover {
         std::set<int> corrupting;
         for (const Trial& trial : state_.found.trials) {
             if (trial.outcome != Outcome::wrong) continue;
-            if (state_.status[trial.other] == NodeStatus::good) corrupting.insert(trial.one);
-            if (state_.status[trial.one] == NodeStatus::good) corrupting.insert(trial.other);
+            if (state_.is_good(trial.other)) corrupting.insert(trial.one);
+            if (state_.is_good(trial.one)) corrupting.insert(trial.other);
         }
         std::vector<int> nodes = state_.nodes_that_are(NodeStatus::bad);
         std::erase_if(nodes, [&](int node) {
@@ -110,8 +110,7 @@ class Prover {
             for (std::size_t first = 0; first < 2; ++first) {
                 std::vector<Trial> round;
                 for (std::size_t at = first; at + 1 < bad.size(); at += 2) {
-                    if (attempt == 0 ? !state_.tried(bad[at], bad[at + 1])
-                                     : state_.status[bad[at]] == NodeStatus::bad)
+                    if (attempt == 0 ? !state_.tried(bad[at], bad[at + 1]) : state_.is_bad(bad[at]))
                         round.push_back({bad[at], bad[at + 1]});
                 }
                 state_.run(round);
@@ -143,8 +142,7 @@ class Prover {
 
     /// With no good node, as in a sweep of two, the link is all that can be named.
     bool joins_good_nodes(Pair pair) const {
-        return state_.search.nodes == 2 || (state_.status[pair.first] == NodeStatus::good &&
-                                            state_.status[pair.second] == NodeStatus::good);
+        return state_.search.nodes == 2 || (state_.is_good(pair.first) && state_.is_good(pair.second));
     }
 
     /// As many of `pairs` as have no node in common.
@@ -188,9 +186,7 @@ class Prover {
         Controls counted;
         for (const std::size_t at : controls_) {
             const Trial& trial = state_.found.trials[at];
-            if (trial.outcome == Outcome::not_started || state_.status[trial.one] == NodeStatus::bad ||
-                state_.status[trial.other] == NodeStatus::bad)
-                continue;
+            if (trial.outcome == Outcome::not_started || state_.has_bad_end(trial)) continue;
             ++counted.trials;
             counted.failed += state_.passed(at) ? 0 : 1;
             counted.wrong += trial.outcome == Outcome::wrong ? 1 : 0;
@@ -204,8 +200,7 @@ class Prover {
         std::map<int, std::set<int>> partners;
         std::vector<int> clean_since(state_.search.nodes);
         for (const Trial& trial : state_.found.trials) {
-            if (state_.status[trial.one] == NodeStatus::bad || state_.status[trial.other] == NodeStatus::bad)
-                continue;
+            if (state_.has_bad_end(trial)) continue;
             for (const auto& [node, other] : {Pair{trial.one, trial.other}, {trial.other, trial.one}}) {
                 clean_since[node] = trial.outcome == Outcome::wrong ? 0 : clean_since[node] + 1;
                 if (trial.outcome == Outcome::wrong) partners[node].insert(other);
@@ -235,7 +230,7 @@ class Prover {
             const Trial& trial = state_.found.trials[at];
             const bool first = suspected.contains(trial.one);
             const int node = first ? trial.one : trial.other, partner = first ? trial.other : trial.one;
-            if (first == suspected.contains(trial.other) || state_.status[partner] != NodeStatus::good ||
+            if (first == suspected.contains(trial.other) || !state_.is_good(partner) ||
                 trial.outcome == Outcome::not_started)
                 continue;
             History& history = histories[node];
@@ -287,7 +282,7 @@ class Prover {
     void prove_nodes(const std::set<Pair>& links) {
         std::set<int> open;
         for (int node = 0; node < state_.search.nodes; ++node) {
-            if (state_.status[node] != NodeStatus::good && !state_.cannot_start(node)) open.insert(node);
+            if (!state_.is_good(node) && !state_.cannot_start(node)) open.insert(node);
         }
         for (const auto& [one, other] : links)
             open.insert({one, other});
@@ -338,9 +333,7 @@ class Prover {
     void list_unconfirmed() {
         std::map<Pair, Trial> unconfirmed;
         for (const Trial& trial : state_.found.trials) {
-            const bool unexplained =
-                state_.status[trial.one] != NodeStatus::bad && state_.status[trial.other] != NodeStatus::bad;
-            if (trial.outcome == Outcome::wrong && unexplained)
+            if (trial.outcome == Outcome::wrong && !state_.has_bad_end(trial))
                 unconfirmed[pair_of(trial)] = trial;
             else if (trial.outcome != Outcome::passed && joins_good_nodes(pair_of(trial)))
                 unconfirmed.emplace(pair_of(trial), trial);

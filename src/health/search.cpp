@@ -41,10 +41,10 @@ class FaultSearch {
         prove_faults(state_);
         state_.found.good = state_.nodes_that_are(NodeStatus::good);
         state_.found.bad = state_.nodes_that_are(NodeStatus::bad);
-        for (const int node : state_.nodes_that_are(NodeStatus::suspect))
-            (state_.latest[node].empty() && state_.failed_starts[node] > 0 ? state_.found.untested
-                                                                           : state_.found.undecided)
-                .push_back(node);
+        for (const int node : state_.nodes_that_are(NodeStatus::suspect)) {
+            const bool never_started = state_.latest[node].empty() && state_.failed_starts[node] > 0;
+            (never_started ? state_.found.untested : state_.found.undecided).push_back(node);
+        }
         return std::move(state_.found);
     }
 

@@ -19,6 +19,9 @@ struct SearchState {
     SearchState(const SearchOptions& asked, const RoundRunner& round_runner);
 
     std::vector<int> nodes_that_are(NodeStatus wanted) const;
+    bool is_good(int node) const { return status[node] == NodeStatus::good; }
+    bool is_bad(int node) const { return status[node] == NodeStatus::bad; }
+    bool has_bad_end(const Trial& trial) const { return is_bad(trial.one) || is_bad(trial.other); }
     bool passed(std::size_t trial) const { return found.trials[trial].outcome == Outcome::passed; }
     bool tried(int one, int other) const { return one == other || latest[one].contains(other); }
     /// Whether several of its trials have failed to start, and none has started.

@@ -11,7 +11,7 @@
 namespace nccl_diag::health {
 namespace {
 
-constexpr std::string_view link_cause = "bad-link", group_cause = "bad-group";
+constexpr const char* link_cause = "bad-link";
 constexpr const char* install_advice =
     "see that nccl-diag, its test programs and their libraries are at the same paths there, and that srun "
     "works";
@@ -183,13 +183,11 @@ HealthFindings compare_nodes(const std::vector<NodeResult>& nodes, bool with_ncc
     for (const NodeResult& node : nodes) {
         const std::string& name = node.node.name;
         if (!node.answered) {
-            findings.push_back({node.lost ? "node-lost" : "untested",
-                                name + ' ' + node.failure,
-                                node.lost ? "look at slurmd and the file systems there" : install_advice,
-                                {name},
-                                "",
-                                node.lost,
-                                node.lost});
+            const std::string summary = name + ' ' + node.failure;
+            findings.push_back(
+                node.lost
+                    ? HealthFinding{"node-lost", summary, "look at slurmd and the file systems there", {name}}
+                    : HealthFinding{"untested", summary, install_advice, {name}, "", false, false});
             continue;
         }
         ++answering;
@@ -209,6 +207,7 @@ HealthFindings compare_nodes(const std::vector<NodeResult>& nodes, bool with_ncc
     return findings;
 }
 
+/// Words each part of the search's result: bad nodes, groups, links, and then what could not be decided.
 HealthFindings pair_findings(const Sweep& sweep) {
     const SearchResult& search = sweep.search;
     const auto node_at = [&](int number) -> const SweptNode& { return sweep.paired_node(number).node; };
@@ -225,18 +224,16 @@ HealthFindings pair_findings(const Sweep& sweep) {
         const std::string& name = node_at(node).name;
         const bool wrong = trial.outcome == Outcome::wrong;
         const std::string caveat = wrong ? "" : caveat_for(sweep, sweep.paired_node(node));
-        findings.push_back(
-            {wrong                            ? "wrong-values"
-             : trial.outcome == Outcome::slow ? "slow-node"
-                                              : "bad-node",
-             fmt::format("{} {} with {}, which work with others{}", name,
-                         trial_text(trial, search.usual_rate), list_text(names_of(partners)), caveat),
-             wrong ? "keep jobs off it, and test its GPUs' memory and its adapters"
-                   : "check its cables, switch ports and firewall, and run `nccl-diag check` there",
-             {name},
-             "",
-             true,
-             caveat.empty()});
+        const char* cause = wrong                            ? "wrong-values"
+                            : trial.outcome == Outcome::slow ? "slow-node"
+                                                             : "bad-node";
+        const char* next =
+            wrong ? "keep jobs off it, and test its GPUs' memory and its adapters"
+                  : "check its cables, switch ports and firewall, and run `nccl-diag check` there";
+        const std::string summary =
+            fmt::format("{} {} with {}, which work with others{}", name, trial_text(trial, search.usual_rate),
+                        list_text(names_of(partners)), caveat);
+        findings.push_back({cause, summary, next, {name}, "", true, caveat.empty()});
     }
 
     std::map<std::string, std::set<int>> groups;
@@ -250,7 +247,7 @@ HealthFindings pair_findings(const Sweep& sweep) {
             .insert(group.begin(), group.end());
     }
     for (const auto& [shared, members] : groups) {
-        findings.push_back({std::string(group_cause),
+        findings.push_back({"bad-group",
                             fmt::format("{} work with each other, but with other nodes they {}",
                                         compress_hostlist(names_of(members)),
                                         trial_text(worst_trial(search, members).first, search.usual_rate)),
@@ -263,9 +260,9 @@ HealthFindings pair_findings(const Sweep& sweep) {
     for (const Trial& trial : search.bad_links) {
         const bool alone = search.good.empty();
         findings.push_back(
-            {std::string(alone                             ? "bad-pair"
-                         : trial.outcome == Outcome::wrong ? "wrong-values"
-                                                           : link_cause),
+            {alone                             ? "bad-pair"
+             : trial.outcome == Outcome::wrong ? "wrong-values"
+                                               : link_cause,
              fmt::format("the pair {} {}, and was bad again and again{}", list_text(ends_of(trial)),
                          trial_text(trial, search.usual_rate), alone ? "" : "; each works with others"),
              alone ? "sweep more nodes, to tell the two from the link"

@@ -71,19 +71,9 @@ std::string logged_adapter(const std::string& route, const LoggedRoutes& logged)
     return logged.adapters.contains(key) ? logged.adapters.at(key) : "network";
 }
 
-void judge_route(Routes& result, const Route& route, const std::string& host) {
-    if (route.logged.empty()) return;
-    const bool slower = (route.expected == "P2P" && !has(route.logged, "P2P")) ||
-                        (route.expected == "GDRDMA" && !has(route.logged, "GDRDMA"));
-    if (!slower) return;
-    result.findings.push_back({"slow-path",
-                               fmt::format("{} reached {} by {}, where {} allows {}", route.from, route.to,
-                                           route.logged, route.distance, route.expected),
-                               "run `nccl-diag env` in the job, and `nccl-diag check` on the node",
-                               {host},
-                               route.from,
-                               true,
-                               false});
+bool is_slower_than_allowed(const Route& route) {
+    return is_one_of(route.expected, {"P2P", "GDRDMA"}) && !route.logged.empty() &&
+           !has(route.logged, route.expected);
 }
 
 }  // namespace
@@ -207,7 +197,12 @@ Routes routes_of(const NodeInfo& node, const std::map<std::string, std::string>&
                 std::swap(ends.first, ends.second);
             result.routes.push_back({gpu->name, other->name, distance_text(*gpu, *other),
                                      rules.expected(*gpu, *other, devices), take(ends)});
-            judge_route(result, result.routes.back(), logged.host);
+            const Route& route = result.routes.back();
+            if (!is_slower_than_allowed(route)) continue;
+            const std::string summary = fmt::format("{} reached {} by {}, where {} allows {}", route.from,
+                                                    route.to, route.logged, route.distance, route.expected);
+            constexpr const char* next = "run `nccl-diag env` in the job, and `nccl-diag check` on the node";
+            result.findings.push_back({"slow-path", summary, next, {logged.host}, route.from, true, false});
         }
     }
     while (!taken.empty()) {

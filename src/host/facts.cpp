@@ -21,8 +21,7 @@ bool is_present(const std::string& path) {
 /// Listing a driver's devices asks nothing of the devices themselves.
 int devices_driven_by(const std::string& root, const std::string& driver) {
     const auto names = folder_entries(root + "/sys/bus/pci/drivers/" + driver);
-    return static_cast<int>(
-        std::ranges::count_if(names, [](auto& name) { return std::ranges::count(name, ':') == 2; }));
+    return static_cast<int>(std::ranges::count_if(names, is_pci_address));
 }
 
 bool has_xgmi(const std::string& root) {
@@ -84,14 +83,14 @@ void take_answers(HostFacts& facts, const HostQuestions& questions, const std::s
 
 HostFacts read_host_facts(const HostQuestions& questions, const HostReading& reading) {
     HostFacts facts;
-    Child paths(reading.allowed, [&] { return look_for_paths(questions, reading.root); });
+    Child paths(reading.timeout, [&] { return look_for_paths(questions, reading.root); });
     ChildReader<std::vector<RdmaPort>> ports(
-        reading.allowed, [&] { return read_rdma_ports(reading.root, reading.verbs_library); });
+        reading.timeout, [&] { return read_rdma_ports(reading.root, reading.verbs_library); });
     read_drivers(facts, reading.root);
     read_limits(facts, reading);
     facts.interfaces = network_interfaces();
     if (!facts.nvlink && !reading.nvml_library.empty()) {
-        const auto answer = ChildReader<std::optional<bool>>(reading.allowed, [&] {
+        const auto answer = ChildReader<std::optional<bool>>(reading.timeout, [&] {
                                 return has_active_nvlink(reading.nvml_library);
                             }).wait();
         if (answer)

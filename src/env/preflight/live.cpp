@@ -31,7 +31,7 @@ Workload workload_of(const LiveTask& task, env::Environment environment) {
     }
     Workload workload{.environment = std::move(environment), .job = task.job, .home = task.home};
     workload.job.rccl = access("/dev/kfd", F_OK) == 0 && access("/dev/nvidiactl", F_OK) != 0;
-    workload.reading.allowed = device_timeout;
+    workload.reading.timeout = device_timeout;
     // libibverbs is slow to open the adapters, and gives every task of a node the same answer.
     if (!task.first_on_node) workload.reading.verbs_library.clear();
     return workload;
