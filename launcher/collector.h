@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "launcher/installation.h"
+#include "protocol/timing.h"
 #include "settings/settings.h"
 #include "store/step_folder.h"
 #include "util/addresses.h"
@@ -47,7 +48,7 @@ class CollectorProcess {
 
     /// Says that the step is over and waits for the last report. True if the collector ended the step.
     /// Tells the user of a collector that was killed.
-    bool finish(Seconds timeout = 5);
+    bool finish(Seconds timeout = collector_exit_timeout);
 
   private:
     Descriptor control_;

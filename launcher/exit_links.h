@@ -3,7 +3,7 @@
 #include <cstddef>
 #include <vector>
 
-#include "evidence/moment.h"
+#include "protocol/timing.h"
 #include "util/descriptor.h"
 
 namespace nccl_diag {
@@ -13,7 +13,7 @@ namespace nccl_diag {
 class ExitLinks {
   public:
     /// `timeout` is for all slow agents together. Throws std::system_error.
-    explicit ExitLinks(std::size_t tasks, Seconds timeout = 2);
+    explicit ExitLinks(std::size_t tasks, Seconds timeout = agent_exit_timeout);
 
     /// In a forked task: closes every end but the one for its agent.
     Descriptor keep_agent_end(std::size_t task);

@@ -9,6 +9,7 @@
 #include "launcher/installation.h"
 #include "launcher/watch_variables.h"
 #include "util/child.h"
+#include "protocol/timing.h"
 #include "util/clock.h"
 #include "util/counted_texts.h"
 #include "util/files.h"
@@ -16,8 +17,6 @@
 namespace nccl_diag {
 namespace {
 
-/// Longer than the agent gives its own checks.
-constexpr Seconds preflight_timeout = 12;
 constexpr long config_timeout = 3;
 
 /// A file in a folder that hangs counts as empty. The node's own files are read all the same.

@@ -32,18 +32,19 @@ MAY_USE = {
         "src/bench src/env src/env/preflight src/host src/inputs src/logs src/settings src/slurm launcher"
     ),
     "src/report/commands": "src/report src/bench src/compare src/env src/fabric src/health src/slurm",
+    "watchdog/debug_log": "",
     "watchdog/ledger": "",
     "watchdog/protocol": "src/stacks",
     "watchdog/probe": "watchdog/ledger",
     "watchdog/agent": (
         "watchdog/ledger watchdog/protocol src/settings src/host src/logs src/env src/env/preflight "
-        "src/events src/stacks src/store"
+        "watchdog/debug_log src/events src/stacks src/store"
     ),
     "watchdog/collector": (
-        "watchdog/protocol src/settings src/slurm src/diagnose src/report src/stacks src/store"
+        "watchdog/debug_log watchdog/protocol src/settings src/slurm src/diagnose src/report src/stacks src/store"
     ),
-    "launcher": "src/settings src/env src/slurm src/store",
-    "launcher/standalone": "launcher watchdog/protocol src/settings src/slurm src/store",
+    "launcher": "watchdog/protocol src/settings src/env src/slurm src/store",
+    "launcher/standalone": "launcher watchdog/debug_log watchdog/protocol src/settings src/slurm src/store",
     "spank_plugin": "launcher src/settings src/slurm src/env",
 }
 

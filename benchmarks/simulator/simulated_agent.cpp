@@ -69,7 +69,8 @@ void SimulatedAgent::publish(Moment now) {
                   .task_count = job_->tasks(),
                   .task = task_,
                   .lag = schedule_.lag(),
-                  .brief = schedule_.lag() > 0 && !full_state_,
+                  .large = schedule_.is_large(),
+                  .brief = schedule_.is_large() && !full_state_,
                   .captured = capture_answered_};
     update.task.heard_at = now;
     if (std::exchange(setup_unsent_, false)) update.task.setup = job_->setup(task_.id);

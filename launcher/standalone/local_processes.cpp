@@ -9,6 +9,7 @@
 #include <array>
 #include <cstring>
 
+#include "debug_log/debug_log.h"
 #include "launcher/exit_links.h"
 #include "launcher/spawn.h"
 #include "launcher/standalone/signal_monitor.h"
@@ -18,9 +19,6 @@
 
 namespace nccl_diag {
 namespace {
-
-/// Longer than a task waits for its agent's checks.
-constexpr Seconds task_setup_timeout = 15;
 
 sigset_t set_of(std::initializer_list<int> signals) {
     sigset_t set;
@@ -89,6 +87,7 @@ class LocalProcesses {
         const pid_t parent = getpid(), pid = fork();
         if (pid < 0) throw_system_error("cannot start " + command.front());
         if (pid > 0) {
+            debug_log("started process {}", pid);
             tasks_.push_back(pid);
             return exit_links_.drop_agent_end(index);
         }
@@ -144,6 +143,7 @@ class LocalProcesses {
         const bool ignored =
             std::ranges::all_of(tasks_, [&](pid_t pid) { return pid == 0 || ignores(pid, signal); });
         const bool ends = signal == SIGTERM || signal == SIGINT || signal == SIGHUP || signal == SIGQUIT;
+        debug_log("got signal {}", signal);
         if (ends && !ignored) signal_all(agents_, SIGTERM);
         if (!monitor.also_got(signal)) signal_all(tasks_, signal);
         if (ignored || (signal != SIGTSTP && signal != SIGTTIN && signal != SIGTTOU)) return;
@@ -160,6 +160,7 @@ class LocalProcesses {
             std::ranges::replace(agents_, pid, 0);
             const auto task = std::ranges::find(tasks_, pid);
             if (task == tasks_.end()) continue;
+            debug_log("process {} ended with wait status {:#x}", pid, status);
             *task = 0;
             if (result_.wait_status == 0) result_.wait_status = status;
             result_.ended |= exit_links_.report_exit(task - tasks_.begin(), status);

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 
+#include "debug_log/debug_log.h"
 #include "launcher/agent.h"
 #include "launcher/collector.h"
 #include "launcher/container_env.h"
@@ -33,8 +34,6 @@ std::string fresh_step_name() {
 }
 
 constexpr unsigned kill_wait = 30;
-/// Enough to tell of the death of the leader's own rank.
-constexpr Seconds collector_exit_timeout = 5;
 
 /// Around a torchrun that spans hosts, we meet the others where it does.
 Rendezvous rendezvous_for(const RunRequest& request, const Variables& user) {
@@ -65,6 +64,9 @@ class Run {
     }
 
     int run() {
+        start_debug_log("run");
+        debug_log("starting {} of {} processes, from rank {}, with {}", rendezvous_.processes,
+                  rendezvous_.first.world_size, rendezvous_.first.rank, to_text(task_.settings));
         try {
             choose_master();
             if (task_.settings.mode != Mode::off) {
@@ -87,6 +89,7 @@ class Run {
         }
         const bool ended = collector_ && collector_->finish(linger() + collector_exit_timeout);
         published_.reset();
+        debug_log("exiting; the job was {}", ended || ended_here ? "ended by the collector" : "left alone");
         return (ended || ended_here) && status == 0 ? 1 : exit_like(status);
     }
 
@@ -150,6 +153,8 @@ class Run {
         }
         task_.collector = fmt::format("{}:{}", address.host, address.port);
         task_.key = address.key;
+        debug_log("the collector is at {}, {}", task_.collector,
+                  collector_ ? "started by us" : "started by another");
     }
 
     /// In a job of a site with NoInAddrAny, only the address of the host's name, as for srun. Otherwise all.

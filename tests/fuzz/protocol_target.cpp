@@ -117,6 +117,7 @@ Update brief_update(const Evidence& step) {
             .task = {.heard_at = step.now},
             .progress = {progress_between(before, after)},
             .lag = max_lag,
+            .large = true,
             .brief = true};
 }
 

@@ -4,10 +4,9 @@
 #include <sys/socket.h>
 
 #include <cstdio>
-#include <ctime>
 
-#include "agent/local_evidence.h"
-#include "agent/measurement.h"
+#include "agent/recorder_dump.h"
+#include "debug_log/debug_log.h"
 #include "evidence/roster.h"
 #include "host/interfaces.h"
 #include "host/versions.h"
@@ -17,190 +16,107 @@
 namespace nccl_diag {
 namespace {
 
-constexpr Seconds fast_poll_period = 0.05;
-constexpr Seconds max_gap = 2;
-constexpr Seconds frequent_sampling_time = 15;
-constexpr Seconds max_measure_period = 4.5;
-constexpr Seconds max_measure_period_when_idle = 15;
-constexpr double measure_share_of_core = 0.0008;
-constexpr Seconds stall_to_save = 10;
-constexpr int max_doublings = 5;
+/// With no collector by then, the agent prints the findings of the settings check itself.
 constexpr Seconds wait_for_collector = 10;
-/// PyTorch looks at its pipe once a second.
-constexpr Seconds dump_timeout = 4;
-
-Seconds cpu_used() {
-    return static_cast<double>(std::clock()) / CLOCKS_PER_SEC;
-}
-
-/// When any of the task's NCCL processes last advanced or worked; `now` if it has none.
-Moment last_active(const ProcessTree& tree, Moment now) {
-    std::optional<Moment> last;
-    for (const WatchedProcess& watched : tree.processes()) {
-        if (!watched.alive() || !watched.process.nccl_loaded) continue;
-        const std::optional<Activity> seen = watched.meter.activity();
-        if (!seen) return now;
-        last = std::max({last, std::optional(seen->since), seen->computed_at, seen->children_at,
-                         seen->files_at, seen->network_at});
-    }
-    return last.value_or(now);
-}
 
 }  // namespace
 
 Agent::Agent(AgentOptions options)
     : options_(std::move(options)),
-      began_at_(clock_now()),
-      setup_check_(options_),
-      tree_(options_, began_at_),
-      link_(options_.collector, options_.key, options_.task),
-      exit_socket_(options_.exit_fd),
       task_{.id = options_.task,
             .node = options_.node,
             .hostname = this_host_name(),
             .contact = Contact::live,
-            .versions = node_versions()},
-      schedule_(options_.task_count),
-      awake_at_(began_at_),
-      resumed_at_(began_at_),
-      heard_exit_(!exit_socket_) {}
-
-bool Agent::task_runs() {
-    return tree_.task().alive() || (options_.wait_for_children && remaining_.any(tree_));
-}
+            .versions = node_versions()} {}
 
 void Agent::run() {
-    while (task_runs()) {
+    debug_log("watching task {} (pid {}) of step {} with {}, for the collector at {}", options_.task,
+              options_.task_pid, options_.step, options_.settings, options_.collector);
+    while (monitor_.task_runs()) {
         turn(clock_now() + heartbeat_period);
     }
     finish();
 }
 
-PollSet Agent::wait(Moment latest) const {
+/// Waits for an event, at most until `latest`, and then advances each part of the agent once.
+void Agent::turn(Moment latest) {
     PollSet polled;
     polled.add(signals_.descriptor());
-    if (!heard_exit_) polled.add(exit_socket_.get());
-    tree_.watch(polled);
+    if (awaits_exit_status_) polled.add(exit_socket_.get());
+    monitor_.tree.watch(polled);
     link_.watch(polled);
     setup_check_.watch(polled);
-    if (listener_) polled.add(listener_->descriptor());
-    if (attempts_) attempts_->watch(polled);
-    if (round_) round_->watch(polled);
-    polled.wait(std::min({latest, look_at_, heartbeat_at_}));
-    return polled;
-}
+    connect_tester_.watch(polled);
+    capturer_.watch(polled);
+    polled.wait(std::min({latest, monitor_.refresh_due(), heartbeat_at_}));
 
-void Agent::turn(Moment latest) {
-    const PollSet polled = wait(latest);
-    resume_timer_.keep_awake(tree_.task().process, awake_at_);
+    resume_timer_.keep_awake(monitor_.tree.task().process, monitor_.awake_at());
     const Moment now = clock_now();
-    notice_gap(now);
+    urgent_ |= monitor_.check_gap(now);
     if (polled.ready(exit_socket_.get())) read_exit_status(now);
-    if (now >= look_at_ || now >= heartbeat_at_ || tree_.ready(polled)) refresh(now);
+    if (now >= monitor_.refresh_due() || now >= heartbeat_at_ || monitor_.tree.ready(polled)) refresh(now);
     if (polled.ready(signals_.descriptor())) urgent_ |= signals_.drain(task_, now);
-    converse(polled, now);
-    tend_end_request(now);
-    tend_network(polled, now);
-    if (setup_check_.advance(tree_, now)) setup_unsent_ = urgent_ = true;
-    if (connection_number_ == 0 && now - began_at_ > wait_for_collector) setup_check_.print_findings();
-    if (task_runs()) {
-        if (now >= measure_at_ && !urgent_) measure(now);
-        tend_capture(now);
-        tend_own_evidence(now);
+    exchange_messages(polled, now);
+    terminate_if_requested(now);
+    if (auto results = connect_tester_.advance(polled, now)) {
+        task_.connect_tests = std::move(*results);
+        urgent_ = true;
+    }
+    if (setup_check_.advance(monitor_.tree, now)) connection_.setup_unsent = urgent_ = true;
+    if (connection_.number == 0 && now - began_at_ > wait_for_collector) setup_check_.print_findings();
+    if (monitor_.task_runs()) {
+        if (now >= monitor_.measure_due() && !urgent_) monitor_.measure(now);
+        if (capturer_.advance(now, [&] { refresh(now); })) urgent_ = true;
+        if (ras_dump_ && ras_dump_->finished()) ras_dump_.reset();
+        if (!gave_up_) save_stall_locally(now);
     }
     if (urgent_ || now >= heartbeat_at_) publish(false);
 }
 
-void Agent::turn_until(const std::function<bool()>& done, Seconds limit) {
-    const Moment deadline = clock_now() + limit;
+void Agent::turn_until(const std::function<bool()>& done, Seconds timeout) {
+    const Moment deadline = clock_now() + timeout;
     while (!done() && clock_now() < deadline) {
         turn(deadline);
     }
 }
 
-void Agent::notice_gap(Moment now) {
-    const Seconds gap = now - std::exchange(awake_at_, now);
-    if (gap <= max_gap) return;
-    urgent_ = true;
-    // If a rank has run meanwhile, the agent alone was held up, and the job's waits have gone on.
-    const auto ran = [&](const WatchedProcess& watched) { return watched.ran_during(gap); };
-    if (std::ranges::none_of(tree_.processes(), ran)) {
-        woke_ = true;
-        resumed_at_ = now;
-        for (WatchedProcess& watched : tree_.processes()) {
-            watched.interrupt(now);
-        }
-    }
-    // The next report must not pass off what the ranks did before the gap as what they do now.
-    if (task_runs()) measure(now);
-}
-
 void Agent::read_exit_status(Moment now) {
     int status = 0;
-    heard_exit_ = true;
+    awaits_exit_status_ = false;
     if (read(exit_socket_.get(), &status, sizeof status) != sizeof status) return;
-    urgent_ |= tree_.task().alive();
-    tree_.set_task_status(status, now);
-    look_at_ = now;
+    urgent_ |= monitor_.tree.task().alive();
+    monitor_.set_task_status(status, now);
 }
 
 void Agent::refresh(Moment now) {
-    const ProcessTree::Changes changes =
-        tree_.refresh(now, detail_since_.has_value(), round_ && round_->with_stacks());
-    give_up_on_corrupt_ledger();
-    follow_devices(tree_, devices_, now);
-    urgent_ |= changes.urgent;
+    urgent_ |= monitor_.refresh(now, capturer_.is_taking_stacks());
+    // Reporting a corrupt ledger could blame a healthy rank, and so could leaving its process out.
+    if (!gave_up_ && std::ranges::any_of(monitor_.tree.processes(), &WatchedProcess::has_corrupt_ledger)) {
+        gave_up_ = true;
+        link_.abandon();
+        std::fprintf(stderr,
+                     "nccl-diag: task %d goes on unwatched: the program has overwritten the probe's memory. "
+                     "Look for a write out of bounds\n",
+                     task_.id);
+    }
     int ranks = 0;
     Moment advanced_at;
-    for (const WatchedProcess& watched : tree_.processes()) {
-        signals_.note_advance(watched.process.advanced_at);
+    for (const WatchedProcess& watched : monitor_.tree.processes()) {
         advanced_at = std::max(advanced_at, watched.process.advanced_at);
         if (watched.alive() && (watched.process.declared_rank || uses_nccl(watched.process))) ++ranks;
     }
+    signals_.note_advance(advanced_at);
     schedule_.note(ranks, advanced_at);
-    if (changes.adopted) measure_at_ = std::min(measure_at_, now + heartbeat_period);
-    if (changes.more_expected) fast_poll_until_ = now + heartbeat_period;
-    if (terminator_ && !all_ended_) all_ended_ = terminator_->advance(now);
-    const bool behind = std::ranges::any_of(
-        tree_.processes(), [](const WatchedProcess& watched) { return watched.log.behind(); });
-    // In steady state the heartbeat is the only reason to wake.
-    const bool more_expected = now < fast_poll_until_ || !task_runs();
-    look_at_ = now + (behind ? 0.002 : more_expected ? fast_poll_period : 2 * heartbeat_period);
+    terminator_.advance(now);
 }
 
-/// To report it could blame a healthy rank, and so could leaving it out.
-void Agent::give_up_on_corrupt_ledger() {
-    if (gave_up_ || std::ranges::none_of(tree_.processes(), &WatchedProcess::has_corrupt_ledger)) return;
-    gave_up_ = true;
-    link_.abandon();
-    std::fprintf(stderr,
-                 "nccl-diag: task %d goes on unwatched: the program has overwritten the probe's memory. Look "
-                 "for a write out of bounds\n",
-                 task_.id);
-}
-
-void Agent::measure(Moment now) {
-    const Seconds before = cpu_used();
-    measure_task(tree_, devices_, detail_since_.has_value());
-    if (detail_since_) devices_.check(now);
-    const bool closely = detail_since_ && now - *detail_since_ < frequent_sampling_time;
-    const Seconds affordable = (cpu_used() - before) / measure_share_of_core;
-    // A task that has just started may lose a worker at any moment.
-    const Seconds longest = std::max(std::clamp((now - began_at_) / 4, heartbeat_period, max_measure_period),
-                                     std::min(now - last_active(tree_, now), max_measure_period_when_idle));
-    const Seconds period = closely ? heartbeat_period : std::min(std::max(affordable, 1.0), longest);
-    measure_at_ = now + (period - fast_poll_period);
-}
-
-void Agent::converse(const PollSet& polled, Moment now) {
+void Agent::exchange_messages(const PollSet& polled, Moment now) {
     for (Message& message : link_.exchange(polled, now)) {
         handle(message, now);
     }
-    if (!link_.connected() && stall_record_ != StallRecord::awaiting_stacks) set_detail(false, now);
-    if (link_.connection_number() == connection_number_) return;
-    connection_number_ = link_.connection_number();
-    delta_ = {};
-    setup_unsent_ = true;
+    if (!link_.connected() && !saver_.awaits_stacks()) set_detail(false, now);
+    if (link_.connection_number() == connection_.number) return;
+    connection_ = {.number = link_.connection_number()};
     task_.interfaces = network_interfaces();
     urgent_ = true;
 }
@@ -209,237 +125,151 @@ void Agent::handle(Message& message, Moment now) {
     if (const auto* detail = std::get_if<SampleInDetail>(&message)) {
         set_detail(detail->on, now);
     } else if (const auto* capture = std::get_if<Capture>(&message)) {
-        capture_asked_ = capture->number;
-        stacks_wanted_ = true;
-    } else if (auto* reach = std::get_if<RunConnectTests>(&message)) {
-        attempts_.emplace(std::move(reach->targets), now);
+        capturer_.request(capture->number);
+    } else if (auto* tests = std::get_if<RunConnectTests>(&message)) {
+        debug_log("testing connections to {} addresses", tests->targets.size());
+        connect_tester_.start_tests(std::move(tests->targets), now);
     } else if (std::holds_alternative<SendFullState>(message)) {
         full_state_ = urgent_ = true;
     } else if (std::holds_alternative<DumpRecorders>(message)) {
-        if (!ras_dump_) ras_dump_.emplace(options_, tree_, RecorderDump::Recorder::ras);
-    } else if (auto* end = std::get_if<Terminate>(&message)) {
-        if (end->dump_first)
-            last_dumps_.emplace(options_, tree_, RecorderDump::Recorder::flight_recorder, end->pids);
-        dumps_due_at_ = now + dump_timeout;
-        end_request_ = std::move(*end);
+        if (!ras_dump_) ras_dump_ = dump_ras(options_, monitor_.tree);
+    } else if (const auto* end = std::get_if<Terminate>(&message)) {
+        terminator_.request(
+            *end, end->dump_first ? dump_flight_recorders(options_, monitor_.tree, end->pids) : nullptr, now);
     }
-}
-
-void Agent::tend_end_request(Moment now) {
-    if (!end_request_ || (last_dumps_ && !last_dumps_->finished() && now < dumps_due_at_)) return;
-    const Terminate request = *std::exchange(end_request_, std::nullopt);
-    last_dumps_.reset();
-    if (terminator_ && terminator_->scope() == Terminator::Scope::task) return;
-    const bool whole_task = request.pids.empty();
-    std::vector<int> roots;
-    for (WatchedProcess& watched : tree_.processes()) {
-        if (!watched.alive() || (!whole_task && std::ranges::count(request.pids, watched.process.pid) == 0))
-            continue;
-        roots.push_back(watched.process.pid);
-        watched.process.ended_by_us |= !whole_task;
-    }
-    if (whole_task) {
-        signals_.note_termination(task_, now);
-        ::send(exit_socket_.get(), "E", 1, MSG_NOSIGNAL | MSG_DONTWAIT);  // `run` must then not exit 0.
-    }
-    terminator_.emplace(roots, whole_task ? Terminator::Scope::task : Terminator::Scope::ranks,
-                        now + request.kill_wait);
-    all_ended_ = false;
-    urgent_ = true;
 }
 
 void Agent::set_detail(bool on, Moment now) {
-    if (on == detail_since_.has_value()) return;
-    detail_since_ = on ? std::optional(now) : std::nullopt;
+    if (on == monitor_.detail_since.has_value()) return;
+    debug_log("detailed sampling is {}", on ? "on" : "off");
+    monitor_.detail_since = on ? std::optional(now) : std::nullopt;
     full_state_ = false;
-    listener_.reset();
-    attempts_.reset();
+    connect_tester_ = {};
     task_.connect_tests.clear();
     if (on) task_.interfaces = network_interfaces();
-    task_.connect_test_port = on ? listener_.emplace().port() : 0;
+    task_.connect_test_port = on ? connect_tester_.start_listening() : 0;
     refresh(now);
-    measure(now);
+    monitor_.measure(now);
     urgent_ = true;
 }
 
-void Agent::tend_network(const PollSet& polled, Moment now) {
-    if (listener_ && polled.ready(listener_->descriptor())) listener_->accept_and_close();
-    auto results = attempts_ ? attempts_->results(now) : std::nullopt;
-    if (!results) return;
-    task_.connect_tests = std::move(*results);
-    attempts_.reset();
+void Agent::terminate_if_requested(Moment now) {
+    const std::optional<Terminate> request = terminator_.take_ready_request(now);
+    if (!request) return;
+    if (request->pids.empty()) {
+        signals_.note_termination(task_, now);
+        ::send(exit_socket_.get(), "E", 1, MSG_NOSIGNAL | MSG_DONTWAIT);  // `run` must then not exit 0.
+    }
+    terminator_.begin(*request, now);
     urgent_ = true;
 }
 
-void Agent::tend_capture(Moment now) {
-    if (round_ && round_->finished()) {
-        const bool with_stacks = round_->with_stacks();
-        if (with_stacks) {
-            refresh(now);
-            measure(now);
-            devices_.check(now);
-            capture_answered_ = capture_begun_;
-            urgent_ = true;
-        }
-        if (round_) round_->record(tree_, devices_, now);
-        round_.reset();
-    }
-    // ECC errors count from a first reading, which a job that is over in a moment does without.
-    if (!gpu_baseline_at_ && used_nccl()) gpu_baseline_at_ = now + 3;
-    if (stacks_wanted_ && !(round_ && round_->with_stacks())) {
-        measure(now);
-        round_.emplace(tree_, true);
-        capture_begun_ = capture_asked_;
-        stacks_wanted_ = false;
-        gpus_read_ = true;
-    } else if (!gpus_read_ && gpu_baseline_at_ && now >= *gpu_baseline_at_) {
-        devices_.count_drops(now);
-        round_.emplace(tree_, false);
-        gpus_read_ = true;
-    }
-}
-
-void Agent::tend_saver() {
-    if (saver_ && saver_->finished()) stall_is_on_disk_ = std::exchange(saver_, nullptr)->result() == "";
-}
-
-void Agent::tend_own_evidence(Moment now) {
-    tend_saver();
-    if (ras_dump_ && ras_dump_->finished()) ras_dump_.reset();
-    // An earlier stall may have been only a checkpoint, so each that is saved doubles our patience.
-    const Seconds patience = stall_to_save * (1 << std::min(stalls_saved_, max_doublings));
-    const bool stalled = std::ranges::any_of(tree_.processes(), [&](const WatchedProcess& watched) {
-        return now - std::max(watched.process.advanced_at, resumed_at_) >= patience &&
-               has_open_communicator(watched.process);
-    });
-    if (stall_record_ == StallRecord::saved && std::ranges::all_of(tree_.processes(), [&](auto& watched) {
-            return !has_open_communicator(watched.process) ||
-                   now - watched.process.advanced_at < stall_to_save;
-        })) {
-        stall_record_ = StallRecord::none;
-    }
-    if (gave_up_) return;
-    if (stall_record_ == StallRecord::none && !link_.connected() && stalled) {
+void Agent::save_stall_locally(Moment now) {
+    if (saver_.begins_stall(monitor_.tree, monitor_.resumed_at(), link_.connected(), now)) {
         task_.interfaces = network_interfaces();
         set_detail(true, now);
-        stacks_wanted_ = true;
-        stall_record_ = StallRecord::awaiting_stacks;
-    } else if (stall_record_ == StallRecord::awaiting_stacks && !stacks_wanted_ && !round_) {
-        saver_ = start_saving(options_, own_evidence(false), 10);
-        stall_record_ = StallRecord::saved;
-        stall_is_on_disk_ = false;
-        ++stalls_saved_;
+        capturer_.request();
+    } else if (saver_.awaits_stacks() && capturer_.is_idle()) {
+        saver_.save_stall(local_evidence(false));
         set_detail(false, now);
     }
 }
 
-void Agent::publish(bool goodbye) {
-    const Moment now = clock_now();
-    notice_gap(now);
-    const bool pressing = std::exchange(urgent_, false);
-    if (now >= heartbeat_at_) heartbeat_at_ = now + heartbeat_period;
-    if (!link_.connected() || said_goodbye_ || (link_.congested() && !goodbye)) return;
-    if (!pressing && !goodbye && !schedule_.is_due(now)) return;
-    schedule_.reported(now);
-    // Slurm's SIGTERM must be known before the deaths that it caused.
-    if (pressing || goodbye) signals_.drain(task_, now);
-
-    Update update{.sent_at = now,
-                  .task_count = options_.task_count,
-                  .task = task_,
-                  .lag = schedule_.lag(),
-                  .brief = schedule_.lag() > 0 && !full_state_,
-                  .suspended = std::exchange(woke_, false) || signals_.suspending(now),
-                  .captured = capture_answered_,
-                  .goodbye = goodbye};
-    update.task.heard_at = now;
-    update.task.events = devices_.events();
-    if (std::exchange(setup_unsent_, false)) update.task.setup = setup_check_.setup();
-    for (const WatchedProcess& watched : tree_.processes()) {
-        delta_.add(watched.evidence(), watched.stacks, update);
-    }
-    delta_.complete(update);
-    link_.send(Message(std::move(update)));
-    said_goodbye_ = goodbye;
-    if (pressing && detail_since_) malloc_trim(0);  // Stacks and histories leave much free memory behind.
-}
-
-bool Agent::used_nccl() const {
-    return std::ranges::any_of(tree_.processes(),
-                               [](const WatchedProcess& watched) { return uses_nccl(watched.process); });
-}
-
-Evidence Agent::own_evidence(bool over) const {
-    Evidence evidence{
-        .step = options_.step, .now = clock_now(), .resumed_at = resumed_at_, .over = over, .tasks = {task_}};
+Evidence Agent::local_evidence(bool over) const {
+    Evidence evidence{.step = options_.step,
+                      .now = clock_now(),
+                      .resumed_at = monitor_.resumed_at(),
+                      .over = over,
+                      .tasks = {task_}};
     Task& task = evidence.tasks.front();
     task.contact = over ? Contact::finished : Contact::live;
     task.heard_at = evidence.now;
-    task.events = devices_.events();
+    task.events = monitor_.devices.events();
     task.setup = setup_check_.setup();
-    for (const WatchedProcess& watched : tree_.processes()) {
+    for (const WatchedProcess& watched : monitor_.tree.processes()) {
         task.processes.emplace_back(watched.evidence()).stacks = watched.stacks;
     }
     return evidence;
 }
 
-void Agent::save_last_evidence() {
-    signals_.drain(task_, clock_now());
-    tend_saver();
-    // A task that was cancelled would look healthy now, and the stall is why it was. Slurm's signal may reach
-    // the task well before it reaches us.
-    const bool cancelled =
-        task_.terminated_at || tree_.task().process.exit.value_or(Exit{}).signal == SIGTERM;
-    if (stall_record_ == StallRecord::saved && stall_is_on_disk_ && cancelled) return;
-    saver_.reset();
-    saver_ = start_saving(options_, own_evidence(true), 1);
-    saver_->wait();
-    const std::string problem = saver_->result().value_or(options_.dir + " did not answer");
-    if (!problem.empty())
-        std::fprintf(stderr, "nccl-diag: task %d's evidence was not saved: %s\n", task_.id, problem.c_str());
+void Agent::publish(bool goodbye) {
+    const Moment now = clock_now();
+    urgent_ |= monitor_.check_gap(now);
+    const bool urgent = std::exchange(urgent_, false);
+    if (now >= heartbeat_at_) heartbeat_at_ = now + heartbeat_period;
+    if (!link_.connected() || said_goodbye_ || (link_.congested() && !goodbye)) return;
+    if (!urgent && !goodbye && !schedule_.is_due(now)) return;
+    schedule_.reported(now);
+    // The collector must hear of Slurm's SIGTERM no later than of the deaths that it caused.
+    if (urgent || goodbye) signals_.drain(task_, now);
+
+    Update update{.sent_at = now,
+                  .task_count = options_.task_count,
+                  .task = task_,
+                  .lag = schedule_.lag(),
+                  .large = schedule_.is_large(),
+                  .brief = schedule_.is_large() && !full_state_,
+                  .suspended = monitor_.take_resumed() || signals_.suspending(now),
+                  .captured = capturer_.last_answered(),
+                  .goodbye = goodbye};
+    update.task.heard_at = now;
+    update.task.events = monitor_.devices.events();
+    if (std::exchange(connection_.setup_unsent, false)) update.task.setup = setup_check_.setup();
+    for (const WatchedProcess& watched : monitor_.tree.processes()) {
+        connection_.delta.add(watched.evidence(), watched.stacks, update);
+    }
+    connection_.delta.complete(update);
+    link_.send(Message(std::move(update)));
+    said_goodbye_ = goodbye;
+    if (urgent && monitor_.detail_since)
+        malloc_trim(0);  // Stacks and histories leave much free memory behind.
 }
 
-/// Slurm waits two seconds for us at most, and a healthy task needs none of these waits.
+/// Shuts down once the task has ended: completes a termination, learns how each process ended and whether a
+/// device failed, and sends the last Update, or saves the evidence if that cannot be delivered. The task's
+/// parent waits agent_exit_timeout for all this, and a healthy task needs none of the waits.
 void Agent::finish() {
-    round_.reset();
+    debug_log("the task has ended");
+    ProcessTree& tree = monitor_.tree;
+    capturer_.cancel();
     ras_dump_.reset();
-    // A script that gives up once its ranks have been ended must not leave behind what it had detached.
-    if (terminator_ && terminator_->scope() == Terminator::Scope::ranks &&
-        tree_.processes().back().process.ended_by_us) {
-        terminator_.emplace(std::vector<int>(), Terminator::Scope::task, terminator_->kill_at());
-        all_ended_ = terminator_->advance(clock_now());
-    }
-    if (terminator_ && !all_ended_) {
-        if (exit_socket_) terminator_->kill_by(clock_now() + 1);
-        turn_until([&] { return all_ended_; }, exit_socket_ ? 1.5 : terminator_->kill_at() - clock_now() + 1);
-    }
-    turn_until([&] { return heard_exit_; }, 0.5);
-    tree_.refresh(clock_now(), true, false);
-    const auto is_read = [](const WatchedProcess& watched) { return watched.alive() || watched.released(); };
-    turn_until([&] { return std::ranges::all_of(tree_.processes(), is_read); }, 0.5);
-    const auto failed = [](const WatchedProcess& watched) {
-        return watched.process.exit && watched.process.exit->status != 0;
-    };
-    if (std::ranges::any_of(tree_.processes(), failed)) {
-        follow_devices(tree_, devices_, clock_now());
-        devices_.check(clock_now());
-        // Most sites close the kernel's log to users, and then only NVML shows that a GPU is lost.
-        if (!task_.terminated_at) devices_.read_gpus_again(0.5, clock_now());
+    terminator_.on_task_exit();
+    if (terminator_.is_busy()) {
+        if (exit_socket_) terminator_.kill_by(clock_now() + (last_kill_timeout - heartbeat_period));
+        turn_until([&] { return !terminator_.is_busy(); },
+                   exit_socket_ ? last_kill_timeout : terminator_.kill_at() - clock_now() + 1);
     }
 
-    setup_unsent_ |= setup_check_.advance(tree_, clock_now());
+    turn_until([&] { return !awaits_exit_status_; }, 0.5);
+    tree.refresh(clock_now(), true, false);
+    const auto is_read = [](const WatchedProcess& watched) { return watched.alive() || watched.released(); };
+    turn_until([&] { return std::ranges::all_of(tree.processes(), is_read); }, 0.5);
+    if (std::ranges::any_of(tree.processes(), &WatchedProcess::failed)) {
+        follow_devices(tree, monitor_.devices, clock_now());
+        monitor_.devices.check(clock_now());
+        // Most sites close the kernel's log to users, and then only NVML shows that a GPU is lost.
+        if (!task_.terminated_at) monitor_.devices.read_gpus_again(0.5, clock_now());
+    }
+    connection_.setup_unsent |= setup_check_.advance(tree, clock_now());
     turn_until([&] { return setup_check_.settled(); }, 0.5);
 
-    // A task can be over before its agent has been greeted.
+    // A short task can be over before its agent has connected.
     if (clock_now() - began_at_ < 1 && !options_.collector.empty())
-        turn_until([&] { return connection_number_ != 0; }, 0.5);
+        turn_until([&] { return connection_.number != 0; }, 0.5);
     turn_until([&] { return !link_.connecting(); }, 0.05);
     publish(true);
     link_.hang_up();
     turn_until([&] { return !link_.connected(); }, 0.05);
     turn_until([&] { return !link_.connected() || link_.delivered(); }, 0.5);
-    if (connection_number_ == 0) setup_check_.print_findings();
-    if (!link_.delivered() && used_nccl() && !gave_up_) save_last_evidence();
+    if (connection_.number == 0) setup_check_.print_findings();
+    debug_log("exiting; the last update was {}", link_.delivered() ? "delivered" : "not delivered");
+    if (!link_.delivered() && monitor_.used_nccl() && !gave_up_) {
+        signals_.drain(task_, clock_now());
+        // Slurm's SIGTERM may reach the task well before it reaches us.
+        const bool cancelled =
+            task_.terminated_at || tree.task().process.exit.value_or(Exit{}).signal == SIGTERM;
+        saver_.save_last(local_evidence(true), cancelled);
+    }
     remove_files_that_begin(options_.dump_pipes);  // PyTorch leaves its pipes behind.
     shutdown(exit_socket_.get(), SHUT_RDWR);       // slurmstepd may hold a copy of this end.
     exit_socket_.reset();

@@ -1,19 +1,11 @@
 #pragma once
 
-#include <functional>
-#include <memory>
-#include <optional>
-
 #include "agent/capture.h"
 #include "agent/collector_link.h"
 #include "agent/connect_test.h"
 #include "agent/delta.h"
-#include "agent/devices.h"
-#include "agent/process_tree.h"
-#include "agent/recorder_dump.h"
-#include "agent/remaining_processes.h"
+#include "agent/local_evidence.h"
 #include "agent/report_schedule.h"
-#include "agent/self_resume_timer.h"
 #include "agent/setup_check.h"
 #include "agent/signals.h"
 #include "agent/terminator.h"
@@ -29,80 +21,50 @@ class Agent {
     void run();
 
   private:
-    bool task_runs();
     void turn(Moment latest);
-    void turn_until(const std::function<bool()>& done, Seconds limit);
-    PollSet wait(Moment latest) const;
-    void notice_gap(Moment now);
+    void turn_until(const std::function<bool()>& done, Seconds timeout);
     void read_exit_status(Moment now);
-    void converse(const PollSet& polled, Moment now);
-    void handle(Message& message, Moment now);
-    void tend_end_request(Moment now);
-    void set_detail(bool on, Moment now);
     void refresh(Moment now);
-    void give_up_on_corrupt_ledger();
-    void measure(Moment now);
-    void tend_capture(Moment now);
-    void tend_network(const PollSet& polled, Moment now);
-    void tend_saver();
-    void tend_own_evidence(Moment now);
+    void exchange_messages(const PollSet& polled, Moment now);
+    void handle(Message& message, Moment now);
+    void set_detail(bool on, Moment now);
+    void terminate_if_requested(Moment now);
+    void save_stall_locally(Moment now);
+    Evidence local_evidence(bool over) const;
     void publish(bool goodbye);
-    void save_last_evidence();
     void finish();
-    bool used_nccl() const;
-    Evidence own_evidence(bool over) const;
+
+    /// What is known of the present connection to the collector.
+    struct LinkState {
+        int number = 0;  ///< 0 until there has been one.
+        Delta delta;
+        bool setup_unsent = true;
+    };
 
     AgentOptions options_;
     Signals signals_;
     SelfResumeTimer resume_timer_;
-    Moment began_at_;
-    SetupCheck setup_check_;
-    ProcessTree tree_;
-    RemainingProcesses remaining_;
-    CollectorLink link_;
-    Descriptor exit_socket_;
-    Devices devices_;
+    Moment began_at_ = clock_now();
+    SetupCheck setup_check_{options_};
+    TaskMonitor monitor_{options_, began_at_};
+    Capturer capturer_{monitor_};
+    ConnectTester connect_tester_;
+    Terminator terminator_{monitor_.tree};
+    LocalSaver saver_{options_};
+    std::unique_ptr<Child> ras_dump_;
     Task task_;  ///< Without its processes, events and setup.
-    Delta delta_;
-    ReportSchedule schedule_;
-    int connection_number_ = 0;
 
-    Moment awake_at_;
-    Moment resumed_at_;
-    Moment look_at_;
-    Moment fast_poll_until_;
-    Moment measure_at_;
+    Descriptor exit_socket_{options_.exit_fd};  ///< The task's parent sends the task's wait status on it.
+    bool awaits_exit_status_ = static_cast<bool>(exit_socket_);
+
+    CollectorLink link_{options_.collector, options_.key, options_.task};
+    LinkState connection_;
+    ReportSchedule schedule_{options_.task_count};
     Moment heartbeat_at_;
-    bool urgent_ = false;
-    bool setup_unsent_ = false;
-    bool woke_ = false;
-    bool heard_exit_ = false;
+    bool urgent_ = false;      ///< The next Update must not wait for the schedule.
+    bool full_state_ = false;  ///< The collector has sent SendFullState.
     bool said_goodbye_ = false;
-    bool gave_up_ = false;
-
-    std::optional<Moment> detail_since_;
-    bool full_state_ = false;
-    std::optional<ConnectTestListener> listener_;
-    std::optional<ConnectAttempts> attempts_;
-    std::optional<Terminate> end_request_;  ///< It waits for the flight recorder.
-    std::optional<RecorderDump> last_dumps_;
-    Moment dumps_due_at_;
-    std::optional<Terminator> terminator_;
-    bool all_ended_ = false;
-
-    std::optional<CaptureRound> round_;
-    bool stacks_wanted_ = false;
-    std::uint64_t capture_asked_ = 0;
-    std::uint64_t capture_begun_ = 0;
-    std::uint64_t capture_answered_ = 0;
-    std::optional<Moment> gpu_baseline_at_;
-    bool gpus_read_ = false;
-
-    enum class StallRecord { none, awaiting_stacks, saved } stall_record_ = StallRecord::none;
-    int stalls_saved_ = 0;
-    std::unique_ptr<Child> saver_;
-    bool stall_is_on_disk_ = false;
-    std::optional<RecorderDump> ras_dump_;
+    bool gave_up_ = false;  ///< A ledger is corrupt, so nothing more is reported or saved.
 };
 
 }  // namespace nccl_diag

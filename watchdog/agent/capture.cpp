@@ -1,22 +1,66 @@
 #include "agent/capture.h"
 
 #include "agent/sampler.h"
+#include "debug_log/debug_log.h"
+#include "protocol/timing.h"
 
 namespace nccl_diag {
 namespace {
 
-constexpr Seconds stacks_timeout = 4;
 constexpr Seconds gpu_sampling_time = 0.3;
 constexpr Seconds gpu_timeout = 3;
 /// Nobody waits for the baseline, and a driver is slow while every rank of the node is starting.
 constexpr Seconds gpu_baseline_timeout = 30;
+/// A job that is over sooner than this after its first use of NCCL is spared the baseline.
+constexpr Seconds gpu_baseline_delay = 3;
 
 }  // namespace
 
-CaptureRound::CaptureRound(const ProcessTree& tree, bool with_stacks)
-    : with_stacks_(with_stacks), began_at_(clock_now()) {
-    for (const WatchedProcess& watched : tree.processes()) {
-        if (!with_stacks || !watched.alive() || tree.is_only_launcher(watched)) continue;
+void Capturer::request(std::optional<std::uint64_t> number) {
+    requested_ = number.value_or(requested_);
+    wanted_ = true;
+}
+
+bool Capturer::advance(Moment now, const std::function<void()>& refresh) {
+    const bool done = gpu_reader_ && finished();
+    const bool has_stacks = done && with_stacks_;
+    // Stacks correct the measured activity, so both must be new in the same Update.
+    if (has_stacks) {
+        refresh();
+        monitor_.measure(now);
+        monitor_.devices.check(now);
+        record_stacks();
+        answered_ = begun_;
+    }
+    if (done) {
+        record_gpus(now);
+        cancel();
+    }
+    if (!baseline_due_ && monitor_.used_nccl()) baseline_due_ = now + gpu_baseline_delay;
+    if (wanted_ && !is_taking_stacks()) {
+        monitor_.measure(now);
+        start(true);
+        begun_ = requested_;
+        wanted_ = false;
+    } else if (!gpus_read_ && baseline_due_ && now >= *baseline_due_) {
+        monitor_.devices.count_drops(now);
+        start(false);
+    }
+    return has_stacks;
+}
+
+void Capturer::cancel() {
+    gpu_reader_.reset();
+    stack_captures_.clear();
+}
+
+void Capturer::start(bool with_stacks) {
+    cancel();
+    with_stacks_ = with_stacks;
+    gpus_read_ = true;
+    began_at_ = clock_now();
+    for (const WatchedProcess& watched : monitor_.tree.processes()) {
+        if (!with_stacks || !watched.alive() || monitor_.tree.is_only_launcher(watched)) continue;
         const int pid = watched.process.pid;
         stack_captures_.try_emplace(pid, pid, issuing_threads(watched.process), stacks_timeout);
     }
@@ -24,8 +68,8 @@ CaptureRound::CaptureRound(const ProcessTree& tree, bool with_stacks)
                               : start_gpu_reading(0, gpu_baseline_timeout);
 }
 
-void CaptureRound::watch(PollSet& polled) const {
-    polled.add(gpu_reader_->descriptor());
+void Capturer::watch(PollSet& polled) const {
+    if (gpu_reader_) polled.add(gpu_reader_->descriptor());
     for (const auto& [pid, capture] : stack_captures_) {
         for (const int descriptor : capture.descriptors()) {
             polled.add(descriptor);
@@ -33,7 +77,7 @@ void CaptureRound::watch(PollSet& polled) const {
     }
 }
 
-bool CaptureRound::finished() {
+bool Capturer::finished() {
     bool all = gpu_reader_->finished();
     for (auto& [pid, capture] : stack_captures_) {
         all &= capture.finished();
@@ -41,22 +85,23 @@ bool CaptureRound::finished() {
     return all;
 }
 
-void CaptureRound::record(ProcessTree& tree, Devices& devices, Moment now) const {
+void Capturer::record_stacks() {
     for (const auto& [pid, capture] : stack_captures_) {
-        WatchedProcess* watched = tree.find_alive(pid);
+        WatchedProcess* watched = monitor_.tree.find_alive(pid);
         if (watched == nullptr) continue;
         const Stacks& stacks = watched->stacks.emplace(capture.stacks());
+        debug_log("took {} stacks of process {}. {}", stacks.threads.size(), pid, stacks.problem);
         watched->process.log.tail = watched->log.tail();
         if (watched->process.advanced_at < began_at_) watched->meter.learn_from(stacks);
     }
-    record_gpus(tree, devices, now);
 }
 
-void CaptureRound::record_gpus(ProcessTree& tree, Devices& devices, Moment now) const {
+void Capturer::record_gpus(Moment now) {
+    Devices& devices = monitor_.devices;
     const auto& reading = gpu_reader_->result();
     if (!reading) return devices.note_driver_hang(now);
     const std::vector<Gpu> gpus = parse_gpu_reading(*reading);
-    for (WatchedProcess& watched : tree.processes()) {
+    for (WatchedProcess& watched : monitor_.tree.processes()) {
         const int pid = watched.process.pid;
         devices.note_log(watched.process);
         const auto& logged = watched.process.log.gpus;

@@ -9,10 +9,11 @@
 #include <algorithm>
 #include <array>
 
+#include "debug_log/debug_log.h"
+
 namespace nccl_diag {
 namespace {
 
-constexpr Seconds handshake_timeout = 10;
 /// An address that drops packets must not keep the host's other addresses waiting for long.
 constexpr Seconds min_handshake_timeout = 1.5;
 constexpr Seconds lookup_timeout = 30;
@@ -89,6 +90,8 @@ void CollectorLink::drop(Moment now) {
         if (untried_ > 0 && !leaving_ && !host_.empty()) return connect_now(now);
     }
     if (was_greeted && now - attempted_at_ > max_back_off) back_off_ = 0.25;
+    if (!leaving_)
+        debug_log("{} the collector", was_greeted ? "lost the connection to" : "could not connect to");
     retry_at_ = now + back_off_ * spread_;
     back_off_ = std::min(back_off_ * 2, max_back_off);
 }
@@ -107,6 +110,7 @@ std::vector<Message> CollectorLink::exchange(const PollSet& polled, Moment now) 
     } else if (polled.ready(socket_.get())) {
         if (!receive(messages) || !write_out()) drop(now);
         if (std::ranges::any_of(messages, [](auto& one) { return std::holds_alternative<Reject>(one); })) {
+            debug_log("rejected by the collector");
             collector_mark_.reset();
             back_off_ = std::min(back_off_, back_off_when_rejected);
             if (socket_) drop(now);
@@ -132,14 +136,17 @@ bool CollectorLink::receive(std::vector<Message>& messages) try {
     if (collector_mark_.value_or(channel_->peer_mark()) != channel_->peer_mark()) {
         messages.clear();
         host_.clear();
+        debug_log("another run's collector has the port now, so this agent stops connecting");
         write_out();  // Without our proof, it would take us for an agent of its own that went unheard.
         return false;
     }
     collector_mark_ = channel_->peer_mark();
     greeted_ = true;
     ++connection_number_;
+    debug_log("connected to the collector");
     return true;
-} catch (const ProtocolError&) {
+} catch (const ProtocolError& error) {
+    debug_log("refused the collector: {}", error.what());
     return false;
 }
 

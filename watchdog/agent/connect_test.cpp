@@ -4,10 +4,11 @@
 #include <netinet/in.h>
 #include <sys/socket.h>
 
+#include "protocol/timing.h"
+
 namespace nccl_diag {
 namespace {
 
-constexpr Seconds connect_test_timeout = 1.5;
 constexpr std::size_t max_targets = 256;
 constexpr int unused_port = 65535;
 constexpr int quiet_stream = SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC;
@@ -25,32 +26,28 @@ Descriptor begin_connecting(const std::string& address, int port) {
     return attempt;
 }
 
-ConnectTestListener::ConnectTestListener() : socket_(socket(AF_INET6, quiet_stream, 0)) {
+int ConnectTester::start_listening() {
+    listener_.reset(socket(AF_INET6, quiet_stream, 0));
     const int off = 0;
-    if (socket_) {
-        setsockopt(socket_.get(), IPPROTO_IPV6, IPV6_V6ONLY, &off, sizeof off);
+    if (listener_) {
+        setsockopt(listener_.get(), IPPROTO_IPV6, IPV6_V6ONLY, &off, sizeof off);
     } else {
-        socket_.reset(socket(AF_INET, quiet_stream, 0));
+        listener_.reset(socket(AF_INET, quiet_stream, 0));
     }
     // Unbound, it gets a free port on every address. The port has the same place in both families.
     sockaddr_in6 address{};
     socklen_t size = sizeof address;
-    if (listen(socket_.get(), 128) == 0 &&
-        getsockname(socket_.get(), reinterpret_cast<sockaddr*>(&address), &size) == 0) {
-        port_ = ntohs(address.sin6_port);
-    } else {
-        socket_.reset();
-    }
+    if (listen(listener_.get(), 128) == 0 &&
+        getsockname(listener_.get(), reinterpret_cast<sockaddr*>(&address), &size) == 0)
+        return ntohs(address.sin6_port);
+    listener_.reset();
+    return 0;
 }
 
-void ConnectTestListener::accept_and_close() const {
-    for (int count = 0; count < 128; ++count) {
-        if (!Descriptor(accept4(socket_.get(), nullptr, nullptr, SOCK_CLOEXEC))) return;
-    }
-}
-
-ConnectAttempts::ConnectAttempts(std::vector<ConnectTest> targets, Moment now)
-    : tests_(std::move(targets)), deadline_(now + connect_test_timeout) {
+void ConnectTester::start_tests(std::vector<ConnectTest> targets, Moment now) {
+    tests_ = std::move(targets);
+    deadline_ = now + connect_test_timeout;
+    sockets_.clear();
     tests_.resize(std::min(tests_.size(), max_targets));
     for (ConnectTest& test : tests_) {
         test.reached = false;
@@ -59,13 +56,18 @@ ConnectAttempts::ConnectAttempts(std::vector<ConnectTest> targets, Moment now)
     }
 }
 
-void ConnectAttempts::watch(PollSet& polled) const {
+void ConnectTester::watch(PollSet& polled) const {
+    polled.add(listener_.get());
     for (const Descriptor& attempt : sockets_) {
         polled.add(attempt.get(), POLLOUT);
     }
 }
 
-std::optional<std::vector<ConnectTest>> ConnectAttempts::results(Moment now) {
+std::optional<std::vector<ConnectTest>> ConnectTester::advance(const PollSet& polled, Moment now) {
+    for (int count = 0; count < 128 && polled.ready(listener_.get()); ++count) {
+        if (!Descriptor(accept4(listener_.get(), nullptr, nullptr, SOCK_CLOEXEC))) break;
+    }
+    if (!deadline_) return std::nullopt;
     bool waiting = false;
     for (std::size_t index = 0; index < sockets_.size(); ++index) {
         Descriptor& attempt = sockets_[index];
@@ -80,7 +82,9 @@ std::optional<std::vector<ConnectTest>> ConnectAttempts::results(Moment now) {
                                 (error == 0 || (error == ECONNREFUSED && tests_[index].is_liveness_probe()));
         attempt.reset();
     }
-    if (waiting && now < deadline_) return std::nullopt;
+    if (waiting && now < *deadline_) return std::nullopt;
+    deadline_.reset();
+    sockets_.clear();
     return tests_;
 }
 

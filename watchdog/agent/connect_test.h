@@ -12,35 +12,23 @@ namespace nccl_diag {
 /// A non-blocking socket on its way to a numeric address; none if that has failed already.
 Descriptor begin_connecting(const std::string& address, int port);
 
-/// Where other agents test whether this node can be reached. It accepts and closes, and reads nothing.
-class ConnectTestListener {
+/// Both ends of the tests of whether one node can connect to another.
+class ConnectTester {
   public:
-    ConnectTestListener();
-
-    /// 0 if it could not listen.
-    int port() const { return port_; }
-    int descriptor() const { return socket_.get(); }
-    void accept_and_close() const;
-
-  private:
-    Descriptor socket_;
-    int port_ = 0;
-};
-
-/// Attempts to connect to other agents' listeners, all at once.
-class ConnectAttempts {
-  public:
-    ConnectAttempts(std::vector<ConnectTest> targets, Moment now);
+    /// Opens a port on which it accepts and closes connections, and reads nothing. Returns 0 if it cannot.
+    int start_listening();
+    /// Begins to connect to all targets at once, in place of any earlier ones.
+    void start_tests(std::vector<ConnectTest> targets, Moment now);
 
     void watch(PollSet& polled) const;
-
-    /// The results, once every attempt has ended or time is up.
-    std::optional<std::vector<ConnectTest>> results(Moment now);
+    /// Returns the results once, when every attempt has ended or its time is up.
+    std::optional<std::vector<ConnectTest>> advance(const PollSet& polled, Moment now);
 
   private:
+    Descriptor listener_;
     std::vector<ConnectTest> tests_;
-    std::vector<Descriptor> sockets_;
-    Moment deadline_;
+    std::vector<Descriptor> sockets_;  ///< One for each test.
+    std::optional<Moment> deadline_;   ///< Set while tests are under way.
 };
 
 }  // namespace nccl_diag

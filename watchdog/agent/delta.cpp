@@ -70,7 +70,7 @@ void Delta::add(Process process, const std::optional<Stacks>& stacks, Update& up
 void Delta::complete(Update& update) {
     clear_if_known(update.task.interfaces, interfaces_);
     clear_if_known(update.task.versions, versions_);
-    if (FramePool pool; update.lag > 0) share_frames(update.task, pool);
+    if (FramePool pool; update.large) share_frames(update.task, pool);
     std::erase_if(sent_, [](const auto& entry) { return !entry.second.current; });
     for (auto& [pid, sent] : sent_) {
         sent.current = false;

@@ -9,6 +9,7 @@
 
 #include "agent/ledger_records.h"
 #include "env/catalogue.h"
+#include "protocol/timing.h"
 #include "util/secrets.h"
 
 namespace nccl_diag {
@@ -17,21 +18,6 @@ namespace {
 /// How many closed communicators stay in the evidence; and how many while they may not have been reported.
 constexpr std::size_t closed_kept = 64;
 constexpr std::size_t closed_kept_briefly = 512;
-constexpr Seconds time_to_report = 2;
-
-struct Closed {
-    std::uint32_t serial;
-    Moment at;
-};
-
-/// What was last taken from one slot.
-struct SlotSeen {
-    std::uint32_t serial = 0;
-    std::uint64_t revision = 0;
-    bool in_detail = false;
-    bool closed = false;
-    std::uint64_t own_revision = 0;  ///< Without the replays.
-};
 
 std::map<std::string, std::string> parse_environment(const ledger::Environment& environment) {
     std::map<std::string, std::string> variables;
@@ -57,27 +43,7 @@ void forget(Process& process, std::uint32_t serial) {
 
 }  // namespace
 
-struct LedgerReader::State {
-    explicit State(void* memory) : mapping(memory), shared(*static_cast<const ledger::Ledger*>(memory)) {}
-    State(const State&) = delete;
-    State& operator=(const State&) = delete;
-    ~State() { munmap(mapping, sizeof shared); }
-
-    bool refresh_slot(std::size_t slot, Process& process, Moment now, bool detail);
-    void store(Communicator fresh, bool moved, Process& process, Moment now) const;
-    bool forget_old_closed(Process& process, Moment now);
-
-    void* mapping;
-    const ledger::Ledger& shared;
-    std::vector<SlotSeen> slots;
-    std::vector<Closed> closed;  ///< Oldest first.
-    std::uint64_t environment_version = 0;
-    std::uint64_t log_read = 0;
-    std::optional<Moment> refreshed_at;
-    bool touched_details = false;
-};
-
-void LedgerReader::State::store(Communicator fresh, bool moved, Process& process, Moment now) const {
+void LedgerReader::store(Communicator fresh, bool moved, Process& process, Moment now) const {
     const auto place = place_of(process.communicators, fresh.serial);
     const bool known = place != process.communicators.end() && place->serial == fresh.serial;
     if (moved) process.advanced_at = now;
@@ -88,15 +54,15 @@ void LedgerReader::State::store(Communicator fresh, bool moved, Process& process
         return;
     }
     // The probe's stamp is finer than our polling, but in a time namespace its clock is not ours.
-    fresh.entered_at = std::min(std::max(fresh.entered_at, refreshed_at.value_or(process.started_at)), now);
+    fresh.entered_at = std::min(std::max(fresh.entered_at, refreshed_at_.value_or(process.started_at)), now);
     process.communicators.insert(place, std::move(fresh));
 }
 
-bool LedgerReader::State::refresh_slot(std::size_t slot, Process& process, Moment now, bool detail) {
-    const ledger::Summary& summary = shared.summaries[slot];
-    SlotSeen& seen = slots[slot];
+bool LedgerReader::refresh_slot(std::size_t slot, Process& process, Moment now, bool detail) {
+    const ledger::Summary& summary = shared_->summaries[slot];
+    SlotSeen& seen = slots_[slot];
     const std::uint32_t serial = summary.life.serial.get();
-    const std::uint64_t replays = replays_of(summary, shared.driver);
+    const std::uint64_t replays = replays_of(summary, shared_->driver);
     const std::uint64_t revision = revision_of(summary) + replays;
     // Its end was overwritten unread. The counts that we have would make the rank seem to have quit early.
     const bool lost = serial != seen.serial && seen.serial != 0 && !seen.closed;
@@ -107,28 +73,28 @@ bool LedgerReader::State::refresh_slot(std::size_t slot, Process& process, Momen
     // A closed communicator has no part in the graphs that are launched later.
     if (seen.closed && revision - replays == seen.own_revision) return lost;
     if (!moved && (seen.serial == 0 || seen.in_detail == detail)) return lost;
-    std::optional<Communicator> fresh = read_record(summary, shared.details[slot], detail);
+    std::optional<Communicator> fresh = read_record(summary, shared_->details[slot], detail);
     if (!fresh || fresh->serial != serial) return lost;
 
     const bool is_closed = has_closed(*fresh);
-    std::erase_if(closed, [&](const Closed& entry) { return entry.serial == serial; });
-    if (is_closed) closed.push_back({serial, now});
-    touched_details = touched_details || detail || is_closed;
+    std::erase_if(closed_, [&](const Closed& entry) { return entry.serial == serial; });
+    if (is_closed) closed_.push_back({serial, now});
+    touched_details_ = touched_details_ || detail || is_closed;
     seen = {serial, revision, detail, is_closed, revision - replays};
     fresh->replays = replays;
-    if (detail && !is_closed) fresh->queued = read_queue(summary, shared.details[slot], shared.driver);
+    if (detail && !is_closed) fresh->queued = read_queue(summary, shared_->details[slot], shared_->driver);
     store(std::move(*fresh), moved, process, now);
     return true;
 }
 
-bool LedgerReader::State::forget_old_closed(Process& process, Moment now) {
+bool LedgerReader::forget_old_closed(Process& process, Moment now) {
     std::size_t surplus = 0;
-    for (; surplus < closed.size(); ++surplus) {
-        const bool reported = now - closed[surplus].at > time_to_report;
-        if (closed.size() - surplus <= (reported ? closed_kept : closed_kept_briefly)) break;
-        forget(process, closed[surplus].serial);
+    for (; surplus < closed_.size(); ++surplus) {
+        const bool reported = now - closed_[surplus].at > time_to_report;
+        if (closed_.size() - surplus <= (reported ? closed_kept : closed_kept_briefly)) break;
+        forget(process, closed_[surplus].serial);
     }
-    closed.erase(closed.begin(), closed.begin() + static_cast<std::ptrdiff_t>(surplus));
+    closed_.erase(closed_.begin(), closed_.begin() + static_cast<std::ptrdiff_t>(surplus));
     return surplus > 0;
 }
 
@@ -140,56 +106,51 @@ std::optional<LedgerReader> LedgerReader::open(Descriptor ledger) {
     if (file.st_size != sizeof(ledger::Ledger)) return std::nullopt;
     void* memory = mmap(nullptr, sizeof(ledger::Ledger), PROT_READ, MAP_SHARED, ledger.get(), 0);
     if (memory == MAP_FAILED) return std::nullopt;
-    auto state = std::make_unique<State>(memory);
-    if (state->shared.magic != ledger::magic || state->shared.version != ledger::format_version) {
+    LedgerReader reader;
+    reader.shared_ = {static_cast<const ledger::Ledger*>(memory),
+                      [memory](const auto*) { munmap(memory, sizeof(ledger::Ledger)); }};
+    if (reader.shared_->magic != ledger::magic || reader.shared_->version != ledger::format_version)
         return std::nullopt;
-    }
-    return LedgerReader(std::move(state));
+    return reader;
 }
 
-LedgerReader::LedgerReader(std::unique_ptr<State> state) : state_(std::move(state)) {}
-LedgerReader::LedgerReader(LedgerReader&&) noexcept = default;
-LedgerReader& LedgerReader::operator=(LedgerReader&&) noexcept = default;
-LedgerReader::~LedgerReader() = default;
-
 bool LedgerReader::refresh(Process& process, Moment now, bool detail) {
-    State& state = *state_;
     bool changed = false;
-    const std::uint64_t environment_version = state.shared.environment.version();
-    if (environment_version != state.environment_version) {
-        if (const std::optional<ledger::Environment> environment = state.shared.environment.get()) {
+    const std::uint64_t environment_version = shared_->environment.version();
+    if (environment_version != environment_version_) {
+        if (const std::optional<ledger::Environment> environment = shared_->environment.get()) {
             process.environment = parse_environment(*environment);
             std::erase_if(process.environment,
                           [](const auto& variable) { return holds_a_secret(variable.second); });
             for (auto& [name, value] : process.environment) {
                 value = env::saved_value(name, value);
             }
-            state.environment_version = environment_version;
+            environment_version_ = environment_version;
             changed = true;
         }
     }
 
-    const std::size_t used = std::min<std::size_t>(state.shared.slots_used.get(), ledger::slot_count);
-    state.slots.resize(std::max(state.slots.size(), used));
-    for (std::size_t slot = 0; slot < state.slots.size(); ++slot) {
-        changed |= state.refresh_slot(slot, process, now, detail);
+    const std::size_t used = std::min<std::size_t>(shared_->slots_used.get(), ledger::slot_count);
+    slots_.resize(std::max(slots_.size(), used));
+    for (std::size_t slot = 0; slot < slots_.size(); ++slot) {
+        changed |= refresh_slot(slot, process, now, detail);
         // Pages that stayed mapped would count against the agent's memory.
-        if (std::exchange(state.touched_details, false)) {
-            madvise(const_cast<ledger::Detail*>(&state.shared.details[slot]), sizeof(ledger::Detail),
+        if (std::exchange(touched_details_, false)) {
+            madvise(const_cast<ledger::Detail*>(&shared_->details[slot]), sizeof(ledger::Detail),
                     MADV_DONTNEED);
         }
     }
-    changed |= state.forget_old_closed(process, now);
-    process.driver_probed = state.shared.driver.seen.get() != 0;
-    state.refreshed_at = now;
+    changed |= forget_old_closed(process, now);
+    process.driver_probed = shared_->driver.seen.get() != 0;
+    refreshed_at_ = now;
     return changed;
 }
 
 bool LedgerReader::is_corrupt() const {
-    const ledger::Ledger& shared = state_->shared;
+    const ledger::Ledger& shared = *shared_;
     const std::size_t used = shared.slots_used.get();
     if (shared.magic != ledger::magic || shared.version != ledger::format_version ||
-        used > ledger::slot_count || used < state_->slots.size()) {
+        used > ledger::slot_count || used < slots_.size()) {
         return true;
     }
     return std::any_of(shared.summaries, shared.summaries + used, [](const ledger::Summary& summary) {
@@ -202,13 +163,13 @@ bool LedgerReader::is_corrupt() const {
 }
 
 std::optional<int> LedgerReader::exit_status() const {
-    const std::uint32_t stored = state_->shared.exit_status_plus_one.get();
+    const std::uint32_t stored = shared_->exit_status_plus_one.get();
     return stored >= 1 && stored <= 256 ? std::optional<int>(stored - 1) : std::nullopt;
 }
 
 LogPiece LedgerReader::read_log() {
-    const ledger::Log& log = state_->shared.log;
-    std::uint64_t& from = state_->log_read;
+    const ledger::Log& log = shared_->log;
+    std::uint64_t& from = log_read_;
     const std::uint64_t written = log.written.get();
     if (written == from) return {};
     LogPiece piece{.after_gap = written - from > ledger::log_capacity};
@@ -225,7 +186,7 @@ LogPiece LedgerReader::read_log() {
 }
 
 LedgerReader::DriverCounts LedgerReader::driver_counts() const {
-    const ledger::Driver& driver = state_->shared.driver;
+    const ledger::Driver& driver = shared_->driver;
     return {driver.waits_ended.get(), driver.polls.get(), driver.error_polls.get()};
 }
 

@@ -2,10 +2,10 @@
 
 #include <memory>
 #include <optional>
-#include <string>
 
 #include "agent/log_file.h"
 #include "evidence/process.h"
+#include "ledger/layout.h"
 #include "util/descriptor.h"
 
 namespace nccl_diag {
@@ -15,10 +15,6 @@ class LedgerReader {
   public:
     /// Nothing if it is not a ledger of a version that we know.
     static std::optional<LedgerReader> open(Descriptor ledger);
-
-    LedgerReader(LedgerReader&&) noexcept;
-    LedgerReader& operator=(LedgerReader&&) noexcept;
-    ~LedgerReader();
 
     /// Brings process.communicators, .environment and .advanced_at up to date; with `detail`, histories and
     /// peers too. True if anything changed. Cheap when nothing has. Pass the same Process every time.
@@ -41,10 +37,32 @@ class LedgerReader {
     DriverCounts driver_counts() const;
 
   private:
-    struct State;
-    explicit LedgerReader(std::unique_ptr<State> state);
+    struct Closed {
+        std::uint32_t serial;
+        Moment at;
+    };
 
-    std::unique_ptr<State> state_;
+    /// What was last taken from one slot.
+    struct SlotSeen {
+        std::uint32_t serial = 0;
+        std::uint64_t revision = 0;
+        bool in_detail = false;
+        bool closed = false;
+        std::uint64_t own_revision = 0;  ///< Without the replays.
+    };
+
+    LedgerReader() = default;
+    bool refresh_slot(std::size_t slot, Process& process, Moment now, bool detail);
+    void store(Communicator fresh, bool moved, Process& process, Moment now) const;
+    bool forget_old_closed(Process& process, Moment now);
+
+    std::shared_ptr<const ledger::Ledger> shared_;
+    std::vector<SlotSeen> slots_;
+    std::vector<Closed> closed_;  ///< Oldest first.
+    std::uint64_t environment_version_ = 0;
+    std::uint64_t log_read_ = 0;
+    std::optional<Moment> refreshed_at_;
+    bool touched_details_ = false;
 };
 
 }  // namespace nccl_diag

@@ -1,21 +1,38 @@
 #pragma once
 
-#include <memory>
-
-#include "agent/options.h"
+#include "agent/process_tree.h"
 #include "evidence/step.h"
 #include "util/child.h"
 
 namespace nccl_diag {
 
-/// Such a process, if it stands still, either waits in NCCL or may be the one that is awaited.
-bool has_open_communicator(const Process& process);
-
 /// Writes NAME in the step's folder, and makes that if need be. Throws std::system_error.
 void save_in_step_folder(const AgentOptions& options, const std::string& name, std::string_view content);
 
-/// Starts writing task-ID.json there, in a child, as the folder may hang. The child's result is the
-/// reason why it could not, or empty.
-std::unique_ptr<Child> start_saving(const AgentOptions& options, const Evidence& evidence, Seconds timeout);
+/// Saves the task's evidence as task-ID.json while no collector is there to do it: during a stall, and at the
+/// task's end. A child does the writing, since the folder may hang.
+class LocalSaver {
+  public:
+    explicit LocalSaver(const AgentOptions& options) : options_(options) {}
+
+    /// True if the task has stalled anew. The caller is then to take stacks and call save_stall().
+    bool begins_stall(const ProcessTree& tree, Moment resumed_at, bool has_collector, Moment now);
+    bool awaits_stacks() const { return state_ == State::awaiting_stacks; }
+    void save_stall(const Evidence& evidence);
+    /// Waits a moment for the file, and tells the user if it was not written.
+    void save_last(const Evidence& evidence, bool cancelled);
+
+  private:
+    enum class State { no_stall, awaiting_stacks, stall_saved };
+
+    void start_writer(const Evidence& evidence, Seconds timeout);
+    void poll_writer();
+
+    const AgentOptions& options_;
+    State state_ = State::no_stall;
+    int stalls_saved_ = 0;
+    std::unique_ptr<Child> writer_;
+    bool stall_is_on_disk_ = false;
+};
 
 }  // namespace nccl_diag

@@ -6,13 +6,14 @@
 #include <cstdlib>
 
 #include "agent/agent.h"
+#include "debug_log/debug_log.h"
 #include "util/files.h"
 #include "util/strings.h"
 
 namespace {
 
 /// Leaves the task's terminal, input and descriptors to the task.
-void stand_apart(const nccl_diag::AgentOptions& options) {
+void detach_from_task(const nccl_diag::AgentOptions& options) {
     setpgid(0, 0);
     for (const std::string& name : nccl_diag::folder_entries("/proc/self/fd")) {
         const int fd = std::stoi(name);
@@ -37,7 +38,8 @@ int main(int argc, char** argv) try {
     if (const char* key = std::getenv("NCCL_DIAG_KEY")) options.key = key;
     unsetenv("NCCL_DIAG_KEY");
     if (const char* stem = std::getenv("NCCL_DIAG_DUMP_PIPES")) options.dump_pipes = stem;
-    stand_apart(options);
+    detach_from_task(options);
+    nccl_diag::start_debug_log("agent");
     nccl_diag::Agent(std::move(options)).run();
     return 0;
 } catch (const std::invalid_argument& error) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "debug_log/debug_log.h"
 #include "util/files.h"
 #include "util/strings.h"
 
@@ -78,6 +79,7 @@ WatchedProcess* ProcessTree::adopt(int pid, Moment now) {
     if (std::ranges::count_if(processes_, &WatchedProcess::alive) >= max_alive) return nullptr;
     WatchedProcess& watched = processes_.emplace_back(options_, pid, now, oom_.kills());
     adopted_ = true;
+    debug_log("found process {} ({})", pid, watched.process.program);
     date_after_predecessors(watched.process, processes_);
     const auto task_stat = ProcessTable().thread_stat(options_.task_pid, options_.task_pid);
     if (!stat || !task_stat) return &watched;
@@ -196,6 +198,34 @@ bool ProcessTree::is_only_launcher(const WatchedProcess& watched) const {
         const bool could_be_peer = process.nccl_loaded && worker.process.local_rank > 0;
         return worker.alive() && worker.launcher == process.pid && !could_be_peer;
     });
+}
+
+bool ProcessTree::has_remaining_processes() {
+    const ProcessTable table;
+    const auto own_cgroup = read_file("/proc/self/cgroup");
+    const auto shares_cgroup = [&](int pid) { return read_file(table.path(pid, "cgroup")) == own_cgroup; };
+    // A program may overwrite its environment, so one that is already watched needs no such proof.
+    if (std::ranges::any_of(processes_, [&](const WatchedProcess& watched) {
+            return watched.alive() && shares_cgroup(watched.process.pid);
+        })) {
+        return true;
+    }
+    const auto is_the_tasks = [&](int pid) {
+        const auto stat = table.thread_stat(pid, pid);
+        if (!stat || stat->dead() || pid == getpid() || !shares_cgroup(pid)) return false;
+        // Reading the environment of a process in D state could block, and it is no reason to leave.
+        if (stat->state == 'D') return pid == last_remaining_;
+        return names_this_agent(table.environment(pid));
+    };
+    if (last_remaining_ != 0 && is_the_tasks(last_remaining_)) return true;
+    const std::vector<int> all = table.all();
+    const auto found = std::ranges::find_if(all, is_the_tasks);
+    last_remaining_ = found == all.end() ? 0 : *found;
+    return last_remaining_ != 0;
+}
+
+bool names_this_agent(Variables environment) {
+    return environment["NCCL_DIAG_AGENT"].starts_with(std::to_string(getpid()) + ":");
 }
 
 }  // namespace nccl_diag

@@ -39,6 +39,10 @@ class ProcessTree {
 
     /// It only starts the processes that are ranks.
     bool is_only_launcher(const WatchedProcess& watched) const;
+    /// Whether the task has left processes behind in its cgroup. Under `srun --wait-for-children` the task
+    /// lasts until that is empty. The agent is in it too, so it must not stay for a process that is
+    /// elsewhere.
+    bool has_remaining_processes();
 
   private:
     struct Ancestry;
@@ -56,6 +60,10 @@ class ProcessTree {
     std::list<WatchedProcess> processes_;
     std::set<int> visited_;
     bool adopted_ = false;
+    int last_remaining_ = 0;  ///< While this pid runs, no search through all processes is needed.
 };
+
+/// Whether a process with this environment was started under our task, even if it has lost its parent since.
+bool names_this_agent(Variables environment);
 
 }  // namespace nccl_diag

@@ -1,27 +1,17 @@
 #pragma once
 
-#include <memory>
-#include <vector>
-
 #include "agent/process_tree.h"
 #include "util/child.h"
 
 namespace nccl_diag {
 
-/// Asks the job's own recorders about a stall, in children, and keeps their answers in the step's folder.
-class RecorderDump {
-  public:
-    enum class Recorder { ras, flight_recorder };
+// Each of these starts a child that asks one of the job's own recorders about a stall, and saves the answer
+// in the step's folder. It returns null if there is no rank to ask.
 
-    /// Only `pids` are asked, unless that is empty.
-    RecorderDump(const AgentOptions& options, const ProcessTree& tree, Recorder recorder,
-                 const std::vector<int>& pids = {});
-
-    /// Never waits. True once every child has ended or run out of time.
-    bool finished();
-
-  private:
-    std::vector<std::unique_ptr<Child>> children_;
-};
+/// PyTorch's flight recorder, of `pids`, or of all ranks if that is empty.
+std::unique_ptr<Child> dump_flight_recorders(const AgentOptions& options, const ProcessTree& tree,
+                                             const std::vector<int>& pids);
+/// NCCL's RAS.
+std::unique_ptr<Child> dump_ras(const AgentOptions& options, const ProcessTree& tree);
 
 }  // namespace nccl_diag

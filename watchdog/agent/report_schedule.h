@@ -1,21 +1,28 @@
 #pragma once
 
 #include <algorithm>
+#include <cmath>
 
-#include "protocol/messages.h"
+#include "protocol/timing.h"
 
 namespace nccl_diag {
 
 /// When an agent reports: at every heartbeat, or less often in a large step.
 class ReportSchedule {
   public:
-    explicit ReportSchedule(int task_count) : task_count_(task_count), lag_(lag_for(task_count)) {}
+    explicit ReportSchedule(int task_count) : task_count_(task_count), step_ranks_(task_count) {}
 
-    Seconds lag() const { return lag_; }
+    bool is_large() const { return step_ranks_ > max_ranks_of_small_step; }
+    /// How much longer than a heartbeat the agent may wait between updates.
+    Seconds lag() const {
+        return std::clamp(heartbeat_period * (std::sqrt(step_ranks_ / max_ranks_of_small_step) - 1), 0.0,
+                          max_lag);
+    }
 
-    /// The task's ranks, which stand for every task's, and when any of them last advanced.
+    /// Takes this task's count of ranks, which every task is assumed to have, and when any of them last
+    /// advanced.
     void note(int ranks, Moment advanced_at) {
-        lag_ = std::max(lag_, lag_for(static_cast<double>(task_count_) * ranks));
+        step_ranks_ = std::max(step_ranks_, static_cast<double>(task_count_) * ranks);
         advanced_at_ = advanced_at;
     }
 
@@ -23,20 +30,21 @@ class ReportSchedule {
     bool is_due(Moment now) const {
         const bool wait_is_over = was_waiting_ && advanced_at_ > reported_at_;
         // The next heartbeat would be too late.
-        return lag_ == 0 || now - reported_at_ > lag_ + slack || wait_is_over;
+        return !is_large() || now - reported_at_ > lag() + slack || wait_is_over;
     }
 
     void reported(Moment now) {
         reported_at_ = now;
-        was_waiting_ = now - advanced_at_ >= heartbeat_period + lag_;
+        was_waiting_ = now - advanced_at_ >= heartbeat_period + lag();
     }
 
   private:
     /// Heartbeats come a little late, and that must not make a report a whole heartbeat early.
     static constexpr Seconds slack = 0.05;
+    static constexpr double max_ranks_of_small_step = 1024;
 
     int task_count_;
-    Seconds lag_;
+    double step_ranks_;
     Moment advanced_at_;
     Moment reported_at_;
     bool was_waiting_ = false;

@@ -4,6 +4,7 @@
 #include <set>
 #include <vector>
 
+#include "agent/process_tree.h"
 #include "agent/usage.h"
 #include "evidence/process.h"
 
@@ -18,5 +19,10 @@ std::optional<UsageSample> sample_process(const Process& process, const std::vec
                                           const UsageSample* previous);
 
 void sample_helpers(UsageSample& sample, const std::vector<int>& helpers, const UsageSample* previous);
+
+/// The processes that may work for a rank: its descendants that are not ranks, the task's processes that have
+/// lost their parent, and until its first init what its script runs beside it. Fills `unrelated` with those
+/// that need not be looked at again.
+std::vector<int> helpers_of(ProcessTree& tree, const WatchedProcess& watched, std::set<int>& unrelated);
 
 }  // namespace nccl_diag

@@ -10,7 +10,6 @@
 namespace nccl_diag {
 namespace {
 
-constexpr Seconds setup_check_timeout = 10;
 /// NCCL logs its links in a burst, and half of them would look like a slow path.
 constexpr Seconds quiet_before_recheck = 0.5;
 

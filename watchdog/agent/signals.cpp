@@ -5,7 +5,18 @@
 #include <algorithm>
 #include <csignal>
 
+#include "debug_log/debug_log.h"
+#include "host/processes.h"
+#include "protocol/timing.h"
+
 namespace nccl_diag {
+namespace {
+
+bool is_stopped(int pid) {
+    return ProcessTable().thread_stat(pid, pid).value_or(ProcessStat{}).state == 'T';
+}
+
+}  // namespace
 
 Signals::Signals() {
     sigset_t all;
@@ -31,7 +42,8 @@ bool Signals::drain(Task& task, Moment now) {
     while (read(signals_.get(), &info, sizeof info) == sizeof info) {
         const auto number = static_cast<int>(info.ssi_signo);
         if (number == SIGCHLD || number == SIGPIPE || info.ssi_code == SI_TIMER) continue;  // Our own.
-        if (number == SIGTSTP) suspending_until_ = now + 5;
+        debug_log("got signal {}", number);
+        if (number == SIGTSTP) suspending_until_ = now + suspension_spread;
         if (number == SIGCONT) suspending_until_ = {};
         if (number == SIGTERM || number == SIGINT) changes |= note_termination(task, now);
         const bool first = std::ranges::find(task.signals, number) == task.signals.end();
@@ -39,6 +51,15 @@ bool Signals::drain(Task& task, Moment now) {
         changes |= first || number == SIGTSTP || number == SIGCONT;
     }
     return changes;
+}
+
+void SelfResumeTimer::keep_awake(const Process& task, Moment now) {
+    const bool fired = timer_.fire_in(max_stop);
+    while (fired && !task_stopped_alone_ && is_stopped(task.pid)) {
+        usleep(250'000);
+        timer_.fire_in(max_stop);
+    }
+    task_stopped_alone_ = !fired && task.state == RunState::stopped && now - task.state_since > max_stop;
 }
 
 }  // namespace nccl_diag

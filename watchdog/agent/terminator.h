@@ -1,36 +1,51 @@
 #pragma once
 
-#include <map>
-#include <vector>
-
-#include "evidence/moment.h"
+#include "agent/process_tree.h"
+#include "host/child.h"
+#include "protocol/messages.h"
 
 namespace nccl_diag {
 
-/// Ends some processes and their descendants: SIGTERM at once, and SIGKILL for what is left after a wait.
+/// Carries out the collector's Terminate on some ranks or on the whole task, with their descendants: SIGTERM
+/// once the flight recorder has been saved, and SIGKILL for what is left after a wait.
 class Terminator {
   public:
-    enum class Scope { ranks, task };
+    explicit Terminator(ProcessTree& tree) : tree_(tree) {}
 
-    /// `roots` are live processes of the task. The whole task also has those that have lost their parent.
-    Terminator(const std::vector<int>& roots, Scope scope, Moment kill_at);
+    /// Holds the request until `dump`, if there is one, has finished or had its time.
+    void request(Terminate request, std::unique_ptr<Child> dump, Moment now);
+    /// The held request once it is ready for begin(). One that follows the end of the whole task is dropped.
+    std::optional<Terminate> take_ready_request(Moment now);
+    void begin(const Terminate& request, Moment now);
+    /// Follows new descendants, and kills all once their time is up.
+    void advance(Moment now);
+    /// The task has exited. If its script gave up because we ended its ranks, what it had detached is ended
+    /// too.
+    void on_task_exit();
 
-    /// Follows new descendants, and kills all once their time is up. True when none is left.
-    bool advance(Moment now);
-
-    Scope scope() const { return scope_; }
+    /// Whether a signalled process may still be alive.
+    bool is_busy() const { return busy_; }
     Moment kill_at() const { return kill_at_; }
-    void kill_by(Moment latest);
+    void kill_by(Moment latest) { kill_at_ = std::min(kill_at_, latest); }
 
   private:
+    enum class Scope { none, ranks, task };
+
+    void terminate(const std::vector<int>& roots, Scope scope);
     void add(int pid);
     void add_orphans();
     void add_descendants();
     void signal_all(int signal) const;
 
-    std::map<int, Seconds> started_;  ///< By pid, to tell a victim from a later holder of its pid.
-    Scope scope_;
+    ProcessTree& tree_;
+    std::optional<Terminate> request_;
+    std::unique_ptr<Child> dump_;
+    Moment dump_deadline_;
+    Scope scope_ = Scope::none;
+    bool busy_ = false;
     Moment kill_at_;
+    std::map<int, Seconds>
+        started_;  ///< The targets' start times, which tell them from later holders of a pid.
 };
 
 }  // namespace nccl_diag

@@ -2,6 +2,7 @@
 
 #include <sys/wait.h>
 
+#include "debug_log/debug_log.h"
 #include "util/files.h"
 #include "util/strings.h"
 
@@ -57,6 +58,8 @@ void WatchedProcess::note_exec(const ProcessStat& stat) {
 void WatchedProcess::take_ledger(Handover handover, Moment now) {
     auto ledger = LedgerReader::open(std::move(handover.ledger));
     process.nccl_loaded = true;
+    debug_log("process {} handed over a ledger{}", process.pid,
+              ledger ? "" : " that is of another version or malformed");
     if (!ledger) return;
     if (ledger_) retire_ledger(now);
     ledger_ = std::move(ledger);
@@ -169,6 +172,8 @@ void WatchedProcess::finish_after_exit(Moment now) {
     log.absorb(process, now);
     process.log.tail = log.tail();
     if (log.behind() && now - exit.at < last_lines_timeout) return;
+    debug_log("process {} ended: status {}, signal {}", process.pid, exit.status.value_or(-1),
+              exit.signal.value_or(0));
     log.close();
     ledger_.reset();
     released_ = true;

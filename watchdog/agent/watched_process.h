@@ -28,6 +28,7 @@ class WatchedProcess {
     int launcher = 0;          ///< The nearest watched ancestor.
 
     bool alive() const { return !process.exit; }
+    bool failed() const { return process.exit && process.exit->status != 0; }
     /// Dead, with its log read and its descriptors closed.
     bool released() const { return released_; }
     int pidfd() const { return pidfd_.get(); }

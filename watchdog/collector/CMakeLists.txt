@@ -1,22 +1,10 @@
 find_package(Boost 1.74 REQUIRED)
 pkg_check_modules(libzstd REQUIRED IMPORTED_TARGET libzstd)
 nccl_diag_library(collector
-    SOURCES
-        admission.cpp
-        verdict_actions.cpp
-        report_writer.cpp
-        collector.cpp
-        evidence_store.cpp
-        request_tracker.cpp
-        liveness_probe.cpp
-        launch_record.cpp
-        merge.cpp
-        server.cpp
-        setup_reporter.cpp step_terminator.cpp
-        unwatched.cpp
-        console.cpp
-        worker.cpp
-    USES diag_diagnose diag_protocol diag_report diag_settings diag_slurm Threads::Threads
+    SOURCES admission.cpp collector.cpp console.cpp evidence_store.cpp launch_record.cpp liveness_probe.cpp notices.cpp
+            report_writer.cpp request_tracker.cpp server.cpp step_terminator.cpp verdict_actions.cpp verdict_handler.cpp
+            worker.cpp
+    USES diag_debug_log diag_diagnose diag_protocol diag_report diag_settings diag_slurm Threads::Threads
     PRIVATE Boost::headers PkgConfig::libzstd spdlog::spdlog)
 
 add_executable(nccl-diag-collector main.cpp)

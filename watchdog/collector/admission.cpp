@@ -1,8 +1,9 @@
 #include "collector/admission.h"
 
 #include <algorithm>
-#include <unordered_map>
+#include <utility>
 
+#include "debug_log/debug_log.h"
 #include "evidence/roster.h"
 
 namespace nccl_diag {
@@ -32,6 +33,11 @@ bool has_running_peers(const Evidence& evidence, const Task& task) {
     });
 }
 
+bool is_in_a_communicator_of(const Process& process, const Task& task) {
+    return std::ranges::any_of(process.communicators,
+                               [&](const Communicator& comm) { return has_communicator(task, comm.id); });
+}
+
 }  // namespace
 
 bool has_failed(const Task& task) {
@@ -44,11 +50,6 @@ bool ended_without_nccl(const Task& task) {
     return task.contact == Contact::finished && !has_failed(task) &&
            std::ranges::none_of(task.processes,
                                 [](const Process& one) { return one.nccl_loaded || uses_nccl(one); });
-}
-
-bool is_in_a_communicator_of(const Process& process, const Task& task) {
-    return std::ranges::any_of(process.communicators,
-                               [&](const Communicator& comm) { return has_communicator(task, comm.id); });
 }
 
 Admission admission_of(const Evidence& evidence, const Task& newcomer) {
@@ -95,6 +96,95 @@ bool is_proved_member(const Evidence& evidence, const Task& newcomer) {
                std::ranges::any_of(newcomer.processes,
                                    [&](const Process& one) { return is_in_a_communicator_of(one, task); });
     });
+}
+
+bool AgentRegistry::accepts(PeerId peer, const Update& update) {
+    return task_of_.contains(peer) || (!rejected_.contains(peer) && admit(peer, update));
+}
+
+bool AgentRegistry::bind(PeerId peer, int task) {
+    if (!task_of_.emplace(peer, task).second) return false;
+    debug_log("task {} connected from {}", task, evidence().tasks[task].hostname);
+    if (const PeerId earlier = std::exchange(peer_of_[task], peer); earlier != PeerId::none) {
+        task_of_.erase(earlier);
+        server_.disconnect(earlier);
+    }
+    return true;
+}
+
+bool AgentRegistry::admit(PeerId peer, const Update& first) {
+    const int task = first.task.id;
+    const bool contested = store_.is_of_another_run(first);
+    const Admission admission = contested ? admission_of(evidence(), first.task) : Admission::replace;
+    if (admission == Admission::other_job && !std::exchange(shares_port_, true)) {
+        store_.forbid_ending();
+        console_.print(
+            fmt::format("another job reports to step {} too, so it will not be ended. Give each job a "
+                        "--master-port of its own",
+                        evidence().step));
+        drop_unproved_tasks();
+    }
+    const bool unproved =
+        shares_port_ && (task != 0 || contested) && !is_proved_member(evidence(), first.task);
+    if (unproved || admission == Admission::other_job || admission == Admission::retry) {
+        debug_log("rejected the agent of task {} on {}", task, first.task.hostname);
+        reject(peer);
+        return false;
+    }
+    if (!contested) return true;
+    if (admission == Admission::restart && !std::exchange(reported_restart_, true))
+        console_.print(fmt::format("task {} failed and has been started again", task));
+    // Either of the two may be ours: the first was late for the run before, or this is early for the next.
+    debug_log("task {} has a new agent, on {}", task, first.task.hostname);
+    store_.forget(task);
+    replaced_.insert(task);
+    return true;
+}
+
+/// Once two jobs call, a task that is not proved to be ours counts as out of sight until it is.
+void AgentRegistry::drop_unproved_tasks() {
+    const std::vector<bool> members = proved_members(evidence());
+    for (int task = 0; task < std::ssize(members); ++task) {
+        if (members[task]) continue;
+        if (const auto peer = peer_of_.extract(task)) {
+            task_of_.erase(peer.mapped());
+            reject(peer.mapped());
+        }
+        store_.forget(task);
+    }
+    store_.excuse_unconnected_tasks();
+}
+
+void AgentRegistry::reject(PeerId peer) {
+    rejected_.insert(peer);
+    server_.send(peer, Reject{});
+}
+
+void AgentRegistry::on_disconnect(PeerId peer) {
+    rejected_.erase(peer);
+    const auto known = task_of_.extract(peer);
+    if (!known) return;
+    debug_log("task {} disconnected", known.mapped());
+    peer_of_.erase(known.mapped());
+    store_.on_disconnect(known.mapped());
+}
+
+void AgentRegistry::send(int task, const Message& message) {
+    if (const auto peer = peer_of_.find(task); peer != peer_of_.end()) server_.send(peer->second, message);
+}
+
+void AgentRegistry::ping(int task) {
+    const auto peer = peer_of_.find(task);
+    if (peer == peer_of_.end()) return;
+    store_.set_unreachable(task, server_.is_unresponsive(peer->second, unreachable_after));
+    server_.send(peer->second, Ping{});
+}
+
+bool AgentRegistry::may_be_in_next_run(const Task& task, bool any_failed) const {
+    const Task& first = evidence().tasks.front();
+    const auto has_joined = [&](const Process& process) { return is_in_a_communicator_of(process, first); };
+    if (replaced_.contains(task.id) && std::ranges::none_of(task.processes, has_joined)) return true;
+    return !any_failed && ended_without_nccl(first);
 }
 
 }  // namespace nccl_diag

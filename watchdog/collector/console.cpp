@@ -5,8 +5,10 @@
 #include <termios.h>
 #include <unistd.h>
 
+#include "debug_log/debug_log.h"
 #include "report/text.h"
 #include "util/files.h"
+#include "util/secrets.h"
 #include "util/strings.h"
 
 namespace nccl_diag {
@@ -44,6 +46,7 @@ void print_unsaved(const std::string& problem) {
 }  // namespace
 
 void print_directly(const std::string& line) {
+    debug_log("printed: {}", without_secrets(line));
     write_to_user("nccl-diag: " + printable(line) + '\n');
 }
 

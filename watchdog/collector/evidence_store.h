@@ -1,13 +1,16 @@
 #pragma once
 
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
 
-#include "collector/merge.h"
 #include "protocol/messages.h"
 
 namespace nccl_diag {
+
+/// By communicator id, the count whose histories explain a mismatch.
+using PinnedHistories = std::map<std::uint64_t, std::uint64_t>;
 
 /// Builds a step's evidence from its agents' updates, on one clock. It reads no clock itself.
 class EvidenceStore {
@@ -53,7 +56,6 @@ class EvidenceStore {
         std::optional<Moment> suspended_at;
     };
 
-    Seconds overdue_after() const;
     void note_suspension(int task, Moment now);
     void grow_to(int task_count);
 

@@ -7,9 +7,11 @@
 #include <cstdlib>
 
 #include "collector/collector.h"
+#include "debug_log/debug_log.h"
 #include "util/clock.h"
 #include "util/counted_texts.h"
 #include "util/named_arguments.h"
+#include "util/strings.h"
 
 namespace nccl_diag {
 namespace {
@@ -17,21 +19,14 @@ namespace {
 /// The launcher sends each task's node on a line, and then an empty one.
 std::vector<std::string> read_task_nodes(int fd) {
     const double deadline = monotonic_seconds() + 10;
-    std::vector<std::string> nodes(1);
+    std::string lines = "\n";
     std::array<char, 16384> block;
     while (wait_until(fd, POLLIN, deadline)) {
         const ssize_t size = read(fd, block.data(), block.size());
         if (size <= 0) break;
-        for (const char letter : std::string_view(block.data(), size)) {
-            if (letter != '\n') {
-                nodes.back() += letter;
-            } else if (nodes.back().empty()) {
-                nodes.pop_back();
-                return nodes;
-            } else {
-                nodes.emplace_back();
-            }
-        }
+        lines.append(block.data(), size);
+        if (const std::size_t end = lines.find("\n\n"); end != std::string::npos)
+            return split(lines.substr(0, end), "\n");
     }
     throw std::runtime_error("the launcher did not list the step's tasks");
 }
@@ -109,7 +104,9 @@ int main(int argc, char** argv) {
     try {
         survive_signals();
         allow_a_connection_per_task();
-        Collector collector(read_options({argv + 1, argv + argc}));
+        CollectorOptions options = read_options({argv + 1, argv + argc});
+        start_debug_log("collector");
+        Collector collector(std::move(options));
         collector.run();
         leave(0);
     } catch (const std::invalid_argument& error) {

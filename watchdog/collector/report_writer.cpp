@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <array>
 
+#include "debug_log/debug_log.h"
 #include "diagnose/diagnose.h"
 #include "diagnose/overview/overview.h"
 #include "diagnose/setup_notices.h"
@@ -86,6 +87,14 @@ void write_files(const std::string& folder, const Snapshot& snapshot, bool for_p
     if (for_people && large) write_page();
 }
 
+/// Runs `job`, and returns the message of what it threw, or an empty one.
+std::string error_of(const std::function<void()>& job) try {
+    job();
+    return {};
+} catch (const std::exception& error) {
+    return error.what();
+}
+
 }  // namespace
 
 SharedSnapshot shared(Snapshot snapshot) {
@@ -126,33 +135,20 @@ Saving ReportWriter::save(const SharedSnapshot& snapshot) {
     had_finding_ = had_finding_ || has_finding(snapshot->diagnosis);
     const auto problem = std::make_shared<std::string>();
     const auto job = [folder = folder_, for_people = had_finding_, snapshot, problem] {
-        try {
-            write_files(folder->claim(), *snapshot, for_people);
-        } catch (const std::exception& error) {
-            *problem = error.what();
-        }
+        *problem = error_of([&] { write_files(folder->claim(), *snapshot, for_people); });
+        debug_log("saving {}: {}", folder->path_of("report.json"), problem->empty() ? "done" : *problem);
     };
     return {files_.post(job), problem, folder_};
 }
 
 void ReportWriter::save_text(const Evidence& evidence, const Diagnosis& diagnosis) {
     files_.post([folder = folder_, text = text_report(evidence, diagnosis)] {
-        try {
-            replace_file(folder->claim() + "/report.txt", text);
-        } catch (const std::exception&) {
-            return;  // save() meets the same problem, and tells it.
-        }
+        error_of([&] { replace_file(folder->claim() + "/report.txt", text); });
     });
 }
 
 std::string ReportWriter::report_path() {
-    const auto claim = [folder = folder_] {
-        try {
-            folder->claim();
-        } catch (const std::exception&) {
-            return;  // save() meets the same problem, and tells it.
-        }
-    };
+    const auto claim = [folder = folder_] { error_of([&] { folder->claim(); }); };
     if (!has_saved_) is_done_within(files_.post_optional(claim), claim_timeout);
     return folder_->path_of("report.html");
 }

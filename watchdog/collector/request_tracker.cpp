@@ -3,12 +3,13 @@
 #include <algorithm>
 #include <set>
 
+#include "debug_log/debug_log.h"
+
 namespace nccl_diag {
 namespace {
 
 /// A job that pauses at every step must not switch attention on and off at every step.
 constexpr Seconds detail_hold_time = 3;
-constexpr Seconds answer_timeout = 15;
 constexpr Seconds min_between_captures = 2;
 /// While attention lasts. All that a task of eight ranks has can be a megabyte.
 constexpr std::size_t max_full_state_requests = 256;
@@ -25,14 +26,16 @@ void RequestTracker::set_detail(const Evidence& evidence, bool wanted) {
         full_states_.clear();
     }
     if (was_on == detail_wanted_at_.has_value()) return;
+    debug_log("detailed sampling is {}", was_on ? "off" : "on");
     for (const Task& task : evidence.tasks) {
-        send_(task.id, SampleInDetail{.on = !was_on});
+        agents_.send(task.id, SampleInDetail{.on = !was_on});
     }
 }
 
 void RequestTracker::capture(int task, Moment now) {
     captures_[task] = {.at = now, .number = ++last_capture_};
-    send_(task, Capture{.number = last_capture_});
+    debug_log("asked task {} for stacks", task);
+    agents_.send(task, Capture{.number = last_capture_});
 }
 
 void RequestTracker::request(const Evidence& evidence, const DataRequests& requests) {
@@ -41,7 +44,7 @@ void RequestTracker::request(const Evidence& evidence, const DataRequests& reque
     for (const int task : requests.full_state) {
         if (full_states_.size() < max_full_state_requests &&
             full_states_.emplace(task, Request{evidence.now}).second)
-            send_(task, SendFullState{});
+            agents_.send(task, SendFullState{});
     }
     for (const int task : requests.stacks) {
         const auto last = captures_.find(task);
@@ -54,22 +57,33 @@ void RequestTracker::request(const Evidence& evidence, const DataRequests& reque
         const auto last = connect_tests_.find(task);
         if (last != connect_tests_.end() && evidence.now - last->second.at < answer_timeout) continue;
         connect_tests_[task] = {.at = evidence.now};
-        send_(task, RunConnectTests{.targets = targets});
+        agents_.send(task, RunConnectTests{.targets = targets});
     }
 }
 
-void RequestTracker::request_from_all(const Evidence& evidence, bool stacks) {
+void RequestTracker::begin_status(PeerId client, const Evidence& evidence, bool stacks, Moment now) {
+    debug_log("status was asked for");
+    status_queries_.push_back({client, now + (status_sampling + evidence.lag), now + status_timeout});
     set_detail(evidence, true);
     for (const Task& task : evidence.tasks) {
         if (stacks && task.contact == Contact::live) capture(task.id, evidence.now);
     }
 }
 
+void RequestTracker::answer_status(Server& server, const Evidence& evidence) {
+    std::erase_if(status_queries_, [&](const StatusQuery& query) {
+        if (evidence.now < query.earliest || (evidence.now < query.latest && awaits_answers(evidence)))
+            return false;
+        server.send(query.client, StatusReply{evidence});
+        return true;
+    });
+}
+
 void RequestTracker::dump_recorders(const Evidence& evidence, const Verdict& verdict) {
     if (evidence.over || verdict.stall_class <= StallClass::working || evidence.tasks.empty()) return;
     // Each query visits every rank of the job, so only two tasks ask: one of them may be the culprit.
     for (const int task : std::set{evidence.tasks.front().id, evidence.tasks.back().id}) {
-        send_(task, DumpRecorders{});
+        agents_.send(task, DumpRecorders{});
     }
 }
 
@@ -77,7 +91,7 @@ void RequestTracker::on_connect(int task) {
     captures_.erase(task);
     connect_tests_.erase(task);
     full_states_.erase(task);
-    if (detail_wanted_at_) send_(task, SampleInDetail{.on = true});
+    if (detail_wanted_at_) agents_.send(task, SampleInDetail{.on = true});
 }
 
 void RequestTracker::on_update(const Update& update) {
@@ -97,6 +111,16 @@ bool RequestTracker::awaits_answers(const Evidence& evidence) const {
     };
     return std::ranges::any_of(captures_, owed) || std::ranges::any_of(connect_tests_, owed) ||
            std::ranges::any_of(full_states_, owed);
+}
+
+bool RequestTracker::holds_back(const Evidence& evidence, const Verdict& verdict,
+                                const std::function<bool()>& would_print) {
+    const Moment since = holding_since_.value_or(evidence.now);
+    const Seconds timeout =
+        verdict.stall_class == StallClass::forever ? answer_wait_when_proved : answer_wait;
+    const bool holds = awaits_answers(evidence) && evidence.now - since < timeout && would_print();
+    holding_since_ = holds ? std::optional(since) : std::nullopt;
+    return holds;
 }
 
 }  // namespace nccl_diag

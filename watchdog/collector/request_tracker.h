@@ -1,26 +1,23 @@
 #pragma once
 
-#include <functional>
 #include <map>
 #include <optional>
 
+#include "collector/admission.h"
 #include "diagnose/diagnose.h"
-#include "protocol/messages.h"
 
 namespace nccl_diag {
 
 /// Puts the rules' questions to the agents, each once, and knows which are still unanswered.
 class RequestTracker {
   public:
-    using Send = std::function<void(int task, const Message&)>;
-
-    explicit RequestTracker(Send send) : send_(std::move(send)) {}
+    explicit RequestTracker(AgentRegistry& agents) : agents_(agents) {}
 
     void request(const Evidence& evidence, const DataRequests& requests);
 
-    /// Gathers detail from every task for a while, and stacks if wanted.
-    void request_from_all(const Evidence& evidence, bool stacks);
-
+    /// `nccl-diag status` has asked. Every task is sampled in detail for a while, with stacks if wanted.
+    void begin_status(PeerId client, const Evidence& evidence, bool stacks, Moment now);
+    void answer_status(Server& server, const Evidence& evidence);
     /// Has agents keep what PyTorch's flight recorder and RAS say of a stall: in a large step, only some.
     void dump_recorders(const Evidence& evidence, const Verdict& verdict);
 
@@ -30,8 +27,19 @@ class RequestTracker {
 
     /// Whether an answer that an agent in contact owes may still come.
     bool awaits_answers(const Evidence& evidence) const;
+    /// Whether to hold a diagnosis back for answers that may change or improve it. `would_print` says whether
+    /// the policy would print anything for it now.
+    bool holds_back(const Evidence& evidence, const Verdict& verdict,
+                    const std::function<bool()>& would_print);
+    /// A verdict or a user is waiting for answers.
+    bool is_urgent() const { return holding_since_ || !status_queries_.empty(); }
 
   private:
+    struct StatusQuery {
+        PeerId client;
+        Moment earliest;
+        Moment latest;
+    };
     struct Request {
         Moment at;
         std::uint64_t number = 0;
@@ -41,12 +49,14 @@ class RequestTracker {
     void set_detail(const Evidence& evidence, bool wanted);
     void capture(int task, Moment now);
 
-    Send send_;
+    AgentRegistry& agents_;
     std::optional<Moment> detail_wanted_at_;
     std::uint64_t last_capture_ = 0;
     std::map<int, Request> captures_;
     std::map<int, Request> connect_tests_;
     std::map<int, Request> full_states_;
+    std::vector<StatusQuery> status_queries_;
+    std::optional<Moment> holding_since_;
 };
 
 }  // namespace nccl_diag

@@ -14,6 +14,7 @@
 #include <utility>
 
 #include "collector/liveness_probe.h"
+#include "debug_log/debug_log.h"
 #include "protocol/channel.h"
 #include "util/clock.h"
 #include "util/signal_timer.h"
@@ -25,12 +26,9 @@ namespace asio = boost::asio;
 using asio::ip::tcp;
 using boost::system::error_code;
 
-constexpr Seconds handshake_timeout = 10;
 /// Time enough for an agent to prove itself, after which a stranger may be closed to make room.
 constexpr Seconds min_handshake_time = 0.25;
 constexpr std::size_t max_unauthenticated = 4096;
-/// A collector that was stopped would miss the hang, and outlive a killed srun for ever.
-constexpr long max_stop = 5;
 constexpr auto accept_pause = std::chrono::milliseconds(50);
 /// With this many peers, waking for each message would cost more than reading it.
 constexpr std::size_t min_peers_for_batching = 1024;
@@ -50,11 +48,9 @@ std::size_t room_for_peers() {
     return files.rlim_cur - std::min<rlim_t>(reserved_descriptors, files.rlim_cur * 3 / 4);
 }
 
-}  // namespace
-
-class Server::Loop {
+class AsioServer : public Server {
   public:
-    Loop(int listen_fd, int launcher_fd, std::string key, Handlers handlers)
+    AsioServer(int listen_fd, int launcher_fd, std::string key, Handlers handlers)
         : acceptor_(io_, tcp::v6(), listen_fd),
           launcher_(io_, launcher_fd),
           pause_(io_),
@@ -63,15 +59,15 @@ class Server::Loop {
           block_(std::size_t{1} << 16, '\0') {
         acceptor_.non_blocking(true);
         launcher_.async_wait(asio::posix::stream_descriptor::wait_read, [this](error_code) {
-            launcher_gone = true;
+            launcher_gone_ = true;
             io_.stop();
         });
         await_clients();
     }
 
-    void serve_for(Seconds duration) {
+    void serve_for(Seconds duration) override {
         resume_timer_.fire_in(max_stop);
-        liveness.expire();
+        liveness_.expire();
         io_.restart();
         const auto until =
             std::chrono::steady_clock::now() + std::chrono::microseconds(static_cast<long>(duration * 1e6));
@@ -83,6 +79,30 @@ class Server::Loop {
         }
     }
 
+    void send(PeerId id, const Message& message) override {
+        Peer* peer = find(id);
+        if (peer == nullptr) return;
+        peer->channel.send(message);
+        flush(id, *peer);
+    }
+
+    void disconnect(PeerId id) override {
+        peers_.erase(id);
+        unauthenticated_.erase(id);
+    }
+
+    bool is_unresponsive(PeerId id, Seconds duration) override {
+        Peer* peer = find(id);
+        if (peer == nullptr) return false;
+        tcp_info info{};
+        socklen_t size = sizeof info;
+        const int fd = peer->socket.native_handle();
+        return getsockopt(fd, IPPROTO_TCP, TCP_INFO, &info, &size) == 0 && info.tcpi_unacked > 0 &&
+               info.tcpi_retransmits > 0 && !liveness_.answers(fd) && info.tcpi_retransmits >= 2 &&
+               info.tcpi_last_ack_recv >= duration * 1000;
+    }
+
+  private:
     Peer* find(PeerId id) {
         const auto found = peers_.find(id);
         return found == peers_.end() ? nullptr : &found->second;
@@ -108,17 +128,6 @@ class Server::Loop {
         });
     }
 
-    void drop(PeerId id) {
-        peers_.erase(id);
-        unauthenticated_.erase(id);
-    }
-
-    LivenessProbe liveness;
-    bool launcher_gone = false;
-    bool was_full = false;
-    bool missed_clients = false;
-
-  private:
     bool has_pending_client() { return wait_until(acceptor_.native_handle(), POLLIN, 0); }
 
     void await_clients() {
@@ -135,7 +144,7 @@ class Server::Loop {
             if (!error) {
                 greet(std::move(socket));
             } else if (!drop_unauthenticated_older_than(min_handshake_time)) {
-                was_full = was_full || (error == asio::error::no_descriptors && unauthenticated_.empty());
+                was_full_ = was_full_ || (error == asio::error::no_descriptors && unauthenticated_.empty());
                 pause_.expires_after(accept_pause);
                 pause_.async_wait([this](error_code) { accept_clients(); });
                 return;
@@ -160,14 +169,14 @@ class Server::Loop {
             return false;
         // Its proof may have come while we were busy.
         const PeerId id = unauthenticated_.begin()->first;
-        if (!read_from(id, *find(id)) || unauthenticated_.contains(id)) on_disconnect(id);
+        if (!read_from(id, *find(id)) || unauthenticated_.contains(id)) close_peer(id);
         return true;
     }
 
-    void on_disconnect(PeerId id) {
+    void close_peer(PeerId id) {
         const bool known = !unauthenticated_.contains(id);
-        missed_clients = missed_clients || (!known && find(id)->channel.was_greeted());
-        drop(id);
+        missed_clients_ = missed_clients_ || (!known && find(id)->channel.was_greeted());
+        disconnect(id);
         if (known) handlers_.closed(id);
     }
 
@@ -176,7 +185,7 @@ class Server::Loop {
             Peer* peer = find(id);
             if (peer == nullptr) return;
             if (read_from(id, *peer)) return await_bytes(id);
-            on_disconnect(id);
+            close_peer(id);
         });
     }
 
@@ -194,11 +203,14 @@ class Server::Loop {
         if (peer.channel.authenticated()) unauthenticated_.erase(id);
         flush(id, peer);
         return true;
-    } catch (const ProtocolError&) {
+    } catch (const ProtocolError& error) {
+        debug_log("refused a connection: {}", error.what());
         return false;
     }
 
+    /// A collector that stayed stopped would miss the hang, and outlive a killed srun for ever.
     SignalTimer resume_timer_{SIGCONT};
+    LivenessProbe liveness_;
     asio::io_context io_{1};
     tcp::acceptor acceptor_;
     asio::posix::stream_descriptor launcher_;
@@ -214,47 +226,10 @@ class Server::Loop {
         unauthenticated_;  ///< When each came that has not proved itself, the oldest first.
 };
 
-Server::Server(int listen_fd, int launcher_fd, std::string key, Handlers handlers)
-    : loop_(std::make_unique<Loop>(listen_fd, launcher_fd, std::move(key), std::move(handlers))) {}
+}  // namespace
 
-Server::~Server() = default;
-
-void Server::serve_for(Seconds duration) {
-    loop_->serve_for(duration);
-}
-
-bool Server::launcher_gone() const {
-    return loop_->launcher_gone;
-}
-
-void Server::send(PeerId id, const Message& message) {
-    Peer* peer = loop_->find(id);
-    if (peer == nullptr) return;
-    peer->channel.send(message);
-    loop_->flush(id, *peer);
-}
-
-void Server::disconnect(PeerId id) {
-    loop_->drop(id);
-}
-
-bool Server::is_unresponsive(PeerId id, Seconds duration) {
-    Peer* peer = loop_->find(id);
-    tcp_info info{};
-    socklen_t size = sizeof info;
-    if (peer == nullptr) return false;
-    const int fd = peer->socket.native_handle();
-    return getsockopt(fd, IPPROTO_TCP, TCP_INFO, &info, &size) == 0 && info.tcpi_unacked > 0 &&
-           info.tcpi_retransmits > 0 && !loop_->liveness.answers(fd) && info.tcpi_retransmits >= 2 &&
-           info.tcpi_last_ack_recv >= duration * 1000;
-}
-
-bool Server::was_full() const {
-    return loop_->was_full;
-}
-
-bool Server::has_missed_clients() const {
-    return loop_->was_full || loop_->missed_clients;
+std::unique_ptr<Server> Server::open(int listen_fd, int launcher_fd, std::string key, Handlers handlers) {
+    return std::make_unique<AsioServer>(listen_fd, launcher_fd, std::move(key), std::move(handlers));
 }
 
 }  // namespace nccl_diag

@@ -22,30 +22,29 @@ class Server {
         std::function<void(PeerId)> closed;
     };
 
-    /// Takes over both descriptors. `launcher_fd` reaches its end when the step is over.
-    Server(int listen_fd, int launcher_fd, std::string key, Handlers handlers);
-    ~Server();
+    /// Takes over both descriptors. `launcher_fd` reaches its end when the step is over. The implementation
+    /// is hidden because Boost.Asio is slow to compile.
+    static std::unique_ptr<Server> open(int listen_fd, int launcher_fd, std::string key, Handlers handlers);
+    virtual ~Server() = default;
 
     /// Returns early when the launcher goes.
-    void serve_for(Seconds duration);
-    bool launcher_gone() const;
-
-    void send(PeerId peer, const Message& message);
-    void disconnect(PeerId peer);
-
+    virtual void serve_for(Seconds duration) = 0;
+    virtual void send(PeerId peer, const Message& message) = 0;
+    virtual void disconnect(PeerId peer) = 0;
     /// Whether the peer's kernel has left what we sent unacknowledged, despite retries, for `duration`,
     /// and ignores a new connection too.
-    bool is_unresponsive(PeerId peer, Seconds duration);
+    virtual bool is_unresponsive(PeerId peer, Seconds duration) = 0;
 
-    /// Whether a caller has found no room.
-    bool was_full() const;
-    /// Whether one has gone unheard for any reason, such as another version or key. It may have been an
-    /// agent.
-    bool has_missed_clients() const;
+    bool launcher_gone() const { return launcher_gone_; }
+    /// Whether a client could not be accepted for lack of descriptors.
+    bool was_full() const { return was_full_; }
+    /// Whether a client, which may have been an agent, was refused for that or for its version or key.
+    bool has_missed_clients() const { return was_full_ || missed_clients_; }
 
-  private:
-    class Loop;
-    std::unique_ptr<Loop> loop_;
+  protected:
+    bool launcher_gone_ = false;
+    bool was_full_ = false;
+    bool missed_clients_ = false;
 };
 
 }  // namespace nccl_diag

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <set>
 
+#include "debug_log/debug_log.h"
 #include "diagnose/live/termination.h"
 #include "diagnose/policy.h"
 #include "util/format.h"
@@ -16,8 +17,6 @@ namespace {
 /// A job that ends with its step can no longer be commented on or requeued, so Slurm is told first.
 constexpr Seconds comment_head_start = 2;
 constexpr Seconds requeue_head_start = 10;
-/// Agents wait a moment for the flight recorder before they signal.
-constexpr Seconds kill_margin = 6;
 /// Each rank that is asked for its flight recorder logs an error, and many of those would bury the verdict.
 constexpr std::size_t max_tasks_dumped = 8;
 
@@ -71,8 +70,9 @@ void StepTerminator::signal(const Evidence& evidence, bool whole_step) {
         Terminate end{.kill_wait = kill_wait_, .dump_first = dumped.contains(task.id)};
         const auto own = std::ranges::equal_range(verdict.stalled, task.id, {}, &ProcessId::task);
         if (!whole_step) std::ranges::transform(own, std::back_inserter(end.pids), &ProcessId::pid);
-        if (whole_step || !own.empty()) send_(task.id, end);
+        if (whole_step || !own.empty()) agents_.send(task.id, end);
     }
+    debug_log("asked the agents to terminate {}", whole_step ? "their tasks" : "the hung ranks");
     enter(whole_step ? Phase::step_signalled : Phase::ranks_signalled, evidence.now);
 }
 
@@ -117,7 +117,7 @@ void StepTerminator::finish(const Evidence& evidence) {
 }
 
 void StepTerminator::on_connect(int task) {
-    if (phase_ >= Phase::step_signalled) send_(task, Terminate{.kill_wait = kill_wait_});
+    if (phase_ >= Phase::step_signalled) agents_.send(task, Terminate{.kill_wait = kill_wait_});
 }
 
 }  // namespace nccl_diag

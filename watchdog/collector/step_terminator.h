@@ -1,10 +1,7 @@
 #pragma once
 
-#include <functional>
-
-#include "collector/console.h"
+#include "collector/admission.h"
 #include "collector/verdict_actions.h"
-#include "protocol/messages.h"
 
 namespace nccl_diag {
 
@@ -12,15 +9,14 @@ namespace nccl_diag {
 /// follows.
 class StepTerminator {
   public:
-    using Send = std::function<void(int task, const Message&)>;
-
     /// The launcher learns through `control_fd` that its status must not be 0.
-    StepTerminator(int control_fd, Seconds kill_wait, VerdictActions& actions, Console& console, Send send)
+    StepTerminator(int control_fd, Seconds kill_wait, VerdictActions& actions, Console& console,
+                   AgentRegistry& agents)
         : control_fd_(control_fd),
           kill_wait_(kill_wait),
           actions_(actions),
           console_(console),
-          send_(std::move(send)) {}
+          agents_(agents) {}
 
     /// `reason` completes "ending step 4211.0".
     void begin(SharedSnapshot fault, Saving saving, const std::string& reason);
@@ -47,7 +43,7 @@ class StepTerminator {
     Seconds kill_wait_;
     VerdictActions& actions_;
     Console& console_;
-    Send send_;
+    AgentRegistry& agents_;
     Phase phase_ = Phase::none;
     Moment phase_began_;
     SharedSnapshot fault_;

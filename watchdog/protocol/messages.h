@@ -1,7 +1,5 @@
 #pragma once
 
-#include <algorithm>
-#include <cmath>
 #include <cstdint>
 #include <string>
 #include <variant>
@@ -9,18 +7,9 @@
 
 #include "evidence/step.h"
 #include "protocol/progress.h"
+#include "protocol/timing.h"
 
 namespace nccl_diag {
-
-/// How often an agent looks at its task, and in a small step reports, changed or not.
-inline constexpr Seconds heartbeat_period = 0.5;
-inline constexpr double max_ranks_of_small_step = 1024;
-inline constexpr Seconds max_lag = 1.5;
-
-/// How much longer the agents of a step of this size wait between reports. If at all, they are also brief.
-inline Seconds lag_for(double ranks) {
-    return std::clamp(heartbeat_period * (std::sqrt(ranks / max_ranks_of_small_step) - 1), 0.0, max_lag);
-}
 
 /// Agent to collector: the task as it is now, less what the collector already has from this connection.
 /// Processes and communicators that have not changed are left out. So are a process's `environment`, `stacks`
@@ -32,7 +21,8 @@ struct Update {
     Task task;
     std::vector<ProcessProgress> progress;  ///< Of processes in which nothing else has changed.
     Seconds lag = 0;                        ///< The next Update may take this much longer than a heartbeat.
-    bool brief = false;                     ///< See evidence/brief.h.
+    bool large = false;  ///< The step has over 1,024 ranks, so its agents report less, and less often.
+    bool brief = false;  ///< See protocol/brief.h.
     /// The step is being suspended, or this agent has just woken from over 2 s in which no rank of its ran.
     bool suspended = false;
     std::uint64_t captured = 0;  ///< The last Capture that has been answered.
@@ -86,7 +76,7 @@ struct SendFullState {};
 /// Collector to agent: it belongs to another run, or may, and must look for that one's collector.
 struct Reject {};
 
-/// A message's place in this list is its number on the wire: only append.
+/// A message's place in this list is its number on the wire.
 using Message = std::variant<Update, SampleInDetail, Capture, RunConnectTests, Terminate, Ping, StatusRequest,
                              StatusReply, DumpRecorders, SendFullState, Reject>;
 

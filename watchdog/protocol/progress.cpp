@@ -34,6 +34,21 @@ void advance(Track& track, const TrackProgress& progress, std::span<const Digest
     track.digests.insert(track.digests.end(), added.begin(), added.end());
 }
 
+/// Copies the fields that a Communicator and its CommunicatorProgress hold in the same form.
+void copy_counters(const auto& from, auto& to) {
+    to.changed_at = from.changed_at;
+    to.thread = from.thread;
+    to.in_call = from.in_call;
+    to.started = from.started;
+    to.running = from.running;
+    to.time_inside = from.time_inside;
+    to.peers = from.peers;
+    to.in_p2p = from.in_p2p;
+    to.p2p_ops = from.p2p_ops;
+    to.exchanges = from.exchanges;
+    to.replays = from.replays;
+}
+
 }  // namespace
 
 ProcessProgress progress_between(const Process& before, const Process& after) {
@@ -43,19 +58,9 @@ ProcessProgress progress_between(const Process& before, const Process& after) {
         if (old == nullptr || *old == comm) continue;
         progress.communicators.push_back(
             {.serial = comm.serial,
-             .changed_at = comm.changed_at,
-             .thread = comm.thread,
-             .in_call = comm.in_call,
              .calls = track_progress(old->calls, comm.calls, progress.digests),
-             .launches = track_progress(old->launches, comm.launches, progress.digests),
-             .started = comm.started,
-             .running = comm.running,
-             .time_inside = comm.time_inside,
-             .peers = comm.peers,
-             .in_p2p = comm.in_p2p,
-             .p2p_ops = comm.p2p_ops,
-             .exchanges = comm.exchanges,
-             .replays = comm.replays});
+             .launches = track_progress(old->launches, comm.launches, progress.digests)});
+        copy_counters(comm, progress.communicators.back());
     }
     return progress;
 }
@@ -70,19 +75,10 @@ void apply_progress(const ProcessProgress& progress, Process& process, Seconds c
         const auto launched = take_added(unread, change.launches);
         Communicator* comm = communicator_of(process, change.serial);
         if (comm == nullptr) continue;
+        copy_counters(change, *comm);
         comm->changed_at = change.changed_at + clock_offset;
-        comm->thread = change.thread;
-        comm->in_call = change.in_call;
         advance(comm->calls, change.calls, called);
         advance(comm->launches, change.launches, launched);
-        comm->started = change.started;
-        comm->running = change.running;
-        comm->time_inside = change.time_inside;
-        comm->peers = change.peers;
-        comm->in_p2p = change.in_p2p;
-        comm->p2p_ops = change.p2p_ops;
-        comm->exchanges = change.exchanges;
-        comm->replays = change.replays;
     }
 }
 

@@ -66,6 +66,7 @@ TEST_CASE("in a large step a task is brief until it is asked for everything") {
     job.send(SampleInDetail{.on = true});
     REQUIRE(capture(job, 1));
     CHECK(job.updates.back().lag == max_lag);
+    CHECK(std::ranges::all_of(job.updates, &Update::large));
     CHECK(std::ranges::all_of(job.updates, &Update::brief));
     CHECK(!job.rank().communicators.at(0).calls.history);
     CHECK(job.rank().stacks.value_or(Stacks{}).threads.size() == 1);

@@ -2,7 +2,7 @@
 
 #include <sys/stat.h>
 
-#include "agent/measurement.h"
+#include "agent/task_monitor.h"
 #include "testing.h"
 
 using namespace nccl_diag;

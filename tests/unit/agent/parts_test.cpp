@@ -1,10 +1,10 @@
 #include <sys/stat.h>
 
 #include "agent/delta.h"
-#include "agent/measurement.h"
 #include "agent/options.h"
 #include "agent/process_log.h"
 #include "agent/report_schedule.h"
+#include "agent/task_monitor.h"
 #include "started.h"
 #include "testing.h"
 #include "util/host_name.h"

@@ -1,0 +1,172 @@
+#include "collector/verdict_handler.h"
+
+#include <netinet/in.h>
+
+#include <algorithm>
+
+#include "debug_log/debug_log.h"
+#include "diagnose/causes.h"
+#include "evidence/roster.h"
+#include "util/format.h"
+#include "util/host_name.h"
+
+namespace nccl_diag {
+namespace {
+
+constexpr Seconds min_between_saves = 30;
+constexpr Seconds launch_record_timeout = 0.2;
+constexpr Seconds save_timeout = 10;
+constexpr Seconds last_save_timeout = 60;
+
+CollectorAddress own_address(const CollectorOptions& options) {
+    sockaddr_in6 bound{};
+    socklen_t size = sizeof bound;
+    getsockname(options.listen_fd, reinterpret_cast<sockaddr*>(&bound), &size);
+    return {options.step, this_host_name(), ntohs(bound.sin6_port), options.key};
+}
+
+/// Whether the settings check refused only some tasks. The others would wait for those for ever.
+bool is_partly_refused(const Evidence& evidence) {
+    const auto refused = std::ranges::count_if(evidence.tasks, was_refused);
+    return !evidence.over && refused != 0 && refused != std::ssize(evidence.tasks);
+}
+
+}  // namespace
+
+VerdictHandler::VerdictHandler(const CollectorOptions& options, EvidenceStore& store, AgentRegistry& agents,
+                               RequestTracker& requests, Console& console, Notices& notices)
+    : options_(options),
+      store_(store),
+      requests_(requests),
+      console_(console),
+      notices_(notices),
+      launch_(options.command, options.step),
+      writer_({options.settings.dir, options.step, options.key}),
+      actions_(options.settings, options.step),
+      terminator_(options.control_fd, options.kill_wait, actions_, console, agents) {
+    writer_.publish(own_address(options));
+}
+
+void VerdictHandler::handle(Diagnosis diagnosis) {
+    const auto would_print = [&] {
+        const Decision trial = Policy(policy_).decide(evidence(), diagnosis);
+        return trial.tell || !trial.notes.empty();
+    };
+    if (requests_.holds_back(evidence(), diagnosis.verdict, would_print)) return;
+    const Decision decision = policy_.decide(evidence(), diagnosis);
+    if (decision.save || !decision.notes.empty()) {
+        carry_out(decision, std::move(diagnosis));
+    } else {
+        refresh_saved_stall(diagnosis);
+    }
+    // A snapshot is as large as the evidence, so it is kept only while its verdict stands.
+    if (policy_.active_verdict() == nullptr) saved_.reset();
+}
+
+void VerdictHandler::handle_last(Diagnosis diagnosis) {
+    const Decision decision = policy_.decide(evidence(), diagnosis);
+    const Verdict* active = policy_.active_verdict();
+    // A saved stall says more than the exits that followed it, so the last state must not replace it.
+    const bool keeps_stall =
+        active != nullptr && !decision.save &&
+        (active->stall_class != StallClass::none || !is_same_fault(*active, diagnosis.verdict));
+    if (decision.save || !decision.notes.empty()) {
+        carry_out(decision, std::move(diagnosis));
+    } else if (!keeps_stall && !terminator_.has_begun() && (uses_nccl(evidence()) || writer_.has_saved())) {
+        save(snapshot(std::move(diagnosis)));
+        console_.print_if_unsaved(saving_);
+    }
+    if (saved_) actions_.record_in_syslog(saved_->evidence, saved_->diagnosis);
+    // A job that its owner has cancelled must stay cancelled.
+    const bool failed = std::ranges::any_of(evidence().tasks, has_failed) && !is_terminated(evidence());
+    if (active != nullptr && saved_ && failed && !is_note(*active, evidence().thresholds))
+        actions_.requeue_if_allowed(saved_, saving_);
+}
+
+void VerdictHandler::close() {
+    launch_.stop();
+    writer_.seal(evidence());
+    const bool written = writer_.close(save_timeout);
+    if (!written)
+        console_.print("the report is not saved yet: " + options_.settings.dir + " is slow or hangs");
+    console_.drain(last_save_timeout);
+    actions_.drain();
+    if (written) return;
+    release_stderr();
+    writer_.close(last_save_timeout);
+}
+
+SharedSnapshot VerdictHandler::snapshot(Diagnosis diagnosis) {
+    add_earlier_verdicts(evidence(), diagnosis);
+    Snapshot present{evidence(), std::move(diagnosis)};
+    present.evidence.launch = launch_.known(evidence().over ? launch_record_timeout : 0);
+    return shared(evidence().over ? without_detail(std::move(present)) : std::move(present));
+}
+
+void VerdictHandler::save(SharedSnapshot snapshot) {
+    saved_ = std::move(snapshot);
+    saving_ = writer_.save(saved_);
+    saved_without_answers_ = requests_.awaits_answers(evidence());
+}
+
+void VerdictHandler::carry_out(const Decision& decision, Diagnosis diagnosis) {
+    debug_log("decided on {}: save={} print={} withdraw={} end={} notes={}", id_of(diagnosis.verdict.cause),
+              decision.save, decision.tell, decision.withdraw, decision.end, decision.notes.size());
+    const Verdict* active = policy_.active_verdict();
+    // The report of a stall that we have ended gives way only to another fault.
+    const bool is_fault = diagnosis.verdict.cause != Cause::healthy &&
+                          diagnosis.verdict.cause != Cause::unknown &&
+                          !is_note(diagnosis.verdict, evidence().thresholds);
+    const bool saves = (active == nullptr || is_same_fault(*active, diagnosis.verdict)) &&
+                       (is_fault || !terminator_.has_begun());
+    if (decision.tell) store_.remember(diagnosis.verdict);
+    for (const Verdict& note : decision.notes) {
+        store_.remember(note);
+    }
+    if (decision.tell) notices_.print_setup(evidence(), true);
+    if (decision.withdraw)
+        console_.print(
+            fmt::format("step {} has moved on, so the verdict above is withdrawn", evidence().step));
+    std::optional<Seconds> ending_in =
+        evidence().over ? std::nullopt : ended_after(diagnosis.verdict, evidence().thresholds);
+    if (ending_in) *ending_in -= diagnosis.verdict.stalled_for;
+    // Copying and saving a large step take longer than anyone should wait for its verdict.
+    const bool reports_first = decision.tell && evidence().large;
+    if (reports_first) {
+        console_.print_verdict_now(evidence(), diagnosis, writer_.report_path(), ending_in);
+        if (saves) writer_.save_text(evidence(), diagnosis);
+    }
+    const SharedSnapshot present = snapshot(std::move(diagnosis));
+    if (saves) save(present);
+    for (const Verdict& note : decision.notes) {
+        console_.print_note(present, saving_, note);
+    }
+    const Verdict& verdict = present->diagnosis.verdict;
+    if (decision.tell) {
+        reports_first ? console_.print_if_unsaved(saving_)
+                      : console_.print_verdict(present, saving_, ending_in);
+        requests_.dump_recorders(evidence(), verdict);
+        actions_.run_hook(saving_, verdict);
+    }
+    if (decision.tell && is_partly_refused(evidence())) {
+        terminator_.begin(present, saving_, ", of which some tasks were refused");
+    } else if (decision.end) {
+        terminator_.begin(present, saving_,
+                          fmt::format(" after {} without progress", duration_text(verdict.stalled_for)));
+    }
+}
+
+/// The saved stall gains the answers that came late, and keeps up with how long it has lasted.
+void VerdictHandler::refresh_saved_stall(const Diagnosis& diagnosis) {
+    const Verdict* active = policy_.active_verdict();
+    if (active == nullptr || active->stall_class == StallClass::none ||
+        !is_same_fault(*active, diagnosis.verdict) || !saved_ || writer_.is_busy() ||
+        is_terminated(evidence())) {
+        return;
+    }
+    const bool answered = saved_without_answers_ && !requests_.awaits_answers(evidence());
+    const Seconds period = std::max(min_between_saves, diagnosis.verdict.stalled_for / 10);
+    if (answered || evidence().now - saved_->evidence.now >= period) save(snapshot(diagnosis));
+}
+
+}  // namespace nccl_diag
