@@ -1,10 +1,9 @@
 nccl_diag_library(launcher
-    SOURCES agent.cpp collector.cpp exit_links.cpp injection.cpp
-            installation.cpp task_files.cpp container_env.cpp ranks.cpp spawn.cpp
-            step_site.cpp variables.cpp watch_variables.cpp workload_variables.cpp
+    SOURCES agent.cpp collector.cpp container_env.cpp exit_links.cpp injection.cpp ranks.cpp spawn.cpp task_files.cpp
+            variables.cpp watch_variables.cpp workload_variables.cpp
     USES diag_store diag_env diag_settings
     PRIVATE diag_slurm fmt::fmt)
-target_compile_definitions(diag_launcher PRIVATE LIB_FOLDER="${NCCL_DIAG_LIB}" LIBEXEC_FOLDER="${NCCL_DIAG_LIBEXEC}")
+target_compile_definitions(diag_launcher PUBLIC LIB_FOLDER="${NCCL_DIAG_LIB}" LIBEXEC_FOLDER="${NCCL_DIAG_LIBEXEC}")
 
 add_subdirectory(entry)
 add_subdirectory(standalone)

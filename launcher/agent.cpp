@@ -18,7 +18,7 @@
 namespace nccl_diag {
 namespace {
 
-/// It listens before the agent runs, so that a probe never comes too early.
+/// The launcher listens before the agent runs, so that a probe never connects too early.
 Descriptor listen_for_ledgers(const std::string& name) {
     Descriptor listener(socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0));
     sockaddr_un address{.sun_family = AF_UNIX};
@@ -65,14 +65,6 @@ Variables values_of(const env::Environment& environment) {
     return values;
 }
 
-/// The task's end and the agent's.
-std::pair<Descriptor, Descriptor> preflight_link() {
-    std::array<int, 2> ends{};
-    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0)
-        throw_system_error("socketpair");
-    return {Descriptor(ends[0]), Descriptor(ends[1])};
-}
-
 }  // namespace
 
 Variables start_agent(const Installation& installation, const TaskLaunch& task, const Variables& user) {
@@ -81,7 +73,7 @@ Variables start_agent(const Installation& installation, const TaskLaunch& task, 
     job.in_container |= task.in_container;
     env::Environment site = task.site;
     std::erase_if(site, [&](const auto& entry) { return configured.contains(entry.first); });
-    // Without the node's facts. It stands unless the task waits for the agent's.
+    // This plan lacks the node's facts. It is used unless the task waits for the agent's own plan.
     env::Plan plan = env::make_plan(configured, wishes_of(task.settings, site), job, nullptr);
 
     const std::string socket_name = "nccl-diag." + random_hex(12);
@@ -89,7 +81,7 @@ Variables start_agent(const Installation& installation, const TaskLaunch& task, 
     std::vector<int> descriptors{ledgers.get()};
     if (task.exit_fd >= 0) descriptors.push_back(task.exit_fd);
     auto [answers, agent_end] =
-        needs_preflight(task.settings) ? preflight_link() : std::pair<Descriptor, Descriptor>();
+        needs_preflight(task.settings) ? socket_pair() : std::pair<Descriptor, Descriptor>();
 
     Variables added;
     // A preload that is missing would print an error at every exec.
@@ -120,7 +112,7 @@ Variables start_agent(const Installation& installation, const TaskLaunch& task, 
     const pid_t agent = spawn_program(argv, environment, descriptors,
                                       task.waits_for_children ? SpawnAs::orphan : SpawnAs::sibling);
     added["NCCL_DIAG_AGENT"] = fmt::format("{}:{}", agent, socket_name);
-    // Under Yama the agent needs this for stacks. It survives exec, and a grant of the job's own replaces it.
+    // Under Yama the agent needs this grant for stacks. It survives exec; the job's own grant replaces it.
     prctl(PR_SET_PTRACER, static_cast<unsigned long>(agent), 0UL, 0UL, 0UL);
     if (probed) added["NCCL_DIAG_GRANTED"] = fmt::format("{:010}", getpid());
     agent_end.reset();

@@ -21,8 +21,8 @@ struct TaskLaunch {
     std::string key;
     std::string home;  ///< The user's, by the password database.
     TaskFiles files;
-    int exit_fd = -1;                 ///< From ExitLinks, if the task's parent will tell its status.
-    bool in_container = false;        ///< Pyxis takes it into one.
+    int exit_fd = -1;                 ///< From ExitLinks, if the task's parent will send its status.
+    bool in_container = false;        ///< Pyxis moves the task into a container.
     bool waits_for_children = false;  ///< As under `srun --wait-for-children`.
     env::Environment site;            ///< The site's defaults for this step.
 };

@@ -28,7 +28,7 @@ Descriptor listen_on(SocketAddress address, unsigned port) {
     const int no = 0;
     setsockopt(listener.get(), SOL_SOCKET, SO_REUSEADDR, &yes, sizeof yes);
     if (family == AF_INET6) setsockopt(listener.get(), IPPROTO_IPV6, IPV6_V6ONLY, &no, sizeof no);
-    // The port has the same place in both families.
+    // The port is at the same offset in IPv4 and IPv6 addresses.
     const std::uint16_t network_port = htons(port);
     std::memcpy(reinterpret_cast<char*>(&address) + offsetof(sockaddr_in, sin_port), &network_port,
                 sizeof network_port);
@@ -53,7 +53,7 @@ void send_before(const Descriptor& socket, std::string_view bytes, double deadli
     }
 }
 
-/// For a variable: as arguments, the words would make `pkill -f train.py` match the collector.
+/// The command goes in a variable, since as arguments it would make `pkill -f train.py` match the collector.
 std::string encoded_command(const std::vector<std::string>& words) {
     constexpr std::size_t max_length = 32 << 10;
     std::string text;
@@ -61,7 +61,7 @@ std::string encoded_command(const std::vector<std::string>& words) {
     for (const std::string& word : words) {
         (rest.empty() && text.size() + word.size() <= max_length ? text : rest) += counted_texts({word});
     }
-    // What does not fit becomes one value, which changes whenever that does.
+    // The words that do not fit are replaced by one digest of them all.
     return rest.empty() ? text : text + counted_texts({plain_digest(rest)});
 }
 
@@ -100,12 +100,8 @@ CollectorSocket CollectorSocket::open(std::optional<PortRange> range, std::optio
 CollectorProcess::CollectorProcess(const Installation& installation, const StepLaunch& launch,
                                    Descriptor listener)
     : step_folder_{launch.settings.dir, launch.step, launch.key} {
-    std::array<int, 2> ends{};
-    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0)
-        throw_system_error("socketpair");
-    control_.reset(ends[0]);
-    Descriptor other_end(ends[1]);
-
+    Descriptor other_end;
+    std::tie(control_, other_end) = socket_pair();
     Variables environment = variables_from(environ);
     std::erase_if(environment, [&](const auto& variable) { return variable.second == launch.key; });
     environment["NCCL_DIAG_KEY"] = launch.key;
@@ -146,7 +142,7 @@ bool CollectorProcess::finish(Seconds timeout) {
 
 Settings with_absolute_paths(Settings settings) {
     settings.dir = absolute_path(settings.dir);
-    // A bare name is for PATH to find.
+    // A hook without a slash is looked up in PATH.
     if (settings.hook.find('/') != std::string::npos) settings.hook = absolute_path(settings.hook);
     return settings;
 }

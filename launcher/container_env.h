@@ -5,12 +5,12 @@
 
 #include "launcher/variables.h"
 
-// What a task takes into a container. Only inside can it be told whether the probe loads and what the image
-// sets, so the entry program (launcher/entry) turns it into variables there.
+// What a task takes into a container. Whether the probe loads, and what the image sets, is known only inside,
+// so the entry program (launcher/entry) turns this into variables there.
 namespace nccl_diag {
 
 inline constexpr const char* container_env_variable = "NCCL_DIAG_PASSAGE";
-/// The program that the entry program runs in its own place, with its own arguments.
+/// Names the program that the entry program is to execute, with the arguments that it got itself.
 inline constexpr const char* program_variable = "NCCL_DIAG_PROGRAM";
 
 struct ContainerEnv {
@@ -18,15 +18,15 @@ struct ContainerEnv {
     std::string dump_pipes;
     std::string probe;
     bool as_profiler = false;
-    /// If `probe` may not be there inside: an inherited descriptor of it, and a new folder for a copy.
+    /// Where `probe` may be missing inside: an inherited descriptor of the probe, and a folder for a copy.
     int probe_fd = -1;
     std::string copy_folder;
-    std::string empty_32_bit_library;  ///< Its content, which goes beside that copy.
+    std::string empty_32_bit_library;  ///< That library's bytes, to be written beside the copy.
 
     /// From the variables that the task would have gained outside a container.
     static ContainerEnv of(Variables ours);
 
-    /// Those that mean the same inside and outside, and can do no harm if the entry program never runs.
+    /// The settings that mean the same inside and outside, and do no harm if the entry program never runs.
     Variables plain_settings() const;
 
     /// Letters and digits only, which no runtime or shell changes.

@@ -11,21 +11,18 @@
 namespace nccl_diag {
 namespace {
 
-/// An answer this quick uses up no patience, however many tasks a node has.
+/// An agent that answers this quickly uses none of the shared timeout, however many tasks a node has.
 constexpr Seconds prompt_answer = 0.05;
 
-/// With the last task Slurm kills all agents, so that one is waited for even when patience has run out.
-constexpr Seconds last_wait = 0.3;
+/// Slurm kills all agents after the last task, so that task's agent gets this long even after the timeout.
+constexpr Seconds last_agent_timeout = 0.3;
 
 }  // namespace
 
 ExitLinks::ExitLinks(std::size_t tasks, Seconds timeout)
     : links_(tasks), running_(tasks), time_left_(timeout) {
     for (Link& link : links_) {
-        std::array<int, 2> ends{};
-        if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0)
-            throw_system_error("socketpair");
-        link = {Descriptor(ends[0]), Descriptor(ends[1])};
+        std::tie(link.parent, link.agent) = socket_pair();
     }
 }
 
@@ -41,12 +38,12 @@ void ExitLinks::drop_agent_end(std::size_t task) {
 
 bool ExitLinks::report_exit(std::size_t task, int wait_status) {
     const Descriptor& link = links_.at(task).parent;
-    const Seconds limit = std::max(time_left_, --running_ == 0 ? last_wait : 0);
+    const Seconds timeout = std::max(time_left_, --running_ == 0 ? last_agent_timeout : 0);
     char letter = 0;
     const bool ended = recv(link.get(), &letter, 1, MSG_DONTWAIT) == 1 && letter == 'E';
     if (send(link.get(), &wait_status, sizeof wait_status, MSG_NOSIGNAL | MSG_DONTWAIT) < 0) return ended;
     const double start = monotonic_seconds();
-    if (limit > 0) wait_until(link.get(), POLLRDHUP, start + limit);
+    if (timeout > 0) wait_until(link.get(), POLLRDHUP, start + timeout);
     const Seconds waited = monotonic_seconds() - start;
     if (waited > prompt_answer) time_left_ -= waited;
     return ended;

@@ -8,8 +8,8 @@
 
 namespace nccl_diag {
 
-/// How the parent of a node's tasks tells each agent its task's wait status, which only a parent learns, and
-/// gives it time to pass that on before the step is torn down. Made before the tasks are forked.
+/// Sockets on which the tasks' parent sends each agent its task's wait status, which only a parent learns.
+/// The parent then gives the agent time to report it before the step is torn down. Made before the fork.
 class ExitLinks {
   public:
     /// `timeout` is for all slow agents together. Throws std::system_error.

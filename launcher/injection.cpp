@@ -10,6 +10,7 @@
 #include "launcher/watch_variables.h"
 #include "util/child.h"
 #include "protocol/timing.h"
+#include "slurm/job_traits.h"
 #include "util/clock.h"
 #include "util/counted_texts.h"
 #include "util/files.h"
@@ -44,6 +45,19 @@ std::optional<int> count_in_variable(const Variables& user, const std::string& n
 
 }  // namespace
 
+SiteForStep load_site_for_job(const std::string& path, const std::string& job,
+                              const std::vector<std::string>& nodes) {
+    SiteForStep general = load_site_for(path, {.unknown = true});
+    if (!general.depends_on_step) return general;
+    const auto traits = job_traits(job);
+    const auto features = general.depends_on_features ? shared_features(nodes) : std::vector<std::string>{};
+    if (traits && features)
+        return load_site_for(path, {traits->partition, traits->account, *features, traits->has_gpus});
+    general.site.problems.emplace_back(
+        "its sections were left out, as squeue or sinfo did not describe the step");
+    return general;
+}
+
 env::Environment site_environment(const std::vector<SiteVariable>& variables, const std::string& path) {
     env::Environment environment;
     for (const SiteVariable& variable : variables) {
@@ -61,7 +75,7 @@ env::Wishes wishes_of(const Settings& settings, env::Environment site) {
 env::Environment with_config_files(const Variables& user, const std::string& home) {
     env::Environment environment = env::environment_from(user);
     std::vector<std::string> paths;
-    // Which library the task will load is not known yet.
+    // Whether the task will load NCCL or RCCL is not known yet.
     for (const bool rccl : {false, true}) {
         std::ranges::copy(
             env::config_paths(environment, env::newest_known, {home, variable_text(user, "HOME")}, rccl),

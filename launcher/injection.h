@@ -2,13 +2,18 @@
 
 #include "env/plan.h"
 #include "launcher/variables.h"
-#include "settings/site_sections.h"
+#include "settings/site.h"
 #include "util/descriptor.h"
 
 // What a task gains from the site's file and the presets.
 namespace nccl_diag {
 
-/// A later one wins. `path` only names places.
+/// What the site's file says for a step of `job` on `nodes`. Slurm is asked only what the file needs to know;
+/// if it does not answer, that is one of the file's `problems`, since a section may hold a cap.
+SiteForStep load_site_for_job(const std::string& path, const std::string& job,
+                              const std::vector<std::string>& nodes);
+
+/// Of two variables with one name the later wins. `path` is only for naming where each was set.
 env::Environment site_environment(const std::vector<SiteVariable>& variables, const std::string& path);
 
 env::Wishes wishes_of(const Settings& settings, env::Environment site);

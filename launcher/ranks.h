@@ -20,10 +20,10 @@ struct RankPlace {
 /// The same on every node, and different for the steps of a job and for jobs submitted together.
 unsigned master_port_of(unsigned job, unsigned step);
 
-/// NCCL_DIAG_RANK and its kin, and with `torch` those of PyTorch's names that `user` has not set.
+/// The NCCL_DIAG_ rank variables and, with `torch`, those of PyTorch's that `user` has not set.
 Variables rank_variables(const RankPlace& place, bool torch, const Variables& user);
 
-/// srun, mpirun or one of mpirun's daemons. All the ranks that it starts would inherit its rank variables.
+/// Whether it is srun, mpirun or a daemon of mpirun's, whose ranks would all inherit its rank variables.
 bool starts_ranks(const std::string& program);
 
 }  // namespace nccl_diag

@@ -3,9 +3,11 @@
 #include <fcntl.h>
 #include <fmt/core.h>
 #include <sched.h>
+#include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <array>
 #include <csignal>
 #include <system_error>
 
@@ -18,7 +20,7 @@ struct Execution {
     std::vector<char*> environment;
     std::vector<int> descriptors;
     SpawnAs spawn_as;
-    /// A go-between has the upper half, and its child the lower.
+    /// The intermediate process of an orphan has the upper half, and its child the lower.
     std::vector<char> stack = std::vector<char>(std::size_t{256} << 10);
     int error = 0;
     pid_t pid = -1;
@@ -26,7 +28,7 @@ struct Execution {
 
 bool renumber(std::vector<int>& descriptors) {
     const int end = first_passed_descriptor + static_cast<int>(descriptors.size());
-    // All move out of the way first: one may have the number that another is to get.
+    // All descriptors move out of the way first, since one may have the number that another is to get.
     for (int& fd : descriptors) {
         fd = fcntl(fd, F_DUPFD, end);
     }
@@ -59,14 +61,14 @@ int execute(void* argument) {
     _exit(127);
 }
 
-/// What posix_spawn does, but that cannot make a sibling.
+/// Does what posix_spawn does, which cannot make a sibling.
 pid_t clone_and_wait(int (*function)(void*), char* stack_top, int flags, Execution& launch) {
     const pid_t pid = clone(function, stack_top, CLONE_VM | CLONE_VFORK | SIGCHLD | flags, &launch);
     if (pid < 0) launch.error = errno;
     return pid;
 }
 
-/// Runs in a go-between, whose exit makes the program an orphan.
+/// Runs in an intermediate process, whose exit makes the program an orphan.
 int execute_in_child(void* argument) {
     auto& launch = *static_cast<Execution*>(argument);
     launch.pid = clone_and_wait(execute, launch.stack.data() + launch.stack.size() / 2, 0, launch);
@@ -74,16 +76,6 @@ int execute_in_child(void* argument) {
 }
 
 }  // namespace
-
-std::vector<char*> pointers_to(const std::vector<std::string>& words) {
-    std::vector<char*> pointers;
-    pointers.reserve(words.size() + 1);
-    for (const auto& word : words) {
-        pointers.push_back(const_cast<char*>(word.c_str()));
-    }
-    pointers.push_back(nullptr);
-    return pointers;
-}
 
 pid_t spawn_program(const std::vector<std::string>& argv, const Variables& environment,
                     const std::vector<int>& descriptors, SpawnAs spawn_as) {
@@ -104,6 +96,13 @@ pid_t spawn_program(const std::vector<std::string>& argv, const Variables& envir
 
     if (error == 0) return orphan ? launch.pid : pid;
     throw std::system_error(error, std::generic_category(), "cannot run " + argv.front());
+}
+
+std::pair<Descriptor, Descriptor> socket_pair() {
+    std::array<int, 2> ends{};
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0)
+        throw_system_error("socketpair");
+    return {Descriptor(ends[0]), Descriptor(ends[1])};
 }
 
 std::string random_hex(std::size_t bytes) {

@@ -6,7 +6,7 @@
 
 namespace nccl_diag {
 
-/// Names that nobody can guess, not even from each other. Nothing is made.
+/// A task's temporary paths, which nobody can guess, not even from each other. No file is created.
 struct TaskFiles {
     std::string probe_folder;    ///< Under /tmp, for a container's copy of the probe.
     std::string dump_pipe_stem;  ///< Under /dev/shm, which a container has too.

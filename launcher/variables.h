@@ -15,6 +15,8 @@ using VariableChanges = std::map<std::string, std::optional<std::string>>;
 /// From a null-terminated array of "NAME=VALUE". The first of two alike wins, as for getenv.
 Variables variables_from(const char* const* entries);
 std::vector<std::string> entries_of(const Variables& variables);
+/// A null-terminated array, as exec wants it.
+std::vector<char*> pointers_to(const std::vector<std::string>& words);
 
 /// Empty if it is unset.
 std::string variable_text(const Variables& variables, const std::string& name);
@@ -23,8 +25,8 @@ std::optional<unsigned> variable_number(const Variables& variables, const std::s
 /// `ours`, and one more variable from which undo_changes can tell what they replaced in `before`.
 VariableChanges undoable_changes(const Variables& before, const Variables& ours);
 
-/// What gives a program inside a watched task its user's environment back, before it launches tasks of its
-/// own. A variable that the user has changed since stays.
+/// The changes that give a program inside a watched task its user's environment back, before it launches
+/// tasks of its own. A variable that the user has changed since stays.
 VariableChanges undo_changes(const Variables& current);
 
 Variables with_changes(Variables variables, const VariableChanges& changes);

@@ -11,20 +11,19 @@ namespace nccl_diag {
 
 inline constexpr std::string_view probe_file = "/libnccl-diag-probe.so";
 
-/// What loads the probe at this path into each program. It asks for NCCL's log by itself, so no variable of
-/// NCCL's is set, and a script finds them as its user left them.
+/// The variables that load the probe at this path into each program. The probe asks for NCCL's log by itself,
+/// so no variable of NCCL's is set, and a script finds them as its user left them.
 Variables preload_variables(const std::string& probe, const Variables& user);
 
-/// What also makes it NCCL's profiler. `configured` is the user's variables with those of NCCL's config
-/// files.
+/// The variables that also make it NCCL's profiler. `configured` includes those of NCCL's config files.
 Variables profiler_variables(const std::string& probe, const Variables& configured);
 
 inline constexpr const char* dump_pipe_variable = "TORCH_NCCL_DEBUG_INFO_PIPE_FILE";
 
-/// Whether we can set it, so that the agent can ask PyTorch's flight recorder.
+/// Whether we can set dump_pipe_variable, so that the agent can ask PyTorch's flight recorder.
 bool may_ask_for_dump_pipes(const Variables& user);
 
-/// Ours, each with why it is set, for the record.
+/// The variables that we set, each with the reason, for the report.
 env::Environment with_reasons(const Variables& ours);
 
 }  // namespace nccl_diag

@@ -5,10 +5,9 @@ if(NOT SLURM_INCLUDE_DIR)
 endif()
 
 # Slurm's own functions stay undefined: the program that loads the plugin has them.
-add_library(spank_nccl_diag MODULE identity.c callbacks.cpp container.cpp layout.cpp node_side.cpp
-    srun_internals.cpp submit_side.cpp)
+add_library(spank_nccl_diag MODULE identity.c callbacks.cpp container.cpp node_side.cpp
+    slurm_queries.cpp submit_side.cpp)
 target_include_directories(spank_nccl_diag SYSTEM PRIVATE ${SLURM_INCLUDE_DIR})
-target_compile_definitions(spank_nccl_diag PRIVATE LIB_FOLDER="${NCCL_DIAG_LIB}")
 target_link_libraries(spank_nccl_diag PRIVATE diag_launcher diag_slurm ${CMAKE_DL_LIBS})
 # Its exit handler must outlive Slurm's dlclose.
 target_link_options(spank_nccl_diag PRIVATE

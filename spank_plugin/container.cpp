@@ -10,6 +10,7 @@
 #include "launcher/container_env.h"
 #include "launcher/spawn.h"
 #include "launcher/watch_variables.h"
+#include "spank_plugin/slurm_queries.h"
 #include "util/files.h"
 
 namespace nccl_diag {
@@ -35,13 +36,11 @@ bool take_as_root(const Descriptor& folder) {
 /// The word that Slurm is about to execute. Null under --multi-prog, where it is the text of the file, and
 /// for --bcast to a folder, where Slurm has yet to complete it.
 char** program_word(spank_t spank) {
-    int count = 0;
-    char** words = nullptr;
-    if (spank_get_item(spank, S_JOB_ARGV, &count, &words) != ESPANK_SUCCESS || count < 1 || words == nullptr)
-        return nullptr;
-    const std::string_view program = words[0];
-    return program.empty() || program.ends_with('/') || program.find('\n') != std::string_view::npos ? nullptr
-                                                                                                     : words;
+    const std::span<char*> words = job_command(spank);
+    const std::string_view program = words.empty() ? "" : words[0];
+    const bool unusable =
+        program.empty() || program.ends_with('/') || program.find('\n') != std::string_view::npos;
+    return unusable ? nullptr : words.data();
 }
 
 void run_through(const std::string& entry, char** program, VariableChanges& changes) {
@@ -65,8 +64,6 @@ bool asks_for_pyxis(spank_t spank, const Variables& job) {
 Descriptor open_root() {
     return open_folder("/");
 }
-
-Host::Host(Descriptor own_root, Variables job) : root(std::move(own_root)), job_variables(std::move(job)) {}
 
 Variables Host::variables(const Variables& present) const {
     // Slurm sets these for each task, or has since taken them away.
@@ -95,7 +92,7 @@ ScopedHostRoot::ScopedHostRoot(const std::optional<Host>& host) {
 
 ScopedHostRoot::~ScopedHostRoot() {
     if (!root_ || (take_as_root(root_) && fchdir(folder_.get()) == 0)) return;
-    // The task must not run on the host in its container's stead.
+    // The task must not run on the host in place of its container.
     slurm_error("nccl-diag: cannot return to the container: %m");
     _exit(1);
 }
@@ -106,7 +103,7 @@ VariableChanges deliver(spank_t spank, const Installation& installation, const V
     const bool has_entry = program != nullptr && access(installation.entry().c_str(), X_OK) == 0;
     if (copy_folder.empty() && !present.contains("SLURM_CONTAINER")) {
         VariableChanges changes = undoable_changes(present, added);
-        // Otherwise the probe sees to it.
+        // Where the probe is preloaded, it sends Apptainer through the entry program itself.
         if (has_entry && is_apptainer(*program) && !added.contains("LD_PRELOAD"))
             run_through(installation.entry(), program, changes);
         return changes;

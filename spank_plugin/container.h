@@ -18,10 +18,8 @@ bool asks_for_pyxis(spank_t spank, const Variables& job);
 /// Throws std::system_error.
 Descriptor open_root();
 
-/// The node as it is before Pyxis has acted. Made before the tasks are forked.
+/// The node's root and variables from before Pyxis has acted. Made before the tasks are forked.
 struct Host {
-    Host(Descriptor own_root, Variables job);
-
     /// The task's variables without the image's, given those that it has now.
     Variables variables(const Variables& present) const;
 
@@ -40,7 +38,7 @@ class ScopedHostRoot {
     ~ScopedHostRoot();
 
   private:
-    Descriptor root_, folder_;  ///< The container's, if we have left it.
+    Descriptor root_, folder_;  ///< The container's root and working folder, if we have left it.
 };
 
 /// The changes that give a task with the variables `present` those in `added`, by way of the entry program if

@@ -11,7 +11,7 @@ namespace nccl_diag::handover {
 constexpr const char* settings = "SLURM_NCCL_DIAG_SETTINGS";
 constexpr const char* port = "SLURM_NCCL_DIAG_PORT";
 constexpr const char* home = "SLURM_NCCL_DIAG_HOME";
-/// The site's variables for this step, packed.
+/// The site's variables for this step, encoded as one value.
 constexpr const char* site = "SLURM_NCCL_DIAG_SITE";
 /// The node of task 0. Of a heterogeneous step, only the first component gets it.
 constexpr const char* master = "SLURM_NCCL_DIAG_MASTER";

@@ -9,19 +9,13 @@
 #include "settings/site.h"
 #include "slurm/hostlist.h"
 #include "spank_plugin/handover.h"
-#include "spank_plugin/layout.h"
+#include "spank_plugin/slurm_queries.h"
 
 namespace nccl_diag {
 namespace {
 
 Variables job_variables(spank_t spank) {
     return variables_from(spank_item_of<char**>(spank, S_JOB_ENV));
-}
-
-std::string program_of(spank_t spank) {
-    int count = 0;
-    char** words = nullptr;
-    return spank_get_item(spank, S_JOB_ARGV, &count, &words) == ESPANK_SUCCESS && count > 0 ? words[0] : "";
 }
 
 std::size_t local_task(spank_t spank) {
@@ -53,7 +47,8 @@ std::string node_of_first_task(const Variables& variables, unsigned job, unsigne
     return nodes.empty() ? "" : nodes.front();
 }
 
-/// srun has accepted them, so it is of another version if we cannot. The job may still need its ranks.
+/// srun has accepted these settings, so if we cannot parse them it is another version. The step then runs
+/// unwatched, but still gets the rank variables that its program may need.
 Settings settings_from_srun(const Variables& variables, bool report) {
     const std::string& text = variables.at(handover::settings);
     try {
@@ -109,7 +104,7 @@ void NodeSide::prepare(spank_t spank, const std::string& site_path) {
     if (!load_site(site_path).enabled) return;
     std::generate_n(std::back_inserter(files_), spank_item_of(spank, S_JOB_LOCAL_TASK_COUNT),
                     TaskFiles::fresh);
-    if (asks_for_pyxis(spank, variables)) host_.emplace(std::move(root_), variables);
+    if (asks_for_pyxis(spank, variables)) host_ = Host{std::move(root_), variables};
     wanted_ = true;
 }
 
@@ -145,16 +140,16 @@ void NodeSide::start_task(spank_t spank, const Installation& installation) {
 
     const ScopedHostRoot visit(host_);
     TaskLaunch task = describe_task(spank, received);
-    // With --wait-for-children, slurmstepd logs an error for each child that is no task, and tells of a
-    // task's exit only once the task's cgroup is empty. The agent is in that cgroup, so it cannot wait to be
-    // told.
+    // With --wait-for-children, slurmstepd logs an error for each child that is no task, and reports a task's
+    // exit only once its cgroup is empty. The agent is in that cgroup, so it cannot wait for that.
     task.waits_for_children = received.contains(handover::wait_for_children);
     if (!task.waits_for_children) task.exit_fd = exit_link.get();
     const Variables present = job_variables(spank);
     const Variables user = host_ ? host_->variables(present) : present;
     const std::string copy_folder = host_ ? task.files.probe_folder : "";
     task.in_container = host_.has_value();
-    Variables added = starts_ranks(program_of(spank))
+    const std::span<char*> command = job_command(spank);
+    Variables added = !command.empty() && starts_ranks(command[0])
                           ? Variables()
                           : rank_variables(task.place, task.settings.torch_ranks, user);
     bool has_agent = false;
@@ -166,7 +161,7 @@ void NodeSide::start_task(spank_t spank, const Installation& installation) {
             slurm_spank_log("nccl-diag: %s is not watched: %s", task.node.c_str(), error.what());
     }
     if (!has_agent || task.waits_for_children)
-        shutdown(exit_link.get(), SHUT_RDWR);  // Or slurmstepd might wait for one.
+        shutdown(exit_link.get(), SHUT_RDWR);  // Or slurmstepd might wait for an agent's answer.
     change_task_environment(spank, deliver(spank, installation, present, added, copy_folder));
 }
 

@@ -16,7 +16,7 @@ namespace nccl_diag {
 /// good. The earlier callbacks read no more of it than numbers, and a copy of the key.
 class NodeSide {
   public:
-    /// In slurm_spank_init, after which Slurm removes the variable that holds it.
+    /// Called in slurm_spank_init, after which Slurm removes the variable that holds the step's key.
     void take_key(spank_t spank);
 
     /// With `contain_spank`, the later callbacks before the fork share slurmstepd's memory and not its

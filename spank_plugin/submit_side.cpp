@@ -9,12 +9,10 @@
 #include "env/packing.h"
 #include "launcher/injection.h"
 #include "launcher/spawn.h"
-#include "launcher/step_site.h"
 #include "launcher/variables.h"
-#include "settings/values.h"
 #include "spank_plugin/handover.h"
-#include "spank_plugin/layout.h"
-#include "spank_plugin/srun_internals.h"
+#include "spank_plugin/slurm_queries.h"
+#include "util/strings.h"
 
 namespace nccl_diag {
 namespace {
@@ -44,7 +42,7 @@ ClusterFacts ask_cluster_facts() {
 
 std::optional<std::string> request_in_environment() {
     const char* value = std::getenv("NCCL_DIAG");
-    if (value == nullptr || trim_blanks(value).empty()) return std::nullopt;
+    if (value == nullptr || trimmed(value).empty()) return std::nullopt;
     return value;
 }
 
@@ -100,7 +98,7 @@ void SubmitSide::prepare(const std::string& site_path, bool launches_tasks) {
     ++components_;
     const SiteForStep general = load_site_for(site_path, {.unknown = true});
     const auto settings = resolve(general.site);
-    // Otherwise every srun of the cluster would put a question to the controller.
+    // The sections are applied only where they may matter, since that costs a query to the controller.
     site_depends_on_step_ = general.depends_on_step && (settings || general.may_start_watching);
     if (!launches_tasks) return;
     async_ = has_option("async");
@@ -139,7 +137,7 @@ void SubmitSide::hand_over(const Settings& settings) {
     hand_over_key(launch_.key);
 }
 
-/// Only now are the job's partition and nodes known.
+/// Applies the site file's sections, once the step exists and its partition and nodes are known.
 void SubmitSide::apply_site_sections(const std::string& job) {
     const SiteForStep site = load_site_for_job(site_path_, job, launch_.task_nodes);
     const auto settings = resolve(site.site);
@@ -170,10 +168,8 @@ void SubmitSide::start_collector(spank_t spank, const Installation& installation
     if (!wanted || !settings_) return;
     launch_.settings = *settings_;
     launch_.step = std::to_string(job) + "." + std::to_string(step);
-    int count = 0;
-    char** words = nullptr;
-    if (spank_get_item(spank, S_JOB_ARGV, &count, &words) == ESPANK_SUCCESS && words != nullptr)
-        launch_.command.assign(words, words + count);
+    const std::span<char*> command = job_command(spank);
+    launch_.command.assign(command.begin(), command.end());
     if (!launch_.task_nodes.empty()) setenv(handover::master, launch_.task_nodes.front().c_str(), 1);
     if (settings_->mode == Mode::off || !listener) return;
     collector_.emplace(installation, launch_, std::move(listener));

@@ -11,9 +11,11 @@ if(NOT NCCL_DIAG_LINKS_STATICALLY)
     return()
 endif()
 
-add_executable(nccl-diag-entry apptainer.cpp inside.cpp main.cpp probe_place.cpp
+add_executable(nccl-diag-entry apptainer.cpp inside.cpp main.cpp
     ../container_env.cpp ../variables.cpp ../workload_variables.cpp
-    ${PROJECT_SOURCE_DIR}/src/util/command.cpp ${PROJECT_SOURCE_DIR}/src/util/files.cpp)
+    ${PROJECT_SOURCE_DIR}/src/util/command.cpp ${PROJECT_SOURCE_DIR}/src/util/files.cpp
+    ${PROJECT_SOURCE_DIR}/src/util/strings.cpp)
+target_link_libraries(nccl-diag-entry PRIVATE diag_probe_platforms)
 target_include_directories(nccl-diag-entry PRIVATE ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR})
 target_compile_options(nccl-diag-entry PRIVATE -fno-sanitize=all)
 target_link_options(nccl-diag-entry PRIVATE -static -fno-sanitize=all)

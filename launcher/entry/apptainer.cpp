@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "launcher/container_env.h"
-#include "launcher/entry/probe_place.h"
+#include "launcher/entry/inside.h"
 #include "launcher/watch_variables.h"
 #include "util/files.h"
 
@@ -17,7 +17,7 @@ constexpr std::string_view folder_inside = "/.nccl-diag";
 constexpr std::string_view script_inside = "/.singularity.d/env/99-zz-nccl-diag.sh";
 constexpr std::size_t max_file_length = std::size_t{1} << 20;
 
-/// What the user asks of Apptainer. Where that is in doubt it errs towards mounting and setting less.
+/// What the user's command asks of Apptainer. When in doubt, it errs towards mounting and setting less.
 class Request {
   public:
     explicit Request(const Invocation& given) : variables_(given.variables) {
@@ -97,14 +97,14 @@ bool denies(const std::string& config, const std::string& key) {
     return config.find("\n" + key + "=no") != std::string::npos;
 }
 
-/// Apptainer fails if it cannot make a mount point.
+/// Whether we may add bind mounts. Apptainer fails if it cannot make a mount point.
 bool takes_mounts(const Request& request, const std::string& config, const std::string& own_folder) {
     return !request.has("--writable", 'w', "WRITABLE") && !denies(config, "userbindcontrol") &&
            !(denies(config, "enableoverlay") && denies(config, "enableunderlay")) &&
            own_folder.find_first_of(":,") == std::string::npos;
 }
 
-/// Takes ours out of `variables`.
+/// Moves our variables out of `variables` into the result.
 ContainerEnv take_container_env(Variables& variables) {
     const VariableChanges undoing = undo_changes(variables);
     Variables ours;
@@ -123,7 +123,7 @@ ContainerEnv take_container_env(Variables& variables) {
     return container;
 }
 
-/// Points the passage at the places inside.
+/// The --bind options for our files. It also points `container` at the probe's path inside.
 std::vector<std::string> mount_options(ContainerEnv& container, const std::string& own_folder) {
     std::vector<std::string> options;
     const auto bind = [&](const std::string& outside, std::string_view inside, const char* mode) {
@@ -156,7 +156,7 @@ Invocation prepare_apptainer(Invocation given, const std::string& own_folder) {
     }
     const std::string prefix = given.program.ends_with("singularity") ? "SINGULARITYENV_" : "APPTAINERENV_";
     for (const auto& [name, value] : forwarded) {
-        // Apptainer's shell would evaluate these.
+        // Values with these characters are left out, since Apptainer's shell would evaluate them.
         if (value.find_first_of("$`\\") == std::string::npos && !request.sets(name))
             given.variables[prefix + name] = value;
     }

@@ -13,8 +13,8 @@ struct Invocation {
     Variables variables;
 };
 
-/// Changes an invocation of Apptainer or Singularity so that its container is watched as far as it can be,
-/// and hears nothing of what it cannot have. `own_folder` holds us and the probe.
+/// Changes an invocation of Apptainer or Singularity so that its container is watched as far as possible, and
+/// gets no variable that names a file which it lacks. `own_folder` holds this program and the probe.
 Invocation prepare_apptainer(Invocation given, const std::string& own_folder);
 
 }  // namespace nccl_diag

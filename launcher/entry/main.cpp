@@ -1,9 +1,9 @@
-// Stands between a watched task and its container. Nobody runs it by hand.
+// Stands between a watched task and its container. Nobody runs it by hand. It has three uses:
 //
-//   With NCCL_DIAG_PROGRAM and NCCL_DIAG_PASSAGE   inside Pyxis's container: settles, and becomes the program
-//   With NCCL_DIAG_PROGRAM alone                   outside: becomes Apptainer, with what takes the passage in
-//   --print, with NCCL_DIAG_PASSAGE alone          inside Apptainer's container: prints assignments for its
-//   shell
+// - With NCCL_DIAG_PROGRAM and a ContainerEnv, in Pyxis's container: sets the variables and runs the program.
+// - With NCCL_DIAG_PROGRAM alone, outside: runs Apptainer, with the options that take a ContainerEnv in.
+// - With --print and a ContainerEnv, in Apptainer's container: prints assignments for its shell.
+
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -14,6 +14,7 @@
 
 #include "launcher/entry/apptainer.h"
 #include "launcher/entry/inside.h"
+#include "util/strings.h"
 
 namespace nccl_diag {
 namespace {
@@ -23,30 +24,22 @@ std::string real_path(const std::string& path) {
     return realpath(path.c_str(), resolved.data()) != nullptr ? resolved.data() : path;
 }
 
-/// As Slurm finds a task's program.
+/// Searches for a program as Slurm does for a task's.
 std::string find_program(const std::string& name, const Variables& variables) {
     if (name.starts_with('/')) return name;
     if (name.starts_with('.')) return real_path(".") + "/" + name;
-    const std::string folders = variable_text(variables, "PATH") + ":";
-    for (std::size_t at = 0, end = 0; (end = folders.find(':', at)) != std::string::npos; at = end + 1) {
-        std::string path = folders.substr(at, end - at) + "/" + name;
+    for (const std::string& folder : split(variable_text(variables, "PATH"), ":")) {
+        std::string path = std::string(folder).append("/").append(name);
         struct stat found {};
-        if (end > at && stat(path.c_str(), &found) == 0 && !S_ISDIR(found.st_mode)) return path;
+        if (stat(path.c_str(), &found) == 0 && !S_ISDIR(found.st_mode)) return path;
     }
     return name;
 }
 
 /// Returns only if it fails, with the status that Slurm would give.
 int execute_command(const Invocation& invocation) {
-    const auto pointers = [](const std::vector<std::string>& texts) {
-        std::vector<char*> list(texts.size() + 1);
-        for (std::size_t at = 0; at < texts.size(); ++at) {
-            list[at] = const_cast<char*>(texts[at].c_str());
-        }
-        return list;
-    };
     const std::vector<std::string> entries = entries_of(invocation.variables);
-    execve(invocation.program.c_str(), pointers(invocation.words).data(), pointers(entries).data());
+    execve(invocation.program.c_str(), pointers_to(invocation.words).data(), pointers_to(entries).data());
     const int error = errno;
     std::fprintf(stderr, "error: execve(): %s: %s\n", invocation.program.c_str(), std::strerror(error));
     return error;

@@ -4,6 +4,7 @@
 #include <sstream>
 
 #include "util/files.h"
+#include "util/strings.h"
 
 namespace nccl_diag {
 namespace {
@@ -16,7 +17,7 @@ bool is_torchrun(const std::string& word) {
     return base_name(word) == "torchrun" || word.starts_with("torch.distributed.");
 }
 
-/// By name, with dashes. They end at the script, whose own options may have the same names.
+/// torchrun's options by name. They end at the script, whose own options may have the same names.
 Variables torchrun_options(std::vector<std::string>::const_iterator word,
                            std::vector<std::string>::const_iterator end) {
     const std::vector<std::string> flags{"-m",           "--module",  "--no-python",         "--run-path",
@@ -47,7 +48,8 @@ bool begins_a_launch(const std::string& next) {
 }  // namespace
 
 bool is_launcher(const std::vector<std::string>& command) {
-    // It may stand behind env, python -m or a container runtime, but not in "train.py --strategy deepspeed".
+    // A launcher may follow env, python -m or a container runtime, but "train.py --strategy deepspeed" is
+    // none.
     for (std::size_t at = 0; at < command.size() && !command[at].ends_with(".py"); ++at) {
         const std::string name = base_name(command[at]);
         const bool follows_option = at > 0 && command[at - 1].starts_with("--") && command[at - 1] != "--" &&
@@ -64,7 +66,7 @@ std::optional<LayoutArguments> torchrun_layout(const std::vector<std::string>& c
     const auto torchrun = std::ranges::find_if(command, is_torchrun);
     if (torchrun == command.end()) return std::nullopt;
     const Variables options = torchrun_options(torchrun + 1, command.end());
-    // Any other rendezvous numbers the hosts as they come.
+    // With any rendezvous but the static one, torchrun numbers the hosts in the order of their arrival.
     const std::string backend = variable_text(options, "--rdzv-backend");
     if (options.contains("--standalone") || (!backend.empty() && backend != "static")) return std::nullopt;
     Variables master{{"host", variable_text(options, "--master-addr")},
@@ -97,8 +99,7 @@ std::string hydra_address(unsigned pid, const std::string& root) {
             return std::getline(words, word, '\0') ? word : "";
         }
         const std::string status = read_file(folder + "/status").value_or("");
-        const std::size_t parent = status.find("\nPPid:");
-        pid = parent == std::string::npos ? 0 : std::strtoul(&status[parent + 6], nullptr, 10);
+        pid = leading_number(labelled_text(status, "PPid:")).value_or(0);
     }
     return {};
 }

@@ -9,10 +9,10 @@
 // What other launchers' command lines tell of a job.
 namespace nccl_diag {
 
-/// Such a command gives its own workers their ranks.
+/// Whether the command is torchrun, accelerate or deepspeed, which give their own workers their ranks.
 bool is_launcher(const std::vector<std::string>& command);
 
-/// This host's place among several, if the command is a torchrun that has been told all of it.
+/// This host's place among several, if the command is a torchrun whose options give all of it.
 std::optional<LayoutArguments> torchrun_layout(const std::vector<std::string>& command);
 
 /// "HOST:PORT" of MPICH's mpirun, if its proxy is above this process; else empty. It names the job.

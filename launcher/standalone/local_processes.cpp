@@ -16,6 +16,7 @@
 #include "util/clock.h"
 #include "util/complain.h"
 #include "util/files.h"
+#include "util/strings.h"
 
 namespace nccl_diag {
 namespace {
@@ -37,10 +38,7 @@ sigset_t all_signals() {
 
 bool ignores(pid_t pid, int signal) {
     const std::string status = read_file(fmt::format("/proc/{}/status", pid)).value_or("");
-    constexpr std::string_view label = "\nSigIgn:";
-    const std::size_t at = status.find(label);
-    return at != std::string::npos &&
-           (std::strtoull(&status[at + label.size()], nullptr, 16) >> (signal - 1) & 1U) != 0;
+    return (leading_number(labelled_text(status, "SigIgn:"), 16).value_or(0) >> (signal - 1) & 1U) != 0;
 }
 
 /// Has `signal` do to us what it does by default.
@@ -65,7 +63,7 @@ void raise_with_default_action(int signal) {
 class LocalProcesses {
   public:
     explicit LocalProcesses(unsigned count) : exit_links_(count) {
-        // Ignored, it would leave us no status to wait for.
+        // If SIGCHLD were ignored, the children would leave no status to wait for.
         std::signal(SIGCHLD, SIG_DFL);
         sigprocmask(SIG_BLOCK, &handled_, &users_mask_);
     }
@@ -109,7 +107,7 @@ class LocalProcesses {
         SignalMonitor monitor(handled_);
         read_agent_pids();
         while (std::ranges::any_of(tasks_, [](pid_t pid) { return pid != 0; })) {
-            // Lower numbers come first, so agents hear of a SIGTERM before the deaths that it caused.
+            // Lower signal numbers come first, so agents learn of a SIGTERM before the deaths that it caused.
             const int signal = sigwaitinfo(&handled_, nullptr);
             if (signal == SIGCHLD) {
                 reap();
@@ -139,7 +137,7 @@ class LocalProcesses {
     }
 
     void pass_on(int signal, SignalMonitor& monitor) {
-        // Agents take SIGTERM for the job's cancellation, and would no longer report the deaths that follow.
+        // Agents take SIGTERM for the job's cancellation, so they must not get one that the command ignores.
         const bool ignored =
             std::ranges::all_of(tasks_, [&](pid_t pid) { return pid == 0 || ignores(pid, signal); });
         const bool ends = signal == SIGTERM || signal == SIGINT || signal == SIGHUP || signal == SIGQUIT;
@@ -147,7 +145,7 @@ class LocalProcesses {
         if (ends && !ignored) signal_all(agents_, SIGTERM);
         if (!monitor.also_got(signal)) signal_all(tasks_, signal);
         if (ignored || (signal != SIGTSTP && signal != SIGTTIN && signal != SIGTTOU)) return;
-        // Agents that slept too do not count the time.
+        // The agents are stopped too, so that they do not count the pause as a stall.
         signal_all(agents_, SIGSTOP);
         raise_with_default_action(signal);
         signal_all(agents_, SIGCONT);
@@ -167,7 +165,7 @@ class LocalProcesses {
         }
     }
 
-    /// All of them, since one that killed us would kill the command too, which might have ignored it.
+    /// Every signal, since one that killed us would kill the command too, which might have ignored it.
     const sigset_t handled_ = all_signals();
     sigset_t users_mask_{};
     ExitLinks exit_links_;
@@ -190,7 +188,7 @@ LocalResult run_local_processes(const std::vector<std::string>& command, unsigne
 
 int exit_like(int wait_status) {
     if (!WIFSIGNALED(wait_status)) return WEXITSTATUS(wait_status);
-    // Our core would overwrite the command's.
+    // Our own core file would overwrite the command's.
     prctl(PR_SET_DUMPABLE, 0);
     raise_with_default_action(WTERMSIG(wait_status));
     return 128 + WTERMSIG(wait_status);  // The first process of a container survives its own signals.

@@ -14,7 +14,7 @@ using Preparation = std::function<Variables(unsigned process, int exit_fd)>;
 
 struct LocalResult {
     int wait_status = 0;  ///< Of the first to fail, or 0.
-    bool ended = false;   ///< An agent ended its process, on the collector's word.
+    bool ended = false;   ///< An agent terminated its process, at the collector's request.
 };
 
 /// Runs `count` copies of `command` as children, passing signals on to them and their agents. Only the first

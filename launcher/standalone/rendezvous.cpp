@@ -26,7 +26,7 @@ void use_master_address(Rendezvous& rendezvous, const LayoutArguments& given) {
     rendezvous.method = Rendezvous::Method::at_address;
     rendezvous.first.master_address = given.master_address;
     rendezvous.first.master_port = given.master_port != 0 ? given.master_port : torchrun_port;
-    // Nodes may know the first by different names.
+    // The job's name leaves out the master's address, since nodes may know that host by different names.
     rendezvous.job = fmt::format("port {}", rendezvous.first.master_port);
 }
 
@@ -117,7 +117,7 @@ std::optional<Rendezvous> under_srun(const LayoutArguments& given, const Variabl
                   .master_address = given.master_address.empty() ? nodes.front() : given.master_address,
                   .master_port = given.master_port != 0 ? given.master_port : master_port_of(job, step)},
         .leads = node == 0 && number("SLURM_LOCALID") == 0,
-        // The key follows from it, and tells a requeued job's attempts apart.
+        // The key is derived from this name, so each attempt of a requeued job gets its own.
         .job = restarts == 0 ? name : fmt::format("{} restart {}", name, restarts),
         .step = name,
         .ends_together = number("SLURM_KILL_BAD_EXIT") != 0};

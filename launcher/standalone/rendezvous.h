@@ -5,7 +5,7 @@
 
 #include "launcher/ranks.h"
 
-// Where one `nccl-diag run` stands among the others of its job.
+// How one `nccl-diag run` finds the others of its job, and which ranks it has among them.
 namespace nccl_diag {
 
 /// A count or port of 0 and a rank of -1 were not given.
@@ -21,14 +21,14 @@ struct Rendezvous {
     enum class Method {
         alone,
         at_address,  ///< The collector is at the master's address, and its key comes from a secret.
-        by_file,     ///< The leader writes both into the user's home folder.
+        by_file,     ///< The leader writes address and key into the user's home folder.
     };
 
     Method method = Method::alone;
-    /// Of the first process that we start. An empty address or a port of 0 is the leader's to choose.
+    /// The place of the first process that we start. The leader chooses an empty address or a port of 0.
     RankPlace first;
     unsigned processes = 1;
-    bool leads = true;     ///< It starts the collector.
+    bool leads = true;     ///< This `run` is the leader, which starts the collector.
     std::string job;       ///< The same for all of this job, and for no other that runs.
     std::string step;      ///< Slurm's "JOB.STEP", if all of it is ours.
     bool ends_together{};  ///< Our launcher ends the others as soon as one fails.

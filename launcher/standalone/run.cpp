@@ -10,18 +10,17 @@
 #include "launcher/collector.h"
 #include "launcher/container_env.h"
 #include "launcher/spawn.h"
+#include "launcher/standalone/home_folder.h"
 #include "launcher/standalone/launchers.h"
 #include "launcher/standalone/local_processes.h"
-#include "launcher/standalone/published_address.h"
-#include "launcher/standalone/secret.h"
 #include "launcher/task_files.h"
 #include "protocol/channel.h"
 #include "settings/site.h"
-#include "settings/values.h"
 #include "slurm/commands.h"
 #include "util/child.h"
 #include "util/complain.h"
 #include "util/host_name.h"
+#include "util/strings.h"
 
 namespace nccl_diag {
 namespace {
@@ -35,7 +34,7 @@ std::string fresh_step_name() {
 
 constexpr unsigned kill_wait = 30;
 
-/// Around a torchrun that spans hosts, we meet the others where it does.
+/// If the command is a torchrun that spans hosts, its rendezvous address is ours too.
 Rendezvous rendezvous_for(const RunRequest& request, const Variables& user) {
     Rendezvous rendezvous = rendezvous_of(request.layout, user, getpid());
     const auto layout = torchrun_layout(request.command);
@@ -43,7 +42,7 @@ Rendezvous rendezvous_for(const RunRequest& request, const Variables& user) {
     try {
         return rendezvous_of(*layout, user, getpid());
     } catch (const std::invalid_argument&) {
-        return rendezvous;  // Its arguments are for torchrun to refuse.
+        return rendezvous;  // The arguments are bad, and torchrun will say so itself.
     }
 }
 
@@ -103,7 +102,7 @@ class Run {
 
     void choose_settings(const std::string& given, bool torch_ranks) {
         const std::string text =
-            given.empty() ? std::string(trim_blanks(variable_text(user_, "NCCL_DIAG"))) : given;
+            given.empty() ? std::string(trimmed(variable_text(user_, "NCCL_DIAG"))) : given;
         Site site = load_site(default_site_path);
         site.defaults.torch_ranks |= torch_ranks;
         const Settings unwatched{.torch_ranks = torch_ranks};
@@ -157,7 +156,7 @@ class Run {
                   collector_ ? "started by us" : "started by another");
     }
 
-    /// In a job of a site with NoInAddrAny, only the address of the host's name, as for srun. Otherwise all.
+    /// Where to listen: like srun, on the host name's address if the site has NoInAddrAny, else on all.
     std::optional<SocketAddress> listen_address() {
         if (!std::exchange(asked_slurm_, true) && user_.contains("SLURM_JOB_ID") && has_no_in_addr_any()) {
             const auto found = unpack_addresses(run_with_timeout(
@@ -168,8 +167,8 @@ class Run {
         return listen_address_;
     }
 
-    /// A rank that is early for a script's next run reads this run's file, so where we can, both say the
-    /// same.
+    /// A rank that is early for a script's next run reads this run's address file. So, where possible, port
+    /// and key are derived from the job, and are the same for both runs.
     CollectorSocket open_for_publishing(std::string& key) {
         const std::optional<SocketAddress> own = listen_address();
         if (rendezvous_.method == Rendezvous::Method::alone) return CollectorSocket::open(std::nullopt, own);
@@ -182,8 +181,8 @@ class Run {
         }
     }
 
-    /// If another job's collector has the port, our agent calls it all the same: that is how it learns that
-    /// some of its callers are not its own.
+    /// Starts the collector at that port. If another job's collector has it, our agent connects all the same,
+    /// which is how that collector learns that some of its agents are not its own.
     void lead_at(const CollectorAddress& address) {
         const std::optional<SocketAddress> own = listen_address();
         CollectorSocket socket;
@@ -211,7 +210,7 @@ class Run {
         return address;
     }
 
-    /// The collector is the leader's child, and the leader's own ranks may be the first to go.
+    /// How long the collector may outlast the leader's own ranks, which may be the first to exit.
     Seconds linger() const {
         if (rendezvous_.method == Rendezvous::Method::alone) return 0;
         return std::min(task_.settings.thresholds.grace.value_or(0), 600.0) + 3 * collector_exit_timeout;
@@ -231,7 +230,8 @@ class Run {
         return socket.port;
     }
 
-    /// The probe sends Apptainer through the entry program. Without it, we can if Apptainer is the command.
+    /// The probe sends Apptainer through the entry program. With probe=off we do, if Apptainer is the
+    /// command.
     std::vector<std::string> routed_command() {
         std::vector<std::string> command = command_;
         const bool unprobed = task_.settings.mode != Mode::off && task_.settings.probe == Probe::off;

@@ -18,7 +18,7 @@ constexpr double signal_arrival_timeout = 0.25;
 [[noreturn]] void forward_signals(const sigset_t& signals, int link, pid_t parent) {
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     if (getppid() != parent) _exit(0);
-    // Or `pkill` would take it for its parent, and the command would get nothing.
+    // With its parent's name, `pkill` would signal it too, and the signal would not be passed on.
     prctl(PR_SET_NAME, "signal-monitor");
     std::fill_n(program_invocation_name, read_file("/proc/self/cmdline").value_or("").size(), '\0');
     dup2(link, 0);
@@ -51,7 +51,7 @@ SignalMonitor::~SignalMonitor() {
 bool SignalMonitor::also_got(int signal) {
     const double deadline = monotonic_seconds() + signal_arrival_timeout;
     int got = 0;
-    // All that has come is read, since two of a kind may have reached us as one.
+    // All queued reports are read, since two signals of one kind may have reached us as one.
     while (wait_until(link_.get(), POLLIN, sigismember(&unclaimed_, signal) == 1 ? 0 : deadline) &&
            read(link_.get(), &got, sizeof got) == sizeof got) {
         sigaddset(&unclaimed_, got);

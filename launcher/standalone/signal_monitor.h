@@ -8,18 +8,18 @@
 
 namespace nccl_diag {
 
-/// A child that only notes its signals. Terminals, srun and mpirun signal a whole group, the command
-/// included, and to pass such a signal on would deliver it twice: a second Ctrl-C often abandons a
-/// checkpoint.
+/// A child that only reports the signals that it gets, which shows those sent to our whole process group.
+/// Terminals, srun and mpirun send such signals. The command has got them already, and passing one on would
+/// deliver it twice: a second Ctrl-C often abandons a checkpoint.
 class SignalMonitor {
   public:
-    /// `signals` must be blocked. Without a child, nothing is ever witnessed.
+    /// `signals` must be blocked. If the child cannot be started, also_got() is always false.
     explicit SignalMonitor(const sigset_t& signals);
     SignalMonitor(const SignalMonitor&) = delete;
     SignalMonitor& operator=(const SignalMonitor&) = delete;
     ~SignalMonitor();
 
-    /// Whether it got `signal` too, which takes a moment to deny.
+    /// Whether the child got `signal` too. To answer no takes a moment.
     bool also_got(int signal);
 
   private:

@@ -9,7 +9,7 @@
 #include "env/spelling.h"
 #include "host/libraries.h"
 #include "launcher/injection.h"
-#include "settings/site_sections.h"
+#include "settings/site.h"
 #include "settings/values.h"
 #include "util/complain.h"
 #include "util/not_utf8.h"
@@ -102,7 +102,7 @@ std::optional<Settings> settings_for(const EnvRequest& arguments, const env::Lau
     if (request.empty())
         request = launch.allocation.request.value_or(own_value(launch.environment, "NCCL_DIAG"));
     try {
-        return resolve_settings(site, trim_blanks(request).empty() ? "on" : request);
+        return resolve_settings(site, trimmed(request).empty() ? "on" : request);
     } catch (const SettingsError& error) {
         if (!arguments.request.empty()) throw Refusal(std::string("--nccl-diag: ") + error.what());
         append(findings,

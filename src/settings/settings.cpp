@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "settings/values.h"
+#include "util/strings.h"
 
 namespace nccl_diag {
 namespace {
@@ -77,7 +78,7 @@ constexpr std::array keys{
         [](Settings& s, Text key, Text value) {
             s.thresholds.timeout = s.thresholds.idle_timeout = parse_wait(key, value);
         },
-        // The default is not the same as 30m that someone asked for.
+        // The default timeout is left out, since a timeout=30m that the user gave also ends an idle job.
         [](const Settings& s) {
             const bool asked = s.thresholds.idle_timeout || !s.thresholds.timeout;
             return asked ? duration_text(s.thresholds.timeout) : std::string();
@@ -93,7 +94,7 @@ constexpr std::array keys{
     word_key<&Settings::tune, tune_words>("tune"),
     Key{"hook",
         [](Settings& s, Text key, Text value) {
-            s.hook = lower_case(value) == "off" ? "" : parse_path(key, value);
+            s.hook = lower(value) == "off" ? "" : parse_path(key, value);
         },
         [](const Settings& s) { return s.hook; }},
     Key{"requeue", [](Settings& s, Text key, Text value) { s.requeue = parse_count(key, value, 1000); },
@@ -122,7 +123,7 @@ std::string unescape_value(Text text) {
     std::string value;
     std::size_t kept = 0;
     for (std::size_t at = 0; at < text.size(); ++at) {
-        const bool blank = trim_blanks(text.substr(at, 1)).empty();
+        const bool blank = trimmed(text.substr(at, 1)).empty();
         if (blank && value.empty()) continue;
         if (text[at] == '\\' && at + 1 < text.size()) ++at;
         value += text[at];
@@ -155,7 +156,7 @@ Mode parse_mode(std::string_view key, std::string_view value) {
 }
 
 void set_key(Settings& settings, std::string_view key, std::string_view value) {
-    const std::string name = lower_case(key);
+    const std::string name = lower(key);
     const auto* found = std::find_if(keys.begin(), keys.end(), [&](const Key& k) { return k.name == name; });
     if (found != keys.end()) return found->read(settings, found->name, value);
     std::string names;
@@ -172,12 +173,12 @@ Settings parse_settings(std::string_view text, const Settings& defaults) {
     }
     const std::vector<Text> items = split_items(text);
     Settings settings = defaults;
-    settings.set_mode(parse_mode("the mode, which comes first,", trim_blanks(items.front())));
+    settings.set_mode(parse_mode("the mode, which comes first,", trimmed(items.front())));
     for (const Text item : std::span(items).subspan(1)) {
-        if (trim_blanks(item).empty()) continue;
+        if (trimmed(item).empty()) continue;
         const std::size_t equals = item.find('=');
         if (equals == Text::npos) refuse_value("each item after the mode", "KEY=VALUE", item);
-        set_key(settings, trim_blanks(item.substr(0, equals)), unescape_value(item.substr(equals + 1)));
+        set_key(settings, trimmed(item.substr(0, equals)), unescape_value(item.substr(equals + 1)));
     }
     return settings;
 }

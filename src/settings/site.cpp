@@ -1,10 +1,17 @@
 #include "settings/site.h"
 
+#include <fmt/core.h>
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <cctype>
+#include <cerrno>
+#include <cstring>
 
 #include "settings/values.h"
+#include "util/files.h"
+#include "util/not_utf8.h"
+#include "util/strings.h"
 
 namespace nccl_diag {
 namespace {
@@ -24,8 +31,8 @@ std::string_view without_quotes(std::string_view value) {
 void apply_site_line(Site& site, std::string_view line) {
     const std::size_t equals = line.find('=');
     if (equals == std::string_view::npos) refuse_value("a line", "KEY=VALUE", line);
-    const std::string key = lower_case(trim_blanks(line.substr(0, equals)));
-    const std::string_view value = without_quotes(trim_blanks(line.substr(equals + 1)));
+    const std::string key = lower(trimmed(line.substr(0, equals)));
+    const std::string_view value = without_quotes(trimmed(line.substr(equals + 1)));
     if (key == "mode") {
         site.defaults.set_mode(parse_mode(key, value));
     } else if (key == "max_mode") {
@@ -37,16 +44,90 @@ void apply_site_line(Site& site, std::string_view line) {
     }
 }
 
-}  // namespace
+constexpr std::size_t max_site_variables = 500;
 
+std::string_view take_piece(std::string_view& text, std::string_view separators) {
+    const auto piece = text.substr(0, text.find_first_of(separators));
+    text.remove_prefix(std::min(piece.size() + 1, text.size()));
+    return piece;
+}
+
+/// A carriage return ends a line too, or a comment could hide the settings after it.
+std::string_view take_line(std::string_view& text) {
+    const auto line = text.substr(0, text.find_first_of("\r\n"));
+    text.remove_prefix(line.size());
+    text.remove_prefix(text.starts_with("\r\n") ? 2 : std::min<std::size_t>(1, text.size()));
+    return line;
+}
+
+bool lists_any(std::string_view list, const std::vector<std::string>& wanted) {
+    while (!list.empty()) {
+        const std::string item = lower(take_piece(list, ","));
+        if (!item.empty() && std::ranges::any_of(wanted, [&](auto& each) { return lower(each) == item; }))
+            return true;
+    }
+    return false;
+}
+
+bool meets(std::string_view condition, const StepTraits& step) {
+    auto value = condition;
+    const std::string key = lower(take_piece(value, "="));
+    if (key == "all" && value.empty()) return true;
+    if (!value.empty() && !value.ends_with(',')) {
+        if (key == "partition") return lists_any(value, {step.partition});
+        if (key == "account") return lists_any(value, {step.account});
+        if (key == "feature") return lists_any(value, step.features);
+        if (key == "gpus") return parse_switch(key, value) == step.has_gpus && !step.unknown;
+    }
+    refuse_value("a condition",
+                 "partition=A,B, account=A,B, feature=A,B, gpus=on|off or all, with no blanks inside",
+                 condition);
+}
+
+bool heading_fits(std::string_view heading, const StepTraits& step) {
+    if (!heading.ends_with(']') || heading.size() == 2) refuse_value("a heading", "[CONDITION ...]", heading);
+    bool fits = true;
+    for (auto rest = heading.substr(1, heading.size() - 2); !rest.empty();) {
+        if (const auto condition = take_piece(rest, " \t"); !condition.empty())
+            fits = meets(condition, step) && fits;
+    }
+    return fits;
+}
+
+std::string key_in(std::string_view line) {
+    return lower(trimmed(take_piece(line, "=")));
+}
+
+bool is_about_watching(std::string_view line) {
+    const std::string key = key_in(line);
+    return key == "mode" || key == "max_mode" || key == "enabled";
+}
+
+/// Whether the line could change or refuse a job that has nothing to do with NCCL.
+bool is_for_gpus(std::string_view line) {
+    const std::string key = key_in(line);
+    return key == "net" || key == "tune" || key.starts_with("env.") ||
+           (key == "env" && lower(line).find("strict") != std::string::npos);
+}
+
+SiteVariable variable_in(std::string_view line) {
+    auto value = line.substr(4);
+    const auto name = trimmed(take_piece(value, "="));
+    const auto is_name_letter = [](unsigned char letter) {
+        return std::isalnum(letter) != 0 || letter == '_';
+    };
+    if (line.find('=') == std::string_view::npos || name.empty() || name.front() <= '9' ||
+        !std::ranges::all_of(name, is_name_letter))
+        refuse_value("a variable", "env.NAME=VALUE", line);
+    return {std::string(name), std::string(without_quotes(trimmed(value)))};
+}
+
+/// Reads lines of KEY=VALUE without comments. Mistakes become `problems`, because a broken file must never
+/// stop jobs.
 Site parse_site(std::string_view text) {
-    constexpr std::string_view byte_order_mark = "\xef\xbb\xbf";
-    if (text.starts_with(byte_order_mark)) text.remove_prefix(byte_order_mark.size());
     Site site;
     for (int number = 1; !text.empty(); ++number) {
-        const std::size_t end = std::min(text.find('\n'), text.size());
-        const std::string_view line = trim_blanks(without_comment(text.substr(0, end)));
-        text.remove_prefix(std::min(end + 1, text.size()));
+        const std::string_view line = take_piece(text, "\n");
         try {
             if (!line.empty()) apply_site_line(site, line);
         } catch (const SettingsError& error) {
@@ -55,6 +136,8 @@ Site parse_site(std::string_view text) {
     }
     return site;
 }
+
+}  // namespace
 
 std::optional<Settings> resolve_settings(const Site& site, const std::optional<std::string>& request) {
     if (!site.enabled) return std::nullopt;
@@ -65,6 +148,68 @@ std::optional<Settings> resolve_settings(const Site& site, const std::optional<s
     // A script that relies on ranks=torch keeps working when it is no longer watched.
     if (settings.mode == Mode::off && !(request && settings.torch_ranks)) return std::nullopt;
     return settings;
+}
+
+SiteForStep parse_site_for(std::string_view text, const StepTraits& step) {
+    if (text.find('\0') != std::string_view::npos) return {.site = {.problems = {not_utf8_message()}}};
+    if (text.starts_with("\ufeff")) text.remove_prefix(3);
+    SiteForStep result;
+    std::vector<std::string> problems;
+    // The lines that parse_site reads. Every line keeps its number in `everything`.
+    std::string everything, chosen, top;
+    std::string heading;
+    int heading_line = 0;
+    bool fits = true;
+    for (int number = 1; !text.empty(); ++number, everything += '\n') {
+        const auto whole = take_line(text);
+        const auto line = trimmed(without_comment(whole));
+        // Lines for GPUs apply to a step without any only if their heading asks for that with gpus=off.
+        const bool applies = fits && (step.has_gpus || !is_for_gpus(line) ||
+                                      lower(heading).find("gpus=") != std::string::npos);
+        result.depends_on_step |= line.starts_with('[') || is_for_gpus(line);
+        try {
+            if (line.starts_with('[')) {
+                heading = line;
+                heading_line = number;
+                result.depends_on_features |= lower(line).find("feature=") != std::string::npos;
+                fits = false;  // Stays so if the heading is refused.
+                fits = heading_fits(line, step);
+            } else if (lower(line.substr(0, 4)) == "env.") {
+                if (result.all_variables.size() == max_site_variables)
+                    throw SettingsError(
+                        fmt::format("a file may set {} variables at most", max_site_variables));
+                SiteVariable variable = variable_in(line);
+                variable.line = number;
+                variable.section = heading;
+                variable.section_line = heading_line;
+                if (applies) result.variables.push_back(variable);
+                result.all_variables.push_back(std::move(variable));
+            } else {
+                everything += line;
+                if (applies) chosen.append(line) += '\n';
+                if (heading.empty()) top.append(line) += '\n';
+                result.may_start_watching |= !heading.empty() && is_about_watching(line);
+            }
+        } catch (const SettingsError& error) {
+            problems.push_back(fmt::format("line {}: {}", number, error.what()));
+        }
+    }
+    result.site = parse_site(chosen);
+    if (!parse_site(top).enabled) result.site.enabled = result.depends_on_step = false;
+    result.site.problems = parse_site(everything).problems;
+    result.site.problems.insert(result.site.problems.end(), problems.begin(), problems.end());
+    if (!result.site.enabled) result.variables.clear();
+    return result;
+}
+
+SiteForStep load_site_for(const std::string& path, const StepTraits& step) {
+    if (const auto text = read_file(path, std::size_t{1} << 20)) return parse_site_for(*text, step);
+    if (errno == ENOENT) return {};
+    return {.site = {.problems = {fmt::format("cannot be read: {}", std::strerror(errno))}}};
+}
+
+Site load_site(const std::string& path) {
+    return load_site_for(path, {.unknown = true}).site;
 }
 
 }  // namespace nccl_diag

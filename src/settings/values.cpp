@@ -8,22 +8,9 @@
 #include <charconv>
 
 #include "settings/settings.h"
+#include "util/strings.h"
 
 namespace nccl_diag {
-
-std::string_view trim_blanks(std::string_view text) {
-    constexpr std::string_view blanks = " \t\r\n";
-    text.remove_prefix(std::min(text.find_first_not_of(blanks), text.size()));
-    return text.substr(0, text.find_last_not_of(blanks) + 1);
-}
-
-std::string lower_case(std::string_view text) {
-    std::string lower(text);
-    for (char& letter : lower) {
-        if (letter >= 'A' && letter <= 'Z') letter += 'a' - 'A';
-    }
-    return lower;
-}
 
 std::string quote_value(std::string_view text) {
     constexpr std::size_t shown = 60;
@@ -40,7 +27,7 @@ void refuse_value(std::string_view key, std::string_view requirement, std::strin
 }
 
 std::optional<Seconds> parse_duration(std::string_view key, std::string_view value) {
-    const std::string text = lower_case(value);
+    const std::string text = lower(value);
     if (text == "off") return std::nullopt;
     const char* end = text.data() + text.size();
     double number = 0;
@@ -64,7 +51,7 @@ int parse_count(std::string_view key, std::string_view value, int max) {
 
 std::size_t parse_word(std::string_view key, std::string_view value,
                        std::span<const std::string_view> words) {
-    const auto found = std::find(words.begin(), words.end(), lower_case(value));
+    const auto found = std::find(words.begin(), words.end(), lower(value));
     if (found == words.end()) {
         refuse_value(key,
                      fmt::format("{} or {}", fmt::join(words.first(words.size() - 1), ", "), words.back()),

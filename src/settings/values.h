@@ -12,9 +12,6 @@ namespace nccl_diag {
 
 constexpr Seconds max_duration = 365 * 24 * 3600;
 
-std::string_view trim_blanks(std::string_view text);
-std::string lower_case(std::string_view text);
-
 /// The user's text in quotes, shortened, and harmless in a terminal.
 std::string quote_value(std::string_view text);
 

@@ -1,7 +1,7 @@
 // The option's value, and after a divider the site's file.
 #include <algorithm>
 
-#include "settings/site_sections.h"
+#include "settings/site.h"
 #include "target.h"
 
 namespace nccl_diag::fuzz {

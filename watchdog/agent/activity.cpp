@@ -8,10 +8,10 @@ namespace nccl_diag {
 namespace {
 
 constexpr Seconds window = 2;
-/// A thread that is at work stays so down to this share of a core, or one near the floor would flap.
+/// A busy thread stays busy down to this share of a core, or one near the floor would flap.
 constexpr double cpu_floor_once_busy = cpu_floor / 3;
 constexpr Seconds busy_memory = 10;
-/// A port also carries the node's own traffic, our heartbeats included.
+/// In bytes a second. It is high because a port also carries the node's other traffic.
 constexpr double verbs_floor = 1e6;
 /// User and system time are each rounded down to a tick.
 constexpr Seconds rounding = 0.02;
@@ -40,17 +40,18 @@ bool ReadBursts::add(double bytes, Moment from, Moment to) {
     if (bytes <= 0) return to < next_due_;
     const std::optional<Moment> previous = std::exchange(last_at_, to);
     const Seconds period = previous ? to - *previous : std::max(to - from, window);
-    // The first burst has no period, so it speaks only for one that follows at once.
+    // The first burst has no known period, so it counts only towards one that follows at once.
     const bool was_working = working_ && (period_known_ || previous == from);
     period_known_ = previous.has_value();
-    // The samples can stretch a period to twice its length, so the floor for going on is well under half.
+    // Sampling can stretch a period to twice its length, so the floor for staying at work is under half.
     working_ = bytes >= (was_working ? byte_floor / 4 : byte_floor) * period;
     const bool recurs = was_working && working_ && previous < from;
     next_due_ = recurs ? to + std::min(1.5 * period, max_period) : to;
     return (was_working && working_) || bytes >= large_burst;
 }
 
-/// The window keeps a single tick from counting, and the last interval dates the work.
+/// Whether `amount` grew at the rate `floor` both over the window, which keeps a single tick from counting,
+/// and in the last interval, which dates the work.
 template <typename Amount>
 bool ActivityMeter::above(double floor, Amount amount) const {
     const UsageSample& latest = window_.back();
@@ -71,6 +72,7 @@ void ActivityMeter::add(UsageSample sample) {
     while (window_.size() > 2 && now - window_[1].at >= window) {
         window_.pop_front();
     }
+    if (now - activity_.since >= window) awaits_full_window_ = false;
     if (window_.size() < 2) return;
 
     const Attribution attribution(window_.front(), window_.back(), held_threads());
@@ -88,7 +90,8 @@ bool ActivityMeter::spins(int tid) const {
     return nccl_threads_.contains(tid) || spinning_.contains(tid) || asleep_in_wait_.contains(tid);
 }
 
-/// A stack grows stale, so it holds only while its thread goes on spinning or has not woken.
+/// The threads whose stacks showed a wait for other ranks. A stack goes stale, so it counts only while its
+/// thread keeps spinning or has not woken.
 std::set<int> ActivityMeter::held_threads() {
     const UsageSample& latest = window_.back();
     std::set<int> held;
@@ -177,6 +180,16 @@ void ActivityMeter::learn_from(const Stacks& stacks) {
     }
 }
 
+void ActivityMeter::inherit_work(const ActivityMeter& child) {
+    const Activity work = child.activity().value_or(Activity{});
+    activity_.children_at =
+        std::max({activity_.children_at, work.computed_at, work.children_at, work.files_at, work.network_at});
+}
+
+void ActivityMeter::await_full_window() {
+    awaits_full_window_ = activity_.until - activity_.since < window;
+}
+
 void ActivityMeter::note_pause(Moment now) {
     const auto carry_over = [&](Moment& at) {
         if (activity_.until - at < window / 2) at = now;
@@ -194,12 +207,14 @@ void ActivityMeter::note_pause(Moment now) {
 void ActivityMeter::reset() {
     ActivityMeter fresh;
     fresh.nccl_threads_ = std::move(nccl_threads_);
+    fresh.awaits_full_window_ = awaits_full_window_;
     *this = std::move(fresh);
 }
 
 std::optional<Activity> ActivityMeter::activity() const {
     if (window_.empty()) return std::nullopt;
     Activity activity = activity_;
+    if (awaits_full_window_) activity.since = activity.until;
     for (const auto& [tid, at] : busy_at_) {
         if (!spins(tid) && at > activity.computed_at) activity.computed_at = at;
     }

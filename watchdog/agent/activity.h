@@ -24,19 +24,25 @@ class ReadBursts {
     Moment next_due_;
 };
 
-/// Tells work from the background noise of a process that is only waiting.
+/// Separates a process's real work from the background noise that it makes while it only waits.
 class ActivityMeter {
   public:
     void add(UsageSample sample);
 
-    /// Learns which threads only spin, and takes back the work that they seemed to do.
+    /// Learns from stacks which threads only spin, and discounts the work that they seemed to do.
     void learn_from(const Stacks& stacks);
+
+    /// Takes over the work of a child that was measured on its own and has now exited.
+    void inherit_work(const ActivityMeter& child);
+    /// The agent has been held up, so a stall may be overdue already when the first sample is taken. Light
+    /// work shows only in a full window, so until there is one the samples are reported as spanning no time.
+    void await_full_window();
 
     void note_gpu_work(Moment at) { activity_.gpu_at = at; }
     void note_gpu_idle(std::optional<Moment> at) { activity_.gpu_idle_at = at; }
 
-    /// The process may have been stopped from the last sample until `now`. Work that it was doing then has
-    /// not ended for that.
+    /// The process may have been stopped since the last sample. Work that it was doing then counts until
+    /// `now`.
     void note_pause(Moment now);
 
     /// Starts afresh, knowing only which threads are NCCL's own.
@@ -45,7 +51,7 @@ class ActivityMeter {
     /// Nothing before the first sample.
     std::optional<Activity> activity() const;
 
-    /// The last sample of this stretch, or null.
+    /// The last sample since reset(), or null.
     const UsageSample* latest() const { return window_.empty() ? nullptr : &window_.back(); }
 
   private:
@@ -61,9 +67,10 @@ class ActivityMeter {
     std::deque<UsageSample> window_;
     Activity activity_;  ///< Its computed_at is for threads that have ended.
     std::map<int, Moment> busy_at_;
-    std::map<int, double>
-        light_threads_;  ///< The shares of a core of light threads that together passed the floor.
+    std::map<int, double> light_threads_;  ///< By tid, the CPU shares of threads that are each under the
+                                           ///< floor but together passed it.
     Moment light_threads_at_;
+    bool awaits_full_window_ = false;
     ReadBursts reads_;
     std::set<int> nccl_threads_;
     std::set<int> spinning_;

@@ -15,7 +15,7 @@ constexpr double max_small_segment = 512;
 /// What waking up and formatting a line may cost, even in Python.
 constexpr Seconds cpu_of_a_line = 0.0003;
 
-/// The kernel counts no bytes for these, so each stands for a likely number.
+/// The kernel counts no bytes for page faults and Unix messages, so each counts as a likely size.
 constexpr double page_bytes = 4096;
 constexpr double major_fault_bytes = 64 << 10;
 constexpr double max_message_size = 64 << 10;
@@ -34,7 +34,7 @@ double calls_between(const Usage& before, const Usage& after) {
     return gain(before.io.read_calls + before.io.write_calls, after.io.read_calls + after.io.write_calls);
 }
 
-/// Pages of mapped files, and answers from storage that carry no data, as when a folder is listed.
+/// Estimates bytes for mapped files, and for storage replies without data, as when a folder is listed.
 double bytes_by_faults(const Usage& before, const Usage& after) {
     const double faulted = gain(before.major_faults, after.major_faults) * major_fault_bytes;
     if (!waits_for_storage(after)) return faulted;
@@ -68,15 +68,16 @@ Attribution::Attribution(const UsageSample& first, const UsageSample& last, cons
     const bool all_logged = gain(first.log_bytes, last.log_bytes) >= 0.9 * side_writes;
     for (const auto& [tid, thread] : last.threads) {
         const Usage& before = totals_of(first.threads, tid);
-        // Other ranks that append to the same log move its offset too, so it speaks for one writer only.
+        // Other ranks that append to the same log move its offset too, so the offset can clear only one
+        // thread.
         const bool into_log_file =
             all_logged && gain(before.io.written, thread.io.written) > 0.9 * side_writes;
-        const Counted counted = judge(before, thread, span, into_log_file);
+        const Counted counted = classify(before, thread, span, into_log_file);
         if (counted.cpu) computing_threads_.insert(tid);
         if (counted.io) moving_.insert(tid);
     }
     for (const auto& [pid, helper] : last.helpers) {
-        const Counted counted = judge(totals_of(first.helpers, pid), helper, span, false);
+        const Counted counted = classify(totals_of(first.helpers, pid), helper, span, false);
         if (counted.cpu) computing_helpers_.insert(pid);
         if (counted.io) moving_.insert(pid);
     }
@@ -105,7 +106,7 @@ bool Attribution::is_joined(const Usage& usage) const {
            });
 }
 
-/// What began after the last collective was most likely started for the wait that the program is in now.
+/// A thread or helper that began after the last collective is most likely what the program waits for.
 bool Attribution::is_awaited(const Usage& usage) const {
     return awaits_ == Awaits::somebody && is_recent(usage);
 }
@@ -123,8 +124,8 @@ bool Attribution::only_logs(const Usage& before, const Usage& after, bool into_l
            written <= max_small_write * gain(before.io.write_calls, after.io.write_calls);
 }
 
-Attribution::Counted Attribution::judge(const Usage& before, const Usage& after, Seconds span,
-                                        bool into_log_file) const {
+Attribution::Counted Attribution::classify(const Usage& before, const Usage& after, Seconds span,
+                                           bool into_log_file) const {
     if (after.role == ThreadRole::nccl) return {};
     if (after.role == ThreadRole::program || is_joined(after)) return {.cpu = true, .io = true};
     const Seconds cpu = after.cpu - before.cpu;
@@ -151,10 +152,10 @@ Seconds Attribution::helpers_cpu(const UsageSample& before) const {
 /// woken only by data or by its timeout.
 double Attribution::bytes_by_wakes(const Usage& before, const Usage& after,
                                    const UsageSample& earlier) const {
-    // A thread that is caught between two of its waits is in none.
+    // A thread that was sampled between two waits shows none, so its previous wait is used.
     const ThreadWait& wait = after.wait.kind == Sleep::unknown ? before.wait : after.wait;
     const bool certain = after.role == ThreadRole::program || is_awaited(after) || is_joined(after);
-    // A call of read or write has had its bytes counted.
+    // Wake-ups by read and write are left out, since their bytes are counted already.
     const double wakes = wakes_between(before, after) - calls_between(before, after);
     if ((wait.kind != before.wait.kind && before.wait.kind != Sleep::unknown) || wakes <= 0) return 0;
     if (wait.kind == Sleep::socket && !last_.sockets.contains(wait.socket_inode)) {
@@ -171,7 +172,7 @@ double Attribution::bytes_by_wakes(const Usage& before, const Usage& after,
            small_message;
 }
 
-/// The least that threads and children which have since ended can have moved.
+/// A lower bound on the bytes moved by threads and children that have ended since `before`.
 double Attribution::bytes_of_ended(const UsageSample& before) const {
     double rest = gain(before.bytes_after, last_.bytes_before);
     for (const auto& [tid, thread] : last_.threads) {
@@ -219,7 +220,7 @@ MovedBytes Attribution::moved(const UsageSample& before) const {
             const bool reads_apart = usage.role == ThreadRole::program && !is_on_stream(usage);
             const double bytes = gain(then.io.written, usage.io.written) +
                                  (reads_apart ? 0 : gain(then.io.read, usage.io.read));
-            // A thread that waits on a socket may write a file in between, and only its reads are sure.
+            // A thread that waits on a socket may also write a file, so only its reads count as network.
             const double received = usage.wait.kind == Sleep::socket ? gain(then.io.read, usage.io.read) : 0;
             (usage.wait.kind == Sleep::pipe ? moved.pipes : moved.files) += bytes - received;
             moved.files += gain(then.io.fetched, usage.io.fetched) + bytes_by_faults(then, usage);

@@ -6,7 +6,7 @@
 
 namespace nccl_diag {
 
-/// The least that is work: a share of one core, and bytes in a second.
+/// The least that counts as work: a share of one core, and bytes in a second.
 inline constexpr double cpu_floor = 0.03;
 inline constexpr double byte_floor = 2000;
 /// A share of one core that no background thread uses.
@@ -20,11 +20,11 @@ struct MovedBytes {
 };
 
 /// Decides which threads, helpers and sockets of a rank act for its program: the program's own threads, and
-/// whatever those may be waiting for. What cannot be told from a worker counts as one.
+/// whatever those may be waiting for. Anything that looks like a worker counts as one.
 class Attribution {
   public:
-    /// Judges by the stretch from `first` to `last`, and refers to `last`. The threads in `held` are known
-    /// from their stacks to wait for other ranks.
+    /// Judges by the interval from `first` to `last`, and keeps a reference to `last`. The threads in `held`
+    /// are known from their stacks to wait for other ranks.
     Attribution(const UsageSample& first, const UsageSample& last, const std::set<int>& held);
 
     bool counts_cpu_of(int tid) const { return computing_threads_.contains(tid); }
@@ -43,7 +43,7 @@ class Attribution {
     enum class Awaits {
         nobody,   ///< They wait for other ranks, or for a signal.
         perhaps,  ///< They run or sleep for a time, and so may be polling for a worker's result.
-        somebody  ///< One sleeps until a thread or a process wakes it.
+        somebody  ///< One of them sleeps until a thread or a process wakes it.
     };
     struct Counted {
         bool cpu = false;
@@ -55,7 +55,7 @@ class Attribution {
     bool is_joined(const Usage& usage) const;
     bool is_awaited(const Usage& usage) const;
     bool only_logs(const Usage& before, const Usage& after, bool into_log_file) const;
-    Counted judge(const Usage& before, const Usage& after, Seconds span, bool into_log_file) const;
+    Counted classify(const Usage& before, const Usage& after, Seconds span, bool into_log_file) const;
     double bytes_by_wakes(const Usage& before, const Usage& after, const UsageSample& earlier) const;
     double bytes_of_ended(const UsageSample& before) const;
     double tcp_bytes(const UsageSample& before) const;

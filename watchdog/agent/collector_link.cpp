@@ -18,7 +18,7 @@ namespace {
 constexpr Seconds min_handshake_timeout = 1.5;
 constexpr Seconds lookup_timeout = 30;
 constexpr Seconds max_back_off = 8;
-/// An agent that was turned away may be admitted at any moment, and its job may then be waiting for it.
+/// A rejected agent may be admitted at any moment, and its job may then be waiting for it.
 constexpr Seconds back_off_when_rejected = 1;
 /// After a long partition, a new connection recovers sooner than the old one's retransmissions would.
 constexpr int unacknowledged_timeout_ms = 30'000;
@@ -73,25 +73,25 @@ void CollectorLink::connect_now(Moment now) {
 }
 
 Seconds CollectorLink::greeting_timeout() const {
-    // Our greeting is written as soon as the connection stands.
+    // Our greeting is written as soon as TCP has connected, so an unwritten one means no answer.
     const bool unanswered = !unwritten_.empty();
     return unanswered && addresses_.size() > 1 ? std::max(min_handshake_timeout, back_off_)
                                                : handshake_timeout;
 }
 
 void CollectorLink::drop(Moment now) {
-    const bool was_greeted = std::exchange(greeted_, false);
+    const bool was_authenticated = std::exchange(authenticated_, false);
     lookup_.reset();
     socket_.reset();
     channel_.reset();
     unwritten_ = {};
-    if (!was_greeted && !addresses_.empty()) {
+    if (!was_authenticated && !addresses_.empty()) {
         std::rotate(addresses_.begin(), addresses_.begin() + 1, addresses_.end());
         if (untried_ > 0 && !leaving_ && !host_.empty()) return connect_now(now);
     }
-    if (was_greeted && now - attempted_at_ > max_back_off) back_off_ = 0.25;
+    if (was_authenticated && now - attempted_at_ > max_back_off) back_off_ = 0.25;
     if (!leaving_)
-        debug_log("{} the collector", was_greeted ? "lost the connection to" : "could not connect to");
+        debug_log("{} the collector", was_authenticated ? "lost the connection to" : "could not connect to");
     retry_at_ = now + back_off_ * spread_;
     back_off_ = std::min(back_off_ * 2, max_back_off);
 }
@@ -115,7 +115,7 @@ std::vector<Message> CollectorLink::exchange(const PollSet& polled, Moment now) 
             back_off_ = std::min(back_off_, back_off_when_rejected);
             if (socket_) drop(now);
         }
-    } else if (!greeted_ && now - attempted_at_ > greeting_timeout()) {
+    } else if (!authenticated_ && now - attempted_at_ > greeting_timeout()) {
         drop(now);
     }
     return messages;
@@ -124,7 +124,7 @@ std::vector<Message> CollectorLink::exchange(const PollSet& polled, Moment now) 
 bool CollectorLink::receive(std::vector<Message>& messages) try {
     std::array<char, 16384> block;
     const ssize_t size = recv(socket_.get(), block.data(), block.size(), 0);
-    closed_in_turn_ = size == 0 && shut_down_;
+    closed_by_collector_ = size == 0 && shut_down_;
     if (size <= 0 || !channel_) return size < 0 && errno == EAGAIN;
     channel_->receive({block.data(), static_cast<std::size_t>(size)});
     while (auto message = channel_->next()) {
@@ -132,16 +132,16 @@ bool CollectorLink::receive(std::vector<Message>& messages) try {
     }
     unwritten_ += channel_->take_output();
     // Anybody can listen on the port of a collector that has gone, and send a greeting.
-    if (greeted_ || !channel_->authenticated()) return true;
+    if (authenticated_ || !channel_->authenticated()) return true;
     if (collector_mark_.value_or(channel_->peer_mark()) != channel_->peer_mark()) {
         messages.clear();
         host_.clear();
         debug_log("another run's collector has the port now, so this agent stops connecting");
-        write_out();  // Without our proof, it would take us for an agent of its own that went unheard.
+        write_out();  // Without our proof of the key, it would count us as a missed agent of its own.
         return false;
     }
     collector_mark_ = channel_->peer_mark();
-    greeted_ = true;
+    authenticated_ = true;
     ++connection_number_;
     debug_log("connected to the collector");
     return true;
@@ -161,20 +161,20 @@ bool CollectorLink::write_out() {
 }
 
 void CollectorLink::send(const Message& message) {
-    if (!greeted_ || !channel_) return;
+    if (!authenticated_ || !channel_) return;
     try {
         channel_->send(message);
         unwritten_ += channel_->take_output();
         if (write_out()) return;
     } catch (const ProtocolError&) {
-        // Too large for the protocol. The collector must not take the next delta for a complete account.
+        // The message is too large. We reconnect, since the next delta would lack what this one held.
     }
     drop(clock_now());
 }
 
 void CollectorLink::hang_up() {
     leaving_ = true;
-    if (!greeted_ || !write_out()) drop(clock_now());
+    if (!authenticated_ || !write_out()) drop(clock_now());
 }
 
 void CollectorLink::abandon() {
@@ -184,7 +184,7 @@ void CollectorLink::abandon() {
 
 bool CollectorLink::delivered() const {
     int unacknowledged = 0;
-    return closed_in_turn_ ||
+    return closed_by_collector_ ||
            (shut_down_ && ioctl(socket_.get(), SIOCOUTQ, &unacknowledged) == 0 && unacknowledged == 0);
 }
 

@@ -13,8 +13,8 @@
 
 namespace nccl_diag {
 
-/// The connection to the collector. It never waits, and reconnects by itself, but only to the collector
-/// that took it first: under `nccl-diag run`, the job's next run has the same port and key.
+/// The connection to the collector. It never waits, and reconnects by itself, but only to the collector that
+/// accepted it first: under `nccl-diag run`, the job's next run has the same port and key.
 class CollectorLink {
   public:
     /// `address` is "HOST:PORT", or empty for none. `task` spreads the step's retries over time.
@@ -26,9 +26,9 @@ class CollectorLink {
     std::vector<Message> exchange(const PollSet& polled, Moment now);
 
     /// The collector has proved on this connection that it holds the key. Nothing is sent before.
-    bool connected() const { return greeted_; }
-    bool connecting() const { return lookup_ || (socket_ && !greeted_); }
-    /// Counts the connections that were greeted.
+    bool connected() const { return authenticated_; }
+    bool connecting() const { return lookup_ || (socket_ && !authenticated_); }
+    /// Counts the connections on which the collector has proved that.
     int connection_number() const { return connection_number_; }
     /// Much is still unwritten. Holding back an Update loses nothing, as the next one takes its place.
     bool congested() const { return unwritten_.size() > 4096; }
@@ -67,10 +67,10 @@ class CollectorLink {
     Moment retry_at_;
     Seconds back_off_ = 0.25;
     int connection_number_ = 0;
-    bool greeted_ = false;
+    bool authenticated_ = false;
     bool leaving_ = false;
     bool shut_down_ = false;
-    bool closed_in_turn_ = false;
+    bool closed_by_collector_ = false;
 };
 
 }  // namespace nccl_diag

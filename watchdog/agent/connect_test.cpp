@@ -34,7 +34,7 @@ int ConnectTester::start_listening() {
     } else {
         listener_.reset(socket(AF_INET, quiet_stream, 0));
     }
-    // Unbound, it gets a free port on every address. The port has the same place in both families.
+    // An unbound socket gets a free port on every address. The port's offset is the same in IPv4 and IPv6.
     sockaddr_in6 address{};
     socklen_t size = sizeof address;
     if (listen(listener_.get(), 128) == 0 &&

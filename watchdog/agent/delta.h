@@ -10,8 +10,8 @@ namespace nccl_diag {
 /// Remembers what one connection has carried, to leave it out of the next Update.
 class Delta {
   public:
-    /// Adds what is new in `process`, abridged if the update is brief. Its stacks, being large, are passed
-    /// apart and never compared.
+    /// Adds what is new in `process`, and less if the update is brief. Its stacks are large, so they are
+    /// passed separately and never compared.
     void add(Process process, const std::optional<Stacks>& stacks, Update& update);
 
     /// Takes out what is not new of the task itself, and forgets the processes that were not added.

@@ -15,7 +15,7 @@ std::optional<int> rank_in(const std::string& text) {
     return static_cast<int>(*number);
 }
 
-/// Reading its memory could hold the agent in the kernel too.
+/// Reading the memory of a process in D state could block the agent too.
 bool is_in_d_state(const ProcessStat& stat) {
     return stat.state == 'D';
 }

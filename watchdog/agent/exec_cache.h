@@ -12,7 +12,8 @@ namespace nccl_diag {
 struct RankVariables {
     std::optional<int> rank;
     std::optional<int> local_rank;
-    /// torchrun's first worker may have the same ranks as `ranks=torch` gave the task, but never this.
+    /// torchrun's first worker may have the same ranks that `ranks=torch` gave the task; this tells them
+    /// apart.
     std::string run_id;
 
     bool operator==(const RankVariables&) const = default;

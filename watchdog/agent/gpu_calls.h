@@ -8,7 +8,7 @@ namespace nccl_diag {
 /// last moved.
 class GpuCallMeter {
   public:
-    /// `moved` says that the ledger has changed since the last sample. What ended then was part of that.
+    /// `moved` says that the ledger has changed since the last sample, which explains any wait that ended.
     void add(LedgerReader::DriverCounts counts, Moment now, bool moved) {
         // A program that sleeps between its polls may make only one in a second or two.
         constexpr Seconds poll_window = 2.5;
@@ -28,7 +28,7 @@ class GpuCallMeter {
     void complete(Activity& activity) const {
         activity.synchronised_at = synchronised_at_;
         activity.polls_per_second = polls_per_second_;
-        // XLA asks twice a minute, and has no timeout there.
+        // One or two polls are no watchdog: XLA polls twice a minute, and has no timeout there.
         activity.has_watchdog = latest_.error_polls - error_polls_when_moved_ >= 3;
     }
 

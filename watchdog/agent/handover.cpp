@@ -14,7 +14,8 @@ constexpr std::size_t max_clients = 128;
 /// False if the message has yet to come.
 bool receive_ledger(int socket, Handover& handover) {
     std::array<char, 64> content;
-    std::array<int, 2> descriptors{-1, -1};  // The buffer is padded, so a second one would fit.
+    std::array<int, 2> descriptors{-1,
+                                   -1};  // The control buffer is padded, so a second descriptor would fit.
     alignas(cmsghdr) std::array<char, CMSG_SPACE(sizeof descriptors)> control;
     iovec part{content.data(), content.size()};
     msghdr message{

@@ -14,7 +14,7 @@ struct Handover {
     Descriptor ledger;
 };
 
-/// The socket on which probes hand over their ledgers. It hears only our own user.
+/// The socket on which probes hand over their ledgers. It accepts only our own user.
 class HandoverSocket {
   public:
     explicit HandoverSocket(Descriptor listener);
@@ -22,7 +22,7 @@ class HandoverSocket {
     void watch(PollSet& polled) const;
     bool ready(const PollSet& polled) const;
 
-    /// Those that have arrived, oldest first.
+    /// The handovers that have arrived, oldest first.
     std::vector<Handover> take();
 
   private:

@@ -53,7 +53,7 @@ void LedgerReader::store(Communicator fresh, bool moved, Process& process, Momen
         *place = std::move(fresh);
         return;
     }
-    // The probe's stamp is finer than our polling, but in a time namespace its clock is not ours.
+    // The probe's timestamp is finer than our polling, but is clamped: a time namespace has another clock.
     fresh.entered_at = std::min(std::max(fresh.entered_at, refreshed_at_.value_or(process.started_at)), now);
     process.communicators.insert(place, std::move(fresh));
 }
@@ -64,7 +64,8 @@ bool LedgerReader::refresh_slot(std::size_t slot, Process& process, Moment now, 
     const std::uint32_t serial = summary.life.serial.get();
     const std::uint64_t replays = replays_of(summary, shared_->driver);
     const std::uint64_t revision = revision_of(summary) + replays;
-    // Its end was overwritten unread. The counts that we have would make the rank seem to have quit early.
+    // The slot was reused before we read its close. Our stale counts would make the rank seem to have quit
+    // early.
     const bool lost = serial != seen.serial && seen.serial != 0 && !seen.closed;
     if (lost) forget(process, seen.serial);
     if (serial != seen.serial) seen = {};

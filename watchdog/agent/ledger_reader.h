@@ -3,7 +3,7 @@
 #include <memory>
 #include <optional>
 
-#include "agent/log_file.h"
+#include "agent/process_log.h"
 #include "evidence/process.h"
 #include "ledger/layout.h"
 #include "util/descriptor.h"
@@ -13,17 +13,17 @@ namespace nccl_diag {
 /// Turns the ledger that a probe writes into evidence. The ledger is untrusted and changes while it is read.
 class LedgerReader {
   public:
-    /// Nothing if it is not a ledger of a version that we know.
+    /// Nothing if it is not a ledger of our own version.
     static std::optional<LedgerReader> open(Descriptor ledger);
 
     /// Brings process.communicators, .environment and .advanced_at up to date; with `detail`, histories and
     /// peers too. True if anything changed. Cheap when nothing has. Pass the same Process every time.
     bool refresh(Process& process, Moment now, bool detail);
 
-    /// Whether it holds what no probe writes.
+    /// Whether the ledger holds values that no probe writes, as after a stray write by the program.
     bool is_corrupt() const;
 
-    /// If the process called exit().
+    /// The status that the process passed to exit(), if it has called that.
     std::optional<int> exit_status() const;
 
     /// The next part of the probe's copy of NCCL's log.
@@ -48,7 +48,7 @@ class LedgerReader {
         std::uint64_t revision = 0;
         bool in_detail = false;
         bool closed = false;
-        std::uint64_t own_revision = 0;  ///< Without the replays.
+        std::uint64_t own_revision = 0;  ///< The revision without the count of graph replays.
     };
 
     LedgerReader() = default;

@@ -69,7 +69,7 @@ std::optional<History> try_history(const ledger::CollectiveCounts& counts,
     const std::uint32_t rollbacks = counts.rollbacks.get();
     const std::optional<ledger::Sums> sums = counts.latest.get();
     if (!sums) return std::nullopt;
-    // Newest first, and copied before any other work, since the writer is overwriting the oldest.
+    // The ring is copied first, newest entry first, since the writer is overwriting the oldest.
     std::vector<ledger::Collective> ring(std::min<std::uint64_t>(sums->count, ledger::recent_count));
     for (std::size_t age = 0; age < ring.size(); ++age) {
         ring[age] = recent.ring[(sums->count - age) % ledger::ring_size].get();
@@ -165,7 +165,7 @@ Communicator identify(const ledger::Identity& identity, const ledger::Detail& de
         .size = std::max(identity.size, 0),
         .init_call = std::string(identity.init_call, strnlen(identity.init_call, sizeof identity.init_call)),
         .entered_at = {static_cast<Seconds>(identity.entered_ns) * 1e-9}};
-    // With part of the list, ranks that were left out would seem to be missing.
+    // With only part of a shrink's excluded ranks, the others would seem to be missing.
     if (identity.excluded_count > ledger::excluded_capacity) {
         communicator.origin = Origin::unknown;
         return communicator;
@@ -245,7 +245,7 @@ std::optional<Communicator> read_record(const ledger::Summary& summary, const le
     read_counters(summary, communicator);
     in_detail = in_detail || has_closed(communicator);
 
-    // From the GPU back to the calls, so that no count is ahead of the one that feeds it.
+    // Counts are read from the GPU's back to the calls', so that none is ahead of the one that feeds it.
     const bool gpu_known = communicator.profiled && !has_closed(communicator);
     const PeersRunning running = gpu_known ? read_gpu(summary.gpu, detail, communicator) : PeersRunning{};
     const std::uint64_t started = summary.gpu.started.get();

@@ -13,7 +13,7 @@ std::uint64_t revision_of(const ledger::Summary& summary);
 /// The graphs that the process has launched since it captured an operation of this communicator.
 std::uint64_t replays_of(const ledger::Summary& summary, const ledger::Driver& driver);
 
-/// What it has issued since the process last finished a wait for its GPU; nothing while it issues more.
+/// The operations issued since the process last finished a wait for its GPU; none while it is issuing more.
 std::vector<Queued> read_queue(const ledger::Summary& summary, const ledger::Detail& detail,
                                const ledger::Driver& driver);
 

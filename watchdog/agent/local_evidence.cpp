@@ -21,7 +21,7 @@ StepFolder step_folder_of(const AgentOptions& options) {
     return {options.dir, options.step, options.key};
 }
 
-/// Tells this agent from the same task's agent in another run of a script, which has the same key.
+/// Distinguishes this agent from the same task's in another run of a script, which has the same key.
 const std::string& agent_id() {
     static const std::string id = fmt::format("{} {:.6f}", getpid(), monotonic_seconds());
     return id;

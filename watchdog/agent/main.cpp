@@ -28,7 +28,7 @@ void detach_from_task(const nccl_diag::AgentOptions& options) {
     getrlimit(RLIMIT_NOFILE, &files);
     files.rlim_cur = files.rlim_max;
     setrlimit(RLIMIT_NOFILE, &files);
-    std::signal(SIGCHLD, SIG_DFL);  // If it were ignored, our children could not be waited for.
+    std::signal(SIGCHLD, SIG_DFL);  // If SIGCHLD were ignored, our children could not be waited for.
 }
 
 }  // namespace

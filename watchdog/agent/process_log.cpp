@@ -1,5 +1,10 @@
 #include "agent/process_log.h"
 
+#include <fcntl.h>
+#include <sys/stat.h>
+
+#include <algorithm>
+
 #include "host/containers.h"
 #include "host/processes.h"
 #include "util/files.h"
@@ -8,6 +13,9 @@
 
 namespace nccl_diag {
 namespace {
+
+constexpr off_t max_backlog = 32 << 20;
+constexpr std::size_t overlap = 64;
 
 constexpr std::size_t tail_lines = 20;
 constexpr std::size_t tail_width = 400;
@@ -20,11 +28,49 @@ const std::string& short_host_name() {
 
 }  // namespace
 
+bool LogFile::open_file() {
+    // Opening a FIFO or a device would already disturb its writer.
+    struct stat found {};
+    if (stat(path_.c_str(), &found) != 0 || !S_ISREG(found.st_mode)) return false;
+    file_.reset(open(path_.c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC));
+    return static_cast<bool>(file_);
+}
+
+off_t LogFile::size() const {
+    struct stat found {};
+    return file_ && fstat(file_.get(), &found) == 0 ? found.st_size : 0;
+}
+
+LogPiece LogFile::read() {
+    if (!file_ && !open_file()) return {};
+    const off_t unread = size() - offset_;
+    if (unread == 0) return {};
+    const auto go_on_from = [&](off_t offset) {
+        offset_ = offset;
+        last_bytes_.clear();
+        return LogPiece{.after_gap = true, .more = true};
+    };
+    if (unread > max_backlog) return go_on_from(offset_ + unread);
+    std::string bytes(last_bytes_.size() + std::clamp<off_t>(unread, 0, max_log_piece), '\0');
+    const ssize_t got =
+        pread(file_.get(), bytes.data(), bytes.size(), offset_ - static_cast<off_t>(last_bytes_.size()));
+    if (got < 0) return {};
+    bytes.resize(got);
+    if (unread < 0 || !bytes.starts_with(last_bytes_)) return go_on_from(0);
+    LogPiece piece{.bytes = bytes.substr(last_bytes_.size()),
+                   .more = unread > static_cast<off_t>(max_log_piece)};
+    offset_ += std::ssize(piece.bytes);
+    last_bytes_ = bytes.substr(bytes.size() - std::min(bytes.size(), overlap));
+    return piece;
+}
+
 ProcessLog::ProcessLog(int pid) : pid_(pid), inner_pid_(ProcessTable().inner_pid(pid)) {}
 
 std::string ProcessLog::expanded(const std::string& pattern) const {
     std::string path = container_root(pid_);
-    if (!pattern.starts_with('/')) path += link_target(ProcessTable().path(pid_, "cwd")) + "/";
+    // A process that has gone has no working folder, and the agent's is the one in which the task began.
+    const std::string folder = link_target(ProcessTable().path(pid_, "cwd"));
+    if (!pattern.starts_with('/')) path += (folder.empty() ? "." : folder) + "/";
     for (std::size_t at = 0; at < pattern.size(); ++at) {
         const char code = pattern[at] == '%' ? pattern[at + 1] : '\0';
         if (code == 'h') {
@@ -82,7 +128,8 @@ bool ProcessLog::absorb(Process& process, Moment now) {
     for (const std::string& text : lines) {
         const auto line = parse_nccl_line(text);
         if (!copied_ && (line ? !is_own(*line) : !own_line_seen_)) {
-            // Before our process has written, it may be an earlier run's. After, they overwrite each other.
+            // Another process's line. Until ours has written, it may be left from an earlier run. After that,
+            // the processes share the file and overwrite each other, so it is no longer read.
             if (!own_line_seen_ || pattern_.find("%p") != std::string::npos) continue;
             file_.reset();
             behind_ = false;

@@ -1,14 +1,47 @@
 #pragma once
 
+#include <sys/types.h>
+
 #include <deque>
 #include <optional>
 #include <string>
 #include <vector>
 
-#include "agent/log_file.h"
 #include "logs/formats/nccl_log.h"
+#include "util/descriptor.h"
 
 namespace nccl_diag {
+
+/// The next part of a log, which is of bounded size.
+struct LogPiece {
+    std::string bytes;
+    bool after_gap = false;  ///< It does not continue the piece before.
+    bool more = false;       ///< There is more to read at once.
+};
+
+inline constexpr std::size_t max_log_piece = 128 << 10;
+
+/// Follows a log that another process writes, and may truncate. It never changes the file.
+class LogFile {
+  public:
+    explicit LogFile(std::string path) : path_(std::move(path)) {}
+
+    const std::string& path() const { return path_; }
+
+    /// A backlog that has grown too large is skipped.
+    LogPiece read();
+
+    /// The file's size, now.
+    off_t size() const;
+
+  private:
+    bool open_file();
+
+    std::string path_;
+    Descriptor file_;
+    off_t offset_ = 0;
+    std::string last_bytes_;  ///< The bytes before `offset_`. If they change, the file has been rewritten.
+};
 
 /// Turns one process's NCCL log into evidence. It comes from the probe's copy or else, if the user has set
 /// NCCL_DEBUG_FILE, from that file.
@@ -19,6 +52,7 @@ class ProcessLog {
     /// Follows the file that this value of NCCL_DEBUG_FILE names, if any.
     void follow(const std::string& pattern);
 
+    bool has_source() const { return copied_ || !pattern_.empty(); }
     /// Takes the probe's copy, after which no file is followed.
     void take_copy(LogPiece piece);
     void read_file();
@@ -28,7 +62,7 @@ class ProcessLog {
 
     /// There is more to read.
     bool behind() const { return behind_; }
-    /// How much of the file there is, which the process has written for NCCL and not as its own work.
+    /// The file's size. The process wrote those bytes for NCCL, so they are not its own work.
     off_t size() const { return file_ ? file_->size() : 0; }
     std::vector<std::string> tail() const { return {tail_.begin(), tail_.end()}; }
 

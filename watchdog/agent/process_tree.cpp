@@ -13,8 +13,8 @@ constexpr long max_alive = 256;
 constexpr long max_dead = 64;
 /// An exit is dated when we see it, and a start by the kernel's last tick before it.
 constexpr Seconds dating_error = 0.5;
-/// More than the collector's idea of our clock changes between two updates.
-constexpr Seconds clear_gap = 0.1;
+/// This is more than the collector's estimate of our clock can shift between two updates.
+constexpr Seconds min_gap_after_exit = 0.1;
 
 /// In `first; second`, the second program must not seem to have begun before the first ended.
 void date_after_predecessors(Process& fresh, const std::list<WatchedProcess>& all) {
@@ -22,7 +22,7 @@ void date_after_predecessors(Process& fresh, const std::list<WatchedProcess>& al
     for (const WatchedProcess& watched : all) {
         const Process& other = watched.process;
         if (other.exit && other.started_at < started_at && other.exit->at - started_at < dating_error)
-            fresh.started_at = std::max(fresh.started_at, other.exit->at + clear_gap);
+            fresh.started_at = std::max(fresh.started_at, other.exit->at + min_gap_after_exit);
     }
 }
 
@@ -102,10 +102,15 @@ bool ProcessTree::take_handovers(Moment now) {
 
 ProcessTree::Changes ProcessTree::refresh(Moment now, bool detail, bool capturing) {
     Changes changes;
-    // Deaths come first, in a race with the parent that reaps the zombie.
+    // Deaths are read first, since a zombie's status is gone once its parent has reaped it.
     const std::uint64_t oom_kills = oom_.kills();
     for (WatchedProcess& watched : processes_) {
-        changes.urgent |= watched.read_state(now, oom_kills, capturing);
+        if (!watched.read_state(now, oom_kills, capturing)) continue;
+        changes.urgent = true;
+        // The script that started it must not seem idle before its next program has been measured.
+        WatchedProcess* script = find_alive(watched.launcher);
+        if (script != nullptr && script->process.communicators.empty())
+            script->meter.inherit_work(watched.meter);
     }
     changes.more_expected = take_handovers(now);
     changes.adopted = std::exchange(adopted_, false);
@@ -123,7 +128,7 @@ void ProcessTree::set_task_status(int wait_status, Moment now) {
 }
 
 void ProcessTree::drop_oldest_dead() {
-    // Those that ended well go first: a failure may be the cause of what follows.
+    // Processes that succeeded are dropped first, since a failure may be the cause of what follows.
     for (const bool only_successes : {true, false}) {
         long excess = std::ranges::count_if(processes_, &WatchedProcess::released) - max_dead;
         processes_.remove_if([&](const WatchedProcess& watched) {
@@ -137,7 +142,7 @@ void ProcessTree::drop_oldest_dead() {
 
 void ProcessTree::discover(Moment now, bool detail) {
     visited_.clear();
-    // After the task's own tree come those of any that have lost their parent.
+    // This visits the task's own tree, and then those of watched processes that have lost their parent.
     for (const WatchedProcess& watched : processes_) {
         if (watched.alive()) visit(watched.process.pid, {}, now, detail);
     }
@@ -151,7 +156,7 @@ bool ProcessTree::is_worker(int pid, const ProcessStat& stat, const Ancestry& an
     // A rank may export its own RANK, which /proc shows only in the helpers that it then starts.
     const auto& communicators = ancestry.owner->process.communicators;
     if (!communicators.empty() && now + -age_of(stat) > communicators.front().entered_at) return false;
-    // So may a script, and then `tee` and `sleep` have it too.
+    // A script may export RANK too, and then `tee` and `sleep` have it, so its children must have NCCL.
     return !is_shell(link_target(ProcessTable().path(ancestry.parent, "exe"))) ||
            cache_.has_nccl(pid, stat, now, false);
 }
@@ -170,7 +175,7 @@ void ProcessTree::visit(int pid, Ancestry ancestry, Moment now, bool detail) {
             return visit(pid, ancestry, now, detail);
         }
         ancestry.owner->helpers.push_back(pid);
-        // Until attention makes it a process of its own, the program is measured as part of its script.
+        // Until detailed sampling adopts the program, it is measured as part of its script.
         ancestry.owner->process.nccl_loaded |= nccl;
     } else if (watched != nullptr && !stat->exiting && !stat->dead()) {
         // A process that is exiting has lost its mappings, and CUDA can make that last a while.
@@ -204,7 +209,7 @@ bool ProcessTree::has_remaining_processes() {
     const ProcessTable table;
     const auto own_cgroup = read_file("/proc/self/cgroup");
     const auto shares_cgroup = [&](int pid) { return read_file(table.path(pid, "cgroup")) == own_cgroup; };
-    // A program may overwrite its environment, so one that is already watched needs no such proof.
+    // A program may overwrite its environment, so that of a watched process is not checked.
     if (std::ranges::any_of(processes_, [&](const WatchedProcess& watched) {
             return watched.alive() && shares_cgroup(watched.process.pid);
         })) {

@@ -37,7 +37,7 @@ class ProcessTree {
     /// Walks the tree of processes for workers that have not touched NCCL, and for everyone's helpers.
     void discover(Moment now, bool detail);
 
-    /// It only starts the processes that are ranks.
+    /// Whether the process is no rank itself, and only starts those that are.
     bool is_only_launcher(const WatchedProcess& watched) const;
     /// Whether the task has left processes behind in its cgroup. Under `srun --wait-for-children` the task
     /// lasts until that is empty. The agent is in it too, so it must not stay for a process that is

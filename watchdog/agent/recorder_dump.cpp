@@ -96,7 +96,7 @@ std::optional<int> rank_of_pipe(std::string_view path, std::string_view stem) {
     return static_cast<int>(*rank);
 }
 
-/// The default has moved from release to release.
+/// Where PyTorch may write a dump. Its default has moved from release to release.
 std::vector<std::string> dump_prefixes(Variables& variables) {
     const std::string home_cache = (variables["HOME"].empty() ? "/tmp" : variables["HOME"]) + "/.cache";
     return {variables["TORCH_FR_DUMP_TEMP_FILE"],
@@ -142,7 +142,7 @@ std::optional<std::string> DumpRequest::answer() {
         const std::string version = version_of_file(place.path);
         const bool settled = version == std::exchange(place.version_seen, version);
         if (!settled || version.empty() || version == place.version_before) continue;
-        // A pickle's last instruction.
+        // A complete pickle ends with a full stop.
         if (auto dump = read_file(place.path, max_dump_size); dump && dump->ends_with('.')) return dump;
     }
     return std::nullopt;
@@ -152,7 +152,7 @@ std::optional<std::string> DumpRequest::answer() {
 std::optional<DumpRequest> request_dump(int pid, Variables variables) {
     const std::string stem = variables["TORCH_NCCL_DEBUG_INFO_PIPE_FILE"];
     if (stem.empty()) return std::nullopt;
-    // Its descriptors and its root reach the same files when it is in a container.
+    // Paths through /proc/PID reach the rank's files even when it is in a container.
     const ProcessTable table;
     for (const std::string& number : folder_entries(table.path(pid, "fd"))) {
         const std::string descriptor = table.path(pid, "fd/" + number);

@@ -26,10 +26,10 @@ class ReportSchedule {
         advanced_at_ = advanced_at;
     }
 
-    /// At a heartbeat. The end of a wait is told at once, lest the collector go on counting it.
+    /// Called at each heartbeat. The end of a wait is due at once, or the collector would go on counting it.
     bool is_due(Moment now) const {
         const bool wait_is_over = was_waiting_ && advanced_at_ > reported_at_;
-        // The next heartbeat would be too late.
+        // Otherwise an update is due when waiting for the next heartbeat would exceed the lag.
         return !is_large() || now - reported_at_ > lag() + slack || wait_is_over;
     }
 

@@ -87,7 +87,7 @@ class HelperSearch {
         }
     }
 
-    /// The kernel gives an orphan to one of its ancestors, and those above the task are the task's own.
+    /// The kernel gives an orphan to an ancestor, so the children of the task's ancestors are searched.
     void add_orphans() {
         constexpr int max_depth = 32;
         int ancestor = tree_.task().process.pid;
@@ -128,7 +128,7 @@ class HelperSearch {
         if (ours == false) unrelated_.insert(pid);
     }
 
-    /// Nothing if that cannot be told yet.
+    /// Nothing if that is not known yet.
     std::optional<bool> works_for_rank(int pid) const {
         const auto stat = table_.thread_stat(pid, pid);
         if (!stat || stat->dead()) return false;
@@ -136,7 +136,7 @@ class HelperSearch {
         const Moment earliest =
             rank_.communicators.empty() ? tree_.task().process.started_at : rank_.started_at;
         if (earliest - start_of(*stat) > same_start) return false;
-        // Reading the memory of a process that is held in the kernel could hold us too.
+        // Reading the environment of a process in D state could block us too.
         if (stat->state == 'D') return std::nullopt;
         Variables variables = table_.environment(pid);
         if (variables.empty() && age_of(*stat) < 1)
@@ -215,7 +215,7 @@ void sample_helpers(UsageSample& sample, const std::vector<int>& helpers, const 
 }
 
 std::vector<int> helpers_of(ProcessTree& tree, const WatchedProcess& watched, std::set<int>& unrelated) {
-    // Most stretches of a healthy job end after one sample, and need not pay for the search.
+    // In a healthy job the meter is mostly reset after one sample, so the first does without the search.
     const UsageSample* previous = watched.meter.latest();
     if (previous == nullptr || tree.is_only_launcher(watched)) return watched.helpers;
     HelperSearch search(tree, watched, *previous, unrelated);

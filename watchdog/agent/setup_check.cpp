@@ -21,7 +21,7 @@ LiveTask live_task(const AgentOptions& options) {
                     .gpus_per_node = if_known(options.gpus),
                     .elsewhere = options.in_container,
                     .in_container = options.in_container,
-                    // On a real cluster, at most one node reaches srun this way.
+                    // On a real cluster, at most one node reaches srun by loopback.
                     .one_machine = options.collector.starts_with("127.")},
             .home = options.home,
             .has_gpus = std::getenv("SLURM_GPUS_ON_NODE") != nullptr,

@@ -21,13 +21,13 @@ class SetupCheck {
     /// Takes a child's result, and starts the next if there is more to check. True if setup() has changed.
     bool advance(const ProcessTree& tree, Moment now);
 
-    /// Nothing was left to check at the last tend().
+    /// Nothing was left to check at the last advance().
     bool settled() const { return !child_ && !pending_; }
 
     /// Nothing before the launch has been checked.
     std::optional<Setup> setup() const;
 
-    /// For when there is no collector to do so. One task speaks for all, and only once.
+    /// Prints the findings where no collector can. One task does so for all, and only once.
     void print_findings();
 
   private:

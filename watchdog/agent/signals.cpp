@@ -41,7 +41,8 @@ bool Signals::drain(Task& task, Moment now) {
     signalfd_siginfo info{};
     while (read(signals_.get(), &info, sizeof info) == sizeof info) {
         const auto number = static_cast<int>(info.ssi_signo);
-        if (number == SIGCHLD || number == SIGPIPE || info.ssi_code == SI_TIMER) continue;  // Our own.
+        if (number == SIGCHLD || number == SIGPIPE || info.ssi_code == SI_TIMER)
+            continue;  // These are caused by the agent itself.
         debug_log("got signal {}", number);
         if (number == SIGTSTP) suspending_until_ = now + suspension_spread;
         if (number == SIGCONT) suspending_until_ = {};

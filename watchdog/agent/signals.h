@@ -9,19 +9,19 @@
 
 namespace nccl_diag {
 
-/// Blocks every signal and reads them as news of the task, which Slurm signals along with its agent.
+/// Blocks every signal and reads them as facts about the task, since Slurm signals it and its agent alike.
 class Signals {
   public:
     Signals();
 
     int descriptor() const { return signals_.get(); }
 
-    /// Records those that have come. True if one is worth telling at once.
+    /// Records the pending signals in `task`. True if the collector should hear of one at once.
     bool drain(Task& task, Moment now);
 
-    /// A task that has gone on after SIGTERM or SIGINT may be ended by the next, which then takes its place.
+    /// If the task advances after a SIGTERM or SIGINT, the next such signal counts as a new termination.
     void note_advance(Moment at) { advanced_at_ = std::max(advanced_at_, at); }
-    /// False if an earlier signal stands.
+    /// Sets task.terminated_at. False if an earlier signal still counts.
     bool note_termination(Task& task, Moment now) const;
 
     /// Slurm sends SIGTSTP shortly before it stops the step.
@@ -33,8 +33,8 @@ class Signals {
     Moment advanced_at_;
 };
 
-/// Wakes an agent that was stopped without its task. It holds its processes' stdout, so `train | tee log`
-/// would otherwise never end.
+/// Resumes an agent that was stopped without its task. The agent holds the task's stdout, so `train | tee
+/// log` would otherwise never end.
 class SelfResumeTimer {
   public:
     /// To be called at every turn. If we were stopped along with `task`, it returns when that runs again.

@@ -169,9 +169,10 @@ bool TaskMonitor::check_gap(Moment now) {
     if (!ranks_ran) {
         resumed_ = true;
         resumed_at_ = now;
-        for (WatchedProcess& watched : tree.processes()) {
-            watched.interrupt(now);
-        }
+    }
+    for (WatchedProcess& watched : tree.processes()) {
+        if (!ranks_ran) watched.interrupt(now);
+        watched.meter.await_full_window();
     }
     // The next update must not pass off what the ranks did before the gap as what they do now.
     if (task_runs()) measure(now);

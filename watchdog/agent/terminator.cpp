@@ -48,7 +48,7 @@ void Terminator::terminate(const std::vector<int>& roots, Scope scope) {
     }
     add_orphans();
     add_descendants();
-    // In this order, a stopped process does not run on in between.
+    // SIGTERM comes before SIGCONT, so that a stopped process does not run on in between.
     signal_all(SIGTERM);
     signal_all(SIGCONT);
 }
@@ -65,7 +65,7 @@ void Terminator::add_orphans() {
     const Seconds agent_started = table.stat(getpid()).value_or(ProcessStat{}).started;
     for (const int pid : table.all()) {
         const auto stat = table.thread_stat(pid, pid);
-        // An older process names an earlier agent with our pid. Reading one that is held could hold us.
+        // An older process names an earlier agent with our pid. Reading one in D state could block us.
         if (!stat || stat->started < agent_started || stat->state == 'D' || started_.contains(pid)) continue;
         if (names_this_agent(table.environment(pid))) add(pid);
     }

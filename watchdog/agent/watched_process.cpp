@@ -47,7 +47,7 @@ void WatchedProcess::note_exec(const ProcessStat& stat) {
         const std::string path = link_target(ProcessTable().path(process.pid, "exe"));
         process.program = path.substr(path.rfind('/') + 1);
     }
-    // Reading the memory of a process that is held in the kernel could hold us too.
+    // Reading the environment of a process in D state could block us too.
     if (stat.stack_base == stack_base_ || stat.state == 'D') return;
     Variables variables = ProcessTable().environment(process.pid);
     if (variables.empty() && stat.exiting) return;
@@ -139,7 +139,7 @@ WatchedProcess::Changes WatchedProcess::refresh(Moment now, bool detail) {
     if (released_) return {};
     const Moment advanced_at = process.advanced_at;
     const std::uint64_t serials = newest_serials(process);
-    // The ledger is read after the lines, so that it has every communicator that they tell of.
+    // The log is read before the ledger, so that the ledger has every communicator that the lines mention.
     read_log();
     if (ledger_) {
         ledger_->refresh(process, now, detail || !alive());
@@ -156,7 +156,7 @@ WatchedProcess::Changes WatchedProcess::refresh(Moment now, bool detail) {
         }
     }
     if (process.advanced_at != advanced_at) meter.reset();
-    // Those of a rank that moves are out of date at once, but `status --stacks` has asked for them.
+    // An advancing rank's stacks are stale at once, but are kept for a second, for `status --stacks`.
     if (stacks && stacks->taken_at + stalled_after < process.advanced_at) stacks.reset();
     if (!alive()) finish_after_exit(now);
     return {.init_began = newest_serials(process) > serials, .logged = logged};
@@ -167,6 +167,9 @@ void WatchedProcess::finish_after_exit(Moment now) {
     Exit& exit = *process.exit;
     if (!exit.status && !exit.signal && ledger_) exit.status = ledger_->exit_status();
     process.connections.clear();
+    // A task can exit before we have read its environment. It began with the same variables as the agent.
+    const char* log_file = std::getenv("NCCL_DEBUG_FILE");
+    if (process.is_task && !ledger_ && !log.has_source() && log_file != nullptr) log.follow(log_file);
     // Its last lines, or the name of its file, may have come after the read that was just absorbed.
     read_log();
     log.absorb(process, now);
@@ -193,7 +196,7 @@ void WatchedProcess::interrupt(Moment now) {
 
 Process WatchedProcess::evidence() const {
     Process reported = process;
-    // What a process did last stays, since a step that is cancelled is judged as it was just before.
+    // A dead process keeps its last activity, since a cancelled step is judged as it was just before.
     reported.activity = meter.activity();
     if (reported.activity) gpu_calls_.complete(*reported.activity);
     for (Communicator& communicator : reported.communicators) {

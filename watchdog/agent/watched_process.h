@@ -54,7 +54,7 @@ class WatchedProcess {
 
     /// Whether it has used the CPU for a good part of the time since the agent last looked at it.
     bool ran_during(Seconds gap) const;
-    /// Neither it nor the agent has run for a while, so no stretch of observations goes on.
+    /// Neither this process nor the agent has run for a while, so the pause must not count as observed.
     void interrupt(Moment now);
 
     /// The process as it is reported, without its stacks.
@@ -72,11 +72,11 @@ class WatchedProcess {
     std::uint64_t stack_base_ = 0;
     Seconds main_thread_cpu_ = 0;
     std::optional<Moment> in_kernel_since_;
-    /// At the last two looks that found it well. A victim may take a moment to begin dying.
+    /// The cgroup's OOM kills at the last two looks that found it alive. A victim may take a moment to exit.
     std::array<std::uint64_t, 2> oom_kills_;
     std::optional<LedgerReader> ledger_;
     GpuCallMeter gpu_calls_;
-    std::vector<Communicator> retired_;  ///< Those of the programs that it ran before an exec.
+    std::vector<Communicator> retired_;  ///< The communicators of the programs that it ran before an exec.
     std::uint32_t serial_offset_ = 0;
     bool released_ = false;
     bool corrupt_ = false;

@@ -134,14 +134,14 @@ bool AgentRegistry::admit(PeerId peer, const Update& first) {
     if (!contested) return true;
     if (admission == Admission::restart && !std::exchange(reported_restart_, true))
         console_.print(fmt::format("task {} failed and has been started again", task));
-    // Either of the two may be ours: the first was late for the run before, or this is early for the next.
+    // Either agent may be ours: the first was late for the previous run, or this one is early for the next.
     debug_log("task {} has a new agent, on {}", task, first.task.hostname);
     store_.forget(task);
     replaced_.insert(task);
     return true;
 }
 
-/// Once two jobs call, a task that is not proved to be ours counts as out of sight until it is.
+/// Once two jobs connect to us, a task counts as unwatched until it is proved to be ours.
 void AgentRegistry::drop_unproved_tasks() {
     const std::vector<bool> members = proved_members(evidence());
     for (int task = 0; task < std::ssize(members); ++task) {

@@ -18,11 +18,11 @@ bool ended_without_nccl(const Task& task);
 enum class Admission {
     replace,    ///< The known task was of another run, or the newcomer is.
     restart,    ///< The known task has failed, and the newcomer is the same host started again.
-    other_job,  ///< Both run, so two jobs have our port and key.
-    retry,      ///< It must call again: it is early for its own run, or others still wait for the known task.
+    other_job,  ///< Both tasks are running, so two jobs have our port and key.
+    retry,  ///< The agent must connect again: it is early for its own run, or ranks wait for the known task.
 };
 
-/// For an agent that gives the number of a task which another process has had.
+/// What to do with an agent whose task number another process has had.
 Admission admission_of(const Evidence& evidence, const Task& newcomer);
 
 /// By task id: whether communicators join it to task 0, which the collector's own launcher started.

@@ -51,7 +51,7 @@ void print_directly(const std::string& line) {
 }
 
 void release_stderr() {
-    dup2(STDOUT_FILENO, STDERR_FILENO);  // The launcher has made that /dev/null.
+    dup2(STDOUT_FILENO, STDERR_FILENO);  // The launcher has made stdout /dev/null.
 }
 
 void Console::print(const std::string& line) {

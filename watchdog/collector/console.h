@@ -7,7 +7,7 @@
 
 namespace nccl_diag {
 
-/// All that the collector tells the user, in order, on stderr.
+/// Prints all that the collector has for the user, in order, on stderr, without blocking the caller.
 class Console {
   public:
     /// One line, after the program's name.
@@ -17,7 +17,7 @@ class Console {
     /// These wait a moment for the files that they point to.
     void print_verdict(const SharedSnapshot& snapshot, const Saving& saving,
                        std::optional<Seconds> ending_in);
-    /// Before anything is saved.
+    /// Prints the verdict without waiting for any file.
     void print_verdict_now(const Evidence& evidence, const Diagnosis& diagnosis,
                            const std::string& report_path, std::optional<Seconds> ending_in);
     void print_note(const SharedSnapshot& snapshot, const Saving& saving, const Verdict& note);
@@ -29,10 +29,10 @@ class Console {
     Worker terminal_;
 };
 
-/// For threads that have no Voice. It may block.
+/// For threads that have no Console. It may block.
 void print_directly(const std::string& line);
 
-/// Lets go of stderr, whose reader would wait for as long as a file system holds this process.
+/// Closes stderr, whose reader would otherwise wait for as long as a file system blocks this process.
 void release_stderr();
 
 void send_to_syslog(const std::string& record);

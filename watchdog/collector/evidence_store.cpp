@@ -19,7 +19,7 @@ namespace {
 
 constexpr std::ptrdiff_t max_closed_communicators = 64;
 constexpr std::ptrdiff_t max_ended_processes = 256;
-/// Long enough for a mismatch to have been noticed.
+/// A closed communicator is kept at least this long, so that a mismatch in it is noticed.
 constexpr Seconds min_retention = 10;
 
 void carry_history(Track& known, Track& update, std::optional<std::uint64_t> pinned_at) {
@@ -40,7 +40,7 @@ void merge_communicator(Process& process, Communicator update, const PinnedHisto
     const auto known = std::ranges::lower_bound(all, update.serial, {}, &Communicator::serial);
     if (known == all.end() || known->serial != update.serial) {
         const auto place = known - all.begin();
-        // Most ranks have a few, and doubling would waste a quarter of a large step's memory.
+        // Most ranks have few communicators, and doubling would waste a quarter of a large step's memory.
         if (all.size() < 16) all.reserve(all.size() + 1);
         all.insert(all.begin() + place, std::move(update));
         return;
@@ -73,7 +73,7 @@ void merge_process(Task& task, Process update, const PinnedHistories& pinned) {
         merge_communicator(*known, std::move(communicator), pinned);
     }
     update.communicators = std::move(known->communicators);
-    // It must stay after the exits that it followed, which are not sent again, however the clocks drift.
+    // The start time is kept, so that clock drift cannot move it before an exit that it followed.
     update.started_at = known->started_at;
     if (update.environment.empty()) update.environment = std::move(known->environment);
     if (update.log.tail.empty()) update.log.tail = std::move(known->log.tail);
@@ -105,7 +105,7 @@ std::unordered_set<std::uint64_t> ids_in_use(const Evidence& evidence) {
     return ids;
 }
 
-/// In a large step the rules ask now these ranks and now those, and what they sent must not pile up.
+/// In a large step the rules ask different ranks for histories over time, and those must not pile up.
 void forget_stale_histories(Process& process, const PinnedHistories& pinned) {
     for (Communicator& comm : process.communicators) {
         for (Track* track : {&comm.calls, &comm.launches}) {
@@ -121,7 +121,7 @@ void forget_communicators(Process& process, const std::unordered_set<std::uint64
                           const PinnedHistories& pinned) {
     auto& all = process.communicators;
     std::ptrdiff_t excess = std::ranges::count_if(all, is_closed) - max_closed_communicators;
-    // The first usually spans the job, and so tells the process's job-wide rank.
+    // The first communicator usually spans the job, and so gives the process's job-wide rank.
     std::set<std::uint32_t> needed{all.front().serial};
     for (const Communicator& comm : all) {
         if (!is_closed(comm)) needed.insert(comm.parent_serial);
@@ -197,7 +197,7 @@ void EvidenceStore::grow_to(int task_count) {
 bool EvidenceStore::take(Update update, Moment now) {
     const int id = update.task.id;
     if (id < 0 || id >= update.task_count || update.task_count > max_tasks) return false;
-    // Slurm tells srun's side only of a heterogeneous step's first component.
+    // For a heterogeneous step, srun knows only the first component's tasks.
     grow_to(update.task_count);
     Task& task = evidence_.tasks[id];
     Link& link = links_[id];
@@ -215,7 +215,7 @@ bool EvidenceStore::take(Update update, Moment now) {
     for (const ProcessProgress& progress : update.progress) {
         merge_progress(task, progress, *link.clock_offset);
     }
-    // A backlog that is read late shows the task as it was when sent.
+    // An update that was delayed shows the task as it was when sent, so the task stays silent.
     const bool stale = now - task.heard_at > overdue_after + evidence_.lag;
     task.contact = update.goodbye ? Contact::finished : stale ? Contact::silent : Contact::live;
     if (update.suspended) note_suspension(id, now);
@@ -223,7 +223,8 @@ bool EvidenceStore::take(Update update, Moment now) {
     return true;
 }
 
-/// A step is suspended as a whole. While half of its agents report steadily, one that pauses does so alone.
+/// Slurm suspends a step as a whole. So while half of the agents report steadily, one that has paused was
+/// stopped alone, and the step's waits go on.
 void EvidenceStore::note_suspension(int task, Moment now) {
     links_[task].suspended_at = now;
     if (now - evidence_.resumed_at < heartbeat_period && evidence_.resumed_at != Moment{}) return resume(now);
@@ -238,11 +239,11 @@ void EvidenceStore::note_suspension(int task, Moment now) {
     if (2 * steady < running) resume(now);
 }
 
-void EvidenceStore::remember(Verdict told) {
-    told.stalled.clear();
-    std::erase_if(evidence_.told, [&](const Verdict& earlier) { return is_same_fault(earlier, told); });
+void EvidenceStore::remember(Verdict verdict) {
+    verdict.stalled.clear();
+    std::erase_if(evidence_.told, [&](const Verdict& earlier) { return is_same_fault(earlier, verdict); });
     if (evidence_.told.size() == max_reported) evidence_.told.erase(evidence_.told.begin());
-    evidence_.told.push_back(std::move(told));
+    evidence_.told.push_back(std::move(verdict));
 }
 
 bool EvidenceStore::is_of_another_run(const Update& first) const {

@@ -30,7 +30,7 @@ class EvidenceStore {
     /// The task's connection has closed.
     void on_disconnect(int task);
 
-    /// A task that has never spoken may have tried to, so its silence no longer counts against it.
+    /// A task that has never connected may have been refused, so its silence no longer counts against it.
     void excuse_unconnected_tasks();
 
     /// Moves the evidence to `now`, and returns the tasks whose agents are connected but overdue.
@@ -42,8 +42,8 @@ class EvidenceStore {
     /// Slurm kills what its signal has not ended within `kill_wait`. A job that still runs after that has
     /// only been sent a signal, and is watched as before.
     void forget_outlived_signals(Seconds kill_wait);
-    /// Keeps what has been told, for the report.
-    void remember(Verdict told);
+    /// Keeps a verdict or note that has been printed, for the report.
+    void remember(Verdict verdict);
     void end_step() { evidence_.over = true; }
 
     /// The first count at which a mismatch was seen stays, since later histories say less about it.

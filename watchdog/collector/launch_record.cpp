@@ -35,7 +35,7 @@ Account own_account() {
     return found != nullptr ? Account{found->pw_name, found->pw_dir} : Account{};
 }
 
-/// Empty if no home folder can keep one. It is never NCCL_DIAG_SECRET, which may be easy to guess.
+/// The key for digests; empty if no home folder can keep one. NCCL_DIAG_SECRET may be too easy to guess.
 std::string digest_key_of(const Account& account) {
     const char* variable = std::getenv("HOME");
     for (const std::string& home : {account.home, std::string(variable != nullptr ? variable : "")}) {

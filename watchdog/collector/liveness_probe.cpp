@@ -24,7 +24,8 @@ bool was_answered(const Descriptor& attempt) {
 }  // namespace
 
 bool LivenessProbe::answers(int connection) {
-    // Both families have the port in the same place. Nothing listens on the one that the peer calls from.
+    // We connect to the peer's own source port, on which nothing listens. Its offset is alike in IPv4 and
+    // IPv6.
     sockaddr_in6 peer{};
     socklen_t size = sizeof peer;
     if (getpeername(connection, reinterpret_cast<sockaddr*>(&peer), &size) != 0) return false;

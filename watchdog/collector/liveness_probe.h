@@ -9,14 +9,14 @@
 
 namespace nccl_diag {
 
-/// Tells a node that is gone from one connection that a firewall has cut, by trying another way in.
+/// Distinguishes a node that is down from a connection that a firewall has cut, by opening a new one.
 class LivenessProbe {
   public:
     /// Whether the other end of `connection` has lately refused or accepted a connection of ours, for which
-    /// its kernel must be running. It never waits, and knocks again when asked a while later.
+    /// its kernel must be running. It never waits, and tries again when called a while later.
     bool answers(int connection);
 
-    /// Gives up the knocks that have had their time.
+    /// Closes the attempts that have had their time.
     void expire();
 
   private:

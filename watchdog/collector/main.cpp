@@ -62,12 +62,12 @@ CollectorOptions read_options(const std::vector<std::string>& arguments) {
     return options;
 }
 
-/// The collector outlives every signal that is sent to its job, to go on watching or to write its report.
-/// Unlike ignoring them, a handler is not inherited by the programs that it runs.
+/// The collector survives every signal that is sent to its job, to go on watching or to write its report. It
+/// uses a handler, since the programs that it runs would inherit SIG_IGN.
 void survive_signals() {
     struct sigaction nothing {};
     nothing.sa_sigaction = [](int signal, siginfo_t* info, void*) {
-        // A fault of our own would come back for ever, so it gets its default action.
+        // A real fault would recur for ever if we returned from it, so it gets its default action.
         const bool is_fault = signal == SIGSEGV || signal == SIGBUS || signal == SIGILL || signal == SIGFPE;
         if (is_fault && info->si_code > 0) std::signal(signal, SIG_DFL);
     };
@@ -89,7 +89,7 @@ void allow_a_connection_per_task() {
     setrlimit(RLIMIT_NOFILE, &files);
 }
 
-/// A file system may hold a worker for ever, so nothing is torn down.
+/// Exits without destructors, since a file system may block a worker thread for ever.
 [[noreturn]] void leave(int status) {
     release_stderr();
     std::_Exit(status);

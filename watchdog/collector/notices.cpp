@@ -86,7 +86,7 @@ std::string unprobed_ranks_text(const Evidence& evidence, bool probe_wanted) {
         if (process.nccl_loaded && members_lacking == true &&
             evidence.now - process.started_at >= handover_timeout)
             return true;
-        // NCCL's own threads show that it is at work, also where there is no log.
+        // NCCL's own threads show that a process uses it, even where there is no log.
         const auto is_nccls = [](const ThreadStack& thread) {
             return known_wait(thread) == KnownWait::nccl_helper;
         };
@@ -112,7 +112,7 @@ std::string unprobed_ranks_text(const Evidence& evidence, bool probe_wanted) {
 
 constexpr Seconds wait_for_the_rest = 1;
 
-/// Cheap enough for every turn, and steady once the job is under way.
+/// Changes when a set-up notice may have. It is cheap enough for every turn, and steady once the job runs.
 std::size_t setup_digest(const Evidence& evidence) {
     std::size_t digest = 0;
     const auto mix = [&](auto... parts) { ((digest = digest * 31 + static_cast<std::size_t>(parts)), ...); };
@@ -145,7 +145,7 @@ void Notices::print_setup(const Evidence& evidence, bool at_once) {
     const bool waited = evidence.now - changed_at_.value_or(evidence.now) >= wait_for_the_rest;
     if (!at_once && !evidence.over && !all_launched && !waited) return;
     launch_reported_ = launch_reported_ || all_launched;
-    // The ranks' own findings are still coming in when the launch's are told.
+    // The ranks' own findings are still coming in when those of the launch are printed.
     const bool only_launch = !at_once && !evidence.over && !waited;
     if (!only_launch) changed_at_.reset();
     for (const SetupNotice& notice : setup_notices(evidence)) {

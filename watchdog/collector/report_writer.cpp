@@ -60,7 +60,7 @@ void write_evidence(const std::string& folder, const Evidence& evidence) {
     const std::string plain = folder + "/" + std::string(evidence_file_name);
     if (!evidence.large) return replace_file(plain, to_saved(evidence));
     replace_file(folder + "/" + std::string(packed_evidence_file_name), compressed(evidence));
-    unlink(plain.c_str());  // It was saved before the launchers' workers were known.
+    unlink(plain.c_str());  // An earlier save may not have known yet that the step is large.
 }
 
 /// report.json comes last, so that whoever sees it finds the rest. Only a large step's page, which takes
@@ -98,10 +98,11 @@ std::string error_of(const std::function<void()>& job) try {
 }  // namespace
 
 SharedSnapshot shared(Snapshot snapshot) {
-    return {new Snapshot(std::move(snapshot)), [](const Snapshot* done) {
-                delete done;
-                malloc_trim(0);  // Or a large step would keep twice its memory for good.
-            }};
+    return {
+        new Snapshot(std::move(snapshot)), [](const Snapshot* done) {
+            delete done;
+            malloc_trim(0);  // Without this, a large step's collector would keep twice its memory for good.
+        }};
 }
 
 std::string ClaimedFolder::claimed() const {

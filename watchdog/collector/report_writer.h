@@ -30,7 +30,7 @@ class ClaimedFolder {
     std::string claim();
     void seal() const;
 
-    /// Never waits. Until the folder is claimed, it is a pattern that matches every launch of the step.
+    /// Never waits. Until the folder is claimed, the path is a glob that matches every launch of the step.
     std::string path_of(const std::string& file) const;
 
   private:
@@ -52,7 +52,7 @@ struct Saving {
     std::string json_path() const { return folder->path_of("report.json"); }
 };
 
-/// The step's files.
+/// Writes the step's files and the collector's address file, on threads of their own.
 class ReportWriter {
   public:
     explicit ReportWriter(StepFolder place) : folder_(std::make_shared<ClaimedFolder>(std::move(place))) {}
@@ -60,7 +60,7 @@ class ReportWriter {
     Saving save(const SharedSnapshot& snapshot);
     /// The verdict and its merged stacks, ahead of save().
     void save_text(const Evidence& evidence, const Diagnosis& diagnosis);
-    /// For a verdict that is told ahead of save(). It gives the file system a moment to name the folder.
+    /// The page's path, for a verdict printed before save(). It waits a moment for the folder to be claimed.
     std::string report_path();
     bool has_saved() const { return has_saved_; }
     bool is_busy() const { return !files_.drain(0); }
@@ -70,7 +70,7 @@ class ReportWriter {
     /// After the last save: keeps later launches out of the folder, unless an agent may still write to it.
     void seal(const Evidence& evidence);
 
-    /// Takes the address back, and waits for the files. False if they were not written in time.
+    /// Removes the address file, and waits for the others. False if they were not written in time.
     bool close(Seconds timeout);
 
   private:

@@ -8,10 +8,10 @@
 namespace nccl_diag {
 namespace {
 
-/// A job that pauses at every step must not switch attention on and off at every step.
+/// Detailed sampling stays on this long, or a job that pauses at every step would toggle it each time.
 constexpr Seconds detail_hold_time = 3;
 constexpr Seconds min_between_captures = 2;
-/// While attention lasts. All that a task of eight ranks has can be a megabyte.
+/// For each period of detailed sampling. The full state of a task of eight ranks can be a megabyte.
 constexpr std::size_t max_full_state_requests = 256;
 
 }  // namespace
@@ -81,7 +81,7 @@ void RequestTracker::answer_status(Server& server, const Evidence& evidence) {
 
 void RequestTracker::dump_recorders(const Evidence& evidence, const Verdict& verdict) {
     if (evidence.over || verdict.stall_class <= StallClass::working || evidence.tasks.empty()) return;
-    // Each query visits every rank of the job, so only two tasks ask: one of them may be the culprit.
+    // A RAS query visits every rank, so only two tasks make one: two, since one may be the culprit.
     for (const int task : std::set{evidence.tasks.front().id, evidence.tasks.back().id}) {
         agents_.send(task, DumpRecorders{});
     }

@@ -8,7 +8,7 @@
 
 namespace nccl_diag {
 
-/// Puts the rules' questions to the agents, each once, and knows which are still unanswered.
+/// Sends the rules' requests to the agents, each once, and knows which are still unanswered.
 class RequestTracker {
   public:
     explicit RequestTracker(AgentRegistry& agents) : agents_(agents) {}
@@ -18,10 +18,10 @@ class RequestTracker {
     /// `nccl-diag status` has asked. Every task is sampled in detail for a while, with stacks if wanted.
     void begin_status(PeerId client, const Evidence& evidence, bool stacks, Moment now);
     void answer_status(Server& server, const Evidence& evidence);
-    /// Has agents keep what PyTorch's flight recorder and RAS say of a stall: in a large step, only some.
+    /// Has agents save what NCCL's RAS says of a stall.
     void dump_recorders(const Evidence& evidence, const Verdict& verdict);
 
-    /// An agent has connected, perhaps anew, and knows nothing of earlier questions.
+    /// An agent has connected, perhaps again, and knows nothing of earlier requests.
     void on_connect(int task);
     void on_update(const Update& update);
 

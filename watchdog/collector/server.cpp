@@ -26,7 +26,7 @@ namespace asio = boost::asio;
 using asio::ip::tcp;
 using boost::system::error_code;
 
-/// Time enough for an agent to prove itself, after which a stranger may be closed to make room.
+/// Time enough for an agent's handshake. After it, an unauthenticated client may be closed to make room.
 constexpr Seconds min_handshake_time = 0.25;
 constexpr std::size_t max_unauthenticated = 4096;
 constexpr auto accept_pause = std::chrono::milliseconds(50);
@@ -113,7 +113,7 @@ class AsioServer : public Server {
         if (peer.awaits_room || peer.unsent.empty()) return;
         error_code error;
         peer.sent += peer.socket.write_some(asio::buffer(peer.unsent) + peer.sent, error);
-        // Reading finds out about a broken connection, after whatever the peer had still sent.
+        // A write error is left for reading to find, which first gets whatever the peer had still sent.
         if (peer.sent == peer.unsent.size() || (error && error != asio::error::would_block)) {
             peer.unsent = std::string();
             peer.sent = 0;
@@ -167,7 +167,7 @@ class AsioServer : public Server {
     bool drop_unauthenticated_older_than(Seconds age) {
         if (unauthenticated_.empty() || monotonic_seconds() - unauthenticated_.begin()->second < age)
             return false;
-        // Its proof may have come while we were busy.
+        // The client's proof of the key may have come while we were busy.
         const PeerId id = unauthenticated_.begin()->first;
         if (!read_from(id, *find(id)) || unauthenticated_.contains(id)) close_peer(id);
         return true;
@@ -222,8 +222,8 @@ class AsioServer : public Server {
     std::size_t max_peers_ = room_for_peers();
     std::uint64_t admitted_ = 0;
     std::unordered_map<PeerId, Peer> peers_;
-    std::map<PeerId, Seconds>
-        unauthenticated_;  ///< When each came that has not proved itself, the oldest first.
+    std::map<PeerId, Seconds> unauthenticated_;  ///< When each client connected that has not proved that it
+                                                 ///< holds the key, oldest first.
 };
 
 }  // namespace

@@ -11,10 +11,10 @@ namespace nccl_diag {
 
 enum class PeerId : std::uint64_t { none };
 
-/// The descriptors that callers cannot take, since the report, the hook and Slurm's commands need some.
+/// The descriptors that clients cannot take, since the report, the hook and Slurm's commands need some.
 inline constexpr unsigned reserved_descriptors = 48;
 
-/// The collector's connections. Only peers that hold the step's key are ever heard of outside.
+/// The collector's connections. The handlers are called only for peers that hold the step's key.
 class Server {
   public:
     struct Handlers {

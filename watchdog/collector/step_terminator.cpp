@@ -14,7 +14,7 @@
 namespace nccl_diag {
 namespace {
 
-/// A job that ends with its step can no longer be commented on or requeued, so Slurm is told first.
+/// A job that ends with its step can no longer be commented on or requeued, so those commands run first.
 constexpr Seconds comment_head_start = 2;
 constexpr Seconds requeue_head_start = 10;
 /// Each rank that is asked for its flight recorder logs an error, and many of those would bury the verdict.

@@ -5,8 +5,7 @@
 
 namespace nccl_diag {
 
-/// Carries out the decision to end a stall: first its ranks, and the rest of the step only if nothing
-/// follows.
+/// Carries out the decision to end a stall: first its ranks, then the rest of the step if nothing restarts.
 class StepTerminator {
   public:
     /// The launcher learns through `control_fd` that its status must not be 0.
@@ -21,7 +20,7 @@ class StepTerminator {
     /// `reason` completes "ending step 4211.0".
     void begin(SharedSnapshot fault, Saving saving, const std::string& reason);
     void advance(const Evidence& evidence);
-    /// The step is over. It is lost to the fault unless a new attempt has followed.
+    /// The step is over. If we ended its ranks and no new attempt followed, it has failed by that fault.
     void finish(const Evidence& evidence);
 
     /// An agent has connected again.

@@ -33,7 +33,7 @@ std::vector<std::string> culprit_hosts(const Verdict& verdict) {
     return {hosts.begin(), hosts.end()};
 }
 
-/// Any other step is named by a time stamp.
+/// The steps of `nccl-diag run` outside Slurm are named by a time stamp, without a dot.
 bool is_slurm_step(const std::string& step) {
     return step.find('.') != std::string::npos;
 }
@@ -103,7 +103,7 @@ void VerdictActions::requeue_if_allowed(const SharedSnapshot& snapshot, const Sa
         const auto& [evidence, diagnosis] = *snapshot;
         const std::optional<JobFacts> facts = job_facts(job);
         if (!commented) {
-            // The step has failed by itself, and any other job has ended with it.
+            // The step has failed by itself, and only a batch job outlasts that.
             if (!facts || !facts->batch) return;
             add_comment(job, comment_on(diagnosis.verdict));
         }

@@ -13,10 +13,10 @@ class VerdictActions {
 
     void run_hook(const Saving& saving, const Verdict& verdict);
 
-    /// We are about to end ranks for this verdict.
+    /// Notes the verdict in the job's comment, before ranks are ended for it.
     void comment(const Verdict& verdict);
 
-    /// The step is lost to this verdict, so its job may be requeued. Only the first call counts.
+    /// The step has failed by this verdict, so its job may be requeued. Only the first call counts.
     void requeue_if_allowed(const SharedSnapshot& snapshot, const Saving& saving);
     bool may_requeue() const { return settings_.mode == Mode::on && settings_.requeue > 0; }
 
@@ -25,7 +25,7 @@ class VerdictActions {
 
     void record_in_syslog(const Evidence& evidence, const Diagnosis& diagnosis);
 
-    /// Whether Slurm has been told all that there is to tell, or has had `timeout` to listen.
+    /// Whether all of our Slurm commands have finished within `timeout`.
     bool drain_slurm(Seconds timeout) const { return slurm_.drain(timeout); }
     void drain() const;
 

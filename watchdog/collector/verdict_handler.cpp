@@ -113,7 +113,7 @@ void VerdictHandler::carry_out(const Decision& decision, Diagnosis diagnosis) {
     debug_log("decided on {}: save={} print={} withdraw={} end={} notes={}", id_of(diagnosis.verdict.cause),
               decision.save, decision.tell, decision.withdraw, decision.end, decision.notes.size());
     const Verdict* active = policy_.active_verdict();
-    // The report of a stall that we have ended gives way only to another fault.
+    // Once we have ended a stall, its saved report is replaced only by that of another fault.
     const bool is_fault = diagnosis.verdict.cause != Cause::healthy &&
                           diagnosis.verdict.cause != Cause::unknown &&
                           !is_note(diagnosis.verdict, evidence().thresholds);
@@ -156,7 +156,7 @@ void VerdictHandler::carry_out(const Decision& decision, Diagnosis diagnosis) {
     }
 }
 
-/// The saved stall gains the answers that came late, and keeps up with how long it has lasted.
+/// Saves an ongoing stall again when late answers have come, and now and then to update its duration.
 void VerdictHandler::refresh_saved_stall(const Diagnosis& diagnosis) {
     const Verdict* active = policy_.active_verdict();
     if (active == nullptr || active->stall_class == StallClass::none ||

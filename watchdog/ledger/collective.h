@@ -45,7 +45,7 @@ struct Collective {
     Function function;
     Type type;
     Reduction reduction;
-    std::uint8_t joined;  ///< In the ring: it is in the same group as the one before it.
+    std::uint8_t joined;  ///< In the ring: this collective is in the same group as the one before it.
 
     bool operator==(const Collective&) const = default;
 };

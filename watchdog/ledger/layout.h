@@ -54,11 +54,12 @@ struct Identity {
     char init_call[32];
 };
 
-/// One hook's count of a communicator's collectives.
+/// A communicator's collectives as one source, the wrappers or the profiler, counts them.
 struct CollectiveCounts {
     Published<Sums, 4> latest;
-    Cell<std::uint64_t> written;    ///< The highest number put in the ring, published or not.
-    Cell<std::uint32_t> rollbacks;  ///< Rises before collectives are uncounted and their numbers used again.
+    Cell<std::uint64_t> written;  ///< The highest number put in the ring, published or not.
+    Cell<std::uint32_t>
+        rollbacks;  ///< Rises before collectives are rolled back and their numbers used again.
     Cell<std::uint16_t> shape_count;
     Cell<std::uint8_t> regrouped;
     Published<Sums> milestones[milestone_count];
@@ -87,7 +88,7 @@ enum class Blocking : std::uint8_t { never, probably, always };
 /// What one group has put on a stream: its collectives, or its sends to or receives from one peer.
 struct Queued {
     std::uint64_t ticket;  ///< Numbers the process's groups, over all its communicators.
-    std::uint64_t last;    ///< The count of such operations, with these.
+    std::uint64_t last;    ///< The communicator's count of such operations, these included.
     std::uint32_t count;
     std::uint32_t stream;
     std::int32_t peer;  ///< -1 for collectives.
@@ -105,13 +106,13 @@ struct alignas(cache_line) Peer {
 
 /// What the GPU is inside on one lane. A channel has two: one for collectives and sends, one for receives.
 struct Work {
-    std::uint64_t number : 48;  ///< Among the collectives, or the peer's transfers in that direction.
+    std::uint64_t number : 48;  ///< Its number among the collectives, or among that peer's sends or receives.
     std::uint64_t peer : 15;    ///< An index into Detail::peers, or peer_capacity for one that did not fit.
     std::uint64_t is_p2p : 1;
 };
 
-/// Each part of a summary has its own writer, which raises `revision` after writing. The reader looks no
-/// further while the revisions stand still.
+/// Each part of a summary has its own writer, which raises `revision` after writing. The reader skips a
+/// summary whose revisions are unchanged.
 struct alignas(cache_line) Life {
     Cell<std::uint64_t> revision;
     Cell<std::uint32_t> serial;  ///< 0 while the slot is being filled.
@@ -122,7 +123,7 @@ struct alignas(cache_line) Life {
     Cell<std::uint8_t> peers_incomplete;
     Cell<std::uint8_t> wrapped;
     Cell<std::uint8_t> profiled;
-    Cell<std::uint8_t> launches_partial;  ///< The profiler misses some, so ranks cannot be compared.
+    Cell<std::uint8_t> launches_partial;  ///< The profiler misses some launches, so ranks cannot be compared.
     Published<Identity> identity;
 };
 

@@ -43,3 +43,10 @@ foreach(platform IN LISTS narrow_platforms)
                 -x c /dev/null
                 -o ${probe_folder}/${platform}/${probe_file})
 endforeach()
+
+# The entry program lays the probe out in the same way when it copies it into a container.
+add_library(diag_probe_platforms INTERFACE)
+list(JOIN platforms " " platform_words)
+list(JOIN narrow_platforms " " narrow_platform_words)
+target_compile_definitions(diag_probe_platforms INTERFACE
+    PROBE_PLATFORMS="${platform_words}" PROBE_32_BIT_PLATFORMS="${narrow_platform_words}")

@@ -11,7 +11,7 @@
 namespace nccl_diag::probe {
 namespace {
 
-/// What each symbol's value was before it was made indirect, in the order of substitutes().
+/// What each symbol's value was before it was made indirect, in the order of wrapped_functions().
 void* exported_wrappers[max_wrapped];
 
 bool is_defined(const char* name) {
@@ -42,7 +42,7 @@ void make_absent_symbols_indirect(const Library& probe) {
     std::ranges::transform(wrapped, exported,
                            [&](const WrappedFunction& one) { return find_export(probe, one.name); });
     const auto [first, last] = std::ranges::minmax(std::span(exported, wrapped.size()));
-    // All are changed in one copy, since each change of a read-only page costs two system calls.
+    // All symbols are changed in one copy, since each change of a read-only page costs two system calls.
     Elf64_Sym changed[2 * max_wrapped];
     if (!first || last - first >= std::ssize(changed)) return;
     std::copy(first, last + 1, changed);

@@ -22,7 +22,7 @@ struct AgentAddress {
     socklen_t length;
 };
 
-/// Read once, since the program may clear its environment later.
+/// The address is read once, since the program may clear its environment later.
 const AgentAddress* agent_address() {
     static AgentAddress address;
     if (address.length != 0) return &address;

@@ -5,7 +5,7 @@
 /// The agent that NCCL_DIAG_AGENT names, as "PID:SOCKET".
 namespace nccl_diag::probe {
 
-/// 0 if none is named.
+/// The agent's pid; 0 if none is named.
 int agent_pid();
 
 /// Makes an empty ledger and hands it over, without waiting. Null if the agent cannot have it.

@@ -4,8 +4,8 @@
 
 namespace nccl_diag::probe {
 
-/// Counts one hook's collectives on one communicator. They are appended unseen, published together, and then
-/// either settled or taken back. One thread at a time, as NCCL itself requires.
+/// Counts one communicator's collectives. They are appended privately, published together, and then either
+/// committed or rolled back. One thread at a time, as NCCL itself requires.
 class CountsWriter {
   public:
     void attach(ledger::CollectiveCounts& counts, ledger::CollectiveRing& recent) {
@@ -36,7 +36,8 @@ class CountsWriter {
     }
 
     void commit() {
-        // A group may step over a round count: its end then stands in, as it does on the other ranks.
+        // A group may step over a milestone. The count at its end is then kept instead, as on the other
+        // ranks.
         std::uint64_t crossed = (sums_.count ^ committed_.count) >> ledger::milestone_bits;
         for (std::size_t level = 0; crossed != 0 && level < ledger::milestone_count; ++level)
             [[unlikely]] {

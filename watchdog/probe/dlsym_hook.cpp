@@ -1,4 +1,4 @@
-// JAX, ctypes and others take NCCL's functions from a library handle, which passes preloaded symbols by.
+// JAX, ctypes and others take NCCL's functions from a library handle, which bypasses preloaded symbols.
 // CUDA's runtime takes the driver's functions in the same way.
 
 #include "probe/driver_hooks.h"
@@ -10,7 +10,7 @@
 namespace nccl_diag::probe {
 namespace {
 
-/// Without the C library, which a sanitizer may not yet be ready to intercept.
+/// This avoids the C library, which a sanitizer may not yet be ready to intercept.
 bool is_nccl_name(const char* name) {
     return name && name[0] == 'n' && name[1] == 'c' && name[2] == 'c' && name[3] == 'l';
 }

@@ -60,7 +60,7 @@ ledger::Driver* counts_of_thread() {
 
 [[gnu::noinline]] int call_driver(void* a, void* b, void* c, void* d, void* e, void* f, const Hook& hook) {
     const DriverCall call = hook.call.get();
-    // A launch blocks while the GPU's queue is full, and counts from before that.
+    // A graph launch blocks while the GPU's queue is full, so it is counted before the call.
     if (Session* session = call == DriverCall::launch_graph ? current_session.get() : nullptr)
         session->ledger->driver.graph_launches.add(1);
     ledger::Driver* counts = counts_of_thread();

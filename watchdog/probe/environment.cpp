@@ -46,7 +46,7 @@ bool begins_with(const char* text, const char* beginning) {
 
 bool is_private(const char* variable) {
     if (begins_with(variable, "NCCL_DIAG")) return true;
-    // Ours too, and different for every task.
+    // The launcher sets this one, to a different value for every task.
     if (begins_with(variable, "TORCH_NCCL_DEBUG_INFO_PIPE_FILE=/dev/shm/nccl-diag.")) return true;
     if (const char* address = std::strstr(variable, "://"); address && std::strchr(address, '@')) return true;
     const char* name_end = variable + std::strcspn(variable, "=");
@@ -74,7 +74,7 @@ void collect(std::span<char> text) {
 
 void record_environment(Session& session) {
     if (session.environment_final) return;
-    // Too large for the stack of a thread that is not ours.
+    // This is static because it is too large for the stack of a thread that is not ours.
     static ledger::Environment environment;
     environment = {};
     collect(environment.text);

@@ -30,7 +30,7 @@ class Group {
     void use_stream(const void* stream) { stream_ = reinterpret_cast<std::uintptr_t>(stream); }
 
     bool has_issued() const { return thread_ != 0; }
-    /// A forked child has another id.
+    /// Called in a forked child, whose thread has another id.
     void forget_thread() { thread_ = 0; }
 
     [[gnu::always_inline]] void add(Record& record, const ledger::Collective& collective) {
@@ -93,8 +93,8 @@ class Group {
                !record.awaited.get() && !record.group.owner.get() && open_captures.get() <= 0;
     }
 
-    /// Does what add() and run() do, in few instructions and with no branch taken. A launch leaves none of
-    /// our code in the processor's caches, so that is what a call costs.
+    /// Does what add() and run() do, in few instructions and with no branch taken. A kernel launch evicts our
+    /// code from the processor's caches, so the cost of a call is the code that it must fetch.
     template <typename Call>
     [[gnu::always_inline]] Result run_alone(Record& record, const ledger::Collective& collective, Call call) {
         ledger::Calls& calls = record.summary->calls;
@@ -125,7 +125,7 @@ class Group {
     }
 
   private:
-    /// False if another thread's group holds it, which NCCL does not allow either.
+    /// Adds the record to this group. False if another thread's group holds it, which NCCL forbids too.
     bool join(Record& record) {
         const void* owner = record.group.owner.get();
         if (owner && owner != this) return false;
@@ -195,7 +195,8 @@ class Group {
         part.waiting[entry] += count;
     }
 
-    /// Counts the sends and receives that NCCL makes of it, since a peer may post those itself.
+    /// Counts the sends and receives that NCCL turns this collective into, since a peer may post those
+    /// itself.
     [[gnu::noinline]] static void add_exchange(Record& record, const ledger::Collective& collective) {
         ++record.group.exchange_count;
         const int size = record.identity.size;
@@ -212,7 +213,7 @@ class Group {
         }
     }
 
-    /// `sign` is 1, or -1 to take them back.
+    /// `sign` is 1, or -1 to roll the counts back.
     static void count_p2p_ops(const Record& record, std::uint64_t sign) {
         const GroupPart& part = record.group;
         record.summary->calls.p2p_ops.add(sign * part.p2p_count);

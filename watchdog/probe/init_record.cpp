@@ -55,7 +55,7 @@ std::uint64_t describe_shrink(Record& record, Record& parent, const InitCall& ca
     return nccl_hash(parent.identity.id, in_any_order);
 }
 
-/// New ranks have only the id, and most old ones only the parent. The magic is what both can derive.
+/// In a grow, new ranks have only the id, and most old ones only the parent. Both can derive the magic.
 std::uint64_t describe_grow(Record& record, Record* parent, const InitCall& call) {
     if (parent) {
         record.identity.rank = parent->identity.rank;

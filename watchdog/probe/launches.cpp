@@ -10,7 +10,7 @@ namespace {
 using ledger::Function;
 using ledger::Type;
 
-/// Tells NCCL's few names apart, at less cost than comparing with each.
+/// A hash that separates NCCL's few names, at less cost than comparing with each.
 constexpr std::uint64_t code_of(const char* name) {
     std::uint64_t code = 0;
     for (; name && *name != '\0'; ++name) {
@@ -67,8 +67,8 @@ Type type_named(const char* name) {
     }
 }
 
-/// NCCL pairs the GPU's progress with operations by counting on both sides. Once the two counts have parted,
-/// it reports each operation at another one's time, for good. The launches stay right.
+/// NCCL pairs the GPU's progress with operations by counting on both sides. Once the two counts differ, it
+/// reports each operation at another one's time, for good. The launches stay right.
 void distrust_gpu_events(const Record& record) {
     if (record.identity.size > 1 && record.summary->life.profiled.get()) {
         record.summary->life.profiled.set(false);
@@ -102,7 +102,7 @@ std::int64_t lead_of(std::uint64_t later, std::uint64_t earlier, unsigned bits) 
     return static_cast<std::int64_t>((later - earlier) << (64 - bits)) >> (64 - bits);
 }
 
-/// Raises `highest` to the ticket's number, and gives that number in full.
+/// Raises `highest` to the handle's number, and returns that number with its high bits restored.
 std::uint64_t advance(ledger::Cell<std::uint64_t>& highest, EventHandle event_handle) {
     const std::int64_t lead = lead_of(event_handle.number, highest.get(), EventHandle::number_bits);
     const std::uint64_t number = highest.get() + lead;
@@ -114,7 +114,7 @@ ledger::Direction direction_of(EventHandle event_handle) {
     return event_handle.kind == EventHandle::receive ? ledger::receiving : ledger::sending;
 }
 
-/// A communicator's kernels run one after another, so this mends any stop that was missed.
+/// A communicator's kernels run one after another, so a new kernel clears any stop that was missed.
 void enter_kernel(Record& record, EventHandle event_handle) {
     if (lead_of(event_handle.kernel, record.gpu.kernel, EventHandle::kernel_bits) > 0) {
         record.summary->gpu.busy[ledger::sending].set(0);
@@ -161,7 +161,7 @@ EventHandle launch_p2p(Record& record, const P2pFields& fields, bool replayed) {
     note_launch(record, replayed);
     const bool receives = fields.function[0] == 'R';
     const bool with_self = fields.peer == record.identity.rank;
-    // Only the GPU counts a send to oneself.
+    // The GPU counts a send to oneself and the host does not, so their counts differ from here on.
     if (with_self) distrust_gpu_events(record);
     const std::size_t index = record.peer_index(fields.peer);
     std::uint64_t number = 0;
@@ -180,7 +180,7 @@ EventHandle launch_p2p(Record& record, const P2pFields& fields, bool replayed) {
 
 void check_sequence(Record& record, const CollectiveFields& fields) {
     std::uint64_t& next = record.launch.next_sequence[static_cast<int>(function_named(fields.function))];
-    // A replay does not use up its number.
+    // A graph replay repeats a sequence number.
     if (fields.sequence < next) record.summary->life.launches_partial.set(true);
     next = fields.sequence + 1;
 }
@@ -197,7 +197,7 @@ EventHandle start_channel(EventHandle operation, unsigned channel, std::uint64_t
     if (!work.is_p2p) {
         const std::uint64_t before = gpu.started.get();
         work.number = advance(gpu.started, operation);
-        // The first channel to start stands for all in the timing.
+        // Only the first channel to start an operation is timed.
         const bool timed = operation.kind == EventHandle::timed_collective && work.number > before;
         record->gpu.timed_since_ns[channel] = timed ? timer_ns : 0;
     } else if (work.peer < ledger::peer_capacity) {

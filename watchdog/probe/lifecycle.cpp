@@ -97,7 +97,7 @@ void fail(Session& session, Record& record, Result result) {
     if (result != invalid_argument) {
         session.hash_reuse.end(record.lineage.base_id, record.identity.id);
     } else if (Record* parent = parent_of(session, record)) {
-        // NCCL has not counted the call, and the other ranks know nothing of it.
+        // NCCL has refused the call without counting it, and the other ranks know nothing of it.
         parent->lineage.splits -= record.identity.origin == ledger::Origin::split;
         parent->summary->life.children.set(--parent->lineage.children);
         parent->bump_revision();
@@ -118,7 +118,7 @@ void await_init(Session& session, Record& record) {
     if (Record* parent = parent_of(session, record)) parent->splitting.set(true);
 }
 
-/// Several non-blocking inits return success while they are still at work.
+/// Several non-blocking init calls return success while they are still in progress.
 bool is_in_progress(const Record& record) {
     if (record.lineage.colourless) return false;
     Handle handle = __atomic_load_n(record.lineage.result, __ATOMIC_ACQUIRE);
@@ -156,7 +156,7 @@ void begin_lifecycle(Record& record) {
     if (!session) return;
     const SessionLock lock;
     if (record.closing != Closing::no) {
-        // Once it is freed, another thread's init may be given the same address.
+        // Once the communicator is freed, another thread's init may be given the same address.
         if (record.closing == Closing::destroy) session->registry.unbind(record);
         if (record.state() == State::ready || record.state() == State::initialising) {
             record.set_state(State::closing);
@@ -238,7 +238,7 @@ void abort_record(Record& record, bool handle_ends) {
     if (!session) return;
     const SessionLock lock;
     session->hash_reuse.end(record.lineage.base_id, record.identity.id);
-    // Its splits that are still at work end with it.
+    // The communicator's splits that are still in progress are aborted with it.
     for (Record& child : session->registry.used()) {
         const bool in_progress_split =
             is_unbound(child) && child.awaited.get() && peek(child.lineage.result) == 0;

@@ -24,7 +24,7 @@ struct InitCall {
     std::uint64_t call_number = 0;  ///< Of an InitAll, from unique_number().
 };
 
-/// Unlike that of any other call in the job.
+/// A number that no other call in the job gets.
 [[gnu::noinline]] std::uint64_t unique_number();
 
 /// The first sign that the process uses NCCL, or a later chance to read its environment.
@@ -35,15 +35,15 @@ struct InitCall {
 
 /// NCCL is about to do the init, finalize or destroy that the record was queued for.
 [[gnu::noinline]] void begin_lifecycle(Record& record);
-/// That has returned, and is over unless `result` says that it is in progress.
+/// That call has returned, and its work is over unless `result` says that it is in progress.
 [[gnu::noinline]] void end_lifecycle(Record& record, Result result);
 
 /// ncclCommGetAsyncError has said that the work which the record awaited is over.
 [[gnu::noinline]] void end_awaited(Record& record, Result result);
-/// It has said so of a parent, which speaks for its non-blocking splits.
+/// ncclCommGetAsyncError has said so of a parent, which also ends its non-blocking splits.
 [[gnu::noinline]] void end_children(Record& parent, Result result);
 
-/// The non-blocking split that has made `handle`, which is ready by that token; null if there is none.
+/// The non-blocking split that has made `handle`, and must therefore be ready; null if there is none.
 [[gnu::noinline]] Record* adopt(Handle handle);
 
 /// `handle_ends` is false for a revoke, after which the communicator is still to be destroyed.

@@ -17,14 +17,14 @@
 namespace nccl_diag::probe {
 namespace {
 
-/// Stands for the file that the user has not asked for.
+/// What NCCL is given as its log file when the user has asked for none.
 char no_file[] = "/dev/null";
 char info_level[] = "INFO";
 
 int loaded_release = 0;
 bool is_rccl = false;
 bool opens_files = false;
-/// NCCL is about to open its log, which it has been told is this file. Its own lock guards these.
+/// The file that we have just named to NCCL as its log, and that it opens next. NCCL's lock guards these.
 const char* awaited_file = nullptr;
 UserLog awaited_level = UserLog::everything;
 
@@ -33,7 +33,7 @@ bool is_set(const char* name) {
     return value && *value != '\0';
 }
 
-/// We raise the level only where we can give the user exactly what their own would have shown.
+/// What the user is to see. We raise NCCL's level only where we can reproduce exactly what theirs shows.
 UserLog user_log_level() {
     const char* level = std::getenv("NCCL_DEBUG");
     const auto is = [&](const char* name) { return strcasecmp(level ? level : "", name) == 0; };
@@ -54,7 +54,7 @@ char* getenv_for_nccl(const char* name) {
     // A later release may open its log by other means, and the user's lines must not depend on our guess.
     if ((!raised && !is_known_release(loaded_release)) || !start_session()) return value;
     if (asked == "NCCL_DEBUG") return raised ? info_level : value;
-    // Subsystems that mean nothing below INFO could log every call.
+    // The user's NCCL_DEBUG_SUBSYS has no effect below INFO, but at INFO it could log every call.
     if (asked == "NCCL_DEBUG_SUBSYS") return raised ? nullptr : value;
     awaited_level = level;
     // NCCL opens the user's file only from level WARN on.

@@ -19,7 +19,7 @@ constexpr const char* table_names[] = {"ncclProfiler_v1", "ncclProfiler_v2", "nc
                                        "ncclProfiler_v4", "ncclProfiler_v5", "ncclProfiler_v6",
                                        "ncclProfiler_v7", "ncclProfiler_v8"};
 
-/// Opens it by NCCL's rules. Null if there is none.
+/// Opens the user's profiler by NCCL's rules. Null if there is none.
 void* open_user_profiler(const char* setting) {
     constexpr int flags = RTLD_NOW | RTLD_LOCAL;
     if (!setting || *setting == '\0') return dlopen("libnccl-profiler.so", flags);

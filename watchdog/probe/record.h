@@ -15,7 +15,7 @@ struct GroupPart {
     ledger::Cell<const void*> owner;
     Record* next;
     bool has_operations;
-    bool has_lifecycle;  ///< Its init, finalize or destroy.
+    bool has_lifecycle;  ///< The group has its init, finalize or destroy.
     bool needs_all_ranks;
     bool has_large_send;
     ledger::HostCall host_call;
@@ -31,11 +31,11 @@ struct GroupPart {
 /// What is needed to finish an init, and to name the communicator's children as NCCL will.
 struct Lineage {
     Handle* result;                ///< Where NCCL puts the handle, until we have it.
-    const void* init;              ///< The real function, which tells the copy of NCCL.
+    const void* init;              ///< The real init function, which identifies the copy of NCCL.
     bool colourless;               ///< A split that makes no communicator on this rank.
-    std::uint64_t base_id;         ///< Before a repeat was told apart.
+    std::uint64_t base_id;         ///< The id before HashReuse has made it unique.
     std::uint64_t predicted_hash;  ///< The hash that we expect NCCL to give it; 0 if we cannot tell.
-    std::uint64_t magic;           ///< From which NCCL derives a grown communicator's.
+    std::uint64_t magic;           ///< NCCL derives a grown communicator's magic from this.
     std::uint32_t children;        ///< Splits and shrinks.
     std::int32_t splits;           ///< Splits and grows: the calls that every rank makes.
 };
@@ -64,11 +64,11 @@ struct Record {
     ledger::Cell<Handle> handle;
     ledger::Cell<bool> nonblocking;
     ledger::Cell<bool> awaited;    ///< A call has returned, but its work goes on in NCCL's threads.
-    ledger::Cell<bool> splitting;  ///< So does that of a split or shrink of it.
+    ledger::Cell<bool> splitting;  ///< The same for a split or shrink of this communicator.
     std::uint16_t slot;
     bool live;
     bool has_profiler;
-    bool sees_replays;  ///< The profiler does, since channel events are on.
+    bool sees_replays;  ///< The profiler sees graph replays, since channel events are on.
     Closing closing;
     ledger::Identity identity;
     Lineage lineage;

@@ -73,7 +73,7 @@ void Registry::retire(Record& record) {
 
 void Registry::bind(Record& record, Handle handle) {
     if (Record* former = find(handle)) {
-        // NCCL has used the address again, so we missed that one's end.
+        // NCCL has reused the handle's address, so we missed the end of its former communicator.
         former->set_state(ledger::State::destroyed);
         retire(*former);
     }

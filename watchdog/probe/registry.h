@@ -15,7 +15,7 @@ class Registry {
 
     /// A new record in the state `queued`, or null if every slot is live.
     Record* open(std::uint32_t serial);
-    /// Its communicator has gone. The slot stays readable for as long as we can spare it.
+    /// The record's communicator has gone. The slot stays readable for as long as we can spare it.
     void retire(Record& record);
 
     void bind(Record& record, Handle handle);

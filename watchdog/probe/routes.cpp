@@ -23,7 +23,7 @@ void pin(const void* function) {
 }
 
 void* resolve(const char* name, const void* caller) {
-    // Libraries before the probe have had their turn: the user's own wrappers are among them.
+    // Libraries loaded before the probe are skipped: the user's own wrappers, which call us, are among them.
     const Definitions candidates = definitions_of(name, Among::after_probe);
     if (candidates.count <= 1) return candidates.found[0].address;
     void* chosen = look_up(RTLD_NEXT, name);

@@ -53,7 +53,7 @@ Session* make_session() {
         munmap(session, sizeof(Session));
         return nullptr;
     }
-    // Little of it is ever touched.
+    // Little of the session is ever touched, so huge pages would waste memory.
     madvise(session, sizeof(Session), MADV_NOHUGEPAGE);
     session->registry.attach(*session->ledger);
     session_pid = getpid();
@@ -77,7 +77,7 @@ void follow_forks() {
 
 Session* start_session() {
     const SessionLock lock;
-    // Only once: a ledger that lacked the first communicators would make this rank look absent from them.
+    // There is no second try: a ledger that lacked the first communicators would make this rank look absent.
     if (!session_tried) current_session.set(make_session());
     session_tried = true;
     return current_session.get();

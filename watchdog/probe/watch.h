@@ -18,7 +18,7 @@ struct ThreadState {
     std::optional<bool> is_torch_watchdog;
 };
 
-// With the default model, every access would call into the loader, which may allocate.
+// With the default TLS model, every access would call into the loader, which may allocate.
 inline constinit thread_local ThreadState this_thread __attribute__((tls_model("initial-exec"))){};
 
 /// Runs `watch` for a call that the program made, and only `call` for a nested one.
@@ -51,7 +51,8 @@ template <typename Call, typename... Operation>
         call, [&](Group & group) __attribute__((always_inline)) {
             Record* record = record_of(handle);
             if (!record) return call();
-            // The program has not polled its non-blocking init, so NCCL's answer to this call will tell.
+            // The program has not polled its non-blocking init, so this call's result shows whether that is
+            // done.
             const bool untested = record->awaited.get() && record->state() == ledger::State::initialising;
             if (!group.is_open() && !untested) {
                 group.add(*record, operation...);
@@ -209,7 +210,8 @@ Result watch_async_error(Call call, Handle handle, const Result* state) {
         Record* record = record_of(handle);
         if (!record) return call();
         if (!group.has_issued()) count_error_poll();
-        // Read first: the answer says nothing about work that another thread begins meanwhile.
+        // These are read first, since the answer says nothing about work that another thread begins
+        // meanwhile.
         const bool awaited = record->awaited.get();
         const bool splitting = record->splitting.get();
         const Result result = call();

@@ -20,7 +20,7 @@ std::span<const T> list_of(const T* items, int count) {
 
 }  // namespace
 
-// From 2.31 a collective has a second form, whose last argument does not change what it must meet.
+// From 2.31 a collective has a second form, whose last argument plays no part in matching it.
 #define NCCL_DIAG_AND_CONFIG_PARAMETER(...) (__VA_ARGS__, const void* config)
 #define NCCL_DIAG_AND_CONFIG(...) (__VA_ARGS__, config)
 #define NCCL_DIAG_WITH_CONFIG(WRAP, function, parameters, arguments, watch) \

@@ -18,7 +18,7 @@ void make_brief(Process& process) {
         comm.launches.history.reset();
         comm.queued.clear();
     }
-    // Before init there are few, and they show who has joined PyTorch's store.
+    // Before init a process has few connections, and they show who has joined PyTorch's store.
     if (!process.communicators.empty()) {
         std::erase_if(process.connections, [](const Connection& socket) {
             return socket.state == ConnectionState::listening || socket.state == ConnectionState::established;
@@ -35,7 +35,7 @@ Stacks brief_stacks(const Stacks& stacks) {
     Stacks brief{.taken_at = stacks.taken_at, .problem = stacks.problem};
     const ThreadStack* leader = leading_thread(stacks);
     for (const ThreadStack& thread : stacks.threads) {
-        // Without a leader, the main thread and one that could be read show that the capture was partial.
+        // Without a leading thread, the main one and one readable one show that the capture was partial.
         const bool is_fallback =
             leader == nullptr && (thread.main || (!thread.frames.empty() && brief.threads.size() < 2));
         if (&thread == leader || is_fallback || in_python_debugger(thread) || meets_peers(thread) ||

@@ -5,7 +5,7 @@
 // What the tasks of a large step report, unless the rules ask one for all that it has.
 namespace nccl_diag {
 
-/// Drops histories, sound connections and most of the log's tail.
+/// Drops histories, healthy connections and most of the log's tail.
 void make_brief(Process& process);
 
 /// Only the threads that the rules look at.

@@ -103,7 +103,7 @@ std::optional<Message> Channel::next() {
         const std::string_view rest = std::string_view(input_).substr(consumed_);
         if (rest.size() < word_size) return std::nullopt;
         const std::size_t size = word_at(rest);
-        // The first frame is empty, so a stranger cannot make us hold more than a few bytes.
+        // The first frame is empty, so a peer without the key cannot make us hold more than a few bytes.
         const std::size_t largest = end_ == End::collector ? max_from_client_size : max_from_collector_size;
         if (size > (authenticated() ? largest : 0)) throw ProtocolError("message too long");
         if (rest.size() < word_size + size + tag_size) return std::nullopt;

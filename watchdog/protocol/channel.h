@@ -43,7 +43,7 @@ class Channel {
 
     /// The peer has proved that it holds the key.
     bool authenticated() const { return received_ > 0; }
-    /// The peer has greeted as one of our programs does, of whatever version and with whatever key.
+    /// The peer has sent our greeting, whatever its version and key.
     bool was_greeted() const { return greeted_; }
     /// Only once authenticated().
     std::uint32_t peer_mark() const;

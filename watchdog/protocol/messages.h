@@ -30,7 +30,7 @@ struct Update {
 };
 
 /// Collector to agent: something may be wrong, or no longer. While it is on, the agent samples activity
-/// closely, and sends histories, peers, connections and a port for reach tests. It disturbs no process.
+/// often, and sends histories, peers, connections and a port for connect tests. It disturbs no process.
 struct SampleInDetail {
     bool on = false;
 };
@@ -40,7 +40,7 @@ struct Capture {
     std::uint64_t number = 0;
 };
 
-/// Collector to agent: try these, and send the results in place of any earlier ones.
+/// Collector to agent: connect to these, and send the results in place of any earlier ones.
 struct RunConnectTests {
     std::vector<ConnectTest> targets;
 };
@@ -67,13 +67,13 @@ struct StatusReply {
     Evidence evidence;
 };
 
-/// Collector to agent: a stall has been told. Ask NCCL's RAS, and keep what it says in the step's folder.
+/// Collector to agent: a stall has been reported. Ask NCCL's RAS, and save its answer in the step's folder.
 struct DumpRecorders {};
 
-/// Collector to an agent of a large step: leave nothing out, for as long as attention is paid.
+/// Collector to an agent of a large step: leave nothing out, for as long as SampleInDetail is on.
 struct SendFullState {};
 
-/// Collector to agent: it belongs to another run, or may, and must look for that one's collector.
+/// Collector to agent: you belong, or may belong, to another run. Disconnect, and look for its collector.
 struct Reject {};
 
 /// A message's place in this list is its number on the wire.

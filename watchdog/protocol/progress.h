@@ -11,8 +11,8 @@ namespace nccl_diag {
 
 struct TrackProgress {
     std::uint64_t count = 0;
-    std::uint32_t digests_kept = 0;   ///< The oldest.
-    std::uint32_t digests_added = 0;  ///< The next so many of the process's.
+    std::uint32_t digests_kept = 0;   ///< How many of the oldest digests stay.
+    std::uint32_t digests_added = 0;  ///< How many follow them, taken from ProcessProgress::digests.
 };
 
 struct CommunicatorProgress {
@@ -37,7 +37,7 @@ struct ProcessProgress {
     Moment advanced_at;
     std::optional<Activity> activity;
     std::vector<CommunicatorProgress> communicators;  ///< Those that have changed.
-    /// Of all their tracks. With a list for each, malloc takes a fifth of a large step's collector's time.
+    /// The new digests of all tracks. With a list for each, malloc takes a fifth of a large collector's time.
     std::vector<Digest> digests;
 };
 

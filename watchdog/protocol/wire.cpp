@@ -50,7 +50,7 @@ class Encoder {
             put_number(value.size());
             bytes += value;
         } else if constexpr (std::is_same_v<T, Frames>) {
-            // Its number among the message's lists, which is spelt out the first time.
+            // A list of frames is sent as its number in this message, followed by its frames the first time.
             const auto [known, fresh] = lists_.try_emplace(value.identity(), lists_.size());
             put_number(known->second);
             if (fresh) put(value.all());

@@ -277,3 +277,25 @@ TEST_CASE("a program that polls does not flap between work and idleness") {
               usage.threads[1].cpu = std::floor(2.8 * time + 2 * std::sin(time / period)) / 100;
           }) <= 1);
 }
+
+TEST_CASE("after the agent was held up, no idleness is claimed before light work could show") {
+    const Fill light = [](UsageSample& usage, Seconds time) { usage.threads[1].cpu = 0.05 * time; };
+    ActivityMeter meter;
+    meter.await_full_window();
+    meter.reset();
+    sample(meter, 5, 6, light);
+    CHECK(meter.activity() == Activity{.since = {6}, .until = {6}});
+    sample(meter, 7, 7, light);
+    CHECK(meter.activity() == Activity{.since = {5}, .until = {7}, .computed_at = Moment{7}});
+}
+
+TEST_CASE("the work of a program that has exited counts for its script") {
+    ActivityMeter script;
+    ActivityMeter program;
+    sample(script, 0, 3, [](UsageSample&, Seconds) {});
+    script.inherit_work(program);
+    CHECK(is_idle(script.activity().value()));
+    sample(program, 0, 3, [](UsageSample& usage, Seconds time) { usage.threads[1].cpu = time; });
+    script.inherit_work(program);
+    CHECK(script.activity().value().children_at == Moment{3});
+}

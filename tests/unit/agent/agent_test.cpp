@@ -138,7 +138,7 @@ TEST_CASE("a launcher's worker is a rank whatever it runs, and its children are 
     CHECK(!activity_of(job.rank(4)).computed_at);
 }
 
-TEST_CASE("under attention, the program within a script is a process of its own") {
+TEST_CASE("when sampled in detail, the program within a script is a process of its own") {
     WatchedTask job({.script = "$SUBJECT sleep; true"});
     REQUIRE(job.until([&] { return job.rank().nccl_loaded; }));
     CHECK(job.seen.processes.size() == 1);
@@ -163,7 +163,7 @@ TEST_CASE("a capture takes back the CPU of a spinning wait, and of nothing else"
     CHECK(job.rank().state == RunState::running);
 }
 
-TEST_CASE("attention brings connections and reach tests, and a new connection brings everything again") {
+TEST_CASE("detail brings connections and connect tests, and a new connection brings everything again") {
     WatchedTask job({.script = "exec $SUBJECT init reduce hang-in-init"});
     REQUIRE(job.until([&] { return job.rank().communicators.size() == 2; }));
     CHECK(!job.rank().communicators[0].calls.history);

@@ -139,6 +139,19 @@ TEST_CASE("the OOM killer is blamed only for a SIGKILL at which its count rose")
     CHECK(watched.process.exit == Exit{.at = {4}, .signal = signal, .out_of_memory = out_of_memory});
 }
 
+TEST_CASE("the log of a task that exited before it was looked at is still read") {
+    const TempFolder folder;
+    Started program({"true"});
+    REQUIRE(eventually([&] { return program.reap().has_value(); }));
+    append(folder.path() + "/log", logged(program.pid(), "NCCL INFO Using network IB"));
+    setenv("NCCL_DEBUG_FILE", (folder.path() + "/log").c_str(), 1);
+    WatchedProcess watched({.task_pid = program.pid()}, program.pid(), {}, 0);
+    watched.set_wait_status(0, {}, 0);
+    watched.refresh({}, false);
+    unsetenv("NCCL_DEBUG_FILE");
+    CHECK(watched.process.log.network == "IB");
+}
+
 TEST_CASE("troubled connections come first, and there is one established for each peer") {
     std::vector<Connection> all;
     for (int port = 1; port <= 500; ++port) {

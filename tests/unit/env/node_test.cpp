@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "host/facts.h"
-#include "settings/site_sections.h"
+#include "settings/site.h"
 #include "testing.h"
 
 using namespace nccl_diag;

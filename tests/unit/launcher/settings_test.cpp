@@ -2,7 +2,7 @@
 
 #include <random>
 
-#include "settings/site_sections.h"
+#include "settings/site.h"
 #include "testing.h"
 
 namespace nccl_diag {
@@ -120,7 +120,7 @@ TEST_CASE("The site and the user together decide a step's settings") {
     };
     for (const auto& [site, request, outcome] : rows) {
         INFO(site << " with " << request.value_or("no request"));
-        const auto settings = resolve_settings(parse_site(site), request);
+        const auto settings = resolve_settings(parse_site_for(site, {.has_gpus = true}).site, request);
         CHECK((settings ? to_text(*settings) : "untouched") == outcome);
     }
     CHECK_THROWS_AS(resolve_settings({}, "on,syslog=on"), SettingsError);

@@ -24,8 +24,8 @@ FakeAgent::FakeAgent() : listener_(socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC
     address_ = std::to_string(getpid()) + ":" + (name.sun_path + 1);
 }
 
-std::optional<nccl_diag::LedgerReader> FakeAgent::take_ledger(double patience) {
-    const double deadline = nccl_diag::monotonic_seconds() + patience;
+std::optional<nccl_diag::LedgerReader> FakeAgent::take_ledger(double timeout) {
+    const double deadline = nccl_diag::monotonic_seconds() + timeout;
     if (!nccl_diag::wait_until(listener_.get(), POLLIN, deadline)) return std::nullopt;
     const Descriptor link(accept4(listener_.get(), nullptr, nullptr, SOCK_CLOEXEC));
     if (!nccl_diag::wait_until(link.get(), POLLIN, deadline + 10)) return std::nullopt;

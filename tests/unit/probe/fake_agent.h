@@ -16,8 +16,8 @@ class FakeAgent {
     /// The value for NCCL_DIAG_AGENT.
     const std::string& address() const { return address_; }
 
-    /// The next ledger that has been sent, if one comes within `patience`.
-    std::optional<nccl_diag::LedgerReader> take_ledger(double patience = 0);
+    /// The next ledger that has been sent, if one comes within `timeout`.
+    std::optional<nccl_diag::LedgerReader> take_ledger(double timeout = 0);
 
     /// Starts a program under the probe, with `variables` ("NAME=VALUE") in place of any of the same name.
     pid_t launch(const std::vector<std::string>& command,

@@ -31,8 +31,8 @@ struct Watched {
         return run({fixture("guest"), program}, variables);
     }
 
-    LedgerReader next_ledger(double patience = 0) {
-        std::optional<LedgerReader> reader = agent.take_ledger(patience);
+    LedgerReader next_ledger(double timeout = 0) {
+        std::optional<LedgerReader> reader = agent.take_ledger(timeout);
         if (!reader) throw std::runtime_error("the probe sent no ledger");
         process = {};
         reader->refresh(process, {monotonic_seconds()}, true);

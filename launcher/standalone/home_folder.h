@@ -1,14 +1,28 @@
 #pragma once
 
 #include <chrono>
+#include <string>
 
+#include "launcher/variables.h"
 #include "protocol/address_file.h"
 #include "util/descriptor.h"
 
-// How the ranks under mpirun find rank 0: by a file in the home folder, which may hang.
+// What the hosts of one `run` share through the home folder, which may hang: a secret, and rank 0's address.
 namespace nccl_diag {
 
-/// The file lasts as long as this object, also if the process is killed.
+inline constexpr const char* secret_variable = "NCCL_DIAG_SECRET";
+
+/// In seconds: the longest that a hanging home folder or user database may delay the command.
+inline constexpr long home_timeout = 5;
+
+/// The user's home folder by the password database; empty if that does not say.
+std::string account_home();
+
+/// What the user's hosts share: that variable, or else a file in ~/.nccl-diag, made at first use.
+/// Throws std::runtime_error.
+std::string shared_secret(const Variables& variables);
+
+/// Rank 0's address file, for ranks under mpirun. It is removed with this object, or if we are killed.
 class PublishedAddress {
   public:
     /// Throws std::runtime_error.

@@ -1,15 +1,18 @@
-#include "launcher/standalone/published_address.h"
+#include "launcher/standalone/home_folder.h"
 
+#include <pwd.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
+#include <unistd.h>
 
 #include <array>
 #include <csignal>
+#include <stdexcept>
 #include <thread>
 
 #include "launcher/spawn.h"
-#include "launcher/standalone/secret.h"
 #include "util/child.h"
+#include "protocol/user_secret.h"
 #include "util/clock.h"
 #include "util/counted_texts.h"
 #include "util/files.h"
@@ -23,7 +26,7 @@ constexpr long wait_for_leader = 10;
 constexpr std::chrono::seconds min_time_published{2};
 
 void keep_published(const CollectorAddress& address, int link) {
-    // It must outlive a signal that is sent to the whole job, or by name to `nccl-diag`.
+    // This process must outlive a signal that is sent to the whole job, or by name to `nccl-diag`.
     sigset_t all;
     sigfillset(&all);
     sigprocmask(SIG_BLOCK, &all, nullptr);
@@ -44,12 +47,27 @@ void keep_published(const CollectorAddress& address, int link) {
 
 }  // namespace
 
+std::string account_home() try {
+    return run_with_timeout(home_timeout, "the user database", [] {
+        const passwd* account = getpwuid(getuid());
+        return account != nullptr ? account->pw_dir : "";
+    });
+} catch (const std::runtime_error&) {
+    return {};
+}
+
+std::string shared_secret(const Variables& variables) try {
+    if (std::string given = variable_text(variables, secret_variable); !given.empty()) return given;
+    const std::string home = variables.contains("HOME") ? variables.at("HOME") : account_home();
+    if (home.empty()) throw std::runtime_error("there is no home folder");
+    return run_with_timeout(home_timeout, home, [&] { return secret_in(home, "secret"); });
+} catch (const std::runtime_error& error) {
+    throw std::runtime_error(std::string(error.what()) + "; or set " + secret_variable + " on all hosts");
+}
+
 PublishedAddress::PublishedAddress(const CollectorAddress& address) {
-    std::array<int, 2> ends{};
-    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0)
-        throw_system_error("socketpair");
-    keeper_.reset(ends[0]);
-    Descriptor other_end(ends[1]);
+    Descriptor other_end;
+    std::tie(keeper_, other_end) = socket_pair();
     start_detached(other_end.get(), [&](int link) { keep_published(address, link); });
     other_end.reset();
     char byte = 0;
