@@ -5,13 +5,11 @@
 #include <sys/socket.h>
 #include <sys/un.h>
 
-#include <array>
 #include <cstddef>
 
 #include "env/packing.h"
 #include "launcher/injection.h"
 #include "launcher/spawn.h"
-#include "launcher/task_files.h"
 #include "launcher/watch_variables.h"
 #include "util/descriptor.h"
 

@@ -3,9 +3,7 @@
 #include <dlfcn.h>
 #include <slurm/slurm.h>
 
-#include <cstdint>
 #include <memory>
-#include <stdexcept>
 
 #include "slurm/hostlist.h"
 

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <string>
-
 #include "launcher/container_env.h"
 
 namespace nccl_diag {

@@ -5,14 +5,13 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include <array>
 #include <csignal>
 #include <stdexcept>
 #include <thread>
 
 #include "launcher/spawn.h"
-#include "util/child.h"
 #include "protocol/user_secret.h"
+#include "util/child.h"
 #include "util/clock.h"
 #include "util/counted_texts.h"
 #include "util/files.h"

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <climits>
 
-#include "util/files.h"
 #include "util/strings.h"
 
 namespace nccl_diag {

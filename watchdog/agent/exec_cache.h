@@ -12,8 +12,7 @@ namespace nccl_diag {
 struct RankVariables {
     std::optional<int> rank;
     std::optional<int> local_rank;
-    /// torchrun's first worker may have the same ranks that `ranks=torch` gave the task; this tells them
-    /// apart.
+    /// torchrun's first worker may have the ranks that `ranks=torch` gave the task, but only it has a run id.
     std::string run_id;
 
     bool operator==(const RankVariables&) const = default;

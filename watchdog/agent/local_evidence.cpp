@@ -70,8 +70,7 @@ void LocalSaver::save_last(const Evidence& evidence, bool cancelled) {
     if (state_ == State::stall_saved && stall_is_on_disk_ && cancelled) return;
     writer_.reset();
     start_writer(evidence, 1);
-    writer_->wait();
-    const std::string problem = writer_->result().value_or(options_.dir + " did not answer");
+    const std::string problem = writer_->wait().value_or(options_.dir + " did not answer");
     if (!problem.empty())
         std::fprintf(stderr, "nccl-diag: task %d's evidence was not saved: %s\n", options_.task,
                      problem.c_str());

@@ -1,10 +1,8 @@
 #include "agent/sampler.h"
 
-#include <algorithm>
 #include <cmath>
 
 #include "agent/poll_set.h"
-#include "util/files.h"
 #include "util/strings.h"
 
 namespace nccl_diag {

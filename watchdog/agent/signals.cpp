@@ -2,7 +2,6 @@
 
 #include <sys/signalfd.h>
 
-#include <algorithm>
 #include <csignal>
 
 #include "debug_log/debug_log.h"

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "agent/process_tree.h"
-#include "host/child.h"
+#include "util/child.h"
 #include "protocol/messages.h"
 
 namespace nccl_diag {
@@ -44,8 +44,7 @@ class Terminator {
     Scope scope_ = Scope::none;
     bool busy_ = false;
     Moment kill_at_;
-    std::map<int, Seconds>
-        started_;  ///< The targets' start times, which tell them from later holders of a pid.
+    std::map<int, Seconds> started_;  ///< By pid, since a pid may be reused.
 };
 
 }  // namespace nccl_diag

@@ -11,7 +11,6 @@
 #include "diagnose/diagnose.h"
 #include "diagnose/overview/overview.h"
 #include "diagnose/setup_notices.h"
-#include "protocol/brief.h"
 #include "report/html.h"
 #include "report/json.h"
 #include "report/text.h"

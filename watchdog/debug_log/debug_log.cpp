@@ -11,7 +11,7 @@
 #include <mutex>
 
 #include "util/descriptor.h"
-#include "util/detached.h"
+#include "util/child.h"
 #include "util/files.h"
 #include "util/host_name.h"
 #include "util/signal_timer.h"
