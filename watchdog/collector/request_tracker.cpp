@@ -50,12 +50,12 @@ void RequestTracker::request(const Evidence& evidence, const DataRequests& reque
         const auto last = captures_.find(task);
         const bool due =
             last == captures_.end() ||
-            evidence.now - last->second.at >= (last->second.answered ? min_between_captures : answer_timeout);
+            evidence.now - last->second.at >= (last->second.answered ? min_between_captures : request_timeout);
         if (due) capture(task, evidence.now);
     }
     for (const auto& [task, targets] : requests.reaches) {
         const auto last = connect_tests_.find(task);
-        if (last != connect_tests_.end() && evidence.now - last->second.at < answer_timeout) continue;
+        if (last != connect_tests_.end() && evidence.now - last->second.at < request_timeout) continue;
         connect_tests_[task] = {.at = evidence.now};
         agents_.send(task, RunConnectTests{.targets = targets});
     }
@@ -106,7 +106,7 @@ void RequestTracker::on_update(const Update& update) {
 bool RequestTracker::awaits_answers(const Evidence& evidence) const {
     const auto owed = [&](const auto& entry) {
         const auto& [task, pending] = entry;
-        return !pending.answered && evidence.now - pending.at < answer_timeout &&
+        return !pending.answered && evidence.now - pending.at < request_timeout &&
                evidence.tasks[task].contact == Contact::live;
     };
     return std::ranges::any_of(captures_, owed) || std::ranges::any_of(connect_tests_, owed) ||

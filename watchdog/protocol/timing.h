@@ -35,7 +35,7 @@ inline constexpr Seconds connect_test_timeout = 1.5;
 inline constexpr Seconds answer_wait_when_proved = 1.5;
 inline constexpr Seconds answer_wait = 2.25;
 /// After this, the collector takes a request for lost and may repeat it.
-inline constexpr Seconds answer_timeout = 15;
+inline constexpr Seconds request_timeout = 15;
 /// `nccl-diag status` is answered after two samples of each rank's activity, and at the latest at the
 /// timeout.
 inline constexpr Seconds status_sampling = 1.25;
@@ -43,7 +43,7 @@ inline constexpr Seconds status_timeout = 15;
 /// The stacks of a rank that has moved on are kept while `status` may be waiting for the other ranks'.
 inline constexpr Seconds stacks_retention = 20;
 static_assert(connect_test_timeout <= answer_wait_when_proved && answer_wait_when_proved < answer_wait);
-static_assert(stacks_timeout < answer_timeout && status_sampling > 2 * heartbeat_period);
+static_assert(stacks_timeout < request_timeout && status_sampling > 2 * heartbeat_period);
 static_assert(stacks_timeout < status_timeout && status_timeout < stacks_retention);
 
 /// How long an agent waits for the flight recorder before SIGTERM. PyTorch polls its pipe once a second.
