@@ -41,7 +41,8 @@ MAY_USE = {
         "watchdog/debug_log src/events src/stacks src/store"
     ),
     "watchdog/collector": (
-        "watchdog/debug_log watchdog/protocol src/settings src/slurm src/diagnose src/report src/stacks src/store"
+        "watchdog/debug_log watchdog/protocol src/settings src/slurm src/diagnose src/report "
+        "src/stacks src/store"
     ),
     "launcher": "watchdog/protocol src/settings src/env src/slurm src/store",
     "launcher/standalone": "launcher watchdog/debug_log watchdog/protocol src/settings src/slurm src/store",

@@ -19,9 +19,19 @@ def test_each_process_logs_its_part_in_a_hang_to_a_private_file(cluster):
     step = cluster.start(f"{srun} phases.py init reduce 1:block reduce", env={"NCCL_DIAG_LOG": "logs"})
     assert step.wait().status != 0
     wait_until(lambda: "exiting" in logs_of(cluster, "collector"), "the collector's last line")
-    for event in ("task 1 connected", "asked task 1 for stacks", "decided on rank-behind", "report.json: done"):
+    for event in (
+        "task 1 connected",
+        "asked task 1 for stacks",
+        "decided on rank-behind",
+        "report.json: done",
+    ):
         assert event in logs_of(cluster, "collector")
-    for event in ("connected to the collector", "handed over a ledger", "stacks of process", "sending signal 15"):
+    for event in (
+        "connected to the collector",
+        "handed over a ledger",
+        "stacks of process",
+        "sending signal 15",
+    ):
         assert event in logs_of(cluster, "agent")
     files = list(cluster.folder.glob("logs/*"))
     assert [stat.S_IMODE(path.stat().st_mode) for path in files] == [0o600] * 3
