@@ -23,7 +23,7 @@ MAY_USE = {
     "src/logs": "src/events src/stacks",
     "src/diagnose": "src/env src/events src/stacks src/store",
     "src/compare": "src/diagnose src/events src/slurm src/stacks src/store",
-    "src/report": "src/compare src/stacks src/store",
+    "src/report": "src/compare src/diagnose src/env src/stacks src/store",
     "src/inputs": "src/compare src/diagnose src/logs src/slurm src/store watchdog/protocol",
     "src/fabric": "src/inputs src/logs",
     "src/bench": "",

@@ -4,12 +4,12 @@
 
 #include "cli/subcommands.h"
 #include "diagnose/diagnose.h"
-#include "diagnose/overview/overview.h"
 #include "inputs/job_evidence.h"
 #include "inputs/many_jobs.h"
 #include "report/commands/redaction.h"
 #include "report/html.h"
 #include "report/json.h"
+#include "report/overview.h"
 #include "report/redact.h"
 #include "report/summary_report.h"
 #include "report/text.h"

@@ -2,9 +2,9 @@
 
 #include "cli/subcommands.h"
 #include "diagnose/diagnose.h"
-#include "diagnose/live/rank_status.h"
 #include "inputs/running_step.h"
 #include "report/json.h"
+#include "report/rank_status.h"
 #include "report/text.h"
 
 namespace nccl_diag {

@@ -2,7 +2,7 @@
 #include <set>
 
 #include "compare/compare.h"
-#include "diagnose/overview/setup_traits.h"
+#include "diagnose/setup_traits.h"
 #include "evidence/run_facts.h"
 #include "store/saved_command.h"
 #include "util/format.h"

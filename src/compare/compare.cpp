@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <set>
 
-#include "diagnose/overview/parts.h"
+#include "diagnose/overview/operation_tables.h"
 #include "evidence/run_facts.h"
 #include "store/saved_command.h"
 #include "util/format.h"
@@ -29,13 +29,13 @@ RunProgress progress_of(const Run& run) {
     std::map<InitStage, ProcRefs> at_stage;
     for (const ProcRef id : job.ranks()) {
         const InitStage stage = furthest_stage(job.process(id));
-        const bool known = stage != InitStage::none || (!is_from_logs(run.evidence) && job.in_sight(id));
+        const bool known = stage != InitStage::none || (!run.evidence.is_from_logs() && job.in_sight(id));
         if (known) at_stage[stage].push_back(id);
     }
     RunProgress progress;
     for (const auto& [stage, ids] : at_stage) {
         const bool all = ids.size() > 1 && ids.size() == job.ranks().size();
-        progress.ranks_at[stage] = all ? count_text(ids.size(), "rank") : job.short_name(ids);
+        progress.ranks_at[stage] = {.who = job.ids_of(ids), .is_every_rank = all};
     }
     if (const auto tables = operation_tables(job, RankRows(job, run.diagnosis.verdict)); !tables.empty()) {
         using enum RunProgress::Collective;

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <set>
 
-#include "events/gpu_errors.h"
 #include "evidence/cost.h"
 #include "evidence/run_facts.h"
 
@@ -20,9 +19,8 @@ bool is_cause(const std::string& id, std::initializer_list<Cause> causes) {
 }
 
 bool lies_with_a_node(const std::string& cause) {
-    using enum Cause;
-    return is_cause(
-        cause, {node_lost, network_unreachable, rdma_error, gpu_error, p2p_stall, straggler, rank_frozen});
+    return std::ranges::any_of(cause_rows,
+                               [&](const CauseRow& row) { return row.lies_with_a_node && row.id == cause; });
 }
 
 bool is_fault(const std::string& cause) {
@@ -32,7 +30,8 @@ bool is_fault(const std::string& cause) {
 CountedFinding counted(const Evidence& evidence, const Verdict& verdict) {
     CountedFinding finding{.cause = std::string(id_of(verdict.cause)),
                            .gpu_hours = gpu_hours_lost(evidence, verdict)};
-    if (is_of_sound_gpu(verdict)) return finding;
+    // A GPU that is full, or that the program has misused, is no mark against its node.
+    if (verdict.cause == Cause::gpu_error && verdict.requeue == Requeue::never) return finding;
     for (const Culprit& culprit : verdict.culprits) {
         if (!culprit.host.empty()) finding.hosts.push_back(culprit.host);
     }

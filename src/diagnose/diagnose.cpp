@@ -3,15 +3,17 @@
 #include <algorithm>
 #include <set>
 
-#include "diagnose/causes.h"
 #include "diagnose/live/condition.h"
 #include "diagnose/live/data_requests.h"
-#include "diagnose/live/explain.h"
+#include "diagnose/live/incidents.h"
+#include "diagnose/live/mismatches.h"
+#include "diagnose/live/refusal.h"
 #include "diagnose/live/termination.h"
 #include "diagnose/logged/post_mortem.h"
 #include "diagnose/policy.h"
+#include "diagnose/rules/init_mismatch.h"
+#include "diagnose/rules/straggler.h"
 #include "diagnose/setup_notices.h"
-#include "util/format.h"
 
 namespace nccl_diag {
 namespace {
@@ -21,7 +23,7 @@ constexpr std::size_t max_findings = 20;
 constexpr std::size_t max_judged = 32;
 
 /// A stall, and what it comes to.
-struct Case {
+struct JudgedStall {
     const Stall* stall;
     Verdict verdict;
 };
@@ -58,8 +60,9 @@ bool may_not_be_waiting(const JobView& job, const Stall& stall) {
            std::ranges::all_of(stall.waiters, is_unknown);
 }
 
-Verdict judge(const JobView& job, const Stall& stall) {
-    Verdict verdict = explain(job, stall);
+/// The rules' verdict on a stall, with its class adjusted to what the waiters can do by themselves.
+Verdict classify_stall(const JobView& job, const Stall& stall) {
+    Verdict verdict = judge_stall(job, stall);
     verdict.stalled = ranks_held_by(job, stall);
     if (!job.given_up_at()) {
         if (verdict.stall_class == StallClass::forever)
@@ -71,7 +74,7 @@ Verdict judge(const JobView& job, const Stall& stall) {
     // finish.
     const auto gave_up = [&](ProcRef id) { return job.process(id).exit.has_value(); };
     if (std::ranges::none_of(stall.waiters, gave_up)) return verdict;
-    verdict.details.emplace_back("a waiting rank has since given up and ended, as at a framework's timeout");
+    verdict.details.push_back({Detail::gave_up});
     verdict.certainty = std::max(verdict.certainty, Certainty::likely);
     const Seconds since_giving_up = job.evidence().now - std::max(job.now(), job.evidence().resumed_at);
     if (is_left_behind(job, stall)) {
@@ -85,7 +88,7 @@ Verdict judge(const JobView& job, const Stall& stall) {
 }
 
 /// Keeps those that end at a rank out of action, then those that do not end at work, and the oldest.
-void keep_gravest(const JobView& job, std::vector<Stall>& stalls) {
+void keep_worst(const JobView& job, std::vector<Stall>& stalls) {
     if (!job.evidence().large || stalls.size() <= max_judged) return;
     std::vector<std::tuple<bool, bool, bool, Seconds, std::size_t>> order;
     for (const Stall& stall : stalls) {
@@ -104,6 +107,13 @@ void keep_gravest(const JobView& job, std::vector<Stall>& stalls) {
     stalls = std::move(kept);
 }
 
+Detail summary_of(const Verdict& verdict, Detail::Kind kind) {
+    Detail detail{kind, verdict.subject};
+    // A summary that only wraps another is given by that other.
+    detail.subject.summary = verdict.subject.summary.value_or(verdict.reason);
+    return detail;
+}
+
 bool involves(const Stall& stall, const CommMembers& group) {
     const std::uint64_t id = group.members.front().comm->id;
     return std::ranges::any_of(stall.waits,
@@ -113,10 +123,10 @@ bool involves(const Stall& stall, const CommMembers& group) {
 /// A mismatch is proved, so it takes over a stall on its communicator unless that has a cause of its own. The
 /// stall is hopeless unless it waits for a live rank, which may yet come.
 void join_to_stall(const JobView& job, const CommMembers& group, Verdict& mismatch,
-                   std::vector<Case>& cases) {
+                   std::vector<JudgedStall>& judged) {
     const auto found =
-        std::ranges::find_if(cases, [&](const Case& one) { return involves(*one.stall, group); });
-    if (found == cases.end() || found->verdict.stall_class <= StallClass::working) return;
+        std::ranges::find_if(judged, [&](const JudgedStall& one) { return involves(*one.stall, group); });
+    if (found == judged.end() || found->verdict.stall_class <= StallClass::working) return;
     const Verdict stalled = found->verdict;
     const bool hopeless = found->stall->roots.empty() || stalled.stall_class == StallClass::forever ||
                           stalled.cause == Cause::rank_died || stalled.cause == Cause::collective_mismatch;
@@ -125,23 +135,23 @@ void join_to_stall(const JobView& job, const CommMembers& group, Verdict& mismat
     joined.stall_class = hopeless ? hopeless_class(job, *found->stall) : stalled.stall_class;
     joined.stalled_for = stalled.stalled_for;
     joined.stalled = stalled.stalled;
-    if (joined.stalled_for < told_after(joined, job.evidence().thresholds)) return;
-    joined.details.push_back(hopeless ? stalled.details.front() : stalled.summary);
+    if (joined.stalled_for < reported_after(joined, job.evidence().thresholds)) return;
+    joined.details.push_back(hopeless ? stalled.details.front() : summary_of(stalled, Detail::summary));
     mismatch = joined;
-    for (Case& one : cases) {
+    for (JudgedStall& one : judged) {
         if (involves(*one.stall, group)) one.verdict = mismatch;
     }
 }
 
-void add_mismatches(const JobView& job, std::vector<Case>& cases, std::vector<Verdict>& verdicts,
+void add_mismatches(const JobView& job, std::vector<JudgedStall>& judged, std::vector<Verdict>& verdicts,
                     DataRequests& requests) {
     for (const CommMembers& group : job.comms()) {
         if (job.evidence().large && std::max(verdicts.size(), requests.keep_histories.size()) == max_judged)
             return;
-        std::optional<Verdict> verdict = init_mismatch(job, group);
+        std::optional<Verdict> verdict = rules::init_mismatch_in(job, group);
         if (verdict) {
             // Whatever else these ranks seem to wait for follows from it.
-            for (Case& one : cases) {
+            for (JudgedStall& one : judged) {
                 if (!involves(*one.stall, group)) continue;
                 verdict->stall_class = std::min(verdict->stall_class, hopeless_class(job, *one.stall));
                 verdict->stalled = one.verdict.stalled;
@@ -150,20 +160,20 @@ void add_mismatches(const JobView& job, std::vector<Case>& cases, std::vector<Ve
             verdicts.push_back(*verdict);
             continue;
         }
-        std::optional<Mismatch> mismatch = collective_mismatch(job, group);
+        std::optional<Mismatch> mismatch = find_mismatch(job, group);
         if (!mismatch) continue;
         requests.keep_histories[group.members.front().comm->id] = mismatch->seen_at;
-        for (const ProcRef id : mismatch->witnesses) {
+        for (const ProcRef id : mismatch->to_ask) {
             want_full_state(job, id, requests);
         }
-        requests.attention = requests.attention || !mismatch->settled || !mismatch->decided;
+        requests.sample_in_detail = requests.sample_in_detail || !mismatch->settled || !mismatch->decided;
         const bool nothing_more_comes =
-            job.evidence().over || std::ranges::any_of(cases, [&](const Case& one) {
+            job.evidence().over || std::ranges::any_of(judged, [&](const JudgedStall& one) {
                 return involves(*one.stall, group) && one.stall->age >= job.notice();
             });
         if (!(mismatch->settled && mismatch->decided) && !nothing_more_comes) continue;
-        join_to_stall(job, group, mismatch->verdict, cases);
-        verdicts.push_back(std::move(mismatch->verdict));
+        verdicts.push_back(judge_disagreement(job, std::move(mismatch->disagreement)));
+        join_to_stall(job, group, verdicts.back(), judged);
     }
 }
 
@@ -189,7 +199,7 @@ void add_merged(std::vector<Verdict>& verdicts, Verdict verdict) {
     culprits.insert(verdict.culprits.begin(), verdict.culprits.end());
     twin->culprits.assign(culprits.begin(), culprits.end());
     if (culprits.size() > before && twin->details.size() < 12)
-        twin->details.push_back("also, " + verdict.summary);
+        twin->details.push_back(summary_of(verdict, Detail::also));
 }
 
 /// What may end the step comes first, then what is proved without a stall, then a wait for a rank at work.
@@ -229,22 +239,13 @@ Verdict nothing_wrong(const JobView& job) {
     const Evidence& evidence = job.evidence();
     const bool any_heard =
         std::ranges::any_of(evidence.tasks, [](const Task& task) { return task.contact != Contact::never; });
-    if (!any_heard) {
-        return {.cause = Cause::unknown,
+    if (!any_heard) return {.reason = Reason::nothing_watched, .certainty = Certainty::possible};
+    if (const Seconds still = still_at_the_end(job); still >= job.notice())
+        return {.reason = Reason::still_at_the_end,
                 .certainty = Certainty::possible,
-                .summary = "no task was watched",
-                .next = {"Check that the nodes can connect to the host that runs srun."}};
-    }
-    if (const Seconds still = still_at_the_end(job); still >= job.notice()) {
-        return {.cause = Cause::unknown,
-                .certainty = Certainty::possible,
-                .summary =
-                    "no rank had advanced or worked for " + duration_text(still) + " when the step was ended",
-                .next = {"No collective was pending. Unless the job was waiting for requests, compare the "
-                         "ranks' stacks."},
+                .subject = {.duration = still},
                 .stalled_for = still};
-    }
-    return {.summary = uses_nccl(evidence) ? "no stall, mismatch or NCCL error" : "no rank has used NCCL"};
+    return {.reason = uses_nccl(evidence) ? Reason::no_fault : Reason::nccl_unused};
 }
 
 }  // namespace
@@ -252,19 +253,19 @@ Verdict nothing_wrong(const JobView& job) {
 Assessment assess(const Evidence& evidence, Asked asked) {
     if (auto verdict = refusal(evidence)) return {.diagnosis = {.verdict = std::move(*verdict)}};
     const JobView job(evidence);
-    if (evidence.log_evidence && !evidence.log_evidence->watched) return {.diagnosis = post_mortem(job)};
+    if (evidence.is_from_logs()) return {.diagnosis = post_mortem(job)};
     Stalls found = find_stalls(job);
-    keep_gravest(job, found.stalls);
-    std::vector<Case> cases;
-    cases.reserve(found.stalls.size());
+    keep_worst(job, found.stalls);
+    std::vector<JudgedStall> judged;
+    judged.reserve(found.stalls.size());
     for (const Stall& stall : found.stalls) {
-        cases.push_back({&stall, judge(job, stall)});
+        judged.push_back({&stall, classify_stall(job, stall)});
     }
 
     Assessment assessment;
     std::vector<Verdict> candidates;
-    add_mismatches(job, cases, candidates, assessment.requests);
-    for (const Case& one : cases) {
+    add_mismatches(job, judged, candidates, assessment.requests);
+    for (const JudgedStall& one : judged) {
         request_for_stall(job, *one.stall, one.verdict, assessment.requests);
         candidates.push_back(one.verdict);
     }
@@ -282,27 +283,26 @@ Assessment assess(const Evidence& evidence, Asked asked) {
         // healthy.
         const bool last_chance =
             (evidence.over || asked == Asked::yes) && verdict.stall_class <= StallClass::working;
-        const Seconds due_after = told_after(verdict, evidence.thresholds);
+        const Seconds due_after = reported_after(verdict, evidence.thresholds);
         const bool early =
             verdict.stalled_for < (last_chance ? std::min(job.notice(), due_after) : due_after);
         add_merged(early ? assessment.pending : due, std::move(verdict));
     }
-    const auto gravity = [&](const Verdict& verdict) { return precedence(verdict, evidence.thresholds); };
+    const auto severity = [&](const Verdict& verdict) { return precedence(verdict, evidence.thresholds); };
     if (evidence.over &&
-        std::ranges::all_of(due, [&](const Verdict& verdict) { return gravity(verdict) < 0; })) {
-        if (auto failure = explain_failure(job)) due.push_back(std::move(*failure));
+        std::ranges::all_of(due, [&](const Verdict& verdict) { return severity(verdict) < 0; })) {
+        if (auto failure = judge_failure(job)) due.push_back(std::move(*failure));
     }
-    std::ranges::stable_sort(due, std::greater(), gravity);
+    std::ranges::stable_sort(due, std::greater(), severity);
     put_mismatch_first(due);
     assessment.diagnosis.verdict = due.empty() ? nothing_wrong(job) : due.front();
     if (!due.empty()) findings.assign(due.begin() + 1, due.end());
 
     const Cause cause = assessment.diagnosis.verdict.cause;
     if (cause != Cause::gpu_error && cause != Cause::rdma_error) {
-        if (auto fault = hardware_fault(job, job.procs(), job.ranks(), {}))
-            findings.push_back(std::move(*fault));
+        if (auto fault = judge_devices(job)) findings.push_back(std::move(*fault));
     }
-    for (Verdict& straggler : stragglers(job)) {
+    for (Verdict& straggler : rules::stragglers(job)) {
         if (findings.size() < max_findings) findings.push_back(std::move(straggler));
     }
     if (evidence.log_evidence) add_log_evidence(job, assessment.diagnosis);
@@ -310,15 +310,17 @@ Assessment assess(const Evidence& evidence, Asked asked) {
 }
 
 void add_earlier_verdicts(const Evidence& evidence, Diagnosis& diagnosis) {
-    for (Verdict told : evidence.told) {
-        const auto is_same = [&](const Verdict& present) { return is_same_fault(present, told); };
+    for (const VerdictText& text : evidence.reported) {
+        Verdict earlier = as_reported(text);
+        const auto is_same = [&](const Verdict& present) { return is_same_fault(present, earlier); };
         if (is_same(diagnosis.verdict) || std::ranges::any_of(diagnosis.findings, is_same)) continue;
-        told.summary = "earlier, " + told.summary;
+        earlier.when = Verdict::When::earlier;
         // A wait that has passed is no fault, and is not counted as one.
-        told.stall_class = told.stall_class >= StallClass::stuck && told.certainty == Certainty::proved
-                               ? StallClass::none
-                               : StallClass::working;
-        diagnosis.findings.push_back(std::move(told));
+        earlier.stall_class =
+            earlier.stall_class >= StallClass::stuck && earlier.certainty == Certainty::proved
+                ? StallClass::none
+                : StallClass::working;
+        diagnosis.findings.push_back(std::move(earlier));
     }
 }
 

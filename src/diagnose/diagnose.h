@@ -16,10 +16,10 @@ inline constexpr Seconds request_lead = 4;
 
 /// What to find out next.
 struct DataRequests {
-    bool attention = false;
-    std::vector<int> stacks;   ///< Task ids.
-    std::set<int> full_state;  ///< The tasks of a large step that are to leave nothing out.
-    std::map<int, std::vector<ConnectTest>> reaches;  ///< By the task that is to try them.
+    bool sample_in_detail = false;  ///< Every agent is to send its ranks' activity and sockets.
+    std::vector<int> stacks;        ///< Task ids.
+    std::set<int> full_state;       ///< The tasks of a large step that are to leave nothing out.
+    std::map<int, std::vector<ConnectTest>> connect_tests;  ///< By the task that is to run them.
     /// By communicator id, the count whose histories explain a mismatch and must not be replaced.
     std::map<std::uint64_t, std::uint64_t> keep_histories;
 };

@@ -5,7 +5,6 @@
 
 #include "diagnose/live/condition.h"
 #include "diagnose/live/relaunches.h"
-#include "util/format.h"
 
 namespace nccl_diag {
 namespace {
@@ -66,9 +65,17 @@ std::optional<Moment> before_kill_of_step(const Evidence& evidence) {
 
 }  // namespace
 
-void sort_unique(ProcRefs& ids) {
-    std::ranges::sort(ids);
-    ids.erase(std::unique(ids.begin(), ids.end()), ids.end());
+bool is_in_init(const Process& process) {
+    if (process.log.stage != InitStage::none && process.log.stage != InitStage::complete) return true;
+    return std::ranges::count(process.communicators, CommunicatorState::initialising, &Communicator::state) !=
+           0;
+}
+
+bool is_done_with_nccl(const Process& process) {
+    return !process.communicators.empty() &&
+           std::ranges::all_of(process.communicators, [](const Communicator& comm) {
+               return comm.state == CommunicatorState::destroyed;
+           });
 }
 
 bool sees_gpu(const Communicator& comm) {
@@ -255,42 +262,25 @@ bool JobView::in_sight(ProcRef id) const {
            (cut_off_ && now_ - task.heard_at < stillness());
 }
 
-std::string JobView::short_name(const ProcRefs& ids) const {
-    std::vector<int> numbers;
-    std::vector<std::string> parts;
-    for (const ProcRef id : ids) {
-        if (at(id).rank) {
-            numbers.push_back(*at(id).rank);
-        } else {
-            parts.push_back(at(id).role == Role::launcher ? "task " + std::to_string(at(id).task->id)
-                                                          : "process " + std::to_string(process(id).pid));
-        }
-    }
-    if (!numbers.empty()) {
-        const std::string ranges = ranges_text(numbers);
-        parts.insert(parts.begin(),
-                     (ranges.find_first_of(",-") == std::string::npos ? "rank " : "ranks ") + ranges);
-    }
-    return list_text(parts);
+RankId JobView::id_of(ProcRef id) const {
+    const RankProcess& proc = at(id);
+    const auto index = static_cast<int>(id);
+    if (evidence_.is_from_logs()) return {proc.rank, proc.host(), index};
+    return {proc.rank, proc.host(), index, proc.task->id, proc.process->pid, proc.role == Role::launcher};
 }
 
-std::string JobView::name(const ProcRefs& ids) const {
-    std::vector<std::string> hosts;
-    for (const ProcRef id : ids) {
-        if (!at(id).host().empty()) hosts.push_back(at(id).host());
-    }
-    return short_name(ids) + (hosts.empty() ? "" : " on " + list_text(hosts));
-}
-
-std::vector<Culprit> JobView::culprits(const ProcRefs& ids) const {
-    std::vector<Culprit> found;
+RankIds JobView::ids_of(const ProcRefs& ids) const {
+    RankIds found;
     found.reserve(ids.size());
-    for (const ProcRef id : ids) {
-        found.push_back({.rank = at(id).rank, .host = at(id).host()});
-    }
-    std::ranges::sort(found);
-    found.erase(std::unique(found.begin(), found.end()), found.end());
+    std::ranges::transform(ids, std::back_inserter(found), [this](ProcRef id) { return id_of(id); });
     return found;
+}
+
+const KeyLines& JobView::key_lines(ProcRef id) const {
+    static const KeyLines none;
+    const auto task = static_cast<std::size_t>(at(id).task->id);
+    const bool known = evidence_.log_evidence && task < evidence_.log_evidence->key_lines.size();
+    return known ? evidence_.log_evidence->key_lines[task] : none;
 }
 
 }  // namespace nccl_diag

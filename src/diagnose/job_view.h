@@ -8,6 +8,7 @@
 #include <unordered_set>
 #include <vector>
 
+#include "diagnose/waits/wait_graph.h"
 #include "evidence/roster.h"
 #include "evidence/verdict.h"
 
@@ -22,7 +23,7 @@ struct CommMember {
     const Communicator* comm;
 };
 
-/// All the views of one communicator.
+/// What each of its ranks knows of one communicator.
 struct CommMembers {
     std::vector<CommMember> members;
     bool sees_gpu = true;  ///< The profiler's word on the GPU's progress holds for every member.
@@ -43,7 +44,7 @@ inline constexpr Seconds min_wait = 1;
 /// The evidence, indexed for the rules.
 ///
 /// Once Slurm has signalled the step, or a rank has given up waiting, all that follows is an effect. The
-/// scene then shows that moment: those who died after it still count as alive.
+/// view then shows that moment: those who died after it still count as alive.
 class JobView {
   public:
     explicit JobView(const Evidence& evidence);
@@ -55,9 +56,9 @@ class JobView {
     const RankProcess& at(ProcRef id) const { return roster_[static_cast<std::size_t>(id)]; }
     const Process& process(ProcRef id) const { return *at(id).process; }
     const ProcRefs& procs() const { return procs_; }
-    /// The seats of Role::rank, in order.
+    /// The processes of Role::rank, in order.
     const ProcRefs& ranks() const { return ranks_; }
-    /// All the seats of a task that has a launcher; none of any other.
+    /// All the processes of a task that has a launcher; none of any other.
     const ProcRefs& procs_under_launcher(const Task& task) const;
     const std::vector<CommMembers>& comms() const { return comms_; }
     /// It has no members if no rank has named it.
@@ -82,11 +83,11 @@ class JobView {
     /// Whether its node answers neither the collector nor a peer.
     bool unreachable(ProcRef id) const;
 
-    /// "rank 2 on n3", "ranks 4-7 on n2".
-    std::string name(const ProcRefs& ids) const;
-    /// "rank 2", "ranks 0-1,3".
-    std::string short_name(const ProcRefs& ids) const;
-    std::vector<Culprit> culprits(const ProcRefs& ids) const;
+    RankId id_of(ProcRef id) const;
+    RankIds ids_of(const ProcRefs& ids) const;
+
+    /// The lines of a log from which its facts were read; all empty for a process that was watched.
+    const KeyLines& key_lines(ProcRef id) const;
 
   private:
     void index_comms();
@@ -111,7 +112,11 @@ class JobView {
     bool cut_off_ = false;
 };
 
-void sort_unique(ProcRefs& ids);
+/// Whether its log or its ledger ends inside an init.
+bool is_in_init(const Process& process);
+
+/// Whether it has destroyed every communicator that it made.
+bool is_done_with_nccl(const Process& process);
 
 /// Whether the profiler has seen all that the wrappers have. Some releases have no events for some
 /// operations, and none has one while a call still connects its ranks.

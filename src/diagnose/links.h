@@ -6,7 +6,7 @@
 #include <utility>
 #include <vector>
 
-#include "diagnose/job_view.h"
+#include "diagnose/incident.h"
 
 namespace nccl_diag {
 
@@ -33,7 +33,7 @@ struct FailedConnection {
     std::string to;  ///< Empty if the address belongs to several nodes.
     std::string address;
     int port = 0;
-    std::string symptom;
+    Detail::Kind symptom = Detail::cannot_be_reached;
 
     auto operator<=>(const FailedConnection&) const = default;
 };
@@ -46,5 +46,35 @@ HostPair pair_of(const std::string& one, const std::string& other);
 
 /// The node that is an end of all the pairs, if there are several pairs; else every end.
 std::set<std::string> hosts_at_fault(const std::set<HostPair>& pairs);
+
+void cite(Details& details, const std::set<FailedConnection>& failures);
+
+/// The events of connections that NCCL could not make, less those that the end of some process explains.
+/// Those that name their peer are preferred.
+Events connect_failures(const Incident& incident);
+
+/// The hosts at both ends of the link that these events show to fail, or the one that is an end of several.
+Subject failing_link(const Incident& incident, const Events& events);
+
+bool is_loopback(std::string_view address);
+
+/// What the agents' connect tests have shown of one node.
+struct TestedNode {
+    const Task* task = nullptr;
+    ProcRefs ranks;
+    std::string offered;
+    std::map<std::string, std::set<std::string>> reached_at;  ///< By address, the nodes that got through.
+    std::map<std::string, std::set<std::string>> missed_at;
+};
+
+using TestedNodes = std::map<std::string, TestedNode>;
+
+/// What agents have measured of the network between an incident's nodes.
+struct NetworkState {
+    TestedNodes nodes;  ///< Empty if nothing points to the network.
+    std::set<FailedConnection> failures;
+};
+
+NetworkState network_state(const Incident& incident);
 
 }  // namespace nccl_diag

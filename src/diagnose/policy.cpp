@@ -11,7 +11,7 @@ namespace {
 constexpr Seconds proof_delay = 2;
 /// A death is certain even while a peer that has aborted may recover, and a quick recovery needs no word.
 constexpr Seconds time_to_recover = 3;
-constexpr int patience_with_work = 12;
+constexpr int notices_for_work = 12;
 
 std::string key_of(const Verdict& verdict) {
     std::string key = std::string(id_of(verdict.cause)) + '@' + verdict.place;
@@ -70,8 +70,8 @@ bool is_proved_fault(const Verdict& verdict) {
 
 }  // namespace
 
-Seconds told_after(const Verdict& verdict, const Thresholds& thresholds) {
-    const Seconds long_wait = patience_with_work * thresholds.notice;
+Seconds reported_after(const Verdict& verdict, const Thresholds& thresholds) {
+    const Seconds long_wait = notices_for_work * thresholds.notice;
     switch (verdict.stall_class) {
         case StallClass::none:
             return 0;
@@ -127,8 +127,8 @@ std::vector<Verdict> Policy::new_notes(const Diagnosis& diagnosis, const Thresho
     std::vector<Verdict> notes;
     const auto add_if_new = [&](const Verdict& note) {
         // Work moves from line to line, so its place is no part of what makes a note new.
-        if (note.stalled_for >= told_after(note, thresholds) &&
-            notes_told_.insert(key_of({.cause = note.cause, .culprits = note.culprits})).second)
+        if (note.stalled_for >= reported_after(note, thresholds) &&
+            notes_reported_.insert(key_of({.cause = note.cause, .culprits = note.culprits})).second)
             notes.push_back(note);
     };
     if (is_note(diagnosis.verdict, thresholds)) add_if_new(diagnosis.verdict);
@@ -145,13 +145,18 @@ bool Policy::is_familiar(const Verdict& verdict, const Thresholds& thresholds) c
     if (longest == longest_pause_.end() || verdict.stall_class == StallClass::forever ||
         verdict.stall_class == StallClass::none)
         return false;
-    const Seconds unusual = std::max(patience_with_work * thresholds.notice, 4 * longest->second);
+    const Seconds unusual = std::max(notices_for_work * thresholds.notice, 4 * longest->second);
     return verdict.stalled_for <
            std::min(unusual, ended_after(verdict, thresholds).value_or(2 * unusual) / 2);
 }
 
-/// One fault has one standing verdict. A different one replaces it, and only progress withdraws it. Once the
-/// step has been signalled all that follows is an effect, so a verdict that stood then is the last.
+/// Compares the latest diagnosis with the active verdict, the one that was last saved and still holds, and
+/// says what to do about the difference.
+///
+/// One fault has one active verdict. A different verdict replaces it. A diagnosis that finds nothing
+/// withdraws it only if the ranks have made progress, since a stall also vanishes from the ledgers when its
+/// ranks abort or die. A verdict is reported once, and again only if it now leads to an earlier end. Once the
+/// step has been signalled, all that follows is an effect, so a verdict that was active then is the last.
 Decision Policy::decide(const Evidence& evidence, const Diagnosis& diagnosis) {
     Decision decision;
     const Thresholds& thresholds = evidence.thresholds;
@@ -172,7 +177,7 @@ Decision Policy::decide(const Evidence& evidence, const Diagnosis& diagnosis) {
         if (!has_moved_on(evidence, active_->verdict, active_->since)) return decision;
         Seconds& longest = longest_pause_[key_of(active_->verdict)];
         longest = std::max(longest, active_->verdict.stalled_for);
-        decision.withdraw = active_->told;
+        decision.withdraw = active_->reported;
         decision.save = true;
         active_.reset();
     }
@@ -192,9 +197,9 @@ Decision Policy::decide(const Evidence& evidence, const Diagnosis& diagnosis) {
     decision.end = deadline && verdict.stalled_for >= *deadline && !evidence.over;
     const bool only_saved = note || ((terminated || verdict.stalled_for > 0) &&
                                      verdict.cause == Cause::unknown && uses_nccl(evidence));
-    decision.tell = !active_->told && !only_saved && (decision.end || !is_familiar(verdict, thresholds));
-    active_->told = active_->told || decision.tell;
-    decision.save = decision.save || decision.tell || decision.end;
+    decision.report = !active_->reported && !only_saved && (decision.end || !is_familiar(verdict, thresholds));
+    active_->reported = active_->reported || decision.report;
+    decision.save = decision.save || decision.report || decision.end;
     if (decision.end) active_.reset();
     return decision;
 }

@@ -12,7 +12,7 @@
 namespace nccl_diag {
 
 /// How old a stall must be before its verdict or note is told.
-Seconds told_after(const Verdict& verdict, const Thresholds& thresholds);
+Seconds reported_after(const Verdict& verdict, const Thresholds& thresholds);
 
 /// How old it must be before the step is ended; nothing for never.
 std::optional<Seconds> ended_after(const Verdict& verdict, const Thresholds& thresholds);
@@ -28,7 +28,7 @@ bool is_same_fault(const Verdict& one, const Verdict& other);
 struct Decision {
     bool withdraw = false;  ///< Say that the standing verdict no longer holds.
     bool save = false;      ///< The verdict has changed, told or not.
-    bool tell = false;
+    bool report = false;
     bool end = false;            ///< End the verdict's `stalled` ranks. That closes this verdict.
     std::vector<Verdict> notes;  ///< Findings not told before.
 };
@@ -45,7 +45,7 @@ class Policy {
     struct ActiveVerdict {
         Verdict verdict;
         Moment since;
-        bool told = false;
+        bool reported = false;
     };
 
     std::vector<Verdict> new_notes(const Diagnosis& diagnosis, const Thresholds& thresholds);
@@ -54,7 +54,7 @@ class Policy {
     std::optional<ActiveVerdict> active_;
     /// Of those that were told and then ended well, by place.
     std::map<std::string, Seconds> longest_pause_;
-    std::set<std::string> notes_told_;
+    std::set<std::string> notes_reported_;
 };
 
 }  // namespace nccl_diag

@@ -4,21 +4,19 @@
 #include <map>
 #include <set>
 
-#include "diagnose/causes.h"
+#include "diagnose/live/refusal.h"
+#include "diagnose/live/slow_init.h"
 #include "diagnose/setups.h"
-#include "util/format.h"
 
 namespace nccl_diag {
 namespace {
 
 constexpr std::size_t max_notices = 30;
 
-/// Nodes word one mistake differently, by their own devices and numbers.
+/// Nodes word one mistake differently, by their own devices and numbers, but they are given the same fix.
 std::string notice_key(const env::Finding& finding) {
-    if (!finding.variable.empty()) return finding.variable;
-    std::string words = finding.message;
-    std::erase_if(words, [](char letter) { return letter >= '0' && letter <= '9'; });
-    return words;
+    return finding.variable.empty() ? std::string(id_of(finding.cause)) + ' ' + finding.fix
+                                    : finding.variable;
 }
 
 /// The gravest form of each finding, in order of appearance, and who has it.
@@ -53,15 +51,14 @@ void add_launch_notices(const Evidence& evidence, std::vector<SetupNotice>& noti
         found.add(task.setup->findings, host);
     }
     for (const auto& [finding, owners] : found.entries) {
-        // The verdict tells those.
+        // The verdict reports those.
         if (refused && finding.severity == env::Severity::error) continue;
         SetupNotice& notice = notices.emplace_back(
             SetupNotice{.key = notice_key(finding), .finding = finding, .at_launch = true});
         const std::set<std::string> distinct(owners.begin(), owners.end());
         if (distinct.size() == hosts.size()) continue;
-        notice.where = "on " + list_text(owners);
         for (const std::string& host : distinct) {
-            notice.culprits.push_back({.host = host});
+            notice.who.push_back({.host = host});
         }
     }
 }
@@ -76,8 +73,7 @@ void add_process_notices(const JobView& job, std::vector<SetupNotice>& notices) 
     }
     for (const auto& [finding, owners] : found.entries) {
         const bool everywhere = owners.size() >= job.ranks().size();
-        notices.push_back({notice_key(finding), finding, everywhere ? "" : job.name(owners),
-                           everywhere ? std::vector<Culprit>{} : job.culprits(owners)});
+        notices.push_back({notice_key(finding), finding, everywhere ? RankIds() : job.ids_of(owners)});
     }
 }
 
@@ -89,19 +85,13 @@ void add_differences(const JobView& job, std::vector<SetupNotice>& notices) {
                              });
         if (!through) continue;
         for (env::Finding& finding : compare_procs(job, members, env::Differences::all)) {
-            std::string key = "between ranks: " +
-                              notice_key({.message = finding.message.substr(0, finding.message.find(": "))});
-            std::vector<Culprit> culprits = job.culprits(procs_named(job, members, finding));
-            notices.push_back({std::move(key), std::move(finding), "", std::move(culprits)});
+            notices.push_back({"between ranks: " + notice_key(finding), finding,
+                               job.ids_of(procs_named(job, members, finding)), true});
         }
     }
 }
 
 }  // namespace
-
-std::vector<std::string> SetupNotice::lines() const {
-    return env::lines_of(finding, where);
-}
 
 std::vector<SetupNotice> setup_notices(const Evidence& evidence) {
     std::vector<SetupNotice> notices;
@@ -125,15 +115,15 @@ void add_setup_findings(const Evidence& evidence, Diagnosis& diagnosis) {
     const Verdict& verdict = diagnosis.verdict;
     for (SetupNotice& notice : setup_notices(evidence)) {
         const env::Finding& finding = notice.finding;
-        if (verdict.summary.ends_with(finding.message) ||
-            std::ranges::count(verdict.details, finding.message) != 0)
+        const auto is_finding = [&](const Detail& detail) { return detail.subject.value == finding.message; };
+        if (verdict.subject.value == finding.message || std::ranges::any_of(verdict.details, is_finding))
             continue;
-        diagnosis.findings.push_back(
-            {.cause = finding.cause,
-             .certainty = finding.severity == env::Severity::error ? Certainty::likely : Certainty::possible,
-             .summary = (notice.where.empty() ? "" : notice.where + ": ") + finding.message,
-             .culprits = std::move(notice.culprits)});
-        if (!finding.fix.empty()) diagnosis.findings.back().next = {change_text(finding)};
+        Verdict& added = diagnosis.findings.emplace_back(
+            verdict_on(notice.names_who ? Reason::settings_differ : Reason::setup_notice,
+                       {.who = std::move(notice.who), .value = finding.message},
+                       {finding.severity == env::Severity::error ? Certainty::likely : Certainty::possible}));
+        set_cause(added, finding.cause);
+        added.next = advice_on(finding);
     }
 }
 

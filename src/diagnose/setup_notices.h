@@ -11,12 +11,9 @@ namespace nccl_diag {
 struct SetupNotice {
     std::string key;  ///< The same whenever the same thing is found.
     SetupFinding finding;
-    std::string where;  ///< Empty for everywhere, or if the finding itself says.
-    std::vector<Culprit> culprits;
+    RankIds who;             ///< Empty if all have it.
+    bool names_who = false;  ///< The finding's own message names them.
     bool at_launch = false;
-
-    /// As told to the user, without the program's name.
-    std::vector<std::string> lines() const;
 };
 
 /// What the agents found, where ranks differ, and a slow init. Too costly to work out at every turn.

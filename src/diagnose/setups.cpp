@@ -8,6 +8,9 @@
 #include "env/spelling.h"
 #include "env/validate.h"
 
+#include "diagnose/live/observations.h"
+#include "events/classify.h"
+
 namespace nccl_diag {
 namespace {
 
@@ -42,17 +45,16 @@ const Values* effective_environment(const RankProcess& proc, std::deque<Values>&
 }
 
 /// Up to 2.21 only rank 0 logs its release, but a newer peer tells it. By rank in the first communicator.
-std::map<int, std::string> releases_told_by_peers(const JobView& job, const ProcRefs& ids) {
+std::map<int, std::string> releases_named_by_peers(const JobView& job, const ProcRefs& ids) {
     std::map<int, std::string> releases;
+    const auto learn = [&](const FaultEvent& event) {
+        if (event.reason == Reason::releases_clash && !event.earlier_run && !event.ranks.empty() && event.code != 0)
+            releases[event.ranks.front()] = fmt::format("{}.{}.{}", event.code / 10000, event.code / 100 % 100, event.code % 100);
+    };
+    if (job.evidence().is_from_logs()) std::ranges::for_each(job.evidence().log_evidence->events, learn);
     for (const ProcRef id : ids) {
-        for (const Event& event : job.process(id).log.events) {
-            if (!event.text.starts_with("Mismatched NCCL version")) continue;
-            const Strings words = split(event.text.substr(event.text.find(':') + 1), " ");
-            if (words.size() < 4) continue;
-            const auto rank = env::parse_integer(words[1]).value.value_or(-1);
-            const auto code = env::parse_integer(words[3]).value.value_or(0);
-            releases[static_cast<int>(rank)] =
-                fmt::format("{}.{}.{}", code / 10000, code / 100 % 100, code % 100);
+        for (const FaultEvent& event : job.process(id).log.events) {
+            if (has_failed(job, id)) learn(reclassified(event));
         }
     }
     return releases;
@@ -60,22 +62,31 @@ std::map<int, std::string> releases_told_by_peers(const JobView& job, const Proc
 
 const LogFacts* log_with_release(const Process& process, const std::map<int, std::string>& releases,
                                  std::deque<LogFacts>& kept) {
-    if (!process.log.version.empty() || process.communicators.empty()) return &process.log;
-    const auto told = releases.find(process.communicators.front().rank);
-    if (told == releases.end()) return &process.log;
-    kept.emplace_back(process.log).version = told->second;
+    if (process.communicators.empty()) return &process.log;
+    const auto named = releases.find(process.communicators.front().rank);
+    if (named == releases.end() || process.log.version.starts_with(named->second)) return &process.log;
+    kept.emplace_back(process.log).version = named->second;
     return &kept.back();
 }
 
-bool may_still_hold(const env::Finding& at_launch, const Process& process) {
-    if (!process.probed) return true;
-    const auto value = process.environment.find(at_launch.variable);
-    return value != process.environment.end() &&
-           at_launch.message.starts_with(env::shown(value->first + "=" + shell_word(value->second) + ":"));
+/// Whether the process still has the value that its task started with. One task of each node keeps those
+/// values.
+bool has_launch_value(const Evidence& evidence, const RankProcess& proc, const std::string& variable) {
+    if (!proc.process->probed) return true;
+    const auto value = proc.process->environment.find(variable);
+    if (value == proc.process->environment.end()) return false;
+    for (const Task* task = proc.task + 1; task-- != evidence.tasks.data();) {
+        if (task->node != proc.task->node || !task->setup || task->setup->variables.empty()) continue;
+        return std::ranges::any_of(task->setup->variables, [&](const LaunchVariable& launched) {
+            return launched.name == variable && launched.value == value->second;
+        });
+    }
+    return false;
 }
 
+/// Its job-wide rank, or else a negative number of its own.
 int number_of(const JobView& job, ProcRef id) {
-    return job.at(id).rank.value_or(static_cast<int>(id));
+    return job.at(id).rank.value_or(-1 - static_cast<int>(id));
 }
 
 }  // namespace
@@ -87,31 +98,60 @@ const ProcessSetup* checked_setup(const RankProcess& proc) {
     return found == all.end() ? nullptr : &*found;
 }
 
-env::Findings own_findings(const Process& process) {
-    env::Findings findings = env::validate(env::environment_from(process.environment),
-                                           {.nccl = env::parse_version(process.log.version)}, nullptr);
-    std::erase_if(findings, [](const env::Finding& each) { return each.severity == env::Severity::note; });
-    return findings;
-}
-
-env::Findings own_findings(const RankProcess& proc) {
+env::Findings own_findings(const JobView& job, ProcRef id) {
+    const RankProcess& proc = job.at(id);
     const ProcessSetup* checked = checked_setup(proc);
-    env::Findings findings = checked != nullptr ? checked->findings : own_findings(*proc.process);
+    env::Findings findings =
+        checked != nullptr ? checked->findings
+                           : env::validate(env::environment_from(proc.process->environment),
+                                           {.nccl = env::parse_version(proc.process->log.version)}, nullptr);
+    if (checked == nullptr)
+        std::erase_if(findings,
+                      [](const env::Finding& each) { return each.severity == env::Severity::note; });
     if (!proc.task->setup) return findings;
     // A process that failed at once was gone before its files could be looked for.
     for (const env::Finding& early : proc.task->setup->findings) {
-        if (may_still_hold(early, *proc.process) &&
+        if (has_launch_value(job.evidence(), proc, early.variable) &&
             std::ranges::count(findings, early.variable, &env::Finding::variable) == 0)
             findings.push_back(early);
     }
     return findings;
 }
 
+bool all_launched_with_wrong(const JobView& job, const std::string& variable) {
+    return !variable.empty() && std::ranges::all_of(job.evidence().tasks, [&](const Task& task) {
+        return task.setup && std::ranges::count(task.setup->findings, variable, &env::Finding::variable) != 0;
+    });
+}
+
+bool is_clash_between_ranks(Reason reason) {
+    return reason == Reason::releases_clash || reason == Reason::networks_clash ||
+           reason == Reason::no_address;
+}
+
+std::vector<SetupFault> grave_differences(const JobView& job, const ProcRefs& ids) {
+    std::vector<SetupFault> faults;
+    for (env::Finding& finding : compare_procs(job, ids, env::Differences::grave)) {
+        const bool certain = finding.severity == env::Severity::error;
+        const bool logged_by_nccl =
+            finding.cause == Cause::version_mismatch
+                ? certain
+                : finding.cause == Cause::transport_mismatch && finding.variable.empty();
+        RankIds odd = job.ids_of(procs_named(job, ids, finding));
+        faults.push_back({logged_by_nccl ? Reason::software_differs : Reason::settings_differ,
+                          std::move(finding),
+                          std::move(odd),
+                          {certain ? Certainty::proved : Certainty::likely}});
+    }
+    return faults;
+}
+
 env::Findings compare_procs(const JobView& job, const ProcRefs& ids, env::Differences which) {
-    const bool comparable = settings_are_comparable(job, ids);
+    const bool from_logs = job.evidence().is_from_logs();
+    const bool comparable = from_logs || settings_are_comparable(job, ids);
     std::deque<Values> kept;
     std::deque<LogFacts> completed_logs;
-    const auto releases = releases_told_by_peers(job, ids);
+    const auto releases = releases_named_by_peers(job, ids);
     std::vector<env::RankSetup> ranks;
     ranks.reserve(ids.size());
     for (const ProcRef id : ids) {
@@ -123,7 +163,8 @@ env::Findings compare_procs(const JobView& job, const ProcRefs& ids, env::Differ
                          .log = log_with_release(*proc.process, releases, completed_logs),
                          .interfaces = &proc.task->interfaces,
                          .driver_version = driver == proc.task->versions.end() ? "" : driver->second,
-                         .network_id = proc.task->setup ? proc.task->setup->network_id : ""});
+                         .network_id = proc.task->setup ? proc.task->setup->network_id : "",
+                         .from_log = from_logs});
     }
     return env::compare_ranks(ranks, which);
 }
@@ -164,10 +205,10 @@ ProcRefs procs_named(const JobView& job, const ProcRefs& ids, const env::Finding
     return named;
 }
 
-std::string change_text(const env::Finding& finding) {
+Details advice_on(const env::Finding& finding) {
+    if (finding.fix.empty()) return {};
     const bool in_file = has(finding.place, ":");
-    return fmt::format("{}: {}", in_file ? "Change " + finding.place : "Run again with this change",
-                       finding.fix);
+    return {{Detail::change_setting, {.value = finding.fix, .place = in_file ? finding.place : ""}}};
 }
 
 }  // namespace nccl_diag

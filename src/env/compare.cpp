@@ -10,6 +10,7 @@
 #include "env/choices.h"
 #include "env/spelling.h"
 #include "env/validate.h"
+#include "util/vote.h"
 
 namespace nccl_diag::env {
 namespace {
@@ -53,25 +54,42 @@ std::optional<Trait> if_known(const std::string& text) {
 std::string who(const Side& side) {
     const RankSetup& first = *side.members.front();
     const auto others = side.members.size() - 1;
-    return fmt::format("rank {} ({}){}", first.rank, first.host,
-                       others == 0 ? "" : fmt::format(" and {} more", others));
+    return (first.rank < 0 ? std::string("a rank") : fmt::format("rank {}", first.rank)) +
+           (first.host.empty() ? "" : " (" + first.host + ")") +
+           (others == 0 ? "" : fmt::format(" and {} more", others));
 }
 
-Finding disagreement(std::string_view what, const std::vector<Side>& sides, Severity severity, Cause cause,
-                     std::string_view fix) {
-    constexpr std::size_t sides_shown = 4;
-    const bool tie = sides.at(0).members.size() == sides.at(1).members.size();
-    Finding finding{.severity = severity, .fix = shown(fix), .cause = cause};
-    Strings parts;
+std::size_t host_count(const Side& side) {
+    std::set<std::string_view> hosts;
+    for (const RankSetup* member : side.members)
+        hosts.insert(member->host);
+    return hosts.size();
+}
+
+/// Ranks vote, or in a log nodes do.
+std::size_t votes_of(const Side& side) {
+    return side.members.front()->from_log ? host_count(side) : side.members.size();
+}
+
+void blame(std::span<const Side> sides, Finding& finding) {
+    finding.ranks.clear();
     for (const Side& side : sides) {
-        if (parts.size() < sides_shown) parts.push_back(fmt::format("{} on {}", side.label, who(side)));
-        if (!tie && &side == sides.data()) continue;
         for (const RankSetup* member : side.members)
             finding.ranks.push_back(member->rank);
     }
+    std::sort(finding.ranks.begin(), finding.ranks.end());
+}
+
+Finding disagreement(std::string_view what, std::vector<Side> sides, Severity severity, Cause cause,
+                     std::string_view fix) {
+    constexpr std::size_t sides_shown = 4;
+    Finding finding{.severity = severity, .fix = shown(fix), .cause = cause};
+    blame(minority_vote(sides, votes_of).at_fault, finding);
+    Strings parts;
+    for (const Side& side : std::span(sides).first(std::min(sides.size(), sides_shown)))
+        parts.push_back(fmt::format("{} on {}", side.label, who(side)));
     if (sides.size() > sides_shown)
         parts.push_back(fmt::format("and {} more values", sides.size() - sides_shown));
-    std::sort(finding.ranks.begin(), finding.ranks.end());
     finding.message = shown(fmt::format("{}: {}", what, join(parts, "; ")));
     return finding;
 }
@@ -101,7 +119,8 @@ void compare_variable(Findings& findings, const Ranks& ranks, const Entry& entry
     const auto sides = sides_by(ranks, [&](const RankSetup& rank) -> std::optional<Trait> {
         if (rank.environment == nullptr) return std::nullopt;
         const auto found = rank.environment->find(name);
-        if (found == rank.environment->end()) return Trait{"", "unset"};
+        if (found == rank.environment->end())
+            return rank.from_log ? std::nullopt : std::optional(Trait{"", "unset"});
         const auto [meaning, fresh] = meanings.try_emplace({found->second, release_of(rank)});
         if (fresh) meaning->second = meaning_of(entry, found->second, release_of(rank));
         return Trait{meaning->second, shell_word(found->second)};
@@ -125,6 +144,31 @@ bool all_initialised(const Ranks& ranks) {
     });
 }
 
+void compare_networks(Findings& findings, const Ranks& ranks) {
+    auto sides = sides_by(ranks, [](const RankSetup& rank) -> std::optional<Trait> {
+        if (rank.log == nullptr || rank.log->network.empty()) return std::nullopt;
+        // The plugin that HPC-X ships talks to the built-in verbs transport.
+        return Trait{rank.log->network.starts_with("IBext") ? "IB" : rank.log->network, rank.log->network};
+    });
+    if (sides.size() < 2) return;
+    const std::size_t hosts = host_count(sides_by(ranks, [](auto&) { return Trait{}; }).front());
+    if (ranks.front().from_log && hosts < 2) return;
+    Finding& finding = findings.emplace_back(
+        disagreement("NCCL chose different networks, which cannot connect to each other", sides,
+                     Severity::warning, Cause::transport_mismatch,
+                     "fix the odd node's adapter or plugin, or export NCCL_NET=Socket everywhere"));
+    if (minority_vote(sides, votes_of).majority) return;
+    // In a tie, a side that uses sockets without having asked for them has lost its adapters.
+    const auto fell_back = std::ranges::find_if(sides, [](const Side& side) {
+        const auto* settings = side.members.front()->environment;
+        return side.label == "Socket" && (settings == nullptr ? side.members.front()->from_log
+                                                              : !settings->contains("NCCL_IB_DISABLE") &&
+                                                                    !settings->contains("NCCL_NET"));
+    });
+    if (fell_back != sides.end()) blame({&*fell_back, 1}, finding);
+    if (host_count(sides[0]) + host_count(sides[1]) < hosts && sides.size() == 2) finding.ranks.clear();
+}
+
 void compare_software(Findings& findings, const Ranks& ranks, Differences which) {
     const auto logged = [](const RankSetup& rank, std::string LogFacts::*fact) {
         return rank.log != nullptr ? rank.log->*fact : "";
@@ -142,10 +186,7 @@ void compare_software(Findings& findings, const Ranks& ranks, Differences which)
                 const auto version = parse_version(logged(rank, &LogFacts::version));
                 return if_known(version ? to_text(*version) : "");
             });
-    compare("NCCL chose different networks, which cannot connect to each other", Severity::warning,
-            Cause::transport_mismatch,
-            "mend the odd node's adapter or plugin, or export NCCL_NET=Socket everywhere",
-            [&](auto& rank) { return if_known(logged(rank, &LogFacts::network)); });
+    compare_networks(findings, ranks);
     if (which == Differences::grave) return;
     compare("NCCL was built for different CUDA or ROCm releases", Severity::warning, Cause::version_mismatch,
             "load the same libnccl.so on every node", [&](auto& rank) {
@@ -189,8 +230,7 @@ const Interface* bootstrap_interface(const RankSetup& rank) {
 }
 
 void add_about(Findings& findings, const Side& side, Finding finding) {
-    for (const RankSetup* member : side.members)
-        finding.ranks.push_back(member->rank);
+    blame({&side, 1}, finding);
     finding.message = shown(finding.message);
     finding.fix = shown(finding.fix);
     findings.push_back(std::move(finding));
@@ -312,8 +352,11 @@ Findings compare_ranks(const Ranks& ranks, Differences which) {
             compare_variable(found, ranks, entry);
     }
     compare_software(found, ranks, which);
-    compare_addresses(found, ranks);
-    compare_identities(found, ranks, which);
+    // A log shows neither the interfaces of a node nor whether two host names are one machine.
+    if (!ranks.empty() && !ranks.front().from_log) {
+        compare_addresses(found, ranks);
+        compare_identities(found, ranks, which);
+    }
     Findings findings;
     merge(findings, found);
     return findings;

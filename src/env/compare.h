@@ -11,7 +11,7 @@ namespace nccl_diag::env {
 
 /// How one rank is set up. Whatever is not known stays empty, and is not compared.
 struct RankSetup {
-    int rank = 0;
+    int rank = 0;  ///< Negative if it is not known, and still distinct.
     std::string host;
     /// As NCCL read it. Null if that is not known, which is not the same as setting nothing.
     const std::map<std::string, std::string>* environment = nullptr;
@@ -20,6 +20,8 @@ struct RankSetup {
     std::string driver_version;
     std::string
         network_id;  ///< Equal for ranks that share a loopback interface, whatever their hosts are called.
+    /// A log shows only some of its settings, and unequal shares of each node's ranks.
+    bool from_log = false;
 };
 
 /// The grave ones can keep ranks from working together.

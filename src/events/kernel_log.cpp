@@ -24,9 +24,11 @@ std::string leading_pci_address(std::string_view text) {
     return has(address, ".") ? address : address + ".0";
 }
 
-Event kernel_event(EventKind kind, std::string_view text, std::string_view address, int code = 0) {
+FaultEvent kernel_event(FaultKind kind, std::string_view text, std::string_view address, int code = 0) {
+    // An Xid of NVLink's is also logged for the GPU at the other end.
     return {.kind = kind,
-            .text = std::string(text.substr(0, 512)),
+            .inconclusive = has_any(text, {"NVLink", "NVLINK"}),
+            .quote = {.text = std::string(text.substr(0, 512))},
             .device = leading_pci_address(address),
             .code = code};
 }
@@ -36,45 +38,45 @@ std::string_view xid_address(std::string_view text) {
     return address.starts_with("PCI:") ? address.substr(4) : address;
 }
 
-std::optional<Event> parse_nvidia(std::string_view text) {
+std::optional<FaultEvent> parse_nvidia(std::string_view text) {
     if (text.starts_with("NVRM: Xid (")) {
         const int xid = leading_int(after(text, "): ")).value_or(0);
         const bool hardware =
             std::find(hardware_xids.begin(), hardware_xids.end(), xid) != hardware_xids.end();
         if (!hardware || has(text, "Nonfatal")) return std::nullopt;
-        return kernel_event(EventKind::gpu_error, text, xid_address(text), xid);
+        return kernel_event(FaultKind::gpu_error, text, xid_address(text), xid);
     }
     if (!has(text, "fallen off the bus")) return std::nullopt;
-    return kernel_event(EventKind::gpu_error, text, after(text, has(text, "GPU at ") ? "GPU at " : "GPU "),
+    return kernel_event(FaultKind::gpu_error, text, after(text, has(text, "GPU at ") ? "GPU at " : "GPU "),
                         79);
 }
 
-std::optional<Event> parse_nvswitch(std::string_view text) {
+std::optional<FaultEvent> parse_nvswitch(std::string_view text) {
     if (!has(text, "SXid (") || !has(text, ", Fatal")) return std::nullopt;
-    return kernel_event(EventKind::gpu_error, text, xid_address(text));
+    return kernel_event(FaultKind::gpu_error, text, xid_address(text));
 }
 
-std::optional<Event> parse_amdgpu(std::string_view text) {
+std::optional<FaultEvent> parse_amdgpu(std::string_view text) {
     const bool fault =
         has_any(text, {"uncorrectable hardware error", "GPU reset begin", "device lost from bus"});
     if (!fault || has(text, " 0 uncorrectable")) return std::nullopt;
-    return kernel_event(EventKind::gpu_error, text, after(text, " "));
+    return kernel_event(FaultKind::gpu_error, text, after(text, " "));
 }
 
-std::optional<Event> parse_mlx5(std::string_view text) {
-    if (has(text, ": Link down")) return kernel_event(EventKind::port_down, text, after(text, " "));
+std::optional<FaultEvent> parse_mlx5(std::string_view text) {
+    if (has(text, ": Link down")) return kernel_event(FaultKind::port_down, text, after(text, " "));
     if (!has_any(text, {"health compromised", "Fatal error"})) return std::nullopt;
-    return kernel_event(EventKind::rdma_error, text, after(text, " "));
+    return kernel_event(FaultKind::rdma_error, text, after(text, " "));
 }
 
 }  // namespace
 
-std::optional<Event> parse_kernel_line(std::string_view line) {
+std::optional<FaultEvent> parse_kernel_line(std::string_view line) {
     // A record of /dev/kmsg goes on with lines of keys and values.
     line = trimmed(until(line, "\n"));
     struct Driver {
         std::string_view mark;
-        std::optional<Event> (*parse)(std::string_view);
+        std::optional<FaultEvent> (*parse)(std::string_view);
     };
     for (const auto& [mark, parse] :
          {Driver{"NVRM: ", parse_nvidia}, Driver{"nvidia-nvswitch", parse_nvswitch},

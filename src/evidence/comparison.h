@@ -44,7 +44,7 @@ struct Change {
 struct RunProgress {
     enum class Collective { none, issued, uneven, mismatch };
 
-    std::map<InitStage, std::string> ranks_at;  ///< "4 ranks" or "rank 2", by their furthest stage of init.
+    std::map<InitStage, Subject> ranks_at;  ///< The ranks by their furthest stage of init.
     Collective collective = Collective::none;   ///< What became of the collective `number`.
     std::uint64_t number = 0;
 

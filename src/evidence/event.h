@@ -1,9 +1,13 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
+#include <vector>
 
+#include "evidence/causes.h"
 #include "evidence/moment.h"
+#include "evidence/rank_id.h"
 
 namespace nccl_diag {
 
@@ -19,29 +23,90 @@ enum class InitStage {
     complete
 };
 
-enum class EventKind {
-    warning,         ///< Any NCCL WARN that is none of the below.
-    connect_failed,  ///< Also while NCCL still retries. `peer` is the address tried.
-    peer_closed,     ///< Nearly always an effect of something else.
-    rdma_error,      ///< A verbs call or completion failed. `code` is the completion's status.
+/// What a line of a log, the kernel or a device says. Whether that is a cause or an effect is for the rules.
+enum class FaultKind : std::uint8_t {
+    warning,  ///< An NCCL WARN that is none of the below, such as those about the set-up.
+
+    init_refused,       ///< The rendezvous saw different sizes, or a rank claimed twice.
+    operations_differ,  ///< A message was truncated, or a library's own check failed.
+
+    gpu_error,    ///< A fault of the hardware. `code` is the Xid, if any.
+    gpu_unclear,  ///< A faulty kernel, another process or a faulty GPU can all cause it.
+    gpu_full,     ///< NCCL could not allocate on a GPU, which is sound.
+    cuda_failed,  ///< Any other CUDA call inside NCCL, which is the program's or its installation's doing.
+    p2p_failed,   ///< GPUs could not map each other's memory.
+    link_failed,  ///< An RDMA request got no answer from `peer`. `code` is the completion's status.
+    rdma_error,   ///< A verbs call or an adapter failed.
     port_down,
-    gpu_error,  ///< An Xid, whose number is `code`; an ECC error; a GPU that is lost or out of memory.
+    port_up,
+    odd_hardware,  ///< A topology dump shows `device` to be worse connected than its like.
+
+    connect_retried,  ///< To `peer`, which NCCL will try again.
+    connect_failed,
+    peer_closed,  ///< A connection of NCCL, Gloo or the store closed, which is nearly always an effect.
+    nccl_failed,  ///< A framework or a test passes on an error of NCCL's.
+
+    clients_missing,    ///< At PyTorch's store. `code` have joined, of `total`.
+    store_unreachable,  ///< At `peer`.
+    id_awaited,         ///< From the one in `ranks`. That and `code`, the waiter, count within the group.
+    key_awaited,        ///< Any other wait in the store or in torchrun's rendezvous.
+    ranks_absent,       ///< `ranks` did not join a barrier or a collective.
+    timed_out,          ///< An operation did.
+    watchdog_stuck,
+
+    exception,  ///< Of the program's own. `code` is 1 if the line shows that nothing caught it.
+    exited,     ///< With the status `code`, which is not 0.
+    killed,     ///< By the signal `code`.
+    out_of_memory,
+    node_failed,
+    cancelled,  ///< A launcher or a user has begun to end the job.
+
+    test_began,  ///< nccl-tests has printed the head of its table. `code` counts the rows since.
+    test_passed,
+    test_wrong,
+
+    ras_behind,  ///< The speaker has launched `code` operations, and others `total`.
+    ras_silent,  ///< It does not answer RAS.
+    ras_gone,    ///< It has left a communicator that others still use.
+    ras_empty,   ///< RAS knows of no communicator.
 };
 
-/// Something that went wrong, as told by a log, the kernel or a device.
-struct Event {
-    EventKind kind = EventKind::warning;
-    Moment at;
+/// A line, and where it stands if it was read from a user's file.
+struct Quote {
+    std::string file;
+    std::uint64_t line = 0;  ///< 0 in a dump.
     std::string text;
-    std::string device;  ///< "mlx5_0:1", or a GPU's PCI address.
-    std::string peer;    ///< An address or host name, without the port.
-    int peer_port = 0;
-    int code = 0;
-    std::uint64_t repeats = 0;  ///< How often the same was told again after `at`.
-    std::string file;           ///< Where the text stands, if it was read from a user's file.
-    std::uint64_t line = 0;
 
-    bool operator==(const Event&) const = default;
+    bool operator==(const Quote&) const = default;
 };
+
+struct FaultEvent {
+    FaultKind kind = FaultKind::warning;
+    std::optional<Reason> reason;  ///< The fault of the set-up that the line names by itself. Not saved.
+    /// The same line also appears when the fault lies elsewhere, or when there is none. Not saved.
+    bool inconclusive = false;
+    RankId origin;
+    Quote quote;
+    std::optional<Seconds> time;  ///< A log's stamp: since 1970, as if its clock were UTC.
+    Moment at;                    ///< When an agent saw it.
+    std::string peer;             ///< An address or a host name, without the port.
+    int peer_port = 0;
+    std::string device;      ///< "mlx5_0:1", a GPU's PCI address, or an exception's class.
+    bool from_nccl = false;  ///< The words are NCCL's own, though a framework may have passed them on.
+    std::int64_t code = 0;
+    std::int64_t total = 0;
+    std::vector<int> ranks;
+    std::uint64_t repeats = 0;  ///< How often an agent saw the same again after `at`.
+
+    bool after_cancel = false;  ///< The job was already being ended.
+    bool survived = false;      ///< The same process went on to finish an init, or to connect.
+    bool earlier_run = false;   ///< The file holds several runs, and this is not from the last.
+
+    bool operator==(const FaultEvent&) const = default;
+};
+
+inline bool is_connect(const FaultEvent& event) {
+    return event.kind == FaultKind::connect_retried || event.kind == FaultKind::connect_failed;
+}
 
 }  // namespace nccl_diag

@@ -1,5 +1,9 @@
 #pragma once
 
+#include <algorithm>
+#include <array>
+#include <type_traits>
+
 #include "evidence/step.h"
 #include "util/fields.h"
 
@@ -38,25 +42,22 @@ NCCL_DIAG_FIELDS(Communicator, F(serial), F(id), F(nccl_hash), F(address), F(ori
 
 NCCL_DIAG_NAMES(InitStage, "none", "interface_chosen", "network_chosen", "rendezvous", "topology", "channels",
     "connecting", "complete")
-NCCL_DIAG_NAMES(EventKind, "warning", "connect_failed", "peer_closed", "rdma_error", "port_down", "gpu_error")
-NCCL_DIAG_FIELDS(Event, F(kind), F(at), F(text), F(device), F(peer), F(peer_port), F(code), F(repeats),
-    F(file), F(line))
-
-NCCL_DIAG_NAMES(Sign, "warning", "init_refused", "operations_differ", "gpu_fault", "gpu_full", "cuda_failed",
-    "p2p_failed", "link_failed", "adapter_failed", "port_down", "odd_hardware",
-    "connect_retried", "connect_failed",
-    "peer_lost", "nccl_failed", "clients_missing", "store_unreachable", "id_awaited", "key_awaited",
-    "ranks_absent", "timed_out", "watchdog_stuck", "exception", "exited", "killed", "out_of_memory",
-    "node_failed", "cancelled", "test_began", "test_passed", "test_wrong", "ras_behind", "ras_silent",
-    "ras_gone", "ras_empty")
-NCCL_DIAG_FIELDS(LineOrigin, F(rank), F(host), F(task))
+NCCL_DIAG_NAMES(FaultKind, "warning", "init_refused", "operations_differ", "gpu_error", "gpu_unclear", "gpu_full",
+    "cuda_failed", "p2p_failed", "link_failed", "rdma_error", "port_down", "port_up", "odd_hardware",
+    "connect_retried", "connect_failed", "peer_closed", "nccl_failed", "clients_missing", "store_unreachable",
+    "id_awaited", "key_awaited", "ranks_absent", "timed_out", "watchdog_stuck", "exception", "exited", "killed",
+    "out_of_memory", "node_failed", "cancelled", "test_began", "test_passed", "test_wrong", "ras_behind",
+    "ras_silent", "ras_gone", "ras_empty")
+NCCL_DIAG_FIELDS(RankId, F(rank), F(host), F(process))
 NCCL_DIAG_FIELDS(Quote, F(file), F(line), F(text))
-NCCL_DIAG_FIELDS(Clue, F(sign), F(origin), F(quote), F(time), F(peer), F(device), F(from_nccl), F(code),
-    F(total), F(ranks), F(after_cancel), F(survived), F(earlier_run))
+NCCL_DIAG_FIELDS(FaultEvent, F(kind), F(at), AS("text", quote.text), F(device), F(peer), F(peer_port), F(code),
+    F(repeats), AS("file", quote.file), AS("line", quote.line), F(origin), F(time), F(total), F(ranks),
+    F(after_cancel), F(survived), F(earlier_run))
+
 NCCL_DIAG_FIELDS(CollectiveProgress, F(origin), F(group), F(whole_job), F(rank), F(size), F(members), F(issued),
-    F(waits_in), F(idle), F(timed_out), F(p2p), F(p2p_peer), F(calls), F(place), F(quote))
+    F(waits_in), F(idle), F(timed_out), F(p2p_peer), F(calls), F(place), F(quote))
 NCCL_DIAG_FIELDS(KeyLines, F(version), F(interface), F(network), F(progress), F(stacks))
-NCCL_DIAG_FIELDS(LogEvidence, F(files), F(clues), F(progress_reports), F(key_lines), F(world_size), F(earlier_runs),
+NCCL_DIAG_FIELDS(LogEvidence, F(files), F(events), F(progress_reports), F(key_lines), F(world_size), F(earlier_runs),
     F(lines_missing), F(watched))
 
 NCCL_DIAG_FIELDS(Interface, F(name), F(address), F(prefix_length), F(host_local), F(no_carrier))
@@ -75,14 +76,15 @@ NCCL_DIAG_FIELDS(Process, F(pid), F(is_task), F(declared_rank), F(local_rank), F
     F(state), F(state_since), F(exit), F(nccl_loaded), F(probed), F(advanced_at), F(communicators),
     F(activity), F(log), F(environment), F(connections), F(stacks), F(ended_by_us), F(driver_probed))
 
-NCCL_DIAG_NAMES(Cause, "healthy", "unknown", "rank-missing", "rank-behind", "rank-frozen", "rank-died",
-    "straggler", "node-lost", "collective-mismatch", "init-mismatch", "deadlock", "duplicate-gpu", "bad-env",
-    "wrong-interface", "transport-mismatch", "version-mismatch", "shm-exhausted", "memlock-limit",
-    "network-unreachable", "rdma-error", "gpu-error", "p2p-stall", "init-stall", "collective-stall")
+constexpr auto names_of(Cause) {
+    std::array<const char*, cause_rows.size()> ids{};
+    std::ranges::transform(cause_rows, ids.begin(), &CauseRow::id);
+    return ids;
+}
 NCCL_DIAG_NAMES(Certainty, "proved", "likely", "possible")
 NCCL_DIAG_NAMES(StallClass, "none", "unseen", "working", "idle", "stuck", "forever")
 NCCL_DIAG_FIELDS(Culprit, F(rank), F(host), F(device))
-NCCL_DIAG_FIELDS(Verdict, F(cause), F(certainty), F(summary), F(culprits), F(details), F(next), AS("hold", stall_class),
+NCCL_DIAG_FIELDS(VerdictText, F(cause), F(certainty), F(summary), F(culprits), F(details), F(next), AS("hold", stall_class),
     F(stalled_for), F(place))
 NCCL_DIAG_NAMES(SetupSeverity, "note", "warning", "error")
 NCCL_DIAG_FIELDS(SetupFinding, F(variable), F(severity), F(message), F(fix), F(place), F(cause), F(ranks))
@@ -99,7 +101,7 @@ NCCL_DIAG_FIELDS(Thresholds, F(notice), F(grace), F(timeout), F(idle_timeout), F
 NCCL_DIAG_FIELDS(Launch, F(time), F(user), F(folder), F(command), F(commit), F(edits), F(digest_key),
     F(restarts))
 NCCL_DIAG_FIELDS(Evidence, F(step), F(thresholds), F(now), F(resumed_at), F(large), F(lag), F(over), F(launch),
-    F(untimed), F(tasks), AS("testimony", log_evidence), F(told))
+    F(untimed), F(tasks), AS("testimony", log_evidence), AS("told", reported))
 
 #undef AS
 #undef F

@@ -63,7 +63,7 @@ struct LogFacts {
     std::string network;             ///< "Socket", "IB", or a plugin's name.
     std::vector<std::string> gpus;   ///< PCI addresses, as "0000:1b:00.0".
     std::vector<std::string> links;  ///< The distinct transports connected: "P2P", "SHM", "NET/IB/GDRDMA".
-    std::vector<Event> events;       ///< The first few of each kind.
+    std::vector<FaultEvent> events;  ///< The first few of each kind.
     std::vector<std::string> tail;   ///< The last lines; sent with stacks and at exit.
 
     std::vector<StageTime> stages;      ///< When each stage of the latest init was reached.

@@ -35,8 +35,8 @@ struct Task {
 
     std::vector<Process> processes;  ///< In order of discovery.
     std::vector<Interface> interfaces;
-    std::vector<Event> events;  ///< From the node's kernel and devices, since the task began.
-    int connect_test_port = 0;  ///< Where the agent listens for reach tests, while attention is paid.
+    std::vector<FaultEvent> events;  ///< From the node's kernel and devices, since the task began.
+    int connect_test_port = 0;       ///< Where the agent listens for reach tests, while attention is paid.
     std::vector<ConnectTest> connect_tests;
     std::optional<Setup> setup;
 
@@ -89,10 +89,12 @@ struct Evidence {
     std::optional<LogEvidence> log_evidence;  ///< If plain logs or dumps were read.
 
     Launch launch;
-    /// The verdicts and notes that have been told and no longer stand, oldest first.
-    std::vector<Verdict> told;
+    /// The verdicts and notes that have been reported and no longer stand, oldest first.
+    std::vector<VerdictText> reported;
     bool untimed = false;  ///< Its moments give only an order, as in a log without time stamps.
 
+    /// Whether its tasks were made from plain logs, so that no ledger or agent stands behind them.
+    bool is_from_logs() const { return log_evidence && !log_evidence->watched; }
     bool operator==(const Evidence&) const = default;
 };
 

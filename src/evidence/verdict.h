@@ -1,51 +1,26 @@
 #pragma once
 
+#include <compare>
 #include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
-#include "evidence/moment.h"
+#include "evidence/causes.h"
+#include "evidence/subject.h"
 
 namespace nccl_diag {
 
-enum class Cause {
-    healthy,
-    unknown,
-    rank_missing,
-    rank_behind,
-    rank_frozen,
-    rank_died,
-    straggler,
-    node_lost,
-    collective_mismatch,
-    init_mismatch,
-    deadlock,
-    duplicate_gpu,
-    bad_env,
-    wrong_interface,
-    transport_mismatch,
-    version_mismatch,
-    shm_exhausted,
-    memlock_limit,
-    network_unreachable,
-    rdma_error,
-    gpu_error,
-    p2p_stall,
-    init_stall,
-    collective_stall,
-};
-
 enum class Certainty { proved, likely, possible };
 
-/// What holds a stall up, which sets when it is told and when it may be ended.
+/// What holds a stall up, which sets when it is reported and when it may be ended.
 enum class StallClass {
     none,     ///< Nothing is stalled: never a reason to end a step.
     unseen,   ///< The awaited ranks are not watched, or it is only a guess which they are.
-    working,  ///< Or in a debugger.
-    idle,
-    stuck,
-    forever,
+    working,  ///< They are at work, or in a debugger.
+    idle,     ///< They do nothing, but may still come by themselves.
+    stuck,    ///< The operation will not finish, though the waiters may give up and recover.
+    forever,  ///< The operation cannot finish, and the waiters cannot get out of it.
 };
 
 struct Culprit {
@@ -63,19 +38,55 @@ struct ProcessId {
     auto operator<=>(const ProcessId&) const = default;
 };
 
+/// A line of evidence or of advice.
+struct Detail {
+    enum Kind : std::uint8_t {
+#define DETAIL(name, text) name,
+#include "evidence/details.def"
+    };
+
+    Kind kind = text;
+    Subject subject;
+
+    bool operator==(const Detail&) const = default;
+};
+
+using Details = std::vector<Detail>;
+
+/// What the rules conclude, as data. Only report/wording.h turns it into sentences.
 struct Verdict {
+    enum class When : std::uint8_t { now, earlier, earlier_run };
+
+    Reason reason = Reason::no_fault;
+    Cause cause = cause_of(reason);
+    Requeue requeue = row_of(cause).requeue;
+    Certainty certainty = Certainty::proved;
+    Subject subject;  ///< Of the reason's summary and advice.
+    std::vector<Culprit> culprits;
+    Details details;
+    Details next;  ///< If empty, the reason's own advice.
+    StallClass stall_class = StallClass::none;
+    Seconds stalled_for = 0;
+    std::string place;               ///< Where the culprit is in its code, if known.
+    std::vector<ProcessId> stalled;  ///< All who wait in its stall or are awaited there, sorted.
+    When when = When::now;
+
+    bool operator==(const Verdict&) const = default;
+};
+
+/// A verdict in sentences, as it is shown, and as a step's evidence keeps one that was reported.
+struct VerdictText {
     Cause cause = Cause::healthy;
     Certainty certainty = Certainty::proved;
     std::string summary;
     std::vector<Culprit> culprits;
-    std::vector<std::string> details;  ///< The evidence, a line each.
+    std::vector<std::string> details;
     std::vector<std::string> next;
     StallClass stall_class = StallClass::none;
     Seconds stalled_for = 0;
-    std::string place;               ///< Where the culprit is in its code, if known.
-    std::vector<ProcessId> stalled;  ///< All who wait in its stall or are awaited there, sorted. Not saved.
+    std::string place;
 
-    bool operator==(const Verdict&) const = default;
+    bool operator==(const VerdictText&) const = default;
 };
 
 struct Diagnosis {
@@ -85,8 +96,12 @@ struct Diagnosis {
     bool operator==(const Diagnosis&) const = default;
 };
 
-/// "rank-missing".
-std::string_view id_of(Cause cause);
 std::string_view id_of(Certainty certainty);
+
+/// A verdict that will be shown in exactly these sentences. It asks for no requeue.
+Verdict as_reported(const VerdictText& text);
+
+/// One for each rank, and one for each host on which no rank is known. Sorted.
+std::vector<Culprit> culprits_of(const RankIds& ids);
 
 }  // namespace nccl_diag

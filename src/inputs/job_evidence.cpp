@@ -13,6 +13,7 @@
 #include "logs/reader.h"
 #include "store/saved.h"
 #include "store/saved_step.h"
+#include "diagnose/job_view.h"
 #include "util/complain.h"
 
 namespace nccl_diag {
@@ -113,20 +114,20 @@ class InputList {
 
 /// The step knows its ranks' nodes better than any log.
 void add_to_step(LogEvidence log_evidence, Evidence& step) {
-    std::map<int, LineOrigin> origins;
-    for (const RankProcess& proc : roster_of(step)) {
-        if (proc.role == Role::rank && proc.rank)
-            origins[*proc.rank] = {proc.rank, proc.host(), proc.task->id};
+    const JobView job(step);
+    std::map<int, RankId> origins;
+    for (const ProcRef id : job.ranks()) {
+        if (const auto rank = job.at(id).rank) origins[*rank] = job.id_of(id);
     }
-    const auto reseat = [&](LineOrigin& origin) {
-        origin.task.reset();
+    const auto place = [&](RankId& origin) {
+        origin.process.reset();
         if (origin.rank && origins.contains(*origin.rank)) origin = origins[*origin.rank];
     };
-    for (Clue& clue : log_evidence.clues) {
-        reseat(clue.origin);
+    for (FaultEvent& event : log_evidence.events) {
+        place(event.origin);
     }
     for (CollectiveProgress& progress : log_evidence.progress_reports) {
-        reseat(progress.origin);
+        place(progress.origin);
     }
     log_evidence.key_lines.clear();
     log_evidence.world_size = static_cast<int>(origins.size());

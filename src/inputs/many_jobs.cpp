@@ -145,7 +145,7 @@ bool read_syslog_records(const std::string& path, std::vector<RunRecord>& record
 bool says_nothing(const Evidence& evidence) {
     return evidence.tasks.empty() &&
            (!evidence.log_evidence ||
-            (evidence.log_evidence->clues.empty() && evidence.log_evidence->progress_reports.empty()));
+            (evidence.log_evidence->events.empty() && evidence.log_evidence->progress_reports.empty()));
 }
 
 void read_job(const JobInputs& job, std::vector<RunRecord>& records) {

@@ -14,11 +14,17 @@ file(CONFIGURE OUTPUT page.inc CONTENT "R\"page(@page@)page\"\n" @ONLY)
 
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 nccl_diag_library(report SOURCES ${sources}
-    USES diag_evidence diag_stacks diag_store
+    USES diag_diagnose
     PRIVATE nlohmann_json::nlohmann_json)
 target_include_directories(diag_report PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 
-configure_file(report.schema.json ${PROJECT_BINARY_DIR}/${NCCL_DIAG_SHARE}/report.schema.json COPYONLY)
-install(FILES report.schema.json DESTINATION ${NCCL_DIAG_SHARE})
+# The schema takes its list of causes from their table.
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ../evidence/causes.def)
+file(STRINGS ../evidence/causes.def cause_ids REGEX "^CAUSE")
+list(TRANSFORM cause_ids REPLACE "^[^\"]*\"([^\"]*)\".*" "\\1")
+list(JOIN cause_ids "\", \"" cause_ids)
+set(schema ${PROJECT_BINARY_DIR}/${NCCL_DIAG_SHARE}/report.schema.json)
+configure_file(report.schema.json ${schema} @ONLY)
+install(FILES ${schema} DESTINATION ${NCCL_DIAG_SHARE})
 
 add_subdirectory(commands)

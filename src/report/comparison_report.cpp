@@ -6,10 +6,11 @@
 #include <array>
 
 #include "evidence/fields.h"
-#include "evidence/wording.h"
+#include "evidence/names.h"
 #include "report/json.h"
 #include "report/json_text.h"
 #include "report/screen.h"
+#include "report/wording.h"
 #include "util/format.h"
 #include "util/strings.h"
 
@@ -24,7 +25,8 @@ constexpr std::size_t context_kept = 30;
 
 std::string progress_text(const RunProgress& progress) {
     Strings parts;
-    for (const auto& [stage, ranks] : progress.ranks_at) {
+    for (const auto& [stage, at] : progress.ranks_at) {
+        const std::string ranks = at.is_every_rank ? count_text(at.who.size(), "rank") : ranks_text(at.who);
         parts.push_back(stage == InitStage::none ? ranks + " never began init"
                         : stage == InitStage::complete
                             ? ranks + " finished init"
@@ -186,7 +188,7 @@ Conclusion conclusion_of(const Comparison& comparison) {
 
 std::string run_lines(const char* label, const RunOutline& run) {
     return fmt::format("  {:<5}{}: {}  [{}]\n       {}\n", label, end_of(run.name, max_pair_length),
-                       start_of(run.verdict.summary, max_value_length), id_of(run.verdict.cause),
+                       start_of(text_of(run.verdict).summary, max_value_length), id_of(run.verdict.cause),
                        start_of(progress_text(run.progress), max_value_length));
 }
 

@@ -27,6 +27,7 @@ using Roster = std::vector<RankProcess>;
 
 constexpr std::string_view page_template =
 #include "page.inc"
+#include "report/wording.h"
     ;
 
 constexpr std::size_t max_notable_lines = 20000;
@@ -42,17 +43,22 @@ PageJson spans_json(const Rows& rows) {
 }
 
 PageJson finding_json(const Verdict& verdict) {
+    const VerdictText text = text_of(verdict);
     PageJson culprits = PageJson::array();
     for (const Culprit& culprit : verdict.culprits) {
         culprits.push_back(
             {{"rank", culprit.rank ? PageJson(*culprit.rank) : PageJson()}, {"host", culprit.host}});
     }
-    return {{"cause", id_of(verdict.cause)}, {"certainty", id_of(verdict.certainty)},
-            {"summary", verdict.summary},    {"details", verdict.details},
-            {"next", verdict.next},          {"culprits", std::move(culprits)}};
+    return {{"cause", id_of(verdict.cause)},
+            {"certainty", id_of(verdict.certainty)},
+            {"summary", text.summary},
+            {"details", text.details},
+            {"next", text.next},
+            {"culprits", std::move(culprits)}};
 }
 
 PageJson facts_json(const Evidence& evidence, const Verdict& verdict) {
+    const VerdictText text = text_of(verdict);
     PageJson facts = PageJson::array();
     const auto add = [&](const char* name, const std::string& value) {
         if (!value.empty()) facts.push_back(PageJson::array({name, value}));
@@ -183,19 +189,19 @@ PageJson notable_json(const Evidence& evidence, const Roster& roster) {
             PageJson::array({rank ? PageJson(*rank) : PageJson(), host, place, printable(quote.text)}));
     };
     if (evidence.log_evidence) {
-        for (const Clue& clue : evidence.log_evidence->clues) {
-            if (!clue.earlier_run) add(clue.origin.rank, clue.origin.host, clue.quote);
+        for (const FaultEvent& event : evidence.log_evidence->events) {
+            if (!event.earlier_run) add(event.origin.rank, event.origin.host, event.quote);
         }
         if (!evidence.log_evidence->watched) return lines;
     }
     for (const RankProcess& proc : roster) {
-        for (const Event& event : proc.process->log.events) {
-            add(proc.rank, proc.host(), {event.file, event.line, event.text});
+        for (const FaultEvent& event : proc.process->log.events) {
+            add(proc.rank, proc.host(), event.quote);
         }
     }
     for (const Task& task : evidence.tasks) {
-        for (const Event& event : task.events) {
-            add({}, RankProcess{.task = &task}.host(), {event.file, event.line, event.text});
+        for (const FaultEvent& event : task.events) {
+            add({}, RankProcess{.task = &task}.host(), event.quote);
         }
     }
     return lines;

@@ -3,6 +3,7 @@
 #include "report/json_text.h"
 #include "report/sources.h"
 #include "report/stack_groups.h"
+#include "report/wording.h"
 
 namespace nccl_diag {
 namespace {
@@ -37,9 +38,10 @@ Json report_json(const Evidence& evidence, const Diagnosis& diagnosis) {
 }  // namespace
 
 Json verdict_json(const Verdict& verdict) {
+    const VerdictText text = text_of(verdict);
     Json json{{"cause", id_of(verdict.cause)}, {"certainty", id_of(verdict.certainty)},
-              {"summary", verdict.summary},    {"culprits", Json::array()},
-              {"evidence", verdict.details},   {"next", verdict.next}};
+              {"summary", text.summary},       {"culprits", Json::array()},
+              {"evidence", text.details},      {"next", text.next}};
     for (const Culprit& culprit : verdict.culprits) {
         json["culprits"].push_back(culprit_json(culprit));
     }

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "evidence/fields.h"
+#include "report/wording.h"
 #include "store/saved_command.h"
 #include "util/secrets.h"
 #include "util/strings.h"
@@ -25,14 +26,10 @@ void for_each_text(T& value, std::string_view field, const Action& action) {
         for_each_text(value.verdict, field, action);
         for_each_text(value.findings, field, action);
     } else if constexpr (std::is_same_v<Plain, Verdict>) {
-        for (auto& culprit : value.culprits) {
-            for_each_text(culprit.host, "host", action);
-            for_each_text(culprit.device, "device", action);
-        }
-        for_each_text(value.summary, field, action);
-        for_each_text(value.details, field, action);
-        for_each_text(value.next, field, action);
-        for_each_text(value.place, field, action);
+        // Its sentences are redacted, so that no part of its data can be forgotten.
+        VerdictText text = text_of(value);
+        for_each_text(text, field, action);
+        if constexpr (!std::is_const_v<T>) value = as_reported(text);
     } else if constexpr (std::is_same_v<T, Frames>) {
         for_each_text(value.edit(), field, action);
     } else if constexpr (std::is_same_v<T, const Frames>) {
@@ -111,7 +108,6 @@ void redact(Comparison& comparison, Pseudonyms& names) {
     const auto replace = [&](std::string& text, std::string_view field) { replacer.replace(text, field); };
     for (RunOutline* run : {&comparison.good, &comparison.bad}) {
         replace(run->name, "file");
-        for_each_text(run->progress.ranks_at, "", replace);
         for_each_text(run->verdict, "", replace);
     }
     for (Change& change : comparison.changes) {

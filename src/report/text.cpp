@@ -6,11 +6,13 @@
 #include <map>
 #include <set>
 
+#include "env/finding.h"
+#include "evidence/names.h"
 #include "evidence/roster.h"
-#include "evidence/wording.h"
 #include "report/screen.h"
 #include "report/sources.h"
 #include "report/stack_groups.h"
+#include "report/wording.h"
 #include "util/format.h"
 #include "util/strings.h"
 
@@ -35,7 +37,7 @@ std::string with_cause(const std::string& text, Cause cause, std::size_t columns
     return start_of(text, columns - id.size()) + id;
 }
 
-std::string headline(const Evidence& evidence, const Verdict& verdict) {
+std::string headline(const Evidence& evidence, const VerdictText& verdict) {
     const char* state = verdict.cause == Cause::healthy           ? " is healthy"
                         : verdict.stall_class == StallClass::none ? ""
                         : verdict.stall_class <= StallClass::idle ? " is waiting"
@@ -103,7 +105,7 @@ std::string other_findings(const std::vector<Verdict>& findings) {
     lines.reserve(findings.size());
     for (const Verdict& finding : findings) {
         lines.push_back(
-            with_cause("Also: " + finding.summary, finding.cause, rows_each * screen_columns - 2));
+            with_cause("Also: " + text_of(finding).summary, finding.cause, rows_each * screen_columns - 2));
     }
     return fitted(lines, finding_rows);
 }
@@ -148,7 +150,7 @@ std::string text_stacks(const Evidence& evidence, std::size_t rows, const std::v
 }
 
 std::string text_report(const Evidence& evidence, const Diagnosis& diagnosis, const TextOptions& options) {
-    const Verdict& verdict = diagnosis.verdict;
+    const VerdictText verdict = text_of(diagnosis.verdict);
     std::string text;
     const bool waits =
         verdict.cause != Cause::healthy ||
@@ -169,7 +171,8 @@ std::string text_report(const Evidence& evidence, const Diagnosis& diagnosis, co
     return head + fitted(verdict.details, report_rows - taken) + text;
 }
 
-std::string text_note(const Evidence& evidence, const Verdict& finding) {
+std::string text_note(const Evidence& evidence, const Verdict& verdict) {
+    const VerdictText finding = text_of(verdict);
     // A cause's id would make a rank at work read like a hang.
     const bool working = finding.stall_class == StallClass::working;
     const std::string note = fmt::format("nccl-diag: note on step {}: {}", evidence.step, finding.summary);
@@ -178,6 +181,10 @@ std::string text_note(const Evidence& evidence, const Verdict& finding) {
     text += '\n' + fitted(finding.details, min_detail_rows);
     if (working) text += text_stacks(evidence, stack_rows, finding.culprits);
     return text + fitted(each_after("Next: ", finding.next), next_rows);
+}
+
+std::vector<std::string> notice_lines(const SetupNotice& notice) {
+    return env::lines_of(notice.finding, notice.names_who ? "" : where_text(notice.who));
 }
 
 }  // namespace nccl_diag

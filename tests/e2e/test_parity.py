@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 import pytest
 
-from harness import SOURCE, Cluster, Command
+from harness import BUILD, SOURCE, Cluster, Command
 from harness.faults import add_container_bridge, drop_traffic, on_rank_2
 from harness.verdicts import evidence_of, expect_verdict
 
@@ -23,10 +23,6 @@ JOB_LINE = re.compile(r"(\d+: |srun: |slurmstepd)(?!nccl-diag:)")
 INCONCLUSIVE = {"unknown", "init-stall", "collective-stall"}
 LONG_RUN = "train --steps 100000 --step-seconds 0.05"
 RANK_2 = ("2@n3",)
-
-
-class LogsDisagree(AssertionError):
-    """The live verdict was as expected, and the one from the logs was another."""
 
 
 Action = Callable[[Cluster], object]
@@ -82,10 +78,6 @@ def mark_n3_down(cluster):
 
 
 SILENT = "NCCL logs nothing about it, so the log is like that of a healthy job that was cancelled"
-LIVE_IS_WRONG = (pytest.mark.xfail(strict=False, reason="the live rules do not know this warning"),)
-LOGS_SAY_LESS = (
-    pytest.mark.xfail(strict=False, raises=LogsDisagree, reason="the logs hold more than is read"),
-)
 SPIN = (pytest.mark.spin,)
 EFA_ERROR = (
     "NET/OFI Request 0x7f3c5c0a1b40 completed with error. RC: 5. Error: 13 (Unreachable remote). "
@@ -120,7 +112,7 @@ CASES = [
         "collective-mismatch",
         "truncated",
         "Message truncated : received 1024 bytes instead of 256",
-        marks=LIVE_IS_WRONG,
+        culprits=(),
     ),
     Case("init-mismatch", "wrong-size", "train --fault wrong-size", evidence=("size 5", "size 4")),
     Case(
@@ -167,7 +159,6 @@ CASES = [
         "one-older",
         on_rank_2="export LD_PRELOAD=$LD_PRELOAD:${LD_LIBRARY_PATH%%:*}/rccl/librccl.so.1",
         evidence=("2.18.3 on rank 2",),
-        marks=LOGS_SAY_LESS,
     ),
     Case(
         "shm-exhausted",
@@ -190,7 +181,6 @@ CASES = [
         "network-unreachable",
         "rejects-connections",
         before=lambda cluster: cluster.block_peers("n3", "in", action="reject with tcp reset"),
-        marks=LOGS_SAY_LESS,
         of_node=True,
     ),
     Case(
@@ -212,8 +202,8 @@ CASES = [
     standin(
         "rdma-error", "port-down", culprits=("@n3",), env={"STANDIN_FAULT": "port-down"}, device="mlx5_0"
     ),
-    warning("rdma-error", "efa", EFA_ERROR, culprits=("@n3",), marks=LIVE_IS_WRONG),
-    warning("rdma-error", "efa-and-exit", EFA_ERROR, connecting=True, culprits=("@n3",), marks=LIVE_IS_WRONG),
+    warning("rdma-error", "efa", EFA_ERROR, culprits=("@n3",)),
+    warning("rdma-error", "efa-and-exit", EFA_ERROR, connecting=True, culprits=("@n3",)),
     standin("gpu-error", "ecc", env={"STANDIN_FAULT": "ecc"}, device="0000:"),
     warning("gpu-error", "full", "Cuda failure 'out of memory'", connecting=True),
     warning(
@@ -221,7 +211,7 @@ CASES = [
         "mapping",
         "failed to open CUDA IPC handle : 1 invalid argument",
         connecting=True,
-        marks=LIVE_IS_WRONG,
+        culprits=("@n3",),
     ),
     standin(
         "p2p-stall",
@@ -276,7 +266,7 @@ def nodes_of(verdict) -> set[str]:
 
 
 def test_the_cases_cover_every_cause():
-    schema = json.loads((SOURCE / "src/report/report.schema.json").read_text())
+    schema = json.loads((BUILD / "share/nccl-diag/report.schema.json").read_text())
     causes = set(schema["$defs"]["finding"]["properties"]["cause"]["enum"])
     assert {case.cause for case in CASES} | WITHOUT_A_STALL == causes
     assert {page.stem for page in (SOURCE / "docs/causes").glob("*.md")} - {"README"} == causes
@@ -310,8 +300,7 @@ def test_a_fault_gets_the_same_verdict_live_and_from_its_logs(cluster, case):
     else:
         allowed = [set(case.in_logs or case.culprits), *([nodes_of(live)] if case.of_node else [])]
         agree = logged["cause"] == case.cause and culprits_of(logged) in allowed
-    if not agree:
-        raise LogsDisagree(f"they give {logged['cause']} with {sorted(culprits_of(logged))}")
+    assert agree, f"the logs give {logged['cause']} with {sorted(culprits_of(logged))}"
 
 
 def test_a_healthy_job_is_healthy_both_ways(cluster):

@@ -20,7 +20,7 @@ Evidence step_with_set_up() {
         Process& process = task.processes.front();
         process.log.address = address;
         process.log.stages = {{InitStage::rendezvous, {2}}};
-        process.log.events = {{.kind = EventKind::connect_failed, .at = {3}, .peer = "10.0.0.2"}};
+        process.log.events = {{.kind = FaultKind::connect_failed, .at = {3}, .peer = "10.0.0.2"}};
         process.connections = {{ConnectionState::unanswered, address, 5000, "10.0.0.2", 5001}};
         place_at(process, {"main", "step"});
     }
@@ -46,7 +46,7 @@ void add_modelled_steps(model::Job job, std::vector<Evidence>& steps) {
     add(halt, [](Process& one) { model::end_with(one, {.at = model::stopped_at, .signal = SIGKILL}); });
     add(jam, [](Process& one) { one.state = RunState::stopped; });
     add(jam,
-        [](Process& one) { one.log.events = {{.kind = EventKind::gpu_error, .at = model::stopped_at}}; });
+        [](Process& one) { one.log.events = {{.kind = FaultKind::gpu_error, .at = model::stopped_at}}; });
 }
 
 /// Two ranks in two groups, which also send to each other.

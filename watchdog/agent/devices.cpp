@@ -96,20 +96,20 @@ std::set<std::string> Devices::own_gpus() const {
 }
 
 /// Whether an event in the kernel's log, which is the whole node's, is about a device of this task.
-bool Devices::is_own(const Event& event) const {
-    if (event.kind == EventKind::gpu_error) {
+bool Devices::is_own(const FaultEvent& event) const {
+    if (event.kind == FaultKind::gpu_error) {
         const std::set<std::string> gpus = own_gpus();
         // An NVSwitch serves every GPU of the node.
-        const bool any_gpu = event.device.empty() || event.text.find("SXid") != std::string::npos;
+        const bool any_gpu = event.device.empty() || event.quote.text.find("SXid") != std::string::npos;
         return any_gpu ? !gpus.empty() : gpus.contains(event.device);
     }
     return std::ranges::any_of(
         own_ports(), [&](const std::string& port) { return port_addresses_.at(port) == event.device; });
 }
 
-void Devices::add(Event event) {
+void Devices::add(FaultEvent event) {
     constexpr std::size_t max_events = 32;
-    const auto same = [&](const Event& known) {
+    const auto same = [&](const FaultEvent& known) {
         return known.kind == event.kind && known.device == event.device && known.code == event.code;
     };
     if (events_.size() < max_events && std::ranges::none_of(events_, same))
@@ -130,7 +130,7 @@ void Devices::read_kernel_log(Moment now) {
 }
 
 void Devices::claim_events() {
-    std::erase_if(unclaimed_, [&](const Event& event) {
+    std::erase_if(unclaimed_, [&](const FaultEvent& event) {
         const bool own = is_own(event);
         if (own) add(event);
         return own;
@@ -147,10 +147,10 @@ void Devices::check(Moment now) {
     if (ports.empty()) active_ports_.clear();
     for (const VerbsPort& port : ports) {
         if (port.state.empty() || port.active() || !own.contains(port.name)) continue;
-        add({.kind = EventKind::port_down,
+        add({.kind = FaultKind::port_down,
+             .quote = {.text = fmt::format("port {} was active when the task began, and is now {}", port.name,
+                                           port.state)},
              .at = now,
-             .text =
-                 fmt::format("port {} was active when the task began, and is now {}", port.name, port.state),
              .device = port.name});
     }
 }
@@ -170,10 +170,10 @@ void Devices::count_drops(Moment now) {
     for (const auto& [name, rise] : risen_counters(*first_counters_, *counters))
         risen.push_back(fmt::format("{} +{}", name, rise));
     if (risen.empty()) return;
-    std::erase_if(events_, [&](const Event& event) { return event.device == device; });
-    add({.kind = EventKind::warning,
+    std::erase_if(events_, [&](const FaultEvent& event) { return event.device == device; });
+    add({.kind = FaultKind::warning,
+         .quote = {.text = "the node's network counters rose: " + list_text(risen, max_counters)},
          .at = now,
-         .text = "the node's network counters rose: " + list_text(risen, max_counters),
          .device = device});
 }
 
@@ -200,30 +200,30 @@ void Devices::take_gpu_reading(const std::vector<Gpu>& gpus, Moment now) {
         const Gpu& before = (*first_gpus_)[index];
         const Gpu& gpu = gpus[index];
         if (!ours.contains(before.address)) continue;
-        Event event{.kind = EventKind::gpu_error, .at = now, .device = before.address};
+        FaultEvent event{.kind = FaultKind::gpu_error, .at = now, .device = before.address};
         if (gpu.lost && !before.lost) {
-            event.text = "NVML says that the GPU is lost";
+            event.quote.text = "NVML says that the GPU is lost";
         } else if (gpu.address == before.address && before.uncorrected_errors &&
                    gpu.uncorrected_errors > before.uncorrected_errors) {
-            event.text = fmt::format("uncorrected ECC errors rose from {} to {}", *before.uncorrected_errors,
-                                     gpu.uncorrected_errors.value_or(0));
+            event.quote.text = fmt::format("uncorrected ECC errors rose from {} to {}",
+                                           *before.uncorrected_errors, gpu.uncorrected_errors.value_or(0));
         }
-        if (!event.text.empty()) add(std::move(event));
+        if (!event.quote.text.empty()) add(std::move(event));
     }
 }
 
 void Devices::read_gpus_again(Seconds allowed, Moment now) {
     if (!first_gpus_ || first_gpus_->empty() ||
-        std::ranges::count(events_, EventKind::gpu_error, &Event::kind) > 0)
+        std::ranges::count(events_, FaultKind::gpu_error, &FaultEvent::kind) > 0)
         return;
     const auto reader = start_gpu_reading(0, allowed);
     if (const auto& result = reader->wait()) take_gpu_reading(parse_gpu_reading(*result), now);
 }
 
 void Devices::note_driver_hang(Moment now) {
-    add({.kind = EventKind::warning,
-         .at = now,
-         .text = "NVML did not answer in time, so GPU activity is unknown"});
+    add({.kind = FaultKind::warning,
+         .quote = {.text = "NVML did not answer in time, so GPU activity is unknown"},
+         .at = now});
 }
 
 }  // namespace nccl_diag

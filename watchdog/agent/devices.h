@@ -46,7 +46,7 @@ class Devices {
     void read_gpus_again(Seconds allowed, Moment now);
     void note_driver_hang(Moment now);
 
-    const std::vector<Event>& events() const { return events_; }
+    const std::vector<FaultEvent>& events() const { return events_; }
 
   private:
     struct User {
@@ -59,9 +59,9 @@ class Devices {
 
     std::set<std::string> own_ports() const;
     std::set<std::string> own_gpus() const;
-    bool is_own(const Event& event) const;
+    bool is_own(const FaultEvent& event) const;
     void claim_events();
-    void add(Event event);
+    void add(FaultEvent event);
 
     std::string root_;
     KernelMessages kernel_;
@@ -71,8 +71,8 @@ class Devices {
     std::optional<std::vector<Gpu>> first_gpus_;
     std::optional<NicCounters> first_counters_;
     std::optional<Moment> count_at_ = Moment{};  ///< Absent once the adapters have failed to answer.
-    std::vector<Event> unclaimed_;  ///< Of devices that the task is not known to use, at least so far.
-    std::vector<Event> events_;
+    std::vector<FaultEvent> unclaimed_;  ///< Of devices that the task is not known to use, at least so far.
+    std::vector<FaultEvent> events_;
 };
 
 }  // namespace nccl_diag

@@ -12,6 +12,7 @@
 #include "evidence/step.h"
 #include "protocol/brief.h"
 #include "protocol/progress.h"
+#include "report/wording.h"
 
 namespace nccl_diag {
 namespace {
@@ -238,11 +239,12 @@ void EvidenceStore::note_suspension(int task, Moment now) {
     if (2 * steady < running) resume(now);
 }
 
-void EvidenceStore::remember(Verdict verdict) {
-    verdict.stalled.clear();
-    std::erase_if(evidence_.told, [&](const Verdict& earlier) { return is_same_fault(earlier, verdict); });
-    if (evidence_.told.size() == max_reported) evidence_.told.erase(evidence_.told.begin());
-    evidence_.told.push_back(std::move(verdict));
+void EvidenceStore::remember(const Verdict& verdict) {
+    std::vector<VerdictText>& reported = evidence_.reported;
+    std::erase_if(reported,
+                  [&](const VerdictText& earlier) { return is_same_fault(as_reported(earlier), verdict); });
+    if (reported.size() == max_reported) reported.erase(reported.begin());
+    reported.push_back(text_of(verdict));
 }
 
 bool EvidenceStore::is_of_another_run(const Update& first) const {

@@ -43,7 +43,7 @@ class EvidenceStore {
     /// only been sent a signal, and is watched as before.
     void forget_outlived_signals(Seconds kill_wait);
     /// Keeps a verdict or note that has been printed, for the report.
-    void remember(Verdict verdict);
+    void remember(const Verdict& verdict);
     void end_step() { evidence_.over = true; }
 
     /// The first count at which a mismatch was seen stays, since later histories say less about it.

@@ -13,6 +13,7 @@
 #include "evidence/step.h"
 #include "slurm/hostlist.h"
 #include "stacks/places.h"
+#include "report/text.h"
 #include "util/format.h"
 
 namespace nccl_diag {
@@ -149,7 +150,7 @@ void Notices::print_setup(const Evidence& evidence, bool at_once) {
     if (!only_launch) changed_at_.reset();
     for (const SetupNotice& notice : setup_notices(evidence)) {
         if ((only_launch && !notice.at_launch) || !reported_.insert(notice.key).second) continue;
-        console_.print(notice.lines());
+        console_.print(notice_lines(notice));
     }
 }
 

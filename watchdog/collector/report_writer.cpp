@@ -9,10 +9,10 @@
 
 #include "debug_log/debug_log.h"
 #include "diagnose/diagnose.h"
-#include "diagnose/overview/overview.h"
 #include "diagnose/setup_notices.h"
 #include "report/html.h"
 #include "report/json.h"
+#include "report/overview.h"
 #include "report/text.h"
 #include "store/saved.h"
 #include "util/files.h"

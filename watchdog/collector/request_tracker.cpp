@@ -39,7 +39,7 @@ void RequestTracker::capture(int task, Moment now) {
 }
 
 void RequestTracker::request(const Evidence& evidence, const DataRequests& requests) {
-    set_detail(evidence, requests.attention || !requests.stacks.empty() || !requests.reaches.empty() ||
+    set_detail(evidence, requests.sample_in_detail || !requests.stacks.empty() || !requests.connect_tests.empty() ||
                              !requests.full_state.empty());
     for (const int task : requests.full_state) {
         if (full_states_.size() < max_full_state_requests &&
@@ -53,7 +53,7 @@ void RequestTracker::request(const Evidence& evidence, const DataRequests& reque
             evidence.now - last->second.at >= (last->second.answered ? min_between_captures : request_timeout);
         if (due) capture(task, evidence.now);
     }
-    for (const auto& [task, targets] : requests.reaches) {
+    for (const auto& [task, targets] : requests.connect_tests) {
         const auto last = connect_tests_.find(task);
         if (last != connect_tests_.end() && evidence.now - last->second.at < request_timeout) continue;
         connect_tests_[task] = {.at = evidence.now};

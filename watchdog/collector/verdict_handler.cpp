@@ -5,7 +5,7 @@
 #include <algorithm>
 
 #include "debug_log/debug_log.h"
-#include "diagnose/causes.h"
+#include "diagnose/live/refusal.h"
 #include "evidence/roster.h"
 #include "util/format.h"
 #include "util/host_name.h"
@@ -111,7 +111,7 @@ void VerdictHandler::save(SharedSnapshot snapshot) {
 
 void VerdictHandler::carry_out(const Decision& decision, Diagnosis diagnosis) {
     debug_log("decided on {}: save={} print={} withdraw={} end={} notes={}", id_of(diagnosis.verdict.cause),
-              decision.save, decision.tell, decision.withdraw, decision.end, decision.notes.size());
+              decision.save, decision.report, decision.withdraw, decision.end, decision.notes.size());
     const Verdict* active = policy_.active_verdict();
     // Once we have ended a stall, its saved report is replaced only by that of another fault.
     const bool is_fault = diagnosis.verdict.cause != Cause::healthy &&
@@ -119,11 +119,11 @@ void VerdictHandler::carry_out(const Decision& decision, Diagnosis diagnosis) {
                           !is_note(diagnosis.verdict, evidence().thresholds);
     const bool saves = (active == nullptr || is_same_fault(*active, diagnosis.verdict)) &&
                        (is_fault || !terminator_.has_begun());
-    if (decision.tell) store_.remember(diagnosis.verdict);
+    if (decision.report) store_.remember(diagnosis.verdict);
     for (const Verdict& note : decision.notes) {
         store_.remember(note);
     }
-    if (decision.tell) notices_.print_setup(evidence(), true);
+    if (decision.report) notices_.print_setup(evidence(), true);
     if (decision.withdraw)
         console_.print(
             fmt::format("step {} has moved on, so the verdict above is withdrawn", evidence().step));
@@ -131,7 +131,7 @@ void VerdictHandler::carry_out(const Decision& decision, Diagnosis diagnosis) {
         evidence().over ? std::nullopt : ended_after(diagnosis.verdict, evidence().thresholds);
     if (ending_in) *ending_in -= diagnosis.verdict.stalled_for;
     // Copying and saving a large step take longer than anyone should wait for its verdict.
-    const bool reports_first = decision.tell && evidence().large;
+    const bool reports_first = decision.report && evidence().large;
     if (reports_first) {
         console_.print_verdict_now(evidence(), diagnosis, writer_.report_path(), ending_in);
         if (saves) writer_.save_text(evidence(), diagnosis);
@@ -142,13 +142,13 @@ void VerdictHandler::carry_out(const Decision& decision, Diagnosis diagnosis) {
         console_.print_note(present, saving_, note);
     }
     const Verdict& verdict = present->diagnosis.verdict;
-    if (decision.tell) {
+    if (decision.report) {
         reports_first ? console_.print_if_unsaved(saving_)
                       : console_.print_verdict(present, saving_, ending_in);
         requests_.dump_recorders(evidence(), verdict);
         actions_.run_hook(saving_, verdict);
     }
-    if (decision.tell && is_partly_refused(evidence())) {
+    if (decision.report && is_partly_refused(evidence())) {
         terminator_.begin(present, saving_, ", of which some tasks were refused");
     } else if (decision.end) {
         terminator_.begin(present, saving_,

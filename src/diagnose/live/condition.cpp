@@ -1,10 +1,7 @@
 #include "diagnose/live/condition.h"
 
-#include <fmt/core.h>
-
 #include <algorithm>
 
-#include "evidence/wording.h"
 #include "stacks/places.h"
 
 namespace nccl_diag {
@@ -60,36 +57,45 @@ bool in_debugger(const Process& process) {
            (stacks != nullptr && std::ranges::any_of(stacks->threads, in_python_debugger));
 }
 
-/// Empty if it is doing none.
-std::string_view work_text(const JobView& job, const Process& process) {
-    if (in_debugger(process)) return "is in a debugger";
-    if (!process.activity || polls_the_store(process)) return {};
+/// Doing::unknown if it is doing none.
+Doing work_of(const JobView& job, const Process& process) {
+    if (in_debugger(process)) return Doing::in_debugger;
+    if (!process.activity || polls_the_store(process)) return Doing::unknown;
     const Activity& activity = *process.activity;
-    if (is_recent(job, activity, activity.files_at)) return "is reading or writing files";
-    if (is_recent(job, activity, activity.children_at)) return "has child processes at work";
-    if (is_recent(job, activity, activity.network_at)) return "is using the network";
-    if (gpu_is_busy(process) || is_recent(job, activity, activity.synchronised_at)) return "is using its GPU";
-    if (is_recent(job, activity, computed_at(process))) return "is computing";
-    return {};
+    if (is_recent(job, activity, activity.files_at)) return Doing::uses_files;
+    if (is_recent(job, activity, activity.children_at)) return Doing::children_work;
+    if (is_recent(job, activity, activity.network_at)) return Doing::uses_network;
+    if (gpu_is_busy(process) || is_recent(job, activity, activity.synchronised_at)) return Doing::uses_gpu;
+    if (is_recent(job, activity, computed_at(process))) return Doing::computes;
+    return Doing::unknown;
 }
 
-std::string_view idleness_text(const Process& process) {
+/// After a gap, as when an agent was frozen, the few samples of a rank on a loaded node may miss its work. So if
+/// its stack shows it running in its own code, it takes a whole `notice` of samples to call it idle.
+bool is_too_soon_to_call_idle(const JobView& job, const Process& process) {
+    const Stacks* stacks = present_stacks(process);
+    const ThreadStack* thread = stacks != nullptr ? leading_thread(*stacks) : nullptr;
+    const bool runs = thread != nullptr && thread->busy && thread->moved && !traits_of(*thread).sleeps;
+    return process.activity->until - process.activity->since < (runs ? job.notice() : min_idleness);
+}
+
+Doing idleness_of(const Process& process) {
     switch (present_wait(process).value_or(KnownWait::none)) {
         case KnownWait::cuda:
-            return "is waiting for its GPU";
+            return Doing::waits_for_gpu;
         case KnownWait::nccl:
-            return "is held in an NCCL call";
+            return Doing::waits_in_nccl;
         case KnownWait::mpi:
-            return "is waiting in MPI or another library's collective";
+            return Doing::waits_in_mpi;
         case KnownWait::pmix:
-            return "is waiting in PMIx";
+            return Doing::waits_in_pmix;
         case KnownWait::store_clients:
         case KnownWait::store_host:
         case KnownWait::store_key:
         case KnownWait::unique_id:
-            return "is waiting in PyTorch's store";
+            return Doing::waits_in_store;
         default:
-            return polls(process) ? "is polling its GPU" : "is idle";
+            return polls(process) ? Doing::polls_gpu : Doing::idle;
     }
 }
 
@@ -115,10 +121,8 @@ Condition condition_of(const JobView& job, ProcRef id) {
         return job.unreachable(id) ? Condition::unreachable : Condition::unseen;
     }
     if (process.state == RunState::stopped) return Condition::stopped;
-    if (!work_text(job, process).empty()) return Condition::working;
-    if (!process.activity || process.activity->until - process.activity->since < min_idleness) {
-        return Condition::unmeasured;
-    }
+    if (is_work(work_of(job, process))) return Condition::working;
+    if (!process.activity || is_too_soon_to_call_idle(job, process)) return Condition::unmeasured;
     return process.state == RunState::in_kernel ? Condition::in_kernel : Condition::idle;
 }
 
@@ -212,34 +216,27 @@ std::string present_place(const Process& process) {
     return thread != nullptr ? place_of(*thread) : "";
 }
 
-std::string doing_text(const JobView& job, ProcRef id) {
+Doing doing_of(const JobView& job, ProcRef id) {
     const Process& process = job.process(id);
     switch (condition_of(job, id)) {
         case Condition::dead:
-            return exit_text(*process.exit);
+            return Doing::ended;
         case Condition::unreachable:
-            return "does not answer";
+            return Doing::unreachable;
         case Condition::stopped:
-            return "is stopped by a signal";
+            return Doing::stopped;
         case Condition::in_kernel:
-            return "is held in the kernel (state D)";
+            return Doing::in_d_state;
         case Condition::working:
-            return std::string(work_text(job, process));
+            return work_of(job, process);
         case Condition::unmeasured:
-            return "is running";
+            return Doing::running;
         case Condition::unseen:
-            return job.at(id).task->processes.empty() ? "has never reported" : "is no longer watched";
+            return job.at(id).task->processes.empty() ? Doing::never_reported : Doing::unwatched;
         case Condition::idle:
             break;
     }
-    return std::string(idleness_text(process));
-}
-
-std::string identity_text(const JobView& job, ProcRef id) {
-    const RankProcess& proc = job.at(id);
-    return fmt::format("{} ({}{}task {}{})", job.short_name({id}), proc.host(),
-                       proc.host().empty() ? "" : ", ", proc.task->id,
-                       proc.process->pid != 0 ? fmt::format(", pid {}", proc.process->pid) : "");
+    return idleness_of(process);
 }
 
 }  // namespace nccl_diag

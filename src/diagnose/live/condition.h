@@ -57,10 +57,6 @@ bool holds_own_gpu(const Process& process);
 /// Where it is in the user's code; empty if unknown.
 std::string present_place(const Process& process);
 
-/// "is idle", "is writing or reading files".
-std::string doing_text(const JobView& job, ProcRef id);
-
-/// "rank 93 (gpu12, task 93, pid 51822)".
-std::string identity_text(const JobView& job, ProcRef id);
+Doing doing_of(const JobView& job, ProcRef id);
 
 }  // namespace nccl_diag

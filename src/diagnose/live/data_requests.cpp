@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "diagnose/causes.h"
 #include "diagnose/links.h"
 #include "diagnose/live/condition.h"
 #include "diagnose/policy.h"
@@ -83,7 +82,7 @@ void want_connect_tests(const JobView& job, const ProcRefs& ranks, DataRequests&
             if (source == target || !std::ranges::all_of(from.connect_tests, &ConnectTest::is_liveness_probe))
                 continue;
             for (const std::string& address : addresses) {
-                requests.reaches[from.id].push_back(
+                requests.connect_tests[from.id].push_back(
                     {.task = task.id, .address = address, .port = task.connect_test_port});
             }
         }
@@ -105,7 +104,7 @@ void want_liveness_probes(const JobView& job, const Stall& stall, DataRequests& 
     const auto witness = std::ranges::find_if(
         stall.waiters, [&](ProcRef id) { return job.at(id).task->contact == Contact::live; });
     if (!knocks.empty() && witness != stall.waiters.end())
-        requests.reaches.try_emplace(job.at(*witness).task->id, std::move(knocks));
+        requests.connect_tests.try_emplace(job.at(*witness).task->id, std::move(knocks));
 }
 
 /// Members at different counts can be compared only through their histories, and one at each count will do.
@@ -175,7 +174,7 @@ void request_for_stall(const JobView& job, const Stall& stall, const Verdict& ve
         return;
     }
     want_liveness_probes(job, stall, requests);
-    const Seconds to_telling = told_after(verdict, job.evidence().thresholds) - verdict.stalled_for;
+    const Seconds to_telling = reported_after(verdict, job.evidence().thresholds) - verdict.stalled_for;
     const bool soon_told = to_telling <= request_lead || has_dead;
     // A rank that spins may go back to work, and the reverse; only a new stack tells which it does now.
     const std::optional<Seconds> end = ended_after(verdict, job.evidence().thresholds);
@@ -203,7 +202,7 @@ void request_after_termination(const JobView& job, DataRequests& requests) {
         return job.since(job.process(id).advanced_at) < std::max(look_after(job), job.stillness());
     };
     if (std::ranges::any_of(job.ranks(), advances)) return;
-    requests.attention = true;
+    requests.sample_in_detail = true;
     for (const ProcRef id : job.ranks()) {
         if (condition_of(job, id) == Condition::working && may_be_spinning(job, id))
             want_stacks(job, id, std::max(job.notice(), job.since(job.process(id).advanced_at) / 4),
@@ -217,7 +216,7 @@ void request_for_hidden_waits(const JobView& job, const Stalls& found, DataReque
         if (!may_be_spinning(job, id)) continue;
         want_stacks(job, id, std::max(job.notice(), job.since(job.process(id).advanced_at) / 4), requests);
     }
-    requests.attention = requests.attention || found.any_pending;
+    requests.sample_in_detail = requests.sample_in_detail || found.any_pending;
     // A wait that only some ranks' stacks show is a reason to look at the others too.
     const bool ledgers_tell = std::ranges::any_of(found.stalls, [](const Stall& stall) {
         return stall.waits.front().kind != WaitKind::rendezvous && !stall.waits.front().presumed;
@@ -239,7 +238,7 @@ void request_for_hidden_waits(const JobView& job, const Stalls& found, DataReque
     }
     look_for_gpu_waits(job, quiet, longest_rest >= job.stillness(), requests);
     if (!loaded || std::min(quiet, longest_rest) < job.stillness()) return;
-    requests.attention = true;
+    requests.sample_in_detail = true;
 
     const Seconds patience = crashed ? min_wait : look_after(job);
     for (const ProcRef id : job.ranks()) {

@@ -30,7 +30,7 @@ Wait wait_among(const JobView& job, const std::vector<CommMember>& members) {
         } else if (inside && stands_still(job, proc)) {
             wait.waiters.push_back(proc);
             wait.comm = comm;
-            wait.what = comm->init_call.empty() ? "NCCL init" : comm->init_call;
+            wait.site = {.kind = SiteKind::init, .call = comm->init_call};
         }
     }
     return wait;

@@ -1,5 +1,3 @@
-#include <fmt/core.h>
-
 #include <algorithm>
 #include <functional>
 #include <unordered_map>
@@ -7,7 +5,7 @@
 #include "diagnose/live/condition.h"
 #include "diagnose/live/waits.h"
 #include "diagnose/waits/digests.h"
-#include "evidence/wording.h"
+#include "evidence/names.h"
 
 namespace nccl_diag {
 namespace {
@@ -39,7 +37,7 @@ Wait wait_on_gpu(const JobView& job, const CommMembers& group) {
     }
     if (wait.comm == nullptr) return wait;
     const std::uint64_t number = wait.comm->running;
-    wait.what = collective_text(wait.comm->launches, number);
+    wait.site = collective_site(wait.comm->launches, number);
     for (const auto& [proc, comm] : group.members) {
         if (comm->started >= number) continue;
         wait.awaited.push_back(proc);
@@ -60,7 +58,8 @@ Wait wait_by_calls(const JobView& job, const CommMembers& group) {
         }
     }
     if (wait.comm != nullptr)
-        wait.what = group.mixes_exchanges ? "a collective" : collective_text(wait.comm->calls, fewest + 1);
+        wait.site = group.mixes_exchanges ? WaitSite{.kind = SiteKind::collective}
+                                          : collective_site(wait.comm->calls, fewest + 1);
     return wait;
 }
 
@@ -69,23 +68,23 @@ Wait wait_by_calls(const JobView& job, const CommMembers& group) {
 /// profiler also falls silent at an error, while the kernel spins on until the communicator is aborted.
 Wait wait_on_host(const JobView& job, const CommMembers& group) {
     Wait wait{.kind = WaitKind::collective};
-    const bool peer_lost = std::ranges::any_of(group.members, [&](const CommMember& member) {
+    const bool peer_closed = std::ranges::any_of(group.members, [&](const CommMember& member) {
         return is_out_of_action(job, member.proc) && !finished_in_peace(job, member);
     });
     for (const CommMember& member : group.members) {
         const Communicator& comm = *member.comm;
         if (!can_wait(job, member) || comm.calls.count + comm.p2p_ops == 0 ||
-            (comm.p2p_ops != 0 && !peer_lost) || !comm.host_call.empty())
+            (comm.p2p_ops != 0 && !peer_closed) || !comm.host_call.empty())
             continue;
         const bool failed = comm.error != 0;
         const bool presumed =
-            peer_lost && (!group.sees_gpu || failed) &&
+            peer_closed && (!group.sees_gpu || failed) &&
             (waits_for_gpu(job, member.proc) ||
              (failed && has_queued(comm) && !is_blocked(job.process(member.proc)).has_value()));
         if (!comm.in_call && !presumed) continue;
         wait.waiters.push_back(member.proc);
         wait.comm = &comm;
-        wait.what = last_operation_text(comm);
+        wait.site = last_operation_site(comm);
     }
     return wait;
 }
@@ -111,8 +110,7 @@ void add_p2p(const JobView& job, const CommMembers& group, const CommMember& mem
     if (!running && !ahead_in_calls) return;
 
     Wait wait{.kind = WaitKind::p2p, .waiters = {member.proc}, .partners = {peer.proc}, .comm = member.comm};
-    wait.what = fmt::format(sending ? fmt::runtime("a send to {}") : fmt::runtime("a receive from {}"),
-                            job.short_name({peer.proc}));
+    wait.site = {.kind = sending ? SiteKind::send : SiteKind::receive, .peers = {job.id_of(peer.proc)}};
     const bool ahead_on_gpu = running && own.started > theirs.started;
     if (traffic_is_known(*peer.comm) && (ahead_on_gpu || ahead_in_calls)) {
         wait.awaited = {peer.proc};
@@ -139,7 +137,7 @@ void add_signal_wait(const JobView& job, const CommMember& member, const CommMem
                      .waiters = {member.proc},
                      .awaited = {peer.proc},
                      .comm = member.comm,
-                     .what = "ncclWaitSignal for " + job.short_name({peer.proc}),
+                     .site = {.kind = SiteKind::signal, .peers = {job.id_of(peer.proc)}},
                      .certainty = Certainty::likely,
                      .max_class = StallClass::stuck});
 }
@@ -174,20 +172,23 @@ bool has_finished(const JobView& job, const CommMember& member) {
            member.comm->state == CommunicatorState::closing;
 }
 
-std::string collective_text(const Track& track, std::uint64_t number) {
+WaitSite collective_site(const Track& track, std::uint64_t number) {
     const Operation* operation = operation_at(track, number);
-    return fmt::format("collective {}{}", number,
-                       operation != nullptr ? ", " + operation_text(*operation) : "");
+    return {.kind = SiteKind::collective,
+            .number = number,
+            .operation = operation != nullptr ? std::optional(*operation) : std::nullopt};
 }
 
-std::string last_operation_text(const Communicator& comm) {
-    if (comm.replays != 0) return "a CUDA graph";
-    return comm.calls.count != 0 ? collective_text(comm.calls, comm.calls.count) : "a send or receive";
+WaitSite last_operation_site(const Communicator& comm) {
+    if (comm.replays != 0) return {.kind = SiteKind::graph};
+    return comm.calls.count != 0 ? collective_site(comm.calls, comm.calls.count)
+                                 : WaitSite{.kind = SiteKind::p2p};
 }
 
-std::string wait_text(const Wait& wait) {
-    return wait.comm == nullptr ? wait.what
-                                : fmt::format("{} ({})", wait.what, communicator_text(*wait.comm));
+WaitSite site_of(const Wait& wait) {
+    WaitSite site = wait.site;
+    if (wait.comm != nullptr) site.comm = name_of(*wait.comm);
+    return site;
 }
 
 void add_collective_wait(const JobView& job, const CommMembers& group, std::vector<Wait>& waits) {
@@ -228,7 +229,7 @@ void add_host_call_wait(const JobView& job, const CommMembers& group, std::vecto
         wait.comm = member.comm;
     }
     if (wait.comm == nullptr) return;
-    wait.what = closing ? "ncclCommDestroy" : wait.comm->host_call;
+    wait.site = {.kind = SiteKind::host_call, .call = closing ? "ncclCommDestroy" : wait.comm->host_call};
     for (const CommMember& member : group.members) {
         const bool absent = closing ? member.comm->state == CommunicatorState::ready && !job.dead(member.proc)
                                     : member.comm->host_calls < wait.comm->host_calls;

@@ -59,7 +59,7 @@ std::optional<Wait> presumed_wait(const JobView& job, const CommMembers& group,
         }
     }
     if (wait.comm == nullptr) return std::nullopt;
-    wait.what = last_operation_text(*wait.comm);
+    wait.site = last_operation_site(*wait.comm);
     sort_unique(wait.waiters);
     sort_unique(others);
     if (others.empty()) {

@@ -157,10 +157,10 @@ Wait wait_in(const JobView& job, const Entry& entry) {
     }
     sort_unique(wait.enqueued);
     wait.awaited = wait.enqueued;
-    wait.what = wait.kind == WaitKind::collective
-                    ? collective_text(wait.comm->calls, queued.last)
-                    : (queued.kind == QueuedKind::send ? "a send to " : "a receive from ") +
-                          job.short_name(wait.awaited);
+    wait.site = wait.kind == WaitKind::collective
+                    ? collective_site(wait.comm->calls, queued.last)
+                    : WaitSite{.kind = queued.kind == QueuedKind::send ? SiteKind::send : SiteKind::receive,
+                               .peers = job.ids_of(wait.awaited)};
     return wait;
 }
 

@@ -73,7 +73,7 @@ void drop_finished(const JobView& job, ProcRefs& ids) {
 void add_wait_for_failed(const JobView& job, std::vector<Wait>& waits) {
     if (!job.comms().empty()) return;
     Wait wait{.kind = WaitKind::rendezvous,
-              .what = std::string(own_code_before_init),
+              .site = {.kind = SiteKind::own_code},
               .certainty = Certainty::likely,
               .max_class = StallClass::idle};
     for (const ProcRef id : job.ranks()) {
@@ -112,17 +112,17 @@ void add_rendezvous_wait(const JobView& job, std::vector<Wait>& waits) {
     const bool for_first =
         waiting_in.contains(KnownWait::store_host) || waiting_in.contains(KnownWait::unique_id);
     if (waiting_in.contains(KnownWait::store_clients)) {
-        wait.what = "PyTorch's store, for every rank to join";
+        wait.site.kind = SiteKind::store_join;
         wait.awaited = not_connected_to(job, waiting_in[KnownWait::store_clients].front(), wait.awaited);
     } else if (for_first && job.comms().empty() && job.at(wait.awaited.front()).rank == 0) {
-        wait.what = waiting_in.contains(KnownWait::unique_id) ? "PyTorch's store, for NCCL's id"
-                                                              : "connecting to PyTorch's store";
+        wait.site.kind =
+            waiting_in.contains(KnownWait::unique_id) ? SiteKind::store_id : SiteKind::store_connect;
         wait.awaited.resize(1);
     } else {
-        wait.what = waiting_in.contains(KnownWait::nccl)   ? "NCCL's rendezvous"
-                    : waiting_in.contains(KnownWait::mpi)  ? "MPI, before NCCL init"
-                    : waiting_in.contains(KnownWait::pmix) ? "PMIx, before NCCL init"
-                                                           : "PyTorch's store, before NCCL init";
+        wait.site.kind = waiting_in.contains(KnownWait::nccl)   ? SiteKind::rendezvous
+                         : waiting_in.contains(KnownWait::mpi)  ? SiteKind::mpi
+                         : waiting_in.contains(KnownWait::pmix) ? SiteKind::pmix
+                                                                : SiteKind::store_key;
         drop_finished(job, wait.awaited);
         // The stacks do not say for whom they wait, so only a minority that stays away is named.
         if (wait.awaited.size() > wait.waiters.size()) wait.needed = 1;

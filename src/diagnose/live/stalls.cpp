@@ -1,13 +1,10 @@
 #include "diagnose/live/stalls.h"
 
-#include <fmt/core.h>
-
 #include <algorithm>
 #include <map>
 
 #include "diagnose/live/condition.h"
 #include "diagnose/waits/components.h"
-#include "util/format.h"
 
 namespace nccl_diag {
 namespace {
@@ -56,20 +53,10 @@ Moment waiting_since(const JobView& job, const Process& process) {
 }
 
 void find_ends(const JobView& job, Stall& stall) {
-    ProcRefs self_awaited;
-    Moment last_advance;
-    for (const Wait& wait : stall.waits) {
-        stall.waiters.insert(stall.waiters.end(), wait.waiters.begin(), wait.waiters.end());
-        stall.roots.insert(stall.roots.end(), wait.awaited.begin(), wait.awaited.end());
-        std::ranges::set_intersection(wait.waiters, wait.awaited, std::back_inserter(self_awaited));
-        last_advance = std::max(last_advance, wait.since);
-    }
-    sort_unique(stall.waiters);
-    sort_unique(stall.roots);
-    sort_unique(self_awaited);
-    // A process that waits for another of its own threads is where the chain ends.
-    std::erase_if(stall.waiters, [&](ProcRef id) { return std::ranges::binary_search(self_awaited, id); });
-    std::erase_if(stall.roots, [&](ProcRef id) { return std::ranges::binary_search(stall.waiters, id); });
+    auto [waiters, roots] = ends_of(stall.waits);
+    stall.waiters = std::move(waiters);
+    stall.roots = std::move(roots);
+    Moment last_advance = std::ranges::max_element(stall.waits, {}, &Wait::since)->since;
     for (const ProcRef id : stall.everyone()) {
         last_advance = std::max(last_advance, waiting_since(job, job.process(id)));
     }
@@ -152,14 +139,16 @@ Stalls find_stalls(const JobView& job) {
     return found;
 }
 
-std::vector<std::string> waits_text(const JobView& job, const Stall& stall, const Wait& lead) {
-    const std::size_t of = lead.comm != nullptr && lead.comm->size > 0 ? lead.comm->size : job.ranks().size();
-    const std::string who = lead.kind == WaitKind::p2p
-                                ? job.short_name(lead.waiters)
-                                : fmt::format("{} of {} ranks", lead.waiters.size(), of);
-    std::vector<std::string> lines{fmt::format("{} {} waited {} in {}", who,
-                                               lead.waiters.size() == 1 ? "has" : "have",
-                                               duration_text(stall.age), wait_text(lead))};
+Details describe_waits(const JobView& job, const Stall& stall, const Wait& lead) {
+    Subject waited{.site = site_of(lead), .duration = stall.age};
+    if (lead.kind == WaitKind::p2p) {
+        waited.who = job.ids_of(lead.waiters);
+    } else {
+        waited.count = std::ssize(lead.waiters);
+        waited.total =
+            lead.comm != nullptr && lead.comm->size > 0 ? lead.comm->size : std::ssize(job.ranks());
+    }
+    Details lines{{Detail::have_waited, std::move(waited)}};
 
     // Outward from the lead, so that each line's awaited ranks have been met in the lines before.
     std::vector<const Wait*> chain{&lead};
@@ -175,15 +164,27 @@ std::vector<std::string> waits_text(const JobView& job, const Stall& stall, cons
         chain.push_back(&*next);
         reached.insert(reached.end(), next->waiters.begin(), next->waiters.end());
         sort_unique(reached);
-        lines.push_back(fmt::format("{} {} for {} in {}", job.short_name(next->waiters),
-                                    next->waiters.size() == 1 ? "waits" : "wait",
-                                    job.short_name(next->awaited), wait_text(*next)));
+        lines.push_back({Detail::waits_for,
+                         {.who = job.ids_of(next->waiters),
+                          .others = job.ids_of(next->awaited),
+                          .site = site_of(*next)}});
     }
-    if (chain.size() < stall.waits.size()) {
-        lines.push_back(fmt::format("in all, {} are held up in {}", count_text(stall.waiters.size(), "rank"),
-                                    count_text(stall.waits.size(), "wait")));
-    }
+    if (chain.size() < stall.waits.size())
+        lines.push_back(
+            {Detail::all_waits, {.count = std::ssize(stall.waiters), .total = std::ssize(stall.waits)}});
     return lines;
+}
+
+bool moves_bytes(const JobView& job, const Stall& stall) {
+    return std::ranges::any_of(stall.waits, [&](const Wait& wait) {
+        return wait.all_inside() && std::ranges::any_of(wait.waiters, [&](ProcRef id) {
+                   const Process& process = job.process(id);
+                   if (!process.activity) return false;
+                   const Activity& activity = *process.activity;
+                   const bool on_gpu = !wait.before_operations() && gpu_is_busy(process);
+                   return on_gpu || (activity.network_at && activity.until - *activity.network_at < 3);
+               });
+    });
 }
 
 }  // namespace nccl_diag

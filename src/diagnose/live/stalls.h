@@ -33,7 +33,10 @@ struct Stalls {
 
 Stalls find_stalls(const JobView& job);
 
-/// "3 of 4 ranks have waited 10 s in ...", and the chain of waits that leads to `culprits`.
-std::vector<std::string> waits_text(const JobView& job, const Stall& stall, const Wait& lead);
+/// How many ranks have waited how long in `lead`, and the chain of waits that leads there.
+Details describe_waits(const JobView& job, const Stall& stall, const Wait& lead);
+
+/// Whether data still moves between ranks that are all inside an operation.
+bool moves_bytes(const JobView& job, const Stall& stall);
 
 }  // namespace nccl_diag

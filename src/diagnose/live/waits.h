@@ -10,8 +10,6 @@ namespace nccl_diag {
 /// A `host_call` waits on the host for all ranks of a communicator, as ncclCommWindowRegister does.
 enum class WaitKind { rendezvous, init, collective, p2p, host_call };
 
-inline constexpr std::string_view own_code_before_init = "their own code, before NCCL init";
-
 /// Some ranks wait for some others. With none awaited and none unplaced, all are inside.
 struct Wait {
     WaitKind kind = WaitKind::init;
@@ -20,7 +18,7 @@ struct Wait {
     ProcRefs enqueued;  ///< Of the awaited, those that have issued it, but whose GPU has not begun it.
     ProcRefs partners;  ///< The other end of a transfer, awaited or not.
     const Communicator* comm = nullptr;  ///< A waiter's. Null before init.
-    std::string what;                    ///< "ncclCommInitRank", "AllReduce 12", "a receive".
+    WaitSite site;                       ///< Without the communicator's name: see site_of().
     Moment since;                        ///< Where the ledgers cannot tell.
 
     std::vector<int> missing_ranks;  ///< Ranks in the communicator that have not entered init.
@@ -49,10 +47,12 @@ bool finished_in_peace(const JobView& job, const CommMember& member);
 bool has_finished(const JobView& job, const CommMember& member);
 /// Whether `peers` holds all its sends and receives.
 bool traffic_is_known(const Communicator& comm);
-/// "collective 12, AllReduce of 1024 float32".
-std::string collective_text(const Track& track, std::uint64_t number);
+WaitSite collective_site(const Track& track, std::uint64_t number);
+
 /// What a rank has issued last, as nearly as its ledger says.
-std::string last_operation_text(const Communicator& comm);
+WaitSite last_operation_site(const Communicator& comm);
+
+WaitSite site_of(const Wait& wait);
 
 void add_init_waits(const JobView& job, std::vector<Wait>& waits);
 void add_collective_wait(const JobView& job, const CommMembers& group, std::vector<Wait>& waits);
@@ -69,8 +69,5 @@ void add_presumed_waits(const JobView& job, std::vector<Wait>& waits);
 
 /// A wait for NCCL's id or for PyTorch's store, which only stacks show.
 void add_rendezvous_wait(const JobView& job, std::vector<Wait>& waits);
-
-/// "ncclCommInitRank (communicator 4f9c33ac)".
-std::string wait_text(const Wait& wait);
 
 }  // namespace nccl_diag

@@ -1,103 +1,74 @@
-#include <fmt/core.h>
-
 #include <algorithm>
 #include <csignal>
+#include <set>
 
-#include "diagnose/logged/rules.h"
-#include "evidence/wording.h"
+#include "diagnose/logged/observations.h"
 
-namespace nccl_diag::logged {
+namespace nccl_diag {
 namespace {
 
-bool is_uncaught(const Clue& clue) {
-    return clue.sign == Sign::exception && clue.code == 1;
-}
-
 /// A watchdog aborts its own process, and a program exits when NCCL fails it. Other signals come unasked.
-bool is_outright(const Clue& clue) {
-    return clue.sign == Sign::killed && clue.code != SIGABRT;
+bool is_outright(const FaultEvent& event) {
+    return event.kind == FaultKind::killed && event.code != SIGABRT;
 }
 
-bool is_same_process(const LineOrigin& one, const LineOrigin& other) {
-    return (one.rank && one.rank == other.rank) || (one.task && one.task == other.task);
+bool is_same_process(const RankId& one, const RankId& other) {
+    return (one.rank && one.rank == other.rank) || (one.process && one.process == other.process);
 }
 
-bool complained_before(const LogIndex& hearing, const Clue& clue) {
-    const Clue* complaint = hearing.complaint_of(clue.origin);
-    return complaint != nullptr && Onset({complaint}).precedes(clue) != false;
+bool complained_before(const LogIndex& log, const FaultEvent& event) {
+    const FaultEvent* complaint = log.events.complaint_of(event.origin);
+    return complaint != nullptr && Onset({complaint}).precedes(event) != false;
 }
 
 /// A death makes its peers say these at once, often before the launcher reports it.
-Clues echoes_of_death(const LogIndex& hearing) {
-    if (!hearing.has({Sign::peer_lost})) return {};
-    return hearing.clues({Sign::peer_lost, Sign::nccl_failed});
+Events effects_of_death(const LogIndex& log) {
+    if (!log.events.has({FaultKind::peer_closed})) return {};
+    return log.events.of({FaultKind::peer_closed, FaultKind::nccl_failed});
 }
 
 /// The complaints that a death brings about only after a while, or not at all.
-Onset other_trouble(const LogIndex& hearing) {
-    const bool echoes = hearing.has({Sign::peer_lost});
-    return Onset(only(hearing.clues(), [&](const Clue* clue) {
-        return is_complaint(*clue) && clue->sign != Sign::peer_lost &&
-               !(echoes && clue->sign == Sign::nccl_failed);
+Onset other_trouble(const LogIndex& log) {
+    const bool effects = log.events.has({FaultKind::peer_closed});
+    return Onset(only(log.events.all(), [&](const FaultEvent* event) {
+        return is_complaint(event) && event->kind != FaultKind::peer_closed &&
+               !(effects && event->kind == FaultKind::nccl_failed);
     }));
 }
 
 /// By their stamps if all have one.
-const Clue& earliest_of(const Clues& clues) {
-    const bool timed = std::ranges::all_of(clues, [](const Clue* clue) { return clue->time.has_value(); });
-    return timed ? **std::ranges::min_element(clues, {}, &Clue::time) : *clues.front();
+const FaultEvent& earliest_of(const Events& events) {
+    const bool timed =
+        std::ranges::all_of(events, [](const FaultEvent* event) { return event->time.has_value(); });
+    return timed ? **std::ranges::min_element(events, {}, &FaultEvent::time) : *events.front();
 }
 
-std::string end_text(const Clue& clue) {
-    if (clue.sign == Sign::exception)
-        return clue.device.empty() ? "met an error in CUDA" : "raised " + clue.device;
-    if (clue.sign == Sign::out_of_memory) return "ran out of the node's memory";
-    const auto code = static_cast<int>(clue.code);
-    return clue.sign == Sign::exited ? exit_text({.status = code}) : exit_text({.signal = code});
-}
-
-std::string death_advice(const Clue& clue) {
-    if (clue.sign == Sign::out_of_memory) return "Ask for more memory with --mem, or use less.";
-    if (clue.sign == Sign::killed && clue.code == SIGKILL)
-        return "Find who killed it: `dmesg` on its node shows whether it was for memory.";
-    if (clue.sign == Sign::killed && clue.code == SIGBUS)
-        return "Check whether /dev/shm was full, or a mapped file was cut short.";
-    return "Read its last output. What the other ranks report after it is an effect.";
-}
-
-Verdict death_of(const LogIndex& hearing, const Clues& clues, const LineOrigins& origins) {
-    const Clue& first = *clues.front();
-    Verdict verdict{.cause = Cause::rank_died,
-                    .certainty = Certainty::likely,
-                    .culprits = culprits_of(origins),
-                    .next = {death_advice(first)}};
-    // If all fail alike, no rank has brought the others down.
-    const auto ranks = std::ranges::count_if(verdict.culprits,
-                                             [](const Culprit& culprit) { return culprit.rank.has_value(); });
-    const bool all = hearing.world_size() > 1 && ranks >= hearing.world_size();
-    if (all) verdict.culprits.clear();
-    std::string end = end_text(first);
-    if (ranks > 1 && !all && end.starts_with("was ")) end.replace(0, 3, "were");
-    verdict.summary = fmt::format("{} {}", all ? "every rank" : name_of(origins), end);
-    cite(verdict, clues);
-    if (const Clues effects = only(hearing.clues(), [](const Clue* clue) { return is_complaint(*clue); });
-        !effects.empty()) {
-        verdict.details.emplace_back("this is an effect:");
-        cite(verdict, effects, 1);
+Death death_of(const LogIndex& log, const Events& events, const RankIds& who) {
+    const FaultEvent& first = *events.front();
+    const auto code = static_cast<int>(first.code);
+    Death death{.kind = Death::Kind::first_to_end, .who = who};
+    if (first.kind == FaultKind::exception) death.exception = first.device;
+    if (first.kind == FaultKind::exited) death.exit = {.status = code};
+    if (first.kind == FaultKind::killed) death.exit = {.signal = code};
+    if (first.kind == FaultKind::out_of_memory) death.exit = {.out_of_memory = true};
+    cite(death.support.details, events);
+    if (const Events complaints = only(log.events.all(), is_complaint); !complaints.empty()) {
+        death.support.details.push_back({Detail::is_an_effect});
+        cite(death.support.details, complaints, 1);
     }
-    return verdict;
+    return death;
 }
 
 /// Tells whether a death may be that of a process which complained, where lines do not say whose they are.
 class Complainers {
   public:
-    explicit Complainers(const Clues& clues) {
-        for (const Clue* clue : clues) {
-            hosts_.insert(clue->origin.host);
-            if (!clue->origin.rank) hosts_of_unranked_.insert(clue->origin.host);
+    explicit Complainers(const Events& events) {
+        for (const FaultEvent* event : events) {
+            hosts_.insert(event->origin.host);
+            if (!event->origin.rank) hosts_of_unranked_.insert(event->origin.host);
         }
     }
-    bool may_include(const LineOrigin& origin) const {
+    bool may_include(const RankId& origin) const {
         const auto& hosts = origin.rank ? hosts_of_unranked_ : hosts_;
         return origin.host.empty() ? !hosts.empty() : hosts.contains("") || hosts.contains(origin.host);
     }
@@ -107,165 +78,156 @@ class Complainers {
     std::set<std::string> hosts_of_unranked_;
 };
 
-Ruling quiet_exit(const LogIndex& hearing, const Onset& trouble) {
-    const Clues echoes = echoes_of_death(hearing);
-    const Onset echo(echoes);
-    const Complainers complainers(echoes);
+/// An exit with an error status, or an abort, of a process that had not complained and before any other
+/// trouble.
+std::optional<Death> quiet_exit(const LogIndex& log, const Onset& trouble) {
+    const Events effects = effects_of_death(log);
+    const Onset first_effect(effects);
+    const Complainers complainers(effects);
     std::set<std::optional<int>> warned;
-    for (const Clue* clue : hearing.clues({Sign::warning, Sign::connect_retried})) {
-        if (clue->origin.task) warned.insert(clue->origin.task);
+    for (const FaultEvent* event : log.events.of({FaultKind::warning, FaultKind::connect_retried, FaultKind::port_down, FaultKind::port_up})) {
+        if (event->origin.process) warned.insert(event->origin.process);
     }
-    const Clues ends = only(hearing.clues({Sign::exited, Sign::killed}), [&](const Clue* clue) {
-        return hearing.complaint_of(clue->origin) == nullptr && trouble.precedes(*clue) == false &&
-               !warned.contains(clue->origin.task);
+    const Events ends =
+        only(log.events.of({FaultKind::exited, FaultKind::killed}), [&](const FaultEvent* event) {
+            return log.events.complaint_of(event->origin) == nullptr && trouble.precedes(*event) == false &&
+                   !warned.contains(event->origin.process);
+        });
+    const Events raised = only(log.events.of({FaultKind::exception}), [&](const FaultEvent* event) {
+        return trouble.precedes(*event) == false && first_effect.precedes(*event) == false;
     });
-    const Clues raised = only(hearing.clues({Sign::exception}), [&](const Clue* clue) {
-        return trouble.precedes(*clue) == false && echo.precedes(*clue) == false;
-    });
-    const Clues sure = only(ends, [&](const Clue* clue) {
-        return echo.precedes(*clue) == false || !complainers.may_include(clue->origin);
+    const Events sure = only(ends, [&](const FaultEvent* event) {
+        return first_effect.precedes(*event) == false || !complainers.may_include(event->origin);
     });
     if (ends.empty() || (sure.empty() && raised.empty())) return std::nullopt;
 
-    const Clue& first = earliest_of(sure.empty() ? ends : sure);
-    // Without an echo between them, ends that are alike came together.
-    Clues clues = only(sure, [&](const Clue* clue) {
-        const bool together = clue->origin.rank && clue->code == first.code &&
-                              echo.precedes(*clue) == false && clue->quote.file == first.quote.file;
-        return clue->quote == first.quote || together;
+    const FaultEvent& first = earliest_of(sure.empty() ? ends : sure);
+    // Without such an effect between them, ends that are alike came together.
+    Events events = only(sure, [&](const FaultEvent* event) {
+        const bool together = event->origin.rank && event->code == first.code &&
+                              first_effect.precedes(*event) == false && event->quote.file == first.quote.file;
+        return event->quote == first.quote || together;
     });
     const bool unordered = std::ranges::any_of(
-        sure, [&](const Clue* clue) { return !Onset({&first}).precedes(*clue).has_value(); });
-    LineOrigins origins = unordered ? LineOrigins() : origins_of(clues);
-    const auto own = std::ranges::find_if(raised.rbegin(), raised.rend(), [&](const Clue* clue) {
-        return is_same_process(clue->origin, first.origin) ||
-               (!clue->origin.rank && clue->quote.file == first.quote.file &&
-                clue->quote.line < first.quote.line);
+        sure, [&](const FaultEvent* event) { return !Onset({&first}).precedes(*event).has_value(); });
+    RankIds origins = unordered ? RankIds() : origins_of(events);
+    const auto own = std::ranges::find_if(raised.rbegin(), raised.rend(), [&](const FaultEvent* event) {
+        return is_same_process(event->origin, first.origin) ||
+               (!event->origin.rank && event->quote.file == first.quote.file &&
+                event->quote.line < first.quote.line);
     });
-    if (own != raised.rend()) clues.insert(clues.begin(), *own);
+    if (own != raised.rend()) events.insert(events.begin(), *own);
     if (own != raised.rend() && (*own)->origin.rank && origins.empty()) origins = {(*own)->origin};
-    if (clues.empty()) return std::nullopt;
-    return death_of(hearing, clues, origins);
+    if (events.empty()) return std::nullopt;
+    return death_of(log, events, origins);
+}
+
+/// An uncaught exception, or a lack of memory: no other rank can have caused it.
+std::optional<Death> own_failure(const LogIndex& log) {
+    const Onset trouble = other_trouble(log);
+    const auto unprovoked = [&](const FaultEvent* event) {
+        return !complained_before(log, *event) && trouble.precedes(*event) != true;
+    };
+    const Events raised = only(log.events.of({FaultKind::exception}), [&](const FaultEvent* event) {
+        return is_uncaught(event) && unprovoked(event);
+    });
+    const Events kills = only(log.events.of({FaultKind::killed}), [&](const FaultEvent* event) {
+        return is_outright(*event) && unprovoked(event);
+    });
+
+    if (Events events = log.events.of({FaultKind::out_of_memory}); !events.empty()) {
+        // Slurm marks every task of the node, so a launcher's own report says better who was killed.
+        const Events victims = only(kills, [](const FaultEvent* event) { return event->code == SIGKILL; });
+        events = preferring(events, [&](const FaultEvent* event) {
+            return !event->origin.host.empty() || event->origin.rank;
+        });
+        events.insert(events.end(), victims.begin(), victims.end());
+        return death_of(log, events, origins_of(preferring(events, [&](const FaultEvent* event) {
+                            return log.events.complaint_of(event->origin) == nullptr;
+                        })));
+    }
+    if (raised.empty()) return std::nullopt;
+    const FaultEvent& first = earliest_of(raised);
+    if (Onset(kills).precedes(first) == true && !std::ranges::any_of(kills, [&](const FaultEvent* event) {
+            return is_same_process(event->origin, first.origin);
+        }))
+        return std::nullopt;
+    const Onset first_effect(effects_of_death(log));
+    const Events events = only(raised, [&](const FaultEvent* event) {
+        return event == &first || (event->device == first.device && first_effect.precedes(*event) != true);
+    });
+    return death_of(log, events, origins_of(events));
+}
+
+/// Any other end that no complaint explains.
+std::optional<Death> first_death(const LogIndex& log) {
+    const Onset trouble = other_trouble(log);
+    const Events kills = only(log.events.of({FaultKind::killed}), [&](const FaultEvent* event) {
+        return is_outright(*event) && !complained_before(log, *event) && trouble.precedes(*event) != true;
+    });
+    if (kills.empty()) return quiet_exit(log, trouble);
+    const FaultEvent& first = earliest_of(kills);
+    const Onset exits = log.events.onset({FaultKind::exited});
+    if (exits.precedes(first) == true) {
+        if (std::optional<Death> earlier = quiet_exit(log, trouble)) return earlier;
+    }
+    const Onset first_effect(effects_of_death(log));
+    const Events events = only(kills, [&](const FaultEvent* event) {
+        return event->quote == first.quote || is_same_process(event->origin, first.origin) ||
+               (event->code == first.code && first_effect.precedes(*event) == false);
+    });
+    return death_of(log, events, origins_of(events));
+}
+
+std::optional<Death> left_communicator(const LogIndex& log) {
+    const Events gone = only(log.events.of({FaultKind::ras_gone}), [&](const FaultEvent* event) {
+        return log.events.complaint_of(event->origin) == nullptr;
+    });
+    if (gone.empty()) return std::nullopt;
+    Death death{.kind = Death::Kind::left_comm,
+                .who = origins_of(preferring(
+                    gone, [](const FaultEvent* event) { return event->origin.rank.has_value(); }))};
+    cite(death.support.details, gone);
+    cite(death.support.details, log.events.of({FaultKind::timed_out, FaultKind::peer_closed}), 2);
+    return death;
+}
+
+/// A minority that closed its communicators without a complaint, while others timed out or lost a peer.
+std::optional<Death> finished_early(const LogIndex& log) {
+    const JobView& job = log.job;
+    const Events complaints = log.events.of({FaultKind::timed_out, FaultKind::peer_closed});
+    ProcRefs done;
+    for (const ProcRef id : log.procs) {
+        if (!is_done_with_nccl(job.process(id))) continue;
+        const FaultEvent* complaint = log.events.complaint_of(job.id_of(id));
+        const Quote& end = job.key_lines(id).progress;
+        if (complaint == nullptr) {
+            done.push_back(id);
+        } else if (complaint->kind == FaultKind::timed_out && complaint->quote.file == end.file &&
+                   complaint->quote.line > end.line) {
+            // A rank that times out after it has finished shows that the ends are those of an earlier
+            // program.
+            return std::nullopt;
+        }
+    }
+    if (done.empty() || complaints.empty() || 2 * done.size() > log.procs.size()) return std::nullopt;
+    Death death{.kind = Death::Kind::finished, .who = job.ids_of(done)};
+    cite(death.support.details, job.key_lines(done.front()).progress, death.who.front());
+    cite(death.support.details, complaints, 2);
+    return death;
 }
 
 }  // namespace
 
-Ruling own_failure(const LogIndex& hearing) {
-    const Onset trouble = other_trouble(hearing);
-    const auto unprovoked = [&](const Clue* clue) {
-        return !complained_before(hearing, *clue) && trouble.precedes(*clue) != true;
-    };
-    const Clues raised = only(hearing.clues({Sign::exception}),
-                              [&](const Clue* clue) { return is_uncaught(*clue) && unprovoked(clue); });
-    const Clues kills = only(hearing.clues({Sign::killed}),
-                             [&](const Clue* clue) { return is_outright(*clue) && unprovoked(clue); });
-
-    if (Clues clues = hearing.clues({Sign::out_of_memory}); !clues.empty()) {
-        // Slurm marks every task of the node, so a launcher's own report says better who was killed.
-        const Clues victims = only(kills, [](const Clue* clue) { return clue->code == SIGKILL; });
-        clues = preferring(clues,
-                           [&](const Clue* clue) { return !clue->origin.host.empty() || clue->origin.rank; });
-        clues.insert(clues.end(), victims.begin(), victims.end());
-        return death_of(hearing, clues, origins_of(preferring(clues, [&](const Clue* clue) {
-                            return hearing.complaint_of(clue->origin) == nullptr;
-                        })));
+std::vector<Death> deaths_in(const LogIndex& log) {
+    if (std::optional<Death> death = own_failure(log)) {
+        death->kind = Death::Kind::own_failure;
+        return {std::move(*death)};
     }
-    if (raised.empty()) return std::nullopt;
-    const Clue& first = earliest_of(raised);
-    if (Onset(kills).precedes(first) == true && !std::ranges::any_of(kills, [&](const Clue* clue) {
-            return is_same_process(clue->origin, first.origin);
-        }))
-        return std::nullopt;
-    const Onset echo(echoes_of_death(hearing));
-    const Clues clues = only(raised, [&](const Clue* clue) {
-        return clue == &first || (clue->device == first.device && echo.precedes(*clue) != true);
-    });
-    return death_of(hearing, clues, origins_of(clues));
+    for (const auto find : {first_death, left_communicator, finished_early}) {
+        if (std::optional<Death> death = find(log)) return {std::move(*death)};
+    }
+    return {};
 }
 
-Ruling first_death(const LogIndex& hearing) {
-    const Onset trouble = other_trouble(hearing);
-    const Clues kills = only(hearing.clues({Sign::killed}), [&](const Clue* clue) {
-        return is_outright(*clue) && !complained_before(hearing, *clue) && trouble.precedes(*clue) != true;
-    });
-    if (kills.empty()) return quiet_exit(hearing, trouble);
-    const Clue& first = earliest_of(kills);
-    const Onset exits(hearing.clues({Sign::exited}));
-    if (exits.precedes(first) == true) {
-        if (Ruling earlier = quiet_exit(hearing, trouble)) return earlier;
-    }
-    const Onset echo(echoes_of_death(hearing));
-    const Clues clues = only(kills, [&](const Clue* clue) {
-        return clue->quote == first.quote || is_same_process(clue->origin, first.origin) ||
-               (clue->code == first.code && echo.precedes(*clue) == false);
-    });
-    Verdict verdict = death_of(hearing, clues, origins_of(clues));
-    // The pages of a segment for which there is no room fail only when they are first touched.
-    const bool connecting = std::ranges::any_of(hearing.parties(), [](const Party* party) {
-        const LogFacts& log = party->process->log;
-        return log.stage == InitStage::channels || log.stage == InitStage::connecting;
-    });
-    if (first.code == SIGBUS && connecting) {
-        verdict.cause = Cause::shm_exhausted;
-        verdict.certainty = Certainty::possible;
-        verdict.summary += " as NCCL connected ranks, which is what a full /dev/shm does";
-        verdict.culprits = culprits_of(hosts_of(origins_of(clues)));
-    }
-    return verdict;
-}
-
-Ruling departed_ranks(const LogIndex& hearing) {
-    const Clues gone = only(hearing.clues({Sign::ras_gone}),
-                            [&](const Clue* clue) { return hearing.complaint_of(clue->origin) == nullptr; });
-    const Clues complaints = hearing.clues({Sign::timed_out, Sign::peer_lost});
-    Verdict verdict{.cause = Cause::rank_died, .certainty = Certainty::likely};
-    LineOrigins origins;
-    if (!gone.empty()) {
-        origins =
-            origins_of(preferring(gone, [](const Clue* clue) { return clue->origin.rank.has_value(); }));
-        verdict.summary = name_of(origins) + " left a communicator that the others still use";
-        verdict.next = {"Read its last output: it has died, or finished before the others."};
-        cite(verdict, gone);
-    } else {
-        const Parties done = only(hearing.parties(), [&](const Party* party) {
-            return has_finished(*party) && hearing.complaint_of(party->origin) == nullptr;
-        });
-        // A rank that times out after it has finished shows that the ends are those of an earlier program.
-        const bool of_another = std::ranges::any_of(hearing.parties(), [&](const Party* party) {
-            const Clue* complaint = hearing.complaint_of(party->origin);
-            return has_finished(*party) && complaint != nullptr && complaint->sign == Sign::timed_out &&
-                   complaint->quote.file == party->key_lines->progress.file &&
-                   complaint->quote.line > party->key_lines->progress.line;
-        });
-        if (done.empty() || complaints.empty() || of_another || 2 * done.size() > hearing.parties().size())
-            return std::nullopt;
-        origins = origins_of(done);
-        verdict.summary = name_of(origins) + " finished while the others still waited in a collective";
-        verdict.next = {
-            "It issued fewer or other collectives than they did. Look for an early return, a shorter "
-            "share of the data, or a branch that depends on the rank."};
-        cite(verdict, done.front()->key_lines->progress, done.front()->origin);
-    }
-    verdict.culprits = culprits_of(origins);
-    cite(verdict, complaints, 2);
-    return verdict;
-}
-
-Ruling unseen_death(const LogIndex& hearing) {
-    const Clues closed = only(hearing.clues({Sign::peer_lost}), [&](const Clue* clue) {
-        return !says(*clue, {"network error"}) && !hearing.may_follow_the_end(*clue);
-    });
-    if (closed.empty() || Onset(hearing.clues({Sign::timed_out})).precedes(*closed.front()) == true)
-        return std::nullopt;
-    const std::string& peer = closed.front()->peer;
-    Verdict verdict{.cause = Cause::rank_died,
-                    .certainty = Certainty::possible,
-                    .summary = "a rank went away, and these files do not show which or why",
-                    .next = {fmt::format("Those who report a closed connection are not at fault. Read the "
-                                         "other nodes' output{}, and name it too.",
-                                         peer.empty() ? "" : ", first that of " + peer)}};
-    cite(verdict, closed);
-    return verdict;
-}
-
-}  // namespace nccl_diag::logged
+}  // namespace nccl_diag

@@ -1,139 +1,137 @@
 #include "diagnose/logged/log_index.h"
 
 #include <algorithm>
-#include <cmath>
+#include <map>
+#include <set>
 
-namespace nccl_diag::logged {
+#include "diagnose/live/condition.h"
+#include "stacks/places.h"
+
+namespace nccl_diag {
 namespace {
 
-/// Nodes' clocks differ by this much, and some stamps have whole seconds.
-constexpr Seconds clock_spread = 2;
-/// Programs stamp in different zones, which are at least half an hour apart.
-constexpr Seconds nearest_zone = 1500;
-
 /// No process gets over these, though another of its threads may go on to log a success.
-bool is_lasting(Sign sign) {
-    return sign == Sign::link_failed || sign == Sign::gpu_fault || sign == Sign::operations_differ ||
-           sign == Sign::killed || sign == Sign::exited || sign == Sign::out_of_memory;
+bool is_lasting(FaultKind kind) {
+    return kind == FaultKind::link_failed || kind == FaultKind::gpu_error || kind == FaultKind::gpu_unclear ||
+           kind == FaultKind::operations_differ || kind == FaultKind::killed || kind == FaultKind::exited ||
+           kind == FaultKind::out_of_memory;
 }
 
-bool is_in_scope(const Clue& clue, LogIndex::Scope scope) {
-    if (clue.earlier_run != (scope == LogIndex::Scope::earlier_runs)) return false;
+bool is_in_scope(const FaultEvent& event, LogIndex::Scope scope) {
+    if (event.earlier_run != (scope == LogIndex::Scope::earlier_runs)) return false;
     // Slurm reports these only as it ends the step.
-    const bool told_late = clue.sign == Sign::out_of_memory || clue.sign == Sign::node_failed;
+    const bool reported_late = event.kind == FaultKind::out_of_memory || event.kind == FaultKind::node_failed;
     // No cancellation brings these about, so they have only waited in a buffer.
-    const bool of_set_up = clue.sign == Sign::warning || clue.sign == Sign::init_refused ||
-                           says(clue, {"Cannot allocate memory"});
-    if (clue.after_cancel && !told_late && !of_set_up && clue.sign != Sign::cancelled) return false;
-    if (!clue.survived || is_lasting(clue.sign)) return true;
-    return scope == LogIndex::Scope::survived_too && clue.sign != Sign::connect_retried;
+    const bool of_setup = event.kind == FaultKind::warning || event.kind == FaultKind::init_refused ||
+                          event.reason == Reason::cannot_lock_memory;
+    if (event.after_cancel && !reported_late && !of_setup && event.kind != FaultKind::cancelled) return false;
+    if (!event.survived || is_lasting(event.kind)) return true;
+    return scope == LogIndex::Scope::survived_too && event.kind != FaultKind::connect_retried;
+}
+
+/// Older watchdogs name no group. Their lines are of the whole job if ranks number as they do in it.
+bool numbers_as_job(const CollectiveProgress& progress) {
+    return progress.group.empty() && has_job_number(&progress);
+}
+
+bool share_a_rank(const GroupProgress& progress_reports) {
+    std::map<int, const CollectiveProgress*> seen;
+    return std::ranges::any_of(progress_reports, [&](const CollectiveProgress* progress) {
+        const CollectiveProgress* first = seen.emplace(progress->rank, progress).first->second;
+        return !progress->origin.rank && first->waits_in != progress->waits_in;
+    });
 }
 
 }  // namespace
 
-bool is_complaint(const Clue& clue) {
-    using enum Sign;
-    constexpr std::array signs{init_refused,    operations_differ, gpu_full,       cuda_failed, p2p_failed,
-                               link_failed,     adapter_failed,    connect_failed, peer_lost,   nccl_failed,
-                               clients_missing, store_unreachable, id_awaited,     key_awaited, ranks_absent,
-                               timed_out,       watchdog_stuck};
-    return std::ranges::count(signs, clue.sign) != 0;
-}
-
-bool says(const Clue& clue, std::initializer_list<std::string_view> any_of_these) {
-    return std::ranges::any_of(any_of_these, [&](std::string_view words) {
-        return clue.quote.text.find(words) != std::string::npos;
-    });
-}
-
-LogIndex::LogIndex(const JobView& job, Scope scope) : job_(job) {
-    for (const Clue& clue : log_evidence().clues) {
-        if (!is_in_scope(clue, scope)) continue;
-        clues_.push_back(&clue);
-        shows_trouble_ = shows_trouble_ || is_complaint(clue) || clue.sign == Sign::cancelled;
-        if (!is_complaint(clue)) continue;
-        if (clue.origin.rank) complaint_of_rank_.emplace(*clue.origin.rank, &clue);
-        if (clue.origin.task) complaint_of_task_.emplace(*clue.origin.task, &clue);
+LogIndex::LogIndex(const JobView& job_view, Scope scope) : Incident{.job = job_view} {
+    const LogEvidence& evidence = *job.evidence().log_evidence;
+    Events in_scope;
+    for (const FaultEvent& event : evidence.events) {
+        if (is_in_scope(event, scope)) in_scope.push_back(&event);
     }
-    end_ = Onset(clues({Sign::timed_out, Sign::cancelled}));
-    cancellation_ = Onset(clues({Sign::cancelled}));
-    was_told_of_error_ = std::ranges::any_of(
-        clues({Sign::peer_lost, Sign::nccl_failed}),
-        [&](const Clue* clue) { return !clue->from_nccl && end_.precedes(*clue) != true; });
+    events = EventIndex(std::move(in_scope));
+    lines_missing = evidence.lines_missing;
     if (scope == Scope::earlier_runs) return;
-    progress_reports_ = log_evidence().progress_reports;
-    outlived_init_ =
-        !was_told_of_error_ && std::ranges::any_of(progress_reports_, [](const CollectiveProgress& progress) {
-            return progress.timed_out && progress.waits_in > first_collectives;
+    progress_reports = evidence.progress_reports;
+    outlived_init = !events.error_came_first() &&
+                    std::ranges::any_of(progress_reports, [](const CollectiveProgress& progress) {
+                        return progress.timed_out && progress.waits_in > first_collectives;
+                    });
+    world_size = evidence.world_size;
+    if (!evidence.watched) procs = job.ranks();
+}
+
+bool has_job_number(const CollectiveProgress* progress) {
+    return progress->origin.rank.value_or(progress->rank) == progress->rank;
+}
+
+bool is_waiting(const CollectiveProgress& progress) {
+    return progress.waits_in != 0 || progress.timed_out || progress.pending != SiteKind::collective;
+}
+
+RankId member_of(const LogIndex& log, const CollectiveProgress& progress) {
+    if (progress.origin.rank || progress.rank < 0) return progress.origin;
+    if (progress.whole_job) return log.id_of_rank(progress.rank);
+    if (progress.rank < std::ssize(progress.members)) return log.id_of_rank(progress.members[progress.rank]);
+    return progress.origin;
+}
+
+std::vector<GroupProgress> groups_of(const LogIndex& log) {
+    // Some releases give sibling groups one name, so their members tell them apart.
+    std::map<std::pair<std::string, std::vector<int>>, GroupProgress> named;
+    GroupProgress job;
+    GroupProgress unnamed;
+    for (const CollectiveProgress& progress : log.progress_reports) {
+        if (progress.whole_job) {
+            job.push_back(&progress);
+        } else if (numbers_as_job(progress)) {
+            unnamed.push_back(&progress);
+        } else if (!progress.group.empty()) {
+            named[{progress.group, progress.members}].push_back(&progress);
+        }
+    }
+    std::vector<GroupProgress> groups;
+    if (!job.empty()) groups.push_back(std::move(job));
+    for (auto& [name, progress_reports] : named) {
+        groups.push_back(std::move(progress_reports));
+    }
+    if (share_a_rank(unnamed)) return groups;
+    // A rank may be ended between its timeout's line and the next, which names the group.
+    for (GroupProgress& group : groups) {
+        if (unnamed.empty() || !std::ranges::all_of(group, has_job_number)) continue;
+        std::set<std::uint64_t> awaited;
+        for (const CollectiveProgress* progress : group) {
+            if (progress->waits_in != 0) awaited.insert(progress->waits_in);
+        }
+        std::erase_if(unnamed, [&](const CollectiveProgress* progress) {
+            if (awaited.contains(progress->waits_in)) group.push_back(progress);
+            return awaited.contains(progress->waits_in);
         });
-    world_size_ = log_evidence().world_size;
-
-    std::set<std::string_view> hosts;
-    owned_.reserve(job.ranks().size());
-    for (const ProcRef id : job.ranks()) {
-        const RankProcess& proc = job.at(id);
-        const auto task = static_cast<std::size_t>(proc.task->id);
-        if (task >= log_evidence().key_lines.size()) continue;
-        const Party& party = owned_.emplace_back(Party{{proc.rank, proc.host(), proc.task->id},
-                                                       proc.process,
-                                                       &log_evidence().key_lines[task],
-                                                       proc.task});
-        parties_.push_back(&party);
-        if (proc.rank) party_of_rank_.emplace(*proc.rank, &party);
-        if (!proc.host().empty()) hosts.insert(proc.host());
     }
-    host_count_ = hosts.size();
+    if (!unnamed.empty()) groups.push_back(std::move(unnamed));
+    return groups;
 }
 
-Clues LogIndex::clues(std::initializer_list<Sign> signs) const {
-    return only(clues_, [&](const Clue* clue) { return std::ranges::count(signs, clue->sign) != 0; });
+WaitSite site_of(const CollectiveProgress& progress) {
+    return {.kind = progress.pending,
+            .number = progress.waits_in,
+            .comm = progress.group,
+            .in_process_group = !progress.group.empty()};
 }
 
-bool LogIndex::may_follow_the_end(const Clue& clue) const {
-    return !was_told_of_error_ && (!end_.precedes(clue).has_value() || cancellation_.precedes(clue) == true);
+void cite_stack(Details& details, const JobView& job, ProcRef id) {
+    const Stacks* stacks = present_stacks(job.process(id));
+    const ThreadStack* thread = stacks != nullptr ? leading_thread(*stacks) : nullptr;
+    if (thread == nullptr) return;
+    Quote quote = job.key_lines(id).stacks;
+    quote.text = path_of(*thread);
+    cite(details, quote, job.id_of(id));
 }
 
-const Party* LogIndex::party_of(int rank) const {
-    const auto found = party_of_rank_.find(rank);
-    return found == party_of_rank_.end() ? nullptr : found->second;
+void cite_timeouts(Details& details, const EventIndex& events) {
+    const auto says_how_long = [](const FaultEvent* event) { return event->code != 0; };
+    cite(details, preferring(events.of({FaultKind::timed_out, FaultKind::watchdog_stuck}), says_how_long));
 }
 
-const Party* LogIndex::party_of(const LineOrigin& origin) const {
-    const auto found =
-        std::ranges::find(parties_, origin.task, [](const Party* party) { return party->origin.task; });
-    return found == parties_.end() ? nullptr : *found;
-}
-
-LineOrigin LogIndex::origin_of(int rank) const {
-    const Party* party = party_of(rank);
-    return party != nullptr ? party->origin : LineOrigin{.rank = rank};
-}
-
-const Clue* LogIndex::complaint_of(const LineOrigin& origin) const {
-    if (origin.rank && complaint_of_rank_.contains(*origin.rank)) return complaint_of_rank_.at(*origin.rank);
-    if (origin.task && complaint_of_task_.contains(*origin.task)) return complaint_of_task_.at(*origin.task);
-    return nullptr;
-}
-
-Onset::Onset(const Clues& clues) {
-    for (const Clue* clue : clues) {
-        first_in_file_.emplace(clue->quote.file, clue);
-        if (clue->time) first_time_ = std::min(first_time_.value_or(*clue->time), *clue->time);
-    }
-}
-
-std::optional<bool> Onset::precedes(const Clue& clue) const {
-    if (first_in_file_.empty()) return false;
-    const Seconds lead = clue.time && first_time_ ? *clue.time - *first_time_ : 0;
-    const auto own = first_in_file_.find(clue.quote.file);
-    if (own == first_in_file_.end()) {
-        if (std::abs(lead) <= clock_spread) return std::nullopt;
-        return lead > 0;
-    }
-    // Buffered lines come late, so stamps that clearly differ count for more than the order of lines.
-    const Clue& first = *own->second;
-    if (first.time && std::abs(lead) > clock_spread && std::abs(lead) < nearest_zone) return lead > 0;
-    return first.quote.line < clue.quote.line;
-}
-
-}  // namespace nccl_diag::logged
+}  // namespace nccl_diag

@@ -1,170 +1,187 @@
 #include "diagnose/logged/post_mortem.h"
 
-#include <fmt/core.h>
-
 #include <algorithm>
 #include <array>
+#include <set>
 
-#include "diagnose/logged/rules.h"
+#include "diagnose/logged/observations.h"
+#include "diagnose/setups.h"
 #include "env/catalogue.h"
-#include "util/format.h"
 
 namespace nccl_diag {
-namespace logged {
 namespace {
 
-struct Rule {
-    Ruling (*judge)(const LogIndex&);
-    bool never_an_effect = false;  ///< It is worth a finding beside any other verdict.
-};
-
-/// The first that speaks gives the verdict: what nothing else can cause comes first, and silence last.
-constexpr auto rules_in_order = std::to_array<Rule>({
-    {own_set_up, true},  {unequal_inits, true}, {gpu_at_fault, true},
-    {failed_node, true}, {own_failure},         {failed_gpu, true},
-    {odd_set_up, true},  {clashing_set_up},     {unequal_operations, true},
-    {failed_cuda_call},  {first_death},         {failed_rdma},
-    {failed_connection}, {departed_ranks},      {lagging_ranks},
-    {missing_ranks},     {silent_ranks},        {unordered_rdma, true},
-    {unseen_death},      {useless_interface},   {stalled_operation},
-    {stalled_init},
-});
-
-std::vector<Verdict> rulings(const LogIndex& hearing) {
-    std::vector<Verdict> found;
-    for (const Rule& rule : rules_in_order) {
-        Ruling verdict = found.empty() || rule.never_an_effect ? rule.judge(hearing) : std::nullopt;
-        if (verdict && std::ranges::count(found, verdict->cause, &Verdict::cause) == 0)
-            found.push_back(std::move(*verdict));
+/// The first way in which the ranks' set-ups differ, unless the job shows no trouble or has got past it.
+void observe_differences(LogIndex& log) {
+    const JobView& job = log.job;
+    // Ranks that have finished collectives together can live with their differences.
+    const bool worked = std::ranges::any_of(
+        log.progress_reports, [](const CollectiveProgress& progress) { return progress.waits_in > 1; });
+    if (worked || (!log.events.shows_trouble() &&
+                   std::ranges::none_of(log.procs, [&](ProcRef id) { return is_in_init(job.process(id)); })))
+        return;
+    const std::vector<SetupFault> faults = grave_differences(job, log.procs);
+    if (faults.empty()) return;
+    // A network or a release says more than the setting that may be behind it.
+    SetupFault& fault =
+        log.setup_faults.emplace_back(std::ranges::min(faults, {}, [](const SetupFault& each) {
+            return std::pair(!each.finding.variable.empty(), each.finding.cause != Cause::transport_mismatch);
+        }));
+    fault.reason = Reason::software_differs;
+    fault.support.certainty = Certainty::likely;
+    const Quote KeyLines::*line = !fault.finding.variable.empty()                  ? &KeyLines::progress
+                                  : fault.finding.cause == Cause::version_mismatch ? &KeyLines::version
+                                                                                   : &KeyLines::network;
+    const ProcRefs odd = procs_named(job, log.procs, fault.finding);
+    const ProcRefs usual = only(log.procs, [&](ProcRef id) {
+        return !std::ranges::binary_search(odd, id) && (job.key_lines(id).*line).line != 0;
+    });
+    // In a tie all are odd, and the first and the last are likely to be on different sides.
+    const ProcRefs& others = usual.empty() ? odd : usual;
+    for (const ProcRef id :
+         {others.empty() ? log.procs.front() : others.front(), odd.empty() ? log.procs.back() : odd.back()}) {
+        cite(fault.support.details, job.key_lines(id).*line, job.id_of(id));
     }
-    return found;
+    cite(fault.support.details, only(log.events.all(), std::mem_fn(&FaultEvent::from_nccl)), 1);
 }
 
-bool is_failure(const Clue* clue) {
-    constexpr std::array signs{Sign::exited, Sign::killed, Sign::out_of_memory, Sign::node_failed,
-                               Sign::test_wrong};
+LogIndex observed(const JobView& job, LogIndex::Scope scope) {
+    LogIndex log(job, scope);
+    observe_differences(log);
+    log.deaths = deaths_in(log);
+    log.disagreement = disagreement_in(log);
+    // What ranks say of themselves counts for more than that some say nothing.
+    observe_lag(log);
+    if (!log.absence && !log.cycle) log.absence = missing_ranks(log);
+    if (!log.absence && !log.cycle) log.absence = silent_ranks(log);
+    log.open_wait = open_wait_in(log);
+    return log;
+}
+
+bool is_failure(const FaultEvent* event) {
+    constexpr std::array kinds{FaultKind::exited, FaultKind::killed, FaultKind::out_of_memory,
+                               FaultKind::node_failed, FaultKind::test_wrong};
     // NCCL warns of closed connections as ranks leave at the end.
-    const bool divergence = clue->sign == Sign::peer_lost && clue->from_nccl;
-    return (is_complaint(*clue) && !divergence) || std::ranges::count(signs, clue->sign) != 0 ||
-           (clue->sign == Sign::exception && clue->code == 1);
+    const bool at_exit = event->kind == FaultKind::peer_closed && event->from_nccl;
+    return (is_complaint(event) && !at_exit) || std::ranges::count(kinds, event->kind) != 0 ||
+           is_uncaught(event);
 }
 
-bool is_under_way(const Party* party) {
-    return is_in_init(*party) || (!party->process->communicators.empty() && !has_finished(*party));
+bool is_under_way(const Process& process) {
+    return is_in_init(process) || (!process.communicators.empty() && !is_done_with_nccl(process));
+}
+
+/// Whether every test that began has passed, and no other program began after the last.
+std::optional<Verdict> test_passed(const LogIndex& log, const Events& runs) {
+    const JobView& job = log.job;
+    const auto passed = std::ranges::count(runs, FaultKind::test_passed, &FaultEvent::kind);
+    const bool all_passed = runs.back()->kind == FaultKind::test_passed && 2 * passed >= std::ssize(runs);
+    const bool ends_are_logged =
+        std::ranges::any_of(log.procs, [&](ProcRef id) { return is_done_with_nccl(job.process(id)); });
+    const bool another_began = std::ranges::any_of(log.procs, [&](ProcRef id) {
+        const Process& process = job.process(id);
+        const Quote& last = job.key_lines(id).progress;
+        if (last.file != runs.back()->quote.file)
+            return is_in_init(process) || (ends_are_logged && is_under_way(process));
+        return is_under_way(process) && last.line > runs.back()->quote.line;
+    });
+    if (!all_passed || another_began) return std::nullopt;
+    Verdict verdict{.reason = Reason::test_passed};
+    cite(verdict.details, {runs.back()});
+    return verdict;
 }
 
 /// Only an end that the files show: a test that passed, or every rank closing all its communicators.
-Ruling ended_well(const LogIndex& hearing) {
-    if (std::ranges::any_of(hearing.clues(), is_failure) || hearing.has({Sign::cancelled}) ||
-        unequal_operations(hearing))
+std::optional<Verdict> ended_well(const LogIndex& log) {
+    const JobView& job = log.job;
+    if (std::ranges::any_of(log.events.all(), is_failure) || log.events.has({FaultKind::cancelled}) ||
+        log.disagreement)
         return std::nullopt;
-    Verdict verdict;
-    if (const Clues runs = hearing.clues({Sign::test_began, Sign::test_passed}); !runs.empty()) {
-        const auto passed = std::ranges::count(runs, Sign::test_passed, &Clue::sign);
-        const bool all_passed = runs.back()->sign == Sign::test_passed && 2 * passed >= std::ssize(runs);
-        const bool ends_are_logged =
-            std::ranges::any_of(hearing.parties(), [](const Party* party) { return has_finished(*party); });
-        const bool another_began = std::ranges::any_of(hearing.parties(), [&](const Party* party) {
-            const Quote& last = party->key_lines->progress;
-            if (last.file != runs.back()->quote.file)
-                return is_in_init(*party) || (ends_are_logged && is_under_way(party));
-            return is_under_way(party) && last.line > runs.back()->quote.line;
-        });
-        if (!all_passed || another_began) return std::nullopt;
-        verdict.summary = "the test finished with no wrong values";
-        cite(verdict, {runs.back()});
-        return verdict;
-    }
-    const Parties users =
-        only(hearing.parties(), [](const Party* party) { return !party->process->communicators.empty(); });
-    if (users.empty() || hearing.log_evidence().lines_missing ||
-        std::ranges::any_of(hearing.parties(), is_under_way))
+    if (const Events runs = log.events.of({FaultKind::test_began, FaultKind::test_passed}); !runs.empty())
+        return test_passed(log, runs);
+
+    const ProcRefs users =
+        only(log.procs, [&](ProcRef id) { return !job.process(id).communicators.empty(); });
+    if (users.empty() || log.lines_missing ||
+        std::ranges::any_of(log.procs, [&](ProcRef id) { return is_under_way(job.process(id)); }))
         return std::nullopt;
     // A program may close its communicators as an exception unwinds, and print the traceback afterwards.
-    const Quote& closed = users.back()->key_lines->progress;
-    if (std::ranges::any_of(hearing.clues({Sign::exception}), [&](const Clue* clue) {
-            return clue->quote.file == closed.file && clue->quote.line > closed.line;
+    const Quote& closed = job.key_lines(users.back()).progress;
+    if (std::ranges::any_of(log.events.of({FaultKind::exception}), [&](const FaultEvent* event) {
+            return event->quote.file == closed.file && event->quote.line > closed.line;
         }))
         return std::nullopt;
     std::set<int> ranks;
-    int size = hearing.world_size();
-    for (const Party* party : users) {
-        for (const Communicator& comm : party->process->communicators) {
+    int size = log.world_size;
+    for (const ProcRef id : users) {
+        for (const Communicator& comm : job.process(id).communicators) {
             ranks.insert(comm.rank);
             size = std::max(size, comm.size);
         }
     }
     if (std::ssize(ranks) < size) return std::nullopt;
-    verdict.certainty = Certainty::likely;
-    verdict.summary = "every rank finished init and closed its communicators, with no error";
-    cite(verdict, closed, users.back()->origin);
+    Verdict verdict{.reason = Reason::closed_cleanly, .certainty = Certainty::likely};
+    cite(verdict.details, closed, job.id_of(users.back()));
     return verdict;
 }
 
-/// From 2.30 these lines are in the subsystem DESTROY, which is off by default.
-bool may_not_log_its_end(const Party* party) {
-    return env::parse_version(party->process->log.version) >= env::Version{2, 30} && !has_finished(*party);
-}
-
-Verdict too_little(const LogIndex& hearing) {
-    Verdict verdict{
-        .cause = Cause::unknown, .certainty = Certainty::possible, .next = ways_to_capture_more()};
-    const Clues failures = only(
-        hearing.clues(), [](const Clue* clue) { return is_failure(clue) || clue->sign == Sign::exception; });
-    verdict.summary = hearing.has({Sign::test_wrong})
-                          ? "the test found wrong values, and these files do not show why"
-                      : !failures.empty() ? "the job met an error, and these files do not show its cause"
-                      : hearing.has({Sign::cancelled})
-                          ? "the job was ended from outside, and these files do not show whether it hung"
-                      : hearing.parties().empty() && hearing.clues().empty()
-                          ? "these files hold nothing from NCCL, PyTorch or a launcher"
-                          : "these files show neither a fault nor a clean end";
-    if (failures.empty() && std::ranges::any_of(hearing.parties(), may_not_log_its_end))
-        verdict.next.insert(verdict.next.begin(),
-                            "The job may have ended well: this NCCL logs that only with DESTROY in "
-                            "NCCL_DEBUG_SUBSYS.");
-    cite(verdict, hearing.clues({Sign::warning, Sign::port_down}), 2);
-    cite(verdict, failures);
-    cite(verdict, hearing.clues({Sign::cancelled}), 1);
+Verdict too_little(const LogIndex& log) {
+    const Events failures = only(log.events.all(), [](const FaultEvent* event) {
+        return is_failure(event) || event->kind == FaultKind::exception;
+    });
+    Verdict verdict{.reason = log.events.has({FaultKind::test_wrong})         ? Reason::wrong_values
+                              : !failures.empty()                             ? Reason::unexplained_error
+                              : log.events.has({FaultKind::cancelled})        ? Reason::cancelled
+                              : log.procs.empty() && log.events.all().empty() ? Reason::nothing_logged
+                                                                              : Reason::no_end_logged,
+                    .certainty = Certainty::possible};
+    // From 2.30 the lines of a clean end are in the subsystem DESTROY, which is off by default.
+    const auto may_not_log_its_end = [&](ProcRef id) {
+        const Process& process = log.job.process(id);
+        return env::parse_version(process.log.version) >= env::Version{2, 30} && !is_done_with_nccl(process);
+    };
+    if (failures.empty() && std::ranges::any_of(log.procs, may_not_log_its_end))
+        verdict.next = {{Detail::end_not_logged}};
+    verdict.next.push_back({Detail::capture_more});
+    cite(verdict.details, log.events.of({FaultKind::warning, FaultKind::port_down}), 2);
+    cite(verdict.details, failures);
+    cite(verdict.details, log.events.of({FaultKind::cancelled}), 1);
     return verdict;
 }
 
-void add_odd_hardware(const LogIndex& hearing, std::vector<Verdict>& findings) {
-    const Clues clues = hearing.clues({Sign::odd_hardware});
-    if (clues.empty()) return;
-    Verdict finding{
-        .cause = Cause::gpu_error,
-        .certainty = Certainty::possible,
-        .summary = "a topology dump shows a GPU that is worse connected than the others",
-        .culprits = {{.host = clues.front()->origin.host, .device = clues.front()->device}},
-        .next = {"Compare `nvidia-smi nvlink --status` and `nvidia-smi topo -m` with a good node's."}};
-    cite(finding, clues);
-    findings.push_back(std::move(finding));
+void add_odd_hardware(const LogIndex& log, std::vector<Verdict>& findings) {
+    const Events events = log.events.of({FaultKind::odd_hardware});
+    if (events.empty()) return;
+    findings.push_back(
+        {.reason = Reason::gpu_worse_connected,
+         .certainty = Certainty::possible,
+         .culprits = {{.host = events.front()->origin.host, .device = events.front()->device}}});
+    cite(findings.back().details, events);
 }
 
 void add_earlier_runs(const JobView& job, Diagnosis& diagnosis) {
     const int runs = job.evidence().log_evidence->earlier_runs;
     if (runs == 0) return;
-    diagnosis.verdict.details.push_back(
-        fmt::format("this is of the last run; the files hold {} before it", count_text(runs, "run")));
-    std::vector<Verdict> earlier = rulings(LogIndex(job, LogIndex::Scope::earlier_runs));
+    diagnosis.verdict.details.push_back({Detail::last_run, {.count = runs}});
+    std::vector<Verdict> earlier = judge(observed(job, LogIndex::Scope::earlier_runs));
     if (earlier.empty()) return;
-    earlier.front().summary.insert(0, "in an earlier run, ");
+    earlier.front().when = Verdict::When::earlier_run;
     diagnosis.findings.push_back(std::move(earlier.front()));
 }
 
 /// How long the job stood still, as far as a timeout or the stamps of an init that was cancelled show it.
-Seconds time_lost(const LogIndex& hearing) {
+Seconds time_lost(const LogIndex& log) {
     Seconds longest = 0;
-    for (const Clue* clue : hearing.clues({Sign::timed_out, Sign::key_awaited, Sign::watchdog_stuck})) {
-        longest = std::max(longest, static_cast<Seconds>(clue->code));
+    for (const FaultEvent* event :
+         log.events.of({FaultKind::timed_out, FaultKind::key_awaited, FaultKind::watchdog_stuck})) {
+        longest = std::max(longest, static_cast<Seconds>(event->code));
     }
-    const Evidence& evidence = hearing.job().evidence();
-    if (longest != 0 || evidence.untimed || !hearing.has({Sign::cancelled})) return longest;
+    const Evidence& evidence = log.job.evidence();
+    if (longest != 0 || evidence.untimed || !log.events.has({FaultKind::cancelled})) return longest;
     Moment last;
-    for (const Party* party : hearing.parties()) {
-        if (party->process->log.stage == InitStage::complete) return 0;
-        last = std::max(last, party->process->advanced_at);
+    for (const ProcRef id : log.procs) {
+        if (log.job.process(id).log.stage == InitStage::complete) return 0;
+        last = std::max(last, log.job.process(id).advanced_at);
     }
     return evidence.now - last;
 }
@@ -174,57 +191,57 @@ bool knows_only_the_place(const Verdict& verdict) {
            verdict.cause == Cause::collective_stall;
 }
 
-std::vector<Verdict> verdicts_on(const LogIndex& hearing) {
-    std::vector<Verdict> found;
-    if (Ruling healthy = ended_well(hearing)) {
-        found = {std::move(*healthy)};
-        if (Ruling fault = failed_gpu(hearing)) found.push_back(std::move(*fault));
+std::vector<Verdict> verdicts_on(const LogIndex& log) {
+    std::vector<Verdict> found = judge(log);
+    if (std::optional<Verdict> healthy = ended_well(log)) {
+        // A job may finish beside a GPU that has failed.
+        std::erase_if(found, [](const Verdict& verdict) { return verdict.cause != Cause::gpu_error; });
+        found.insert(found.begin(), std::move(*healthy));
         return found;
     }
-    found = rulings(hearing);
     // One thread of a process may fail while another goes on to log a success.
-    if ((found.empty() || knows_only_the_place(found.front())) && hearing.has({Sign::nccl_failed})) {
-        std::vector<Verdict> second = rulings(LogIndex(hearing.job(), LogIndex::Scope::survived_too));
+    if ((found.empty() || knows_only_the_place(found.front())) && log.events.has({FaultKind::nccl_failed})) {
+        std::vector<Verdict> second = judge(observed(log.job, LogIndex::Scope::survived_too));
         if (!second.empty() && !knows_only_the_place(second.front())) found = std::move(second);
     }
-    if (found.empty()) found = {too_little(hearing)};
+    if (found.empty()) found = {too_little(log)};
     return found;
 }
 
 }  // namespace
-}  // namespace logged
 
 Diagnosis post_mortem(const JobView& job) {
-    const logged::LogIndex hearing(job, logged::LogIndex::Scope::last_run);
-    const std::vector<Verdict> found = logged::verdicts_on(hearing);
+    const LogIndex log = observed(job, LogIndex::Scope::last_run);
+    const std::vector<Verdict> found = verdicts_on(log);
     Diagnosis diagnosis{found.front(), {found.begin() + 1, found.end()}};
-    if (diagnosis.verdict.cause != Cause::unknown) diagnosis.verdict.stalled_for = logged::time_lost(hearing);
-    logged::add_odd_hardware(hearing, diagnosis.findings);
-    logged::add_earlier_runs(job, diagnosis);
+    if (diagnosis.verdict.cause != Cause::unknown) diagnosis.verdict.stalled_for = time_lost(log);
+    add_odd_hardware(log, diagnosis.findings);
+    add_earlier_runs(job, diagnosis);
     return diagnosis;
 }
 
 void add_log_evidence(const JobView& job, Diagnosis& diagnosis) {
-    const logged::LogIndex hearing(job, logged::LogIndex::Scope::last_run);
+    const LogIndex log = observed(job, LogIndex::Scope::last_run);
     Verdict& verdict = diagnosis.verdict;
-    for (Verdict& told : logged::rulings(hearing)) {
+    for (Verdict& logged : judge(log)) {
         // Dumps outlive a stall that has ended.
-        const bool of_a_wait = told.cause == Cause::rank_behind || told.cause == Cause::rank_frozen ||
-                               told.cause == Cause::deadlock;
-        if (logged::knows_only_the_place(told) || (of_a_wait && verdict.cause == Cause::healthy)) continue;
-        if (logged::knows_only_the_place(verdict)) {
-            told.stall_class = verdict.stall_class;
-            told.stalled_for = verdict.stalled_for;
-            if (!verdict.details.empty()) told.details.insert(told.details.begin(), verdict.details.front());
-            verdict = std::move(told);
-        } else if (told.cause == verdict.cause &&
-                   (told.culprits == verdict.culprits || told.culprits.empty())) {
-            verdict.details.insert(verdict.details.end(), told.details.begin(), told.details.end());
-        } else if (!of_a_wait && told.cause != Cause::rank_died) {
-            diagnosis.findings.push_back(std::move(told));
+        const bool of_a_wait = logged.cause == Cause::rank_behind || logged.cause == Cause::rank_frozen ||
+                               logged.cause == Cause::deadlock;
+        if (knows_only_the_place(logged) || (of_a_wait && verdict.cause == Cause::healthy)) continue;
+        if (knows_only_the_place(verdict)) {
+            logged.stall_class = verdict.stall_class;
+            logged.stalled_for = verdict.stalled_for;
+            if (!verdict.details.empty())
+                logged.details.insert(logged.details.begin(), verdict.details.front());
+            verdict = std::move(logged);
+        } else if (logged.cause == verdict.cause &&
+                   (logged.culprits == verdict.culprits || logged.culprits.empty())) {
+            verdict.details.insert(verdict.details.end(), logged.details.begin(), logged.details.end());
+        } else if (!of_a_wait && logged.cause != Cause::rank_died) {
+            diagnosis.findings.push_back(std::move(logged));
         }
     }
-    logged::add_odd_hardware(hearing, diagnosis.findings);
+    add_odd_hardware(log, diagnosis.findings);
 }
 
 }  // namespace nccl_diag

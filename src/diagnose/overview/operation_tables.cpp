@@ -2,9 +2,9 @@
 #include <map>
 #include <set>
 
-#include "diagnose/overview/parts.h"
 #include "diagnose/waits/digests.h"
-#include "evidence/wording.h"
+#include "evidence/names.h"
+#include "diagnose/overview/operation_tables.h"
 
 namespace nccl_diag {
 namespace {
@@ -127,7 +127,7 @@ void fill_columns(const Issuers& issuers, const RunDivergence& divergence, std::
             OperationCell& cell = cells.emplace_back(OperationCell{.issued = number <= issuer.issued});
             const Operation* operation = operation_of(issuer, number, divergence);
             if (operation == nullptr) continue;
-            cell.text = operation_text(*operation);
+            cell.text = name_of(*operation);
             cell.odd = table.mismatch && number >= table.focus && operation->fingerprint != 0 &&
                        operation->fingerprint != usual[offset];
         }
@@ -174,7 +174,7 @@ Candidate candidate_of(Issuers issuers, const RankRows& rank_rows) {
 }
 
 Candidate watched_candidate(const CommMembers& group, const RankRows& rank_rows, bool launches) {
-    Issuers issuers{.group = communicator_text(*group.members.front().comm), .any_order = launches};
+    Issuers issuers{.group = name_of(*group.members.front().comm), .any_order = launches};
     for (const auto& [proc, comm] : group.members) {
         const auto row = rank_rows.row_of(proc);
         if (!row || !(launches ? comm->profiled : comm->wrapped)) continue;
@@ -223,7 +223,7 @@ std::vector<OperationTable> operation_tables(const JobView& job, const RankRows&
             calls.divergence.last != 0 ? Candidate{} : watched_candidate(group, rank_rows, true);
         candidates.push_back(std::move(interest_of(launches) > interest_of(calls) ? launches : calls));
     }
-    if (is_from_logs(job.evidence())) {
+    if (job.evidence().is_from_logs()) {
         for (Issuers& issuers : logged_issuers(*job.evidence().log_evidence, rank_rows)) {
             candidates.push_back(candidate_of(std::move(issuers), rank_rows));
         }

@@ -12,15 +12,6 @@ constexpr int max_absent_rows = 1 << 17;
 
 }  // namespace
 
-bool is_from_logs(const Evidence& evidence) {
-    return evidence.log_evidence && !evidence.log_evidence->watched;
-}
-
-void sort_unique(Rows& rows) {
-    std::ranges::sort(rows);
-    rows.erase(std::unique(rows.begin(), rows.end()), rows.end());
-}
-
 RankRows::RankRows(const JobView& job, const Verdict& verdict) {
     for (const ProcRef id : job.ranks()) {
         const RankProcess& proc = job.at(id);
@@ -36,8 +27,6 @@ RankRows::RankRows(const JobView& job, const Verdict& verdict) {
         if (row.where.rank) by_rank_.emplace(*row.where.rank, index);
         if (!row.proc) continue;
         by_proc_[*row.proc] = index;
-        const Task* task = job.at(static_cast<ProcRef>(*row.proc)).task;
-        by_task_.emplace(static_cast<int>(task - job.evidence().tasks.data()), index);
     }
     blamed_ = rows_of(verdict.culprits);
 }
@@ -68,10 +57,9 @@ std::optional<std::size_t> RankRows::row_of(ProcRef id) const {
     return found == by_proc_.end() ? std::nullopt : std::optional(found->second);
 }
 
-std::optional<std::size_t> RankRows::row_of(const LineOrigin& origin) const {
+std::optional<std::size_t> RankRows::row_of(const RankId& origin) const {
     if (origin.rank && by_rank_.count(*origin.rank) == 1) return by_rank_.find(*origin.rank)->second;
-    const auto found = by_task_.find(origin.task.value_or(-1));
-    return found == by_task_.end() ? std::nullopt : std::optional(found->second);
+    return origin.process ? row_of(static_cast<ProcRef>(*origin.process)) : std::nullopt;
 }
 
 Rows RankRows::rows_of(const ProcRefs& ids) const {

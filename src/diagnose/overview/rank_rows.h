@@ -9,9 +9,6 @@
 
 namespace nccl_diag {
 
-/// Whether the tasks were made from plain logs, so that no ledger or agent stands behind them.
-bool is_from_logs(const Evidence& evidence);
-
 /// A row for each rank of the job, and the ways to find it.
 class RankRows {
   public:
@@ -20,7 +17,7 @@ class RankRows {
 
     const std::vector<RankRow>& rows() const { return rows_; }
     std::optional<std::size_t> row_of(ProcRef id) const;
-    std::optional<std::size_t> row_of(const LineOrigin& origin) const;
+    std::optional<std::size_t> row_of(const RankId& origin) const;
     Rows rows_of(const ProcRefs& ids) const;
     /// The rows of the verdict's culprits.
     const Rows& blamed() const { return blamed_; }
@@ -33,9 +30,6 @@ class RankRows {
     Rows blamed_;
     std::map<std::size_t, std::size_t> by_proc_;
     std::multimap<int, std::size_t> by_rank_;
-    std::map<int, std::size_t> by_task_;  ///< By place in Evidence::tasks.
 };
-
-void sort_unique(Rows& rows);
 
 }  // namespace nccl_diag

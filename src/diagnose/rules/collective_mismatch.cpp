@@ -1,271 +1,126 @@
-#include <fmt/core.h>
-
 #include <algorithm>
 #include <map>
 #include <set>
 
-#include "diagnose/causes.h"
+#include "diagnose/live/waits.h"
+#include "diagnose/rules/rules.h"
 #include "diagnose/waits/digests.h"
-#include "evidence/wording.h"
+#include "evidence/names.h"
+#include "util/vote.h"
 
-namespace nccl_diag {
+namespace nccl_diag::rules {
 namespace {
 
-constexpr std::size_t max_versions = 6;
-
-/// One hook's tracks of a communicator's members.
-struct Tracks {
-    std::vector<std::pair<ProcRef, const Track*>> all;
-    bool any_order = false;
-};
-
-/// Members whose operations are the same, as far as they were compared.
-struct Side {
-    ProcRefs procs;
-    const Track* track = nullptr;
-    const Operation* operation = nullptr;
-};
-
-/// Of a large step only a few send histories. Each stands for all who have issued the same operations.
-void lend_histories(Tracks& tracks) {
-    const auto key_of = [](const Track& track) {
-        const Digest& latest = track.digests.back();
-        return std::tuple(latest.count, latest.sum, latest.weighted);
-    };
-    std::map<decltype(key_of({})), const Track*> lenders;
-    for (const auto& [proc, track] : tracks.all) {
-        if (track->history && !track->digests.empty()) lenders.emplace(key_of(*track), track);
+Verdict by_vote(const Incident& incident, Disagreement disagreement) {
+    constexpr std::size_t max_sides_shown = 6;
+    using Side = Disagreement::Side;
+    const WaitSite& site = disagreement.site;
+    const Vote vote = minority_vote(
+        disagreement.sides, [](const Side& side) { return side.ranks.size(); }, disagreement.yet_to_vote);
+    RankIds odd;
+    for (const Side& side : vote.at_fault) {
+        odd.insert(odd.end(), side.ranks.begin(), side.ranks.end());
     }
-    for (auto& [proc, track] : tracks.all) {
-        if (lenders.empty() || track->history || track->digests.empty()) continue;
-        if (const auto lender = lenders.find(key_of(*track)); lender != lenders.end()) track = lender->second;
+    Verdict verdict =
+        verdict_on(Reason::operations_differ, {.who = vote.majority ? odd : RankIds(), .site = site},
+                   disagreement.support);
+    verdict.culprits = culprits_of(odd);
+    if (incident.live) verdict.details.push_back({Detail::first_difference, {.site = site}});
+    // Where only a range is known to hold the difference, each side's operation is the last of that range.
+    const auto shown_number = static_cast<std::int64_t>(site.first == site.number ? 0 : site.number);
+    for (const Side& side :
+         std::span(disagreement.sides).first(std::min(disagreement.sides.size(), max_sides_shown))) {
+        verdict.details.push_back(
+            {Detail::issued,
+             {.who = side.ranks, .site = {.operation = side.operation}, .count = shown_number}});
+        cite(verdict.details, side.quote, side.ranks.front());
     }
+    if (!incident.live) verdict.next = {{Detail::usual_advice}, {Detail::check_collectives}};
+    return verdict;
 }
 
-/// Nearly always so, and far cheaper to see than that they agree.
-bool are_identical(const CommMembers& group, Track Communicator::*track) {
-    const Track& first = group.members.front().comm->*track;
-    return std::ranges::all_of(group.members, [&](const CommMember& member) {
-        const Track& own = member.comm->*track;
-        return !own.history && own.digests == first.digests;
-    });
-}
-
-Tracks tracks_of(const JobView& job, const CommMembers& group, Track Communicator::*track,
-                 bool Communicator::*hook) {
-    if (are_identical(group, track)) return {};
-    Tracks tracks{.any_order = track == &Communicator::launches};
-    std::vector<int> ranks;
-    for (const auto& [proc, comm] : group.members) {
-        if (!(comm->*hook)) continue;
-        if (comm->rank >= 0) ranks.push_back(comm->rank);
-        tracks.all.emplace_back(proc, &(comm->*track));
-        tracks.any_order = tracks.any_order || (comm->*track).regrouped;
+/// Each of PyTorch's checks compares two ranks. One that is in all of several pairs is the odd one.
+RankIds odd_in_checks(const Incident& incident, const Events& events) {
+    std::set<std::vector<int>> pairs;
+    for (const FaultEvent* event : events) {
+        const bool in_subgroup =
+            event->origin.rank && std::ranges::count(event->ranks, *event->origin.rank) == 0;
+        if (in_subgroup && !event->ranks.empty()) return {};
+        if (!event->ranks.empty()) pairs.insert(event->ranks);
     }
-    // Programs that ran one after another under one NCCL_COMM_ID cannot be told apart.
-    std::ranges::sort(ranks);
-    if (std::ranges::adjacent_find(ranks) != ranks.end()) return {};
-    if (job.evidence().large) lend_histories(tracks);
-    return tracks;
-}
-
-/// The counts at which two members are known to differ.
-std::set<std::uint64_t> disagreements(const Tracks& tracks) {
-    std::map<std::uint64_t, Digest> first_seen;
-    std::set<std::uint64_t> counts;
-    const auto compare = [&](const Digest& digest) {
-        if (!agree(first_seen.try_emplace(digest.count, digest).first->second, digest, tracks.any_order))
-            counts.insert(digest.count);
-    };
-    std::uint64_t fewest = UINT64_MAX;
-    // The histories that explain a mismatch are kept while the ranks run on, each at its own count.
-    std::uint64_t shortest_history = UINT64_MAX;
-    for (const auto& [proc, track] : tracks.all) {
-        std::ranges::for_each(track->digests, compare);
-        if (track->history) compare(track->history->digest);
-        if (track->history && track->history->digest.count != 0)
-            shortest_history = std::min(shortest_history, track->history->digest.count);
-        if (track->count != 0) fewest = std::min(fewest, track->count);
-    }
-    for (const auto& [proc, track] : tracks.all) {
-        for (const std::uint64_t count : {fewest, shortest_history}) {
-            if (const auto digest = digest_at(*track, count)) compare(*digest);
+    std::map<int, std::size_t> pairs_with;
+    for (const auto& pair : pairs) {
+        for (const int rank : pair) {
+            ++pairs_with[rank];
         }
     }
-    return counts;
+    const bool decided = pairs.size() > 1 || incident.world_size == 2;
+    RankIds odd;
+    for (const auto& [rank, count] : pairs_with) {
+        if (decided && count == pairs.size()) odd.push_back(incident.id_of_rank(rank));
+    }
+    return odd;
 }
 
-std::vector<Side> sides_at(const Tracks& tracks, std::uint64_t count) {
-    std::map<std::pair<std::uint64_t, std::uint64_t>, Side> by_digest;
-    for (const auto& [proc, track] : tracks.all) {
-        const auto digest = digest_at(*track, count);
-        if (!digest) continue;
-        Side& side = by_digest[{digest->sum, tracks.any_order ? 0 : digest->weighted}];
-        side.procs.push_back(proc);
-        const auto reach = [](const Track& own) { return own.history ? own.history->digest.count : 0; };
-        if (side.track == nullptr || reach(*side.track) < std::min(count, reach(*track))) side.track = track;
-    }
-    std::vector<Side> sides;
-    sides.reserve(by_digest.size());
-    for (auto& [digest, side] : by_digest) {
-        sides.push_back(std::move(side));
-    }
-    return sides;
+/// NCCL or a framework has itself found that ranks differ.
+void add_failed_checks(const Incident& incident, Verdicts& verdicts) {
+    const Onset timeouts = incident.events.onset({FaultKind::timed_out});
+    const Events checks = only(
+        incident.events.of({FaultKind::operations_differ}),
+        [&](const FaultEvent* event) { return !event->inconclusive || timeouts.precedes(*event) != true; });
+    if (checks.empty()) return;
+    const RankIds odd = odd_in_checks(incident, checks);
+    const bool by_nccl = checks.front()->from_nccl;
+    Verdict& verdict = verdicts.emplace_back(verdict_on(Reason::operations_differ,
+                                                        {.who = odd.size() == 1 ? odd : RankIds()},
+                                                        {by_nccl ? Certainty::likely : Certainty::proved}));
+    if (odd.size() == 1) verdict.subject.site.kind = SiteKind::collective;
+    verdict.culprits = culprits_of(odd);
+    verdict.next = {{Detail::usual_advice}, {Detail::check_collectives}};
+    if (by_nccl) verdict.next.push_back({Detail::compare_algorithms});
+    cite(verdict.details, checks);
 }
 
-void largest_first(std::vector<Side>& sides) {
-    std::ranges::sort(sides, [](const Side& one, const Side& other) {
-        return std::pair(other.procs.size(), one.procs) < std::pair(one.procs.size(), other.procs);
-    });
+const Track& issued_in(const Communicator& comm) {
+    return comm.profiled && comm.launches.count > comm.calls.count ? comm.launches : comm.calls;
 }
 
-std::size_t procs_in(const std::vector<Side>& sides) {
-    std::size_t count = 0;
-    for (const Side& side : sides) {
-        count += side.procs.size();
+/// If most of a communicator's ranks finished where one has, the fault is with the few that went on.
+void add_extra_collective(const JobView& job, const Communicator& finished, Verdicts& verdicts) {
+    const std::uint64_t count = issued_in(finished).count;
+    ProcRefs done;
+    ProcRefs ahead;
+    WaitSite extra{.comm = name_of(finished)};
+    for (const CommMember& member : job.members_of(finished.id).members) {
+        const Track& track = issued_in(*member.comm);
+        if (track.count == count && has_finished(job, member)) done.push_back(member.proc);
+        if (track.count <= count) continue;
+        ahead.push_back(member.proc);
+        if (!extra.operation) extra.operation = collective_site(track, count + 1).operation;
     }
-    return count;
-}
-
-/// The members by what they issued as operation `number`, where their histories still have it.
-std::vector<Side> sides_by_operation(const Tracks& tracks, std::uint64_t number) {
-    std::map<std::uint64_t, Side> by_fingerprint;
-    for (const auto& [proc, track] : tracks.all) {
-        if (const Operation* operation = operation_at(*track, number)) {
-            Side& side = by_fingerprint[operation->fingerprint];
-            side.procs.push_back(proc);
-            side.operation = operation;
-        }
-    }
-    std::vector<Side> sides;
-    sides.reserve(by_fingerprint.size());
-    for (auto& [fingerprint, side] : by_fingerprint) {
-        sides.push_back(std::move(side));
-    }
-    return sides;
-}
-
-/// Finds the earliest difference from the largest side. Sides that part from it only later then join it.
-Divergence earliest_divergence(const Tracks& tracks, std::uint64_t count, std::vector<Side>& sides) {
-    std::vector<Divergence> found;
-    for (std::size_t i = 1; i < std::min(sides.size(), max_versions); ++i) {
-        found.push_back(find_divergence(*sides[0].track, *sides[i].track, count, tracks.any_order));
-        sides[i].operation = found.back().other;
-    }
-    const Divergence earliest = *std::ranges::min_element(found, {}, &Divergence::last);
-    sides[0].operation = earliest.one;
-    for (std::size_t i = found.size(); i > 0; --i) {
-        if (found[i - 1].first <= earliest.last) continue;
-        sides[0].procs.insert(sides[0].procs.end(), sides[i].procs.begin(), sides[i].procs.end());
-        sides.erase(sides.begin() + static_cast<std::ptrdiff_t>(i));
-    }
-    return earliest;
-}
-
-void describe(const JobView& job, const Communicator& comm, const Divergence& where,
-              const std::vector<Side>& sides, const ProcRefs& culprits, Verdict& verdict) {
-    const std::string number = where.first == where.last
-                                   ? fmt::format("collective {}", where.last)
-                                   : fmt::format("one of collectives {} to {}", where.first, where.last);
-    const bool minority = !culprits.empty() && culprits.size() < procs_in(sides);
-    verdict.summary = minority ? fmt::format("{} differed from the others in {}", job.name(culprits), number)
-                               : fmt::format("ranks disagree on {}", number);
-    verdict.details.push_back(
-        fmt::format("the first difference on {} is in {}", communicator_text(comm), number));
-    for (std::size_t i = 0; i < std::min(sides.size(), max_versions); ++i) {
-        const Operation* operation = sides[i].operation;
-        verdict.details.push_back(fmt::format(
-            "{} issued {}{}", job.short_name(sides[i].procs),
-            operation != nullptr ? operation_text(*operation)
-                                 : "an operation that the ledger no longer holds",
-            operation != nullptr && where.first != where.last ? fmt::format(" as number {}", where.last)
-                                                              : ""));
-    }
-    verdict.next = {
-        "Find the branch or the tensor shape that depends on the rank or its data. "
-        "Results from that collective on cannot be trusted, even where nothing hung."};
-}
-
-/// Whether the history that would explain `count` has come, or never will.
-bool has_testified(const JobView& job, ProcRef proc, const Track& track, std::uint64_t count) {
-    const bool has_it = track.history && track.history->digest.count >= std::min(track.count, count);
-    return has_it || track.count == 0 || job.dead(proc) || !job.in_sight(proc);
-}
-
-/// Of a large step one member of each side is enough.
-void call_witnesses(const JobView& job, const std::vector<Side>& sides, Mismatch& mismatch) {
-    mismatch.settled = true;
-    for (std::size_t i = 0; i < std::min(sides.size(), max_versions); ++i) {
-        const auto witness = std::ranges::find_if(
-            sides[i].procs, [&](ProcRef id) { return !job.dead(id) && job.in_sight(id); });
-        if (witness == sides[i].procs.end() ||
-            has_testified(job, *witness, *sides[i].track, mismatch.seen_at))
-            continue;
-        mismatch.witnesses.push_back(*witness);
-        mismatch.settled = false;
-    }
-}
-
-std::optional<Mismatch> mismatch_in(const JobView& job, const CommMembers& group, const Tracks& tracks) {
-    Mismatch mismatch{.verdict = {.cause = Cause::collective_mismatch}};
-    std::vector<Side> sides;
-    for (const std::uint64_t count : disagreements(tracks)) {
-        std::vector<Side> candidate = sides_at(tracks, count);
-        if (candidate.size() > 1 && procs_in(candidate) > procs_in(sides)) {
-            sides = std::move(candidate);
-            mismatch.seen_at = count;
-        }
-        if (procs_in(sides) == tracks.all.size()) break;
-    }
-    if (sides.empty()) return std::nullopt;
-    largest_first(sides);
-    if (job.evidence().large) {
-        call_witnesses(job, sides, mismatch);
-    } else {
-        mismatch.settled = std::ranges::all_of(tracks.all, [&](const auto& entry) {
-            return has_testified(job, entry.first, *entry.second, mismatch.seen_at);
-        });
-    }
-    const Divergence where = earliest_divergence(tracks, mismatch.seen_at, sides);
-    if (std::vector<Side> exact = sides_by_operation(tracks, where.last);
-        where.first == where.last && exact.size() > 1 && procs_in(exact) >= procs_in(sides)) {
-        sides = std::move(exact);
-    }
-    largest_first(sides);
-
-    const Communicator& comm = *group.members.front().comm;
-    const std::size_t size = std::max<std::size_t>(std::max(comm.size, 0), tracks.all.size());
-    const std::size_t yet_to_vote = size - procs_in(sides);
-    const bool majority = sides[0].procs.size() > sides[1].procs.size() + yet_to_vote;
-    mismatch.decided = majority || yet_to_vote == 0;
-    ProcRefs culprits;
-    for (std::size_t i = majority ? 1 : 0; mismatch.decided && i < sides.size(); ++i) {
-        culprits.insert(culprits.end(), sides[i].procs.begin(), sides[i].procs.end());
-    }
-    mismatch.verdict.culprits = job.culprits(culprits);
-    describe(job, comm, where, sides, culprits, mismatch.verdict);
-    return mismatch;
+    if (ahead.empty() || finished.size < 2 || 2 * std::ssize(done) <= finished.size) return;
+    const auto issued = static_cast<std::int64_t>(count);
+    verdicts.push_back(verdict_on(
+        Reason::extra_collective, {.who = job.ids_of(ahead)},
+        {.details = {
+             {Detail::finished_after, {.who = job.ids_of(done), .site = extra, .count = issued}},
+             {Detail::issued_extra, {.who = job.ids_of(ahead), .site = extra, .count = issued + 1}}}}));
 }
 
 }  // namespace
 
-std::optional<Mismatch> collective_mismatch(const JobView& job, const CommMembers& group) {
-    if (group.members.size() < 2 || group.mixes_exchanges) return std::nullopt;
-    if (auto found =
-            mismatch_in(job, group, tracks_of(job, group, &Communicator::calls, &Communicator::wrapped)))
-        return found;
-
-    // Launches show graph replays and a static NCCL, but several threads report them, in no fixed order. They
-    // are compared only at rest, and where wrappers have spoken only to explain a stall.
-    const bool at_rest = std::ranges::all_of(group.members, [&](const CommMember& member) {
-        return job.dead(member.proc) || member.comm->state == CommunicatorState::destroyed ||
-               job.since(member.comm->changed_at) >= job.stillness();
-    });
-    const bool needed = std::ranges::any_of(group.members, [](const CommMember& member) {
-        return !member.comm->wrapped || member.comm->running != 0;
-    });
-    if (!at_rest || !needed || !group.sees_gpu) return std::nullopt;
-    return mismatch_in(job, group, tracks_of(job, group, &Communicator::launches, &Communicator::profiled));
+void collective_mismatch(const Incident& incident, Verdicts& verdicts) {
+    if (incident.disagreement) {
+        verdicts.push_back(by_vote(incident, *incident.disagreement));
+    } else {
+        add_failed_checks(incident, verdicts);
+    }
+    if (!incident.finished) return;
+    for (const Communicator& comm : incident.job.process(*incident.finished).communicators) {
+        if (comm.id != 0 && has_finished(incident.job, {*incident.finished, &comm}) &&
+            !incident.job.members_of(comm.id).mixes_exchanges)
+            add_extra_collective(incident.job, comm, verdicts);
+    }
 }
 
-}  // namespace nccl_diag
+}  // namespace nccl_diag::rules

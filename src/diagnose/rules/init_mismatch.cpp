@@ -1,78 +1,76 @@
-#include <fmt/core.h>
+#include "diagnose/rules/init_mismatch.h"
 
 #include <algorithm>
 #include <map>
 
-#include "diagnose/causes.h"
-#include "evidence/wording.h"
+#include "diagnose/rules/rules.h"
+#include "evidence/names.h"
 #include "util/format.h"
+#include "util/strings.h"
+#include "util/vote.h"
 
-namespace nccl_diag {
+namespace nccl_diag::rules {
 namespace {
 
 using ProcsBy = std::map<int, ProcRefs>;
 
 Verdict sizes_differ(const JobView& job, const ProcsBy& by_size, const CommMembers& group) {
-    // Until the rest arrive a majority may yet turn, but the number of ranks launched will not.
+    using Side = std::pair<int, ProcRefs>;
+    // Until the rest arrive a majority may yet turn, but the number of ranks launched will not. So a size
+    // that fits that number wins until all are here, and after that only breaks a tie.
     const bool all_here = group.members.size() >= job.ranks().size();
-    const auto support = [&](const ProcsBy::value_type& entry) {
-        const bool fits = entry.first == std::ssize(job.ranks()) || entry.first == std::ssize(group.members);
-        return all_here ? std::pair(entry.second.size(), std::size_t{fits})
-                        : std::pair(std::size_t{fits}, entry.second.size());
-    };
-    const auto best = std::ranges::max_element(by_size, {}, support);
-    const bool tie = std::ranges::count(by_size, support(*best), support) > 1;
-
-    Verdict verdict;
+    std::vector<Side> sides(by_size.begin(), by_size.end());
+    const Vote vote = minority_vote(sides, [&](const Side& side) {
+        const bool fits = side.first == std::ssize(job.ranks()) || side.first == std::ssize(group.members);
+        return 2 * side.second.size() + (!fits ? 0 : all_here ? 1 : 2 * group.members.size());
+    });
     ProcRefs odd;
-    std::vector<std::string> odd_sizes;
-    for (const auto& [size, ids] : by_size) {
-        verdict.details.push_back(fmt::format("{} passed size {}", job.short_name(ids), size));
-        if (size == best->first && !tie) continue;
+    Strings odd_sizes;
+    for (const auto& [size, ids] : vote.at_fault) {
         odd.insert(odd.end(), ids.begin(), ids.end());
         odd_sizes.push_back(std::to_string(size));
     }
-    verdict.culprits = job.culprits(odd);
-    verdict.summary = tie ? fmt::format("ranks disagree on the communicator's size: {}", list_text(odd_sizes))
-                          : fmt::format("{} passed size {} to NCCL init, where the others passed {}",
-                                        job.name(odd), list_text(odd_sizes), best->first);
-    verdict.next = {"Take the world size from one source on every rank, such as WORLD_SIZE or SLURM_NTASKS."};
+    Verdict verdict = verdict_on(Reason::sizes_differ,
+                                 {.who = job.ids_of(odd),
+                                  .name = list_text(odd_sizes),
+                                  .count = vote.majority ? sides.front().first : 0},
+                                 {Certainty::proved});
+    for (const auto& [size, ids] : by_size) {
+        verdict.details.push_back({Detail::passed_size, {.who = job.ids_of(ids), .count = size}});
+    }
     return verdict;
 }
 
 Verdict rank_claimed_twice(const JobView& job, const ProcsBy& by_rank, const CommMembers& group) {
+    constexpr std::size_t max_claims_shown = 4;
     // Where the others claim their job-wide ranks, the one that does not is the odd one.
     const bool numbered_as_job = std::ranges::all_of(by_rank, [&](const auto& entry) {
         return entry.second.size() > 1 || job.at(entry.second.front()).rank == entry.first;
     });
-    Verdict verdict;
+    Details claims;
     ProcRefs odd;
     std::vector<int> claimed;
-    for (const auto& entry : by_rank) {
-        const auto& [rank, ids] = entry;
+    for (const auto& [rank, ids] : by_rank) {
         if (ids.size() == 1) continue;
         claimed.push_back(rank);
-        if (verdict.details.size() < 4) {
-            verdict.details.push_back(fmt::format("{} each claim rank {} of {}", job.name(ids), rank,
-                                                  group.members.front().comm->size));
-        }
-        const auto entitled = [&](ProcRef id) { return numbered_as_job && job.at(id).rank == entry.first; };
-        const bool one_entitled = std::ranges::count_if(ids, entitled) == 1;
-        std::ranges::copy_if(ids, std::back_inserter(odd),
-                             [&](ProcRef id) { return !one_entitled || !entitled(id); });
+        if (claims.size() < max_claims_shown)
+            claims.push_back(
+                {Detail::each_claim,
+                 {.who = job.ids_of(ids), .count = rank, .total = group.members.front().comm->size}});
+        const ProcRefs others =
+            only(ids, [&](ProcRef id) { return !numbered_as_job || job.at(id).rank != claimed.back(); });
+        const ProcRefs& blamed = others.size() + 1 == ids.size() ? others : ids;
+        odd.insert(odd.end(), blamed.begin(), blamed.end());
     }
-    verdict.culprits = job.culprits(odd);
-    verdict.summary = fmt::format("{} entered NCCL init as rank {}, which is claimed more than once",
-                                  job.name(odd), ranges_text(claimed));
-    verdict.next = {
-        "Pass NCCL the job-wide rank (RANK or SLURM_PROCID), not a local rank or a node's number."};
-    return verdict;
+    return verdict_on(Reason::rank_claimed_twice, {.who = job.ids_of(odd), .numbers = claimed},
+                      {Certainty::proved, claims});
 }
 
 }  // namespace
 
-std::optional<Verdict> init_mismatch(const JobView& job, const CommMembers& group) {
-    // With NCCL_COMM_ID, programs that run one after another share an id, so an init that worked is no party.
+std::optional<Verdict> init_mismatch_in(const JobView& job, const CommMembers& group) {
+    // With NCCL_COMM_ID, programs that run one after another share an id, so an init that worked takes no
+    // part.
     CommMembers attempt;
     std::ranges::copy_if(group.members, std::back_inserter(attempt.members), [&](const CommMember& member) {
         const bool over = job.at(member.proc).role == Role::retired && job.dead(member.proc) &&
@@ -100,9 +98,8 @@ std::optional<Verdict> init_mismatch(const JobView& job, const CommMembers& grou
 
     Verdict verdict =
         by_size.size() > 1 ? sizes_differ(job, by_size, attempt) : rank_claimed_twice(job, by_rank, attempt);
-    verdict.cause = Cause::init_mismatch;
     verdict.details.push_back(
-        fmt::format("{} can never finish its init", communicator_text(*attempt.members.front().comm)));
+        {Detail::init_cannot_finish, {.site = {.comm = name_of(*attempt.members.front().comm)}}});
     const bool hung = std::ranges::any_of(attempt.members, [&](const CommMember& member) {
         return member.comm->state == CommunicatorState::initialising && !job.dead(member.proc);
     });
@@ -111,4 +108,36 @@ std::optional<Verdict> init_mismatch(const JobView& job, const CommMembers& grou
     return verdict;
 }
 
-}  // namespace nccl_diag
+void init_mismatch(const Incident& incident, Verdicts& verdicts) {
+    const JobView& job = incident.job;
+    // The live front end asks init_mismatch_in() at every turn, without waiting for a stall.
+    std::optional<Verdict> verdict;
+    for (const CommMembers& group : job.comms()) {
+        if (verdict || incident.live || incident.procs.empty()) break;
+        verdict = init_mismatch_in(job, group);
+    }
+    const Events refusals = incident.events.of({FaultKind::init_refused});
+    if (verdict) {
+        verdict->stall_class = StallClass::none;
+        verdict->stalled_for = 0;
+        if (const auto odd = incident.find_rank(
+                verdict->culprits.empty() ? -1 : verdict->culprits.front().rank.value_or(-1)))
+            cite(verdict->details, job.key_lines(*odd).progress, job.id_of(*odd));
+    } else if (!refusals.empty()) {
+        // The warning comes from the rank that hosts the rendezvous, whoever is at fault.
+        verdict =
+            verdict_on(refusals.front()->reason.value_or(Reason::sizes_differ), {}, {Certainty::proved});
+    }
+    if (verdict) {
+        cite(verdict->details, refusals, 1);
+        verdicts.push_back(std::move(*verdict));
+    }
+
+    const Events counts = incident.events.of({FaultKind::clients_missing});
+    if (counts.empty() || counts.front()->code <= counts.front()->total) return;
+    verdicts.push_back(verdict_on(Reason::too_many_clients,
+                                  {.count = counts.front()->code, .total = counts.front()->total}));
+    cite(verdicts.back().details, counts, 1);
+}
+
+}  // namespace nccl_diag::rules

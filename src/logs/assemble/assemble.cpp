@@ -20,8 +20,8 @@ constexpr Seconds kernel_lead = 6 * 3600;
 constexpr Seconds kernel_lag = 3600;
 constexpr std::size_t max_copied_settings = 200'000;
 
-bool is_death(Sign sign) {
-    return sign == Sign::exited || sign == Sign::killed || sign == Sign::out_of_memory;
+bool is_death(FaultKind kind) {
+    return kind == FaultKind::exited || kind == FaultKind::killed || kind == FaultKind::out_of_memory;
 }
 
 class Assembly {
@@ -36,7 +36,7 @@ class Assembly {
     Evidence run() {
         settle_times();
         number_tasks();
-        add_clues();
+        add_events();
         add_standings();
         add_stacks();
         fill_tasks();
@@ -69,9 +69,10 @@ class Assembly {
         for (const auto& [task, node] : parsed_.node_of_task) {
             if (who_.tasks_are_ranks()) unseen.insert(task);
         }
-        for (const Note& note : parsed_.notes) {
-            const auto rank =
-                runs_.is_earlier(note.file, note.clue.quote.line) ? std::nullopt : who_.of(note.labels).rank;
+        for (const PendingEvent& pending : parsed_.events) {
+            const auto rank = runs_.is_earlier(pending.file, pending.event.quote.line)
+                                  ? std::nullopt
+                                  : who_.of(pending.labels).rank;
             if (rank && *rank >= 0) unseen.insert(*rank);
         }
         for (const PendingStacks& stacks : parsed_.stacks) {
@@ -103,12 +104,12 @@ class Assembly {
         return id;
     }
 
-    LineOrigin origin_of(const Identity& one) const {
-        LineOrigin origin{.rank = one.rank, .host = one.host};
+    RankId origin_of(const Identity& one) const {
+        RankId origin{.rank = one.rank, .host = one.host};
         if (const auto task = task_of_process_.find(one.logged); task != task_of_process_.end()) {
-            origin.task = task->second;
+            origin.process = task->second;
         } else if (one.rank && task_of_rank_.contains(*one.rank)) {
-            origin.task = task_of_rank_.at(*one.rank);
+            origin.process = task_of_rank_.at(*one.rank);
         }
         return origin;
     }
@@ -141,100 +142,103 @@ class Assembly {
     }
 
     /// A kernel's log also tells of other jobs' processes and GPUs, and of other days.
-    Identity place_in_job(const Note& note, Clue& clue) const {
-        Identity one = who_.of({.channel = note.labels.channel});
-        one = {.host = one.host.empty() ? host_in_name(note.file) : one.host};
+    Identity place_in_job(const PendingEvent& pending, FaultEvent& event) const {
+        Identity one = who_.of({.channel = pending.labels.channel});
+        one = {.host = one.host.empty() ? host_in_name(pending.file) : one.host};
         bool foreign = !hosts().empty() && !one.host.empty() && !hosts().contains(one.host);
-        if (clue.time && span_.first && lacks_year(*clue.time) == lacks_year(*span_.first))
+        if (event.time && span_.first && lacks_year(*event.time) == lacks_year(*span_.first))
             foreign =
-                foreign || *clue.time < *span_.first - kernel_lead || *clue.time > span_.last + kernel_lag;
-        if (clue.sign == Sign::out_of_memory) {
-            one.logged = who_.with_pid(note.labels.pid, one.host);
-            foreign = foreign || (one.logged < 0 && !parsed_.worker_pids.contains(note.labels.pid));
+                foreign || *event.time < *span_.first - kernel_lead || *event.time > span_.last + kernel_lag;
+        if (event.kind == FaultKind::out_of_memory) {
+            one.logged = who_.with_pid(pending.labels.pid, one.host);
+            foreign = foreign || (one.logged < 0 && !parsed_.worker_pids.contains(pending.labels.pid));
         }
         std::vector<int> users;
         bool all_known =
-            !one.host.empty() && !who_.present().empty() && !clue.quote.text.starts_with("nvidia-nvswitch");
+            !one.host.empty() && !who_.present().empty() && !event.quote.text.starts_with("nvidia-nvswitch");
         for (const int index : who_.present()) {
-            if (clue.sign != Sign::gpu_fault || clue.device.empty()) break;
+            if (event.kind != FaultKind::gpu_error || event.device.empty()) break;
             if (!one.host.empty() && who_.node_for(parsed_.processes[index].host) != one.host) continue;
             const auto& gpus = parsed_.processes[index].process.log.gpus;
             all_known = all_known && !gpus.empty();
-            if (std::ranges::count(gpus, clue.device) != 0) users.push_back(index);
+            if (std::ranges::count(gpus, event.device) != 0) users.push_back(index);
         }
         if (users.size() == 1) one.logged = users.front();
         const bool whole_job_seen = who_.world_size() != 0 && std::ssize(who_.present()) >= who_.world_size();
-        foreign = foreign || (clue.sign == Sign::gpu_fault && !clue.device.empty() && users.empty() &&
+        foreign = foreign || (event.kind == FaultKind::gpu_error && !event.device.empty() && users.empty() &&
                               all_known && whole_job_seen);
-        clue.earlier_run = foreign;
+        event.earlier_run = foreign;
         return one.logged >= 0 && !foreign ? who_.of({.logged = one.logged}) : Identity{.host = one.host};
     }
 
     /// PyTorch's store says how many have joined. Which have not shows only if all the others have spoken.
-    void name_absent_clients(Clue& clue) const {
-        if (parsed_.spawns_workers || clue.total > max_logged_ranks || parsed_.lines_missing) return;
-        for (int rank = 1; rank < clue.total; ++rank) {
+    void name_absent_clients(FaultEvent& event) const {
+        if (parsed_.spawns_workers || event.total > max_logged_ranks || parsed_.lines_missing) return;
+        for (int rank = 1; rank < event.total; ++rank) {
             if (!parsed_.ranks_heard.contains(rank) && !task_of_rank_.contains(rank))
-                clue.ranks.push_back(rank);
+                event.ranks.push_back(rank);
         }
-        if (std::ssize(clue.ranks) != clue.total - clue.code) clue.ranks.clear();
+        if (std::ssize(event.ranks) != event.total - event.code) event.ranks.clear();
     }
 
-    void add_clues() {
+    void add_events() {
         std::map<int, std::uint64_t> cancels;  // The first one's line, by file.
         std::map<int, std::uint64_t> soft_cancels;
         std::optional<Seconds> cancelled_at;
-        for (Note& note : parsed_.notes) {
-            Clue& clue = note.clue;
-            if (clue.time) clue.time = dated(*clue.time);
-            clue.earlier_run = runs_.is_earlier(note.file, clue.quote.line);
-            if (clue.sign != Sign::cancelled || clue.earlier_run) continue;
-            (clue.code == cancelled_by_launcher ? soft_cancels : cancels).emplace(note.file, clue.quote.line);
-            if (clue.code == cancelled_from_outside && clue.time && !cancelled_at) cancelled_at = clue.time;
+        for (PendingEvent& pending : parsed_.events) {
+            FaultEvent& event = pending.event;
+            if (event.time) event.time = dated(*event.time);
+            event.earlier_run = runs_.is_earlier(pending.file, event.quote.line);
+            if (event.kind != FaultKind::cancelled || event.earlier_run) continue;
+            (event.code == cancelled_by_launcher ? soft_cancels : cancels)
+                .emplace(pending.file, event.quote.line);
+            if (event.code == cancelled_from_outside && event.time && !cancelled_at)
+                cancelled_at = event.time;
         }
-        log_evidence_.clues.reserve(parsed_.notes.size());
-        for (Note& note : parsed_.notes) {
-            Clue clue = std::move(note.clue);
+        log_evidence_.events.reserve(parsed_.events.size());
+        for (PendingEvent& pending : parsed_.events) {
+            FaultEvent event = std::move(pending.event);
             const auto follows = [&](const std::map<int, std::uint64_t>& first) {
-                return first.contains(note.file) && clue.quote.line > first.at(note.file);
+                return first.contains(pending.file) && event.quote.line > first.at(pending.file);
             };
-            clue.after_cancel = follows(cancels) || (follows(soft_cancels) && !is_death(clue.sign));
+            event.after_cancel = follows(cancels) || (follows(soft_cancels) && !is_death(event.kind));
             // Buffered lines come late, and other files have no order with this one.
-            if (clue.time && cancelled_at && lacks_year(*clue.time) == lacks_year(*cancelled_at) &&
+            if (event.time && cancelled_at && lacks_year(*event.time) == lacks_year(*cancelled_at) &&
                 !follows(soft_cancels)) {
-                const Seconds later = *clue.time - *cancelled_at;
-                if (later < -1 && later > -1500) clue.after_cancel = false;
-                if (later >= (cancels.contains(note.file) ? 2 : 0) && later < 120) clue.after_cancel = true;
+                const Seconds later = *event.time - *cancelled_at;
+                if (later < -1 && later > -1500) event.after_cancel = false;
+                if (later >= (cancels.contains(pending.file) ? 2 : 0) && later < 120)
+                    event.after_cancel = true;
             }
-            const Identity one = note.from_kernel ? place_in_job(note, clue) : who_.of(note.labels);
-            clue.origin = origin_of(one);
-            if (clue.sign == Sign::odd_hardware) clue.origin.host = host_in_name(note.file);
-            if (one.logged >= 0 && !note.from_kernel) {
+            const Identity one = pending.from_kernel ? place_in_job(pending, event) : who_.of(pending.labels);
+            event.origin = origin_of(one);
+            if (event.kind == FaultKind::odd_hardware) event.origin.host = host_in_name(pending.file);
+            if (one.logged >= 0 && !pending.from_kernel) {
                 const LoggedProcess& logged = parsed_.processes[one.logged];
-                clue.survived = note.labels.logged >= 0 && logged.file == note.file &&
-                                logged.succeeded_at > clue.quote.line;
+                event.survived = pending.labels.logged >= 0 && logged.file == pending.file &&
+                                 logged.succeeded_at > event.quote.line;
                 const Quote& progress = logged.key_lines.progress;
-                if (clue.sign == Sign::connect_retried && progress.line > clue.quote.line &&
-                    !progress.text.ends_with("Abort COMPLETE"))
-                    clue.survived = true;
+                if (event.kind == FaultKind::connect_retried && progress.line > event.quote.line &&
+                    logged.process.log.stage > InitStage::rendezvous && !progress.text.ends_with("Abort COMPLETE"))
+                    event.survived = true;
             }
-            if (clue.sign == Sign::clients_missing) name_absent_clients(clue);
-            clue.quote.file = parsed_.files[note.file];
-            log_evidence_.clues.push_back(std::move(clue));
+            if (event.kind == FaultKind::clients_missing) name_absent_clients(event);
+            event.quote.file = parsed_.files[pending.file];
+            log_evidence_.events.push_back(std::move(event));
         }
-        parsed_.notes.clear();
+        parsed_.events.clear();
     }
 
     void add_standings() {
         log_evidence_.progress_reports.reserve(parsed_.progress_reports.size() + who_.present().size());
-        for (PendingProgress& noted : parsed_.progress_reports) {
-            CollectiveProgress& progress = noted.progress;
-            if (runs_.is_earlier(noted.file, progress.quote.line)) continue;
-            Identity one = who_.of(noted.labels);
+        for (PendingProgress& pending : parsed_.progress_reports) {
+            CollectiveProgress& progress = pending.progress;
+            if (runs_.is_earlier(pending.file, progress.quote.line)) continue;
+            Identity one = who_.of(pending.labels);
             if (!one.rank && progress.whole_job && progress.rank >= 0) one = who_.of({.rank = progress.rank});
             if (progress.whole_job && progress.size == 0) progress.size = log_evidence_.world_size;
             progress.origin = origin_of(one);
-            progress.quote.file = parsed_.files[noted.file];
+            progress.quote.file = parsed_.files[pending.file];
             log_evidence_.progress_reports.push_back(std::move(progress));
         }
         parsed_.progress_reports.clear();
@@ -270,16 +274,17 @@ class Assembly {
 
     void add_stacks() {
         std::map<int, int> task_of_pid;
-        for (PendingStacks& noted : parsed_.stacks) {
-            if (noted.threads.empty()) continue;
-            std::optional<int> task = origin_of(owner_of(noted)).task;
-            if (!task) task = task_of_pid.contains(noted.pid) ? task_of_pid[noted.pid] : add_task({});
-            task_of_pid[noted.pid] = *task;
+        for (PendingStacks& pending : parsed_.stacks) {
+            if (pending.threads.empty()) continue;
+            std::optional<int> task = origin_of(owner_of(pending)).process;
+            if (!task) task = task_of_pid.contains(pending.pid) ? task_of_pid[pending.pid] : add_task({});
+            task_of_pid[pending.pid] = *task;
             Process& process = evidence_.tasks[*task].processes.front();
-            process.pid = noted.pid;
-            log_evidence_.key_lines[*task].stacks = {.file = parsed_.files[noted.file], .line = noted.line};
+            process.pid = pending.pid;
+            log_evidence_.key_lines[*task].stacks = {.file = parsed_.files[pending.file],
+                                                     .line = pending.line};
             if (!process.stacks) process.stacks = Stacks{.taken_at = evidence_.now + 1};
-            for (ThreadStack& thread : noted.threads) {
+            for (ThreadStack& thread : pending.threads) {
                 join_thread(process.stacks->threads, std::move(thread));
             }
         }
@@ -341,26 +346,26 @@ class Assembly {
             if (evidence_.tasks.size() * parsed_.settings.size() < max_copied_settings)
                 task.processes.front().environment.insert(parsed_.settings.begin(), parsed_.settings.end());
         }
-        for (const Clue& clue : log_evidence_.clues) {
-            if (clue.origin.task && !clue.earlier_run)
-                add_to_process(clue, evidence_.tasks[*clue.origin.task].processes.front());
+        for (const FaultEvent& event : log_evidence_.events) {
+            if (event.origin.process && !event.earlier_run)
+                add_to_process(event, evidence_.tasks[*event.origin.process].processes.front());
         }
     }
 
-    void add_to_process(const Clue& clue, Process& process) const {
+    void add_to_process(const FaultEvent& event, Process& process) const {
         auto& tail = process.log.tail;
         const auto holds_it = [&](const std::string& line) {
-            return has(line, clue.quote.text.substr(0, 80));
+            return has(line, event.quote.text.substr(0, 80));
         };
-        if (!clue.from_nccl && evidence_.tasks.size() <= 4096 && std::ranges::none_of(tail, holds_it))
-            tail.push_back(clue.quote.text);
-        if (!is_death(clue.sign) || clue.after_cancel || process.exit) return;
-        const auto code = static_cast<int>(clue.code);
-        process.exit = {
-            .at = evidence_.now,
-            .status = clue.sign == Sign::exited ? std::optional(code) : std::nullopt,
-            .signal = clue.sign == Sign::exited ? std::nullopt : std::optional(code != 0 ? code : SIGKILL),
-            .out_of_memory = clue.sign == Sign::out_of_memory};
+        if (!event.from_nccl && evidence_.tasks.size() <= 4096 && std::ranges::none_of(tail, holds_it))
+            tail.push_back(event.quote.text);
+        if (!is_death(event.kind) || event.after_cancel || process.exit) return;
+        const auto code = static_cast<int>(event.code);
+        process.exit = {.at = evidence_.now,
+                        .status = event.kind == FaultKind::exited ? std::optional(code) : std::nullopt,
+                        .signal = event.kind == FaultKind::exited ? std::nullopt
+                                                                  : std::optional(code != 0 ? code : SIGKILL),
+                        .out_of_memory = event.kind == FaultKind::out_of_memory};
     }
 
     ParseState& parsed_;

@@ -191,8 +191,9 @@ bool Identities::on_one_node() const {
     if (!only_node_.empty()) return true;
     std::set<std::string> nodes(nodes_.begin(), nodes_.end());
     nodes.erase("");
-    const auto failures = std::ranges::count_if(
-        parsed_.notes, [](const Note& note) { return note.labels.local_rank && note.labels.logged < 0; });
+    const auto failures = std::ranges::count_if(parsed_.events, [](const PendingEvent& pending) {
+        return pending.labels.local_rank && pending.labels.logged < 0;
+    });
     const int highest_rank = std::max(highest_of(parsed_.ranks_heard), world_size_ - 1);
     return nodes.size() <= 1 && parsed_.node_of_task.size() <= 1 && failures == 1 && highest_rank >= 0 &&
            highest_rank < std::ssize(parsed_.worker_pids);

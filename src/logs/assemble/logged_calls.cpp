@@ -4,7 +4,7 @@
 
 #include <array>
 
-#include "evidence/wording.h"
+#include "evidence/names.h"
 #include "util/strings.h"
 
 namespace nccl_diag::logs {
@@ -137,7 +137,7 @@ void CallLedger::compare(Group& group, LoggedCalls& calls) {
 std::optional<CollectiveProgress> CallLedger::progress_of(const LoggedCalls& calls) const {
     const Group& group = groups_[calls.group];
     if (!trusted_ || group.count == 0) return std::nullopt;
-    CollectiveProgress progress{.group = communicator_text({.id = group.id}),
+    CollectiveProgress progress{.group = name_of({.id = group.id}),
                                 .rank = calls.rank,
                                 .size = group.size,
                                 .issued = calls.count,
@@ -152,7 +152,7 @@ std::optional<CollectiveProgress> CallLedger::progress_of(const LoggedCalls& cal
     const std::uint64_t quoted = calls.odd_number != 0 ? calls.odd_number : calls.count;
     progress.quote.text =
         fmt::format("collective {}: {}", quoted,
-                    operation_text(shapes_[calls.odd_number != 0 ? calls.odd_shape : calls.last_shape]));
+                    name_of(shapes_[calls.odd_number != 0 ? calls.odd_shape : calls.last_shape]));
     return progress;
 }
 

@@ -15,10 +15,10 @@ constexpr std::size_t max_host_length = 64;
 constexpr std::size_t max_kept_line_length = 400;
 constexpr std::size_t lines_in_all_tails = 100'000;
 constexpr std::size_t communicators_of_all = 100'000;
-constexpr std::size_t notes_of_all = 40'000;
-constexpr std::size_t notes_per_sign_beyond = 256;
-constexpr std::size_t notes_per_labels = 6;
-constexpr std::size_t notes_of_no_one = 64;
+constexpr std::size_t max_events = 40'000;
+constexpr std::size_t max_events_per_kind_beyond = 256;
+constexpr std::size_t max_events_per_origin = 6;
+constexpr std::size_t max_anonymous_events = 64;
 constexpr std::size_t max_breaks = 1024;
 
 std::size_t folded(std::size_t seed, std::size_t value) {
@@ -30,15 +30,15 @@ std::size_t text_hash(std::string_view text) {
 }
 
 /// Equal for clues that differ only in ports, sizes and times.
-std::size_t gist_of(const Clue& clue) {
-    std::size_t hash = folded(text_hash(clue.peer), text_hash(clue.device));
-    for (const char letter : clue.quote.text) {
+std::size_t gist_of(const FaultEvent& event) {
+    std::size_t hash = folded(text_hash(event.peer), text_hash(event.device));
+    for (const char letter : event.quote.text) {
         if (!is_digit(letter) && (letter < 'a' || letter > 'f')) hash = folded(hash, letter);
     }
-    for (const int rank : clue.ranks) {
+    for (const int rank : event.ranks) {
         hash = folded(hash, rank);
     }
-    return folded(folded(hash, clue.sign == Sign::timed_out ? 0 : clue.code), clue.total);
+    return folded(folded(hash, event.kind == FaultKind::timed_out ? 0 : event.code), event.total);
 }
 
 void straighten_tail(LoggedProcess& logged, std::size_t length) {
@@ -109,7 +109,7 @@ int ParseState::add_alias(std::uint64_t key, std::string_view host, int pid, std
         pulses.push_back({.calls = CallList(&call_memory), .last_line = line, .file = file()});
         hosts_.emplace(host);
         if (std::exchange(broken_, false)) {
-            noted_.clear();
+            recorded_.clear();
             progress_of.clear();
         }
         if (std::has_single_bit(processes.size() - 1)) {
@@ -152,24 +152,26 @@ void ParseState::join(int logged, int channel) {
     channels[channel].processes.push_back(logged);
 }
 
-void ParseState::note(Note note) {
-    if (notes.size() >= notes_of_all && beyond_limit_[note.clue.sign] >= notes_per_sign_beyond) return;
-    auto& text = note.clue.quote.text;
+void ParseState::add_event(PendingEvent pending) {
+    if (events.size() >= max_events && beyond_limit_[pending.event.kind] >= max_events_per_kind_beyond)
+        return;
+    auto& text = pending.event.quote.text;
     if (text.size() > max_kept_line_length) text = text.substr(0, max_kept_line_length);
-    const LineLabels& labels = note.labels;
+    const LineLabels& labels = pending.labels;
     const bool someones = labels.logged >= 0 || labels.rank || labels.task || labels.pid != 0;
-    auto& gists = noted_[{note.clue.sign, labels}];
-    const std::size_t gist = gist_of(note.clue);
+    auto& gists = recorded_[{pending.event.kind, labels}];
+    const std::size_t gist = gist_of(pending.event);
     if (std::ranges::count(gists, gist) != 0) return;
     // Plugins warn freely as they load, and must not crowd out the warning that matters.
     const std::size_t room =
-        !someones || note.clue.sign == Sign::warning ? notes_of_no_one : notes_per_labels;
-    if (gists.size() >= room && note.clue.sign != Sign::test_began && note.clue.sign != Sign::test_passed)
+        !someones || pending.event.kind == FaultKind::warning ? max_anonymous_events : max_events_per_origin;
+    if (gists.size() >= room && pending.event.kind != FaultKind::test_began &&
+        pending.event.kind != FaultKind::test_passed)
         return;
     gists.push_back(gist);
-    if (notes.size() >= notes_of_all) ++beyond_limit_[note.clue.sign];
-    note.file = file();
-    notes.push_back(std::move(note));
+    if (events.size() >= max_events) ++beyond_limit_[pending.event.kind];
+    pending.file = file();
+    events.push_back(std::move(pending));
 }
 
 std::size_t ParseState::tail_length() const {
@@ -221,7 +223,7 @@ void ParseState::mark_break(std::uint64_t line) {
 
 void ParseState::mark_restart(std::uint64_t line) {
     restarts[file()] = line;
-    noted_.clear();
+    recorded_.clear();
     progress_of.clear();
 }
 
@@ -242,7 +244,7 @@ void ParseState::close() {
         logged.process.log.stage = pulses[index].stage;
         straighten_tail(logged, tail_length());
     }
-    noted_.clear();
+    recorded_.clear();
     progress_of.clear();
 }
 

@@ -71,8 +71,8 @@ struct Channel {
     LineLabels subject;            ///< Whom a launcher's report of several lines is about.
 };
 
-struct Note {
-    Clue clue;
+struct PendingEvent {
+    FaultEvent event;
     LineLabels labels;
     int file = 0;
     bool from_kernel = false;
@@ -117,7 +117,7 @@ class ParseState {
     int channel_of(const Prefixes& prefixes);
     void join(int logged, int channel);
     /// Keeps the first few different clues of each sign and voice.
-    void note(Note note);
+    void add_event(PendingEvent pending);
     void add_to_tail(LoggedProcess& logged, std::string_view line);
     /// Forgets finished communicators, so that another fits.
     void make_room(LoggedProcess& logged) const;
@@ -140,7 +140,7 @@ class ParseState {
     std::vector<std::string> files;                      ///< The last is being read.
     std::deque<LoggedProcess> processes;
     std::deque<Channel> channels;
-    std::deque<Note> notes;
+    std::deque<PendingEvent> events;
     std::deque<PendingProgress> progress_reports;
     std::vector<PendingStacks> stacks;
     std::map<int, std::map<std::string, std::string>> topologies;  ///< By file.
@@ -187,8 +187,9 @@ class ParseState {
     std::unordered_map<int, int> latest_with_pid_;
     std::set<std::string, std::less<>> hosts_;
     std::unordered_map<std::size_t, int> channel_index_;
-    std::map<std::pair<Sign, LineLabels>, std::vector<std::size_t>> noted_;  ///< Hashes of what was said.
-    std::map<Sign, std::size_t> beyond_limit_;
+    std::map<std::pair<FaultKind, LineLabels>, std::vector<std::size_t>>
+        recorded_;  ///< Hashes of what was said.
+    std::map<FaultKind, std::size_t> beyond_limit_;
     bool broken_ = false;
 };
 

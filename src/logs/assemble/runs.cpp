@@ -31,14 +31,16 @@ std::map<int, std::uint64_t> begins_after_failed_step(const ParseState& parsed) 
         if (logged.succeeded_at != 0) succeeded.insert(logged.file);
     }
     std::map<int, std::uint64_t> begins;
-    for (const Note& note : parsed.notes) {
-        const Sign sign = note.clue.sign;
-        const bool end = sign == Sign::exited || sign == Sign::killed || sign == Sign::out_of_memory;
-        if (!end || !note.labels.task || !succeeded.contains(note.file)) continue;
-        const std::uint64_t first = first_lines[note.file];
-        const auto breaks = parsed.breaks.find(note.file);
-        if (note.clue.quote.line < first && breaks != parsed.breaks.end() && breaks->second.back() > first)
-            begins[note.file] = first;
+    for (const PendingEvent& pending : parsed.events) {
+        const FaultKind kind = pending.event.kind;
+        const bool end =
+            kind == FaultKind::exited || kind == FaultKind::killed || kind == FaultKind::out_of_memory;
+        if (!end || !pending.labels.task || !succeeded.contains(pending.file)) continue;
+        const std::uint64_t first = first_lines[pending.file];
+        const auto breaks = parsed.breaks.find(pending.file);
+        if (pending.event.quote.line < first && breaks != parsed.breaks.end() &&
+            breaks->second.back() > first)
+            begins[pending.file] = first;
     }
     return begins;
 }

@@ -28,12 +28,12 @@ std::uint64_t sequence_of(Value entry) {
     return count_in(entry[entry["collective_seq_id"].exists() ? "collective_seq_id" : "seq_id"]);
 }
 
-std::string_view name_of(Value entry) {
+std::string_view entry_name(Value entry) {
     return entry["profiling_name"].text();
 }
 
 bool is_p2p(Value entry) {
-    return entry["is_p2p"].number() == 1 || !torch_p2p(name_of(entry)).empty();
+    return entry["is_p2p"].number() == 1 || torch_site(entry_name(entry)) != SiteKind::collective;
 }
 
 /// Of each of the first few tensors.
@@ -51,7 +51,7 @@ std::vector<std::uint64_t> elements_in(Value sizes) {
 
 Operation recorded_operation(Value entry) {
     const auto inputs = elements_in(entry["input_sizes"]);
-    Operation operation = torch_operation(name_of(entry), std::reduce(inputs.begin(), inputs.end()));
+    Operation operation = torch_operation(entry_name(entry), std::reduce(inputs.begin(), inputs.end()));
     // nccl2 records a gather into a list of unequal tensors as one all-gather, whose inputs rightly differ.
     if (const Value outputs = entry["output_sizes"];
         operation.function == "AllGather" && outputs.size() > 1) {
@@ -101,7 +101,7 @@ void find_pending(const std::vector<Value>& entries, CollectiveProgress& progres
                                    [](Value entry) { return entry["state"].text() == "completed"; });
     progress.idle = done == entries.rbegin();
     const Value entry = progress.idle ? entries.back() : *done.base();
-    const std::string_view name = name_of(entry);
+    const std::string_view name = entry_name(entry);
     progress.place = recorded_place(entry);
     progress.quote.text = fmt::format("{} of {}, number {}, is {}{}", name.substr(0, 64), progress.group,
                                       is_p2p(entry) ? count_in(entry["p2p_seq_id"]) : sequence_of(entry),
@@ -112,7 +112,7 @@ void find_pending(const std::vector<Value>& entries, CollectiveProgress& progres
         progress.waits_in = sequence_of(entry);
         return;
     }
-    progress.p2p = torch_p2p(name).empty() ? "a send or receive" : torch_p2p(name);
+    progress.pending = torch_site(name) == SiteKind::collective ? SiteKind::p2p : torch_site(name);
     progress.p2p_peer = leading_int(after(name, has(name, "->") ? "->" : "<-")).value_or(-1);
 }
 
@@ -148,7 +148,7 @@ void read_flight_record(ParseState& parsed, Value dump) {
         const Value entry = entries.at(i);
         std::string group(entry["process_group"].at(0).text().substr(0, 64));
         if (group.empty()) group = std::to_string(count_in(entry["pg_id"]));
-        if (name_of(entry).starts_with("gloo:")) continue;
+        if (entry_name(entry).starts_with("gloo:")) continue;
         if (by_group.size() < max_recorded_groups || by_group.contains(group))
             by_group[group].push_back(entry);
     }

@@ -260,8 +260,8 @@ void JobLog::take_nccl(const NcclLine& line, int index, const Prefixes& prefixes
         parsed_.add_to_tail(logged, shown);
     if (line.level == NcclLine::Level::attention) return;
     if (line.level == NcclLine::Level::warn || has(message, "retrying")) {
-        note_nccl_message({parsed_, state_, message, number_, {.logged = index}, prefixes.time}, message,
-                          !info);
+        add_nccl_message({parsed_, state_, message, number_, {.logged = index}, prefixes.time}, message,
+                         !info);
         parsed_.pulses[index].settled = false;
         logged.lost_peer = logged.lost_peer || has_any(message, {"closed by remote", "reset by peer"});
         return;
@@ -335,7 +335,7 @@ void JobLog::take_piece(std::string_view text, const Prefixes& prefixes, bool cu
     if (match) {
         rule_set().rules[match->index].read(line, match->groups);
     } else if (awaited && !text.starts_with("Exception raised") && !text.starts_with("Traceback")) {
-        note_nccl_message(line, text);
+        add_nccl_message(line, text);
     }
     // The kernel's log reaches back to before the job.
     if (prefixes.time && !prefixes.of_system) parsed_.saw_time(*prefixes.time);

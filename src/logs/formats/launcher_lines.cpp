@@ -15,7 +15,8 @@ void note_end(const LogLine& line, int code, LineLabels labels) {
     line.parsed.mark_break(line.number);
     if (code == 0 || code == -SIGTERM || code == -SIGINT || code == -SIGHUP || code < -NSIG) return;
     if (is_passed_on_request(code) || line.state.forced.contains({labels.channel, labels.pid})) return;
-    line.note({.sign = code < 0 ? Sign::killed : Sign::exited, .code = std::abs(code)}, std::move(labels));
+    line.add_event({.kind = code < 0 ? FaultKind::killed : FaultKind::exited, .code = std::abs(code)},
+                   std::move(labels));
 }
 
 void saw_worker(ParseState& parsed, int pid) {
@@ -50,7 +51,7 @@ void read_summary_exit(LogLine& line, const Groups& groups) {
 
 void read_launcher_cancel(LogLine& line, const Groups& groups) {
     saw_worker(line.parsed, groups.number(1).value_or(0));
-    line.note({.sign = Sign::cancelled, .code = cancelled_by_launcher}, {});
+    line.add_event({.kind = FaultKind::cancelled, .code = cancelled_by_launcher}, {});
 }
 
 int signal_called(std::string_view name) {
@@ -116,11 +117,11 @@ constexpr auto rules_of_launchers = std::to_array<LineRule>({
     // A rank may tell of the job's SIGTERM before the launcher does.
     {R"(DataLoader worker \(pid \d+\) is killed by signal: Terminated|SIGTERMException)",
      [](LogLine& line, const Groups&) {
-         line.note({.sign = Sign::cancelled, .code = cancelled_by_launcher}, {});
+         line.add_event({.kind = FaultKind::cancelled, .code = cancelled_by_launcher}, {});
      }},
     {R"(PBS: job killed: |Received (?:\S+ )?death signal|SignalException: Process \d+ got signal|^\s*KeyboardInterrupt|^\^C)",
      [](LogLine& line, const Groups&) {
-         line.note({.sign = Sign::cancelled, .code = cancelled_from_outside}, {});
+         line.add_event({.kind = FaultKind::cancelled, .code = cancelled_from_outside}, {});
      }},
     {R"(rocess (\d+) terminated with (?:signal (\w+)|exit code (\d+)))", read_spawned_end},
     {R"(-- Process (\d+) terminated with the following error)",
@@ -160,7 +161,7 @@ constexpr auto rules_of_launchers = std::to_array<LineRule>({
      }},
     {R"(Primary job +terminated normally, but)",
      [](LogLine& line, const Groups&) {
-         line.note({.sign = Sign::cancelled, .code = cancelled_by_launcher}, {});
+         line.add_event({.kind = FaultKind::cancelled, .code = cancelled_by_launcher}, {});
      }},
     {R"(^(?:(\S+): )?rank (\d+) (?:died from signal (\d+)|exited with code (\d+)))",
      [](LogLine& line, const Groups& groups) {
@@ -170,7 +171,7 @@ constexpr auto rules_of_launchers = std::to_array<LineRule>({
      }},
     {R"(^\s*Remote daemon: \S+ on node (\S+))",
      [](LogLine& line, const Groups& groups) {
-         line.note({.sign = Sign::node_failed}, {.host = host_named(groups[1])});
+         line.add_event({.kind = FaultKind::node_failed}, {.host = host_named(groups[1])});
      }},
     {R"(\[([\w.-]+) *: *(\d+) *(?::\d+:\d+)?\] (?:Caught signal |Signal: [\w ]+\()(\d+))",
      read_caught_signal},
@@ -186,7 +187,7 @@ constexpr auto rules_of_launchers = std::to_array<LineRule>({
          saw_worker(line.parsed, 0);
      }},
     {R"(killed due to the node running low on memory|Reason: +OOMKilled)",
-     [](LogLine& line, const Groups&) { line.note({.sign = Sign::out_of_memory}, {}); }},
+     [](LogLine& line, const Groups&) { line.add_event({.kind = FaultKind::out_of_memory}, {}); }},
     {R"(ProcessGroupNCCL initialization options: size: (\d+), global rank: \d+)",
      [](LogLine& line, const Groups& groups) { line.parsed.saw_world(groups.number(1).value_or(0)); }},
 });

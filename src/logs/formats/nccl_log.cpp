@@ -5,7 +5,8 @@
 #include <charconv>
 #include <utility>
 
-#include "events/nccl_events.h"
+#include "events/classify.h"
+#include "events/kept_events.h"
 #include "logs/formats/nccl_communicators.h"
 #include "util/strings.h"
 
@@ -118,9 +119,11 @@ bool absorb_channel(LogFacts& log, std::string_view message) {
 }
 
 bool absorb_event(LogFacts& log, const NcclLine& line, Moment now) {
-    auto event = event_of(line.message, line.level == NcclLine::Level::warn, now);
+    auto event = classify_nccl_message(line.message, line.level == NcclLine::Level::warn);
     if (!event) return false;
-    if (event->kind == EventKind::gpu_error && log.gpus.size() == 1) event->device = log.gpus.front();
+    event->at = now;
+    const bool of_own_gpu = event->kind == FaultKind::gpu_error || event->kind == FaultKind::gpu_full;
+    if (of_own_gpu && log.gpus.size() == 1) event->device = log.gpus.front();
     return keep_event(log.events, std::move(*event));
 }
 

@@ -16,22 +16,22 @@ void read_device_line(LogLine& line, const Groups& groups) {
 }
 
 /// The line's number keeps one run from being taken for a repeat of another.
-void note_run(LogLine& line, Sign sign) {
-    line.note({.sign = sign, .total = static_cast<std::int64_t>(line.number)}, {});
+void note_run(LogLine& line, FaultKind kind) {
+    line.add_event({.kind = kind, .total = static_cast<std::int64_t>(line.number)}, {});
 }
 
 void read_table_head(LogLine& line, const Groups&) {
-    const std::size_t before = line.parsed.notes.size();
-    note_run(line, Sign::test_began);
-    if (line.parsed.notes.size() > before) line.state.test_note = before;
+    const std::size_t before = line.parsed.events.size();
+    note_run(line, FaultKind::test_began);
+    if (line.parsed.events.size() > before) line.state.test_event = before;
 }
 
 void read_test_failure(LogLine& line, const Groups& groups) {
     if (groups[1] == "NCCL") {
         const bool remote = has(line.text, "remote process exited");
-        return line.note({.sign = remote ? Sign::peer_lost : Sign::nccl_failed});
+        return line.add_event({.kind = remote ? FaultKind::peer_closed : FaultKind::nccl_failed});
     }
-    note_cuda_error(line, groups[2], Sign::cuda_failed);
+    add_cuda_error(line, groups[2], FaultKind::cuda_failed);
 }
 
 constexpr auto rules_of_tests = std::to_array<LineRule>({
@@ -40,18 +40,18 @@ constexpr auto rules_of_tests = std::to_array<LineRule>({
     {R"(# +size +count +type)", read_table_head},
     {R"(^ *\d+ +\d+ +[a-z]\w+ .* \d+\.\d\d +\d+\.\d\d )",
      [](LogLine& line, const Groups&) {
-         if (line.state.test_note) ++line.parsed.notes[*line.state.test_note].clue.code;
+         if (line.state.test_event) ++line.parsed.events[*line.state.test_event].event.code;
      }},
     {R"(# Out of bounds values : \d+ (OK|FAILED))",
      [](LogLine& line, const Groups& groups) {
          line.parsed.mark_break(line.number);
          line.state.test_passed_at = groups[1] == "OK" ? line.number : 0;
-         note_run(line, groups[1] == "OK" ? Sign::test_passed : Sign::test_wrong);
+         note_run(line, groups[1] == "OK" ? FaultKind::test_passed : FaultKind::test_wrong);
      }},
     {R"(Test (NCCL|CUDA|HIP) failure \S+(.*))", read_test_failure},
     {R"(Test timeout \((\d+)s\))",
      [](LogLine& line, const Groups& groups) {
-         line.note({.sign = Sign::timed_out, .code = groups.number(1).value_or(0)});
+         line.add_event({.kind = FaultKind::timed_out, .code = groups.number(1).value_or(0)});
      }},
 });
 

@@ -21,7 +21,7 @@ LineLabels ras_labels(std::optional<std::int64_t> rank, bool whole_job, std::opt
 
 /// A rank that is short of one function and ahead in another has issued something else in its place.
 void note_counts(ParseState& parsed, const std::map<std::string, std::vector<RasEntry>>& by_function) {
-    std::vector<Note> behind;
+    std::vector<PendingEvent> behind;
     std::map<LineLabels, std::set<bool>> ways_of_differing;
     for (const auto& [function, entries] : by_function) {
         std::map<std::uint64_t, std::size_t> ranks_at;
@@ -34,7 +34,7 @@ void note_counts(ParseState& parsed, const std::map<std::string, std::vector<Ras
         for (const RasEntry& entry : entries) {
             if (entry.launched != usual) ways_of_differing[entry.labels].insert(entry.launched > usual);
             if (entry.launched == most) continue;
-            behind.push_back({{.sign = Sign::ras_behind,
+            behind.push_back({{.kind = FaultKind::ras_behind,
                                .quote = entry.quote,
                                .device = function,
                                .code = static_cast<std::int64_t>(entry.launched),
@@ -42,12 +42,12 @@ void note_counts(ParseState& parsed, const std::map<std::string, std::vector<Ras
                               entry.labels});
         }
     }
-    for (Note& note : behind) {
-        if (note.labels != LineLabels{} && ways_of_differing[note.labels].size() == 2) {
-            note.clue.sign = Sign::operations_differ;
-            if (note.labels.rank) note.clue.ranks = {*note.labels.rank};
+    for (PendingEvent& pending : behind) {
+        if (pending.labels != LineLabels{} && ways_of_differing[pending.labels].size() == 2) {
+            pending.event.kind = FaultKind::operations_differ;
+            if (pending.labels.rank) pending.event.ranks = {*pending.labels.rank};
         }
-        parsed.note(std::move(note));
+        parsed.add_event(std::move(pending));
     }
 }
 
@@ -69,12 +69,13 @@ void read_ras_rank(LogLine& line, const Groups& groups) {
         return add_count(ras, std::move(entry));
     }
     if (ras.section == Section::errors)
-        return line.note({.sign = has(said, "Remote") ? Sign::peer_lost : Sign::nccl_failed}, entry.labels);
+        return line.add_event({.kind = has(said, "Remote") ? FaultKind::peer_closed : FaultKind::nccl_failed},
+                              entry.labels);
     if (ras.section == Section::missing && ras.yet_to_list-- > 0 && ras.missing.size() < max_logged_ranks)
         ras.missing.push_back(std::move(entry));
     if (ras.section == Section::states && has_any(said, {"NOCOMM", "FINALIZE"}))
-        line.note({.sign = Sign::ras_gone},
-                  ras_labels(groups.number(1), ras.whole_job, groups.number(3), groups[4]));
+        line.add_event({.kind = FaultKind::ras_gone},
+                       ras_labels(groups.number(1), ras.whole_job, groups.number(3), groups[4]));
 }
 
 void read_ras_crowd(LogLine& line, const Groups& groups) {
@@ -137,12 +138,12 @@ constexpr auto rules_of_ras = std::to_array<LineRule>({
          RasReport& ras = line.state.ras;
          if (ras.condition != "dead" || ras.dead_pids.size() >= max_logged_ranks) return;
          ras.dead_pids.insert(groups.number(1).value_or(0));
-         line.note({.sign = Sign::ras_gone}, ras_labels({}, false, groups.number(1), groups[2]));
+         line.add_event({.kind = FaultKind::ras_gone}, ras_labels({}, false, groups.number(1), groups[2]));
      }},
     {R"(^\s*Encountered \d+ communication timeout)",
      [](LogLine& line, const Groups&) { line.state.ras.timed_out = true; }},
     {R"(No communicator data collected)",
-     [](LogLine& line, const Groups&) { line.note({.sign = Sign::ras_empty}, {}); }},
+     [](LogLine& line, const Groups&) { line.add_event({.kind = FaultKind::ras_empty}, {}); }},
 });
 
 void read_ras_communicator(ParseState& parsed, Value communicator, bool whole_job, RasReport& ras) {
@@ -169,9 +170,9 @@ void read_ras_communicator(ParseState& parsed, Value communicator, bool whole_jo
         const std::int64_t error = ranks.at(i)["status"]["async_error"].number().value_or(0);
         if (error == 0 || error == in_progress) continue;
         const RasEntry entry = entry_of(ranks.at(i), fmt::format("has the error {}", error));
-        parsed.note(
-            {{.sign = error == remote_error ? Sign::peer_lost : Sign::nccl_failed, .quote = entry.quote},
-             entry.labels});
+        parsed.add_event({{.kind = error == remote_error ? FaultKind::peer_closed : FaultKind::nccl_failed,
+                           .quote = entry.quote},
+                          entry.labels});
     }
     const Value missing = communicator["missing_ranks"];
     for (std::size_t i = 0; i < missing.size(); ++i) {
@@ -186,8 +187,9 @@ void read_ras_communicator(ParseState& parsed, Value communicator, bool whole_jo
 void RasReport::finish(ParseState& parsed) {
     for (const Entry& entry : missing) {
         const bool silent = timed_out && !dead_pids.contains(entry.labels.pid);
-        parsed.note(
-            {{.sign = silent ? Sign::ras_silent : Sign::ras_gone, .quote = entry.quote}, entry.labels});
+        parsed.add_event(
+            {{.kind = silent ? FaultKind::ras_silent : FaultKind::ras_gone, .quote = entry.quote},
+             entry.labels});
     }
     for (const auto& [hash, by_function] : counts) {
         note_counts(parsed, by_function);
@@ -198,7 +200,7 @@ void RasReport::finish(ParseState& parsed) {
 void read_ras_json(ParseState& parsed, Value report) {
     const Value communicators = report["communicators"];
     if (communicators.size() == 0)
-        parsed.note({{.sign = Sign::ras_empty, .quote = {.text = "no communicators"}}});
+        parsed.add_event({{.kind = FaultKind::ras_empty, .quote = {.text = "no communicators"}}});
     std::int64_t largest = 0;
     std::set<std::tuple<std::string_view, std::int64_t, std::int64_t>> gpus;
     for (std::size_t i = 0; i < communicators.size(); ++i) {

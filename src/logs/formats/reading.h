@@ -13,11 +13,11 @@ namespace nccl_diag::logs {
 struct FileState {
     RasReport ras;
     bool in_stacks = false;
-    bool cancelled = false;                ///< By Slurm, with no sign yet of another run.
-    std::uint64_t test_passed_at = 0;      ///< Its line, with no sign yet of another program.
-    std::set<std::pair<int, int>> forced;  ///< The channel and pid of each worker that torchrun had to kill.
-    int last_process = -1;                 ///< Whose line of NCCL's came last.
-    std::optional<std::size_t> test_note;  ///< Of the table that nccl-tests is printing.
+    bool cancelled = false;                 ///< By Slurm, with no sign yet of another run.
+    std::uint64_t test_passed_at = 0;       ///< Its line, with no sign yet of another program.
+    std::set<std::pair<int, int>> forced;   ///< The channel and pid of each worker that torchrun had to kill.
+    int last_process = -1;                  ///< Whose line of NCCL's came last.
+    std::optional<std::size_t> test_event;  ///< Of the table that nccl-tests is printing.
 };
 
 /// One line on its way into the casebook.
@@ -34,11 +34,13 @@ struct LogLine {
         return {.line = number, .text = std::string(trimmed(words.empty() ? text : words))};
     }
     /// Quotes the whole line, unless the clue has a quote.
-    void note(Clue clue) const { note(std::move(clue), labels); }
-    void note(Clue clue, LineLabels about, bool from_kernel = false) const {
-        if (clue.quote.text.empty()) clue.quote = quote();
-        if (!clue.time) clue.time = time;
-        parsed.note({.clue = std::move(clue), .labels = std::move(about), .from_kernel = from_kernel});
+    void add_event(FaultEvent event) const { add_event(std::move(event), labels); }
+    void add_event(FaultEvent event, LineLabels about, bool from_kernel = false) const {
+        if (event.quote.text.empty()) event.quote = quote();
+        // NCCL's own words for a remote error allow that the network is at fault, and not a peer.
+        if (event.kind == FaultKind::peer_closed) event.inconclusive = has(event.quote.text, "network error");
+        if (!event.time) event.time = time;
+        parsed.add_event({.event = std::move(event), .labels = std::move(about), .from_kernel = from_kernel});
     }
 };
 
@@ -76,10 +78,10 @@ struct GroupTag {
 CollectiveProgress* progress_in(const LogLine& line, const GroupTag& tag, std::uint64_t number);
 
 /// Notes what a warning or a retry of NCCL's says.
-void note_nccl_message(const LogLine& line, std::string_view message, bool warning = true);
+void add_nccl_message(const LogLine& line, std::string_view message, bool warning = true);
 
 /// Notes an error of CUDA's. Those that a program can cause get the sign `otherwise`.
-void note_cuda_error(const LogLine& line, std::string_view words, Sign otherwise);
+void add_cuda_error(const LogLine& line, std::string_view words, FaultKind otherwise);
 
 /// "1, 2" or "0-3,7". Cut off at max_logged_ranks.
 std::vector<int> numbers_in(std::string_view list);
@@ -89,7 +91,7 @@ inline bool is_passed_on_request(int status) {
     return status == 129 || status == 130 || status == 138 || status == 140 || status == 143;
 }
 
-/// Codes of Sign::cancelled.
+/// Codes of FaultKind::cancelled.
 inline constexpr int cancelled_from_outside = 0;
 inline constexpr int cancelled_by_slurm_after_failure = 1;
 /// torchrun and mpirun end the other workers first, and then report the one that failed.

@@ -18,13 +18,13 @@ constexpr auto signal_words = std::to_array<SignalName>({{"Killed", SIGKILL},
                                                          {"Floating point exception", SIGFPE},
                                                          {"Trace/breakpoint trap", SIGTRAP}});
 
-std::optional<Clue> end_described(std::string_view words) {
-    if (words.starts_with("Out Of Memory")) return Clue{.sign = Sign::out_of_memory};
-    if (has(words, "ode failure")) return Clue{.sign = Sign::node_failed};
+std::optional<FaultEvent> end_described(std::string_view words) {
+    if (words.starts_with("Out Of Memory")) return FaultEvent{.kind = FaultKind::out_of_memory};
+    if (has(words, "ode failure")) return FaultEvent{.kind = FaultKind::node_failed};
     if (const auto status = leading_int(after(words, "exit code ")); status && !is_passed_on_request(*status))
-        return Clue{.sign = Sign::exited, .code = *status};
+        return FaultEvent{.kind = FaultKind::exited, .code = *status};
     for (const auto& [start, number] : signal_words) {
-        if (words.starts_with(start)) return Clue{.sign = Sign::killed, .code = number};
+        if (words.starts_with(start)) return FaultEvent{.kind = FaultKind::killed, .code = number};
     }
     return std::nullopt;
 }
@@ -37,10 +37,10 @@ void read_task_ends(LogLine& line, const Groups& groups) {
     for (const int task : numbers_in(groups[2])) {
         std::string& node = line.parsed.node_of_task[task];
         if (one_node) node = groups[1].substr(0, 64);
-        if (end) line.note(*end, {.task = task});
+        if (end) line.add_event(*end, {.task = task});
     }
     if (groups[3].starts_with("Terminated"))
-        line.note({.sign = Sign::cancelled, .code = cancelled_by_slurm_after_failure}, {});
+        line.add_event({.kind = FaultKind::cancelled, .code = cancelled_by_slurm_after_failure}, {});
 }
 
 void read_step_id(ParseState& parsed, std::string_view id) {
@@ -58,15 +58,15 @@ void read_cancel(LogLine& line, const Groups& groups) {
     take_prefixes(when, stamp);
     if (stamp.time) line.parsed.saw_time(*stamp.time);
     // The node that it names is the job's first, not the one that failed.
-    if (has(groups[2], "NODE FAILURE")) line.note({.sign = Sign::node_failed}, {});
-    line.note({.sign = Sign::cancelled, .time = stamp.time, .code = cancelled_from_outside}, {});
+    if (has(groups[2], "NODE FAILURE")) line.add_event({.kind = FaultKind::node_failed}, {});
+    line.add_event({.kind = FaultKind::cancelled, .time = stamp.time, .code = cancelled_from_outside}, {});
 }
 
 void read_oom_event(LogLine& line, const Groups& groups) {
     read_step_id(line.parsed, groups[1]);
     // It bears the label of the node's first task, whichever was killed.
     const std::string_view node = until(after(line.text, "slurmstepd-"), ":");
-    line.note({.sign = Sign::out_of_memory}, {.host = std::string(node.substr(0, 64))});
+    line.add_event({.kind = FaultKind::out_of_memory}, {.host = std::string(node.substr(0, 64))});
 }
 
 void read_shell_report(LogLine& line, const Groups& groups) {
@@ -75,7 +75,7 @@ void read_shell_report(LogLine& line, const Groups& groups) {
     if (has_any(command, {"-smi ", " dcgmi ", " tail ", " sleep ", " watch ", " tensorboard "})) return;
     LineLabels labels = line.labels;
     labels.pid = groups.number(1).value_or(0);
-    if (const auto end = end_described(groups[2])) line.note(*end, labels);
+    if (const auto end = end_described(groups[2])) line.add_event(*end, labels);
 }
 
 constexpr auto rules_of_slurm = std::to_array<LineRule>({
@@ -84,16 +84,16 @@ constexpr auto rules_of_slurm = std::to_array<LineRule>({
     {R"(Detected \d+ oom.kill event\S* in (?:StepId=|step )(\d+(?:\.\w+)?))", read_oom_event},
     {R"(srun: (?:error: )?Node failure on ([\w.-]+))",
      [](LogLine& line, const Groups& groups) {
-         line.note({.sign = Sign::node_failed}, {.host = std::string(groups[1].substr(0, 64))});
+         line.add_event({.kind = FaultKind::node_failed}, {.host = std::string(groups[1].substr(0, 64))});
      }},
     {R"(srun: (?:Force Terminated|Terminating) (?:StepId=|job step )(\d[\w.+]*))",
      [](LogLine& line, const Groups& groups) {
          read_step_id(line.parsed, groups[1]);
-         line.note({.sign = Sign::cancelled, .code = cancelled_by_slurm_after_failure}, {});
+         line.add_event({.kind = FaultKind::cancelled, .code = cancelled_by_slurm_after_failure}, {});
      }},
     {R"(srun: (?:Job step aborted|forcing job termination|sending Ctrl-C|got SIGCONT))",
      [](LogLine& line, const Groups&) {
-         line.note({.sign = Sign::cancelled, .code = cancelled_from_outside}, {});
+         line.add_event({.kind = FaultKind::cancelled, .code = cancelled_from_outside}, {});
      }},
     {R"(srun: job (\d+) has been allocated)",
      [](LogLine& line, const Groups& groups) { read_step_id(line.parsed, groups[1]); }},

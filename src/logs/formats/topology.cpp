@@ -40,11 +40,11 @@ void compare_devices(ParseState& parsed, const std::vector<DumpedDevice>& device
         for (const DumpedDevice& device : devices) {
             const long own = device.figures.at(name);
             if (!alike || own == best || 2 * having_it <= devices.size()) continue;
-            parsed.note({{.sign = Sign::odd_hardware,
-                          .quote = {.line = device.line,
-                                    .text = fmt::format("{}: {} on {}, {} on the others", name, own,
-                                                        device.address, best)},
-                          .device = device.address}});
+            parsed.add_event({{.kind = FaultKind::odd_hardware,
+                               .quote = {.line = device.line,
+                                         .text = fmt::format("{}: {} on {}, {} on the others", name, own,
+                                                             device.address, best)},
+                               .device = device.address}});
         }
     }
 }

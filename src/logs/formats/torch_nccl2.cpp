@@ -19,15 +19,17 @@ void read_operation_timeout(LogLine& line, const Groups& groups) {
         progress->timed_out = true;
         progress->quote = quote;
     }
-    line.note({.sign = Sign::timed_out, .quote = quote, .code = groups.number(1).value_or(0) / 1000}, labels);
+    line.add_event(
+        {.kind = FaultKind::timed_out, .quote = quote, .code = groups.number(1).value_or(0) / 1000}, labels);
 }
 
 void note_nccl2_timeout(LogLine& line, const Groups&) {
-    line.note({.sign = Sign::timed_out});
+    line.add_event({.kind = FaultKind::timed_out});
 }
 
 void note_nccl2_failure(LogLine& line, const Groups&) {
-    line.note({.sign = has(line.text, "remote process exited") ? Sign::peer_lost : Sign::nccl_failed});
+    line.add_event(
+        {.kind = has(line.text, "remote process exited") ? FaultKind::peer_closed : FaultKind::nccl_failed});
 }
 
 constexpr auto rules_of_nccl2 = std::to_array<LineRule>({
@@ -35,7 +37,7 @@ constexpr auto rules_of_nccl2 = std::to_array<LineRule>({
     {R"(Aborting process (?:on rank \d+ )?due to timeout|NCCL operation timed out|Work timed out during finalize)",
      note_nccl2_timeout},
     {R"(CUDA error during (?:start|end) event query: (.*))",
-     [](LogLine& line, const Groups& groups) { note_cuda_error(line, groups[1], Sign::exception); }},
+     [](LogLine& line, const Groups& groups) { add_cuda_error(line, groups[1], FaultKind::exception); }},
     {R"(Aborting process (?:on rank \d+ )?due to |\[TC\]\S* (?:nccl hit a|A)sync error on rank |Timeout watchdog caught exception: (?:failed to get async error|NCCL ))",
      note_nccl2_failure},
     {R"((?:Error|what\(\)): +(?:NCCL (?:Async Error|\w+ failed)|Failed to (?:initialize NCCL communicator|get NCCL unique ID)|failed to get async error))",

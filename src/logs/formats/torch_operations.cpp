@@ -54,9 +54,11 @@ Operation torch_operation(std::string_view name, std::uint64_t elements) {
     return {.function = bare, .count = elements};
 }
 
-std::string_view torch_p2p(std::string_view name) {
+SiteKind torch_site(std::string_view name) {
     const std::string bare = bare_name(name);
-    return bare.starts_with("send") ? "a send" : bare.starts_with("recv") ? "a receive" : "";
+    return bare.starts_with("send")   ? SiteKind::send
+           : bare.starts_with("recv") ? SiteKind::receive
+                                      : SiteKind::collective;
 }
 
 std::string process_group_text(std::string_view name) {

@@ -4,7 +4,7 @@
 #include <string>
 #include <string_view>
 
-#include "evidence/communicator.h"
+#include "evidence/subject.h"
 
 namespace nccl_diag::logs {
 
@@ -12,8 +12,8 @@ namespace nccl_diag::logs {
 /// `elements` counts its input.
 Operation torch_operation(std::string_view name, std::uint64_t elements);
 
-/// "a send", "a receive", or empty for a collective.
-std::string_view torch_p2p(std::string_view name);
+/// A send, a receive or a collective.
+SiteKind torch_site(std::string_view name);
 
 std::string process_group_text(std::string_view name);
 

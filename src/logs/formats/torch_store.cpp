@@ -5,18 +5,19 @@ namespace {
 
 void read_clients(LogLine& line, std::optional<int> seconds, std::optional<int> joined,
                   std::optional<int> expected) {
-    line.note({.sign = Sign::clients_missing, .code = joined.value_or(0), .total = expected.value_or(0)});
-    if (seconds) line.note({.sign = Sign::key_awaited, .code = *seconds});
+    line.add_event(
+        {.kind = FaultKind::clients_missing, .code = joined.value_or(0), .total = expected.value_or(0)});
+    if (seconds) line.add_event({.kind = FaultKind::key_awaited, .code = *seconds});
 }
 
 void read_id_wait(LogLine& line, const Groups& groups) {
     const bool closed = has_any(groups[2], {"reset by peer", "ailed to recv", "Broken pipe", "closed"});
     // It says "from [0]" even for a send or receive, whose key "2:3" begins with the rank that has the id.
     const std::string_view key = until(after(groups[2], "by key '"), "'");
-    line.note({.sign = closed ? Sign::peer_lost : Sign::id_awaited,
-               .quote = line.quote(groups[0]),
-               .code = groups.number(1).value_or(0),
-               .ranks = {has(key, ":") ? leading_int(key).value_or(0) : 0}});
+    line.add_event({.kind = closed ? FaultKind::peer_closed : FaultKind::id_awaited,
+                    .quote = line.quote(groups[0]),
+                    .code = groups.number(1).value_or(0),
+                    .ranks = {has(key, ":") ? leading_int(key).value_or(0) : 0}});
 }
 
 /// nccl2 says neither whose id it waits for nor its own rank in the group. The default group's keys begin
@@ -25,19 +26,20 @@ void read_nccl2_id_wait(LogLine& line, const Groups& groups) {
     const bool whole_job = line.labels.rank && has_any(groups[1], {"default_pg/0//cuda/", " /0//cuda/"});
     // In a large job each root hands out an id of its own, under a key with a second number.
     const bool one_root = !has(groups[2], "_");
-    line.note({.sign = Sign::id_awaited,
-               .code = whole_job ? line.labels.rank.value_or(-1) : -1,
-               .ranks = whole_job && one_root ? std::vector{0} : std::vector<int>()});
+    line.add_event({.kind = FaultKind::id_awaited,
+                    .code = whole_job ? line.labels.rank.value_or(-1) : -1,
+                    .ranks = whole_job && one_root ? std::vector{0} : std::vector<int>()});
 }
 
 void read_store_unreachable(LogLine& line, const Groups& groups) {
-    line.note({.sign = Sign::store_unreachable, .peer = std::string(short_host(groups[1]).substr(0, 64))});
+    line.add_event(
+        {.kind = FaultKind::store_unreachable, .peer = std::string(short_host(groups[1]).substr(0, 64))});
 }
 
 void read_lost_peer(LogLine& line, const Groups&) {
     // Gloo writes "Connection closed by peer [10.0.0.2]:4711".
     const std::string_view peer = until(after(line.text, "peer ["), "]");
-    line.note({.sign = Sign::peer_lost, .peer = std::string(peer.substr(0, 64))});
+    line.add_event({.kind = FaultKind::peer_closed, .peer = std::string(peer.substr(0, 64))});
 }
 
 constexpr auto rules_of_store = std::to_array<LineRule>({
@@ -55,14 +57,14 @@ constexpr auto rules_of_store = std::to_array<LineRule>({
     {R"(client socket has failed to connect to any network address of \(([^,]+),)", read_store_unreachable},
     {R"(Error: connect\(\) timed out|The connection to the C10d store has failed())", read_store_unreachable},
     {R"((?:Error|exception): .*(?:Socket Timeout|wait timeout after|Wait timeout|Timed out waiting \d+ms for)|RendezvousTimeoutError$)",
-     [](LogLine& line, const Groups&) { line.note({.sign = Sign::key_awaited}); }},
+     [](LogLine& line, const Groups&) { line.add_event({.kind = FaultKind::key_awaited}); }},
     {R"((?:Error|exception|what\(\)|TCPStore\]).*(?:Connection (?:reset|closed) by peer|[Ff]ailed to recv, got 0 bytes|Broken pipe|Socket (?:unexpectedly )?closed)|JAX distributed service detected fatal errors)",
      read_lost_peer},
     // These end the rank that raises them, but are about its peers or the way to them.
     {R"(Error: .*(?:timeout caused pair closure|successfully reached monitoredBarrier|Operation timed out!|RPC call to \w+ timed out|DEADLINE_EXCEEDED))",
-     [](LogLine& line, const Groups&) { line.note({.sign = Sign::timed_out}); }},
+     [](LogLine& line, const Groups&) { line.add_event({.kind = FaultKind::timed_out}); }},
     {R"(Error: .*(?:Gloo connectFullMesh|gloo/transport/tcp/(?:pair|socket|unbound_buffer)\.cc)|DistNetworkError: (?:[^T]|The client))",
-     [](LogLine& line, const Groups&) { line.note({.sign = Sign::nccl_failed}); }},
+     [](LogLine& line, const Groups&) { line.add_event({.kind = FaultKind::nccl_failed}); }},
 });
 
 }  // namespace

@@ -32,8 +32,8 @@ CollectiveProgress* read_work(const LogLine& line, std::string_view work) {
     if (progress == nullptr || (progress->calls.history && progress->waits_in <= number)) return progress;
     progress->waits_in = number;
     progress->issued = std::max(progress->issued, number);
-    progress->p2p = torch_p2p(type);
-    if (number != 0 && progress->p2p.empty())
+    progress->pending = torch_site(type);
+    if (number != 0 && progress->pending == SiteKind::collective)
         progress->calls = track_of(number, torch_operation(type, field("NumelIn=").value_or(0)));
     return progress;
 }
@@ -46,14 +46,15 @@ void read_timeout(LogLine& line, const Groups& groups) {
         progress->timed_out = true;
         progress->quote = quote;
     }
-    line.note({.sign = Sign::timed_out,
-               .quote = quote,
-               .code = leading_int(after(groups[0], "ran for ")).value_or(0) / 1000});
+    line.add_event({.kind = FaultKind::timed_out,
+                    .quote = quote,
+                    .code = leading_int(after(groups[0], "ran for ")).value_or(0) / 1000});
 }
 
 void read_async_error(LogLine& line, const Groups& groups) {
     read_work(line, groups[1]);
-    line.note({.sign = has(line.text, "remote process exited") ? Sign::peer_lost : Sign::nccl_failed});
+    line.add_event(
+        {.kind = has(line.text, "remote process exited") ? FaultKind::peer_closed : FaultKind::nccl_failed});
 }
 
 void read_status(LogLine& line, const Groups& groups) {
@@ -79,46 +80,48 @@ void read_status(LogLine& line, const Groups& groups) {
     progress->timed_out = progress->timed_out || has(line.text, "Timeout at NCCL work");
     // The signal shows a timeout, but of some other rank.
     if (has_any(line.text, {"collective timeout", "timeout signal", "global timeout"}))
-        line.note({.sign = Sign::timed_out}, {});
-    if (progress->timed_out) line.note({.sign = Sign::timed_out, .quote = progress->quote});
+        line.add_event({.kind = FaultKind::timed_out}, {});
+    if (progress->timed_out) line.add_event({.kind = FaultKind::timed_out, .quote = progress->quote});
 }
 
 /// TORCH_DISTRIBUTED_DEBUG=DETAIL, and DistributedDataParallel's check of the model.
 void read_disagreement(LogLine& line, const Groups& groups) {
-    Clue clue{.sign = Sign::operations_differ, .quote = brief_quote(line, groups[0])};
+    FaultEvent event{.kind = FaultKind::operations_differ, .quote = brief_quote(line, groups[0])};
     for (const std::size_t group : {1, 2}) {
-        if (const auto rank = groups.number(group)) clue.ranks.push_back(*rank);
+        if (const auto rank = groups.number(group)) event.ranks.push_back(*rank);
     }
-    std::ranges::sort(clue.ranks);
-    line.note(std::move(clue));
+    std::ranges::sort(event.ranks);
+    // DDP's checks go through NCCL, and compare whatever an aborted collective left behind.
+    event.inconclusive = has_any(groups[0], {"DDP expects", "params["});
+    line.add_event(std::move(event));
 }
 
 constexpr auto rules_of_watchdog = std::to_array<LineRule>({
     {R"((?:\[Rank \d+\] )?(?:Watchdog c|C)aught collective operation timeout: WorkNCCL\(.*Timeout\(ms\)=\d+\).*)",
      read_timeout},
     {R"(aught collective operation timeout|NCCL timeout in|Timeout at collective: )",
-     [](LogLine& line, const Groups&) { line.note({.sign = Sign::timed_out}); }},
+     [](LogLine& line, const Groups&) { line.add_event({.kind = FaultKind::timed_out}); }},
     {R"(Collective WorkNCCL\((.*?)Timeout\(ms\).* raised the following async exception)", read_async_error},
     {R"([Ll]ast enqueued (?:NCCL )?work: (-?\d+),.* last completed (?:NCCL )?work: (-?\d+))", read_status},
     {R"(watchdog got stuck for (\d+) ?seconds|Heartbeat monitor timed out)",
      [](LogLine& line, const Groups& groups) {
-         line.note({.sign = Sign::watchdog_stuck, .code = groups.number(1).value_or(0)});
+         line.add_event({.kind = FaultKind::watchdog_stuck, .code = groups.number(1).value_or(0)});
      }},
     {R"(Detected mismatch between collectives on ranks(?:\. Rank (\d+) is running(?:.* but Rank (\d+) is)?)?.*)",
      read_disagreement},
     // No model has none: that is the untouched buffer of an all-gather which was aborted.
     {R"(DDP expects same model across all ranks.* has inconsistent 0 params)",
-     [](LogLine& line, const Groups&) { line.note({.sign = Sign::nccl_failed}); }},
+     [](LogLine& line, const Groups&) { line.add_event({.kind = FaultKind::nccl_failed}); }},
     {R"(DDP expects same model across all ranks, but Rank (\d+) has.* while rank (\d+) has.*)",
      read_disagreement},
     {R"(params\[\d+\] in this process with sizes .* appears not to match.*)", read_disagreement},
     {R"(Ranks? ([\d, ]+) failed to pass monitoredBarrier.*)",
      [](LogLine& line, const Groups& groups) {
-         line.note({.sign = Sign::ranks_absent, .ranks = numbers_in(groups[1])});
+         line.add_event({.kind = FaultKind::ranks_absent, .ranks = numbers_in(groups[1])});
      }},
     {R"(\[([\d, ]+)\] (?:finished collective #\d+, but didn't join|are the lagging ranks).*)",
      [](LogLine& line, const Groups& groups) {
-         line.note({.sign = Sign::ranks_absent, .ranks = numbers_in(groups[1])}, {});
+         line.add_event({.kind = FaultKind::ranks_absent, .ranks = numbers_in(groups[1])}, {});
      }},
 });
 

@@ -44,7 +44,7 @@ Process rank_on(const std::string& network, std::vector<std::string> adapters) {
 
 std::vector<std::string> faulty_devices(const Devices& devices) {
     std::vector<std::string> names;
-    std::ranges::transform(devices.events(), std::back_inserter(names), &Event::device);
+    std::ranges::transform(devices.events(), std::back_inserter(names), &FaultEvent::device);
     return names;
 }
 
@@ -68,12 +68,12 @@ TEST_CASE("only faults that arose after the task began are events") {
     devices.check({10});
     devices.take_gpu_reading({{.address = own_gpu, .uncorrected_errors = 3}, {.lost = true}, {.lost = true}},
                              {11});
-    const std::vector<Event>& events = devices.events();
+    const std::vector<FaultEvent>& events = devices.events();
     REQUIRE(events.size() == 4);
     CHECK((events[0].code == 79 && events[0].at == Moment{5}));
-    CHECK((events[1].kind == EventKind::port_down && events[1].device == "mlx5_0:1"));
-    CHECK(contains(events[2].text, "from 2 to 3"));
-    CHECK((events[3].kind == EventKind::gpu_error && events[3].device == "b"));
+    CHECK((events[1].kind == FaultKind::port_down && events[1].device == "mlx5_0:1"));
+    CHECK(contains(events[2].quote.text, "from 2 to 3"));
+    CHECK((events[3].kind == FaultKind::gpu_error && events[3].device == "b"));
 }
 
 TEST_CASE("only the ports that a job uses have faults and traffic") {
@@ -133,7 +133,7 @@ TEST_CASE("drops are counted from the first reading, in one event") {
         devices.check({static_cast<double>(second)});
     }
     REQUIRE(devices.events().size() == 1);
-    CHECK(devices.events()[0].text == "the node's network counters rose: eth0 rx_dropped +19");
+    CHECK(devices.events()[0].quote.text == "the node's network counters rose: eth0 rx_dropped +19");
 }
 
 TEST_CASE("a port whose counters do not answer is asked only once") {

@@ -35,7 +35,7 @@ struct Halted {
         std::pair found(-1, -1);
         for (int age = 1; age <= 4000 && found.second < 0; age += age < 130 ? 1 : 10) {
             const Decision decision = decide(after(age));
-            if ((decision.tell || !decision.notes.empty()) && found.first < 0) found.first = age;
+            if ((decision.report || !decision.notes.empty()) && found.first < 0) found.first = age;
             if (decision.end) found.second = age;
         }
         return found;
@@ -93,22 +93,22 @@ TEST_CASE("a working rank is a late note, and only a limit ends it") {
 
 TEST_CASE("progress withdraws a verdict, and the same pause is not told again") {
     Halted step(3);
-    REQUIRE(step.decide(step.after(15)).tell);
+    REQUIRE(step.decide(step.after(15)).report);
     Evidence moved = step.after(16);
     Process& late = process_of(moved, step.job, 2);
     late.advanced_at = late.communicators.front().changed_at = moved.now;
     CHECK(step.decide(moved).withdraw);
-    CHECK_FALSE(step.decide(step.after(15)).tell);
-    CHECK(step.decide(step.after(200)).tell);
+    CHECK_FALSE(step.decide(step.after(15)).report);
+    CHECK(step.decide(step.after(200)).report);
 }
 
 TEST_CASE("work withdraws no verdict while no operation advances") {
     Halted step(3);
-    REQUIRE(step.decide(step.after(15)).tell);
+    REQUIRE(step.decide(step.after(15)).report);
     step.alter = keep_it_busy;
     for (int age = 16; age < 200; ++age) {
         const Decision decision = step.decide(step.after(age));
-        REQUIRE_FALSE((decision.withdraw || decision.tell));
+        REQUIRE_FALSE((decision.withdraw || decision.report));
     }
 }
 
@@ -121,7 +121,7 @@ TEST_CASE("ranks that poll are told of a death soon, and get the timeout to reco
 
 TEST_CASE("a verdict outlasts the signal that ends its step") {
     Halted step(3);
-    REQUIRE(step.decide(step.after(15)).tell);
+    REQUIRE(step.decide(step.after(15)).report);
     Evidence cancelled = step.after(20);
     cancelled.over = true;
     for (Task& task : cancelled.tasks) {
@@ -138,7 +138,7 @@ TEST_CASE("a mismatch without a stall ends nothing") {
     Evidence evidence = step.after(4000);
     evidence.over = false;
     const Decision decision = step.decide(evidence);
-    CHECK(decision.tell);
+    CHECK(decision.report);
     CHECK_FALSE(decision.end);
 }
 

@@ -10,6 +10,7 @@
 #include "diagnose/policy.h"
 #include "observation.h"
 #include "protocol/brief.h"
+#include "report/wording.h"
 #include "testing.h"
 
 namespace nccl_diag::model {
@@ -225,7 +226,7 @@ Truth jams_unexplained(Trial& trial) {
 Truth has_a_gpu_fail(Trial& trial) {
     trial.subject().jams_at = trial.an_operation();
     trial.look();
-    trial.process().log.events = {{.kind = EventKind::gpu_error, .at = stopped_at, .text = "ECC error"}};
+    trial.process().log.events = {{.kind = FaultKind::gpu_error, .quote = {.text = "ECC error"}, .at = stopped_at}};
     return {{Cause::gpu_error}, {trial.rank}, trial.job.profiled};
 }
 
@@ -345,20 +346,21 @@ std::string fault_in(const Diagnosis& diagnosis, Trial& trial, const Truth& trut
         for (const Culprit& culprit : one.culprits) {
             const int rank = culprit.rank.value_or(-1);
             if (!truth.may_blame.contains(rank) || culprit.host != host_of(trial.job, rank))
-                return "wrong culprit: " + one.summary;
+                return "wrong culprit: " + text_of(one).summary;
         }
     }
-    if (ends_a_spared_rank(diagnosis, trial, truth)) return "a healthy job was ended: " + verdict.summary;
+    if (ends_a_spared_rank(diagnosis, trial, truth))
+        return "a healthy job was ended: " + text_of(verdict).summary;
     if (truth.causes == std::set{Cause::healthy}) {
         const bool is_quiet = verdict.cause == Cause::healthy || is_note(verdict, trial.evidence.thresholds);
-        return is_quiet ? "" : "false alarm: " + verdict.summary;
+        return is_quiet ? "" : "false alarm: " + text_of(verdict).summary;
     }
     const bool named = std::ranges::count(verdict.culprits, trial.rank, &Culprit::rank) != 0;
-    if (truth.must_name && !named) return "not named: " + verdict.summary;
+    if (truth.must_name && !named) return "not named: " + text_of(verdict).summary;
     const bool declined = verdict.culprits.empty() && !trial.job.profiled;
     const bool nobody_left = truth.may_blame.size() == trial.job.ranks.size() && !truth.must_name;
     if (!truth.causes.contains(verdict.cause) && !declined && !nobody_left)
-        return "wrong cause: " + std::string(id_of(verdict.cause)) + ", " + verdict.summary;
+        return "wrong cause: " + std::string(id_of(verdict.cause)) + ", " + text_of(verdict).summary;
     return "";
 }
 
@@ -397,7 +399,8 @@ void try_random_jobs(Diagnosis (*diagnose)(const Evidence&), bool is_large) {
                                << (job.wrapped ? "" : ", unwrapped") << (job.profiled ? "" : ", unprofiled")
                                << (job.traceable ? "" : ", untraceable") << "; " << fault << '\n'
                                << fmt::format("{}\nmay be blamed: {}",
-                                              fmt::join(diagnosis.verdict.details, "\n"), truth.may_blame));
+                                              fmt::join(text_of(diagnosis.verdict).details, "\n"),
+                                              truth.may_blame));
         }
     }
     CHECK(causes_met.size() >= 12);

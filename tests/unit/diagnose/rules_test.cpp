@@ -4,14 +4,15 @@
 #include "diagnose/diagnose.h"
 #include "diagnose/requeue.h"
 #include "observation.h"
+#include "report/wording.h"
 #include "testing.h"
 
 namespace nccl_diag::model {
 namespace {
 
 std::string all_said(const Verdict& verdict) {
-    std::string text = verdict.summary;
-    for (const std::string& line : verdict.details) {
+    std::string text = text_of(verdict).summary;
+    for (const std::string& line : text_of(verdict).details) {
         text += '\n' + line;
     }
     return text;
@@ -171,7 +172,7 @@ TEST_CASE("a rank that loses a peer while Slurm kills the step has found no faul
         evidence.tasks[rank].contact = rank < killed ? Contact::lost : Contact::finished;
         if (rank < killed) continue;
         Process& process = process_of(evidence, job, rank);
-        process.log.events.push_back({.kind = EventKind::peer_closed});
+        process.log.events.push_back({.kind = FaultKind::peer_closed});
         end_with(process, {.at = stopped_at + 0.05, .status = 1});
     }
     CHECK(diagnose(evidence).verdict.cause == cause);
@@ -329,16 +330,16 @@ TEST_CASE("a device's error is told with host and device, unless it is another j
     job.ranks[0].jams_at = 3;
     Evidence evidence = observe(job, 15);
     process_of(evidence, job, 2).log.gpus = {"0000:1b:00.0"};
-    const auto verdict_after = [&](EventKind kind, const std::string& device) {
+    const auto verdict_after = [&](FaultKind kind, const std::string& device) {
         task_of(evidence, job, 2).events = {{.kind = kind, .at = stopped_at, .device = device}};
         return diagnose(evidence).verdict;
     };
-    CHECK(verdict_after(EventKind::port_down, "mlx5_0:1").cause == Cause::rdma_error);
-    CHECK(verdict_after(EventKind::port_down, "mlx5_0:1").culprits ==
+    CHECK(verdict_after(FaultKind::port_down, "mlx5_0:1").cause == Cause::rdma_error);
+    CHECK(verdict_after(FaultKind::port_down, "mlx5_0:1").culprits ==
           std::vector<Culprit>{{.host = "n2", .device = "mlx5_0:1"}});
-    CHECK(verdict_after(EventKind::gpu_error, "0000:1b:00").culprits ==
+    CHECK(verdict_after(FaultKind::gpu_error, "0000:1b:00").culprits ==
           std::vector<Culprit>{{2, "n2", "0000:1b:00.0"}});
-    CHECK(verdict_after(EventKind::gpu_error, "0000:9c:00").cause == Cause::collective_stall);
+    CHECK(verdict_after(FaultKind::gpu_error, "0000:9c:00").cause == Cause::collective_stall);
 }
 
 TEST_CASE("a rank that exits after its GPU has failed is a GPU's error") {
@@ -348,7 +349,7 @@ TEST_CASE("a rank that exits after its GPU has failed is a GPU's error") {
     process_of(evidence, job, 2).log.gpus = {"0000:1b:00.0"};
     end_with(process_of(evidence, job, 2), {.at = stopped_at, .status = 1});
     task_of(evidence, job, 2).events = {
-        {.kind = EventKind::gpu_error, .at = stopped_at + -1, .device = "0000:1b:00", .code = 79}};
+        {.kind = FaultKind::gpu_error, .at = stopped_at + -1, .device = "0000:1b:00", .code = 79}};
     if (GENERATE(false, true)) cancel(evidence);
     const Verdict verdict = diagnose(evidence).verdict;
     CHECK(verdict.cause == Cause::gpu_error);

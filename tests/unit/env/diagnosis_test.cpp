@@ -1,5 +1,6 @@
-#include "diagnose/causes.h"
 #include "diagnose/setup_notices.h"
+#include "events/classify.h"
+#include "report/text.h"
 #include "machines.h"
 
 using namespace nccl_diag;
@@ -63,7 +64,7 @@ TEST_CASE("NCCL's warnings point to their fault of the set-up") {
         {"socketProgress: Connection closed by remote peer gpu02<4242>", std::nullopt}};
     for (const auto& [text, cause] : warnings) {
         INFO(text);
-        const auto verdict = setup_warning(text, {});
-        CHECK((verdict ? std::optional(verdict->cause) : std::nullopt) == cause);
+        const std::optional<Reason> reason = classify_nccl_message(text).value_or(FaultEvent()).reason;
+        CHECK((reason ? std::optional(cause_of(*reason)) : std::nullopt) == cause);
     }
 }

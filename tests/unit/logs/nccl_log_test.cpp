@@ -26,7 +26,7 @@ NcclLine parsed(std::string_view text) {
     return line.value_or(NcclLine{});
 }
 
-Event warning(const std::string& message) {
+FaultEvent warning(const std::string& message) {
     LoggedProcess process;
     REQUIRE(process.warn(message));
     return process.log.events.at(0);
@@ -147,8 +147,8 @@ TEST_CASE("communicators are followed through the log") {
 }
 
 TEST_CASE("warnings are sorted by kind") {
-    using enum EventKind;
-    const std::pair<const char*, EventKind> cases[] = {
+    using enum FaultKind;
+    const std::pair<const char*, FaultKind> cases[] = {
         {"socketStartConnect: exceeded retries (20000)", connect_failed},
         {"Net : Connect to 10.0.0.1<5> failed : No route to host", connect_failed},
         {"socketPollConnect: connect returned No route to host, exceeded error retry count (35)",
@@ -157,13 +157,13 @@ TEST_CASE("warnings are sorted by kind") {
         {"socketProgressOpt: Call to send to 10.0.0.1<4> failed : Connection reset by peer", peer_closed},
         {"Call to ibv_reg_mr_iova2 failed with error Cannot allocate memory", rdma_error},
         {"Call to ibv_open_device failed", warning},
-        {"NET/IB : Got completion with error 5, opcode 1, len 0, vendor err 249", warning},
+        {"NET/IB : Got completion with error 5, opcode 1, len 0, vendor err 249", link_failed},
         {"NET/IB : mlx5_0:1 Got non-fatal async event: port error(10)", port_down},
         {"NET/IB : mlx5_0:1 Got async error event: client reregistration", warning},
         {"NET/IB : Got async event : local catastrophic error", rdma_error},
-        {"Cuda failure 2 'out of memory'", gpu_error},
+        {"Cuda failure 2 'out of memory'", gpu_full},
         {"Cuda failure 'uncorrectable ECC error encountered'", gpu_error},
-        {"Cuda failure 'an illegal memory access was encountered'", warning},
+        {"Cuda failure 'an illegal memory access was encountered'", cuda_failed},
         {"NET/OFI Only EFA provider is supported", warning}};
     for (const auto& [message, kind] : cases) {
         INFO(message);
@@ -206,9 +206,9 @@ TEST_CASE("a split of NCCL 2.31 has both an id and a parent") {
 TEST_CASE("a failed completion gives its status, peer and adapter") {
     const std::string status = GENERATE("error 12, opcode 0", "status=12 opcode=0",
                                         "status=IBV_WC_RETRY_EXC_ERR(12) opcode=IBV_WC_SEND(0)");
-    const Event event =
+    const FaultEvent event =
         warning("NET/IB: Got completion from peer 10.0.0.7<4012> with " + status + " hca mlx5_3");
-    CHECK(event.kind == EventKind::rdma_error);
+    CHECK(event.kind == FaultKind::link_failed);
     CHECK(event.code == 12);
     CHECK(event.peer == "10.0.0.7");
     CHECK(event.peer_port == 4012);
@@ -221,7 +221,7 @@ TEST_CASE("retries are one event, which lasts only if the connection keeps faili
     const std::string attempt = "socketPollConnect: connect to 10.0.0.7<99> returned Connection refused, ";
     CHECK(process.info(attempt + "retrying (1/34) after sleep for 100 msec"));
     CHECK_FALSE(process.info(attempt + "retrying (2/34) after sleep for 200 msec"));
-    CHECK(process.log.events.at(0).kind == EventKind::connect_failed);
+    CHECK(process.log.events.at(0).kind == FaultKind::connect_retried);
     CHECK(process.log.events[0].repeats == 1);
     const bool gives_up = GENERATE(false, true);
     if (gives_up) CHECK(process.warn(attempt + "exceeded error retry count after 35 attempts"));
@@ -247,15 +247,15 @@ TEST_CASE("a flood of damaged lines leaves the evidence small") {
 }
 
 TEST_CASE("the kernel's lines count only where they point at hardware or its driver") {
-    const auto event = [](std::string_view line) { return parse_kernel_line(line).value_or(Event{}); };
-    const Event lost =
+    const auto event = [](std::string_view line) { return parse_kernel_line(line).value_or(FaultEvent{}); };
+    const FaultEvent lost =
         event("4,9,12,-;NVRM: Xid (PCI:0000:1B:00): 79, pid=1, GPU has fallen off the bus.\n A=b");
-    CHECK(lost.kind == EventKind::gpu_error);
+    CHECK(lost.kind == FaultKind::gpu_error);
     CHECK(lost.code == 79);
     CHECK(lost.device == "0000:1b:00.0");
     CHECK(event("[1.5] NVRM: GPU 0000:3b:00.0: GPU has fallen off the bus.").device == "0000:3b:00.0");
     CHECK(event("amdgpu 0000:c1:00.0: amdgpu: GPU reset begin!").device == "0000:c1:00.0");
-    CHECK(event("mlx5_core 0000:5e:00.1 eth3: Link down").kind == EventKind::port_down);
+    CHECK(event("mlx5_core 0000:5e:00.1 eth3: Link down").kind == FaultKind::port_down);
     for (const char* line :
          {"NVRM: Xid (PCI:0000:1b:00): 31, pid=9, MMU Fault", "NVRM: Xid (PCI:0000:1b:00): 13, x",
           "NVRM: Xid (PCI:0000:1b:00): 145, RLW_RXPIPE Nonfatal XC0", "NVRM: loading module",

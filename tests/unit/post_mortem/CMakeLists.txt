@@ -1,2 +1,2 @@
 pkg_check_modules(packers REQUIRED IMPORTED_TARGET libzstd zlib)
-nccl_diag_test(post_mortem SOURCES gpu_errors_test.cpp post_mortem_test.cpp USES diag_diagnose diag_log_reader fmt::fmt PkgConfig::packers)
+nccl_diag_test(post_mortem SOURCES gpu_errors_test.cpp parity_test.cpp post_mortem_test.cpp USES diag_report diag_log_reader fmt::fmt PkgConfig::packers)

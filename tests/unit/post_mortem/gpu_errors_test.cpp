@@ -2,6 +2,7 @@
 #include "diagnose/requeue.h"
 #include "logs/formats/nccl_log.h"
 #include "logs/reader.h"
+#include "report/wording.h"
 #include "testing.h"
 
 using namespace nccl_diag;
@@ -39,9 +40,10 @@ Evidence live_evidence(const std::vector<std::string>& messages) {
 
 bool blames_a_node(const Evidence& evidence) {
     const Verdict verdict = diagnose(evidence).verdict;
-    const bool advised = !verdict.next.empty() && (contains(verdict.next.back(), "--exclude") ||
-                                                   contains(verdict.next.back(), "without that node"));
-    CHECK(advised == contains(verdict.summary, "a GPU failed"));
+    const bool advised =
+        !text_of(verdict).next.empty() && (contains(text_of(verdict).next.back(), "--exclude") ||
+                                           contains(text_of(verdict).next.back(), "without that node"));
+    CHECK(advised == contains(text_of(verdict).summary, "a GPU failed"));
     return advised || !nodes_to_avoid(evidence, verdict).value_or(std::vector<std::string>()).empty();
 }
 
@@ -55,7 +57,7 @@ TEST_CASE("a full GPU has not failed, in any wording") {
         "Failed to bind NVLink SHARP (NVLS) Multicast memory of size 9 : CUDA error 2 'out of memory'.");
     INFO(message);
     for (const Evidence& evidence : {live_evidence({message}), logged_evidence(warning_line(message))}) {
-        CHECK(contains(diagnose(evidence).verdict.summary, "no free memory"));
+        CHECK(contains(text_of(diagnose(evidence).verdict).summary, "no free memory"));
         CHECK_FALSE(blames_a_node(evidence));
     }
 }

@@ -9,6 +9,7 @@
 #include "cases.h"
 #include "diagnose/diagnose.h"
 #include "logs/reader.h"
+#include "report/wording.h"
 #include "testing.h"
 
 using namespace log_cases;
@@ -88,11 +89,11 @@ TEST_CASE("each log gets its cause and its culprits, with a line quoted") {
     for (const Case& one : cases) {
         const Outcome outcome = outcome_of(one.files);
         const Verdict& verdict = outcome.diagnosis.verdict;
-        INFO(one.name << ": " << verdict.summary);
+        INFO(one.name << ": " << text_of(verdict).summary);
         CHECK(outcome.text() == one.expected);
         const auto quotes = [](const std::string& line) { return contains(line, ".log:"); };
-        CHECK((verdict.cause == Cause::unknown ? contains(verdict.next.back(), "NCCL_DEBUG=INFO")
-                                               : std::ranges::any_of(verdict.details, quotes)));
+        CHECK((verdict.cause == Cause::unknown ? contains(text_of(verdict).next.back(), "NCCL_DEBUG=INFO")
+                                               : std::ranges::any_of(text_of(verdict).details, quotes)));
     }
 }
 
@@ -191,7 +192,7 @@ TEST_CASE("the dumps of nccl2 are read, alone and beside its timeouts") {
 
     // Only ranks that time out write a dump.
     files.back() = {"job.log", "[TC][rank=0][name=0] Operation timed out after 600012 ms\n"};
-    CHECK(outcome_of(files).diagnosis.verdict.summary ==
+    CHECK(text_of(outcome_of(files).diagnosis.verdict).summary ==
           "rank 2 never entered collective 4 of process group 0");
 
     const char* uneven = "[[8], [8], [5], [8]]";
@@ -209,7 +210,7 @@ TEST_CASE("a log of NCCL 2.30 that shows no end says how to get one") {
                             long_form("complete 0 1") + '\n';
     const Verdict verdict = outcome_of({{"job.log", log}}).diagnosis.verdict;
     CHECK(verdict.cause == Cause::unknown);
-    CHECK(contains(verdict.next.at(0), "DESTROY"));
+    CHECK(contains(text_of(verdict).next.at(0), "DESTROY"));
 }
 
 TEST_CASE("a topology dump shows the GPU that is worse connected") {
@@ -256,7 +257,7 @@ TEST_CASE("lines that differ only in their numbers are kept once") {
         log += fmt::format(
             "a:10:11 [0] x.cc:1 NCCL WARN socketProgress: Connection closed by remote peer b<{}>\n", port);
     }
-    CHECK(outcome_of({{"job.log", log}}).evidence.log_evidence->clues.size() == 1);
+    CHECK(outcome_of({{"job.log", log}}).evidence.log_evidence->events.size() == 1);
 }
 
 TEST_CASE("a large job's later init is followed too") {
@@ -272,7 +273,8 @@ TEST_CASE("a large job's later init is followed too") {
     everyone([](int rank) { return rank == 7 ? "Bootstrap timings total 0.1" : "Trees [0] -1/-1/-1->1->0"; });
     const Outcome outcome = outcome_of({{"job.log", log}});
     CHECK(outcome.text() == "init-stall | ");
-    CHECK(outcome.diagnosis.verdict.details.front() == "rank 7 on n7 got as far as finding the topology");
+    CHECK(text_of(outcome.diagnosis.verdict).details.front() ==
+          "rank 7 on n7 got as far as finding the topology");
 }
 
 TEST_CASE("logs that are cut, mixed and damaged at random still get a verdict in words") {
@@ -290,6 +292,6 @@ TEST_CASE("logs that are cut, mixed and damaged at random still get a verdict in
             text.replace(random() % text.size(), random() % 3, change % 2 == 0 ? "2147483647" : "-");
         }
         INFO(text);
-        CHECK_FALSE(outcome_of({{"log_1", text}}).diagnosis.verdict.summary.empty());
+        CHECK_FALSE(text_of(outcome_of({{"log_1", text}}).diagnosis.verdict).summary.empty());
     }
 }

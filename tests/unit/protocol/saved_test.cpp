@@ -71,8 +71,8 @@ TEST_CASE("frames that threads share are saved once, and are shared again when r
 }
 
 TEST_CASE("bytes of a log that are not UTF-8 do not keep a step from being saved") {
-    const Evidence evidence{.tasks = {{.events = {{.text = "bad \xff byte"}}}}};
-    CHECK(from_saved(to_saved(evidence)).tasks.at(0).events.at(0).text == "bad \uFFFD byte");
+    const Evidence evidence{.tasks = {{.events = {{.quote = {.text = "bad \xff byte"}}}}}};
+    CHECK(from_saved(to_saved(evidence)).tasks.at(0).events.at(0).quote.text == "bad \uFFFD byte");
 }
 
 TEST_CASE("a saved step survives an editor's byte order mark and line ends") {

@@ -1,8 +1,8 @@
 #include "../protocol/random_evidence.h"
 #include "diagnose/diagnose.h"
-#include "diagnose/overview/overview.h"
 #include "report/html.h"
 #include "report/line_forms.h"
+#include "report/overview.h"
 #include "report/redact.h"
 #include "report/stack_tree.h"
 #include "sample_jobs.h"
@@ -141,9 +141,9 @@ TEST_CASE("no text from a job becomes markup, or fills a gap of the template") {
     Process& process = rank_of(evidence, 0);
     process.environment[markup] = markup;
     process.log.tail = {markup};
-    process.log.events = {{.text = markup}};
+    process.log.events = {{.quote = {.text = markup}}};
     place_at(process, {markup});
-    const Diagnosis diagnosis{{.cause = Cause::rank_behind, .summary = markup, .details = {markup}}};
+    const Diagnosis diagnosis{as_reported({.cause = Cause::rank_behind, .summary = markup, .details = {markup}})};
 
     const std::string page = html_report(evidence, diagnosis, overview_of(evidence, diagnosis));
     for (const char* raw : {"<img", "<!--", "\xff"}) {

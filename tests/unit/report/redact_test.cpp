@@ -1,6 +1,7 @@
 #include "report/redact.h"
 
 #include "diagnose/diagnose.h"
+#include "report/wording.h"
 #include "sample_jobs.h"
 #include "store/saved.h"
 #include "testing.h"
@@ -73,12 +74,12 @@ TEST_CASE("no name is left anywhere in redacted evidence, which still gives the 
         process.log.tail = {"alice has reached 10.9.8.7 from " + task.hostname, "HF_TOKEN=zebra"};
     }
     evidence.log_evidence = LogEvidence{.files = {"zebra run.out"},
-                                        .clues = {{.origin = {.host = "zebrafish"},
+                                        .events = {{.origin = {.host = "zebrafish"},
                                                    .quote = {"zebra run.out", 3, "zebrafish lost zebrafinch"},
                                                    .peer = "zebrafinch"}},
                                         .watched = true};
     Diagnosis diagnosis = diagnose(evidence);
-    diagnosis.verdict.details.emplace_back("zebra run.out:3: zebrafish lost zebrafinch");
+    diagnosis.verdict.details.push_back({Detail::text, {.value = "zebra run.out:3: zebrafish lost zebrafinch"}});
 
     Pseudonyms names;
     learn_names(evidence, diagnosis, names);
@@ -89,8 +90,8 @@ TEST_CASE("no name is left anywhere in redacted evidence, which still gives the 
         CHECK(!contains(saved, name));
     }
     CHECK(diagnosis.verdict.culprits == std::vector<Culprit>{{2, "HOST3"}});
-    CHECK(!contains(diagnosis.verdict.details.back(), "zebra"));
-    CHECK(diagnose(evidence).verdict.summary == diagnosis.verdict.summary);
+    CHECK(!contains(text_of(diagnosis.verdict).details.back(), "zebra"));
+    CHECK(text_of(diagnose(evidence).verdict).summary == text_of(diagnosis.verdict).summary);
 }
 
 TEST_CASE("what looks like a secret is left out of a log's line") {

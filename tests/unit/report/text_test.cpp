@@ -9,6 +9,7 @@
 #include "report/screen.h"
 #include "report/sources.h"
 #include "report/stack_groups.h"
+#include "report/wording.h"
 #include "sample_jobs.h"
 #include "testing.h"
 #include "util/strings.h"
@@ -17,7 +18,7 @@ namespace nccl_diag {
 namespace {
 
 Diagnosis rank_2_missing() {
-    return {{.cause = Cause::rank_missing,
+    return {as_reported({.cause = Cause::rank_missing,
              .certainty = Certainty::likely,
              .summary = "rank 2 on n3 never arrived",
              .culprits = {{2, "n3"}},
@@ -25,7 +26,7 @@ Diagnosis rank_2_missing() {
              .next = {"Look at data.py:40."},
              .stall_class = StallClass::stuck,
              .stalled_for = 58.04,
-             .place = "data.py:40"}};
+             .place = "data.py:40"})};
 }
 
 Evidence job_with_stacks() {
@@ -63,7 +64,7 @@ TEST_CASE("the text report gives the verdict, the evidence and the next step") {
 }
 
 TEST_CASE("a healthy step's report is two lines") {
-    CHECK(text_report(watched_job(4), {{.summary = "no stall"}}) ==
+    CHECK(text_report(watched_job(4), {as_reported({.summary = "no stall"})}) ==
           "nccl-diag: step 4211.0 is healthy: no stall  [healthy]\n  Sources: wrappers and logs\n");
 }
 
@@ -87,10 +88,10 @@ TEST_CASE("the text report fits a screen and keeps the culprit's stack") {
         process.log.stage = static_cast<InitStage>(rank % 8);
     }
     Diagnosis diagnosis = rank_2_missing();
-    diagnosis.verdict.summary += padding;
-    diagnosis.verdict.details.resize(count, "detail " + padding);
-    diagnosis.verdict.next.resize(count, "step " + padding);
-    diagnosis.findings.resize(count, {.cause = Cause::straggler, .summary = padding});
+    text_of(diagnosis.verdict).summary += padding;
+    text_of(diagnosis.verdict).details.resize(count, "detail " + padding);
+    text_of(diagnosis.verdict).next.resize(count, "step " + padding);
+    diagnosis.findings.resize(count, as_reported({.cause = Cause::straggler, .summary = padding}));
 
     const std::string text = text_report(evidence, diagnosis, {60, "report.html"});
     INFO(text);
@@ -136,8 +137,7 @@ TEST_CASE("a job's text cannot steer the terminal") {
     evidence.step = escape;
     place_at(rank_of(evidence, 0), {escape});
     rank_of(evidence, 0).stacks->problem = escape;
-    const Verdict verdict{
-        .cause = Cause::rank_died, .summary = escape, .details = {escape}, .next = {escape}};
+    const Verdict verdict = as_reported({.cause = Cause::rank_died, .summary = escape, .details = {escape}, .next = {escape}});
     const Diagnosis diagnosis{verdict, {verdict}};
     for (const std::string& text : {text_report(evidence, diagnosis, {1, escape}),
                                     text_note(evidence, verdict), json_report(evidence, diagnosis)}) {
@@ -176,7 +176,7 @@ TEST_CASE("GPU hours count every GPU that the stall holds") {
 TEST_CASE("the JSON report leaves out what is not known, and survives any bytes") {
     Diagnosis diagnosis = rank_2_missing();
     diagnosis.findings = {
-        {.cause = Cause::gpu_error, .summary = "\xff", .culprits = {{{}, "n1", "0000:1b:00.0"}}}};
+        as_reported({.cause = Cause::gpu_error, .summary = "\xff", .culprits = {{{}, "n1", "0000:1b:00.0"}}})};
     CHECK(nlohmann::json::parse(json_report(job_with_stacks(), diagnosis)) == nlohmann::json::parse(R"({
         "schema": 1, "step": "4211.0",
         "verdict": {"cause": "rank-missing", "certainty": "likely", "summary": "rank 2 on n3 never arrived",

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <optional>
+
+#include "diagnose/logged/log_index.h"
+
+namespace nccl_diag {
+
+// What the log front end finds in lines and dumps, in the terms of an Incident.
+
+std::vector<Death> deaths_in(const LogIndex& log);
+
+/// The first collective in which the ranks of some group issued different operations.
+std::optional<Disagreement> disagreement_in(const LogIndex& log);
+
+/// The ranks that have not come as far as those that wait, by what each says of itself. Gives an absence, a
+/// cycle or neither.
+void observe_lag(LogIndex& log);
+
+/// The ranks that never came to PyTorch's store or to NCCL's init.
+std::optional<Absence> missing_ranks(const LogIndex& log);
+
+/// The few that say nothing, or whose stacks are elsewhere, while all the others wait.
+std::optional<Absence> silent_ranks(const LogIndex& log);
+
+/// The operation that ranks say they waited in.
+std::optional<OpenWait> open_wait_in(const LogIndex& log);
+
+}  // namespace nccl_diag

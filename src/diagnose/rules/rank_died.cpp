@@ -1,0 +1,80 @@
+#include <algorithm>
+#include <csignal>
+
+#include "diagnose/rules/rules.h"
+
+namespace nccl_diag::rules {
+namespace {
+
+Reason reason_for(Death::Kind kind) {
+    switch (kind) {
+        case Death::Kind::own_failure:
+            return Reason::rank_failed;
+        case Death::Kind::own_failure_first:
+            return Reason::rank_failed_first;
+        case Death::Kind::first_to_end:
+            return Reason::rank_ended_first;
+        case Death::Kind::left_comm:
+            return Reason::rank_left;
+        case Death::Kind::finished:
+            return Reason::rank_finished_early;
+        case Death::Kind::after_error:
+        case Death::Kind::after_peer:
+            break;
+    }
+    return Reason::rank_ended_after_error;
+}
+
+Detail::Kind advice_for(const Death& death) {
+    const Exit exit = death.exit.value_or(Exit());
+    if (death.kind == Death::Kind::left_comm || death.kind == Death::Kind::finished)
+        return Detail::usual_advice;
+    if (death.kind == Death::Kind::after_peer) return Detail::find_first_error;
+    if (exit.out_of_memory) return Detail::more_memory;
+    if (exit.signal == SIGKILL) return Detail::find_killer;
+    if (exit.signal == SIGBUS) return Detail::check_mappings;
+    return exit.status == 0 ? Detail::find_early_return : Detail::read_last_output;
+}
+
+Verdict verdict_on_death(const Incident& incident, const Death& death) {
+    Verdict verdict = verdict_on(
+        reason_for(death.kind),
+        {.who = death.who, .site = death.site, .exit = death.exit, .name = death.exception}, death.support);
+    // If all fail alike, no rank has brought the others down.
+    const auto ranks = std::ranges::count_if(verdict.culprits,
+                                             [](const Culprit& culprit) { return culprit.rank.has_value(); });
+    verdict.subject.is_every_rank = !incident.live && incident.world_size > 1 && ranks >= incident.world_size;
+    if (verdict.subject.is_every_rank || death.kind == Death::Kind::after_peer) verdict.culprits.clear();
+    if (death.kind == Death::Kind::after_peer) verdict.certainty = Certainty::possible;
+    verdict.next = {
+        {advice_for(death), {.who = verdict.culprits.empty() ? RankIds() : RankIds{death.who.front()}}}};
+
+    // These signals come from outside the program, so it may well run on the same nodes again.
+    const Exit exit = death.exit.value_or(Exit());
+    if (!verdict.culprits.empty() && !exit.out_of_memory && (exit.signal == SIGKILL || exit.signal == SIGBUS))
+        verdict.requeue = Requeue::same_nodes;
+    return verdict;
+}
+
+/// Connections closed before any timeout, and nothing shows whose end did it.
+void add_unseen_death(const EventIndex& events, Verdicts& verdicts) {
+    const Events closed = only(events.of({FaultKind::peer_closed}), [&](const FaultEvent* event) {
+        return !event->inconclusive && !events.may_follow_the_end(*event);
+    });
+    if (closed.empty() || events.onset({FaultKind::timed_out}).precedes(*closed.front()) == true) return;
+    verdicts.push_back(
+        verdict_on(Reason::unseen_death, {.name = closed.front()->peer}, {Certainty::possible}));
+    cite(verdicts.back().details, closed);
+}
+
+}  // namespace
+
+void rank_died(const Incident& incident, Verdicts& verdicts) {
+    for (const Death& death : incident.deaths) {
+        verdicts.push_back(verdict_on_death(incident, death));
+    }
+    // The live front end sees every rank's end, so it needs no such guess.
+    if (!incident.live) add_unseen_death(incident.events, verdicts);
+}
+
+}  // namespace nccl_diag::rules
