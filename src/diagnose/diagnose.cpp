@@ -70,7 +70,7 @@ Verdict classify_stall(const JobView& job, const Stall& stall) {
                 may_not_be_waiting(job, stall) ? StallClass::idle : hopeless_class(job, stall);
         return verdict;
     }
-    // The job's own timeout has fired, so however patient we would have been, the operation will never
+    // The job's own timeout has fired, so however long we would have waited, the operation will never
     // finish.
     const auto gave_up = [&](ProcRef id) { return job.process(id).exit.has_value(); };
     if (std::ranges::none_of(stall.waiters, gave_up)) return verdict;
@@ -87,14 +87,14 @@ Verdict classify_stall(const JobView& job, const Stall& stall) {
     return verdict;
 }
 
-/// Keeps those that end at a rank out of action, then those that do not end at work, and the oldest.
+/// Limits the stalls of a large step. It keeps those that end at a rank out of action, then those that do not end at work, and the oldest.
 void keep_worst(const JobView& job, std::vector<Stall>& stalls) {
     if (!job.evidence().large || stalls.size() <= max_judged) return;
     std::vector<std::tuple<bool, bool, bool, Seconds, std::size_t>> order;
     for (const Stall& stall : stalls) {
         const auto works = [&](ProcRef id) { return condition_of(job, id) == Condition::working; };
         const auto is_out = [&](ProcRef id) { return is_out_of_action(job, id); };
-        // Ages keep their order from turn to turn, so the same stalls are inquired into.
+        // Ages keep their order from turn to turn, so data is requested for the same stalls.
         order.emplace_back(std::ranges::none_of(stall.roots, is_out),
                            std::ranges::any_of(stall.roots, works) || moves_bytes(job, stall),
                            stall.roots.empty(), -stall.age, order.size());
@@ -279,8 +279,7 @@ Assessment assess(const Evidence& evidence, Asked asked) {
     std::vector<Verdict> due;
     std::vector<Verdict>& findings = assessment.diagnosis.findings;
     for (Verdict& verdict : candidates) {
-        // Patience with those at work or out of sight must not make a step that ended in a stall look
-        // healthy.
+        // A wait for a rank at work or out of sight is reported late, but a step that ended in one must not look healthy.
         const bool last_chance =
             (evidence.over || asked == Asked::yes) && verdict.stall_class <= StallClass::working;
         const Seconds due_after = reported_after(verdict, evidence.thresholds);

@@ -10,7 +10,7 @@
 
 namespace nccl_diag {
 
-/// How long before a stall is told its stacks are asked for: time for one round from the awaited, and another
+/// How long before a stall is reported its stacks are asked for: time for one round from the awaited, and another
 /// from everyone.
 inline constexpr Seconds request_lead = 4;
 
@@ -26,7 +26,7 @@ struct DataRequests {
 
 struct Assessment {
     Diagnosis diagnosis;
-    std::vector<Verdict> pending;  ///< Stalls that are too young to be told.
+    std::vector<Verdict> pending;  ///< Stalls that are too young to be reported.
     DataRequests requests;
 };
 
@@ -35,12 +35,12 @@ enum class Asked : bool { no, yes };
 /// Pure: the same evidence gives the same result, live or saved.
 Assessment assess(const Evidence& evidence, Asked asked = Asked::no);
 
-/// Adds to the findings what has been told and no longer stands.
+/// Adds to the findings what has been reported and no longer holds.
 void add_earlier_verdicts(const Evidence& evidence, Diagnosis& diagnosis);
 
 /// The assessment's diagnosis, with those and with what is amiss in the set-up among its findings.
 Diagnosis diagnose(const Evidence& evidence);
-/// The same for a user who asks now, and who is also told of a wait that is too short for a note.
+/// The same for a user who asks now, and who also learns of a wait that is too short for a note.
 Diagnosis diagnose_when_asked(const Evidence& evidence);
 
 }  // namespace nccl_diag

@@ -14,7 +14,7 @@ constexpr Seconds signal_spread = 0.5;
 /// No framework's timeout is shorter.
 constexpr Seconds min_timeout = 5;
 
-/// With a static NCCL, the log and the profiler each tell of the same communicator.
+/// With a static NCCL, the log and the profiler each show the same communicator.
 bool repeats_ledger(const Process& process, const Communicator& comm) {
     return !comm.wrapped && !comm.profiled &&
            std::ranges::any_of(process.communicators, [&](const Communicator& other) {

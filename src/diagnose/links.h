@@ -24,7 +24,7 @@ class AddressBook {
     std::map<std::string, std::set<std::string>> owned_;
 };
 
-/// The address at which a rank has told its peers to find it; empty if unknown.
+/// The address at which a rank has asked its peers to connect; empty if unknown.
 std::string offered_address(const Process& process);
 
 /// A connection of NCCL's that does not get through.

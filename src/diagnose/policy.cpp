@@ -23,18 +23,18 @@ std::string key_of(const Verdict& verdict) {
 
 /// Whether operations have advanced again among the ranks of the verdict, or their step has ended well. A
 /// stall also vanishes when its waiters abort, die, sleep or drop out of sight, and that is not progress.
-bool has_moved_on(const Evidence& evidence, const Verdict& verdict, Moment since) {
+bool has_progressed(const Evidence& evidence, const Verdict& verdict, Moment since) {
     bool broke = false;
     bool all_succeeded = true;
-    Moment lost_sight;
-    Moment began_anew;
+    Moment last_seen;
+    Moment last_init;
     Moment advanced;
     for (const Task& task : evidence.tasks) {
         all_succeeded = all_succeeded && task.contact == Contact::finished;
         const auto own = std::ranges::equal_range(verdict.stalled, task.id, {}, &ProcessId::task);
         const bool out_of_sight = task.contact != Contact::live && task.contact != Contact::finished;
         if (out_of_sight && (!own.empty() || verdict.stalled.empty()))
-            lost_sight = std::max(lost_sight, task.heard_at);
+            last_seen = std::max(last_seen, task.heard_at);
         for (const Process& process : task.processes) {
             const bool failed = process.exit && process.exit->status != 0;
             all_succeeded = all_succeeded && !(failed && process.is_task);
@@ -48,7 +48,7 @@ bool has_moved_on(const Evidence& evidence, const Verdict& verdict, Moment since
                 const bool unsound = comm.error != 0 || comm.state == CommunicatorState::aborted;
                 broke = broke || (unsound && comm.changed_at >= since);
                 if (!is_sound(comm)) continue;
-                began_anew = std::max(began_anew, comm.entered_at);
+                last_init = std::max(last_init, comm.entered_at);
                 advanced = std::max(advanced, comm.changed_at);
             }
         }
@@ -56,8 +56,8 @@ bool has_moved_on(const Evidence& evidence, const Verdict& verdict, Moment since
     if (all_succeeded) return true;
     // Without a rank that has died, only a new communicator can work.
     if (broke || (verdict.cause == Cause::rank_died && verdict.certainty == Certainty::proved))
-        return began_anew > since;
-    return advanced > std::max(since, lost_sight);
+        return last_init > since;
+    return advanced > std::max(since, last_seen);
 }
 
 /// Whether it is certain that the operation can never finish, although the waiters may get out of it.
@@ -139,8 +139,8 @@ std::vector<Verdict> Policy::new_notes(const Diagnosis& diagnosis, const Thresho
     return notes;
 }
 
-/// A pause that recurs at the same place is told again only once it is out of the ordinary, or near its end.
-bool Policy::is_familiar(const Verdict& verdict, const Thresholds& thresholds) const {
+/// A pause that recurs at the same place is reported again only once it is out of the ordinary, or near its end.
+bool Policy::is_known_pause(const Verdict& verdict, const Thresholds& thresholds) const {
     const auto longest = longest_pause_.find(key_of(verdict));
     if (longest == longest_pause_.end() || verdict.stall_class == StallClass::forever ||
         verdict.stall_class == StallClass::none)
@@ -174,7 +174,7 @@ Decision Policy::decide(const Evidence& evidence, const Diagnosis& diagnosis) {
                               verdict.stall_class == StallClass::none &&
                               !is_note(active_->verdict, thresholds);
     if (active_ && (nothing_found || stall_passed || (note && !same))) {
-        if (!has_moved_on(evidence, active_->verdict, active_->since)) return decision;
+        if (!has_progressed(evidence, active_->verdict, active_->since)) return decision;
         Seconds& longest = longest_pause_[key_of(active_->verdict)];
         longest = std::max(longest, active_->verdict.stalled_for);
         decision.withdraw = active_->reported;
@@ -197,7 +197,7 @@ Decision Policy::decide(const Evidence& evidence, const Diagnosis& diagnosis) {
     decision.end = deadline && verdict.stalled_for >= *deadline && !evidence.over;
     const bool only_saved = note || ((terminated || verdict.stalled_for > 0) &&
                                      verdict.cause == Cause::unknown && uses_nccl(evidence));
-    decision.report = !active_->reported && !only_saved && (decision.end || !is_familiar(verdict, thresholds));
+    decision.report = !active_->reported && !only_saved && (decision.end || !is_known_pause(verdict, thresholds));
     active_->reported = active_->reported || decision.report;
     decision.save = decision.save || decision.report || decision.end;
     if (decision.end) active_.reset();

@@ -11,13 +11,13 @@
 
 namespace nccl_diag {
 
-/// How old a stall must be before its verdict or note is told.
+/// How old a stall must be before its verdict or note is reported.
 Seconds reported_after(const Verdict& verdict, const Thresholds& thresholds);
 
 /// How old it must be before the step is ended; nothing for never.
 std::optional<Seconds> ended_after(const Verdict& verdict, const Thresholds& thresholds);
 
-/// Whether it is only a wait for a rank at work, which is told as a note and ends nothing.
+/// Whether it is only a wait for a rank at work, which is reported as a note and ends nothing.
 bool is_note(const Verdict& verdict, const Thresholds& thresholds);
 
 /// Whether any task has had SIGTERM or SIGINT.
@@ -26,11 +26,11 @@ bool is_terminated(const Evidence& evidence);
 bool is_same_fault(const Verdict& one, const Verdict& other);
 
 struct Decision {
-    bool withdraw = false;  ///< Say that the standing verdict no longer holds.
-    bool save = false;      ///< The verdict has changed, told or not.
+    bool withdraw = false;  ///< Say that the active verdict no longer holds.
+    bool save = false;      ///< The verdict has changed, reported or not.
     bool report = false;
     bool end = false;            ///< End the verdict's `stalled` ranks. That closes this verdict.
-    std::vector<Verdict> notes;  ///< Findings not told before.
+    std::vector<Verdict> notes;  ///< Findings not reported before.
 };
 
 /// Turns each diagnosis in turn into what to say and do. It has a memory, but no clock, file or socket.
@@ -38,7 +38,7 @@ class Policy {
   public:
     Decision decide(const Evidence& evidence, const Diagnosis& diagnosis);
 
-    /// The last verdict saved, if it still stands and so must outlast whatever the step's end looks like.
+    /// The last verdict saved, if it still holds and so must outlast whatever the step's end looks like.
     const Verdict* active_verdict() const { return active_ ? &active_->verdict : nullptr; }
 
   private:
@@ -49,10 +49,10 @@ class Policy {
     };
 
     std::vector<Verdict> new_notes(const Diagnosis& diagnosis, const Thresholds& thresholds);
-    bool is_familiar(const Verdict& verdict, const Thresholds& thresholds) const;
+    bool is_known_pause(const Verdict& verdict, const Thresholds& thresholds) const;
 
     std::optional<ActiveVerdict> active_;
-    /// Of those that were told and then ended well, by place.
+    /// The longest of the stalls that were reported and then passed, by cause, place and culprits.
     std::map<std::string, Seconds> longest_pause_;
     std::set<std::string> notes_reported_;
 };

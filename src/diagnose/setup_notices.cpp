@@ -19,7 +19,7 @@ std::string notice_key(const env::Finding& finding) {
                                     : finding.variable;
 }
 
-/// The gravest form of each finding, in order of appearance, and who has it.
+/// The most severe form of each finding, in order of appearance, and who has it.
 template <typename Who>
 class FindingOwners {
   public:

@@ -44,7 +44,7 @@ const Values* effective_environment(const RankProcess& proc, std::deque<Values>&
     return &kept.back();
 }
 
-/// Up to 2.21 only rank 0 logs its release, but a newer peer tells it. By rank in the first communicator.
+/// Up to 2.21 only rank 0 logs its release, but a newer peer names it in a warning. By rank in the first communicator.
 std::map<int, std::string> releases_named_by_peers(const JobView& job, const ProcRefs& ids) {
     std::map<int, std::string> releases;
     const auto learn = [&](const FaultEvent& event) {

@@ -119,7 +119,7 @@ enum class CommunicatorState {
     aborted,  ///< Abort or revoke has been called.
 };
 
-/// One rank's view of one communicator.
+/// What one rank knows of one communicator.
 struct Communicator {
     std::uint32_t serial = 0;     ///< Unique within the process, rising in order of creation.
     std::uint64_t id = 0;         ///< The same on every rank. For a unique id's first use, NCCL's own hash.

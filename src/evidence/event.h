@@ -65,7 +65,7 @@ enum class FaultKind : std::uint8_t {
     test_passed,
     test_wrong,
 
-    ras_behind,  ///< The speaker has launched `code` operations, and others `total`.
+    ras_behind,  ///< The origin has launched `code` operations, and others `total`.
     ras_silent,  ///< It does not answer RAS.
     ras_gone,    ///< It has left a communicator that others still use.
     ras_empty,   ///< RAS knows of no communicator.

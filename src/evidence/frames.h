@@ -32,7 +32,7 @@ enum class KnownWait {
     unique_id,      ///< PyTorch, waiting for the group's first rank to hand out NCCL's id.
 };
 
-/// What the rules ask of a list of frames again and again.
+/// What a list of frames shows. The rules ask at every turn, so it is worked out once.
 struct FrameTraits {
     KnownWait wait = KnownWait::none;
     bool python = false;

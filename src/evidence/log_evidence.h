@@ -44,7 +44,7 @@ struct KeyLines {
     bool operator==(const KeyLines&) const = default;
 };
 
-/// What plain logs and dumps tell beyond the facts of each process.
+/// What plain logs and dumps show beyond the facts of each process.
 struct LogEvidence {
     std::vector<std::string> files;  ///< Those that were read.
     std::vector<FaultEvent> events;  ///< In the order of the files and their lines.

@@ -100,7 +100,7 @@ struct Process {
     std::optional<Activity> activity;
     LogFacts log;
     std::map<std::string, std::string> environment;  ///< The variables that matter, as NCCL read them.
-    std::vector<Connection> connections;             ///< While the collector pays attention; troubled first.
+    std::vector<Connection> connections;             ///< Only while sampling in detail; troubled ones first.
     std::optional<Stacks> stacks;
 
     bool operator==(const Process&) const = default;

@@ -17,7 +17,7 @@ enum class Role {
 /// A process and its place in the job. It points into the evidence.
 struct RankProcess {
     const Task* task = nullptr;
-    const Process* process = nullptr;  ///< An empty one if the task's agent never spoke.
+    const Process* process = nullptr;  ///< An empty one if the task's agent never reported.
     Role role = Role::rank;
     std::optional<int> rank;  ///< Job-wide.
 

@@ -36,7 +36,7 @@ struct Task {
     std::vector<Process> processes;  ///< In order of discovery.
     std::vector<Interface> interfaces;
     std::vector<FaultEvent> events;  ///< From the node's kernel and devices, since the task began.
-    int connect_test_port = 0;       ///< Where the agent listens for reach tests, while attention is paid.
+    int connect_test_port = 0;       ///< Where the agent listens for connect tests, while sampling in detail.
     std::vector<ConnectTest> connect_tests;
     std::optional<Setup> setup;
 

@@ -50,7 +50,7 @@ VerdictHandler::VerdictHandler(const CollectorOptions& options, EvidenceStore& s
 void VerdictHandler::handle(Diagnosis diagnosis) {
     const auto would_print = [&] {
         const Decision trial = Policy(policy_).decide(evidence(), diagnosis);
-        return trial.tell || !trial.notes.empty();
+        return trial.report || !trial.notes.empty();
     };
     if (requests_.holds_back(evidence(), diagnosis.verdict, would_print)) return;
     const Decision decision = policy_.decide(evidence(), diagnosis);

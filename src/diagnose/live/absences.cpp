@@ -15,7 +15,7 @@ bool waits_elsewhere(const Process& process) {
     return wait != KnownWait::none && wait != KnownWait::cuda && wait != KnownWait::nccl;
 }
 
-/// Whether it may itself be held in an earlier operation, which only a profiler or a stack would show.
+/// Whether an awaited rank may itself be held in an earlier operation, which only a profiler or a stack would show.
 bool may_be_inside(const JobView& job, ProcRef id) {
     const Process& process = job.process(id);
     if (job.given_up_at() || holds_own_gpu(process) ||
@@ -117,7 +117,7 @@ void number_unseen_ranks(const JobView& job, const ProcRefs& ids, const Wait& wa
     }
 }
 
-/// Whether it had been waiting with the others when we lost sight of it.
+/// Whether a rank had been waiting with the others when its agent fell silent.
 bool was_waiting(const JobView& job, ProcRef id, const Wait& wait) {
     const Process& process = job.process(id);
     return wait.comm != nullptr && job.at(id).task->heard_at - process.advanced_at >= min_wait &&
@@ -128,17 +128,17 @@ bool was_waiting(const JobView& job, ProcRef id, const Wait& wait) {
            });
 }
 
-/// Losing sight of a task says nothing about it, but one that never spoke may never have started. Of several,
+/// Losing sight of a task says nothing about it, but one that never reported may never have started. Of several,
 /// any may merely lack an agent, so they count only if they share a node.
-bool is_missing_unheard(const JobView& job, const ProcRefs& ids, const Wait& wait) {
+bool may_never_have_started(const JobView& job, const ProcRefs& ids, const Wait& wait) {
     const Task& first = *job.at(ids.front()).task;
-    const auto unheard_there = [&](ProcRef id) {
+    const auto unreported_there = [&](ProcRef id) {
         const Task& task = *job.at(id).task;
         return task.contact == Contact::never &&
                (&task == &first || (!task.node.empty() && task.node == first.node));
     };
     const auto has_met_all = [&](ProcRef id) { return job.process(id).log.stage > InitStage::rendezvous; };
-    return wait.before_operations() && std::ranges::all_of(ids, unheard_there) &&
+    return wait.before_operations() && std::ranges::all_of(ids, unreported_there) &&
            (wait.kind != WaitKind::init || !std::ranges::all_of(wait.waiters, has_met_all));
 }
 
@@ -158,7 +158,8 @@ StallClass stall_class_of(const JobView& job, const Stall& stall, const Wait& wa
     return wait.before_operations() && !work_goes_on ? StallClass::stuck : StallClass::idle;
 }
 
-/// The part of the chain that cannot be seen may end at any rank that is at work or has just moved.
+/// When an awaited rank may itself wait unseen, the chain of waits may end at any rank. So the stall counts as work
+/// while any rank works, and is only as old as the last advance of any.
 void allow_for_unseen_waits(const JobView& job, Support& support) {
     for (const ProcRef id : job.ranks()) {
         if (condition_of(job, id) == Condition::working) support.stall_class = StallClass::working;
@@ -233,7 +234,7 @@ void observe_absence(const Stall& stall, Incident& incident) {
     const Wait& wait = stall.wait_for(ids);
     if (wait.needed != 0 && ids.size() > wait.needed) narrow_guess(job, wait, ids);
 
-    const bool never_reported = is_missing_unheard(job, ids, wait);
+    const bool never_reported = may_never_have_started(job, ids, wait);
     const bool known = job.given_up_at() || std::ranges::none_of(ids, is(Condition::unmeasured));
     const bool nameable = (job.in_sight(ids.front()) ? known : never_reported) &&
                           (wait.needed == 0 || ids.size() <= wait.needed) && !may_be_inside(job, ids.front());

@@ -17,7 +17,7 @@ constexpr std::size_t max_full_states = 48;
 constexpr std::size_t max_roots_in_full = 16;
 constexpr std::size_t max_counts_sampled = 8;
 
-Seconds look_after(const JobView& job) {
+Seconds stacks_due_after(const JobView& job) {
     return std::max(min_wait, job.notice() - request_lead);
 }
 
@@ -36,7 +36,7 @@ void want_stacks(const JobView& job, ProcRef id, std::optional<Seconds> no_older
     }
 }
 
-/// The ends of failing connections and the nodes on odd interfaces, and then others as witnesses.
+/// The ends of failing connections and the nodes on odd interfaces, and then others to compare with.
 ProcRefs nodes_to_test(const JobView& job, const ProcRefs& ranks) {
     std::set<std::string> suspects;
     for (const FailedConnection& failure : failed_connections(job, ranks)) {
@@ -91,7 +91,7 @@ void want_connect_tests(const JobView& job, const ProcRefs& ranks, DataRequests&
 
 /// A node that ignores the collector's host may be only behind a firewall, so its peers try it too.
 void want_liveness_probes(const JobView& job, const Stall& stall, DataRequests& requests) {
-    std::vector<ConnectTest> knocks;
+    std::vector<ConnectTest> probes;
     std::set<std::string> hosts;
     for (const ProcRef id : stall.roots) {
         const Task& task = *job.at(id).task;
@@ -99,12 +99,12 @@ void want_liveness_probes(const JobView& job, const Stall& stall, DataRequests& 
         const std::string address = offered_address(job.process(id));
         const auto own = std::ranges::find(task.interfaces, address, &Interface::address);
         if (address.empty() || (own != task.interfaces.end() && own->host_local)) continue;
-        if (hosts.insert(task.node).second) knocks.push_back({.task = task.id, .address = address});
+        if (hosts.insert(task.node).second) probes.push_back({.task = task.id, .address = address});
     }
-    const auto witness = std::ranges::find_if(
+    const auto prober = std::ranges::find_if(
         stall.waiters, [&](ProcRef id) { return job.at(id).task->contact == Contact::live; });
-    if (!knocks.empty() && witness != stall.waiters.end())
-        requests.connect_tests.try_emplace(job.at(*witness).task->id, std::move(knocks));
+    if (!probes.empty() && prober != stall.waiters.end())
+        requests.connect_tests.try_emplace(job.at(*prober).task->id, std::move(probes));
 }
 
 /// Members at different counts can be compared only through their histories, and one at each count will do.
@@ -138,7 +138,7 @@ void want_full_states(const JobView& job, const Stall& stall, DataRequests& requ
 /// Without the profiler, only stacks show that ranks wait in a graph or in an operation that all have issued.
 /// While every rank seems busy that is most likely work, so one rank is looked at before the others are.
 void look_for_gpu_waits(const JobView& job, Seconds quiet, bool some_rest, DataRequests& requests) {
-    if (quiet < look_after(job)) return;
+    if (quiet < stacks_due_after(job)) return;
     const auto unseen = [](const Communicator& comm) {
         return comm.state == CommunicatorState::ready && comm.size > 1 && !sees_gpu(comm) &&
                comm.calls.count + comm.p2p_ops != 0;
@@ -168,14 +168,14 @@ void want_full_state(const JobView& job, ProcRef id, DataRequests& requests) {
 void request_for_stall(const JobView& job, const Stall& stall, const Verdict& verdict,
                        DataRequests& requests) {
     const bool has_dead = std::ranges::any_of(stall.roots, [&](ProcRef id) { return job.dead(id); });
-    if (verdict.stall_class != StallClass::forever && !has_dead && stall.age < look_after(job)) {
-        // Only histories may show a mismatch, which is told at once.
+    if (verdict.stall_class != StallClass::forever && !has_dead && stall.age < stacks_due_after(job)) {
+        // Only histories may show a mismatch, which is reported at once.
         if (job.evidence().large && stall.roots.empty()) want_full_states(job, stall, requests);
         return;
     }
     want_liveness_probes(job, stall, requests);
-    const Seconds to_telling = reported_after(verdict, job.evidence().thresholds) - verdict.stalled_for;
-    const bool soon_told = to_telling <= request_lead || has_dead;
+    const Seconds until_reported = reported_after(verdict, job.evidence().thresholds) - verdict.stalled_for;
+    const bool soon_reported = until_reported <= request_lead || has_dead;
     // A rank that spins may go back to work, and the reverse; only a new stack tells which it does now.
     const std::optional<Seconds> end = ended_after(verdict, job.evidence().thresholds);
     const bool soon_ended = end && *end - verdict.stalled_for <= 2 * job.notice();
@@ -183,11 +183,11 @@ void request_for_stall(const JobView& job, const Stall& stall, const Verdict& ve
     for (const ProcRef id : stall.roots.empty() ? stall.waiters : stall.roots) {
         const Process& process = job.process(id);
         const bool busy = !stall.roots.empty() || is_blocked(process) != true || gpu_is_busy(process);
-        if (soon_told || may_be_spinning(job, id))
+        if (soon_reported || may_be_spinning(job, id))
             want_stacks(job, id, busy ? std::optional(refresh) : std::nullopt, requests);
     }
-    if (job.evidence().large && (soon_told || stall.roots.empty())) want_full_states(job, stall, requests);
-    if (!soon_told) return;
+    if (job.evidence().large && (soon_reported || stall.roots.empty())) want_full_states(job, stall, requests);
+    if (!soon_reported) return;
     for (const ProcRef id : stall.waiters) {
         want_stacks(job, id, std::nullopt, requests);
     }
@@ -199,7 +199,7 @@ void request_for_stall(const JobView& job, const Stall& stall, const Verdict& ve
 
 void request_after_termination(const JobView& job, DataRequests& requests) {
     const auto advances = [&](ProcRef id) {
-        return job.since(job.process(id).advanced_at) < std::max(look_after(job), job.stillness());
+        return job.since(job.process(id).advanced_at) < std::max(stacks_due_after(job), job.stillness());
     };
     if (std::ranges::any_of(job.ranks(), advances)) return;
     requests.sample_in_detail = true;
@@ -218,10 +218,10 @@ void request_for_hidden_waits(const JobView& job, const Stalls& found, DataReque
     }
     requests.sample_in_detail = requests.sample_in_detail || found.any_pending;
     // A wait that only some ranks' stacks show is a reason to look at the others too.
-    const bool ledgers_tell = std::ranges::any_of(found.stalls, [](const Stall& stall) {
+    const bool ledgers_show_wait = std::ranges::any_of(found.stalls, [](const Stall& stall) {
         return stall.waits.front().kind != WaitKind::rendezvous && !stall.waits.front().presumed;
     });
-    if (ledgers_tell || job.ranks().size() < 2) return;
+    if (ledgers_show_wait || job.ranks().size() < 2) return;
 
     Seconds quiet = job.since({});
     Seconds longest_rest = 0;
@@ -240,7 +240,7 @@ void request_for_hidden_waits(const JobView& job, const Stalls& found, DataReque
     if (!loaded || std::min(quiet, longest_rest) < job.stillness()) return;
     requests.sample_in_detail = true;
 
-    const Seconds patience = crashed ? min_wait : look_after(job);
+    const Seconds rest_needed = crashed ? min_wait : stacks_due_after(job);
     for (const ProcRef id : job.ranks()) {
         const Process& process = job.process(id);
         const Seconds rest = resting_for(job, id);
@@ -251,7 +251,7 @@ void request_for_hidden_waits(const JobView& job, const Stalls& found, DataReque
         const bool may_host_store = job.comms().empty() && job.at(id).rank == 0;
         const bool may_only_seem_busy = may_host_store || (rest == 0 && blind && may_be_spinning(job, id));
         const bool suspect =
-            rest >= patience || (may_only_seem_busy && std::min(quiet, longest_rest) >= patience);
+            rest >= rest_needed || (may_only_seem_busy && std::min(quiet, longest_rest) >= rest_needed);
         if (!process.nccl_loaded || !suspect) continue;
         const bool worked_since = rest > 0 && process.stacks && last_work(process) > process.stacks->taken_at;
         want_stacks(job, id, worked_since ? 0 : std::max(job.notice(), (rest > 0 ? rest : quiet) / 2),

@@ -31,7 +31,7 @@ bool stopped_by_launcher(const JobView& job, ProcRef id) {
            });
 }
 
-/// Whether it ended with work outstanding that its peers had issued.
+/// Whether a rank ended before it had issued every collective that its peers had.
 bool left_early(const JobView& job, ProcRef id) {
     return std::ranges::any_of(job.process(id).communicators, [&](const Communicator& comm) {
         if (comm.id == 0 || !comm.wrapped) return false;
@@ -43,7 +43,7 @@ bool left_early(const JobView& job, ProcRef id) {
     });
 }
 
-/// Whether its end may be Slurm's doing: a signal for the whole step, or a SIGKILL that took the agent too.
+/// Whether a rank's end may be Slurm's doing: a signal for the whole step, or a SIGKILL that took the agent too.
 bool ended_by_slurm(const JobView& job, ProcRef id) {
     const Task& task = *job.at(id).task;
     const Exit& exit = exit_of(job, id);
@@ -63,7 +63,7 @@ Death death_of(const JobView& job, const ProcRefs& first, Death::Kind kind, Supp
 
 }  // namespace
 
-bool died_of_an_error(const Process& process) {
+bool died_after_error(const Process& process) {
     const bool outright = process.exit->signal && process.exit->signal != SIGABRT &&
                           process.exit->signal != SIGTERM && process.exit->signal != SIGPIPE;
     if (outright || process.exit->status == 0) return false;
@@ -81,7 +81,7 @@ bool died_of_an_error(const Process& process) {
 ProcRefs first_to_die(const JobView& job, ProcRefs dead) {
     const auto order = [&](ProcRef id) {
         const Process& process = job.process(id);
-        const bool effect = died_of_an_error(process) || stopped_by_launcher(job, id);
+        const bool effect = died_after_error(process) || stopped_by_launcher(job, id);
         return std::tuple(effect, effect && lost_a_peer(process), process.exit->at);
     };
     std::ranges::sort(dead, {}, order);
@@ -101,7 +101,7 @@ ProcRefs first_to_die(const JobView& job, ProcRefs dead) {
 
 Death death_in_stall(const JobView& job, const Stall& stall, const ProcRefs& first) {
     const Process& process = job.process(first.front());
-    const Death::Kind kind = !died_of_an_error(process) ? Death::Kind::own_failure
+    const Death::Kind kind = !died_after_error(process) ? Death::Kind::own_failure
                              : lost_a_peer(process)     ? Death::Kind::after_peer
                                                         : Death::Kind::after_error;
     Death death = death_of(job, first, kind, support_for(job, stall, first, StallClass::forever));
@@ -111,7 +111,7 @@ Death death_in_stall(const JobView& job, const Stall& stall, const ProcRefs& fir
     return death;
 }
 
-bool only_felt_cancellation(const JobView& job, const ProcRefs& failed) {
+bool failed_by_cancellation(const JobView& job, const ProcRefs& failed) {
     // Over a heartbeat, and the time that Slurm takes to reach all nodes.
     constexpr Seconds spread = 2;
     const Moment failed_at = exit_of(job, failed.front()).at;
@@ -136,7 +136,7 @@ ProcRefs first_fatal_deaths(const JobView& job) {
         if (exit.status == 0 ? left_early(job, id) : !is_done_with_nccl(job.process(id))) dead.push_back(id);
     }
     if (!dead.empty()) dead = first_to_die(job, dead);
-    return dead.empty() || died_of_an_error(job.process(dead.front())) ? ProcRefs() : dead;
+    return dead.empty() || died_after_error(job.process(dead.front())) ? ProcRefs() : dead;
 }
 
 std::optional<Death> fatal_death(const JobView& job, const ProcRefs& culprits) {
@@ -160,7 +160,7 @@ std::optional<Death> fatal_death(const JobView& job, const ProcRefs& culprits) {
         const bool alike =
             other.exit->status == first.exit->status && other.exit->signal == first.exit->signal;
         return other.exit->status != 0 &&
-               (died_of_an_error(other) || !alike || left_early(job, culprits.front()));
+               (died_after_error(other) || !alike || left_early(job, culprits.front()));
     });
     if (brought_down == 0) return std::nullopt;
     Death death = death_of(job, culprits, Death::Kind::own_failure_first, {});

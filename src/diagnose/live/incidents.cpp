@@ -23,10 +23,10 @@ ProcRefs in_condition(const JobView& job, const ProcRefs& ids, Condition conditi
     return only(ids, [&](ProcRef id) { return condition_of(job, id) == condition; });
 }
 
-/// Whether it is awaited only because NCCL itself holds it or has failed it.
+/// Whether a rank is awaited only because NCCL itself holds it or has failed it.
 bool is_held_by_nccl(const JobView& job, ProcRef id) {
     const Process& process = job.process(id);
-    if (job.dead(id)) return died_of_an_error(process);
+    if (job.dead(id)) return died_after_error(process);
     // Without the profiler, a rank that waits for its GPU may be inside an operation that others have left.
     const bool may_be_inside = waits_for_gpu(job, id) && !holds_own_gpu(process);
     return std::ranges::any_of(process.communicators, [&](const Communicator& comm) {
@@ -85,7 +85,7 @@ void observe_roots(const Stall& stall, Incident& incident, LiveEvents& events) {
         add_gpu_errors_before_death(job, first, events);
         incident.deaths = {death_in_stall(job, stall, first)};
     };
-    if (!std::ranges::all_of(dead, [&](ProcRef id) { return died_of_an_error(job.process(id)); }))
+    if (!std::ranges::all_of(dead, [&](ProcRef id) { return died_after_error(job.process(id)); }))
         return observe_death();
     for (const Condition condition : {Condition::unreachable, Condition::stopped}) {
         if (const ProcRefs out = in_condition(job, sure, condition); !out.empty()) {
@@ -159,11 +159,11 @@ std::optional<Verdict> judge_failure(const JobView& job) {
     }
     ProcRefs failed = only(job.procs(), [&](ProcRef id) {
         return incident.deaths.empty() && job.dead(id) && job.process(id).exit->at >= job.recovered_at() &&
-               died_of_an_error(job.process(id));
+               died_after_error(job.process(id));
     });
     events.add_rank_errors(failed, job.recovered_at());
     if (!failed.empty()) events.add_node_errors(job.ranks(), job.recovered_at());
-    incident.held_by_nccl = !failed.empty() && !only_felt_cancellation(job, failed);
+    incident.held_by_nccl = !failed.empty() && !failed_by_cancellation(job, failed);
     if (incident.held_by_nccl) observe_differences(failed, incident);
     std::optional<Verdict> verdict = judge_with(incident, events, job.procs());
     if (verdict || !incident.held_by_nccl) return verdict;

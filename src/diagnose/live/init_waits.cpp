@@ -15,7 +15,8 @@ bool has_quit(const Communicator& comm) {
     return comm.state == CommunicatorState::failed || comm.state == CommunicatorState::aborted;
 }
 
-/// Those who are inside, and those who entered but will not see it through.
+/// The wait among ranks that have entered an init. Those still inside wait for those that have failed, aborted or
+/// dropped out of action.
 Wait wait_among(const JobView& job, const std::vector<CommMember>& members) {
     Wait wait{.kind = WaitKind::init};
     for (const auto& [proc, comm] : members) {
@@ -23,8 +24,8 @@ Wait wait_among(const JobView& job, const std::vector<CommMember>& members) {
         const auto& stages = job.process(proc).log.stages;
         wait.since = std::max({wait.since, comm->changed_at, stages.empty() ? Moment{} : stages.back().at});
         const bool inside = comm->state == CommunicatorState::initialising;
-        const bool left_in_peace = is_sound(*comm) && job.dead(proc) && job.process(proc).exit->status == 0;
-        if (has_quit(*comm) || (is_out_of_action(job, proc) && !left_in_peace)) {
+        const bool left_cleanly = is_sound(*comm) && job.dead(proc) && job.process(proc).exit->status == 0;
+        if (has_quit(*comm) || (is_out_of_action(job, proc) && !left_cleanly)) {
             wait.awaited.push_back(proc);
             if (!job.dead(proc) && has_quit(*comm)) wait.max_class = StallClass::stuck;
         } else if (inside && stands_still(job, proc)) {

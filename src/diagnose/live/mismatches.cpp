@@ -43,7 +43,8 @@ void share_histories(Tracks& tracks) {
     }
 }
 
-/// Nearly always so, and far cheaper to see than that they agree.
+/// Whether all members sent the very same digests. That is nearly always so, and is far cheaper to see than that they
+/// agree.
 bool are_identical(const CommMembers& group, Track Communicator::*track) {
     const Track& first = group.members.front().comm->*track;
     return std::ranges::all_of(group.members, [&](const CommMember& member) {
@@ -169,7 +170,7 @@ bool has_sent_history(const JobView& job, ProcRef proc, const Track& track, std:
     return has_it || track.count == 0 || job.dead(proc) || !job.in_sight(proc);
 }
 
-/// Of a large step one member of each side is enough.
+/// In a large step only the ranks that are asked send a history, and one of each side is enough.
 void choose_ranks_to_ask(const JobView& job, const std::vector<Side>& sides, Mismatch& mismatch) {
     mismatch.settled = true;
     for (std::size_t i = 0; i < std::min(sides.size(), max_sides); ++i) {

@@ -28,7 +28,7 @@ OpenWait open_wait(const JobView& job, const Stall& stall, const Wait& wait);
 bool observe_cycle(const Stall& stall, Incident& incident);
 
 /// Whether NCCL had reported trouble with a peer or a device to it, so that its death is an effect.
-bool died_of_an_error(const Process& process);
+bool died_after_error(const Process& process);
 
 /// Those of `dead` whose death nothing before it explains. Alike deaths that saw no error are all named.
 ProcRefs first_to_die(const JobView& job, ProcRefs dead);
@@ -42,7 +42,7 @@ ProcRefs first_fatal_deaths(const JobView& job);
 std::optional<Death> fatal_death(const JobView& job, const ProcRefs& culprits);
 
 /// Whether these ranks failed only because Slurm, in killing the step, reached their peers first.
-bool only_felt_cancellation(const JobView& job, const ProcRefs& failed);
+bool failed_by_cancellation(const JobView& job, const ProcRefs& failed);
 
 /// Whether NCCL has handed it an error, or it has ended itself, since the job last recovered.
 bool has_failed(const JobView& job, ProcRef id);

@@ -21,7 +21,7 @@ bool waits_by_calls(const JobView& job, const CommMembers& group, const CommMemb
 /// A member that has entered the operation holds it up all the same if it is out of action or has aborted.
 void await_if_broken(const JobView& job, const CommMember& member, Wait& wait) {
     const bool aborted = member.comm->state == CommunicatorState::aborted && !job.given_up_at();
-    if (aborted || (is_out_of_action(job, member.proc) && !finished_in_peace(job, member))) {
+    if (aborted || (is_out_of_action(job, member.proc) && !exited_cleanly(job, member))) {
         wait.awaited.push_back(member.proc);
     }
     // The others may be about to abort too, and recover.
@@ -69,7 +69,7 @@ Wait wait_by_calls(const JobView& job, const CommMembers& group) {
 Wait wait_on_host(const JobView& job, const CommMembers& group) {
     Wait wait{.kind = WaitKind::collective};
     const bool peer_closed = std::ranges::any_of(group.members, [&](const CommMember& member) {
-        return is_out_of_action(job, member.proc) && !finished_in_peace(job, member);
+        return is_out_of_action(job, member.proc) && !exited_cleanly(job, member);
     });
     for (const CommMember& member : group.members) {
         const Communicator& comm = *member.comm;
@@ -160,7 +160,7 @@ bool can_wait(const JobView& job, const CommMember& member) {
            stands_still(job, member.proc);
 }
 
-bool finished_in_peace(const JobView& job, const CommMember& member) {
+bool exited_cleanly(const JobView& job, const CommMember& member) {
     const Communicator& comm = *member.comm;
     return job.dead(member.proc) && job.process(member.proc).exit->status == 0 && comm.running == 0 &&
            !comm.in_p2p;

@@ -167,7 +167,7 @@ Wait wait_in(const JobView& job, const Entry& entry) {
 /// The counts show a rank as waiting in every operation that it has issued before its peers. Those that its
 /// GPU has not reached do not hold it, and would close cycles that are not there.
 void drop_unreached(const Replay& replay, std::vector<Wait>& waits) {
-    // By rank, communicator and, for a transfer, its other end.
+    // By rank, communicator and, for a send or receive, its other end.
     std::map<std::tuple<ProcRef, decltype(Communicator::id), ProcRefs>, bool> reached;
     for (const auto& [key, stream] : replay.streams) {
         const std::size_t running = stream.running().size();

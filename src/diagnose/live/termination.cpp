@@ -104,23 +104,23 @@ bool has_new_attempt(const Evidence& evidence, Moment since) {
 }
 
 bool is_rest_due(const Evidence& evidence, Moment ended_at, Seconds time_to_die) {
-    Moment stirred = std::max(ended_at, evidence.resumed_at);
+    Moment last_active = std::max(ended_at, evidence.resumed_at);
     bool is_starting_again = false;
     for (const Task& task : evidence.tasks) {
         // Of a task that is not watched, nobody knows that it does nothing.
         if (is_running(task) && task.contact != Contact::live) return false;
         for (const Process& process : task.processes) {
-            if (process.exit) stirred = std::max(stirred, process.exit->at);
+            if (process.exit) last_active = std::max(last_active, process.exit->at);
             if (!process.exit && process.ended_by_us && evidence.now - ended_at < time_to_die) return false;
             if (process.exit || process.ended_by_us) continue;
             is_starting_again = is_starting_again || (process.started_at > ended_at && process.nccl_loaded);
             if (!process.activity || process.state == RunState::debugged) return false;
-            stirred = std::max({stirred, process.activity->since, last_work(process).value_or(Moment{})});
+            last_active = std::max({last_active, process.activity->since, last_work(process).value_or(Moment{})});
         }
     }
     const Thresholds& thresholds = evidence.thresholds;
     const auto has_lasted = [&](std::optional<Seconds> wait) {
-        return wait && evidence.now - stirred >= std::max(thresholds.notice, *wait);
+        return wait && evidence.now - last_active >= std::max(thresholds.notice, *wait);
     };
     // A job that is only idle may be a server that waits for requests, and CUDA's start-up can look idle too.
     if (has_sound_job(evidence)) return has_lasted(thresholds.idle_timeout);

@@ -16,10 +16,10 @@ struct Wait {
     ProcRefs waiters;
     ProcRefs awaited;
     ProcRefs enqueued;  ///< Of the awaited, those that have issued it, but whose GPU has not begun it.
-    ProcRefs partners;  ///< The other end of a transfer, awaited or not.
+    ProcRefs partners;  ///< The other end of a send or receive, awaited or not.
     const Communicator* comm = nullptr;  ///< A waiter's. Null before init.
     WaitSite site;                       ///< Without the communicator's name: see site_of().
-    Moment since;                        ///< Where the ledgers cannot tell.
+    Moment since;                        ///< When it began, if later than the last advance of its ranks.
 
     std::vector<int> missing_ranks;  ///< Ranks in the communicator that have not entered init.
     /// If not 0, only this many of `awaited` belong to the communicator, and we cannot tell which.
@@ -41,9 +41,9 @@ struct Wait {
 bool stands_still(const JobView& job, ProcRef id);
 
 bool can_wait(const JobView& job, const CommMember& member);
-/// It has exited with status 0 and left nothing running.
-bool finished_in_peace(const JobView& job, const CommMember& member);
-/// It has exited with status 0, or has closed the communicator or begun to.
+/// Whether the rank has exited with status 0 and left no operation running.
+bool exited_cleanly(const JobView& job, const CommMember& member);
+/// Whether the rank has exited with status 0, or has closed the communicator or begun to.
 bool has_finished(const JobView& job, const CommMember& member);
 /// Whether `peers` holds all its sends and receives.
 bool traffic_is_known(const Communicator& comm);

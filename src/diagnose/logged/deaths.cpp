@@ -60,9 +60,9 @@ Death death_of(const LogIndex& log, const Events& events, const RankIds& who) {
 }
 
 /// Tells whether a death may be that of a process which complained, where lines do not say whose they are.
-class Complainers {
+class ComplainingHosts {
   public:
-    explicit Complainers(const Events& events) {
+    explicit ComplainingHosts(const Events& events) {
         for (const FaultEvent* event : events) {
             hosts_.insert(event->origin.host);
             if (!event->origin.rank) hosts_of_unranked_.insert(event->origin.host);
@@ -83,7 +83,7 @@ class Complainers {
 std::optional<Death> quiet_exit(const LogIndex& log, const Onset& trouble) {
     const Events effects = effects_of_death(log);
     const Onset first_effect(effects);
-    const Complainers complainers(effects);
+    const ComplainingHosts complainers(effects);
     std::set<std::optional<int>> warned;
     for (const FaultEvent* event : log.events.of({FaultKind::warning, FaultKind::connect_retried, FaultKind::port_down, FaultKind::port_up})) {
         if (event->origin.process) warned.insert(event->origin.process);

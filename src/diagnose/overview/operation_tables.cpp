@@ -185,7 +185,7 @@ Candidate watched_candidate(const CommMembers& group, const RankRows& rank_rows,
     return candidate_of(std::move(issuers), rank_rows);
 }
 
-/// A rank's dump and its watchdog may both tell of a group. The one that knows more operations counts.
+/// A rank's dump and its watchdog may both report on a group. The one that knows more operations counts.
 std::vector<Issuers> logged_issuers(const LogEvidence& log_evidence, const RankRows& rank_rows) {
     const auto known = [](const Track& track) { return track.history ? track.history->recent.size() : 0; };
     std::map<std::string, std::map<std::size_t, Issuer>> groups;

@@ -12,7 +12,7 @@ namespace nccl_diag {
 /// A row for each rank of the job, and the ways to find it.
 class RankRows {
   public:
-    /// Ranks that only the verdict or the job's size tells of get a row too.
+    /// Ranks that only the verdict or the job's size shows get a row too.
     RankRows(const JobView& job, const Verdict& verdict);
 
     const std::vector<RankRow>& rows() const { return rows_; }

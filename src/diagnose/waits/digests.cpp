@@ -40,7 +40,7 @@ std::optional<Divergence> single_difference(const Track& one, const Track& other
 }
 
 /// The earliest shape that `one` used before `other` did.
-const Shape* earliest_novelty(const History& one, const History& other) {
+const Shape* earliest_new_shape(const History& one, const History& other) {
     const Shape* earliest = nullptr;
     for (const Shape& shape : one.shapes) {
         const bool shared = std::ranges::any_of(other.shapes, [&](const Shape& theirs) {
@@ -54,8 +54,8 @@ const Shape* earliest_novelty(const History& one, const History& other) {
 }
 
 void narrow_by_shapes(const History& one, const History& other, Divergence& divergence) {
-    const Shape* ours = earliest_novelty(one, other);
-    const Shape* theirs = earliest_novelty(other, one);
+    const Shape* ours = earliest_new_shape(one, other);
+    const Shape* theirs = earliest_new_shape(other, one);
     for (const Shape* shape : {ours, theirs}) {
         if (shape != nullptr && shape->first_use >= divergence.first) {
             divergence.last = std::min(divergence.last, shape->first_use);
