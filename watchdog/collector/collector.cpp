@@ -74,7 +74,7 @@ void Collector::evaluate() {
     if (!is_terminated(evidence())) requests_.request(evidence(), assessment.requests);
     next_due_.reset();
     for (const Verdict& verdict : assessment.pending) {
-        const Seconds left = told_after(verdict, evidence().thresholds) - verdict.stalled_for;
+        const Seconds left = reported_after(verdict, evidence().thresholds) - verdict.stalled_for;
         // Stacks are requested `request_lead` before the verdict is due, so a turn is needed then too.
         const Moment due = evidence().now + (left > request_lead ? left - request_lead : left);
         next_due_ = std::min(next_due_.value_or(due), due);
