@@ -3,8 +3,8 @@
 #include <fmt/core.h>
 
 #include "logs/assemble/assemble.h"
+#include "logs/fast_path.h"
 #include "logs/formats/dumps.h"
-#include "logs/formats/job_log.h"
 #include "util/format.h"
 
 namespace nccl_diag {
@@ -65,17 +65,13 @@ void read_dump(ParseState& parsed, Format format, const std::string& bytes) {
 }
 
 void read_text(ParseState& parsed, ByteSource& source, const LogReader::Listener& listener) {
-    JobLog log(parsed);
-    LinePipeline pipeline([&](std::span<const ParsedLine> lines) { log.take(lines); },
-                          [&] { listener.progress(source.consumed()); });
+    JobLog log(parsed, [&] { listener.progress(source.consumed()); });
     const std::string name = parsed.files.back();
     try {
-        split_lines(source, pipeline);
-        pipeline.finish();
+        read_lines_fast(source, log);
     } catch (const UnreadableInput& error) {
-        pipeline.finish();
         parsed.input_skipped = true;
-        parsed.lines_missing = parsed.lines_missing || log.heard_nccl();
+        parsed.lines_missing = parsed.lines_missing || log.state.last_process >= 0;
         listener.problem(fmt::format("{}: {}; only what came before was read", name, error.what()));
     }
     log.finish();

@@ -244,7 +244,7 @@ class Assembly {
         parsed_.progress_reports.clear();
         for (const int index : who_.present()) {
             const LoggedProcess& logged = parsed_.processes[index];
-            for (const LoggedCalls& calls : parsed_.pulses[index].calls) {
+            for (const LoggedCalls& calls : logged.calls) {
                 auto progress = parsed_.calls.progress_of(calls);
                 if (!progress || log_evidence_.progress_reports.size() >= max_logged_ranks / 2) continue;
                 progress->origin = origin_of(who_.of({.logged = index}));

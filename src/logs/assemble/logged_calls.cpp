@@ -5,7 +5,7 @@
 #include <array>
 
 #include "evidence/names.h"
-#include "util/strings.h"
+#include "logs/formats/quick_text.h"
 
 namespace nccl_diag::logs {
 namespace {
@@ -69,7 +69,7 @@ Track track_of(std::uint64_t number, Operation operation) {
         .history = History{.digest = {.count = number}, .shapes = {{std::move(operation)}}, .recent = {0}}};
 }
 
-void CallLedger::open(CallList& calls, const Process& process, const Communicator& comm) {
+void CallLedger::open(std::vector<LoggedCalls>& calls, const Process& process, const Communicator& comm) {
     std::erase_if(calls, [&](const LoggedCalls& old) { return old.address == comm.address; });
     // Releases before 2.18 log no id, so only each process's first communicator can be matched up.
     const std::uint64_t id = comm.id != 0 ? comm.id : process.communicators.size() == 1 ? comm.size : 0;
@@ -89,7 +89,7 @@ std::optional<std::uint32_t> CallLedger::shape_of(std::string_view function, std
     return shape_index_[key] = static_cast<std::uint32_t>(shapes_.size() - 1);
 }
 
-void CallLedger::count(CallList& calls, std::string_view message, std::uint64_t line) {
+void CallLedger::count(std::span<LoggedCalls> calls, std::string_view message, std::uint64_t line) {
     const std::string_view function = message.substr(0, message.find(':'));
     if (!trusted_ || function == "Send" || function == "Recv") return;
 

@@ -1,7 +1,7 @@
 #pragma once
 
 #include <cstdint>
-#include <memory_resource>
+#include <span>
 #include <string>
 #include <string_view>
 #include <unordered_map>
@@ -24,15 +24,13 @@ struct LoggedCalls {
     int rank = 0;
 };
 
-using CallList = std::pmr::vector<LoggedCalls>;
-
 /// Compares ranks' collectives as their lines go by, so that only the first difference need be kept.
 class CallLedger {
   public:
     /// Counting starts only where the log shows the communicator's beginning.
-    void open(CallList& calls, const Process& process, const Communicator& comm);
+    void open(std::vector<LoggedCalls>& calls, const Process& process, const Communicator& comm);
     /// `message` is "AllReduce: opCount 0 sendbuff ...".
-    void count(CallList& calls, std::string_view message, std::uint64_t line);
+    void count(std::span<LoggedCalls> calls, std::string_view message, std::uint64_t line);
     /// One lost line would shift all later numbers.
     void distrust() { trusted_ = false; }
 

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <bit>
-
 #include <utility>
 
 #include "logs/formats/stamps.h"
@@ -52,81 +51,53 @@ void straighten_tail(LoggedProcess& logged, std::size_t length) {
 
 }  // namespace
 
-ParseState::Alias& ParseState::slot_of(std::uint64_t key) {
-    for (std::size_t slot = key >> 32;; ++slot) {
-        Alias& alias = aliases_[slot & (aliases_.size() - 1)];
-        if (alias.key == key || alias.key == 0) return alias;
-    }
-}
-
+/// The known process with this pid whose host is `host` with letters gained or lost at its start; else -1.
 int ParseState::process_with_like_host(std::string_view host, int pid) {
     const auto latest = latest_with_pid_.find(pid);
     if (latest == latest_with_pid_.end()) return -1;
     if (processes[latest->second].host.ends_with(host)) return latest->second;
     for (std::size_t skipped = 1; skipped + 1 < host.size() && !hosts_.contains(host); ++skipped) {
-        if (const Alias& alias = slot_of(key_of(host.substr(skipped), pid)); alias.key != 0)
-            return alias.logged;
+        const auto known = spellings_.find(folded(text_hash(host.substr(skipped)), pid));
+        if (known != spellings_.end()) return known->second.process;
     }
     return -1;
 }
 
-int ParseState::process_index(std::string_view host, int pid, std::uint64_t line) {
+int ParseState::process_index(std::string_view host, int pid, std::uint64_t line, std::uint64_t uses) {
     host.remove_prefix(host.size() - std::min(host.size(), max_host_length));
-    const std::uint64_t key = key_of(host, pid);
-    Alias& alias = slot_of(key);
-    if (alias.key == 0) return add_alias(key, host, pid, line);
-    ++alias.uses;
-    return alias.logged;
-}
-
-std::uint64_t key_of(std::string_view host, int pid) {
-    return quick_hash(host, static_cast<std::uint64_t>(pid) << 32) | 1;
-}
-
-void ParseState::expect(std::uint64_t key) const {
-    __builtin_prefetch(&aliases_[(key >> 32) & (aliases_.size() - 1)]);
-}
-
-int ParseState::known_process(std::uint64_t key) {
-    Alias& alias = slot_of(key);
-    if (alias.key == 0) return -1;
-    ++alias.uses;
-    __builtin_prefetch(&pulses[alias.logged]);
-    return alias.logged;
-}
-
-int ParseState::add_alias(std::uint64_t key, std::string_view host, int pid, std::uint64_t line) {
+    const std::size_t key = folded(text_hash(host), pid);
+    if (const auto known = spellings_.find(key); known != spellings_.end()) {
+        known->second.uses += uses;
+        return known->second.process;
+    }
     int index = process_with_like_host(host, pid);
     if (spellings_.size() >= 2 * max_logged_ranks || (index < 0 && processes.size() >= max_logged_ranks))
         return index;
-    if (index < 0) {
-        index = latest_with_pid_[pid] = static_cast<int>(processes.size());
-        processes.push_back({.last_line = line,
-                             .file = file(),
-                             .first_line = line,
-                             .host = std::string(host),
-                             .process = {.pid = pid, .is_task = true}});
-        pulses.push_back({.calls = CallList(&call_memory), .last_line = line, .file = file()});
-        hosts_.emplace(host);
-        if (std::exchange(broken_, false)) {
-            recorded_.clear();
-            progress_of.clear();
-        }
-        if (std::has_single_bit(processes.size() - 1)) {
-            for (LoggedProcess& logged : processes) {
-                straighten_tail(logged, tail_length());
-                make_room(logged);
-                logged.process.communicators.shrink_to_fit();
-            }
-        }
-    }
-    slot_of(key) = {key, index, 1};
-    spellings_.emplace(key, host);
-    if (2 * spellings_.size() <= aliases_.size()) return index;
-    for (const Alias& alias : std::exchange(aliases_, std::vector<Alias>(2 * aliases_.size()))) {
-        if (alias.key != 0) slot_of(alias.key) = alias;
-    }
+    if (index < 0) index = add_process(host, pid, line);
+    spellings_[key] = {std::string(host), index, uses};
     return index;
+}
+
+int ParseState::add_process(std::string_view host, int pid, std::uint64_t line) {
+    processes.push_back({.last_line = line,
+                         .file = file(),
+                         .first_line = line,
+                         .host = std::string(host),
+                         .process = {.pid = pid, .is_task = true}});
+    hosts_.emplace(host);
+    if (std::exchange(broken_, false)) {
+        recorded_.clear();
+        progress_of.clear();
+    }
+    // Each process gets a share of the memory, which halves whenever their number doubles.
+    if (std::has_single_bit(processes.size() - 1)) {
+        for (LoggedProcess& logged : processes) {
+            straighten_tail(logged, tail_length());
+            make_room(logged);
+            logged.process.communicators.shrink_to_fit();
+        }
+    }
+    return latest_with_pid_[pid] = static_cast<int>(processes.size()) - 1;
 }
 
 int ParseState::channel_of(const Prefixes& prefixes) {
@@ -228,20 +199,17 @@ void ParseState::mark_restart(std::uint64_t line) {
 }
 
 void ParseState::close() {
-    std::vector<const Alias*> usual(processes.size());
-    const auto merit = [&](const Alias& one) {
-        return std::pair(one.uses, -std::ssize(spellings_[one.key]));
+    std::vector<const Spelling*> usual(processes.size());
+    const auto merit = [](const Spelling& one) {
+        return std::tuple(one.uses, -std::ssize(one.host), one.host);
     };
-    for (const Alias& alias : aliases_) {
-        if (alias.key == 0) continue;
-        const Alias*& best = usual[alias.logged];
-        if (best == nullptr || merit(alias) > merit(*best)) best = &alias;
+    for (const auto& [key, spelling] : spellings_) {
+        const Spelling*& best = usual[spelling.process];
+        if (best == nullptr || merit(spelling) > merit(*best)) best = &spelling;
     }
     for (std::size_t index = 0; index < processes.size(); ++index) {
         LoggedProcess& logged = processes[index];
-        logged.host = spellings_[usual[index]->key];
-        logged.last_line = std::max(logged.last_line, pulses[index].last_line);
-        logged.process.log.stage = pulses[index].stage;
+        logged.host = usual[index]->host;
         straighten_tail(logged, tail_length());
     }
     recorded_.clear();

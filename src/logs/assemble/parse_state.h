@@ -28,20 +28,9 @@ struct LineLabels {
     auto operator<=>(const LineLabels&) const = default;
 };
 
-/// What most lines touch of a witness. Those of thousands of processes must fit the processor's cache.
-struct alignas(64) Pulse {
-    CallList calls;
-    std::uint64_t last_line = 0;   ///< In `file`.
-    std::uint64_t links_seen = 0;  ///< A bit for each entry of ParseState::routes.
-    int file = 0;
-    InitStage stage = InitStage::none;  ///< May be ahead of the witness's own.
-    int lead_length = -1;               ///< Of its last line's prefixes; -1 before the first.
-    bool settled = false;               ///< It has finished an init, and has not warned since.
-};
-
 /// A process that is known by host and pid.
 struct LoggedProcess {
-    std::uint64_t last_line = 0;     ///< Up to date once the casebook is closed.
+    std::uint64_t last_line = 0;     ///< In `file`.
     std::uint64_t succeeded_at = 0;  ///< The last line on which it finished an init or connected.
     std::size_t oldest_in_tail = 0;  ///< Until the end, its tail is a ring.
     int file = 0;
@@ -49,10 +38,13 @@ struct LoggedProcess {
     std::uint64_t first_line = 0;
     std::optional<int> rank;
     std::optional<int> local_rank;
+    int label_length = -1;       ///< Of what usually stands before the host on its lines; -1 until known.
+    bool finished_init = false;  ///< And has not warned since.
     bool lost_peer = false;
     bool version_assumed = false;  ///< From a banner that named no process.
     std::string host;
     std::vector<Interface> interfaces;
+    std::vector<LoggedCalls> calls;
     Process process;
     KeyLines key_lines;
 };
@@ -103,17 +95,11 @@ struct Span {
     }
 };
 
-/// Stands for a process, and is never 0.
-std::uint64_t key_of(std::string_view host, int pid);
-
 /// All that the inputs have said so far. Its size depends on the number of ranks, and not on that of lines.
 class ParseState {
   public:
-    /// -1 past max_logged_ranks.
-    int process_index(std::string_view host, int pid, std::uint64_t line);
-    /// The same in two steps, each of which starts to fetch what the next will need. -1 for a stranger.
-    void expect(std::uint64_t key) const;
-    int known_process(std::uint64_t key);
+    /// Finds or adds the process that `line` names; -1 past max_logged_ranks. Counts `uses` of this spelling.
+    int process_index(std::string_view host, int pid, std::uint64_t line, std::uint64_t uses = 1);
     int channel_of(const Prefixes& prefixes);
     void join(int logged, int channel);
     /// Keeps the first few different clues of each sign and voice.
@@ -132,12 +118,10 @@ class ParseState {
     void close();
     int file() const { return static_cast<int>(files.size()) - 1; }
 
-    /// So many processes that each keeps only the lines which tell something.
-    bool is_crowded() const { return pulses.size() > 1024; }
+    /// In a large job, the inits that follow a process's first are neither timed nor kept in its tail.
+    bool is_large_job() const { return processes.size() > 1024; }
 
-    std::pmr::unsynchronized_pool_resource call_memory;  ///< Keeps the pulses' calls close together.
-    std::vector<Pulse> pulses;                           ///< For each witness.
-    std::vector<std::string> files;                      ///< The last is being read.
+    std::vector<std::string> files;  ///< The last is being read.
     std::deque<LoggedProcess> processes;
     std::deque<Channel> channels;
     std::deque<PendingEvent> events;
@@ -145,7 +129,6 @@ class ParseState {
     std::vector<PendingStacks> stacks;
     std::map<int, std::map<std::string, std::string>> topologies;  ///< By file.
     CallLedger calls;
-    std::vector<std::size_t> routes;  ///< Hashes of how connections were said to go: "via NET/IB/0".
 
     std::map<int, std::string> node_of_task;
     std::set<int> ranks_heard;
@@ -169,21 +152,18 @@ class ParseState {
     std::map<std::pair<LineLabels, int>, std::vector<std::size_t>> progress_of;
 
   private:
-    /// One spelling of a witness: a line spliced into another gains or loses letters at the start of its
-    /// host.
-    struct Alias {
-        std::uint64_t key = 0;  ///< A hash of host and pid; 0 in a free slot.
-        int logged = 0;
-        std::uint32_t uses = 0;
+    /// One way in which a process's host is written. A line that is spliced into another gains or loses
+    /// letters at the start of its host.
+    struct Spelling {
+        std::string host;
+        int process = 0;
+        std::uint64_t uses = 0;
     };
-    /// Its slot, or the free one that it would take.
-    Alias& slot_of(std::uint64_t key);
-    int add_alias(std::uint64_t key, std::string_view host, int pid, std::uint64_t line);
+    int add_process(std::string_view host, int pid, std::uint64_t line);
     int process_with_like_host(std::string_view host, int pid);
     std::size_t tail_length() const;
 
-    std::vector<Alias> aliases_ = std::vector<Alias>(64);  ///< Open addressing, at most half full.
-    std::unordered_map<std::uint64_t, std::string> spellings_;
+    std::unordered_map<std::size_t, Spelling> spellings_;  ///< By a hash of host and pid.
     std::unordered_map<int, int> latest_with_pid_;
     std::set<std::string, std::less<>> hosts_;
     std::unordered_map<std::size_t, int> channel_index_;

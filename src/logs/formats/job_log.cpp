@@ -12,8 +12,6 @@ constexpr std::size_t no_place = std::string_view::npos;
 constexpr int max_pieces = 16;
 constexpr std::size_t max_piece_length = 4096;
 constexpr std::size_t max_landmark_length = 200;
-constexpr std::size_t max_lead_length = 128;
-constexpr std::size_t max_routes = 64;
 constexpr std::size_t max_logged_settings = 32;
 
 struct RuleSet {
@@ -22,7 +20,7 @@ struct RuleSet {
 };
 
 const RuleSet& rule_set() {
-    static const RuleSet parsed = [] {
+    static const RuleSet all = [] {
         std::vector<LineRule> rules;
         for (const LineRules some :
              {slurm_rules(), torch_watchdog_rules(), torch_nccl2_rules(), launcher_rules(), nccl_test_rules(),
@@ -33,7 +31,7 @@ const RuleSet& rule_set() {
         std::ranges::transform(rules, patterns.begin(), &LineRule::pattern);
         return RuleSet{rules, Patterns(patterns)};
     }();
-    return parsed;
+    return all;
 }
 
 /// Where PyTorch has written into the middle of another's line.
@@ -43,18 +41,6 @@ std::size_t foreign_start(std::string_view text) {
         if (rest.starts_with("rank") && leading_int(rest.substr(4)) && has(rest, "]:")) return at;
     }
     return no_place;
-}
-
-/// Quicker than end_of_message(), and never wrong in saying no.
-bool may_be_spliced(std::string_view message) {
-    for (std::size_t at = message.find(':'); at != no_place; at = message.find(':', at + 1)) {
-        const std::string_view before = message.substr(0, at);
-        const bool in_number = at + 1 < message.size() && is_digit(message[at + 1]);
-        if (in_number || before.ends_with(']') || before.ends_with(')') || before.ends_with("srun") ||
-            before.ends_with("error"))
-            return true;
-    }
-    return false;
 }
 
 /// Where NCCL's message ends and another's begins.
@@ -104,17 +90,34 @@ void add_setting(Process& process, std::string_view message) {
 
 }  // namespace
 
-void JobLog::take_line(std::string_view text, bool cut) {
+bool may_be_spliced(std::string_view message) {
+    for (std::size_t at = message.find(':'); at != no_place; at = message.find(':', at + 1)) {
+        const std::string_view before = message.substr(0, at);
+        const bool in_number = at + 1 < message.size() && is_digit(message[at + 1]);
+        if (in_number || before.ends_with(']') || before.ends_with(')') || before.ends_with("srun") ||
+            before.ends_with("error"))
+            return true;
+    }
+    return false;
+}
+
+/// Writers that share a file cut into each other's lines, so a line may hold several pieces: other text,
+/// a message of NCCL's, and then again either.
+void JobLog::take(std::string_view text, std::optional<NcclLine> nccl, std::uint64_t number, bool cut, int known) {
+    number_ = number;
     Prefixes outer;
     for (int piece = 0; piece < max_pieces && !text.empty(); ++piece) {
-        auto nccl = parse_nccl_line(text);
+        if (piece > 0) nccl = parse_nccl_line(text);
         if (!nccl || nccl->host.empty()) return take_other(text, outer, cut);
-        const int index = parsed_.process_index(nccl->host, nccl->pid, number_);
+        const int index = piece == 0 && known >= 0 ? known : parsed.process_index(nccl->host, nccl->pid, number_);
         if (index < 0) {
-            too_many_processes = parsed_.lines_missing = true;
+            too_many_processes = parsed.lines_missing = true;
             return;
         }
-        if (take_quickly(index, *nccl, cut)) return;
+        if (before_process) before_process(index);
+        LoggedProcess& logged = parsed.processes[index];
+        if (logged.file == parsed.file()) logged.last_line = number_;
+        state.last_process = index;
 
         Prefixes prefixes = outer;
         std::string_view before = nccl->lead_in;
@@ -123,107 +126,22 @@ void JobLog::take_line(std::string_view text, bool cut) {
         if (prefixes.rank && nccl->lead_in.ends_with("]:"))
             prefixes.local_rank = std::exchange(prefixes.rank, {});
         outer = outer_part(prefixes);
-        if (!trimmed(before).empty()) take_other(before, prefixes, true);
-        parsed_.pulses[index].lead_length = static_cast<int>(std::min(nccl->lead_in.size(), max_lead_length));
+        if (nccl->level != NcclLine::Level::info || !is_usual_label(nccl->lead_in, logged.label_length)) {
+            if (!trimmed(before).empty()) take_other(before, prefixes, true);
+            logged.label_length = static_cast<int>(nccl->lead_in.size());
+        }
         const std::string_view message = nccl->message;
         const std::size_t end = std::min(end_of_message(message.substr(0, max_piece_length)), message.size());
         nccl->message = trimmed(message.substr(0, end));
-        const bool whole = end == message.size() && !cut;
-        const std::string_view shown(nccl->host.data(), message.data() + end);
-        LogFacts& log = parsed_.processes[index].process.log;
-        log.stage = parsed_.pulses[index].stage;
-        take_nccl(*nccl, index, prefixes, shown, !whole);
-        parsed_.pulses[index].stage = log.stage;
-
+        take_nccl(*nccl, index, prefixes, {nccl->host.data(), message.data() + end},
+                  cut || end != message.size());
         text = message.substr(end);
     }
 }
 
-void JobLog::take(std::span<const ParsedLine> lines) {
-    for (std::size_t at = 0; at < lines.size(); at += lines_per_batch) {
-        take_batch(lines.subspan(at, std::min(lines_per_batch, lines.size() - at)));
-    }
-}
-
-/// With thousands of processes, waiting for memory takes longer than parsing. A batch lets the waits overlap.
-void JobLog::take_batch(std::span<const ParsedLine> lines) {
-    for (const ParsedLine& one : lines) {
-        parsed_.expect(one.origin);
-    }
-    std::array<int, lines_per_batch> processes{};
-    for (std::size_t i = 0; i < lines.size(); ++i) {
-        processes[i] = lines[i].nccl ? parsed_.known_process(lines[i].origin) : -1;
-    }
-    for (std::size_t i = 0; i < lines.size(); ++i) {
-        using enum ParsedLine::Form;
-        const ParsedLine& one = lines[i];
-        number_ = one.number;
-        if (one.form == too_long) {
-            if (long_lines++ == 0) first_long_line = number_;
-        } else if (one.form == tidy && !one.nccl) {
-            take_other(one.text, {}, false);
-        } else if (processes[i] < 0 || !take_quickly(processes[i], *one.nccl, false)) {
-            take_line(one.text, one.form == cut);
-        }
-    }
-}
-
-bool JobLog::take_quickly(int index, const NcclLine& line, bool cut) {
-    Pulse& pulse = parsed_.pulses[index];
-    if (pulse.file == parsed_.file()) pulse.last_line = number_;
-    state_.last_process = index;
-    // What stands before the host is a label, unless it has grown enough to hold another's line.
-    const bool plain = pulse.lead_length >= 0 && std::ssize(line.lead_in) <= pulse.lead_length + 4;
-    return plain && !cut && line.level == NcclLine::Level::info && take_bulk(index, line);
-}
-
-bool JobLog::take_bulk(int index, const NcclLine& line) {
-    Pulse& pulse = parsed_.pulses[index];
-    const std::string_view message = line.message;
-    // The stages of a crowd's later inits are not timed.
-    const bool routine = pulse.settled && parsed_.is_crowded();
-    const auto reaches = [&](InitStage stage) {
-        if (routine) pulse.stage = std::max(pulse.stage, stage);
-        return pulse.stage >= stage;
-    };
-    if (begins(message, "Channel ") || begins(message, "Ring ")) {
-        if (const std::size_t via = find_literal(message, "via ", 16); via <= 80) {
-            const auto route = std::ranges::find(parsed_.routes, quick_hash(message.substr(via)));
-            // Whatever NCCL or PyTorch might have spliced in would hold "NCCL".
-            return route != parsed_.routes.end() &&
-                   (pulse.links_seen >> (route - parsed_.routes.begin()) & 1) != 0 &&
-                   !has(message.substr(0, via), "L") && reaches(InitStage::connecting);
-        }
-    } else if (const std::size_t colon = message.substr(0, 16).find(':');
-               colon != no_place && message.substr(colon).starts_with(": opCount ")) {
-        if (message.find(':', colon + 1) != no_place || has(message, "L")) return false;
-        parsed_.calls.count(pulse.calls, message, number_);
-        return true;
-    }
-    if (routine && begins(message, "Using network ") && !may_be_spliced(message)) {
-        pulse.stage = InitStage::network_chosen;
-        return true;
-    }
-    const std::optional<InitStage> stage = only_stage_in(message, routine);
-    if (!stage || may_be_spliced(message) || message.ends_with("cluster]") || !reaches(*stage)) return false;
-    if (!parsed_.is_crowded())
-        parsed_.add_to_tail(parsed_.processes[index], {line.host.data(), message.data() + message.size()});
-    return true;
-}
-
-void JobLog::learn_route(Pulse& pulse, std::string_view message) {
-    const std::size_t via = message.find("via ");
-    if (via == no_place || message.size() - via > 48 || has(message.substr(via), ":")) return;
-    const auto known =
-        std::ranges::find(parsed_.routes, quick_hash(message.substr(via))) - parsed_.routes.begin();
-    if (known == max_routes) return;
-    if (known == std::ssize(parsed_.routes)) parsed_.routes.push_back(quick_hash(message.substr(via)));
-    pulse.links_seen |= std::uint64_t{1} << known;
-}
-
-void JobLog::mark(LoggedProcess& logged, std::string_view message, bool progress) const {
+void JobLog::mark_key_lines(LoggedProcess& logged, std::string_view message, bool progress) const {
     const auto put = [&](Quote& quote) {
-        if (quote.file.empty() || parsed_.files.size() > 1) quote.file = parsed_.files.back();
+        if (quote.file.empty() || parsed.files.size() > 1) quote.file = parsed.files.back();
         quote.line = number_;
         quote.text = message.substr(0, max_landmark_length);
     };
@@ -235,34 +153,44 @@ void JobLog::mark(LoggedProcess& logged, std::string_view message, bool progress
         put(marks.network);
 }
 
-Moment JobLog::moment(const Prefixes& prefixes) {
-    if (prefixes.time && !lacks_year(*prefixes.time)) latest_time_ = prefixes.time;
-    // Without stamps, lines still have an order.
-    return {latest_time_.value_or(static_cast<Seconds>(number_) * 1e-9)};
+void JobLog::take_time(const NcclLine& line, const Prefixes& prefixes) {
+    if (!prefixes.time) return;
+    parsed.saw_time(*prefixes.time);
+    if (line.level != NcclLine::Level::info) return;
+    parsed.init_is_timed = true;
+    if (!lacks_year(*prefixes.time)) latest_time_ = prefixes.time;
 }
 
+/// `shown` is the message with its host and level. Connections, calls and a large job's later inits come in
+/// millions, so they are left out of the process's tail, and their stamps count only if they bring news.
 void JobLog::take_nccl(const NcclLine& line, int index, const Prefixes& prefixes, std::string_view shown,
                        bool cut) {
-    LoggedProcess& logged = parsed_.processes[index];
-    Process& process = logged.process;
+    LoggedProcess& logged = parsed.processes[index];
+    InitStage& stage = logged.process.log.stage;
     const std::string_view message = line.message;
-    if (logged.channel < 0) parsed_.join(index, parsed_.channel_of(prefixes));
-    if (prefixes.time) parsed_.saw_time(*prefixes.time);
-    if (message.ends_with("x across cluster]")) parsed_.lines_missing = true;
-    const bool info = line.level == NcclLine::Level::info;
-    if (info && has(message.substr(0, 32), ": opCount ")) {
-        return cut ? parsed_.calls.distrust()
-                   : parsed_.calls.count(parsed_.pulses[index].calls, message, number_);
+    if (logged.channel < 0) {
+        parsed.join(index, parsed.channel_of(prefixes));
+        if (prefixes.time) parsed.saw_time(*prefixes.time);
     }
-    parsed_.init_is_timed = parsed_.init_is_timed || (info && prefixes.time);
-    const bool connection = has(message, " via ");
-    if (!connection && !(info && parsed_.pulses[index].settled && parsed_.is_crowded()))
-        parsed_.add_to_tail(logged, shown);
+    if (stands_for_many(message)) parsed.lines_missing = true;
+    const bool info = line.level == NcclLine::Level::info;
+    const bool later_init = info && logged.finished_init && parsed.is_large_job();
+    if (info && !route_in(message).empty()) {
+        if (later_init) stage = std::max(stage, InitStage::connecting);
+        if (!cut) take_facts(line, logged, prefixes);
+        return;
+    }
+    if (info && is_call(message))
+        return cut ? parsed.calls.distrust() : parsed.calls.count(logged.calls, message, number_);
+    if (later_init && !is_retry(message) && follow_later_init(message, stage)) return;
+
+    take_time(line, prefixes);
+    if (!later_init) parsed.add_to_tail(logged, shown);
     if (line.level == NcclLine::Level::attention) return;
-    if (line.level == NcclLine::Level::warn || has(message, "retrying")) {
-        add_nccl_message({parsed_, state_, message, number_, {.logged = index}, prefixes.time}, message,
-                         !info);
-        parsed_.pulses[index].settled = false;
+    if (line.level == NcclLine::Level::warn || is_retry(message)) {
+        add_nccl_message({parsed, state, message, number_, {.logged = index}, prefixes.time}, message,
+                          !info);
+        logged.finished_init = false;
         logged.lost_peer = logged.lost_peer || has_any(message, {"closed by remote", "reset by peer"});
         return;
     }
@@ -270,31 +198,38 @@ void JobLog::take_nccl(const NcclLine& line, int index, const Prefixes& prefixes
     if (logged.lost_peer && begins(message, "Bootstrap timings")) return;
     // Half a name would pass for another name.
     const bool named = message == "Using network Socket" || message == "Using network IB";
-    if (cut && !named && (connection || has_any(message, {"Using ", " version ", " set ", "Version "})))
-        return;
-    if (process.log.version.empty() && parsed_.banners.size() == 1) {
-        process.log.version = parsed_.banners.begin()->first;
+    if (cut && !named && has_any(message, {" via ", "Using ", " version ", " set ", "Version "})) return;
+    Process& process = logged.process;
+    if (process.log.version.empty() && parsed.banners.size() == 1) {
+        process.log.version = parsed.banners.begin()->first;
         logged.version_assumed = true;
     }
-    const bool milestone = message.ends_with("START") || message.ends_with("COMPLETE");
-    if (milestone) parsed_.make_room(logged);
-
-    const std::size_t known = process.communicators.size();
-    const InitStage stage = process.log.stage;
-    if (absorb_nccl_line(process, line, moment(prefixes)))
-        mark(logged, message, milestone || stage != process.log.stage);
-    if (process.communicators.size() > known)
-        parsed_.calls.open(parsed_.pulses[index].calls, process, process.communicators.back());
-    if (connection) return learn_route(parsed_.pulses[index], message);
+    take_facts(line, logged, prefixes);
     if (message.ends_with("Init COMPLETE") || message.ends_with("Destroy COMPLETE") ||
         begins(message, "Connected all"))
         logged.succeeded_at = number_;
-    if (message.ends_with("Init COMPLETE")) parsed_.pulses[index].settled = true;
+    if (message.ends_with("Init COMPLETE")) logged.finished_init = true;
     if (begins(message, "NCCL_") || begins(message, "RCCL_")) add_setting(process, message);
     if (begins(message, "NCCL version")) logged.version_assumed = false;
     if (begins(message, "Bootstrap") || begins(message, "NET/Socket : Using") ||
         begins(message, "NET/IB : Using"))
         add_interfaces(logged, after(message, "Using "));
+}
+
+/// Applies a message as the agent would have done live, and remembers the line if it changed anything.
+void JobLog::take_facts(const NcclLine& line, LoggedProcess& logged, const Prefixes& prefixes) {
+    Process& process = logged.process;
+    const bool milestone = line.message.ends_with("START") || line.message.ends_with("COMPLETE");
+    if (milestone) parsed.make_room(logged);
+    const std::size_t known = process.communicators.size();
+    const InitStage stage = process.log.stage;
+    const auto time = prefixes.time && !lacks_year(*prefixes.time) ? prefixes.time : latest_time_;
+    // Without stamps, lines still have an order.
+    if (!absorb_nccl_line(process, line, {time.value_or(static_cast<Seconds>(number_) * 1e-9)})) return;
+    take_time(line, prefixes);
+    mark_key_lines(logged, line.message, milestone || stage != process.log.stage);
+    if (process.communicators.size() > known)
+        parsed.calls.open(logged.calls, process, process.communicators.back());
 }
 
 void JobLog::take_other(std::string_view text, Prefixes prefixes, bool cut) {
@@ -313,21 +248,21 @@ void JobLog::take_other(std::string_view text, Prefixes prefixes, bool cut) {
 void JobLog::take_piece(std::string_view text, const Prefixes& prefixes, bool cut) {
     text = text.substr(0, text.find_last_not_of(" \t") + 1);
     if (text.empty()) return;
-    LogLine line{parsed_, state_, text, number_, {.channel = parsed_.channel_of(prefixes)}, prefixes.time};
+    LogLine line{parsed, state, text, number_, {.channel = parsed.channel_of(prefixes)}, prefixes.time};
     Channel& channel = line.channel();
     if (prefixes.rank && *prefixes.rank < max_logged_ranks) {
         line.labels.rank = prefixes.rank;
         note_program(line);
         if (channel.ranks.size() < 2) channel.ranks.insert(*prefixes.rank);
-        parsed_.saw_rank(*prefixes.rank);
+        parsed.saw_rank(*prefixes.rank);
     }
-    if (text.ends_with("x across cluster]")) parsed_.lines_missing = true;
+    if (stands_for_many(text)) parsed.lines_missing = true;
     // The rest of a line of NCCL's that was broken in two.
     if (has(text, " datatype ") || has(text, "] stream ") || (cut && has(text, "] N")))
-        parsed_.calls.distrust();
-    if (text.ends_with("Init START")) parsed_.lines_missing = true;
+        parsed.calls.distrust();
+    if (text.ends_with("Init START")) parsed.lines_missing = true;
     if (channel.labelled && channel.processes.size() == 1 && !text.starts_with("frame #"))
-        parsed_.add_to_tail(parsed_.processes[channel.processes.front()], text);
+        parsed.add_to_tail(parsed.processes[channel.processes.front()], text);
 
     const bool awaited =
         !channel.awaiting_error.empty() && channel.awaiting_error.erase(prefixes.rank.value_or(-1)) != 0;
@@ -338,7 +273,7 @@ void JobLog::take_piece(std::string_view text, const Prefixes& prefixes, bool cu
         add_nccl_message(line, text);
     }
     // The kernel's log reaches back to before the job.
-    if (prefixes.time && !prefixes.of_system) parsed_.saw_time(*prefixes.time);
+    if (prefixes.time && !prefixes.of_system) parsed.saw_time(*prefixes.time);
 }
 
 }  // namespace nccl_diag::logs

@@ -1,47 +1,75 @@
 #pragma once
 
-#include <string>
-#include <vector>
+#include <functional>
 
 #include "logs/formats/nccl_log.h"
 #include "logs/formats/reading.h"
-#include "logs/input/line_pipeline.h"
+#include "logs/input/lines.h"
 
 namespace nccl_diag::logs {
 
-/// Takes the lines of one text file apart, and enters what they say in the casebook.
-class JobLog {
+/// Takes the lines of one text file apart, and adds what they say to the ParseState.
+class JobLog : public LineSink {
   public:
-    explicit JobLog(ParseState& parsed) : parsed_(parsed) {}
+    JobLog(ParseState& into, std::function<void()> on_progress)
+        : parsed(into), on_progress_(std::move(on_progress)) {}
 
-    void take(std::span<const ParsedLine> lines);
-    void finish() { state_.ras.finish(parsed_); }
+    void line(std::string_view text, std::uint64_t number, bool cut) override {
+        take(text, parse_nccl_line(text), number, cut);
+    }
+    void too_long(std::uint64_t number) override {
+        if (long_lines++ == 0) first_long_line = number;
+    }
+    void progress() override { on_progress_(); }
 
-    bool heard_nccl() const { return state_.last_process >= 0; }
+    /// `nccl` is what parse_nccl_line() makes of `text`, and `known` the index of its process, or -1.
+    void take(std::string_view text, std::optional<NcclLine> nccl, std::uint64_t number, bool cut, int known = -1);
+    void finish() { state.ras.finish(parsed); }
 
+    ParseState& parsed;
+    FileState state;
+    /// If set, is called with a process's index before a message of NCCL's is applied to that process.
+    std::function<void(int)> before_process;
     std::uint64_t long_lines = 0;
     std::uint64_t first_long_line = 0;
     bool too_many_processes = false;
 
   private:
-    void take_batch(std::span<const ParsedLine> lines);
-    void take_line(std::string_view text, bool cut);
-    /// Nearly all of a large log is connections, calls and lines that tell nothing new. False for any other.
-    bool take_bulk(int index, const NcclLine& line);
-    /// Notes that the witness spoke. True if nothing more need be done with the line.
-    bool take_quickly(int index, const NcclLine& line, bool cut);
-    void learn_route(Pulse& pulse, std::string_view message);
     void take_nccl(const NcclLine& line, int index, const Prefixes& prefixes, std::string_view shown,
                    bool cut);
+    void take_facts(const NcclLine& line, LoggedProcess& logged, const Prefixes& prefixes);
     void take_other(std::string_view text, Prefixes prefixes, bool cut);
     void take_piece(std::string_view text, const Prefixes& prefixes, bool cut);
-    void mark(LoggedProcess& logged, std::string_view message, bool progress) const;
-    Moment moment(const Prefixes& prefixes);
+    void take_time(const NcclLine& line, const Prefixes& prefixes);
+    void mark_key_lines(LoggedProcess& logged, std::string_view message, bool progress) const;
 
-    ParseState& parsed_;
-    FileState state_;
+    std::function<void()> on_progress_;
     std::uint64_t number_ = 0;
     std::optional<Seconds> latest_time_;
 };
+
+/// False if another writer's line has surely not been written into this message of NCCL's.
+bool may_be_spliced(std::string_view message);
+
+/// Whether what stands before a line's host is about as long as usual, and so holds no other writer's text.
+inline bool is_usual_label(std::string_view lead_in, int usual_length) {
+    return usual_length >= 0 && std::abs(std::ssize(lead_in) - usual_length) <= 4;
+}
+
+/// Ray prints one line for many that are alike, and ends it with "[repeated 7x across cluster]".
+inline bool stands_for_many(std::string_view text) {
+    return text.ends_with("x across cluster]");
+}
+
+/// "AllReduce: opCount 0 sendbuff ...".
+inline bool is_call(std::string_view message) {
+    const std::size_t colon = message.substr(0, 24).find(':');
+    return colon != std::string_view::npos && begins(message.substr(colon), ": opCount ");
+}
+
+inline bool is_retry(std::string_view message) {
+    // Few messages have a 'y', so that is searched for first.
+    return has(message, "y") && has(message, "retrying");
+}
 
 }  // namespace nccl_diag::logs

@@ -1,7 +1,7 @@
 #include <array>
 
 #include "logs/formats/nccl_log.h"
-#include "util/strings.h"
+#include "logs/formats/quick_text.h"
 
 namespace nccl_diag {
 namespace {

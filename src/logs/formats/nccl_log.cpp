@@ -8,7 +8,7 @@
 #include "events/classify.h"
 #include "events/kept_events.h"
 #include "logs/formats/nccl_communicators.h"
-#include "util/strings.h"
+#include "logs/formats/quick_text.h"
 
 namespace nccl_diag {
 namespace {
@@ -107,15 +107,14 @@ bool absorb_milestone(Process& process, const Milestone& milestone, Moment now) 
     return changed;
 }
 
-bool absorb_communicator_line(Process& process, std::string_view message, Moment now) {
-    if (const auto milestone = parse_milestone(message)) return absorb_milestone(process, *milestone, now);
-    return has(message, " nNodes ") && advance_to(process.log, InitStage::topology);
-}
-
-bool absorb_channel(LogFacts& log, std::string_view message) {
-    const auto via = message.find("via ");
-    if (via != std::string_view::npos) return absorb_link(log, message.substr(via + 4));
-    return advance_to(log, InitStage::channels);
+/// The stage of init that a message shows, for those that say nothing else; otherwise InitStage::none.
+InitStage stage_shown_by(std::string_view message) {
+    if (begins(message, "Channel ", "Ring ", "CollNet ", "Coll ", "Trees ", "P2P Chunksize"))
+        return InitStage::channels;
+    if (begins(message, "Connected ")) return InitStage::connecting;
+    if (begins(message, "Bootstrap timings")) return InitStage::topology;
+    if (begins(message, "comm ", "[Rank ") && has(message, " nNodes ")) return InitStage::topology;
+    return begins(message, "NET/Socket : Using [0]") ? InitStage::network_chosen : InitStage::none;
 }
 
 bool absorb_event(LogFacts& log, const NcclLine& line, Moment now) {
@@ -176,16 +175,16 @@ void time_stage(LogFacts& log, Moment now) {
         log.stages.push_back({log.stage, now});
 }
 
-/// Keep only_stage_in() in step with this.
 bool absorb_info(Process& process, const NcclLine& line, Moment now) {
     LogFacts& log = process.log;
     const auto message = line.message;
-    if (begins(message, "Channel ", "Ring ", "CollNet ", "Coll ")) return absorb_channel(log, message);
-    if (begins(message, "comm ", "ncclComm", "[Rank "))
-        return absorb_communicator_line(process, message, now);
-    if (begins(message, "Trees ", "P2P Chunksize")) return advance_to(log, InitStage::channels);
-    if (begins(message, "Connected ")) return advance_to(log, InitStage::connecting);
-    if (begins(message, "Bootstrap timings")) return advance_to(log, InitStage::topology);
+    if (const std::string_view route = route_in(message); !route.empty()) return absorb_link(log, route);
+    if (const InitStage stage = stage_shown_by(message); stage != InitStage::none)
+        return advance_to(log, stage);
+    if (begins(message, "comm ", "ncclComm", "[Rank ")) {
+        const auto milestone = parse_milestone(message);
+        return milestone && absorb_milestone(process, *milestone, now);
+    }
     if (begins(message, "Bootstrap : Using ", "Bootstrap: Using "))
         return absorb_interface(log, after(message, "Using "));
     if (begins(message, "NCCL version ", "RCCL version ")) return absorb_version(log, message);
@@ -194,7 +193,6 @@ bool absorb_info(Process& process, const NcclLine& line, Moment now) {
         return restart_at(log, InitStage::network_chosen) || changed;
     }
     if (begins(message, "NET/IB : Using [0]")) return absorb_adapters(log, message);
-    if (begins(message, "NET/Socket : Using [0]")) return advance_to(log, InitStage::network_chosen);
     if (begins(message, "Init timings") && has(message, " total "))
         return absorb_timings(log, message.substr(message.find(" total ") + 1));
     if (begins(message, "cudaDriverVersion ")) return absorb_driver(log, after(message, " "));
@@ -215,20 +213,20 @@ bool absorb_info(Process& process, const NcclLine& line, Moment now) {
 
 }  // namespace
 
-std::optional<InitStage> only_stage_in(std::string_view message, bool again) {
-    if (begins(message, "Channel ", "Ring ", "CollNet ", "Coll "))
-        return has(message, "via ") ? std::nullopt : std::optional(InitStage::channels);
-    if (begins(message, "Trees ", "P2P Chunksize")) return InitStage::channels;
-    if (begins(message, "comm ") && has(message, " nNodes ")) return InitStage::topology;
-    if (begins(message, "comm ", "nccl", "[Rank ", "Using network ", "init.cc:", "socket", "Call to "))
-        return std::nullopt;
-    if (again && begins(message, "Bootstrap timings")) return InitStage::topology;
-    if (again) return begins(message, "Connected ") ? InitStage::connecting : InitStage::none;
-    const bool tells =
-        begins(message, "Connected ", "Bootstrap", "NCCL", "RCCL", "NET/IB : Using", "NET/Socket : Using",
-               "NET/OFI ", "NET/Plugin: Loaded", "Init timings", "cudaDriver") ||
-        (!message.empty() && is_digit(message.front()) && has(message, " coll channels"));
-    return tells ? std::nullopt : std::optional(InitStage::none);
+std::string_view route_in(std::string_view message) {
+    if (!begins(message, "Channel ", "Ring ", "CollNet ", "Coll ")) return {};
+    const std::size_t via = find_literal(message, "via ");
+    return via == std::string_view::npos ? std::string_view() : message.substr(via + 4);
+}
+
+bool follow_later_init(std::string_view message, InitStage& stage) {
+    const InitStage shown = stage_shown_by(message);
+    // The start or end of a communicator, and a failure, are news in any init.
+    if (shown == InitStage::none &&
+        begins(message, "comm ", "nccl", "[Rank ", "init.cc:", "socket", "Call to "))
+        return false;
+    stage = begins(message, "Using network ") ? InitStage::network_chosen : std::max(stage, shown);
+    return true;
 }
 
 bool absorb_nccl_line(Process& process, const NcclLine& line, Moment now) {

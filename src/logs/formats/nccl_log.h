@@ -29,9 +29,12 @@ std::optional<NcclLine> parse_nccl_line(std::string_view text);
 /// Communicators known only from the log have serials from here up, and an `id` of 0 if it gives none.
 inline constexpr std::uint32_t first_logged_serial = std::uint32_t{1} << 30;
 
-/// If an INFO line tells nothing but that init has reached some stage, that stage; `none` if not even that.
-/// With `again`, the process has been through an init, whose facts a later one only repeats.
-std::optional<InitStage> only_stage_in(std::string_view message, bool again);
+/// "NET/IB/0/GDRDMA" for an INFO message that announces a connection; empty for any other.
+std::string_view route_in(std::string_view message);
+
+/// For an INFO message, other than a connection, of a process that has already finished an init. If it only
+/// repeats that init's facts, moves `stage` as absorb_nccl_line() would and returns true.
+bool follow_later_init(std::string_view message, InitStage& stage);
 
 /// Updates `process.log`, except its tail. For a process whose inits no wrapper saw, also keeps
 /// `process.communicators`, so bring those up to date from the ledger after reading the line and before this.

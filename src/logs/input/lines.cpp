@@ -1,11 +1,9 @@
 #include "logs/input/lines.h"
 
 #include <algorithm>
-#include <array>
 #include <cstring>
 #include <memory>
 #include <string>
-#include <utility>
 
 namespace nccl_diag {
 namespace {
@@ -16,7 +14,7 @@ constexpr std::size_t line_block_size = std::size_t{128} << 10;
 constexpr std::size_t kept_of_long_line = 4096;
 /// Text that was copied from a web page has these.
 constexpr std::string_view no_break_space = "\xc2\xa0";
-constexpr std::size_t nowhere = std::string_view::npos;
+constexpr std::size_t npos = std::string_view::npos;
 
 /// The length of the terminal sequence that `text` begins with.
 std::size_t escape_length(std::string_view text) {
@@ -28,7 +26,7 @@ std::size_t escape_length(std::string_view text) {
 }
 
 bool needs_cleaning(std::string_view text) {
-    return text.find('\x1b') != nowhere || text.find('\0') != nowhere || text.find(no_break_space) != nowhere;
+    return text.find('\x1b') != npos || text.find('\0') != npos || text.find(no_break_space) != npos;
 }
 
 class Splitter {
@@ -37,51 +35,36 @@ class Splitter {
 
     /// Returns what follows the last line feed.
     std::string_view take_lines(std::string_view text) {
-        const bool coloured = needs_cleaning(text);
-        const bool returns = text.find('\r') != nowhere;
-        std::array<std::string_view, lines_per_batch> batch;
-        std::size_t held = 0;
-        for (std::size_t end = 0; (end = text.find('\n')) != nowhere; text.remove_prefix(end + 1)) {
-            if (end == 0 && held == 0) {
-                ++number_;
-                continue;
-            }
-            std::string_view line = text.substr(0, end);
-            if (line.ends_with('\r')) line.remove_suffix(1);
-            const bool untidy = (coloured && needs_cleaning(line)) || (returns && line.find('\r') != nowhere);
-            if (!untidy) batch[held++] = line;
-            if (untidy || held == batch.size()) hand_on({batch.data(), std::exchange(held, 0)});
-            if (!untidy) continue;
-            take_untidy(line, coloured, false);
-            ++number_;
+        const bool may_need_cleaning = needs_cleaning(text);
+        const bool returns = text.find('\r') != npos;
+        for (std::size_t end = 0; (end = text.find('\n')) != npos; text.remove_prefix(end + 1), ++number_) {
+            if (may_need_cleaning || returns)
+                clean_and_take(text.substr(0, end), may_need_cleaning, false);
+            else if (end != 0)
+                sink_.line(text.substr(0, end), number_, false);
         }
-        hand_on({batch.data(), held});
         return text;
     }
 
+    /// For a line that does not fit the buffer. Returns the part of it to keep.
     std::string_view shorten(std::string_view text) {
-        if (const std::size_t last = text.rfind('\r'); last != nowhere) {
-            take_untidy(text.substr(0, last), true, false);
+        if (const std::size_t last = text.rfind('\r'); last != npos) {
+            clean_and_take(text.substr(0, last), true, false);
             return text.substr(last + 1);
         }
         if (reported_ != number_) sink_.too_long(reported_ = number_);
         return text.substr(text.size() - kept_of_long_line);
     }
 
-    void take_untidy(std::string_view text, bool coloured, bool cut) {
-        if (coloured && needs_cleaning(text)) text = cleaned(text);
-        for (std::size_t end = 0; (end = text.find('\r')) != nowhere; text.remove_prefix(end + 1)) {
+    void clean_and_take(std::string_view text, bool may_need_cleaning, bool cut) {
+        if (may_need_cleaning && needs_cleaning(text)) text = cleaned(text);
+        for (std::size_t end = 0; (end = text.find('\r')) != npos; text.remove_prefix(end + 1)) {
             if (end != 0) sink_.line(text.substr(0, end), number_, false);
         }
         if (!text.empty()) sink_.line(text, number_, cut);
     }
 
   private:
-    void hand_on(std::span<const std::string_view> batch) {
-        sink_.lines(batch, number_);
-        number_ += batch.size();
-    }
-
     std::string_view cleaned(std::string_view text) {
         clean_.clear();
         while (!text.empty()) {
@@ -98,7 +81,7 @@ class Splitter {
                 text.remove_prefix(escape_length(text));
             }
         }
-        if (clean_.find('\0') != nowhere) std::erase(clean_, '\0');
+        if (clean_.find('\0') != npos) std::erase(clean_, '\0');
         return clean_;
     }
 
@@ -118,14 +101,14 @@ void split_lines(ByteSource& source, LineSink& sink) {
     while (const std::size_t count = source.read(buffer.get() + held, line_block_size)) {
         std::string_view rest(buffer.get(), held + count);
         // Searching only the new bytes keeps a long line from being searched again and again.
-        if (rest.find('\n', held) != nowhere) rest = splitter.take_lines(rest);
+        if (rest.find('\n', held) != npos) rest = splitter.take_lines(rest);
         while (rest.size() > max_log_line_length)
             rest = splitter.shorten(rest);
         std::memmove(buffer.get(), rest.data(), rest.size());
         held = rest.size();
         sink.progress();
     }
-    splitter.take_untidy({buffer.get(), held}, true, true);
+    splitter.clean_and_take({buffer.get(), held}, true, true);
 }
 
 }  // namespace nccl_diag
