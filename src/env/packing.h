@@ -4,7 +4,8 @@
 
 namespace nccl_diag::env {
 
-/// These carry the site's variables and our own, packed, from the launcher to the agent.
+/// These carry the site's variables and our own, in the form that packed() gives, from the launcher to the
+/// agent.
 inline constexpr const char* site_variable = "NCCL_DIAG_SITE_DEFAULTS";
 inline constexpr const char* ours_variable = "NCCL_DIAG_ADDED";
 

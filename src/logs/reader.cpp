@@ -86,7 +86,7 @@ void read_text(ParseState& parsed, ByteSource& source, const LogReader::Listener
 }
 
 /// Slurm's default names: "slurm-4211.out".
-void note_job_in_name(ParseState& parsed, std::string_view path) {
+void read_job_id_in_name(ParseState& parsed, std::string_view path) {
     const std::string_view id = until(after(path.substr(path.rfind('/') + 1), "slurm-"), ".-");
     if (!leading_int(id)) return;
     if (parsed.step.empty()) parsed.step = id;
@@ -120,14 +120,14 @@ bool LogReader::read(const std::string& path, bool found) {
             throw UnreadableInput("only gzip and zstd of one file are read; unpack it and name the folder");
         parsed_->files.push_back(name);
         if (format == Format::text) {
-            note_job_in_name(*parsed_, name);
+            read_job_id_in_name(*parsed_, name);
             read_text(*parsed_, *source, listener_);
         } else {
             read_dump(*parsed_, format, source->read_all(max_dump_size));
         }
         return true;
     } catch (const UnreadableInput& error) {
-        // A dump that was begun is no rank's log.
+        // A file that failed after it was listed is a dump, whose loss leaves no rank's lines missing.
         parsed_->input_skipped = parsed_->input_skipped || parsed_->files.size() == files;
         parsed_->files.resize(files);
         listener_.problem(fmt::format("{}: skipped: {}", name, error.what()));
@@ -136,7 +136,8 @@ bool LogReader::read(const std::string& path, bool found) {
 }
 
 Evidence LogReader::finish() {
-    // Where a job has a file for each node or rank, the one that was skipped may be why some are silent.
+    // Where a job has a file for each node or rank, the one that was skipped may be why some ranks are
+    // silent.
     const auto& processes = parsed_->processes;
     if (parsed_->input_skipped && !processes.empty() && processes.front().file != processes.back().file)
         parsed_->lines_missing = true;

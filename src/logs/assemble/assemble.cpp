@@ -15,29 +15,26 @@ namespace {
 
 using Identity = Identities::Identity;
 
-/// Clocks differ a little, and a fault may precede the last line that a job wrote by a long timeout.
+/// How long before and after the job's own lines a kernel's line still counts. Clocks differ a little, and a
+/// fault may precede the first line that a quiet job writes by a long timeout.
 constexpr Seconds kernel_lead = 6 * 3600;
 constexpr Seconds kernel_lag = 3600;
 constexpr std::size_t max_copied_settings = 200'000;
 
-bool is_death(FaultKind kind) {
-    return kind == FaultKind::exited || kind == FaultKind::killed || kind == FaultKind::out_of_memory;
-}
-
 class Assembly {
   public:
-    explicit Assembly(ParseState& parsed) : parsed_(parsed), runs_(parsed), who_(parsed, runs_) {
+    explicit Assembly(ParseState& parsed) : parsed_(parsed), runs_(parsed), identities_(parsed, runs_) {
         log_evidence_ = {.files = parsed.files,
-                         .world_size = who_.world_size(),
+                         .world_size = identities_.world_size(),
                          .earlier_runs = runs_.earlier(),
                          .lines_missing = parsed.lines_missing};
     }
 
     Evidence run() {
-        settle_times();
+        set_times();
         number_tasks();
         add_events();
-        add_standings();
+        add_progress_reports();
         add_stacks();
         fill_tasks();
         evidence_.step = parsed_.step;
@@ -51,7 +48,7 @@ class Assembly {
         return parsed_.dated.first ? with_year_of(time, parsed_.dated.last) : time;
     }
 
-    void settle_times() {
+    void set_times() {
         span_ = parsed_.dated;
         if (parsed_.yearless.first) {
             span_.add(dated(*parsed_.yearless.first));
@@ -62,36 +59,38 @@ class Assembly {
         if (parsed_.dated.first) evidence_.launch.time = static_cast<std::int64_t>(*span_.first);
     }
 
+    /// Adds a task for each process, and for each rank that the logs name but show no process of, in rank
+    /// order.
     void number_tasks() {
         std::vector<Identity> all;
         std::unordered_set<int> unseen;
-        if (runs_.earlier() == 0) unseen.insert(parsed_.ranks_heard.begin(), parsed_.ranks_heard.end());
+        if (runs_.earlier() == 0) unseen.insert(parsed_.ranks_seen.begin(), parsed_.ranks_seen.end());
         for (const auto& [task, node] : parsed_.node_of_task) {
-            if (who_.tasks_are_ranks()) unseen.insert(task);
+            if (identities_.tasks_are_ranks()) unseen.insert(task);
         }
         for (const PendingEvent& pending : parsed_.events) {
             const auto rank = runs_.is_earlier(pending.file, pending.event.quote.line)
                                   ? std::nullopt
-                                  : who_.of(pending.labels).rank;
+                                  : identities_.of(pending.labels).rank;
             if (rank && *rank >= 0) unseen.insert(*rank);
         }
         for (const PendingStacks& stacks : parsed_.stacks) {
             const Identity owner = owner_of(stacks);
             if (owner.rank) unseen.insert(*owner.rank);
         }
-        for (const int index : who_.present()) {
-            all.push_back(who_.of({.logged = index}));
+        for (const int index : identities_.last_run()) {
+            all.push_back(identities_.of({.process = index}));
             unseen.erase(all.back().rank.value_or(-1));
         }
         for (const int rank : unseen) {
-            all.push_back(who_.of({.rank = rank}));
+            all.push_back(identities_.of({.rank = rank}));
         }
         std::ranges::stable_sort(all, {}, [](const Identity& one) { return one.rank.value_or(INT_MAX); });
         evidence_.tasks.reserve(all.size());
         log_evidence_.key_lines.reserve(all.size());
         for (const Identity& one : all) {
             const int id = add_task(one);
-            if (one.logged >= 0) task_of_process_[one.logged] = id;
+            if (one.process >= 0) task_of_process_[one.process] = id;
             if (one.rank) task_of_rank_.emplace(*one.rank, id);
         }
     }
@@ -106,7 +105,7 @@ class Assembly {
 
     RankId origin_of(const Identity& one) const {
         RankId origin{.rank = one.rank, .host = one.host};
-        if (const auto task = task_of_process_.find(one.logged); task != task_of_process_.end()) {
+        if (const auto task = task_of_process_.find(one.process); task != task_of_process_.end()) {
             origin.process = task->second;
         } else if (one.rank && task_of_rank_.contains(*one.rank)) {
             origin.process = task_of_rank_.at(*one.rank);
@@ -127,12 +126,12 @@ class Assembly {
                 host.size() > best.size())
                 best = host;
         }
-        return who_.node_for(best);
+        return identities_.node_for(best);
     }
 
     const std::set<std::string>& hosts() const {
         if (!hosts_.empty()) return hosts_;
-        for (const int index : who_.present()) {
+        for (const int index : identities_.last_run()) {
             hosts_.insert(parsed_.processes[index].host);
         }
         for (const Task& task : evidence_.tasks) {
@@ -141,46 +140,52 @@ class Assembly {
         return hosts_;
     }
 
-    /// A kernel's log also tells of other jobs' processes and GPUs, and of other days.
-    Identity place_in_job(const PendingEvent& pending, FaultEvent& event) const {
-        Identity one = who_.of({.channel = pending.labels.channel});
+    /// Finds the host and process of an event in a kernel's log. That log also covers other jobs' processes
+    /// and GPUs, and other days, so an event that is not this job's is marked as of an earlier run.
+    Identity place_kernel_event(const PendingEvent& pending, FaultEvent& event) const {
+        Identity one = identities_.of({.console = pending.labels.console});
         one = {.host = one.host.empty() ? host_in_name(pending.file) : one.host};
         bool foreign = !hosts().empty() && !one.host.empty() && !hosts().contains(one.host);
         if (event.time && span_.first && lacks_year(*event.time) == lacks_year(*span_.first))
             foreign =
                 foreign || *event.time < *span_.first - kernel_lead || *event.time > span_.last + kernel_lag;
         if (event.kind == FaultKind::out_of_memory) {
-            one.logged = who_.with_pid(pending.labels.pid, one.host);
-            foreign = foreign || (one.logged < 0 && !parsed_.worker_pids.contains(pending.labels.pid));
+            one.process = identities_.with_pid(pending.labels.pid, one.host);
+            foreign = foreign || (one.process < 0 && !parsed_.worker_pids.contains(pending.labels.pid));
         }
         std::vector<int> users;
-        bool all_known =
-            !one.host.empty() && !who_.present().empty() && !event.quote.text.starts_with("nvidia-nvswitch");
-        for (const int index : who_.present()) {
+        bool all_known = !one.host.empty() && !identities_.last_run().empty() &&
+                         !event.quote.text.starts_with("nvidia-nvswitch");
+        for (const int index : identities_.last_run()) {
             if (event.kind != FaultKind::gpu_error || event.device.empty()) break;
-            if (!one.host.empty() && who_.node_for(parsed_.processes[index].host) != one.host) continue;
+            if (!one.host.empty() && identities_.node_for(parsed_.processes[index].host) != one.host)
+                continue;
             const auto& gpus = parsed_.processes[index].process.log.gpus;
             all_known = all_known && !gpus.empty();
             if (std::ranges::count(gpus, event.device) != 0) users.push_back(index);
         }
-        if (users.size() == 1) one.logged = users.front();
-        const bool whole_job_seen = who_.world_size() != 0 && std::ssize(who_.present()) >= who_.world_size();
+        if (users.size() == 1) one.process = users.front();
+        const bool whole_job_seen =
+            identities_.world_size() != 0 && std::ssize(identities_.last_run()) >= identities_.world_size();
         foreign = foreign || (event.kind == FaultKind::gpu_error && !event.device.empty() && users.empty() &&
                               all_known && whole_job_seen);
         event.earlier_run = foreign;
-        return one.logged >= 0 && !foreign ? who_.of({.logged = one.logged}) : Identity{.host = one.host};
+        return one.process >= 0 && !foreign ? identities_.of({.process = one.process})
+                                            : Identity{.host = one.host};
     }
 
-    /// PyTorch's store says how many have joined. Which have not shows only if all the others have spoken.
+    /// PyTorch's store says only how many ranks joined. If just as many ranks have logged, the rest are
+    /// absent.
     void name_absent_clients(FaultEvent& event) const {
         if (parsed_.spawns_workers || event.total > max_logged_ranks || parsed_.lines_missing) return;
         for (int rank = 1; rank < event.total; ++rank) {
-            if (!parsed_.ranks_heard.contains(rank) && !task_of_rank_.contains(rank))
+            if (!parsed_.ranks_seen.contains(rank) && !task_of_rank_.contains(rank))
                 event.ranks.push_back(rank);
         }
         if (std::ssize(event.ranks) != event.total - event.code) event.ranks.clear();
     }
 
+    /// Gives each event its origin, and says whether it followed a cancellation or was survived.
     void add_events() {
         std::map<int, std::uint64_t> cancels;  // The first one's line, by file.
         std::map<int, std::uint64_t> soft_cancels;
@@ -202,7 +207,8 @@ class Assembly {
                 return first.contains(pending.file) && event.quote.line > first.at(pending.file);
             };
             event.after_cancel = follows(cancels) || (follows(soft_cancels) && !is_death(event.kind));
-            // Buffered lines come late, and other files have no order with this one.
+            // Stamps overrule the order of lines, since buffered lines come late and other files have no
+            // order.
             if (event.time && cancelled_at && lacks_year(*event.time) == lacks_year(*cancelled_at) &&
                 !follows(soft_cancels)) {
                 const Seconds later = *event.time - *cancelled_at;
@@ -210,16 +216,18 @@ class Assembly {
                 if (later >= (cancels.contains(pending.file) ? 2 : 0) && later < 120)
                     event.after_cancel = true;
             }
-            const Identity one = pending.from_kernel ? place_in_job(pending, event) : who_.of(pending.labels);
+            const Identity one =
+                pending.from_kernel ? place_kernel_event(pending, event) : identities_.of(pending.labels);
             event.origin = origin_of(one);
             if (event.kind == FaultKind::odd_hardware) event.origin.host = host_in_name(pending.file);
-            if (one.logged >= 0 && !pending.from_kernel) {
-                const LoggedProcess& logged = parsed_.processes[one.logged];
-                event.survived = pending.labels.logged >= 0 && logged.file == pending.file &&
+            if (one.process >= 0 && !pending.from_kernel) {
+                const LoggedProcess& logged = parsed_.processes[one.process];
+                event.survived = pending.labels.process >= 0 && logged.file == pending.file &&
                                  logged.succeeded_at > event.quote.line;
                 const Quote& progress = logged.key_lines.progress;
                 if (event.kind == FaultKind::connect_retried && progress.line > event.quote.line &&
-                    logged.process.log.stage > InitStage::rendezvous && !progress.text.ends_with("Abort COMPLETE"))
+                    logged.process.log.stage > InitStage::rendezvous &&
+                    !progress.text.ends_with("Abort COMPLETE"))
                     event.survived = true;
             }
             if (event.kind == FaultKind::clients_missing) name_absent_clients(event);
@@ -229,25 +237,27 @@ class Assembly {
         parsed_.events.clear();
     }
 
-    void add_standings() {
-        log_evidence_.progress_reports.reserve(parsed_.progress_reports.size() + who_.present().size());
+    void add_progress_reports() {
+        log_evidence_.progress_reports.reserve(parsed_.progress_reports.size() +
+                                               identities_.last_run().size());
         for (PendingProgress& pending : parsed_.progress_reports) {
             CollectiveProgress& progress = pending.progress;
             if (runs_.is_earlier(pending.file, progress.quote.line)) continue;
-            Identity one = who_.of(pending.labels);
-            if (!one.rank && progress.whole_job && progress.rank >= 0) one = who_.of({.rank = progress.rank});
+            Identity one = identities_.of(pending.labels);
+            if (!one.rank && progress.whole_job && progress.rank >= 0)
+                one = identities_.of({.rank = progress.rank});
             if (progress.whole_job && progress.size == 0) progress.size = log_evidence_.world_size;
             progress.origin = origin_of(one);
             progress.quote.file = parsed_.files[pending.file];
             log_evidence_.progress_reports.push_back(std::move(progress));
         }
         parsed_.progress_reports.clear();
-        for (const int index : who_.present()) {
+        for (const int index : identities_.last_run()) {
             const LoggedProcess& logged = parsed_.processes[index];
             for (const LoggedCalls& calls : logged.calls) {
                 auto progress = parsed_.calls.progress_of(calls);
                 if (!progress || log_evidence_.progress_reports.size() >= max_logged_ranks / 2) continue;
-                progress->origin = origin_of(who_.of({.logged = index}));
+                progress->origin = origin_of(identities_.of({.process = index}));
                 progress->quote.file = parsed_.files[logged.file];
                 log_evidence_.progress_reports.push_back(std::move(*progress));
             }
@@ -258,18 +268,18 @@ class Assembly {
     bool stack_files_are_numbered_by_rank() const {
         std::map<int, int> pid_of_number;
         for (const PendingStacks& stacks : parsed_.stacks) {
-            const auto rank = who_.of({.pid = stacks.pid}).rank;
+            const auto rank = identities_.of({.pid = stacks.pid}).rank;
             if (!stacks.number || stacks.number == stacks.pid || (rank && rank != stacks.number))
                 return false;
             if (pid_of_number.emplace(*stacks.number, stacks.pid).first->second != stacks.pid) return false;
         }
-        const auto ranks = std::max<std::ptrdiff_t>(who_.world_size(), std::ssize(pid_of_number));
+        const auto ranks = std::max<std::ptrdiff_t>(identities_.world_size(), std::ssize(pid_of_number));
         return !pid_of_number.empty() && pid_of_number.rbegin()->first < ranks;
     }
 
     Identity owner_of(const PendingStacks& stacks) {
         if (!numbered_) numbered_ = stack_files_are_numbered_by_rank();
-        return who_.of({.rank = *numbered_ ? stacks.number : std::nullopt, .pid = stacks.pid});
+        return identities_.of({.rank = *numbered_ ? stacks.number : std::nullopt, .pid = stacks.pid});
     }
 
     void add_stacks() {
@@ -370,7 +380,7 @@ class Assembly {
 
     ParseState& parsed_;
     Runs runs_;
-    Identities who_;
+    Identities identities_;
     Evidence evidence_;
     LogEvidence log_evidence_;
     Span span_;

@@ -4,7 +4,7 @@
 
 namespace nccl_diag::logs {
 
-/// A task for each process or rank of the last run, and the testimony. Empties the casebook.
+/// Makes the evidence, with a task for each process or rank of the last run. Moves the data out of `parsed`.
 Evidence assemble(ParseState& parsed);
 
 }  // namespace nccl_diag::logs

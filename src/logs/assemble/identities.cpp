@@ -23,19 +23,19 @@ Identities::Identities(const ParseState& parsed, const Runs& runs)
     : parsed_(parsed), runs_(runs), ranks_(parsed.processes.size()), nodes_(parsed.processes.size()) {
     for (int index = 0; index < std::ssize(parsed.processes); ++index) {
         if (runs.is_earlier(parsed.processes[index])) continue;
-        present_.push_back(index);
+        last_run_.push_back(index);
         ranks_[index] = parsed.processes[index].rank;
         processes_of_pid_.emplace(parsed.processes[index].process.pid, index);
     }
     world_size_ = runs.earlier() == 0 ? parsed.world_size : 0;
-    for (const Channel& channel : parsed.channels) {
-        const std::vector<int> own = present_on(channel);
-        channel_owners_.emplace_back(own.size() == 1 ? own.front() : -1, "");
+    for (const Console& console : parsed.consoles) {
+        const std::vector<int> own = last_run_on(console);
+        console_owners_.emplace_back(own.size() == 1 ? own.front() : -1, "");
     }
     rank_by_communicator();
-    judge_tasks();
+    find_if_tasks_are_ranks();
     rank_by_label();
-    for (const int index : present_) {
+    for (const int index : last_run_) {
         if (!ranks_[index]) continue;
         const auto [entry, fresh] = process_of_rank_.emplace(*ranks_[index], index);
         if (!fresh) entry->second = -1;
@@ -44,23 +44,24 @@ Identities::Identities(const ParseState& parsed, const Runs& runs)
     local_ranks_are_ranks_ = on_one_node();
 }
 
-std::vector<int> Identities::present_on(const Channel& channel) const {
+std::vector<int> Identities::last_run_on(const Console& console) const {
     std::vector<int> found;
-    std::ranges::copy_if(channel.processes, std::back_inserter(found),
+    std::ranges::copy_if(console.processes, std::back_inserter(found),
                          [&](int index) { return !runs_.is_earlier(parsed_.processes[index]); });
     return found;
 }
 
-std::optional<int> Identities::task_of(int logged) const {
-    const int channel = parsed_.processes[logged].channel;
-    return channel < 0 ? std::nullopt : parsed_.channels[channel].task;
+std::optional<int> Identities::task_of(int index) const {
+    const int console = parsed_.processes[index].console;
+    return console < 0 ? std::nullopt : parsed_.consoles[console].task;
 }
 
+/// Takes ranks from the largest communicator, if that is large enough to be the whole job.
 void Identities::rank_by_communicator() {
     int largest = 0;
     int initialising = 0;
     std::set<std::uint64_t> ids;
-    for (const int index : present_) {
+    for (const int index : last_run_) {
         const Process& process = parsed_.processes[index].process;
         initialising +=
             process.log.stage >= InitStage::network_chosen || !process.communicators.empty() ? 1 : 0;
@@ -69,11 +70,11 @@ void Identities::rank_by_communicator() {
         if (comm->size > std::exchange(largest, comm->size)) ids.clear();
         if (comm->id != 0) ids.insert(comm->id);
     }
-    if (largest < std::max({initialising, world_size_, highest_of(parsed_.ranks_heard) + 1, 1})) return;
+    if (largest < std::max({initialising, world_size_, highest_of(parsed_.ranks_seen) + 1, 1})) return;
 
     std::unordered_map<int, std::vector<std::pair<int, std::uint64_t>>> claims;
     std::map<int, int> votes_for_size;
-    for (const int index : present_) {
+    for (const int index : last_run_) {
         const Communicator* comm = widest_comm(parsed_.processes[index].process);
         if (comm == nullptr || (comm->size != largest && !ids.contains(comm->id))) continue;
         claims[comm->rank].emplace_back(index, comm->id);
@@ -91,13 +92,15 @@ void Identities::rank_by_communicator() {
     }
 }
 
-void Identities::judge_tasks() {
+/// Decides whether srun's task numbers are the ranks. Each task whose rank is known otherwise votes, but for
+/// task 0, which is rank 0 under any launcher. A task with several processes or ranks settles it.
+void Identities::find_if_tasks_are_ranks() {
     std::unordered_map<int, int> processes_of_task;
     int votes = 0;
     int highest_task = parsed_.node_of_task.empty() ? -1 : parsed_.node_of_task.rbegin()->first;
     std::unordered_map<int, const std::string*> host_of_rank;
     std::unordered_set<std::string_view> hosts;
-    for (const int index : present_) {
+    for (const int index : last_run_) {
         hosts.insert(parsed_.processes[index].host);
         if (ranks_[index]) host_of_rank[*ranks_[index]] = &parsed_.processes[index].host;
         const auto task = task_of(index);
@@ -105,11 +108,11 @@ void Identities::judge_tasks() {
         if (++processes_of_task[*task] > 1) return;
         if (ranks_[index] && *task + *ranks_[index] != 0) votes += ranks_[index] == task ? 1 : -1;
     }
-    for (const Channel& channel : parsed_.channels) {
-        if (!channel.task) continue;
-        if (channel.ranks.size() > 1 || channel.local_rank > 0) return;
-        highest_task = std::max(highest_task, *channel.task);
-        if (highest_of(channel.ranks) > 0) votes += channel.ranks.contains(*channel.task) ? 1 : -1;
+    for (const Console& console : parsed_.consoles) {
+        if (!console.task) continue;
+        if (console.ranks.size() > 1 || console.local_rank > 0) return;
+        highest_task = std::max(highest_task, *console.task);
+        if (highest_of(console.ranks) > 0) votes += console.ranks.contains(*console.task) ? 1 : -1;
     }
     std::set<std::string> nodes;
     bool several_on_a_node = false;
@@ -119,9 +122,9 @@ void Identities::judge_tasks() {
         if (task != 0 && host != host_of_rank.end() && hosts.contains(node))
             votes += *host->second == node ? 1 : -1;
     }
-    const int highest_rank = std::max(highest_of(parsed_.ranks_heard), world_size_ - 1);
+    const int highest_rank = std::max(highest_of(parsed_.ranks_seen), world_size_ - 1);
     if (votes != 0) {
-        // Launchers with one worker each have tasks that number like ranks, but only all the tasks show that.
+        // Under a launcher, tasks are ranks only with one worker each, and then their highest numbers agree.
         tasks_are_ranks_ = votes > 0 && (!parsed_.spawns_workers || highest_rank == highest_task);
     } else {
         tasks_are_ranks_ = !parsed_.spawns_workers && (parsed_.tasks_are_mpi || several_on_a_node ||
@@ -129,23 +132,22 @@ void Identities::judge_tasks() {
     }
 }
 
-/// Whether all its lines are one process's.
-bool Identities::is_personal(const Channel& channel) const {
-    if (channel.ranks.size() > 1) return false;
-    if (channel.pid != 0 || (channel.task && tasks_are_ranks_)) return true;
-    if (channel.labelled) return channel.local_rank.has_value();
+bool Identities::is_of_one_process(const Console& console) const {
+    if (console.ranks.size() > 1) return false;
+    if (console.pid != 0 || (console.task && tasks_are_ranks_)) return true;
+    if (console.labelled) return console.local_rank.has_value();
     // A file for each rank.
-    return parsed_.files.size() > 1 && present_.size() > 1 && !parsed_.spawns_workers;
+    return parsed_.files.size() > 1 && last_run_.size() > 1 && !parsed_.spawns_workers;
 }
 
 void Identities::rank_by_label() {
-    for (std::size_t index = 0; index < parsed_.channels.size(); ++index) {
-        const Channel& channel = parsed_.channels[index];
-        int& owner = channel_owners_[index].first;
-        if (!is_personal(channel)) owner = -1;
+    for (std::size_t index = 0; index < parsed_.consoles.size(); ++index) {
+        const Console& console = parsed_.consoles[index];
+        int& owner = console_owners_[index].first;
+        if (!is_of_one_process(console)) owner = -1;
         if (owner < 0) continue;
-        if (channel.task && tasks_are_ranks_) ranks_[owner] = channel.task;
-        if (!channel.ranks.empty() && !ranks_[owner]) ranks_[owner] = *channel.ranks.begin();
+        if (console.task && tasks_are_ranks_) ranks_[owner] = console.task;
+        if (!console.ranks.empty() && !ranks_[owner]) ranks_[owner] = *console.ranks.begin();
     }
 }
 
@@ -154,14 +156,14 @@ void Identities::name_nodes() {
         const auto found = task ? parsed_.node_of_task.find(*task) : parsed_.node_of_task.end();
         return found == parsed_.node_of_task.end() ? std::string() : found->second;
     };
-    for (const int index : present_) {
+    for (const int index : last_run_) {
         nodes_[index] = node_of(task_of(index)     ? task_of(index)
                                 : tasks_are_ranks_ ? ranks_[index]
                                                    : std::nullopt);
         if (!nodes_[index].empty()) learn_name(node_for_, parsed_.processes[index].host, nodes_[index]);
     }
     std::set<std::string> nodes;
-    for (const int index : present_) {
+    for (const int index : last_run_) {
         const LoggedProcess& logged = parsed_.processes[index];
         if (nodes_[index].empty()) nodes_[index] = node_for(logged.host);
         nodes.insert(nodes_[index]);
@@ -171,16 +173,16 @@ void Identities::name_nodes() {
     }
     if (nodes.size() == 1 && world_size_ != 0 && std::ssize(process_of_rank_) >= world_size_)
         only_node_ = *nodes.begin();
-    for (std::size_t index = 0; index < parsed_.channels.size(); ++index) {
-        const Channel& channel = parsed_.channels[index];
-        std::string& node = channel_owners_[index].second = node_of(channel.task);
-        const std::vector<int> own = present_on(channel);
-        const bool of_one_node = !own.empty() && std::ranges::all_of(own, [&](int logged) {
-            return nodes_[logged] == nodes_[own.front()];
+    for (std::size_t index = 0; index < parsed_.consoles.size(); ++index) {
+        const Console& console = parsed_.consoles[index];
+        std::string& node = console_owners_[index].second = node_of(console.task);
+        const std::vector<int> own = last_run_on(console);
+        const bool of_one_node = !own.empty() && std::ranges::all_of(own, [&](int process) {
+            return nodes_[process] == nodes_[own.front()];
         });
-        if (node.empty() && channel.labelled)
-            node = of_one_node ? nodes_[own.front()] : node_for(channel.host);
-        for (const int rank : channel.ranks) {
+        if (node.empty() && console.labelled)
+            node = of_one_node ? nodes_[own.front()] : node_for(console.host);
+        for (const int rank : console.ranks) {
             if (!node.empty()) node_of_rank_[rank] = node;
         }
     }
@@ -192,9 +194,9 @@ bool Identities::on_one_node() const {
     std::set<std::string> nodes(nodes_.begin(), nodes_.end());
     nodes.erase("");
     const auto failures = std::ranges::count_if(parsed_.events, [](const PendingEvent& pending) {
-        return pending.labels.local_rank && pending.labels.logged < 0;
+        return pending.labels.local_rank && pending.labels.process < 0;
     });
-    const int highest_rank = std::max(highest_of(parsed_.ranks_heard), world_size_ - 1);
+    const int highest_rank = std::max(highest_of(parsed_.ranks_seen), world_size_ - 1);
     return nodes.size() <= 1 && parsed_.node_of_task.size() <= 1 && failures == 1 && highest_rank >= 0 &&
            highest_rank < std::ssize(parsed_.worker_pids);
 }
@@ -215,39 +217,42 @@ int Identities::with_pid(int pid, const std::string& host) const {
     return found;
 }
 
+/// Fills in the host, the process and the rank from each other, the surest source first.
 Identities::Identity Identities::of(const LineLabels& labels) const {
-    Identity found{.logged = labels.logged, .rank = labels.rank, .host = node_for(labels.host)};
-    if (labels.logged >= 0 && runs_.is_earlier(parsed_.processes[labels.logged]))
-        return {.rank = parsed_.processes[labels.logged].rank, .host = parsed_.processes[labels.logged].host};
-    const Channel* channel = labels.channel < 0 ? nullptr : &parsed_.channels[labels.channel];
+    Identity found{.process = labels.process, .rank = labels.rank, .host = node_for(labels.host)};
+    if (labels.process >= 0 && runs_.is_earlier(parsed_.processes[labels.process]))
+        return {.rank = parsed_.processes[labels.process].rank,
+                .host = parsed_.processes[labels.process].host};
+    const Console* console = labels.console < 0 ? nullptr : &parsed_.consoles[labels.console];
     const bool of_a_worker = labels.local_rank || labels.pid != 0;
-    const auto task = labels.task ? labels.task : channel != nullptr ? channel->task : std::nullopt;
+    const auto task = labels.task ? labels.task : console != nullptr ? console->task : std::nullopt;
     if (const auto node = task ? parsed_.node_of_task.find(*task) : parsed_.node_of_task.end();
         node != parsed_.node_of_task.end() && !node->second.empty())
         found.host = node->second;
-    if (found.host.empty() && channel != nullptr) found.host = channel_owners_[labels.channel].second;
+    if (found.host.empty() && console != nullptr) found.host = console_owners_[labels.console].second;
 
-    if (found.logged < 0 && labels.pid != 0) found.logged = with_pid(labels.pid, found.host);
-    if (found.logged < 0 && channel != nullptr && !of_a_worker)
-        found.logged = channel_owners_[labels.channel].first;
-    if (found.logged >= 0 && found.rank && ranks_[found.logged] && found.rank != ranks_[found.logged])
-        found.logged = -1;
-    if (!found.rank && found.logged >= 0) found.rank = ranks_[found.logged];
+    if (found.process < 0 && labels.pid != 0) found.process = with_pid(labels.pid, found.host);
+    if (found.process < 0 && console != nullptr && !of_a_worker)
+        found.process = console_owners_[labels.console].first;
+    if (found.process >= 0 && found.rank && ranks_[found.process] && found.rank != ranks_[found.process])
+        found.process = -1;
+    if (!found.rank && found.process >= 0) found.rank = ranks_[found.process];
     if (!found.rank && tasks_are_ranks_) found.rank = task;
-    if (!found.rank && channel != nullptr && !of_a_worker && is_personal(*channel) && !channel->ranks.empty())
-        found.rank = *channel->ranks.begin();
+    if (!found.rank && console != nullptr && !of_a_worker && is_of_one_process(*console) &&
+        !console->ranks.empty())
+        found.rank = *console->ranks.begin();
     if (!found.rank && local_ranks_are_ranks_)
-        found.rank = labels.local_rank || channel == nullptr ? labels.local_rank : channel->local_rank;
+        found.rank = labels.local_rank || console == nullptr ? labels.local_rank : console->local_rank;
 
-    if (found.logged < 0 && found.rank) {
+    if (found.process < 0 && found.rank) {
         if (const auto holder = process_of_rank_.find(*found.rank); holder != process_of_rank_.end())
-            found.logged = holder->second;
+            found.process = holder->second;
         const auto& nodes = tasks_are_ranks_ ? parsed_.node_of_task : node_of_rank_;
         if (const auto node = nodes.find(*found.rank); node != nodes.end() && found.host.empty())
             found.host = node->second;
     }
-    if (found.logged >= 0) found.host = nodes_[found.logged];
-    if (found.host.empty() && (channel != nullptr || found.rank)) found.host = only_node_;
+    if (found.process >= 0) found.host = nodes_[found.process];
+    if (found.host.empty() && (console != nullptr || found.rank)) found.host = only_node_;
     return found;
 }
 

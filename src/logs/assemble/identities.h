@@ -10,47 +10,48 @@
 
 namespace nccl_diag::logs {
 
-/// Settles which process has which rank and node, from all that the inputs said. It does not guess: a rank's
-/// number in a communicator, a task's and a local rank are each taken as job-wide only where that is shown.
+/// Works out which process has which rank and node, from all that the inputs said. It does not guess: a
+/// rank's number in a communicator, a task's and a local rank are each taken as job-wide only where that is
+/// shown.
 class Identities {
   public:
     Identities(const ParseState& parsed, const Runs& runs);
 
     struct Identity {
-        int logged = -1;
+        int process = -1;  ///< An index into ParseState::processes.
         std::optional<int> rank;
         std::string host;  ///< Slurm's name where known.
     };
     Identity of(const LineLabels& labels) const;
-    /// The witnesses of the last run.
-    const std::vector<int>& present() const { return present_; }
+    /// The indexes of the last run's processes.
+    const std::vector<int>& last_run() const { return last_run_; }
     int world_size() const { return world_size_; }
     bool tasks_are_ranks() const { return tasks_are_ranks_; }
-    /// The witness with this pid, on `host` unless that is empty; -1 if there are none or several.
+    /// The process with this pid, on `host` unless that is empty; -1 if there are none or several.
     int with_pid(int pid, const std::string& host) const;
     /// Slurm's name for a host name or an address, else the host name, else what was given.
     std::string node_for(const std::string& host) const;
 
   private:
     void rank_by_communicator();
-    void judge_tasks();
+    void find_if_tasks_are_ranks();
     void rank_by_label();
     void name_nodes();
-    bool is_personal(const Channel& channel) const;
-    std::vector<int> present_on(const Channel& channel) const;
-    std::optional<int> task_of(int logged) const;
+    bool is_of_one_process(const Console& console) const;
+    std::vector<int> last_run_on(const Console& console) const;
+    std::optional<int> task_of(int index) const;
     bool on_one_node() const;
 
     const ParseState& parsed_;
     const Runs& runs_;
-    std::vector<int> present_;
-    std::vector<std::optional<int>> ranks_;  ///< By witness.
+    std::vector<int> last_run_;
+    std::vector<std::optional<int>> ranks_;  ///< By process.
     std::vector<std::string> nodes_;
     std::unordered_map<int, int> process_of_rank_;
     std::unordered_multimap<int, int> processes_of_pid_;
     std::unordered_map<std::string, std::string> node_for_;  ///< Empty where a name stands for several.
     std::map<int, std::string> node_of_rank_;
-    std::vector<std::pair<int, std::string>> channel_owners_;  ///< Its only witness, and its only node.
+    std::vector<std::pair<int, std::string>> console_owners_;  ///< The only process and node of each.
     std::string only_node_;
     int world_size_ = 0;
     bool tasks_are_ranks_ = false;

@@ -50,7 +50,7 @@ std::optional<Operation> parse_call(std::string_view function, std::string_view 
     if (has(function, "Reduce"))
         operation.reduction = reductions.at(std::min(*reduction, reductions.size() - 1));
     if (function == "Broadcast" || function == "Reduce") operation.root = *root;
-    // What only moves bytes may see them as different types.
+    // Ranks may give different types to a collective that only moves bytes, so its size in bytes counts.
     operation.fingerprint = fingerprint_of(fmt::format("{} {} {} {} {}", function, *count * type.bytes,
                                                        operation.root.value_or(0), operation.reduction,
                                                        operation.reduction.empty() ? "" : type.name));
@@ -69,7 +69,7 @@ Track track_of(std::uint64_t number, Operation operation) {
         .history = History{.digest = {.count = number}, .shapes = {{std::move(operation)}}, .recent = {0}}};
 }
 
-void CallLedger::open(std::vector<LoggedCalls>& calls, const Process& process, const Communicator& comm) {
+void CallCounter::open(std::vector<LoggedCalls>& calls, const Process& process, const Communicator& comm) {
     std::erase_if(calls, [&](const LoggedCalls& old) { return old.address == comm.address; });
     // Releases before 2.18 log no id, so only each process's first communicator can be matched up.
     const std::uint64_t id = comm.id != 0 ? comm.id : process.communicators.size() == 1 ? comm.size : 0;
@@ -80,7 +80,7 @@ void CallLedger::open(std::vector<LoggedCalls>& calls, const Process& process, c
     calls.push_back({.address = comm.address, .group = entry->second, .rank = comm.rank});
 }
 
-std::optional<std::uint32_t> CallLedger::shape_of(std::string_view function, std::string_view arguments) {
+std::optional<std::uint32_t> CallCounter::shape_of(std::string_view function, std::string_view arguments) {
     const std::size_t key = quick_hash(arguments, quick_hash(function));
     if (const auto known = shape_index_.find(key); known != shape_index_.end()) return known->second;
     auto operation = shapes_.size() < max_call_shapes ? parse_call(function, arguments) : std::nullopt;
@@ -89,11 +89,11 @@ std::optional<std::uint32_t> CallLedger::shape_of(std::string_view function, std
     return shape_index_[key] = static_cast<std::uint32_t>(shapes_.size() - 1);
 }
 
-void CallLedger::count(std::span<LoggedCalls> calls, std::string_view message, std::uint64_t line) {
+void CallCounter::count(std::span<LoggedCalls> calls, std::string_view message, std::uint64_t line) {
     const std::string_view function = message.substr(0, message.find(':'));
     if (!trusted_ || function == "Send" || function == "Recv") return;
 
-    // The first 'o' after "recvbuff" is that of "count".
+    // Finds "count " and "comm " by their rarer letters, searching from the 'v' of "recvbuff".
     const std::size_t start = find_literal(message, "ount ", message.find('v')) - 1;
     const std::size_t comm = find_literal(message, "mm ", start) - 2;
     if (start >= message.size() || comm >= message.size() || !has(message.substr(comm), "["))
@@ -115,7 +115,7 @@ void CallLedger::count(std::span<LoggedCalls> calls, std::string_view message, s
     compare(groups_[own->group], *own);
 }
 
-void CallLedger::compare(Group& group, LoggedCalls& calls) {
+void CallCounter::compare(Group& group, LoggedCalls& calls) {
     if (calls.count > group.count) {
         const bool grows = group.shapes.size() == group.count && group.count < ring_of_shapes &&
                            (remembered_ < shapes_in_all_rings || group.shapes.empty());
@@ -134,7 +134,7 @@ void CallLedger::compare(Group& group, LoggedCalls& calls) {
     group.usual_shape = usual;
 }
 
-std::optional<CollectiveProgress> CallLedger::progress_of(const LoggedCalls& calls) const {
+std::optional<CollectiveProgress> CallCounter::progress_of(const LoggedCalls& calls) const {
     const Group& group = groups_[calls.group];
     if (!trusted_ || group.count == 0) return std::nullopt;
     CollectiveProgress progress{.group = name_of({.id = group.id}),

@@ -17,7 +17,7 @@ struct LoggedCalls {
     std::uint64_t address = 0;
     std::uint64_t count = 0;
     std::uint64_t line = 0;        ///< Of `odd_number` if there is one, else of the last.
-    std::uint64_t odd_number = 0;  ///< The first in which it differed from the rank that came before it.
+    std::uint64_t odd_number = 0;  ///< Its first collective that differs from the first rank to issue it.
     std::uint32_t odd_shape = 0;
     std::uint32_t last_shape = 0;
     int group = 0;
@@ -25,16 +25,17 @@ struct LoggedCalls {
 };
 
 /// Compares ranks' collectives as their lines go by, so that only the first difference need be kept.
-class CallLedger {
+class CallCounter {
   public:
     /// Counting starts only where the log shows the communicator's beginning.
     void open(std::vector<LoggedCalls>& calls, const Process& process, const Communicator& comm);
     /// `message` is "AllReduce: opCount 0 sendbuff ...".
     void count(std::span<LoggedCalls> calls, std::string_view message, std::uint64_t line);
-    /// One lost line would shift all later numbers.
+    /// Drops all counts. Call it when a call's line is damaged, since that would shift all later numbers.
     void distrust() { trusted_ = false; }
 
-    /// Nothing if there is nothing to go by. The speaker and the quote's file are left to fill.
+    /// Nothing if no call was counted or the counts were dropped. The caller fills in the origin and the
+    /// file.
     std::optional<CollectiveProgress> progress_of(const LoggedCalls& calls) const;
 
   private:

@@ -20,7 +20,7 @@ constexpr std::size_t max_events_per_origin = 6;
 constexpr std::size_t max_anonymous_events = 64;
 constexpr std::size_t max_breaks = 1024;
 
-std::size_t folded(std::size_t seed, std::size_t value) {
+std::size_t hash_combine(std::size_t seed, std::size_t value) {
     return (seed ^ value) * 0x9e3779b97f4a7c15 + (seed >> 29);
 }
 
@@ -28,19 +28,19 @@ std::size_t text_hash(std::string_view text) {
     return std::hash<std::string_view>{}(text);
 }
 
-/// Equal for clues that differ only in ports, sizes and times.
-std::size_t gist_of(const FaultEvent& event) {
-    std::size_t hash = folded(text_hash(event.peer), text_hash(event.device));
+/// Equal for events that differ only in ports, sizes and times.
+std::size_t repeat_key_of(const FaultEvent& event) {
+    std::size_t hash = hash_combine(text_hash(event.peer), text_hash(event.device));
     for (const char letter : event.quote.text) {
-        if (!is_digit(letter) && (letter < 'a' || letter > 'f')) hash = folded(hash, letter);
+        if (!is_digit(letter) && (letter < 'a' || letter > 'f')) hash = hash_combine(hash, letter);
     }
     for (const int rank : event.ranks) {
-        hash = folded(hash, rank);
+        hash = hash_combine(hash, rank);
     }
-    return folded(folded(hash, event.kind == FaultKind::timed_out ? 0 : event.code), event.total);
+    return hash_combine(hash_combine(hash, event.kind == FaultKind::timed_out ? 0 : event.code), event.total);
 }
 
-void straighten_tail(LoggedProcess& logged, std::size_t length) {
+void order_and_trim_tail(LoggedProcess& logged, std::size_t length) {
     auto& tail = logged.process.log.tail;
     std::rotate(tail.begin(), tail.begin() + static_cast<std::ptrdiff_t>(logged.oldest_in_tail), tail.end());
     logged.oldest_in_tail = 0;
@@ -57,7 +57,7 @@ int ParseState::process_with_like_host(std::string_view host, int pid) {
     if (latest == latest_with_pid_.end()) return -1;
     if (processes[latest->second].host.ends_with(host)) return latest->second;
     for (std::size_t skipped = 1; skipped + 1 < host.size() && !hosts_.contains(host); ++skipped) {
-        const auto known = spellings_.find(folded(text_hash(host.substr(skipped)), pid));
+        const auto known = spellings_.find(hash_combine(text_hash(host.substr(skipped)), pid));
         if (known != spellings_.end()) return known->second.process;
     }
     return -1;
@@ -65,7 +65,7 @@ int ParseState::process_with_like_host(std::string_view host, int pid) {
 
 int ParseState::process_index(std::string_view host, int pid, std::uint64_t line, std::uint64_t uses) {
     host.remove_prefix(host.size() - std::min(host.size(), max_host_length));
-    const std::size_t key = folded(text_hash(host), pid);
+    const std::size_t key = hash_combine(text_hash(host), pid);
     if (const auto known = spellings_.find(key); known != spellings_.end()) {
         known->second.uses += uses;
         return known->second.process;
@@ -85,42 +85,42 @@ int ParseState::add_process(std::string_view host, int pid, std::uint64_t line) 
                          .host = std::string(host),
                          .process = {.pid = pid, .is_task = true}});
     hosts_.emplace(host);
-    if (std::exchange(broken_, false)) {
+    if (std::exchange(after_break_, false)) {
         recorded_.clear();
         progress_of.clear();
     }
     // Each process gets a share of the memory, which halves whenever their number doubles.
     if (std::has_single_bit(processes.size() - 1)) {
         for (LoggedProcess& logged : processes) {
-            straighten_tail(logged, tail_length());
-            make_room(logged);
+            order_and_trim_tail(logged, tail_length());
+            trim_communicators(logged);
             logged.process.communicators.shrink_to_fit();
         }
     }
     return latest_with_pid_[pid] = static_cast<int>(processes.size()) - 1;
 }
 
-int ParseState::channel_of(const Prefixes& prefixes) {
+int ParseState::console_of(const Prefixes& prefixes) {
     const bool labelled =
         prefixes.task || prefixes.pid != 0 || !prefixes.host.empty() || !prefixes.pod.empty();
-    std::size_t hash = folded(text_hash(prefixes.host), text_hash(prefixes.pod));
+    std::size_t hash = hash_combine(text_hash(prefixes.host), text_hash(prefixes.pod));
     for (const int part : {prefixes.task.value_or(-1), prefixes.local_rank.value_or(-1), prefixes.pid,
                            labelled ? -1 : file()}) {
-        hash = folded(hash, part);
+        hash = hash_combine(hash, part);
     }
-    if (const auto known = channel_index_.find(hash); known != channel_index_.end()) return known->second;
-    if (labelled && channels.size() >= max_logged_ranks) return channel_of({});
-    channels.push_back({.task = prefixes.task,
+    if (const auto known = console_index_.find(hash); known != console_index_.end()) return known->second;
+    if (labelled && consoles.size() >= max_logged_ranks) return console_of({});
+    consoles.push_back({.task = prefixes.task,
                         .local_rank = prefixes.local_rank,
                         .pid = prefixes.pid,
                         .host = std::string(short_host(prefixes.host).substr(0, max_host_length)),
                         .labelled = labelled});
-    return channel_index_[hash] = static_cast<int>(channels.size()) - 1;
+    return console_index_[hash] = static_cast<int>(consoles.size()) - 1;
 }
 
-void ParseState::join(int logged, int channel) {
-    processes[logged].channel = channel;
-    channels[channel].processes.push_back(logged);
+void ParseState::join(int index, int console) {
+    processes[index].console = console;
+    consoles[console].processes.push_back(index);
 }
 
 void ParseState::add_event(PendingEvent pending) {
@@ -129,17 +129,17 @@ void ParseState::add_event(PendingEvent pending) {
     auto& text = pending.event.quote.text;
     if (text.size() > max_kept_line_length) text = text.substr(0, max_kept_line_length);
     const LineLabels& labels = pending.labels;
-    const bool someones = labels.logged >= 0 || labels.rank || labels.task || labels.pid != 0;
-    auto& gists = recorded_[{pending.event.kind, labels}];
-    const std::size_t gist = gist_of(pending.event);
-    if (std::ranges::count(gists, gist) != 0) return;
-    // Plugins warn freely as they load, and must not crowd out the warning that matters.
-    const std::size_t room =
-        !someones || pending.event.kind == FaultKind::warning ? max_anonymous_events : max_events_per_origin;
-    if (gists.size() >= room && pending.event.kind != FaultKind::test_began &&
+    const bool has_origin = labels.process >= 0 || labels.rank || labels.task || labels.pid != 0;
+    auto& keys = recorded_[{pending.event.kind, labels}];
+    const std::size_t key = repeat_key_of(pending.event);
+    if (std::ranges::count(keys, key) != 0) return;
+    // Plugins print many warnings as they load, so there is room for more of those than of other events.
+    const std::size_t room = !has_origin || pending.event.kind == FaultKind::warning ? max_anonymous_events
+                                                                                     : max_events_per_origin;
+    if (keys.size() >= room && pending.event.kind != FaultKind::test_began &&
         pending.event.kind != FaultKind::test_passed)
         return;
-    gists.push_back(gist);
+    keys.push_back(key);
     if (events.size() >= max_events) ++beyond_limit_[pending.event.kind];
     pending.file = file();
     events.push_back(std::move(pending));
@@ -160,11 +160,11 @@ void ParseState::add_to_tail(LoggedProcess& logged, std::string_view line) {
     logged.oldest_in_tail = (logged.oldest_in_tail + 1) % tail.size();
 }
 
-void ParseState::make_room(LoggedProcess& logged) const {
+void ParseState::trim_communicators(LoggedProcess& logged) const {
     auto& all = logged.process.communicators;
-    const std::size_t most =
+    const std::size_t max_count =
         std::bit_floor(std::clamp<std::size_t>(communicators_of_all / processes.size(), 4, 64));
-    while (all.size() >= most) {
+    while (all.size() >= max_count) {
         // The largest gives the job-wide rank.
         const Communicator* largest = &*std::ranges::max_element(all, {}, &Communicator::size);
         all.erase(std::ranges::min_element(all, {}, [&](const Communicator& comm) {
@@ -178,7 +178,7 @@ void ParseState::saw_time(Seconds time) {
 }
 
 void ParseState::saw_rank(int rank) {
-    if (rank >= 0 && rank < max_logged_ranks) ranks_heard.insert(rank);
+    if (rank >= 0 && rank < max_logged_ranks) ranks_seen.insert(rank);
 }
 
 void ParseState::saw_world(std::int64_t size) {
@@ -189,7 +189,7 @@ void ParseState::mark_break(std::uint64_t line) {
     auto& lines = breaks[file()];
     if (lines.size() >= max_breaks) lines.erase(lines.begin(), lines.begin() + max_breaks / 2);
     lines.push_back(line);
-    broken_ = true;
+    after_break_ = true;
 }
 
 void ParseState::mark_restart(std::uint64_t line) {
@@ -210,7 +210,7 @@ void ParseState::close() {
     for (std::size_t index = 0; index < processes.size(); ++index) {
         LoggedProcess& logged = processes[index];
         logged.host = usual[index]->host;
-        straighten_tail(logged, tail_length());
+        order_and_trim_tail(logged, tail_length());
     }
     recorded_.clear();
     progress_of.clear();

@@ -15,10 +15,10 @@ namespace nccl_diag::logs {
 
 inline constexpr int max_logged_ranks = 1 << 17;
 
-/// What a line shows of whom it is about. Lines come in any order, so who that is gets settled at the end.
+/// What a line shows of its origin. Lines come in any order, so Identities resolves these only at the end.
 struct LineLabels {
-    int channel = -1;
-    int logged = -1;
+    int console = -1;
+    int process = -1;  ///< An index into ParseState::processes.
     std::optional<int> rank;
     std::optional<int> local_rank;
     std::optional<int> task;
@@ -34,7 +34,7 @@ struct LoggedProcess {
     std::uint64_t succeeded_at = 0;  ///< The last line on which it finished an init or connected.
     std::size_t oldest_in_tail = 0;  ///< Until the end, its tail is a ring.
     int file = 0;
-    int channel = -1;
+    int console = -1;
     std::uint64_t first_line = 0;
     std::optional<int> rank;
     std::optional<int> local_rank;
@@ -49,8 +49,8 @@ struct LoggedProcess {
     KeyLines key_lines;
 };
 
-/// The lines that share their labels, or those of one file that have none.
-struct Channel {
+/// One stream of output: the lines that share their labels, or those of one file that have none.
+struct Console {
     std::optional<int> task;
     std::optional<int> local_rank;
     int pid = 0;
@@ -60,7 +60,7 @@ struct Channel {
     std::set<int> ranks;  ///< The first few that PyTorch's prefix gave.
 
     std::set<int> awaiting_error;  ///< Ranks, or -1, whose last line was PyTorch's "Last error:".
-    LineLabels subject;            ///< Whom a launcher's report of several lines is about.
+    LineLabels subject;            ///< The worker that a launcher's report of several lines is about.
 };
 
 struct PendingEvent {
@@ -69,6 +69,10 @@ struct PendingEvent {
     int file = 0;
     bool from_kernel = false;
 };
+
+inline bool is_death(FaultKind kind) {
+    return kind == FaultKind::exited || kind == FaultKind::killed || kind == FaultKind::out_of_memory;
+}
 
 struct PendingProgress {
     CollectiveProgress progress;
@@ -100,13 +104,13 @@ class ParseState {
   public:
     /// Finds or adds the process that `line` names; -1 past max_logged_ranks. Counts `uses` of this spelling.
     int process_index(std::string_view host, int pid, std::uint64_t line, std::uint64_t uses = 1);
-    int channel_of(const Prefixes& prefixes);
-    void join(int logged, int channel);
-    /// Keeps the first few different clues of each sign and voice.
+    int console_of(const Prefixes& prefixes);
+    void join(int index, int console);
+    /// Keeps the first few different events of each kind and origin.
     void add_event(PendingEvent pending);
     void add_to_tail(LoggedProcess& logged, std::string_view line);
     /// Forgets finished communicators, so that another fits.
-    void make_room(LoggedProcess& logged) const;
+    void trim_communicators(LoggedProcess& logged) const;
     void saw_time(Seconds time);
     void saw_rank(int rank);
     void saw_world(std::int64_t size);
@@ -114,7 +118,7 @@ class ParseState {
     void mark_break(std::uint64_t line);
     /// A new run surely begins here.
     void mark_restart(std::uint64_t line);
-    /// Gives each witness the spelling of its host that most lines had, and puts its tail in order.
+    /// Gives each process the spelling of its host that most lines had, and puts its tail in order.
     void close();
     int file() const { return static_cast<int>(files.size()) - 1; }
 
@@ -123,15 +127,15 @@ class ParseState {
 
     std::vector<std::string> files;  ///< The last is being read.
     std::deque<LoggedProcess> processes;
-    std::deque<Channel> channels;
+    std::deque<Console> consoles;
     std::deque<PendingEvent> events;
     std::deque<PendingProgress> progress_reports;
     std::vector<PendingStacks> stacks;
     std::map<int, std::map<std::string, std::string>> topologies;  ///< By file.
-    CallLedger calls;
+    CallCounter calls;
 
     std::map<int, std::string> node_of_task;
-    std::set<int> ranks_heard;
+    std::set<int> ranks_seen;
     std::set<std::string> job_ids;
     std::map<std::string, Quote> banners;              ///< NCCL versions that name no process.
     std::map<std::string, std::string> settings;       ///< From a listing of the environment.
@@ -148,7 +152,7 @@ class ParseState {
     Span dated;
     Span yearless;
 
-    /// Standings by voice and rank in the group.
+    /// Indexes into `progress_reports`, by origin and rank in the group.
     std::map<std::pair<LineLabels, int>, std::vector<std::size_t>> progress_of;
 
   private:
@@ -166,11 +170,11 @@ class ParseState {
     std::unordered_map<std::size_t, Spelling> spellings_;  ///< By a hash of host and pid.
     std::unordered_map<int, int> latest_with_pid_;
     std::set<std::string, std::less<>> hosts_;
-    std::unordered_map<std::size_t, int> channel_index_;
+    std::unordered_map<std::size_t, int> console_index_;
     std::map<std::pair<FaultKind, LineLabels>, std::vector<std::size_t>>
-        recorded_;  ///< Hashes of what was said.
+        recorded_;  ///< The repeat keys so far.
     std::map<FaultKind, std::size_t> beyond_limit_;
-    bool broken_ = false;
+    bool after_break_ = false;
 };
 
 }  // namespace nccl_diag::logs

@@ -5,8 +5,9 @@
 namespace nccl_diag::logs {
 namespace {
 
+/// Whether `later` took over the rank of `former` in a new run: it has the same GPU, or a break lies between.
 /// Buffered output also puts one process's lines wholly after another's, so order alone shows no new run.
-bool succeeds(const ParseState& parsed, const LoggedProcess& later, const LoggedProcess& former) {
+bool is_successor(const ParseState& parsed, const LoggedProcess& later, const LoggedProcess& former) {
     if (later.first_line <= former.last_line) return false;
     const auto& gpus = later.process.log.gpus;
     const Communicator* ours = widest_comm(later.process);
@@ -21,8 +22,9 @@ bool succeeds(const ParseState& parsed, const LoggedProcess& later, const Logged
     return next != breaks->second.end() && *next < later.first_line;
 }
 
-/// Where the program begins, if a step that only prepared the nodes failed before it. A task that has ended
-/// finishes no init; and that the file tells of another end shows that it is not stderr and then stdout.
+/// By file, the line at which the program begins, if a step that only prepared the nodes failed before it.
+/// A task that died before any process's first line is of an earlier step if an init then finished. A later
+/// break must also exist, or the file may only be one step's stderr followed by its stdout.
 std::map<int, std::uint64_t> begins_after_failed_step(const ParseState& parsed) {
     std::map<int, std::uint64_t> first_lines;
     std::set<int> succeeded;
@@ -32,10 +34,8 @@ std::map<int, std::uint64_t> begins_after_failed_step(const ParseState& parsed) 
     }
     std::map<int, std::uint64_t> begins;
     for (const PendingEvent& pending : parsed.events) {
-        const FaultKind kind = pending.event.kind;
-        const bool end =
-            kind == FaultKind::exited || kind == FaultKind::killed || kind == FaultKind::out_of_memory;
-        if (!end || !pending.labels.task || !succeeded.contains(pending.file)) continue;
+        if (!is_death(pending.event.kind) || !pending.labels.task || !succeeded.contains(pending.file))
+            continue;
         const std::uint64_t first = first_lines[pending.file];
         const auto breaks = parsed.breaks.find(pending.file);
         if (pending.event.quote.line < first && breaks != parsed.breaks.end() &&
@@ -45,8 +45,8 @@ std::map<int, std::uint64_t> begins_after_failed_step(const ParseState& parsed) 
     return begins;
 }
 
-/// Tells when every rank of a run has closed its communicators, so that the next process begins another.
-class Closings {
+/// Finds when every rank of a run has destroyed its communicators, so that the next process begins another.
+class DestroyedCommunicators {
   public:
     void add(const Process& process) {
         const Communicator* widest = widest_comm(process);
@@ -57,7 +57,7 @@ class Closings {
             if (!open_ && comm.size == size_) ranks_.insert(comm.rank);
         }
     }
-    bool all_closed() const { return !open_ && size_ > 1 && std::ssize(ranks_) >= size_; }
+    bool all_destroyed() const { return !open_ && size_ > 1 && std::ssize(ranks_) >= size_; }
 
   private:
     std::set<int> ranks_;
@@ -65,7 +65,7 @@ class Closings {
     bool open_ = false;
 };
 
-/// After the last break from line `from` to before `to`; `otherwise` if there is none.
+/// The line after the last break in [from, to); `otherwise` if there is none.
 std::uint64_t after_break(const ParseState& parsed, int file, std::uint64_t from, std::uint64_t to,
                           std::uint64_t otherwise) {
     const auto breaks = parsed.breaks.find(file);
@@ -82,36 +82,38 @@ const Communicator* widest_comm(const Process& process) {
 }
 
 Runs::Runs(const ParseState& parsed) {
-    // Of the run so far: its processes by rank, and the last line of those that began before each.
+    // Goes through the processes in the order of their first lines. `holders` has the present run's by rank,
+    // `reach` is the last line of any so far, and `last_gap` the first line of the latest to begin after
+    // that.
     std::map<int, const LoggedProcess*> holders;
     std::uint64_t reach = 0;
     std::uint64_t last_gap = 0;
     int file = -1;
-    Closings closings;
+    DestroyedCommunicators destroyed;
     for (const LoggedProcess& logged : parsed.processes) {
         if (logged.file != file) {
             holders.clear();
             reach = last_gap = 0;
             file = logged.file;
-            closings = {};
+            destroyed = {};
         }
-        if (logged.first_line > reach && closings.all_closed()) {
+        if (logged.first_line > reach && destroyed.all_destroyed()) {
             last_begins_[file] = after_break(parsed, file, reach, logged.first_line, reach + 1);
             ++earlier_;
             holders.clear();
-            closings = {};
+            destroyed = {};
         }
-        closings.add(logged.process);
+        destroyed.add(logged.process);
         if (reach != 0 && logged.first_line > reach) last_gap = logged.first_line;
         reach = std::max(reach, logged.last_line);
         const Communicator* comm = widest_comm(logged.process);
         if (comm == nullptr && !logged.rank) continue;
         const LoggedProcess*& holder = holders[logged.rank ? *logged.rank : comm->rank];
-        if (holder == nullptr || last_gap <= holder->last_line || !succeeds(parsed, logged, *holder)) {
+        if (holder == nullptr || last_gap <= holder->last_line || !is_successor(parsed, logged, *holder)) {
             holder = &logged;
             continue;
         }
-        // The run began at the last break before this, or else where no earlier process spoke any more.
+        // The run began at the last break before this, or else where all earlier processes had fallen silent.
         const std::uint64_t begin = after_break(parsed, file, holder->last_line, logged.first_line, last_gap);
         last_begins_[file] = begin;
         ++earlier_;

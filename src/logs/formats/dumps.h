@@ -7,10 +7,11 @@
 
 namespace nccl_diag::logs {
 
-/// PyTorch's, whose rank is the number that ends the file's name. Throws UnreadableInput if it is none.
+/// Reads a dump of PyTorch's flight recorder, whose rank is the number that ends the file's name. Throws
+/// UnreadableInput if it is none.
 void read_flight_record(ParseState& parsed, Value dump);
 
-/// What NCCL_TOPO_DUMP_FILE writes.
+/// Reads what NCCL_TOPO_DUMP_FILE writes.
 void read_topology(ParseState& parsed, std::string_view xml);
 
 }  // namespace nccl_diag::logs

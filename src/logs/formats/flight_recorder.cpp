@@ -36,7 +36,7 @@ bool is_p2p(Value entry) {
     return entry["is_p2p"].number() == 1 || torch_site(entry_name(entry)) != SiteKind::collective;
 }
 
-/// Of each of the first few tensors.
+/// The number of elements in each of the first few tensors.
 std::vector<std::uint64_t> elements_in(Value sizes) {
     std::vector<std::uint64_t> elements;
     for (std::size_t tensor = 0; tensor < std::min<std::size_t>(sizes.size(), 16); ++tensor) {
@@ -95,7 +95,8 @@ History recorded_history(const std::vector<Value>& entries, std::uint64_t last, 
     return history;
 }
 
-/// The parts of a coalesced batch are never marked complete, so only what follows the last complete one is.
+/// Finds the operation that the rank waits in. The parts of a coalesced batch are never marked complete, so
+/// only an entry after the last complete one counts as pending.
 void find_pending(const std::vector<Value>& entries, CollectiveProgress& progress) {
     const auto done = std::find_if(entries.rbegin(), entries.rend(),
                                    [](Value entry) { return entry["state"].text() == "completed"; });

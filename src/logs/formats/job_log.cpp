@@ -11,28 +11,8 @@ namespace {
 constexpr std::size_t no_place = std::string_view::npos;
 constexpr int max_pieces = 16;
 constexpr std::size_t max_piece_length = 4096;
-constexpr std::size_t max_landmark_length = 200;
+constexpr std::size_t max_key_line_length = 200;
 constexpr std::size_t max_logged_settings = 32;
-
-struct RuleSet {
-    std::vector<LineRule> rules;
-    Patterns patterns;
-};
-
-const RuleSet& rule_set() {
-    static const RuleSet all = [] {
-        std::vector<LineRule> rules;
-        for (const LineRules some :
-             {slurm_rules(), torch_watchdog_rules(), torch_nccl2_rules(), launcher_rules(), nccl_test_rules(),
-              ras_rules(), stack_rules(), kernel_rules(), torch_store_rules(), error_rules()}) {
-            rules.insert(rules.end(), some.begin(), some.end());
-        }
-        std::vector<const char*> patterns(rules.size());
-        std::ranges::transform(rules, patterns.begin(), &LineRule::pattern);
-        return RuleSet{rules, Patterns(patterns)};
-    }();
-    return all;
-}
 
 /// Where PyTorch has written into the middle of another's line.
 std::size_t foreign_start(std::string_view text) {
@@ -103,13 +83,15 @@ bool may_be_spliced(std::string_view message) {
 
 /// Writers that share a file cut into each other's lines, so a line may hold several pieces: other text,
 /// a message of NCCL's, and then again either.
-void JobLog::take(std::string_view text, std::optional<NcclLine> nccl, std::uint64_t number, bool cut, int known) {
+void JobLog::take(std::string_view text, std::optional<NcclLine> nccl, std::uint64_t number, bool cut,
+                  int known) {
     number_ = number;
     Prefixes outer;
     for (int piece = 0; piece < max_pieces && !text.empty(); ++piece) {
         if (piece > 0) nccl = parse_nccl_line(text);
         if (!nccl || nccl->host.empty()) return take_other(text, outer, cut);
-        const int index = piece == 0 && known >= 0 ? known : parsed.process_index(nccl->host, nccl->pid, number_);
+        const int index =
+            piece == 0 && known >= 0 ? known : parsed.process_index(nccl->host, nccl->pid, number_);
         if (index < 0) {
             too_many_processes = parsed.lines_missing = true;
             return;
@@ -143,7 +125,7 @@ void JobLog::mark_key_lines(LoggedProcess& logged, std::string_view message, boo
     const auto put = [&](Quote& quote) {
         if (quote.file.empty() || parsed.files.size() > 1) quote.file = parsed.files.back();
         quote.line = number_;
-        quote.text = message.substr(0, max_landmark_length);
+        quote.text = message.substr(0, max_key_line_length);
     };
     KeyLines& marks = logged.key_lines;
     if (progress) put(marks.progress);
@@ -168,8 +150,8 @@ void JobLog::take_nccl(const NcclLine& line, int index, const Prefixes& prefixes
     LoggedProcess& logged = parsed.processes[index];
     InitStage& stage = logged.process.log.stage;
     const std::string_view message = line.message;
-    if (logged.channel < 0) {
-        parsed.join(index, parsed.channel_of(prefixes));
+    if (logged.console < 0) {
+        parsed.join(index, parsed.console_of(prefixes));
         if (prefixes.time) parsed.saw_time(*prefixes.time);
     }
     if (stands_for_many(message)) parsed.lines_missing = true;
@@ -188,15 +170,15 @@ void JobLog::take_nccl(const NcclLine& line, int index, const Prefixes& prefixes
     if (!later_init) parsed.add_to_tail(logged, shown);
     if (line.level == NcclLine::Level::attention) return;
     if (line.level == NcclLine::Level::warn || is_retry(message)) {
-        add_nccl_message({parsed, state, message, number_, {.logged = index}, prefixes.time}, message,
-                          !info);
+        add_nccl_message({parsed, state, message, number_, {.process = index}, prefixes.time}, message,
+                         !info);
         logged.finished_init = false;
         logged.lost_peer = logged.lost_peer || has_any(message, {"closed by remote", "reset by peer"});
         return;
     }
-    // NCCL prints these even as it gives up on the rendezvous.
+    // NCCL prints its bootstrap timings even as it gives up on the rendezvous.
     if (logged.lost_peer && begins(message, "Bootstrap timings")) return;
-    // Half a name would pass for another name.
+    // A message that was cut short may end in half a name, which would pass for another name.
     const bool named = message == "Using network Socket" || message == "Using network IB";
     if (cut && !named && has_any(message, {" via ", "Using ", " version ", " set ", "Version "})) return;
     Process& process = logged.process;
@@ -220,7 +202,7 @@ void JobLog::take_nccl(const NcclLine& line, int index, const Prefixes& prefixes
 void JobLog::take_facts(const NcclLine& line, LoggedProcess& logged, const Prefixes& prefixes) {
     Process& process = logged.process;
     const bool milestone = line.message.ends_with("START") || line.message.ends_with("COMPLETE");
-    if (milestone) parsed.make_room(logged);
+    if (milestone) parsed.trim_communicators(logged);
     const std::size_t known = process.communicators.size();
     const InitStage stage = process.log.stage;
     const auto time = prefixes.time && !lacks_year(*prefixes.time) ? prefixes.time : latest_time_;
@@ -248,31 +230,28 @@ void JobLog::take_other(std::string_view text, Prefixes prefixes, bool cut) {
 void JobLog::take_piece(std::string_view text, const Prefixes& prefixes, bool cut) {
     text = text.substr(0, text.find_last_not_of(" \t") + 1);
     if (text.empty()) return;
-    LogLine line{parsed, state, text, number_, {.channel = parsed.channel_of(prefixes)}, prefixes.time};
-    Channel& channel = line.channel();
+    LogLine line{parsed, state, text, number_, {.console = parsed.console_of(prefixes)}, prefixes.time};
+    Console& console = line.console();
     if (prefixes.rank && *prefixes.rank < max_logged_ranks) {
         line.labels.rank = prefixes.rank;
         note_program(line);
-        if (channel.ranks.size() < 2) channel.ranks.insert(*prefixes.rank);
+        if (console.ranks.size() < 2) console.ranks.insert(*prefixes.rank);
         parsed.saw_rank(*prefixes.rank);
     }
     if (stands_for_many(text)) parsed.lines_missing = true;
-    // The rest of a line of NCCL's that was broken in two.
+    // These are halves of NCCL's lines that were broken in two, so a call or an init's start has been lost.
     if (has(text, " datatype ") || has(text, "] stream ") || (cut && has(text, "] N")))
         parsed.calls.distrust();
     if (text.ends_with("Init START")) parsed.lines_missing = true;
-    if (channel.labelled && channel.processes.size() == 1 && !text.starts_with("frame #"))
-        parsed.add_to_tail(parsed.processes[channel.processes.front()], text);
+    if (console.labelled && console.processes.size() == 1 && !text.starts_with("frame #"))
+        parsed.add_to_tail(parsed.processes[console.processes.front()], text);
 
     const bool awaited =
-        !channel.awaiting_error.empty() && channel.awaiting_error.erase(prefixes.rank.value_or(-1)) != 0;
-    const auto match = rule_set().patterns.find(text);
-    if (match) {
-        rule_set().rules[match->index].read(line, match->groups);
-    } else if (awaited && !text.starts_with("Exception raised") && !text.starts_with("Traceback")) {
+        !console.awaiting_error.empty() && console.awaiting_error.erase(prefixes.rank.value_or(-1)) != 0;
+    if (!apply_first_rule(line) && awaited && !text.starts_with("Exception raised") &&
+        !text.starts_with("Traceback"))
         add_nccl_message(line, text);
-    }
-    // The kernel's log reaches back to before the job.
+    // The system's log reaches back to before the job, so its stamps do not count as the job's.
     if (prefixes.time && !prefixes.of_system) parsed.saw_time(*prefixes.time);
 }
 

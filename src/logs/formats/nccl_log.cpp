@@ -168,7 +168,7 @@ bool absorb_timings(LogFacts& log, std::string_view text) {
     return true;
 }
 
-/// A step back is the start of another communicator's init.
+/// Records when the present stage began. A step back starts another communicator's init, and so a new list.
 void time_stage(LogFacts& log, Moment now) {
     if (!log.stages.empty() && log.stages.back().stage > log.stage) log.stages.clear();
     if (log.stage != InitStage::none && (log.stages.empty() || log.stages.back().stage != log.stage))
@@ -239,7 +239,7 @@ bool absorb_nccl_line(Process& process, const NcclLine& line, Moment now) {
             return absorb_event(process.log, line, now);
         case NcclLine::Level::version:
             return absorb_version(process.log, line.message);
-        // The rules take an event for a reason to fail, and these are none.
+        // The rules take an event for a reason to fail, and NCCL goes on after these.
         case NcclLine::Level::attention:
         case NcclLine::Level::trace:
             break;

@@ -15,14 +15,14 @@ void read_device_line(LogLine& line, const Groups& groups) {
     if (!logged.rank) logged.rank = rank;
 }
 
-/// The line's number keeps one run from being taken for a repeat of another.
-void note_run(LogLine& line, FaultKind kind) {
+/// The event carries its line's number, so that a second test's event is not dropped as a repeat.
+void add_test_event(LogLine& line, FaultKind kind) {
     line.add_event({.kind = kind, .total = static_cast<std::int64_t>(line.number)}, {});
 }
 
 void read_table_head(LogLine& line, const Groups&) {
     const std::size_t before = line.parsed.events.size();
-    note_run(line, FaultKind::test_began);
+    add_test_event(line, FaultKind::test_began);
     if (line.parsed.events.size() > before) line.state.test_event = before;
 }
 
@@ -46,7 +46,7 @@ constexpr auto rules_of_tests = std::to_array<LineRule>({
      [](LogLine& line, const Groups& groups) {
          line.parsed.mark_break(line.number);
          line.state.test_passed_at = groups[1] == "OK" ? line.number : 0;
-         note_run(line, groups[1] == "OK" ? FaultKind::test_passed : FaultKind::test_wrong);
+         add_test_event(line, groups[1] == "OK" ? FaultKind::test_passed : FaultKind::test_wrong);
      }},
     {R"(Test (NCCL|CUDA|HIP) failure \S+(.*))", read_test_failure},
     {R"(Test timeout \((\d+)s\))",

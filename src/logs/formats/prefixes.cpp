@@ -23,7 +23,7 @@ std::string_view leading_name(std::string_view text) {
     return {text.begin(), end};
 }
 
-/// Of a month or a day, if `stamp` is one.
+/// Whether a time stamp begins with the name of a month or a day, as syslog's and dmesg's do.
 bool begins_with_name(std::string_view stamp) {
     return stamp.size() > 1 && stamp[1] >= 'a' && stamp[1] <= 'z';
 }

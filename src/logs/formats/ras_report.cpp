@@ -20,7 +20,7 @@ LineLabels ras_labels(std::optional<std::int64_t> rank, bool whole_job, std::opt
 }
 
 /// A rank that is short of one function and ahead in another has issued something else in its place.
-void note_counts(ParseState& parsed, const std::map<std::string, std::vector<RasEntry>>& by_function) {
+void add_count_events(ParseState& parsed, const std::map<std::string, std::vector<RasEntry>>& by_function) {
     std::vector<PendingEvent> behind;
     std::map<LineLabels, std::set<bool>> ways_of_differing;
     for (const auto& [function, entries] : by_function) {
@@ -28,17 +28,17 @@ void note_counts(ParseState& parsed, const std::map<std::string, std::vector<Ras
         for (const RasEntry& entry : entries) {
             ranks_at[entry.launched] += entry.ranks;
         }
-        const std::uint64_t most = ranks_at.rbegin()->first;
+        const std::uint64_t highest = ranks_at.rbegin()->first;
         const std::uint64_t usual =
             std::ranges::max_element(ranks_at, {}, [](const auto& count) { return count.second; })->first;
         for (const RasEntry& entry : entries) {
             if (entry.launched != usual) ways_of_differing[entry.labels].insert(entry.launched > usual);
-            if (entry.launched == most) continue;
+            if (entry.launched == highest) continue;
             behind.push_back({{.kind = FaultKind::ras_behind,
                                .quote = entry.quote,
                                .device = function,
                                .code = static_cast<std::int64_t>(entry.launched),
-                               .total = static_cast<std::int64_t>(most)},
+                               .total = static_cast<std::int64_t>(highest)},
                               entry.labels});
         }
     }
@@ -71,14 +71,14 @@ void read_ras_rank(LogLine& line, const Groups& groups) {
     if (ras.section == Section::errors)
         return line.add_event({.kind = has(said, "Remote") ? FaultKind::peer_closed : FaultKind::nccl_failed},
                               entry.labels);
-    if (ras.section == Section::missing && ras.yet_to_list-- > 0 && ras.missing.size() < max_logged_ranks)
+    if (ras.section == Section::missing && ras.left_to_list-- > 0 && ras.missing.size() < max_logged_ranks)
         ras.missing.push_back(std::move(entry));
     if (ras.section == Section::states && has_any(said, {"NOCOMM", "FINALIZE"}))
         line.add_event({.kind = FaultKind::ras_gone},
                        ras_labels(groups.number(1), ras.whole_job, groups.number(3), groups[4]));
 }
 
-void read_ras_crowd(LogLine& line, const Groups& groups) {
+void read_ras_rank_count(LogLine& line, const Groups& groups) {
     RasReport& ras = line.state.ras;
     ras.condition = groups[2].substr(0, 128);
     if (!ras.open || ras.section != Section::counts) return;
@@ -94,7 +94,7 @@ void read_ras_heading(LogLine& line, const Groups& groups) {
                   : has(groups[0], "status") ? Section::states
                                              : Section::errors;
     ras.function = groups[1].substr(0, 32);
-    ras.yet_to_list = leading_int(after(groups[0], "from ")).value_or(0);
+    ras.left_to_list = leading_int(after(groups[0], "from ")).value_or(0);
     ras.open = true;
 }
 
@@ -125,7 +125,7 @@ constexpr auto rules_of_ras = std::to_array<LineRule>({
      }},
     {R"(^\s*(?:Missing communicator data from \d+ rank|Communicator ranks have different (?:status|(\w+) operation counts)|(?:Initialization|Asynchronous) errors? on \d+ rank))",
      read_ras_heading},
-    {R"(^\s*(\d+) ranks ((?:have launched|have not launched|have status|reported) .*))", read_ras_crowd},
+    {R"(^\s*(\d+) ranks ((?:have launched|have not launched|have status|reported) .*))", read_ras_rank_count},
     {R"(^\s*Rank (\d+) (?:((?:has|reported) .*) )?-- (?:GPU \S+ managed by process (\d+) on node (\S+)|\[process))",
      read_ras_rank},
     {R"(^\s*\d+ job process\w* \w+ considered dead|^\s*(Missing) communicator data from \d+ job process)",
@@ -192,7 +192,7 @@ void RasReport::finish(ParseState& parsed) {
              entry.labels});
     }
     for (const auto& [hash, by_function] : counts) {
-        note_counts(parsed, by_function);
+        add_count_events(parsed, by_function);
     }
     *this = {};
 }

@@ -10,7 +10,7 @@
 
 namespace nccl_diag::logs {
 
-/// Gathers one report of NCCL's RAS, text or JSON, and notes what it comes to.
+/// Collects one report of NCCL's RAS, text or JSON, and turns it into events.
 struct RasReport {
     /// A rank, or those of a count that RAS does not list.
     struct Entry {
@@ -37,8 +37,8 @@ struct RasReport {
     std::string communicator;
     bool whole_job = false;
     std::string function;
-    std::int64_t yet_to_list = 0;  ///< Of the missing ranks.
-    std::string condition;         ///< Of the ranks listed next: an error or a state.
+    std::int64_t left_to_list = 0;  ///< Of the missing ranks.
+    std::string condition;          ///< Of the ranks listed next: an error or a state.
 };
 
 void read_ras_json(ParseState& parsed, Value report);

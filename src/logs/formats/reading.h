@@ -1,15 +1,16 @@
 #pragma once
 
+#include <array>
 #include <span>
 #include <string_view>
 
 #include "logs/assemble/parse_state.h"
-#include "logs/formats/patterns.h"
 #include "logs/formats/ras_report.h"
+#include "util/strings.h"
 
 namespace nccl_diag::logs {
 
-/// What reports of several lines need remembered within a file.
+/// What the rules remember from line to line within one file.
 struct FileState {
     RasReport ras;
     bool in_stacks = false;
@@ -20,7 +21,7 @@ struct FileState {
     std::optional<std::size_t> test_event;  ///< Of the table that nccl-tests is printing.
 };
 
-/// One line on its way into the casebook.
+/// A line as the rules see it.
 struct LogLine {
     ParseState& parsed;
     FileState& state;
@@ -29,11 +30,11 @@ struct LogLine {
     LineLabels labels;
     std::optional<Seconds> time;
 
-    Channel& channel() const { return parsed.channels[labels.channel]; }
+    Console& console() const { return parsed.consoles[labels.console]; }
     Quote quote(std::string_view words = {}) const {
         return {.line = number, .text = std::string(trimmed(words.empty() ? text : words))};
     }
-    /// Quotes the whole line, unless the clue has a quote.
+    /// Quotes the whole line, unless the event has a quote.
     void add_event(FaultEvent event) const { add_event(std::move(event), labels); }
     void add_event(FaultEvent event, LineLabels about, bool from_kernel = false) const {
         if (event.quote.text.empty()) event.quote = quote();
@@ -44,12 +45,26 @@ struct LogLine {
     }
 };
 
-/// A line goes to the first rule whose pattern it holds.
+/// What a pattern's parentheses matched, from 1. Group 0 is the whole match.
+struct Groups {
+    static constexpr std::size_t max_count = 8;
+    std::array<std::string_view, max_count> texts;
+
+    std::string_view operator[](std::size_t index) const { return texts.at(index); }
+    template <typename Number = int>
+    std::optional<Number> number(std::size_t index) const {
+        return leading_int<Number>(texts.at(index));
+    }
+};
+
 struct LineRule {
-    const char* pattern;
+    const char* pattern;  ///< In RE2's syntax.
     void (*read)(LogLine& line, const Groups& groups);
 };
 using LineRules = std::span<const LineRule>;
+
+/// Gives the line to the first of the rules below whose pattern occurs in it. False if there is none.
+bool apply_first_rule(LogLine& line);
 
 LineRules slurm_rules();
 LineRules launcher_rules();
@@ -63,24 +78,25 @@ LineRules kernel_rules();
 /// NCCL's and CUDA's words without their prefix, and Python's exceptions. These must come last.
 LineRules error_rules();
 
-/// For a line that no test prints. A script may test its nodes before it starts the program.
+/// Call it for a line that nccl-tests never prints. If a test has just passed, the script was checking its
+/// nodes, and the program's own run begins after that test.
 void note_program(const LogLine& line);
 
-/// A process group as a line of PyTorch's names it, and the speaker's rank in it.
+/// A process group as a line of PyTorch's names it, and the rank in it of the line's writer.
 struct GroupTag {
     std::string group;
     bool whole_job = false;
     int rank = -1;
 };
 
-/// The speaker's standing in that group, or if the line names none, the one that waits in collective
+/// The writer's progress in that group, or if the line names none, the one that waits in collective
 /// `number`. Null if there are too many.
 CollectiveProgress* progress_in(const LogLine& line, const GroupTag& tag, std::uint64_t number);
 
-/// Notes what a warning or a retry of NCCL's says.
+/// Adds the event that a warning or a retry of NCCL's stands for.
 void add_nccl_message(const LogLine& line, std::string_view message, bool warning = true);
 
-/// Notes an error of CUDA's. Those that a program can cause get the sign `otherwise`.
+/// Adds an error of CUDA's. Those that a program can cause get the kind `otherwise`.
 void add_cuda_error(const LogLine& line, std::string_view words, FaultKind otherwise);
 
 /// "1, 2" or "0-3,7". Cut off at max_logged_ranks.

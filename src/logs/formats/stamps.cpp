@@ -8,7 +8,7 @@
 namespace nccl_diag::logs {
 namespace {
 
-constexpr int stand_in_year = 1972;
+constexpr int placeholder_year = 1972;
 constexpr Seconds seconds_a_day = 86400;
 
 Seconds midnight_of(int year, int month, int day) {
@@ -16,13 +16,13 @@ Seconds midnight_of(int year, int month, int day) {
     return static_cast<Seconds>(date.time_since_epoch().count()) * seconds_a_day;
 }
 
-bool take_digits(std::string_view& text, std::size_t least, std::size_t most, int& value) {
+bool take_digits(std::string_view& text, std::size_t min_count, std::size_t max_count, int& value) {
     std::size_t count = 0;
-    for (value = 0; count < most && count < text.size() && is_digit(text[count]); ++count) {
+    for (value = 0; count < max_count && count < text.size() && is_digit(text[count]); ++count) {
         value = value * 10 + (text[count] - '0');
     }
     text.remove_prefix(count);
-    return count >= least;
+    return count >= min_count;
 }
 
 bool take_one_of(std::string_view& text, std::string_view letters) {
@@ -75,7 +75,7 @@ std::optional<Seconds> take_glog(std::string_view& text) {
     int date = 0;
     if (!take_one_of(text, "IWEF") || !take_digits(text, 3, 4, date) || !take_one_of(text, " "))
         return std::nullopt;
-    return dated(stand_in_year, date / 100, date % 100, take_clock(text));
+    return dated(placeholder_year, date / 100, date % 100, take_clock(text));
 }
 
 std::optional<Seconds> take_syslog(std::string_view& text) {
@@ -92,7 +92,7 @@ std::optional<Seconds> take_syslog(std::string_view& text) {
     std::string_view rest = text;
     const bool has_year = take_one_of(rest, " ") && take_digits(rest, 4, 4, year);
     if (has_year) text = rest;
-    return dated(has_year ? year : stand_in_year, static_cast<int>(month / 4) + 1, day, clock);
+    return dated(has_year ? year : placeholder_year, static_cast<int>(month / 4) + 1, day, clock);
 }
 
 std::optional<Seconds> take_epoch(std::string_view& text) {
@@ -118,7 +118,7 @@ std::optional<Seconds> take_stamp(std::string_view& text) {
 }
 
 bool lacks_year(Seconds time) {
-    return time < midnight_of(stand_in_year + 1, 1, 2);
+    return time < midnight_of(placeholder_year + 1, 1, 2);
 }
 
 Seconds with_year_of(Seconds time, Seconds known) {

@@ -11,7 +11,7 @@ constexpr std::size_t max_dumped_devices = 1024;
 struct DumpedDevice {
     std::string address;
     std::uint64_t line = 0;
-    std::map<std::string_view, long> figures;  ///< In which more is better.
+    std::map<std::string_view, long> figures;  ///< Of each, more is better.
 };
 
 std::string_view attribute(std::string_view tag, std::string_view name) {
@@ -22,21 +22,21 @@ long figure_in(std::string_view tag, std::string_view name) {
     return leading_int(attribute(tag, name)).value_or(0);
 }
 
-/// Gives each figure's usual value, and notes the devices that fall short of it.
+/// Records each figure's values. If the devices should be `alike`, adds an event for each that falls short.
 void compare_devices(ParseState& parsed, const std::vector<DumpedDevice>& devices, bool alike) {
-    std::map<std::string_view, std::map<long, std::size_t>> tallies;
+    std::map<std::string_view, std::map<long, std::size_t>> counts_by_figure;
     for (const DumpedDevice& device : devices) {
         for (const auto& [name, value] : device.figures) {
-            ++tallies[name][value];
+            ++counts_by_figure[name][value];
         }
     }
-    for (const auto& [name, tally] : tallies) {
+    for (const auto& [name, counts] : counts_by_figure) {
         std::string& summary = parsed.topologies[parsed.file()][std::string(name)];
-        for (const auto& [value, count] : tally) {
+        for (const auto& [value, count] : counts) {
             summary += fmt::format("{}{}", summary.empty() ? "" : ", ", value);
-            if (tally.size() > 1) summary += fmt::format(" ({} of them)", count);
+            if (counts.size() > 1) summary += fmt::format(" ({} of them)", count);
         }
-        const auto& [best, having_it] = *tally.rbegin();
+        const auto& [best, having_it] = *counts.rbegin();
         for (const DumpedDevice& device : devices) {
             const long own = device.figures.at(name);
             if (!alike || own == best || 2 * having_it <= devices.size()) continue;

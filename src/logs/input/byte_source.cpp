@@ -103,7 +103,7 @@ class GzipDecoder : public Decoder {
         const int result = inflate(&stream_, Z_NO_FLUSH);
         input.remove_prefix(input.size() - stream_.avail_in);
         const std::size_t written = size - stream_.avail_out;
-        // A fault is met again at the next call, once what came before it has been handed on.
+        // If there is output, it is returned first. zlib reports the same damage again at the next call.
         if (result != Z_OK && result != Z_STREAM_END && result != Z_BUF_ERROR && written == 0)
             throw UnreadableInput("the gzip data is damaged");
         between_frames_ = result == Z_STREAM_END;

@@ -14,7 +14,7 @@ struct UnreadableInput : std::runtime_error {
     using std::runtime_error::runtime_error;
 };
 
-/// An archive may expand to this much, and then to `max_expansion` times its size.
+/// Compressed input may expand to this much, and then to `max_expansion` times its size.
 inline constexpr std::uint64_t free_expansion = std::uint64_t{64} << 20;
 inline constexpr std::uint64_t max_expansion = 500;
 
@@ -35,7 +35,7 @@ class ByteSource {
     virtual std::size_t produce(char* buffer, std::size_t size) = 0;
 
     std::string peeked_;
-    std::string problem_;  ///< Met while peeking, and due once the bytes before it have been read.
+    std::string problem_;  ///< Met while peeking, and thrown once the bytes before it have been read.
 };
 
 /// A file, or standard input for "-". It is decompressed if it begins as gzip or zstd does. Throws

@@ -9,7 +9,7 @@
 namespace nccl_diag::logs {
 namespace {
 
-/// Those of protocols 2 to 5 that only build data.
+/// The opcodes of protocols 2 to 5 that only build data.
 enum class Opcode : unsigned char {
     mark = '(',
     stop = '.',

@@ -105,11 +105,11 @@ function table(heads, items, size, rowOf, attributes = {}) {
 
 const row = (...cells) => el("tr", {}, cells.map((cell) => el("td", {}, cell)));
 
-// The crowd first and the rarest next, but never without those that hold a culprit.
+// Picks the groups to show: the largest first, then those that hold a culprit, then the smallest.
 function columnsToShow(groups, ranksOf, most) {
-  const [crowd, ...rest] = [...groups].sort((a, b) => ranksOf(b).length - ranksOf(a).length);
+  const [largest, ...rest] = [...groups].sort((a, b) => ranksOf(b).length - ranksOf(a).length);
   rest.sort((a, b) => holdsCulprit(ranksOf(b)) - holdsCulprit(ranksOf(a)) || ranksOf(a).length - ranksOf(b).length);
-  return [crowd, ...rest].slice(0, most);
+  return [largest, ...rest].slice(0, most);
 }
 
 const followers = [];

@@ -51,7 +51,7 @@ function runTitle(run) {
   return `in ${name || source}`;
 }
 
-// Branches are built when they are opened. The crowd's and the culprits' are open from the start.
+// Branches are built when they are opened. The largest and the culprits' are open from the start.
 function branchesOf(parent, depth) {
   const branches = columnsToShow(parent.children.map((node) => ({ node, some: ranksBelow(node) })), (one) => one.some, Infinity);
   const list = el("div");
