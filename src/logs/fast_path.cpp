@@ -19,9 +19,13 @@ namespace nccl_diag::logs {
 namespace {
 
 struct ParsedLine {
+    /// Lets a line be made in its block, which is measurably faster than copying it there.
+    ParsedLine(std::string_view whole, std::uint64_t at, bool is_cut)
+        : text(whole), number(at), cut(is_cut) {}
+
     std::string_view text;
-    std::uint64_t number = 0;
-    bool cut = false;
+    std::uint64_t number;
+    bool cut;
     std::optional<NcclLine> nccl;
     std::uint64_t key = 0;  ///< Of its process, if it is a whole INFO line; otherwise 0.
 };
@@ -199,8 +203,8 @@ class Pipeline final : public LineSink {
         Block& block = filling();
         if (block.lines.empty()) block.text.reserve(std::max(bytes_per_block, text.size()));
         block.text += text;
-        ParsedLine& line = block.lines.emplace_back(
-            ParsedLine{std::string_view(block.text).substr(block.text.size() - text.size()), number, cut});
+        text = std::string_view(block.text).substr(block.text.size() - text.size());
+        ParsedLine& line = block.lines.emplace_back(text, number, cut);
         if (block.lines.size() > 1 && parse_like(*(&line - 1), line)) return;
         line.nccl = parse_nccl_line(line.text);
         if (line.nccl && line.nccl->level == NcclLine::Level::info && !cut)
