@@ -23,7 +23,8 @@ class JobLog : public LineSink {
     void progress() override { on_progress_(); }
 
     /// `nccl` is what parse_nccl_line() makes of `text`, and `known` the index of its process, or -1.
-    void take(std::string_view text, std::optional<NcclLine> nccl, std::uint64_t number, bool cut, int known = -1);
+    void take(std::string_view text, std::optional<NcclLine> nccl, std::uint64_t number, bool cut,
+              int known = -1);
     void finish() { state.ras.finish(parsed); }
 
     ParseState& parsed;
