@@ -10,6 +10,7 @@
 #include "slurm/hostlist.h"
 #include "spank_plugin/handover.h"
 #include "spank_plugin/slurm_queries.h"
+#include "util/complain.h"
 
 namespace nccl_diag {
 namespace {
@@ -55,8 +56,8 @@ Settings settings_from_srun(const Variables& variables, bool report) {
         return parse_settings(text);
     } catch (const SettingsError&) {
         if (report) {
-            slurm_spank_log("nccl-diag: %s is not watched: it has another version of nccl-diag than srun",
-                            variable_text(variables, "SLURMD_NODENAME").c_str());
+            slurm_spank_log("nccl-diag: %s%sit has another version of nccl-diag than srun",
+                            variable_text(variables, "SLURMD_NODENAME").c_str(), not_watched_phrase);
         }
         return parse_settings(text.find(",ranks=torch") != std::string::npos ? "off,ranks=torch" : "off");
     }
@@ -158,7 +159,7 @@ void NodeSide::start_task(spank_t spank, const Installation& installation) {
         has_agent = task.settings.mode != Mode::off;
     } catch (const std::exception& error) {
         if (task.place.local_rank == 0)
-            slurm_spank_log("nccl-diag: %s is not watched: %s", task.node.c_str(), error.what());
+            slurm_spank_log("nccl-diag: %s%s%s", task.node.c_str(), not_watched_phrase, error.what());
     }
     if (!has_agent || task.waits_for_children)
         shutdown(exit_link.get(), SHUT_RDWR);  // Or slurmstepd might wait for an agent's answer.

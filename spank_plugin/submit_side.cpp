@@ -12,7 +12,7 @@
 #include "launcher/variables.h"
 #include "spank_plugin/handover.h"
 #include "spank_plugin/slurm_queries.h"
-#include "util/strings.h"
+#include "util/complain.h"
 
 namespace nccl_diag {
 namespace {
@@ -79,7 +79,7 @@ std::optional<Settings> SubmitSide::resolve(const Site& site) {
     try {
         auto settings = resolve_settings(site, option_ ? option_ : request_in_environment());
         if (settings && !site.problems.empty() && !std::exchange(site_problems_reported_, true)) {
-            slurm_info("nccl-diag: will end no step until %s is mended: %s", site_path_.c_str(),
+            slurm_info("nccl-diag: %s %s is mended: %s", site_problem_phrase, site_path_.c_str(),
                        site.problems.front().c_str());
         }
         return settings;

@@ -94,7 +94,7 @@ class Run {
 
   private:
     void report_unwatched(const std::exception& why) const {
-        complain(fmt::format("{} is not watched: {}", task_.node, why.what()));
+        complain(task_.node + not_watched_phrase + why.what());
     }
 
     /// The plugin's agent, or an outer run's, sees all that we start.
@@ -189,9 +189,9 @@ class Run {
         try {
             socket = CollectorSocket::open(PortRange{address.port, address.port}, own);
         } catch (const std::system_error&) {
-            return complain(fmt::format(
-                "this job is not watched: port {} is taken on {}. Give each job a --master-port of its own",
-                address.port, task_.node));
+            return complain(
+                fmt::format("this job{}port {} is taken on {}. Give each job a --master-port of its own",
+                            not_watched_phrase, address.port, task_.node));
         }
         start_collector(address.key, std::move(socket));
     }

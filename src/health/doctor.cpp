@@ -7,6 +7,7 @@
 #include <set>
 
 #include "slurm/hostlist.h"
+#include "util/complain.h"
 
 namespace nccl_diag::health {
 namespace {
@@ -75,8 +76,8 @@ class TrialJudge {
     void keep_only(const Test& passes) { std::erase_if(tasks_, std::not_fn(passes)); }
 
     std::string warning_with(std::string_view words) const {
-        const auto line = std::ranges::find_if(
-            trial_.warnings, [&](const std::string& text) { return text.find(words) != std::string::npos; });
+        const auto line =
+            std::ranges::find_if(trial_.warnings, [&](const std::string& text) { return has(text, words); });
         return line != trial_.warnings.end() ? *line : "";
     }
 
@@ -121,7 +122,7 @@ class TrialJudge {
     }
 
     void judge_site() {
-        const std::string line = warning_with(" is mended");
+        const std::string line = warning_with(site_problem_phrase);
         if (line.empty()) return;
         add_fault("site", {"bad-site-file", "nccl-diag " + line,
                            "mend that line, and check the file with `nccl-diag env --no-host --site FILE`"});
@@ -136,7 +137,7 @@ class TrialJudge {
     }
 
     void judge_agents() {
-        const std::string line = warning_with(" is not watched: ");
+        const std::string line = warning_with(not_watched_phrase);
         HealthFinding bad{"agent-not-started", "no agent was started",
                           "check that the site's file has neither enabled=off nor max_mode=off"};
         if (trial_.method == LaunchMethod::plugin)

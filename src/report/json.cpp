@@ -1,5 +1,6 @@
 #include "report/json.h"
 
+#include "report/finding_json.h"
 #include "report/json_text.h"
 #include "report/sources.h"
 #include "report/stack_groups.h"
@@ -9,14 +10,6 @@ namespace nccl_diag {
 namespace {
 
 using Json = ReportJson;
-
-Json culprit_json(const Culprit& culprit) {
-    Json json = Json::object();
-    if (culprit.rank) json["rank"] = *culprit.rank;
-    if (!culprit.host.empty()) json["host"] = culprit.host;
-    if (!culprit.device.empty()) json["device"] = culprit.device;
-    return json;
-}
 
 Json report_json(const Evidence& evidence, const Diagnosis& diagnosis) {
     Json json{{"schema", report_schema}};
@@ -39,12 +32,8 @@ Json report_json(const Evidence& evidence, const Diagnosis& diagnosis) {
 
 Json verdict_json(const Verdict& verdict) {
     const VerdictText text = text_of(verdict);
-    Json json{{"cause", id_of(verdict.cause)}, {"certainty", id_of(verdict.certainty)},
-              {"summary", text.summary},       {"culprits", Json::array()},
-              {"evidence", text.details},      {"next", text.next}};
-    for (const Culprit& culprit : verdict.culprits) {
-        json["culprits"].push_back(culprit_json(culprit));
-    }
+    Json json = finding_json({id_of(verdict.cause), "", id_of(verdict.certainty), text.summary,
+                              verdict.culprits, text.details, text.next});
     if (!verdict.place.empty()) json["place"] = verdict.place;
     if (verdict.stalled_for > 0) json["stalled_seconds"] = std::round(verdict.stalled_for * 10) / 10;
     return json;

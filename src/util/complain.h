@@ -20,6 +20,10 @@ inline void print(const std::string& text) {
         throw Refusal(std::string("cannot write the output: ") + std::strerror(errno));
 }
 
+// The plugin can reach `nccl-diag doctor` only through srun's stderr, so both sides share these two phrases.
+inline constexpr const char* site_problem_phrase = "will end no step until";
+inline constexpr const char* not_watched_phrase = " is not watched: ";
+
 /// One line on stderr, after the program's name.
 inline void complain(const std::string& line) {
     write_all(STDERR_FILENO, "nccl-diag: " + printable(line) + '\n');
