@@ -217,8 +217,7 @@ std::optional<Suspect> ChangeFinder::suspect_of(const TraitName& name, const Hos
         return harmless ? std::nullopt : std::optional(Suspect::settings);
     }
     if (aspect == Aspect::versions) {
-        // A library's version belongs to the job, and not to its nodes, unless some nodes still have the old
-        // one.
+        // A library's version belongs to the job, not its nodes, unless some nodes still have the old one.
         const bool of_the_node =
             what == "kernel" || what.ends_with(" driver") ||
             std::ranges::any_of(bad, [&](auto& entry) { return good.contains(entry.first); });

@@ -27,8 +27,7 @@ class Branches {
 
     /// Throws UnreadableScript past a limit on what all branches together may copy.
     void open(Kind kind);
-    /// Begins an `else` or the next pattern of a `case`, with the variables as they were before the first
-    /// branch.
+    /// Begins an `else` or the next pattern of a `case`, with the variables that the first branch had.
     void next_branch();
     /// Ends the innermost part. A variable that any of its branches changed counts as computed from here on.
     void close();

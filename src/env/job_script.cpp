@@ -215,8 +215,7 @@ class ScriptWalker {
         return true;
     }
 
-    /// Checks a function's body where it is defined, since the script may call it in ways that cannot be
-    /// seen.
+    /// Checks a function's body where it is defined, since the script may call it in ways not seen here.
     void define(const ShellCommand& definition) {
         const auto before = std::tuple(launched_, unchecked_, exports_all_);
         branches_.open(Part::definition);

@@ -4,8 +4,7 @@
 
 namespace nccl_diag::env {
 
-/// These carry the site's variables and our own, in the form that packed() gives, from the launcher to the
-/// agent.
+/// These carry the site's variables and our own, as packed() gives them, from the launcher to the agent.
 inline constexpr const char* site_variable = "NCCL_DIAG_SITE_DEFAULTS";
 inline constexpr const char* ours_variable = "NCCL_DIAG_ADDED";
 

@@ -164,8 +164,7 @@ void apply_tune(Plan& plan, const std::string& tune, const Environment& user, co
     plan.additions.insert(preset.variables.begin(), preset.variables.end());
 }
 
-/// Keeps NCCL off the interfaces and ports that cannot work between nodes. Sets nothing that ranks must agree
-/// on.
+/// Keeps NCCL off devices that cannot work between nodes. Sets nothing that ranks must agree on.
 void avoid_unusable_devices(Plan& plan, const std::string& net, const Environment& so_far, const Job& job,
                             const HostFacts& host) {
     Preset preset{"net=" + net};

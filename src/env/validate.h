@@ -20,8 +20,7 @@ struct Job {
     bool one_machine = false;   ///< Its nodes may share a loopback interface, as a test cluster's do.
     bool rccl = false;
     bool what_if = false;  ///< The settings are those of a script's branch, which may not be taken.
-    /// Those of unrecognised_names() that the library in use holds, and so reads. Absent if it was not
-    /// searched.
+    /// Those of unrecognised_names() that the library in use holds, and so reads. Absent if not searched.
     std::optional<std::set<std::string>> library_names;
 
     bool operator==(const Job&) const = default;

@@ -136,8 +136,7 @@ bool LogReader::read(const std::string& path, bool found) {
 }
 
 Evidence LogReader::finish() {
-    // Where a job has a file for each node or rank, the one that was skipped may be why some ranks are
-    // silent.
+    // Where a job has a file for each node or rank, a skipped one may be why some ranks are silent.
     const auto& processes = parsed_->processes;
     if (parsed_->input_skipped && !processes.empty() && processes.front().file != processes.back().file)
         parsed_->lines_missing = true;

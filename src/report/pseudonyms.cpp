@@ -42,8 +42,7 @@ bool is_in_host_position(std::string_view before, std::string_view name, std::st
     if (before.ends_with(" ON ") && after.starts_with(" CANCELLED")) return true;
     if (ends_with_any(before, {"(", "["}) && starts_with_any(next, {", #)", "]:#"}))
         return ends_with_any(before, {" to (", "address of (", "addresses of (", " to [", " on ["});
-    // "train.py:88" has the form of "host:port", so a port needs four digits and a preposition before its
-    // host.
+    // "train.py:88" has the form of "host:port", so a host needs a preposition and a four-digit port.
     const bool port =
         after.starts_with(':') && leading_name(after.substr(1)).size() >= 4 && next.starts_with(":#");
     if (port && ends_with_any(before, {" to ", " on ", " at ", " from "}) && !is_code_file(name)) return true;

@@ -27,8 +27,8 @@ void follow_lines(std::string_view text) {
     Process process;
     for (; !text.empty(); text = after(text, "\n")) {
         const Exact line(until(text, "\n"));
-        if (const auto parsed = parse_nccl_line(line.comm())) absorb_nccl_line(process, *parsed, {});
-        parse_kernel_line(line.comm());
+        if (const auto parsed = parse_nccl_line(line.view())) absorb_nccl_line(process, *parsed, {});
+        parse_kernel_line(line.view());
     }
 }
 

@@ -30,7 +30,7 @@ Input run_options(std::string_view input) {
     const Exact file(parts.size() > 1 ? parts[1] : "");
     const StepTraits with_gpus{.partition = "gpu", .account = "lab", .features = {"ib"}, .has_gpus = true};
     for (const StepTraits& step : {with_gpus, StepTraits{.unknown = true}}) {
-        const Site site = parse_site_for(file.comm(), step).site;
+        const Site site = parse_site_for(file.view(), step).site;
         std::ranges::for_each(site.problems, expect_plain_line);
         try_request(site, parts.front());
     }

@@ -9,17 +9,17 @@ namespace nccl_diag::fuzz {
 namespace {
 
 Input run_pickle(std::string_view input) {
-    logs::ParseState book;
+    logs::ParseState parsed;
     for (const std::string_view part : parts_of(input)) {
-        book.files.push_back(fmt::format("trace_{}", book.files.size()));
+        parsed.files.push_back(fmt::format("trace_{}", parsed.files.size()));
         try {
-            const logs::Values values = logs::parse_pickle(Exact(part).comm());
-            logs::read_flight_record(book, logs::Value(values));
+            const logs::Values values = logs::parse_pickle(Exact(part).view());
+            logs::read_flight_record(parsed, logs::Value(values));
         } catch (const UnreadableInput&) {
-            book.files.pop_back();
+            parsed.files.pop_back();
         }
     }
-    return book.files.empty() ? Input::keep : diagnose_and_show(logs::assemble(book), input.size());
+    return parsed.files.empty() ? Input::keep : diagnose_and_show(logs::assemble(parsed), input.size());
 }
 
 std::vector<std::string> pickle_seeds() {

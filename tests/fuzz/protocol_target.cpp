@@ -23,7 +23,7 @@ namespace {
 constexpr int most_tasks_gathered = 64;
 
 std::optional<Message> decoded(std::string_view bytes) try {
-    return decode(Exact(bytes).comm());
+    return decode(Exact(bytes).view());
 } catch (const ProtocolError&) {
     return std::nullopt;
 }

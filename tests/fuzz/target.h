@@ -58,7 +58,7 @@ std::string joined(const std::vector<Text>& parts) {
 class Exact {
   public:
     explicit Exact(std::string_view text) : bytes_(text.begin(), text.end()) {}
-    std::string_view comm() const { return {bytes_.data(), bytes_.size()}; }
+    std::string_view view() const { return {bytes_.data(), bytes_.size()}; }
 
   private:
     std::vector<char> bytes_;

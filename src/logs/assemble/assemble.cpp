@@ -59,8 +59,7 @@ class Assembly {
         if (parsed_.dated.first) evidence_.launch.time = static_cast<std::int64_t>(*span_.first);
     }
 
-    /// Adds a task for each process, and for each rank that the logs name but show no process of, in rank
-    /// order.
+    /// Adds a task for each process, and for each rank that has none in the logs, in order of rank.
     void number_tasks() {
         std::vector<Identity> all;
         std::unordered_set<int> unseen;
@@ -174,8 +173,7 @@ class Assembly {
                                             : Identity{.host = one.host};
     }
 
-    /// PyTorch's store says only how many ranks joined. If just as many ranks have logged, the rest are
-    /// absent.
+    /// PyTorch's store says only how many ranks joined. If just as many have logged, the rest are absent.
     void name_absent_clients(FaultEvent& event) const {
         if (parsed_.spawns_workers || event.total > max_logged_ranks || parsed_.lines_missing) return;
         for (int rank = 1; rank < event.total; ++rank) {
@@ -207,8 +205,7 @@ class Assembly {
                 return first.contains(pending.file) && event.quote.line > first.at(pending.file);
             };
             event.after_cancel = follows(cancels) || (follows(soft_cancels) && !is_death(event.kind));
-            // Stamps overrule the order of lines, since buffered lines come late and other files have no
-            // order.
+            // Stamps overrule the order of lines: buffered lines come late, and two files have no order.
             if (event.time && cancelled_at && lacks_year(*event.time) == lacks_year(*cancelled_at) &&
                 !follows(soft_cancels)) {
                 const Seconds later = *event.time - *cancelled_at;

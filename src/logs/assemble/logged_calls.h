@@ -34,8 +34,7 @@ class CallCounter {
     /// Drops all counts. Call it when a call's line is damaged, since that would shift all later numbers.
     void distrust() { trusted_ = false; }
 
-    /// Nothing if no call was counted or the counts were dropped. The caller fills in the origin and the
-    /// file.
+    /// Nothing if no call was counted or the counts were dropped. The caller fills in origin and file.
     std::optional<CollectiveProgress> progress_of(const LoggedCalls& calls) const;
 
   private:

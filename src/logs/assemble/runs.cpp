@@ -83,8 +83,7 @@ const Communicator* widest_comm(const Process& process) {
 
 Runs::Runs(const ParseState& parsed) {
     // Goes through the processes in the order of their first lines. `holders` has the present run's by rank,
-    // `reach` is the last line of any so far, and `last_gap` the first line of the latest to begin after
-    // that.
+    // `reach` is the last line of any so far, and `last_gap` the latest first line that came after it.
     std::map<int, const LoggedProcess*> holders;
     std::uint64_t reach = 0;
     std::uint64_t last_gap = 0;
