@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <set>
 
-#include "evidence/cost.h"
 #include "evidence/run_facts.h"
 
 namespace nccl_diag {

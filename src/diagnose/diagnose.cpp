@@ -11,8 +11,7 @@
 #include "diagnose/live/termination.h"
 #include "diagnose/logged/post_mortem.h"
 #include "diagnose/policy.h"
-#include "diagnose/rules/init_mismatch.h"
-#include "diagnose/rules/straggler.h"
+#include "diagnose/rules/rules.h"
 #include "diagnose/setup_notices.h"
 
 namespace nccl_diag {
@@ -87,7 +86,8 @@ Verdict classify_stall(const JobView& job, const Stall& stall) {
     return verdict;
 }
 
-/// Limits the stalls of a large step. It keeps those that end at a rank out of action, then those that do not end at work, and the oldest.
+/// Limits the stalls of a large step. It keeps those that end at a rank out of action, then those that do not
+/// end at work, and the oldest.
 void keep_worst(const JobView& job, std::vector<Stall>& stalls) {
     if (!job.evidence().large || stalls.size() <= max_judged) return;
     std::vector<std::tuple<bool, bool, bool, Seconds, std::size_t>> order;
@@ -279,7 +279,8 @@ Assessment assess(const Evidence& evidence, Asked asked) {
     std::vector<Verdict> due;
     std::vector<Verdict>& findings = assessment.diagnosis.findings;
     for (Verdict& verdict : candidates) {
-        // A wait for a rank at work or out of sight is reported late, but a step that ended in one must not look healthy.
+        // A wait for a rank at work or out of sight is reported late, but a step that ended in one must not
+        // look healthy.
         const bool last_chance =
             (evidence.over || asked == Asked::yes) && verdict.stall_class <= StallClass::working;
         const Seconds due_after = reported_after(verdict, evidence.thresholds);

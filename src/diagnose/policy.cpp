@@ -139,7 +139,8 @@ std::vector<Verdict> Policy::new_notes(const Diagnosis& diagnosis, const Thresho
     return notes;
 }
 
-/// A pause that recurs at the same place is reported again only once it is out of the ordinary, or near its end.
+/// A pause that recurs at the same place is reported again only once it is out of the ordinary, or near its
+/// end.
 bool Policy::is_known_pause(const Verdict& verdict, const Thresholds& thresholds) const {
     const auto longest = longest_pause_.find(key_of(verdict));
     if (longest == longest_pause_.end() || verdict.stall_class == StallClass::forever ||
@@ -197,11 +198,25 @@ Decision Policy::decide(const Evidence& evidence, const Diagnosis& diagnosis) {
     decision.end = deadline && verdict.stalled_for >= *deadline && !evidence.over;
     const bool only_saved = note || ((terminated || verdict.stalled_for > 0) &&
                                      verdict.cause == Cause::unknown && uses_nccl(evidence));
-    decision.report = !active_->reported && !only_saved && (decision.end || !is_known_pause(verdict, thresholds));
+    decision.report =
+        !active_->reported && !only_saved && (decision.end || !is_known_pause(verdict, thresholds));
     active_->reported = active_->reported || decision.report;
     decision.save = decision.save || decision.report || decision.end;
     if (decision.end) active_.reset();
     return decision;
+}
+
+std::optional<std::vector<std::string>> nodes_to_avoid(const Evidence& evidence, const Verdict& verdict) {
+    if (verdict.requeue == Requeue::never) return std::nullopt;
+    std::set<std::string> blamed;
+    for (const Culprit& culprit : verdict.culprits) {
+        if (verdict.requeue != Requeue::same_nodes && !culprit.host.empty()) blamed.insert(culprit.host);
+    }
+    const auto is_blamed = [&](const Task& task) { return blamed.contains(task.node); };
+    if (verdict.requeue == Requeue::without_minority &&
+        (blamed.empty() || std::ranges::all_of(evidence.tasks, is_blamed)))
+        return std::nullopt;
+    return std::vector(blamed.begin(), blamed.end());
 }
 
 }  // namespace nccl_diag

@@ -57,4 +57,7 @@ class Policy {
     std::set<std::string> notes_reported_;
 };
 
+/// The nodes to avoid when the job runs again, perhaps none. Nothing if it would only fail the same way.
+std::optional<std::vector<std::string>> nodes_to_avoid(const Evidence& evidence, const Verdict& verdict);
+
 }  // namespace nccl_diag

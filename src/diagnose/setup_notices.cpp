@@ -4,8 +4,8 @@
 #include <map>
 #include <set>
 
+#include "diagnose/live/observations.h"
 #include "diagnose/live/refusal.h"
-#include "diagnose/live/slow_init.h"
 #include "diagnose/setups.h"
 
 namespace nccl_diag {

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <set>
+#include "diagnose/setups.h"
 #include "util/strings.h"
 
 namespace nccl_diag {
@@ -19,13 +20,6 @@ bool names_the_run(std::string_view variable) {
 /// What the watchdog sets for its own sake, in its own spelling.
 bool is_watchdogs(std::string_view variable, std::string_view value) {
     return (variable == "NCCL_DEBUG" && value == "iNfO") || value.ends_with("libnccl-diag-probe.so");
-}
-
-const ProcessSetup* setup_of(const RankProcess& proc) {
-    if (!proc.task->setup) return nullptr;
-    const auto& all = proc.task->setup->processes;
-    const auto found = std::ranges::find(all, proc.process->pid, &ProcessSetup::pid);
-    return found == all.end() ? nullptr : &*found;
 }
 
 std::string as_set(const std::vector<std::string>& items) {
@@ -47,7 +41,7 @@ std::map<TraitName, std::string> setup_traits(const RankProcess& proc) {
         }
     };
     add_settings(proc.process->environment);
-    if (const ProcessSetup* setup = setup_of(proc)) add_settings(setup->unrecorded);
+    if (const ProcessSetup* setup = checked_setup(proc)) add_settings(setup->unrecorded);
 
     const LogFacts& log = proc.process->log;
     add(Aspect::versions, "NCCL", log.version);
@@ -73,7 +67,7 @@ bool is_each_ranks_own(const TraitName& name) {
 }
 
 bool has_all_settings(const RankProcess& proc) {
-    return (proc.process->probed && !proc.process->environment.empty()) || setup_of(proc) != nullptr;
+    return (proc.process->probed && !proc.process->environment.empty()) || checked_setup(proc) != nullptr;
 }
 
 bool would_show(const RankProcess& proc, const std::string& variable) {

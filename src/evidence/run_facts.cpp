@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <set>
 
 #include "evidence/roster.h"
@@ -67,6 +68,18 @@ std::string commit_text(const Launch& launch) {
     const std::string edits = launch.edits.value_or("");
     return launch.commit.substr(0, 12) +
            (edits.empty() ? "" : " with uncommitted edits " + edits.substr(0, 8));
+}
+
+double gpu_hours_lost(const Evidence& evidence, const Verdict& finding) {
+    std::size_t gpus = 0;
+    for (const RankProcess& proc : roster_of(evidence)) {
+        // A rank that has not reached NCCL holds a GPU all the same.
+        if (proc.role == Role::rank) gpus += std::max<std::size_t>(1, proc.process->log.gpus.size());
+    }
+    // A log need not show every rank.
+    if (evidence.log_evidence)
+        gpus = std::max<std::size_t>(gpus, std::max(evidence.log_evidence->world_size, 0));
+    return static_cast<double>(gpus) * finding.stalled_for / 3600;
 }
 
 }  // namespace nccl_diag

@@ -9,8 +9,7 @@
 
 #include "collector/console.h"
 #include "diagnose/policy.h"
-#include "diagnose/requeue.h"
-#include "evidence/cost.h"
+#include "evidence/run_facts.h"
 #include "slurm/commands.h"
 #include "slurm/hostlist.h"
 #include "util/command.h"

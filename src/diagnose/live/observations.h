@@ -56,4 +56,7 @@ void observe_differences(const ProcRefs& ids, Incident& incident);
 /// The ranks that differ from the others in what a warning of NCCL's says that they disagree on.
 void observe_clash(Reason clash, Incident& incident);
 
+/// A note on an init that has finished but took long, with the stage that took most of it.
+std::optional<SetupFinding> slow_init(const JobView& job);
+
 }  // namespace nccl_diag

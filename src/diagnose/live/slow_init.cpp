@@ -1,4 +1,4 @@
-#include "diagnose/live/slow_init.h"
+#include "diagnose/live/observations.h"
 
 #include <fmt/core.h>
 #include <algorithm>

@@ -25,7 +25,11 @@ std::uint64_t first_difference(const GroupProgress& group) {
     return first;
 }
 
-Disagreement sides_at(const LogIndex& log, const GroupProgress& group, std::uint64_t number) {
+}  // namespace
+
+std::optional<Disagreement> disagreement_in(const LogIndex& log, const GroupProgress& group) {
+    const std::uint64_t number = first_difference(group);
+    if (number == 0) return std::nullopt;
     const CollectiveProgress& first = *group.front();
     const bool named = !first.group.empty();
     Disagreement found{.site = site_of({.group = first.group, .waits_in = number}),
@@ -48,18 +52,7 @@ Disagreement sides_at(const LogIndex& log, const GroupProgress& group, std::uint
         size = std::max(size, std::int64_t{rank} + 1);
     }
     found.yet_to_vote = size - voters.size();
-    return found;
-}
-
-}  // namespace
-
-std::optional<Disagreement> disagreement_in(const LogIndex& log) {
-    for (const GroupProgress& group : groups_of(log)) {
-        const std::uint64_t number = first_difference(group);
-        if (number == 0) continue;
-        if (Disagreement found = sides_at(log, group, number); found.sides.size() > 1) return found;
-    }
-    return std::nullopt;
+    return found.sides.size() > 1 ? std::optional(found) : std::nullopt;
 }
 
 }  // namespace nccl_diag

@@ -10,8 +10,8 @@ namespace nccl_diag {
 
 std::vector<Death> deaths_in(const LogIndex& log);
 
-/// The first collective in which the ranks of some group issued different operations.
-std::optional<Disagreement> disagreement_in(const LogIndex& log);
+/// The first collective in which the ranks of a group issued different operations.
+std::optional<Disagreement> disagreement_in(const LogIndex& log, const GroupProgress& group);
 
 /// The ranks that have not come as far as those that wait, by what each says of itself. Gives an absence, a
 /// cycle or neither.

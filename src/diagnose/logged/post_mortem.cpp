@@ -49,7 +49,9 @@ LogIndex observed(const JobView& job, LogIndex::Scope scope) {
     LogIndex log(job, scope);
     observe_differences(log);
     log.deaths = deaths_in(log);
-    log.disagreement = disagreement_in(log);
+    for (const GroupProgress& group : groups_of(log)) {
+        if (!log.disagreement) log.disagreement = disagreement_in(log, group);
+    }
     // What ranks say of themselves counts for more than that some say nothing.
     observe_lag(log);
     if (!log.absence && !log.cycle) log.absence = missing_ranks(log);

@@ -1,4 +1,3 @@
-#include "diagnose/rules/init_mismatch.h"
 
 #include <algorithm>
 #include <map>

@@ -21,12 +21,18 @@ inline void none(const Incident& /*incident*/, Verdicts& /*verdicts*/) {}
 #include "evidence/causes.def"
 // NOLINTEND(readability-redundant-declaration)
 
-// What several rules share.
+// What several rules share, and what the live front end asks at every turn.
 
 /// The events of these kinds that no timeout and no lost peer explains.
 Events failed_cuda_calls(const Incident& incident, std::initializer_list<FaultKind> kinds);
 
 /// The verdict on the incident's open wait, which says only where the ranks are.
 Verdict verdict_on_open_wait(const Incident& incident, const OpenWait& wait);
+
+/// The verdict on a communicator whose ranks passed different sizes to init, or the same rank.
+std::optional<Verdict> init_mismatch_in(const JobView& job, const CommMembers& group);
+
+/// The ranks that keep arriving last. This is no stall, so the live front end asks at every turn.
+std::vector<Verdict> stragglers(const JobView& job);
 
 }  // namespace nccl_diag::rules

@@ -1,4 +1,4 @@
-#include "diagnose/rules/straggler.h"
+#include "diagnose/rules/rules.h"
 
 #include <algorithm>
 #include <cmath>

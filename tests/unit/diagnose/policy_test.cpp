@@ -3,7 +3,6 @@
 #include <csignal>
 
 #include "diagnose/diagnose.h"
-#include "diagnose/requeue.h"
 #include "observation.h"
 #include "testing.h"
 

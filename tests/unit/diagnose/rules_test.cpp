@@ -2,7 +2,7 @@
 #include <utility>
 
 #include "diagnose/diagnose.h"
-#include "diagnose/requeue.h"
+#include "diagnose/policy.h"
 #include "observation.h"
 #include "report/wording.h"
 #include "testing.h"
@@ -415,6 +415,36 @@ TEST_CASE("a split of a communicator that no rank has named blames nobody") {
     child.state = CommunicatorState::initialising;
     child.parent_serial = 1;
     child.child_number = 1;
+    CHECK(diagnose(evidence).verdict.culprits.empty());
+}
+
+TEST_CASE("a rank whose stack shows it running is not called idle after a second of samples") {
+    Job job = data_parallel_job(4, 8);
+    job.ranks[2].host_stops_at = 3;
+    Evidence evidence = observe(job, 60);
+    Process& late = process_of(evidence, job, 2);
+    place_in(late, "augment");
+    late.stacks.value().threads.at(0).busy = late.stacks->threads.at(0).moved = true;
+    CHECK(diagnose(evidence).verdict.stall_class == StallClass::idle);
+    late.activity.value().since = evidence.now + -1.5;
+    CHECK(diagnose(evidence).verdict.cause == Cause::healthy);
+}
+
+TEST_CASE("a cycle's culprit is not named while some of its ranks' stacks are still to come") {
+    Job job = data_parallel_job(4, 2);
+    job.groups.push_back(job.groups.front());
+    job.splits.push_back(0);
+    for (int rank = 0; rank < 4; ++rank) {
+        std::vector<Call>& program = job.ranks[rank].program;
+        program.push_back({.kind = Call::Kind::init, .group = 1});
+        program.push_back({.group = rank == 2 ? 1 : 0, .operation = all_reduce(8)});
+        program.push_back({.group = rank == 2 ? 0 : 1, .operation = all_reduce(8), .then_waits = true});
+    }
+    Evidence evidence = observe(job, 5);
+    const Verdict verdict = diagnose(evidence).verdict;
+    CHECK((verdict.cause == Cause::deadlock && verdict.culprits == rank_2));
+    process_of(evidence, job, 1).stacks.reset();
+    process_of(evidence, job, 3).stacks.reset();
     CHECK(diagnose(evidence).verdict.culprits.empty());
 }
 

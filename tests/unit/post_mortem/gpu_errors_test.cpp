@@ -1,5 +1,5 @@
 #include "diagnose/diagnose.h"
-#include "diagnose/requeue.h"
+#include "diagnose/policy.h"
 #include "logs/formats/nccl_log.h"
 #include "logs/reader.h"
 #include "report/wording.h"

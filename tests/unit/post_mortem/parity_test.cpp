@@ -3,14 +3,14 @@
 #include <csignal>
 
 #include "diagnose/diagnose.h"
-#include "diagnose/requeue.h"
+#include "diagnose/policy.h"
 #include "logs/formats/nccl_log.h"
 #include "logs/reader.h"
 #include "report/wording.h"
 #include "testing.h"
 
-// Gives the same lines of NCCL's to an agent's reader and to the log reader. tests/e2e/test_parity.py does the
-// same for the faults that take running ranks.
+// Gives the same lines of NCCL's to an agent's reader and to the log reader. tests/e2e/test_parity.py does
+// the same for the faults that take running ranks.
 namespace nccl_diag {
 namespace {
 
@@ -21,8 +21,11 @@ constexpr int failing_rank = 2;
 std::vector<std::string> lines_of_rank(int rank, const std::string& warning) {
     const std::string head = fmt::format("n{}:70:70 [0] ", rank + 1);
     const std::string init = fmt::format(
-        "NCCL INFO ncclCommInitRank comm 0x55 rank {} nranks {} cudaDev 0 nvmlDev 0 busId 1b000 commId 0x9ca7 - Init ", rank, job_size);
-    std::vector lines{head + fmt::format("NCCL INFO Bootstrap: Using eth0:10.0.0.{}<0>", rank + 1), head + init + "START", head + init + "COMPLETE"};
+        "NCCL INFO ncclCommInitRank comm 0x55 rank {} nranks {} cudaDev 0 nvmlDev 0 busId 1b000 commId "
+        "0x9ca7 - Init ",
+        rank, job_size);
+    std::vector lines{head + fmt::format("NCCL INFO Bootstrap: Using eth0:10.0.0.{}<0>", rank + 1),
+                      head + init + "START", head + init + "COMPLETE"};
     if (rank == failing_rank) lines.push_back(head + "net.cc:9 NCCL WARN " + warning);
     return lines;
 }
@@ -37,9 +40,13 @@ Evidence as_watched(const std::string& warning) {
             absorb_nccl_line(process, parse_nccl_line(line).value_or(NcclLine{}), now = now + 1);
         }
         if (rank == failing_rank) process.communicators.at(0).error = 2;
-        process.exit = rank == failing_rank ? Exit{.at = {6}, .status = 1} : Exit{.at = {8}, .signal = SIGTERM};
-        evidence.tasks.push_back(
-            {.id = rank, .node = fmt::format("n{}", rank + 1), .contact = Contact::finished, .terminated_at = Moment{8}, .processes = {process}});
+        process.exit =
+            rank == failing_rank ? Exit{.at = {6}, .status = 1} : Exit{.at = {8}, .signal = SIGTERM};
+        evidence.tasks.push_back({.id = rank,
+                                  .node = fmt::format("n{}", rank + 1),
+                                  .contact = Contact::finished,
+                                  .terminated_at = Moment{8},
+                                  .processes = {process}});
     }
     return evidence;
 }
@@ -65,7 +72,8 @@ std::string outcome(const Evidence& evidence) {
     for (const Culprit& culprit : verdict.culprits) {
         text += fmt::format(" {}@{}", culprit.rank ? std::to_string(*culprit.rank) : "", culprit.host);
     }
-    if (const auto avoided = nodes_to_avoid(evidence, verdict)) text += avoided->empty() ? ", again" : ", without";
+    if (const auto avoided = nodes_to_avoid(evidence, verdict))
+        text += avoided->empty() ? ", again" : ", without";
     for (const std::string& node : nodes_to_avoid(evidence, verdict).value_or(std::vector<std::string>())) {
         text += ' ' + node;
     }
@@ -74,15 +82,20 @@ std::string outcome(const Evidence& evidence) {
 
 TEST_CASE("a warning of NCCL's gives the same verdict live and from a log") {
     const std::pair<const char*, const char*> cases[] = {
-        {"NET/OFI Request 0x7f1c completed with error. RC: 5. Error: 7 (Unresponsive receiver)", "rdma-error @n3, without n3"},
+        {"NET/OFI Request 0x7f1c completed with error. RC: 5. Error: 7 (Unresponsive receiver)",
+         "rdma-error @n3, without n3"},
         {"NET/OFI Unable to post rx buffer. RC: -22", "rdma-error @n3, without n3"},
         {"NET/OFI Couldn't open a fabric provider. RC: -61", "rdma-error @n3, without n3"},
-        {"NET/IB: Got completion from peer 10.0.0.1<4012> with status=12 opcode=0 hca mlx5_3", "rdma-error @n1 @n3, without n1 n3"},
-        {"NET/IB: Got completion from peer 10.0.0.1<4012> with status=5 opcode=0 hca mlx5_3", "rdma-error @n1 @n3, without n1 n3"},
-        {"NET/IB: Got completion from peer 10.0.0.1<4012> with status=4 opcode=0 hca mlx5_3", "rdma-error @n3, without n3"},
+        {"NET/IB: Got completion from peer 10.0.0.1<4012> with status=12 opcode=0 hca mlx5_3",
+         "rdma-error @n1 @n3, without n1 n3"},
+        {"NET/IB: Got completion from peer 10.0.0.1<4012> with status=5 opcode=0 hca mlx5_3",
+         "rdma-error @n1 @n3, without n1 n3"},
+        {"NET/IB: Got completion from peer 10.0.0.1<4012> with status=4 opcode=0 hca mlx5_3",
+         "rdma-error @n3, without n3"},
         {"NET/IB : mlx5_0:1 Got non-fatal async event: port error(10)", "rdma-error @n3, without n3"},
         {"NET/IB : mlx5_0:1 async fatal event: local catastrophic error", "rdma-error @n3, without n3"},
-        {"Call to ibv_modify_qp failed with 110 Connection timed out, on dev mlx5_0:1", "rdma-error @n3, without n3"},
+        {"Call to ibv_modify_qp failed with 110 Connection timed out, on dev mlx5_0:1",
+         "rdma-error @n3, without n3"},
         {"Cuda failure 'uncorrectable ECC error encountered'", "gpu-error 2@n3, without n3"},
         {"nvmlDeviceGetHandleByIndex(0) failed: GPU is lost", "gpu-error 2@n3, without n3"},
         {"Cuda failure 'system not yet initialized'", "gpu-error 2@n3, without n3"},
@@ -96,9 +109,12 @@ TEST_CASE("a warning of NCCL's gives the same verdict live and from a log") {
         {"Invalid rank requested : 4/4", "init-mismatch 2@n3"},
         {"Duplicate GPU detected : rank 2 and rank 3 both on CUDA device 1b000", "duplicate-gpu 2@n3 3@n4"},
         {"Error: failed to extend /dev/shm/nccl-x to 9637892 bytes", "shm-exhausted 2@n3, without n3"},
-        {"Call to ibv_reg_mr_iova2 failed with error Cannot allocate memory", "memlock-limit 2@n3, without n3"},
-        {"Cuda failure 'CUDA driver version is insufficient for CUDA runtime version'", "version-mismatch 2@n3, without n3"},
-        {"Cuda failure 'no kernel image is available for execution on the device'", "version-mismatch 2@n3, without n3"},
+        {"Call to ibv_reg_mr_iova2 failed with error Cannot allocate memory",
+         "memlock-limit 2@n3, without n3"},
+        {"Cuda failure 'CUDA driver version is insufficient for CUDA runtime version'",
+         "version-mismatch 2@n3, without n3"},
+        {"Cuda failure 'no kernel image is available for execution on the device'",
+         "version-mismatch 2@n3, without n3"},
         {"Mismatched NCCL version detected", "version-mismatch"},
         {"socketFinalizeAccept: wrong type 3 != 4", "transport-mismatch"},
         {"Bootstrap : no socket interface found", "wrong-interface 2@n3, without n3"},
@@ -113,7 +129,8 @@ TEST_CASE("a warning of NCCL's gives the same verdict live and from a log") {
 }
 
 TEST_CASE("both ends of a connection that fails are named, and live also their only ranks") {
-    const std::string warning = "socketProgressOpt: Call to recv from 10.0.0.1<4012> failed : Connection timed out";
+    const std::string warning =
+        "socketProgressOpt: Call to recv from 10.0.0.1<4012> failed : Connection timed out";
     CHECK(outcome(as_logged(warning)) == "network-unreachable @n1 @n3, without n1 n3");
     CHECK(outcome(as_watched(warning)) == "network-unreachable 0@n1 2@n3, without n1 n3");
 }
@@ -125,8 +142,15 @@ TEST_CASE("a step that 0.1.0 saved with an EFA error as a plain warning now name
 }
 
 TEST_CASE("every reason and detail has a text that is whole, with or without its values") {
-    const Subject full{.who = {{2, "n3"}}, .others = {{0, "n1"}}, .site = {SiteKind::collective, 7}, .name = "a", .value = "b",
-                       .count = 3, .total = 4, .quote = {.text = "c"}, .summary = Reason::all_inside};
+    const Subject full{.who = {{2, "n3"}},
+                       .others = {{0, "n1"}},
+                       .site = {SiteKind::collective, 7},
+                       .name = "a",
+                       .value = "b",
+                       .count = 3,
+                       .total = 4,
+                       .quote = {.text = "c"},
+                       .summary = Reason::all_inside};
     for (const Subject& subject : {Subject{}, full}) {
         std::vector<std::string> texts;
         for (int reason = 0; reason <= static_cast<int>(Reason::closed_cleanly); ++reason) {

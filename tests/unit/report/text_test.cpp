@@ -3,8 +3,8 @@
 #include <nlohmann/json.hpp>
 #include <sstream>
 
-#include "evidence/cost.h"
 #include "evidence/fields.h"
+#include "evidence/run_facts.h"
 #include "report/json.h"
 #include "report/screen.h"
 #include "report/sources.h"
@@ -19,14 +19,14 @@ namespace {
 
 Diagnosis rank_2_missing() {
     return {as_reported({.cause = Cause::rank_missing,
-             .certainty = Certainty::likely,
-             .summary = "rank 2 on n3 never arrived",
-             .culprits = {{2, "n3"}},
-             .details = {"3 of 4 ranks have waited 58 s"},
-             .next = {"Look at data.py:40."},
-             .stall_class = StallClass::stuck,
-             .stalled_for = 58.04,
-             .place = "data.py:40"})};
+                         .certainty = Certainty::likely,
+                         .summary = "rank 2 on n3 never arrived",
+                         .culprits = {{2, "n3"}},
+                         .details = {"3 of 4 ranks have waited 58 s"},
+                         .next = {"Look at data.py:40."},
+                         .stall_class = StallClass::stuck,
+                         .stalled_for = 58.04,
+                         .place = "data.py:40"})};
 }
 
 Evidence job_with_stacks() {
@@ -137,7 +137,8 @@ TEST_CASE("a job's text cannot steer the terminal") {
     evidence.step = escape;
     place_at(rank_of(evidence, 0), {escape});
     rank_of(evidence, 0).stacks->problem = escape;
-    const Verdict verdict = as_reported({.cause = Cause::rank_died, .summary = escape, .details = {escape}, .next = {escape}});
+    const Verdict verdict =
+        as_reported({.cause = Cause::rank_died, .summary = escape, .details = {escape}, .next = {escape}});
     const Diagnosis diagnosis{verdict, {verdict}};
     for (const std::string& text : {text_report(evidence, diagnosis, {1, escape}),
                                     text_note(evidence, verdict), json_report(evidence, diagnosis)}) {
@@ -175,8 +176,8 @@ TEST_CASE("GPU hours count every GPU that the stall holds") {
 
 TEST_CASE("the JSON report leaves out what is not known, and survives any bytes") {
     Diagnosis diagnosis = rank_2_missing();
-    diagnosis.findings = {
-        as_reported({.cause = Cause::gpu_error, .summary = "\xff", .culprits = {{{}, "n1", "0000:1b:00.0"}}})};
+    diagnosis.findings = {as_reported(
+        {.cause = Cause::gpu_error, .summary = "\xff", .culprits = {{{}, "n1", "0000:1b:00.0"}}})};
     CHECK(nlohmann::json::parse(json_report(job_with_stacks(), diagnosis)) == nlohmann::json::parse(R"({
         "schema": 1, "step": "4211.0",
         "verdict": {"cause": "rank-missing", "certainty": "likely", "summary": "rank 2 on n3 never arrived",
@@ -208,7 +209,7 @@ TEST_CASE("every cause is in the schema, and has a page in the index") {
         INFO(id);
         CHECK(contains(content_of(SOURCE_DIR "/docs/causes/README.md"), "(" + id + ".md)"));
         const std::string page = content_of(SOURCE_DIR "/docs/causes/" + id + ".md");
-        CHECK((contains(page, "## Confirm it") && contains(page, "## Mend it")));
+        CHECK((contains(page, "## Confirm it") && contains(page, "## Fix it")));
     }
     CHECK(schema.at("$defs").at("finding").at("properties").at("cause").at("enum") == nlohmann::json(ids));
 }
