@@ -6,7 +6,6 @@
 #include "diagnose/overview/operation_tables.h"
 #include "evidence/run_facts.h"
 #include "store/saved_command.h"
-#include "util/format.h"
 
 namespace nccl_diag {
 namespace {

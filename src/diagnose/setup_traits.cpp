@@ -2,7 +2,6 @@
 
 #include <fmt/format.h>
 
-#include <algorithm>
 #include <set>
 #include "diagnose/setups.h"
 #include "util/strings.h"

@@ -44,12 +44,15 @@ const Values* effective_environment(const RankProcess& proc, std::deque<Values>&
     return &kept.back();
 }
 
-/// Up to 2.21 only rank 0 logs its release, but a newer peer names it in a warning. By rank in the first communicator.
+/// Up to 2.21 only rank 0 logs its release, but a newer peer names it in a warning. By rank in the first
+/// communicator.
 std::map<int, std::string> releases_named_by_peers(const JobView& job, const ProcRefs& ids) {
     std::map<int, std::string> releases;
     const auto learn = [&](const FaultEvent& event) {
-        if (event.reason == Reason::releases_clash && !event.earlier_run && !event.ranks.empty() && event.code != 0)
-            releases[event.ranks.front()] = fmt::format("{}.{}.{}", event.code / 10000, event.code / 100 % 100, event.code % 100);
+        if (event.reason == Reason::releases_clash && !event.earlier_run && !event.ranks.empty() &&
+            event.code != 0)
+            releases[event.ranks.front()] =
+                fmt::format("{}.{}.{}", event.code / 10000, event.code / 100 % 100, event.code % 100);
     };
     if (job.evidence().is_from_logs()) std::ranges::for_each(job.evidence().log_evidence->events, learn);
     for (const ProcRef id : ids) {
@@ -129,9 +132,9 @@ bool is_clash_between_ranks(Reason reason) {
            reason == Reason::no_address;
 }
 
-std::vector<SetupFault> grave_differences(const JobView& job, const ProcRefs& ids) {
+std::vector<SetupFault> serious_differences(const JobView& job, const ProcRefs& ids) {
     std::vector<SetupFault> faults;
-    for (env::Finding& finding : compare_procs(job, ids, env::Differences::grave)) {
+    for (env::Finding& finding : compare_procs(job, ids, env::Differences::serious)) {
         const bool certain = finding.severity == env::Severity::error;
         const bool logged_by_nccl =
             finding.cause == Cause::version_mismatch

@@ -22,7 +22,7 @@ env::Findings compare_procs(const JobView& job, const ProcRefs& ids, env::Differ
 
 /// The differences that can keep these ranks from working together. Those that NCCL itself has logged, in its
 /// release or its network, have the reason that takes precedence.
-std::vector<SetupFault> grave_differences(const JobView& job, const ProcRefs& ids);
+std::vector<SetupFault> serious_differences(const JobView& job, const ProcRefs& ids);
 
 /// Whether a warning with this reason says that ranks differ, rather than what is wrong with the one that
 /// gave it.

@@ -187,7 +187,7 @@ void compare_software(Findings& findings, const Ranks& ranks, Differences which)
                 return if_known(version ? to_text(*version) : "");
             });
     compare_networks(findings, ranks);
-    if (which == Differences::grave) return;
+    if (which == Differences::serious) return;
     compare("NCCL was built for different CUDA or ROCm releases", Severity::warning, Cause::version_mismatch,
             "load the same libnccl.so on every node", [&](auto& rank) {
                 const auto parts = split(logged(rank, &LogFacts::version), "+");
@@ -319,7 +319,7 @@ void compare_identities(Findings& findings, const Ranks& ranks, Differences whic
              "unset NCCL_HOSTID"});
     }
     // NCCL itself refuses a shared GPU, so that explains no hang.
-    if (which == Differences::grave || all_initialised(ranks)) return;
+    if (which == Differences::serious || all_initialised(ranks)) return;
     const auto gpu_of = [](const RankSetup& rank) -> std::optional<Trait> {
         if (rank.log == nullptr || rank.log->gpus.size() != 1 ||
             !variable_of(rank, "NCCL_MULTI_RANK_GPU_ENABLE").empty())

@@ -24,8 +24,8 @@ struct RankSetup {
     bool from_log = false;
 };
 
-/// The grave ones can keep ranks from working together.
-enum class Differences { grave, all };
+/// The serious ones can keep ranks from working together.
+enum class Differences { serious, all };
 
 /// Where ranks that share a communicator differ in what they must or should agree on.
 Findings compare_ranks(const std::vector<RankSetup>& ranks, Differences which = Differences::all);

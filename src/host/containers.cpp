@@ -6,7 +6,6 @@
 
 #include "host/processes.h"
 #include "util/files.h"
-#include "util/strings.h"
 
 namespace nccl_diag {
 

@@ -5,7 +5,6 @@
 #include <array>
 #include <cerrno>
 
-#include "util/files.h"
 #include "util/strings.h"
 
 namespace nccl_diag {

@@ -7,13 +7,12 @@
 #include <set>
 #include <utility>
 
-#include "evidence/roster.h"
+#include "diagnose/job_view.h"
 #include "inputs/progress.h"
 #include "logs/input/byte_source.h"
 #include "logs/reader.h"
 #include "store/saved.h"
 #include "store/saved_step.h"
-#include "diagnose/job_view.h"
 #include "util/complain.h"
 
 namespace nccl_diag {

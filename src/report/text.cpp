@@ -78,7 +78,7 @@ std::string init_stages(const Evidence& evidence) {
     return fmt::format("{}{}\n", label, end_of(text, stage_rows * screen_columns - label.size()));
 }
 
-/// The crowd, the culprits and the outliers say most.
+/// The largest groups, the culprits and the outliers say most.
 std::set<std::size_t> groups_to_show(const std::vector<StackGroup>& groups, std::size_t most,
                                      const std::vector<Culprit>& culprits) {
     std::set<int> named;

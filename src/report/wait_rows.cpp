@@ -1,11 +1,8 @@
-#include <fmt/core.h>
 
 #include <algorithm>
 
 #include "diagnose/live/stalls.h"
 #include "diagnose/logged/log_index.h"
-#include "diagnose/waits/digests.h"
-#include "evidence/names.h"
 #include "report/wait_rows.h"
 #include "report/wording.h"
 

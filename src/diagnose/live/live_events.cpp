@@ -53,8 +53,8 @@ void LiveEvents::add_rank_errors(const ProcRefs& ids, Moment since) {
             const bool may_have_failed_it = failed && !has_survived(process, seen);
             // A refused or retried connection is judged by the ranks' sockets, which show whether anyone
             // listens.
-            if (is_connect(event) && (event.kind == FaultKind::connect_retried || event.inconclusive)) continue;
-            if (event.kind == FaultKind::warning) continue;
+            if (is_connect(event) && (event.kind == FaultKind::connect_retried || event.inconclusive))
+                continue;
             // A warning about the set-up counts as such only for a rank that has failed, which is added
             // apart.
             if (event.kind != FaultKind::init_refused) event.reason.reset();

@@ -72,12 +72,12 @@ void observe_differences(const ProcRefs& ids, Incident& incident) {
     for (const ProcRefs& members : whole_communicators(job)) {
         if (std::ranges::none_of(members, [&](ProcRef id) { return std::ranges::binary_search(ids, id); }))
             continue;
-        std::ranges::move(grave_differences(job, members), std::back_inserter(incident.setup_faults));
+        std::ranges::move(serious_differences(job, members), std::back_inserter(incident.setup_faults));
     }
 }
 
 void observe_clash(Reason clash, Incident& incident) {
-    for (SetupFault& fault : grave_differences(incident.job, incident.job.ranks())) {
+    for (SetupFault& fault : serious_differences(incident.job, incident.job.ranks())) {
         if (fault.finding.cause != cause_of(clash)) continue;
         fault.reason = Reason::software_differs;
         cite(fault.support.details,

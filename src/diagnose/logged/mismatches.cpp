@@ -1,6 +1,5 @@
 #include <algorithm>
 #include <map>
-#include <set>
 
 #include "diagnose/logged/observations.h"
 #include "diagnose/waits/digests.h"

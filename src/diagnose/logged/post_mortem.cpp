@@ -20,7 +20,7 @@ void observe_differences(LogIndex& log) {
     if (worked || (!log.events.shows_trouble() &&
                    std::ranges::none_of(log.procs, [&](ProcRef id) { return is_in_init(job.process(id)); })))
         return;
-    const std::vector<SetupFault> faults = grave_differences(job, log.procs);
+    const std::vector<SetupFault> faults = serious_differences(job, log.procs);
     if (faults.empty()) return;
     // A network or a release says more than the setting that may be behind it.
     SetupFault& fault =

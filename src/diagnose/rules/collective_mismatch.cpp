@@ -4,7 +4,6 @@
 
 #include "diagnose/live/waits.h"
 #include "diagnose/rules/rules.h"
-#include "diagnose/waits/digests.h"
 #include "evidence/names.h"
 #include "util/vote.h"
 

@@ -1,4 +1,3 @@
-#include <algorithm>
 
 #include "diagnose/live/condition.h"
 #include "diagnose/logged/log_index.h"

@@ -142,7 +142,7 @@ class Assembly {
     /// Finds the host and process of an event in a kernel's log. That log also covers other jobs' processes
     /// and GPUs, and other days, so an event that is not this job's is marked as of an earlier run.
     Identity place_kernel_event(const PendingEvent& pending, FaultEvent& event) const {
-        Identity one = identities_.of({.console = pending.labels.console});
+        Identity one = identities_.of({.stream = pending.labels.stream});
         one = {.host = one.host.empty() ? host_in_name(pending.file) : one.host};
         bool foreign = !hosts().empty() && !one.host.empty() && !hosts().contains(one.host);
         if (event.time && span_.first && lacks_year(*event.time) == lacks_year(*span_.first))

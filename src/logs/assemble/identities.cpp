@@ -28,9 +28,9 @@ Identities::Identities(const ParseState& parsed, const Runs& runs)
         processes_of_pid_.emplace(parsed.processes[index].process.pid, index);
     }
     world_size_ = runs.earlier() == 0 ? parsed.world_size : 0;
-    for (const Console& console : parsed.consoles) {
-        const std::vector<int> own = last_run_on(console);
-        console_owners_.emplace_back(own.size() == 1 ? own.front() : -1, "");
+    for (const OutputStream& stream : parsed.streams) {
+        const std::vector<int> own = last_run_on(stream);
+        stream_owners_.emplace_back(own.size() == 1 ? own.front() : -1, "");
     }
     rank_by_communicator();
     find_if_tasks_are_ranks();
@@ -44,16 +44,16 @@ Identities::Identities(const ParseState& parsed, const Runs& runs)
     local_ranks_are_ranks_ = on_one_node();
 }
 
-std::vector<int> Identities::last_run_on(const Console& console) const {
+std::vector<int> Identities::last_run_on(const OutputStream& stream) const {
     std::vector<int> found;
-    std::ranges::copy_if(console.processes, std::back_inserter(found),
+    std::ranges::copy_if(stream.processes, std::back_inserter(found),
                          [&](int index) { return !runs_.is_earlier(parsed_.processes[index]); });
     return found;
 }
 
 std::optional<int> Identities::task_of(int index) const {
-    const int console = parsed_.processes[index].console;
-    return console < 0 ? std::nullopt : parsed_.consoles[console].task;
+    const int stream = parsed_.processes[index].stream;
+    return stream < 0 ? std::nullopt : parsed_.streams[stream].task;
 }
 
 /// Takes ranks from the largest communicator, if that is large enough to be the whole job.
@@ -108,11 +108,11 @@ void Identities::find_if_tasks_are_ranks() {
         if (++processes_of_task[*task] > 1) return;
         if (ranks_[index] && *task + *ranks_[index] != 0) votes += ranks_[index] == task ? 1 : -1;
     }
-    for (const Console& console : parsed_.consoles) {
-        if (!console.task) continue;
-        if (console.ranks.size() > 1 || console.local_rank > 0) return;
-        highest_task = std::max(highest_task, *console.task);
-        if (highest_of(console.ranks) > 0) votes += console.ranks.contains(*console.task) ? 1 : -1;
+    for (const OutputStream& stream : parsed_.streams) {
+        if (!stream.task) continue;
+        if (stream.ranks.size() > 1 || stream.local_rank > 0) return;
+        highest_task = std::max(highest_task, *stream.task);
+        if (highest_of(stream.ranks) > 0) votes += stream.ranks.contains(*stream.task) ? 1 : -1;
     }
     std::set<std::string> nodes;
     bool several_on_a_node = false;
@@ -132,22 +132,22 @@ void Identities::find_if_tasks_are_ranks() {
     }
 }
 
-bool Identities::is_of_one_process(const Console& console) const {
-    if (console.ranks.size() > 1) return false;
-    if (console.pid != 0 || (console.task && tasks_are_ranks_)) return true;
-    if (console.labelled) return console.local_rank.has_value();
+bool Identities::is_of_one_process(const OutputStream& stream) const {
+    if (stream.ranks.size() > 1) return false;
+    if (stream.pid != 0 || (stream.task && tasks_are_ranks_)) return true;
+    if (stream.labelled) return stream.local_rank.has_value();
     // A file for each rank.
     return parsed_.files.size() > 1 && last_run_.size() > 1 && !parsed_.spawns_workers;
 }
 
 void Identities::rank_by_label() {
-    for (std::size_t index = 0; index < parsed_.consoles.size(); ++index) {
-        const Console& console = parsed_.consoles[index];
-        int& owner = console_owners_[index].first;
-        if (!is_of_one_process(console)) owner = -1;
+    for (std::size_t index = 0; index < parsed_.streams.size(); ++index) {
+        const OutputStream& stream = parsed_.streams[index];
+        int& owner = stream_owners_[index].first;
+        if (!is_of_one_process(stream)) owner = -1;
         if (owner < 0) continue;
-        if (console.task && tasks_are_ranks_) ranks_[owner] = console.task;
-        if (!console.ranks.empty() && !ranks_[owner]) ranks_[owner] = *console.ranks.begin();
+        if (stream.task && tasks_are_ranks_) ranks_[owner] = stream.task;
+        if (!stream.ranks.empty() && !ranks_[owner]) ranks_[owner] = *stream.ranks.begin();
     }
 }
 
@@ -173,16 +173,15 @@ void Identities::name_nodes() {
     }
     if (nodes.size() == 1 && world_size_ != 0 && std::ssize(process_of_rank_) >= world_size_)
         only_node_ = *nodes.begin();
-    for (std::size_t index = 0; index < parsed_.consoles.size(); ++index) {
-        const Console& console = parsed_.consoles[index];
-        std::string& node = console_owners_[index].second = node_of(console.task);
-        const std::vector<int> own = last_run_on(console);
+    for (std::size_t index = 0; index < parsed_.streams.size(); ++index) {
+        const OutputStream& stream = parsed_.streams[index];
+        std::string& node = stream_owners_[index].second = node_of(stream.task);
+        const std::vector<int> own = last_run_on(stream);
         const bool of_one_node = !own.empty() && std::ranges::all_of(own, [&](int process) {
             return nodes_[process] == nodes_[own.front()];
         });
-        if (node.empty() && console.labelled)
-            node = of_one_node ? nodes_[own.front()] : node_for(console.host);
-        for (const int rank : console.ranks) {
+        if (node.empty() && stream.labelled) node = of_one_node ? nodes_[own.front()] : node_for(stream.host);
+        for (const int rank : stream.ranks) {
             if (!node.empty()) node_of_rank_[rank] = node;
         }
     }
@@ -223,26 +222,26 @@ Identities::Identity Identities::of(const LineLabels& labels) const {
     if (labels.process >= 0 && runs_.is_earlier(parsed_.processes[labels.process]))
         return {.rank = parsed_.processes[labels.process].rank,
                 .host = parsed_.processes[labels.process].host};
-    const Console* console = labels.console < 0 ? nullptr : &parsed_.consoles[labels.console];
+    const OutputStream* stream = labels.stream < 0 ? nullptr : &parsed_.streams[labels.stream];
     const bool of_a_worker = labels.local_rank || labels.pid != 0;
-    const auto task = labels.task ? labels.task : console != nullptr ? console->task : std::nullopt;
+    const auto task = labels.task ? labels.task : stream != nullptr ? stream->task : std::nullopt;
     if (const auto node = task ? parsed_.node_of_task.find(*task) : parsed_.node_of_task.end();
         node != parsed_.node_of_task.end() && !node->second.empty())
         found.host = node->second;
-    if (found.host.empty() && console != nullptr) found.host = console_owners_[labels.console].second;
+    if (found.host.empty() && stream != nullptr) found.host = stream_owners_[labels.stream].second;
 
     if (found.process < 0 && labels.pid != 0) found.process = with_pid(labels.pid, found.host);
-    if (found.process < 0 && console != nullptr && !of_a_worker)
-        found.process = console_owners_[labels.console].first;
+    if (found.process < 0 && stream != nullptr && !of_a_worker)
+        found.process = stream_owners_[labels.stream].first;
     if (found.process >= 0 && found.rank && ranks_[found.process] && found.rank != ranks_[found.process])
         found.process = -1;
     if (!found.rank && found.process >= 0) found.rank = ranks_[found.process];
     if (!found.rank && tasks_are_ranks_) found.rank = task;
-    if (!found.rank && console != nullptr && !of_a_worker && is_of_one_process(*console) &&
-        !console->ranks.empty())
-        found.rank = *console->ranks.begin();
+    if (!found.rank && stream != nullptr && !of_a_worker && is_of_one_process(*stream) &&
+        !stream->ranks.empty())
+        found.rank = *stream->ranks.begin();
     if (!found.rank && local_ranks_are_ranks_)
-        found.rank = labels.local_rank || console == nullptr ? labels.local_rank : console->local_rank;
+        found.rank = labels.local_rank || stream == nullptr ? labels.local_rank : stream->local_rank;
 
     if (found.process < 0 && found.rank) {
         if (const auto holder = process_of_rank_.find(*found.rank); holder != process_of_rank_.end())
@@ -252,7 +251,7 @@ Identities::Identity Identities::of(const LineLabels& labels) const {
             found.host = node->second;
     }
     if (found.process >= 0) found.host = nodes_[found.process];
-    if (found.host.empty() && (console != nullptr || found.rank)) found.host = only_node_;
+    if (found.host.empty() && (stream != nullptr || found.rank)) found.host = only_node_;
     return found;
 }
 

@@ -37,8 +37,8 @@ class Identities {
     void find_if_tasks_are_ranks();
     void rank_by_label();
     void name_nodes();
-    bool is_of_one_process(const Console& console) const;
-    std::vector<int> last_run_on(const Console& console) const;
+    bool is_of_one_process(const OutputStream& stream) const;
+    std::vector<int> last_run_on(const OutputStream& stream) const;
     std::optional<int> task_of(int index) const;
     bool on_one_node() const;
 
@@ -51,7 +51,7 @@ class Identities {
     std::unordered_multimap<int, int> processes_of_pid_;
     std::unordered_map<std::string, std::string> node_for_;  ///< Empty where a name stands for several.
     std::map<int, std::string> node_of_rank_;
-    std::vector<std::pair<int, std::string>> console_owners_;  ///< The only process and node of each.
+    std::vector<std::pair<int, std::string>> stream_owners_;  ///< The only process and node of each.
     std::string only_node_;
     int world_size_ = 0;
     bool tasks_are_ranks_ = false;

@@ -100,7 +100,7 @@ int ParseState::add_process(std::string_view host, int pid, std::uint64_t line) 
     return latest_with_pid_[pid] = static_cast<int>(processes.size()) - 1;
 }
 
-int ParseState::console_of(const Prefixes& prefixes) {
+int ParseState::stream_of(const Prefixes& prefixes) {
     const bool labelled =
         prefixes.task || prefixes.pid != 0 || !prefixes.host.empty() || !prefixes.pod.empty();
     std::size_t hash = hash_combine(text_hash(prefixes.host), text_hash(prefixes.pod));
@@ -108,19 +108,19 @@ int ParseState::console_of(const Prefixes& prefixes) {
                            labelled ? -1 : file()}) {
         hash = hash_combine(hash, part);
     }
-    if (const auto known = console_index_.find(hash); known != console_index_.end()) return known->second;
-    if (labelled && consoles.size() >= max_logged_ranks) return console_of({});
-    consoles.push_back({.task = prefixes.task,
-                        .local_rank = prefixes.local_rank,
-                        .pid = prefixes.pid,
-                        .host = std::string(short_host(prefixes.host).substr(0, max_host_length)),
-                        .labelled = labelled});
-    return console_index_[hash] = static_cast<int>(consoles.size()) - 1;
+    if (const auto known = stream_index_.find(hash); known != stream_index_.end()) return known->second;
+    if (labelled && streams.size() >= max_logged_ranks) return stream_of({});
+    streams.push_back({.task = prefixes.task,
+                       .local_rank = prefixes.local_rank,
+                       .pid = prefixes.pid,
+                       .host = std::string(short_host(prefixes.host).substr(0, max_host_length)),
+                       .labelled = labelled});
+    return stream_index_[hash] = static_cast<int>(streams.size()) - 1;
 }
 
-void ParseState::join(int index, int console) {
-    processes[index].console = console;
-    consoles[console].processes.push_back(index);
+void ParseState::join(int index, int stream) {
+    processes[index].stream = stream;
+    streams[stream].processes.push_back(index);
 }
 
 void ParseState::add_event(PendingEvent pending) {

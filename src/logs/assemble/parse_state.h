@@ -17,7 +17,7 @@ inline constexpr int max_logged_ranks = 1 << 17;
 
 /// What a line shows of its origin. Lines come in any order, so Identities resolves these only at the end.
 struct LineLabels {
-    int console = -1;
+    int stream = -1;
     int process = -1;  ///< An index into ParseState::processes.
     std::optional<int> rank;
     std::optional<int> local_rank;
@@ -34,7 +34,7 @@ struct LoggedProcess {
     std::uint64_t succeeded_at = 0;  ///< The last line on which it finished an init or connected.
     std::size_t oldest_in_tail = 0;  ///< Until the end, its tail is a ring.
     int file = 0;
-    int console = -1;
+    int stream = -1;
     std::uint64_t first_line = 0;
     std::optional<int> rank;
     std::optional<int> local_rank;
@@ -50,7 +50,7 @@ struct LoggedProcess {
 };
 
 /// One stream of output: the lines that share their labels, or those of one file that have none.
-struct Console {
+struct OutputStream {
     std::optional<int> task;
     std::optional<int> local_rank;
     int pid = 0;
@@ -104,8 +104,8 @@ class ParseState {
   public:
     /// Finds or adds the process that `line` names; -1 past max_logged_ranks. Counts `uses` of this spelling.
     int process_index(std::string_view host, int pid, std::uint64_t line, std::uint64_t uses = 1);
-    int console_of(const Prefixes& prefixes);
-    void join(int index, int console);
+    int stream_of(const Prefixes& prefixes);
+    void join(int index, int stream);
     /// Keeps the first few different events of each kind and origin.
     void add_event(PendingEvent pending);
     void add_to_tail(LoggedProcess& logged, std::string_view line);
@@ -127,7 +127,7 @@ class ParseState {
 
     std::vector<std::string> files;  ///< The last is being read.
     std::deque<LoggedProcess> processes;
-    std::deque<Console> consoles;
+    std::deque<OutputStream> streams;
     std::deque<PendingEvent> events;
     std::deque<PendingProgress> progress_reports;
     std::vector<PendingStacks> stacks;
@@ -170,7 +170,7 @@ class ParseState {
     std::unordered_map<std::size_t, Spelling> spellings_;  ///< By a hash of host and pid.
     std::unordered_map<int, int> latest_with_pid_;
     std::set<std::string, std::less<>> hosts_;
-    std::unordered_map<std::size_t, int> console_index_;
+    std::unordered_map<std::size_t, int> stream_index_;
     std::map<std::pair<FaultKind, LineLabels>, std::vector<std::size_t>>
         recorded_;  ///< The repeat keys so far.
     std::map<FaultKind, std::size_t> beyond_limit_;

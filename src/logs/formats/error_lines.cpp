@@ -27,7 +27,7 @@ void read_exception(LogLine& line, const Groups& groups) {
     if (reports_an_end(groups[1])) return;
     if (const auto kind = kind_passed_on(groups[1])) return line.add_event({.kind = *kind});
     LineLabels labels = line.labels;
-    const std::optional<int> spawned = std::exchange(line.console().subject.local_rank, {});
+    const std::optional<int> spawned = std::exchange(line.stream().subject.local_rank, {});
     if (spawned && !labels.rank) labels.local_rank = spawned;
     // PyTorch puts the rank before a traceback only from its hook for uncaught exceptions.
     line.add_event({.kind = FaultKind::exception,
@@ -40,7 +40,7 @@ void read_kernel_line(LogLine& line, const Groups&) {
     std::optional<FaultEvent> event = parse_kernel_line(line.text);
     if (!event) return;
     event->quote.line = line.number;
-    line.add_event(std::move(*event), {.console = line.labels.console}, true);
+    line.add_event(std::move(*event), {.stream = line.labels.stream}, true);
 }
 
 void read_setting(LogLine& line, const Groups& groups) {
@@ -53,12 +53,12 @@ void read_banner(LogLine& line, const Groups& groups) {
     const std::string version(groups[1].substr(0, 64));
     const Quote quote{line.parsed.files.back(), line.number, std::string(line.text.substr(0, 128))};
     if (line.parsed.banners.size() < 8) line.parsed.banners.emplace(version, quote);
-    const Console& console = line.console();
-    const int index = console.labelled && console.processes.size() == 1 ? console.processes.front()
-                                                                        : line.state.last_process;
+    const OutputStream& stream = line.stream();
+    const int index =
+        stream.labelled && stream.processes.size() == 1 ? stream.processes.front() : line.state.last_process;
     if (index < 0) return;
     LoggedProcess& logged = line.parsed.processes[index];
-    if (logged.console != line.labels.console || logged.key_lines.version.line != 0) return;
+    if (logged.stream != line.labels.stream || logged.key_lines.version.line != 0) return;
     logged.process.log.version = version;
     logged.key_lines.version = quote;
     logged.version_assumed = false;
@@ -69,14 +69,14 @@ constexpr auto rules_of_kernel = std::to_array<LineRule>({
     {R"([Oo]ut of memory: Kill(?:ed)? process (\d+))",
      [](LogLine& line, const Groups& groups) {
          line.add_event({.kind = FaultKind::out_of_memory},
-                        {.console = line.labels.console, .pid = groups.number(1).value_or(0)}, true);
+                        {.stream = line.labels.stream, .pid = groups.number(1).value_or(0)}, true);
      }},
 });
 
 constexpr auto rules_of_errors = std::to_array<LineRule>({
     {R"((?:Last error|NCCL Last Error):\s*$)",
      [](LogLine& line, const Groups&) {
-         line.console().awaiting_error.insert(line.labels.rank.value_or(-1));
+         line.stream().awaiting_error.insert(line.labels.rank.value_or(-1));
      }},
     {R"((?:CL WARN|Last error:|NCCL Last Error:(?:\\n)?) *(\S.*))",
      [](LogLine& line, const Groups& groups) { add_nccl_message(line, groups[1]); }},

@@ -2,7 +2,6 @@
 
 #include <utility>
 
-#include "logs/formats/nccl_communicators.h"
 #include "logs/formats/stamps.h"
 
 namespace nccl_diag::logs {
@@ -150,8 +149,8 @@ void JobLog::take_nccl(const NcclLine& line, int index, const Prefixes& prefixes
     LoggedProcess& logged = parsed.processes[index];
     InitStage& stage = logged.process.log.stage;
     const std::string_view message = line.message;
-    if (logged.console < 0) {
-        parsed.join(index, parsed.console_of(prefixes));
+    if (logged.stream < 0) {
+        parsed.join(index, parsed.stream_of(prefixes));
         if (prefixes.time) parsed.saw_time(*prefixes.time);
     }
     if (stands_for_many(message)) parsed.lines_missing = true;
@@ -230,12 +229,12 @@ void JobLog::take_other(std::string_view text, Prefixes prefixes, bool cut) {
 void JobLog::take_piece(std::string_view text, const Prefixes& prefixes, bool cut) {
     text = text.substr(0, text.find_last_not_of(" \t") + 1);
     if (text.empty()) return;
-    LogLine line{parsed, state, text, number_, {.console = parsed.console_of(prefixes)}, prefixes.time};
-    Console& console = line.console();
+    LogLine line{parsed, state, text, number_, {.stream = parsed.stream_of(prefixes)}, prefixes.time};
+    OutputStream& stream = line.stream();
     if (prefixes.rank && *prefixes.rank < max_logged_ranks) {
         line.labels.rank = prefixes.rank;
         note_program(line);
-        if (console.ranks.size() < 2) console.ranks.insert(*prefixes.rank);
+        if (stream.ranks.size() < 2) stream.ranks.insert(*prefixes.rank);
         parsed.saw_rank(*prefixes.rank);
     }
     if (stands_for_many(text)) parsed.lines_missing = true;
@@ -243,11 +242,11 @@ void JobLog::take_piece(std::string_view text, const Prefixes& prefixes, bool cu
     if (has(text, " datatype ") || has(text, "] stream ") || (cut && has(text, "] N")))
         parsed.calls.distrust();
     if (text.ends_with("Init START")) parsed.lines_missing = true;
-    if (console.labelled && console.processes.size() == 1 && !text.starts_with("frame #"))
-        parsed.add_to_tail(parsed.processes[console.processes.front()], text);
+    if (stream.labelled && stream.processes.size() == 1 && !text.starts_with("frame #"))
+        parsed.add_to_tail(parsed.processes[stream.processes.front()], text);
 
     const bool awaited =
-        !console.awaiting_error.empty() && console.awaiting_error.erase(prefixes.rank.value_or(-1)) != 0;
+        !stream.awaiting_error.empty() && stream.awaiting_error.erase(prefixes.rank.value_or(-1)) != 0;
     if (!apply_first_rule(line) && awaited && !text.starts_with("Exception raised") &&
         !text.starts_with("Traceback"))
         add_nccl_message(line, text);

@@ -14,7 +14,7 @@ std::string host_named(std::string_view text) {
 void note_end(const LogLine& line, int code, LineLabels labels) {
     line.parsed.mark_break(line.number);
     if (code == 0 || code == -SIGTERM || code == -SIGINT || code == -SIGHUP || code < -NSIG) return;
-    if (is_passed_on_request(code) || line.state.forced.contains({labels.console, labels.pid})) return;
+    if (is_passed_on_request(code) || line.state.forced.contains({labels.stream, labels.pid})) return;
     line.add_event({.kind = code < 0 ? FaultKind::killed : FaultKind::exited, .code = std::abs(code)},
                    std::move(labels));
 }
@@ -28,13 +28,13 @@ void read_worker_failed(LogLine& line, const Groups& groups) {
     const int pid = groups.number(3).value_or(0);
     saw_worker(line.parsed, pid);
     note_end(line, groups.number(1).value_or(0),
-             {.console = line.labels.console, .local_rank = groups.number(2), .pid = pid});
+             {.stream = line.labels.stream, .local_rank = groups.number(2), .pid = pid});
 }
 
 /// The last of the lines on one worker in torchrun's summary, whose "Root Cause" is only the first seen.
 void read_summary_exit(LogLine& line, const Groups& groups) {
-    LineLabels subject = std::exchange(line.console().subject, {});
-    subject.console = line.labels.console;
+    LineLabels subject = std::exchange(line.stream().subject, {});
+    subject.stream = line.labels.stream;
     subject.pid = groups.number(2).value_or(0);
     saw_worker(line.parsed, subject.pid);
     if (!subject.host.empty())
@@ -44,7 +44,7 @@ void read_summary_exit(LogLine& line, const Groups& groups) {
         logged.rank = subject.rank;
         logged.local_rank = subject.local_rank;
         logged.last_line = std::max(logged.last_line, line.number);
-        if (logged.console < 0) line.parsed.join(subject.process, subject.console);
+        if (logged.stream < 0) line.parsed.join(subject.process, subject.stream);
     }
     note_end(line, groups.number(1).value_or(0), subject);
 }
@@ -67,7 +67,7 @@ int signal_called(std::string_view name) {
 void read_spawned_end(LogLine& line, const Groups& groups) {
     saw_worker(line.parsed, 0);
     note_end(line, groups.number(3).value_or(-signal_called(groups[2])),
-             {.console = line.labels.console, .local_rank = groups.number(1)});
+             {.stream = line.labels.stream, .local_rank = groups.number(1)});
 }
 
 void read_mpi_end(LogLine& line, std::optional<int> rank, std::string_view host, int pid, int code) {
@@ -79,7 +79,7 @@ void read_mpi_end(LogLine& line, std::optional<int> rank, std::string_view host,
 /// Open MPI's and UCX's handlers.
 void read_caught_signal(LogLine& line, const Groups& groups) {
     note_end(line, -groups.number(3).value_or(0),
-             {.console = line.labels.console,
+             {.stream = line.labels.stream,
               .process = line.parsed.process_index(short_host(groups[1]), groups.number(2).value_or(0),
                                                    line.number)});
 }
@@ -99,18 +99,18 @@ void read_announced_rank(LogLine& line, const Groups& groups) {
 constexpr auto rules_of_launchers = std::to_array<LineRule>({
     {R"(failed \(exitcode: (-?\d+)\) local_rank: (\d+) \(pid: (\d+)\))", read_worker_failed},
     {R"(^\s*host +: (\S+)$)",
-     [](LogLine& line, const Groups& groups) { line.console().subject = {.host = host_named(groups[1])}; }},
+     [](LogLine& line, const Groups& groups) { line.stream().subject = {.host = host_named(groups[1])}; }},
     {R"(^\s*rank +: (\d+) \(local_rank: (\d+)\))",
      [](LogLine& line, const Groups& groups) {
-         if (groups.number(1) < max_logged_ranks) line.console().subject.rank = groups.number(1);
-         line.console().subject.local_rank = groups.number(2);
+         if (groups.number(1) < max_logged_ranks) line.stream().subject.rank = groups.number(1);
+         line.stream().subject.local_rank = groups.number(2);
      }},
     {R"(^\s*exitcode +: (-?\d+) \(pid: (\d+)\))", read_summary_exit},
     {R"((?:Sending process|Killing subprocess) (\d+)(?: closing signal|$))", read_launcher_cancel},
     {R"(Unable to shutdown process (\d+) via )",
      [](LogLine& line, const Groups& groups) {
          if (line.state.forced.size() < max_logged_ranks)
-             line.state.forced.emplace(line.labels.console, groups.number(1).value_or(0));
+             line.state.forced.emplace(line.labels.stream, groups.number(1).value_or(0));
      }},
     {R"(will restart worker group)",
      [](LogLine& line, const Groups&) { line.parsed.mark_restart(line.number); }},
@@ -127,12 +127,12 @@ constexpr auto rules_of_launchers = std::to_array<LineRule>({
     {R"(-- Process (\d+) terminated with the following error)",
      [](LogLine& line, const Groups& groups) {
          saw_worker(line.parsed, 0);
-         line.console().subject = {.local_rank = groups.number(1)};
+         line.stream().subject = {.local_rank = groups.number(1)};
      }},
     {R"(\[launch\.py:\d+:sigkill_handler\].* exits with return code = (-?\d+))",
      [](LogLine& line, const Groups& groups) {
          saw_worker(line.parsed, 0);
-         note_end(line, groups.number(1).value_or(0), {.console = line.labels.console});
+         note_end(line, groups.number(1).value_or(0), {.stream = line.labels.stream});
      }},
     {R"(\[rank: (\d+)\] Child process with PID (\d+) terminated with code (-?\d+))",
      [](LogLine& line, const Groups& groups) {
@@ -143,20 +143,20 @@ constexpr auto rules_of_launchers = std::to_array<LineRule>({
     {R"(noticed that process rank (\d+) with PID (\d+) on node (\S+) exited on(?: signal (\d+))?)",
      [](LogLine& line, const Groups& groups) {
          // The report wraps before the signal when the node's name is long.
-         line.console().subject = {.task = groups.number(1), .host = host_named(groups[3])};
+         line.stream().subject = {.task = groups.number(1), .host = host_named(groups[3])};
          read_mpi_end(line, groups.number(1), groups[3], groups.number(2).value_or(0),
                       -groups.number(4).value_or(0));
      }},
     {R"(^signal (\d+) \()",
      [](LogLine& line, const Groups& groups) {
-         const LineLabels subject = std::exchange(line.console().subject, {});
+         const LineLabels subject = std::exchange(line.stream().subject, {});
          if (subject.task) read_mpi_end(line, subject.task, subject.host, 0, -groups.number(1).value_or(0));
      }},
     {R"(^\s*Process name: +\[\S+,(\d+)\])",
-     [](LogLine& line, const Groups& groups) { line.console().subject = {.task = groups.number(1)}; }},
+     [](LogLine& line, const Groups& groups) { line.stream().subject = {.task = groups.number(1)}; }},
     {R"(^\s*Exit code: +(\d+))",
      [](LogLine& line, const Groups& groups) {
-         const LineLabels subject = std::exchange(line.console().subject, {});
+         const LineLabels subject = std::exchange(line.stream().subject, {});
          if (subject.task) read_mpi_end(line, subject.task, {}, 0, groups.number(1).value_or(0));
      }},
     {R"(Primary job +terminated normally, but)",
@@ -165,7 +165,7 @@ constexpr auto rules_of_launchers = std::to_array<LineRule>({
      }},
     {R"(^(?:(\S+): )?rank (\d+) (?:died from signal (\d+)|exited with code (\d+)))",
      [](LogLine& line, const Groups& groups) {
-         const std::string host = groups[1].empty() ? line.console().host : host_named(groups[1]);
+         const std::string host = groups[1].empty() ? line.stream().host : host_named(groups[1]);
          read_mpi_end(line, groups.number(2), host, 0,
                       groups.number(4).value_or(-groups.number(3).value_or(0)));
      }},

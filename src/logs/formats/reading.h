@@ -30,7 +30,7 @@ struct LogLine {
     LineLabels labels;
     std::optional<Seconds> time;
 
-    Console& console() const { return parsed.consoles[labels.console]; }
+    OutputStream& stream() const { return parsed.streams[labels.stream]; }
     Quote quote(std::string_view words = {}) const {
         return {.line = number, .text = std::string(trimmed(words.empty() ? text : words))};
     }
