@@ -5,13 +5,17 @@
 #include <sys/socket.h>
 #include <sys/un.h>
 
+#include <array>
 #include <cstddef>
 
 #include "env/packing.h"
 #include "launcher/injection.h"
 #include "launcher/spawn.h"
 #include "launcher/watch_variables.h"
+#include "protocol/timing.h"
+#include "util/clock.h"
 #include "util/descriptor.h"
+#include "util/files.h"
 
 namespace nccl_diag {
 namespace {
@@ -55,12 +59,49 @@ std::vector<std::string> agent_command(const Installation& installation, const T
     return argv;
 }
 
-Variables values_of(const env::Environment& environment) {
-    Variables values;
-    for (const auto& [name, variable] : environment) {
-        values[name] = variable.value;
+std::optional<int> count_in_variable(const Variables& user, const std::string& name) {
+    const auto number = variable_number(user, name);
+    return number > 0U ? std::optional(static_cast<int>(*number)) : std::nullopt;
+}
+
+/// What Slurm's variables, or else the task's place, say of the step.
+env::Job job_of(const Variables& user, unsigned world_size, unsigned local_world_size) {
+    env::Job job{.nodes = count_in_variable(user, "SLURM_STEP_NUM_NODES"),
+                 .tasks_per_node = static_cast<int>(local_world_size),
+                 .in_container = user.contains("SLURM_CONTAINER")};
+    // A task that is alone may be a launcher with peers on other nodes.
+    if (!job.nodes && world_size > 1 && local_world_size > 0)
+        job.nodes = static_cast<int>((world_size + local_world_size - 1) / local_world_size);
+    // Where GPUs are bound to tasks, Slurm may count only the task's own.
+    const bool bound = user.contains("SLURM_GPUS_PER_TASK") || user.contains("SLURM_GPU_BIND") ||
+                       variable_text(user, "SLURM_TRES_PER_TASK").find("gpu") != std::string::npos;
+    if (!bound) job.gpus_per_node = count_in_variable(user, "SLURM_GPUS_ON_NODE");
+    return job;
+}
+
+/// Whether the task must wait for its agent to look at the node. Otherwise validation delays nothing.
+bool needs_preflight(const Settings& settings) {
+    const bool may_refuse = settings.env == EnvCheck::strict && settings.mode == Mode::on;
+    return may_refuse || settings.net != Net::unset || settings.tune != Tune::unset;
+}
+
+/// All that the agent writes; empty if it does not finish in time.
+std::string await_preflight(const Descriptor& agent) {
+    const double deadline = monotonic_seconds() + preflight_timeout;
+    std::string text;
+    std::array<char, 4096> block;
+    for (ssize_t size = 1; size != 0; text.append(block.data(), size)) {
+        if (!wait_until(agent.get(), POLLIN, deadline)) return {};
+        size = read(agent.get(), block.data(), block.size());
+        if (size < 0) return {};
     }
-    return values;
+    return text;
+}
+
+/// Whether we can set dump_pipe_variable, so that the agent can ask PyTorch's flight recorder.
+bool may_ask_for_dump_pipes(const Variables& user) {
+    // PyTorch ends the job if it cannot make its pipe.
+    return !user.contains(dump_pipe_variable) && access("/dev/shm", W_OK) == 0 && has_room("/dev/shm", 0);
 }
 
 }  // namespace
@@ -114,10 +155,9 @@ Variables start_agent(const Installation& installation, const TaskLaunch& task, 
     prctl(PR_SET_PTRACER, static_cast<unsigned long>(agent), 0UL, 0UL, 0UL);
     if (probed) added["NCCL_DIAG_GRANTED"] = fmt::format("{:010}", getpid());
     agent_end.reset();
-    if (auto answer = answers ? await_preflight(answers) : std::nullopt) {
-        if (answer->refused) _exit(1);
-        plan.additions = std::move(answer->additions);
-    }
+    const std::string answer = answers ? await_preflight(answers) : "";
+    if (answer.ends_with(env::refusal_mark)) _exit(1);
+    if (answer.ends_with(env::run_mark)) plan.additions = env::unpacked(answer);
     added.merge(values_of(plan.additions));
     return added;
 }

@@ -38,13 +38,6 @@ Descriptor listen_on(SocketAddress address, unsigned port) {
     return listening ? std::move(listener) : Descriptor();
 }
 
-unsigned port_of(const Descriptor& listener) {
-    sockaddr_in6 address{};
-    socklen_t size = sizeof address;
-    getsockname(listener.get(), reinterpret_cast<sockaddr*>(&address), &size);
-    return ntohs(address.sin6_port);
-}
-
 void send_before(const Descriptor& socket, std::string_view bytes, double deadline) {
     while (!bytes.empty() && wait_until(socket.get(), POLLOUT, deadline)) {
         const ssize_t sent = send(socket.get(), bytes.data(), bytes.size(), MSG_NOSIGNAL | MSG_DONTWAIT);
@@ -80,7 +73,7 @@ std::string absolute_path(const std::string& path) {
 
 }  // namespace
 
-CollectorSocket CollectorSocket::open(std::optional<PortRange> range, std::optional<SocketAddress> address) {
+Descriptor open_listener(std::optional<PortRange> range, std::optional<SocketAddress> address) {
     const sa_family_t family =
         Descriptor(socket(AF_INET6, SOCK_STREAM | SOCK_CLOEXEC, 0)) ? AF_INET6 : AF_INET;
     // In both families, an address of zeros means every address.
@@ -89,10 +82,7 @@ CollectorSocket CollectorSocket::open(std::optional<PortRange> range, std::optio
     const unsigned count = last - first + 1;
     // Launchers that start together begin their search at different ports.
     for (unsigned tried = 0; tried < count; ++tried) {
-        if (Descriptor listener = listen_on(*address, first + (getpid() + tried) % count)) {
-            const unsigned port = port_of(listener);
-            return {std::move(listener), port};
-        }
+        if (Descriptor listener = listen_on(*address, first + (getpid() + tried) % count)) return listener;
     }
     throw_system_error("no port is free for the collector");
 }

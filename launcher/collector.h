@@ -20,25 +20,8 @@ struct PortRange {
 };
 
 /// The collector's TCP socket. It is made first, because the tasks' environment must hold its port.
-struct CollectorSocket {
-    Descriptor listener;
-    unsigned port = 0;
-
-    /// Without an `address` it listens on all, IPv6 too where there is any. Throws std::system_error.
-    static CollectorSocket open(std::optional<PortRange> range, std::optional<SocketAddress> address = {});
-};
-
-struct StepLaunch {
-    Settings settings;
-    std::string step;  ///< "4211.0".
-    std::string key;
-    unsigned kill_wait = 0;
-    std::vector<std::string> task_nodes;  ///< In order of task id.
-    std::vector<std::string> command;     ///< The tasks' program and its arguments.
-    /// How long the collector may wait for tasks that outlive its launcher; the same once one has failed.
-    Seconds linger = 0;
-    Seconds linger_after_failure = 0;
-};
+/// Without an `address` it listens on all, IPv6 too where there is any. Throws std::system_error.
+Descriptor open_listener(std::optional<PortRange> range, std::optional<SocketAddress> address = {});
 
 /// A running collector, as its parent sees it.
 class CollectorProcess {

@@ -1,5 +1,7 @@
 #include "launcher/container_env.h"
 
+#include <sys/stat.h>
+
 #include <charconv>
 #include <cstdlib>
 
@@ -79,6 +81,13 @@ std::optional<ContainerEnv> ContainerEnv::decoded(const std::string& text) {
 bool is_apptainer(const std::string& program) {
     const std::string name = program.substr(program.rfind('/') + 1);
     return name == "apptainer" || name == "singularity";
+}
+
+bool is_same_file(const std::string& path, int fd) {
+    struct stat named {};
+    struct stat opened {};
+    return stat(path.c_str(), &named) == 0 && fstat(fd, &opened) == 0 && named.st_dev == opened.st_dev &&
+           named.st_ino == opened.st_ino;
 }
 
 }  // namespace nccl_diag

@@ -37,4 +37,6 @@ struct ContainerEnv {
 /// Whether this path or name is Apptainer's or Singularity's program.
 bool is_apptainer(const std::string& program);
 
+bool is_same_file(const std::string& path, int fd);
+
 }  // namespace nccl_diag

@@ -3,15 +3,11 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <array>
 
-#include "env/packing.h"
 #include "launcher/installation.h"
 #include "launcher/watch_variables.h"
-#include "util/child.h"
-#include "protocol/timing.h"
 #include "slurm/job_traits.h"
-#include "util/clock.h"
+#include "util/child.h"
 #include "util/counted_texts.h"
 #include "util/files.h"
 
@@ -36,11 +32,6 @@ std::vector<std::string> read_config_files(const std::vector<std::string>& paths
     } catch (const std::runtime_error&) {
         return read_all(true);
     }
-}
-
-std::optional<int> count_in_variable(const Variables& user, const std::string& name) {
-    const auto number = variable_number(user, name);
-    return number > 0U ? std::optional(static_cast<int>(*number)) : std::nullopt;
 }
 
 }  // namespace
@@ -68,6 +59,14 @@ env::Environment site_environment(const std::vector<SiteVariable>& variables, co
     return environment;
 }
 
+Variables values_of(const env::Environment& environment) {
+    Variables values;
+    for (const auto& [name, variable] : environment) {
+        values[name] = variable.value;
+    }
+    return values;
+}
+
 env::Wishes wishes_of(const Settings& settings, env::Environment site) {
     return {.net = word_of(settings.net), .tune = word_of(settings.tune), .site = std::move(site)};
 }
@@ -88,42 +87,24 @@ env::Environment with_config_files(const Variables& user, const std::string& hom
     return environment;
 }
 
-env::Job job_of(const Variables& user, unsigned world_size, unsigned local_world_size) {
-    env::Job job{.nodes = count_in_variable(user, "SLURM_STEP_NUM_NODES"),
-                 .tasks_per_node = static_cast<int>(local_world_size),
-                 .in_container = user.contains("SLURM_CONTAINER")};
-    // A task that is alone may be a launcher with peers on other nodes.
-    if (!job.nodes && world_size > 1 && local_world_size > 0)
-        job.nodes = static_cast<int>((world_size + local_world_size - 1) / local_world_size);
-    // Where GPUs are bound to tasks, Slurm may count only the task's own.
-    const bool bound = user.contains("SLURM_GPUS_PER_TASK") || user.contains("SLURM_GPU_BIND") ||
-                       variable_text(user, "SLURM_TRES_PER_TASK").find("gpu") != std::string::npos;
-    if (!bound) job.gpus_per_node = count_in_variable(user, "SLURM_GPUS_ON_NODE");
-    return job;
-}
-
-bool needs_preflight(const Settings& settings) {
-    const bool may_refuse = settings.env == EnvCheck::strict && settings.mode == Mode::on;
-    return may_refuse || settings.net != Net::unset || settings.tune != Tune::unset;
-}
-
-std::optional<PreflightAnswer> await_preflight(const Descriptor& agent) {
-    const double deadline = monotonic_seconds() + preflight_timeout;
-    std::string text;
-    std::array<char, 4096> block;
-    for (ssize_t size = 1; size != 0; text.append(block.data(), size)) {
-        if (!wait_until(agent.get(), POLLIN, deadline)) return std::nullopt;
-        size = read(agent.get(), block.data(), block.size());
-        if (size < 0) return std::nullopt;
+env::Environment with_reasons(const Variables& ours) {
+    const Variables reasons{
+        {"ASAN_OPTIONS", "lets AddressSanitizer start behind the probe"},
+        {"LD_PRELOAD", "the probe sees NCCL's calls"},
+        {"NCCL_ALLGATHERV_ENABLE", "keeps NCCL's count of the GPU's progress right, for probe=gpu"},
+        {"NCCL_PROFILER_PLUGIN", "the probe sees the GPU start and finish operations"},
+        {dump_pipe_variable, "lets the agent ask PyTorch's flight recorder"}};
+    env::Environment described;
+    for (const auto& [name, value] : ours) {
+        if (name.starts_with("NCCL_DIAG")) continue;
+        described[name] = {value, SetBy::nccl_diag, "",
+                           reasons.contains(name) ? reasons.at(name) : "ranks=torch"};
     }
-    if (!text.ends_with(env::run_mark) && !text.ends_with(env::refusal_mark)) return std::nullopt;
-    return PreflightAnswer{text.ends_with(env::refusal_mark), env::unpacked(text)};
+    return described;
 }
 
 env::Environment watch_preview(const Settings& settings, const env::Environment& environment) {
-    Variables user;
-    for (const auto& [name, variable] : environment)
-        user[name] = variable.value;
+    const Variables user = values_of(environment);
     const std::string probe = Installation::around("/proc/self/exe", "bin").probe();
     Variables added = settings.probe != Probe::off ? preload_variables(probe, user) : Variables{};
     if (settings.probe == Probe::gpu) added.merge(profiler_variables(probe, user));

@@ -1,7 +1,7 @@
 #include "launcher/spawn.h"
 
 #include <fcntl.h>
-#include <fmt/core.h>
+#include <fmt/ranges.h>
 #include <sched.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
@@ -10,6 +10,8 @@
 #include <array>
 #include <csignal>
 #include <system_error>
+
+#include "util/command.h"
 
 namespace nccl_diag {
 namespace {
@@ -80,7 +82,7 @@ int execute_in_child(void* argument) {
 pid_t spawn_program(const std::vector<std::string>& argv, const Variables& environment,
                     const std::vector<int>& descriptors, SpawnAs spawn_as) {
     const std::vector<std::string> entries = entries_of(environment);
-    Execution launch{pointers_to(argv), pointers_to(entries), descriptors, spawn_as};
+    Execution launch{exec_arguments(argv), exec_arguments(entries), descriptors, spawn_as};
 
     sigset_t all;
     sigset_t before;
@@ -108,11 +110,7 @@ std::pair<Descriptor, Descriptor> socket_pair() {
 std::string random_hex(std::size_t bytes) {
     std::vector<unsigned char> random(bytes);
     if (getentropy(random.data(), random.size()) != 0) throw_system_error("getentropy");
-    std::string digits;
-    for (const unsigned byte : random) {
-        digits += fmt::format("{:02x}", byte);
-    }
-    return digits;
+    return fmt::format("{:02x}", fmt::join(random, ""));
 }
 
 void throw_system_error(const std::string& what) {

@@ -34,16 +34,6 @@ std::vector<std::string> entries_of(const Variables& variables) {
     return entries;
 }
 
-std::vector<char*> pointers_to(const std::vector<std::string>& words) {
-    std::vector<char*> pointers;
-    pointers.reserve(words.size() + 1);
-    for (const auto& word : words) {
-        pointers.push_back(const_cast<char*>(word.c_str()));
-    }
-    pointers.push_back(nullptr);
-    return pointers;
-}
-
 std::string variable_text(const Variables& variables, const std::string& name) {
     const auto found = variables.find(name);
     return found == variables.end() ? "" : found->second;

@@ -15,8 +15,6 @@ using VariableChanges = std::map<std::string, std::optional<std::string>>;
 /// From a null-terminated array of "NAME=VALUE". The first of two alike wins, as for getenv.
 Variables variables_from(const char* const* entries);
 std::vector<std::string> entries_of(const Variables& variables);
-/// A null-terminated array, as exec wants it.
-std::vector<char*> pointers_to(const std::vector<std::string>& words);
 
 /// Empty if it is unset.
 std::string variable_text(const Variables& variables, const std::string& name);

@@ -1,30 +1,35 @@
 #include "launcher/watch_variables.h"
 
-#include <unistd.h>
-
-#include "util/files.h"
-
 namespace nccl_diag {
+namespace {
 
-bool may_ask_for_dump_pipes(const Variables& user) {
-    // PyTorch ends the job if it cannot make its pipe.
-    return !user.contains(dump_pipe_variable) && access("/dev/shm", W_OK) == 0 && has_room("/dev/shm", 0);
+std::string with_entry(const std::string& list, const std::string& entry) {
+    if (list.find(entry) != std::string::npos) return list;
+    return list.empty() ? entry : list + ":" + entry;
 }
 
-env::Environment with_reasons(const Variables& ours) {
-    const Variables reasons{
-        {"ASAN_OPTIONS", "lets AddressSanitizer start behind the probe"},
-        {"LD_PRELOAD", "the probe sees NCCL's calls"},
-        {"NCCL_ALLGATHERV_ENABLE", "keeps NCCL's count of the GPU's progress right, for probe=gpu"},
-        {"NCCL_PROFILER_PLUGIN", "the probe sees the GPU start and finish operations"},
-        {dump_pipe_variable, "lets the agent ask PyTorch's flight recorder"}};
-    env::Environment described;
-    for (const auto& [name, value] : ours) {
-        if (name.starts_with("NCCL_DIAG")) continue;
-        described[name] = {value, SetBy::nccl_diag, "",
-                           reasons.contains(name) ? reasons.at(name) : "ranks=torch"};
-    }
-    return described;
+}  // namespace
+
+Variables preload_variables(const std::string& probe, const Variables& user) {
+    // LD_PRELOAD has no way to quote its separators.
+    if (probe.find_first_of(": ") != std::string::npos) return {};
+    // glibc replaces ${PLATFORM} by the kind of processor, and so finds an empty library for a 32-bit
+    // program. musl does not, and silently loads nothing. A shell that expands it to nothing leaves the
+    // probe's own path.
+    const std::string by_platform =
+        probe.substr(0, probe.rfind('/')) + "/${PLATFORM}" + std::string(probe_file);
+    // AddressSanitizer refuses to start behind any preloaded library unless it is told not to check.
+    return {{"LD_PRELOAD", with_entry(variable_text(user, "LD_PRELOAD"), by_platform)},
+            {"ASAN_OPTIONS", with_entry(variable_text(user, "ASAN_OPTIONS"), "verify_asan_link_order=0")}};
+}
+
+Variables profiler_variables(const std::string& probe, const Variables& configured) {
+    Variables added{{"NCCL_PROFILER_PLUGIN", probe}};
+    const auto own = configured.find("NCCL_PROFILER_PLUGIN");
+    if (own != configured.end() && own->second != probe) added["NCCL_DIAG_USER_PROFILER"] = own->second;
+    // From 2.29 NCCL miscounts the GPU's progress in broadcasts unless they stay broadcasts.
+    if (!configured.contains("NCCL_ALLGATHERV_ENABLE")) added["NCCL_ALLGATHERV_ENABLE"] = "0";
+    return added;
 }
 
 }  // namespace nccl_diag

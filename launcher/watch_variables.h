@@ -3,10 +3,9 @@
 #include <string>
 #include <string_view>
 
-#include "env/environment.h"
 #include "launcher/variables.h"
 
-// The variables that make a task watchable.
+// The variables that make a task watchable. The entry program has this too, so it uses no library.
 namespace nccl_diag {
 
 inline constexpr std::string_view probe_file = "/libnccl-diag-probe.so";
@@ -19,11 +18,5 @@ Variables preload_variables(const std::string& probe, const Variables& user);
 Variables profiler_variables(const std::string& probe, const Variables& configured);
 
 inline constexpr const char* dump_pipe_variable = "TORCH_NCCL_DEBUG_INFO_PIPE_FILE";
-
-/// Whether we can set dump_pipe_variable, so that the agent can ask PyTorch's flight recorder.
-bool may_ask_for_dump_pipes(const Variables& user);
-
-/// The variables that we set, each with the reason, for the report.
-env::Environment with_reasons(const Variables& ours);
 
 }  // namespace nccl_diag

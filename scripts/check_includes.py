@@ -46,7 +46,7 @@ MAY_USE = {
     ),
     "launcher": "watchdog/protocol src/settings src/env src/slurm src/store",
     "launcher/standalone": "launcher watchdog/debug_log watchdog/protocol src/settings src/slurm src/store",
-    "spank_plugin": "launcher src/settings src/slurm src/env",
+    "spank_plugin": "launcher watchdog/protocol src/settings src/slurm src/env",
 }
 
 

@@ -1,7 +1,6 @@
 #include "spank_plugin/container.h"
 
 #include <fcntl.h>
-#include <sys/stat.h>
 
 #include <algorithm>
 #include <cstring>
@@ -15,19 +14,6 @@
 
 namespace nccl_diag {
 namespace {
-
-Descriptor open_folder(const char* path) {
-    Descriptor folder(open(path, O_PATH | O_DIRECTORY | O_CLOEXEC));
-    if (!folder) throw_system_error(std::string("cannot open ") + path);
-    return folder;
-}
-
-bool is_own_root(const Descriptor& folder) {
-    struct stat given {};
-    struct stat own {};
-    return fstat(folder.get(), &given) == 0 && stat("/", &own) == 0 && given.st_dev == own.st_dev &&
-           given.st_ino == own.st_ino;
-}
 
 bool take_as_root(const Descriptor& folder) {
     return fchdir(folder.get()) == 0 && chroot(".") == 0;
@@ -61,8 +47,10 @@ bool asks_for_pyxis(spank_t spank, const Variables& job) {
            job.contains("PYXIS_CONTAINER_NAME");
 }
 
-Descriptor open_root() {
-    return open_folder("/");
+Descriptor open_folder(const char* path) {
+    Descriptor folder(open(path, O_PATH | O_DIRECTORY | O_CLOEXEC));
+    if (!folder) throw_system_error(std::string("cannot open ") + path);
+    return folder;
 }
 
 Variables Host::variables(const Variables& present) const {
@@ -79,8 +67,8 @@ Variables Host::variables(const Variables& present) const {
 }
 
 ScopedHostRoot::ScopedHostRoot(const std::optional<Host>& host) {
-    if (!host || is_own_root(host->root)) return;
-    Descriptor root = open_root();
+    if (!host || is_same_file("/", host->root.get())) return;
+    Descriptor root = open_folder("/");
     folder_ = open_folder(".");
     if (!take_as_root(host->root)) {
         const int error = errno;

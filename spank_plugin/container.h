@@ -16,7 +16,7 @@ namespace nccl_diag {
 bool asks_for_pyxis(spank_t spank, const Variables& job);
 
 /// Throws std::system_error.
-Descriptor open_root();
+Descriptor open_folder(const char* path);
 
 /// The node's root and variables from before Pyxis has acted. Made before the tasks are forked.
 struct Host {

@@ -95,7 +95,7 @@ void NodeSide::take_key(spank_t spank) {
 void NodeSide::open_descriptors(spank_t spank) {
     if (!is_ordinary_step(spank) || variable_text(job_variables(spank), handover::settings).empty()) return;
     asked_ = true;
-    root_ = open_root();
+    root_ = open_folder("/");
     exit_links_.emplace(spank_item_of(spank, S_JOB_LOCAL_TASK_COUNT));
 }
 

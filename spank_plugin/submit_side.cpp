@@ -4,12 +4,14 @@
 #include <slurm/slurm.h>
 #include <slurm/slurm_version.h>
 
+#include <algorithm>
 #include <cstdlib>
 
 #include "env/packing.h"
 #include "launcher/injection.h"
 #include "launcher/spawn.h"
 #include "launcher/variables.h"
+#include "protocol/address_file.h"
 #include "spank_plugin/handover.h"
 #include "spank_plugin/slurm_queries.h"
 #include "util/complain.h"
@@ -44,12 +46,6 @@ std::optional<std::string> request_in_environment() {
     const char* value = std::getenv("NCCL_DIAG");
     if (value == nullptr || trimmed(value).empty()) return std::nullopt;
     return value;
-}
-
-void clear_handover() {
-    for (const char* name : handover::all) {
-        unsetenv(name);
-    }
 }
 
 bool has_option(const char* name) {
@@ -92,7 +88,7 @@ std::optional<Settings> SubmitSide::resolve(const Site& site) {
 
 void SubmitSide::prepare(const std::string& site_path, bool launches_tasks) {
     change_own_environment(undo_changes(variables_from(environ)));
-    clear_handover();
+    std::ranges::for_each(handover::all, unsetenv);
     settings_.reset();
     site_path_ = site_path;
     ++components_;
@@ -127,13 +123,13 @@ void SubmitSide::hand_over(const Settings& settings) {
     if (settings.mode == Mode::off) return;
     if (const passwd* user = getpwuid(getuid())) setenv(handover::home, user->pw_dir, 1);
     if (launch_.key.empty()) launch_.key = random_hex(handover::key_bytes);
-    if (!socket_.listener && !async_) {
+    if (!listener_ && !async_) {
         const ClusterFacts facts = ask_cluster_facts();
         launch_.kill_wait = facts.kill_wait;
-        socket_ = CollectorSocket::open(facts.srun_ports, srun_listen_address());
+        listener_ = open_listener(facts.srun_ports, srun_listen_address());
     }
     // This is the ordinary variable that the key must follow.
-    setenv(handover::port, async_ ? "" : std::to_string(socket_.port).c_str(), 1);
+    setenv(handover::port, async_ ? "" : std::to_string(port_of(listener_.get())).c_str(), 1);
     hand_over_key(launch_.key);
 }
 
@@ -164,7 +160,7 @@ void SubmitSide::start_collector(spank_t spank, const Installation& installation
     const bool wanted = (settings_ || site_depends_on_step_) && is_ordinary_step(spank);
     if (wanted) launch_.task_nodes = ask_task_nodes(job, step);
     if (wanted && site_depends_on_step_) apply_site_sections(std::to_string(job));
-    Descriptor listener = std::move(socket_.listener);
+    Descriptor listener = std::move(listener_);
     if (!wanted || !settings_) return;
     launch_.settings = *settings_;
     launch_.step = std::to_string(job) + "." + std::to_string(step);

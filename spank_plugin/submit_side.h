@@ -24,7 +24,7 @@ class SubmitSide {
     void start_collector(spank_t spank, const Installation& installation);
 
     /// In a forked copy of srun, which must not keep the port open after the collector's death.
-    void close_listener() { socket_.listener.reset(); }
+    void close_listener() { listener_.reset(); }
 
     /// As srun exits: the status that it must have in place of `status`.
     int finish(int status);
@@ -43,7 +43,7 @@ class SubmitSide {
     bool async_ = false;
     bool site_problems_reported_ = false;
     StepLaunch launch_;
-    CollectorSocket socket_;
+    Descriptor listener_;
     std::optional<CollectorProcess> collector_;
     pid_t owner_ = 0;
 };

@@ -12,7 +12,7 @@ if(NOT NCCL_DIAG_LINKS_STATICALLY)
 endif()
 
 add_executable(nccl-diag-entry apptainer.cpp inside.cpp main.cpp
-    ../container_env.cpp ../variables.cpp ../workload_variables.cpp
+    ../container_env.cpp ../variables.cpp ../watch_variables.cpp
     ${PROJECT_SOURCE_DIR}/src/util/command.cpp ${PROJECT_SOURCE_DIR}/src/util/files.cpp
     ${PROJECT_SOURCE_DIR}/src/util/strings.cpp)
 target_link_libraries(nccl-diag-entry PRIVATE diag_probe_platforms)

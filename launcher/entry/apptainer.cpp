@@ -13,8 +13,8 @@
 namespace nccl_diag {
 namespace {
 
-constexpr std::string_view folder_inside = "/.nccl-diag";
-constexpr std::string_view script_inside = "/.singularity.d/env/99-zz-nccl-diag.sh";
+constexpr const char* folder_inside = "/.nccl-diag";
+constexpr const char* script_inside = "/.singularity.d/env/99-zz-nccl-diag.sh";
 constexpr std::size_t max_file_length = std::size_t{1} << 20;
 
 /// What the user's command asks of Apptainer. When in doubt, it errs towards mounting and setting less.
@@ -123,18 +123,6 @@ ContainerEnv take_container_env(Variables& variables) {
     return container;
 }
 
-/// The --bind options for our files. It also points `container` at the probe's path inside.
-std::vector<std::string> mount_options(ContainerEnv& container, const std::string& own_folder) {
-    std::vector<std::string> options;
-    const auto bind = [&](const std::string& outside, std::string_view inside, const char* mode) {
-        options.insert(options.end(), {"--bind", outside + ":" + std::string(inside) + mode});
-    };
-    bind(own_folder, folder_inside, ":ro");
-    bind(own_folder + "/apptainer-env.sh", script_inside, ":ro");
-    if (!container.probe.empty()) container.probe = std::string(folder_inside).append(probe_file);
-    return options;
-}
-
 }  // namespace
 
 Invocation prepare_apptainer(Invocation given, const std::string& own_folder) {
@@ -149,9 +137,11 @@ Invocation prepare_apptainer(Invocation given, const std::string& own_folder) {
     const bool joins = request.mentions("instance://");
     Variables forwarded = container.plain_settings();
     if (!joins && takes_mounts(request, config, own_folder)) {
-        const auto options = mount_options(container, own_folder);
-        given.words.insert(given.words.begin() + static_cast<long>(request.verb) + 1, options.begin(),
-                           options.end());
+        const std::string folder_mount = own_folder + ":" + folder_inside + ":ro";
+        const std::string script_mount = own_folder + "/apptainer-env.sh:" + script_inside + ":ro";
+        given.words.insert(given.words.begin() + static_cast<long>(request.verb) + 1,
+                           {"--bind", folder_mount, "--bind", script_mount});
+        if (!container.probe.empty()) container.probe = std::string(folder_inside).append(probe_file);
         forwarded = {{container_env_variable, container.encoded()}};
     }
     const std::string prefix = given.program.ends_with("singularity") ? "SINGULARITYENV_" : "APPTAINERENV_";

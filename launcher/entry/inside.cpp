@@ -1,13 +1,13 @@
 #include "launcher/entry/inside.h"
 
 #include <sys/resource.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include <csignal>
 #include <filesystem>
 #include <system_error>
 
+#include "env/environment.h"
 #include "launcher/watch_variables.h"
 #include "util/command.h"
 #include "util/files.h"
@@ -38,13 +38,6 @@ bool loads(const std::string& probe, const Variables& inside) {
     if (!runs_quietly({glibc_loader, "--list", probe})) return false;
     setenv("LD_PRELOAD", variable_text(preload_variables(probe, {}), "LD_PRELOAD").c_str(), 1);
     return access("/bin/sh", X_OK) != 0 || runs_quietly({"/bin/sh", "-c", ":"});
-}
-
-bool is_same_file(const std::string& path, int fd) {
-    struct stat named {};
-    struct stat opened {};
-    return stat(path.c_str(), &named) == 0 && fstat(fd, &opened) == 0 && named.st_dev == opened.st_dev &&
-           named.st_ino == opened.st_ino;
 }
 
 /// Copies the probe with its installed layout, since LD_PRELOAD names it through a ${PLATFORM} folder.
@@ -83,10 +76,8 @@ Variables with_configured_profiler(Variables inside) {
         lines += read_plain_file(path, env::max_config_file_length).value_or("") + "\n";
     }
     for (const std::string name : {"NCCL_PROFILER_PLUGIN", "NCCL_ALLGATHERV_ENABLE"}) {
-        const std::size_t line = lines.find("\n" + name + "=");
-        if (line == std::string::npos) continue;
-        const std::size_t value = line + name.size() + 2;
-        inside.emplace(name, lines.substr(value, lines.find('\n', value) - value));
+        const std::string start = "\n" + name + "=";
+        if (has(lines, start)) inside.emplace(name, until(after(lines, start), "\n"));
     }
     return inside;
 }

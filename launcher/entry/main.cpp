@@ -14,6 +14,7 @@
 
 #include "launcher/entry/apptainer.h"
 #include "launcher/entry/inside.h"
+#include "util/command.h"
 #include "util/strings.h"
 
 namespace nccl_diag {
@@ -39,7 +40,8 @@ std::string find_program(const std::string& name, const Variables& variables) {
 /// Returns only if it fails, with the status that Slurm would give.
 int execute_command(const Invocation& invocation) {
     const std::vector<std::string> entries = entries_of(invocation.variables);
-    execve(invocation.program.c_str(), pointers_to(invocation.words).data(), pointers_to(entries).data());
+    execve(invocation.program.c_str(), exec_arguments(invocation.words).data(),
+           exec_arguments(entries).data());
     const int error = errno;
     std::fprintf(stderr, "error: execve(): %s: %s\n", invocation.program.c_str(), std::strerror(error));
     return error;

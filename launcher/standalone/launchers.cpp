@@ -1,7 +1,6 @@
 #include "launcher/standalone/launchers.h"
 
 #include <algorithm>
-#include <sstream>
 
 #include "util/files.h"
 #include "util/strings.h"
@@ -39,10 +38,9 @@ Variables torchrun_options(std::vector<std::string>::const_iterator word,
 
 /// Whether `next` is what accelerate or deepspeed would be given first.
 bool begins_a_launch(const std::string& next) {
-    constexpr std::string_view starts[] = {"--num_gpus", "--num_nodes", "--hostfile", "--include",
-                                           "--exclude",  "--master_",   "--module"};
     return next == "launch" || (next.ends_with(".py") && !next.starts_with('-')) ||
-           std::ranges::any_of(starts, [&](std::string_view start) { return next.starts_with(start); });
+           starts_with_any(next, {"--num_gpus", "--num_nodes", "--hostfile", "--include", "--exclude",
+                                  "--master_", "--module"});
 }
 
 }  // namespace
@@ -91,15 +89,12 @@ std::string hydra_address(unsigned pid, const std::string& root) {
     constexpr int max_wrappers = 8;
     for (int level = 0; level <= max_wrappers && pid > 1; ++level) {
         const std::string folder = root + "/proc/" + std::to_string(pid);
-        std::istringstream words(read_file(folder + "/cmdline").value_or(""));
-        std::string word;
-        if (std::getline(words, word, '\0') && base_name(word) == "hydra_pmi_proxy") {
-            while (std::getline(words, word, '\0') && word != "--control-port") {
-            }
-            return std::getline(words, word, '\0') ? word : "";
+        const Strings words = split_fields(file_text(folder + "/cmdline"), '\0');
+        if (base_name(words.front()) == "hydra_pmi_proxy") {
+            const auto option = std::ranges::find(words, "--control-port");
+            return words.end() - option > 1 ? option[1] : "";
         }
-        const std::string status = read_file(folder + "/status").value_or("");
-        pid = leading_number(labelled_text(status, "PPid:")).value_or(0);
+        pid = leading_number(labelled_text(file_text(folder + "/status"), "PPid:")).value_or(0);
     }
     return {};
 }

@@ -14,27 +14,13 @@
 #include "launcher/spawn.h"
 #include "launcher/standalone/signal_monitor.h"
 #include "util/clock.h"
+#include "util/command.h"
 #include "util/complain.h"
 #include "util/files.h"
 #include "util/strings.h"
 
 namespace nccl_diag {
 namespace {
-
-sigset_t set_of(std::initializer_list<int> signals) {
-    sigset_t set;
-    sigemptyset(&set);
-    for (const int signal : signals) {
-        sigaddset(&set, signal);
-    }
-    return set;
-}
-
-sigset_t all_signals() {
-    sigset_t set;
-    sigfillset(&set);
-    return set;
-}
 
 bool ignores(pid_t pid, int signal) {
     const std::string status = read_file(fmt::format("/proc/{}/status", pid)).value_or("");
@@ -43,8 +29,9 @@ bool ignores(pid_t pid, int signal) {
 
 /// Has `signal` do to us what it does by default.
 void raise_with_default_action(int signal) {
-    const sigset_t only = set_of({signal});
-    sigset_t before;
+    sigset_t only, before;
+    sigemptyset(&only);
+    sigaddset(&only, signal);
     std::signal(signal, SIG_DFL);
     sigprocmask(SIG_UNBLOCK, &only, &before);
     raise(signal);
@@ -54,7 +41,7 @@ void raise_with_default_action(int signal) {
 [[noreturn]] void execute_command(const std::vector<std::string>& command, const Variables& environment) {
     clearenv();
     change_own_environment({environment.begin(), environment.end()});
-    execvp(command.front().c_str(), pointers_to(command).data());
+    execvp(command.front().c_str(), exec_arguments(command).data());
     const int error = errno;
     complain(fmt::format("cannot run {}: {}", command.front(), std::strerror(error)));
     _exit(error == ENOENT ? 127 : 126);
@@ -65,6 +52,7 @@ class LocalProcesses {
     explicit LocalProcesses(unsigned count) : exit_links_(count) {
         // If SIGCHLD were ignored, the children would leave no status to wait for.
         std::signal(SIGCHLD, SIG_DFL);
+        sigfillset(&handled_);
         sigprocmask(SIG_BLOCK, &handled_, &users_mask_);
     }
     LocalProcesses(const LocalProcesses&) = delete;
@@ -166,7 +154,7 @@ class LocalProcesses {
     }
 
     /// Every signal, since one that killed us would kill the command too, which might have ignored it.
-    const sigset_t handled_ = all_signals();
+    sigset_t handled_{};
     sigset_t users_mask_{};
     ExitLinks exit_links_;
     std::vector<pid_t> tasks_;  ///< 0 once it has ended, as in agents_.

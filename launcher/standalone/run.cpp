@@ -132,7 +132,7 @@ class Run {
             first.master_port = master_port_of(std::hash<std::string>()(rendezvous_.job), 0);
         if (rendezvous_.method != Rendezvous::Method::alone) return;
         if (first.master_address.empty()) first.master_address = "127.0.0.1";
-        if (first.master_port == 0) first.master_port = CollectorSocket::open(PortRange{20000, 27999}).port;
+        if (first.master_port == 0) first.master_port = port_of(open_listener(PortRange{20000, 27999}).get());
     }
 
     void find_collector() {
@@ -144,9 +144,11 @@ class Run {
             if (rendezvous_.leads) lead_at(address);
         } else {
             if (rendezvous_.leads) {
-                CollectorSocket socket = open_for_publishing(address.key);
-                if (listen_address()) address.host = this_host_name();
-                address.port = start_collector(address.key, std::move(socket));
+                const std::optional<SocketAddress> own = listen_address();
+                Descriptor socket = open_for_publishing(address.key, own);
+                if (own) address.host = this_host_name();
+                address.port = port_of(socket.get());
+                start_collector(address.key, std::move(socket));
             }
             address = exchange_by_file(address);
         }
@@ -157,27 +159,23 @@ class Run {
     }
 
     /// Where to listen: like srun, on the host name's address if the site has NoInAddrAny, else on all.
-    std::optional<SocketAddress> listen_address() {
-        if (!std::exchange(asked_slurm_, true) && user_.contains("SLURM_JOB_ID") && has_no_in_addr_any()) {
-            const auto found = unpack_addresses(run_with_timeout(
-                home_timeout, "the name service", [] { return look_up(this_host_name(), "0"); }));
-            const auto ipv4 = std::ranges::find(found, AF_INET, &SocketAddress::ss_family);
-            listen_address_ = ipv4 != found.end() ? *ipv4 : found.at(0);
-        }
-        return listen_address_;
+    std::optional<SocketAddress> listen_address() const {
+        if (!user_.contains("SLURM_JOB_ID") || !has_no_in_addr_any()) return std::nullopt;
+        const auto found = unpack_addresses(run_with_timeout(home_timeout, "the name service",
+                                                             [] { return look_up(this_host_name(), "0"); }));
+        const auto ipv4 = std::ranges::find(found, AF_INET, &SocketAddress::ss_family);
+        return ipv4 != found.end() ? *ipv4 : found.at(0);
     }
 
     /// A rank that is early for a script's next run reads this run's address file. So, where possible, port
     /// and key are derived from the job, and are the same for both runs.
-    CollectorSocket open_for_publishing(std::string& key) {
-        const std::optional<SocketAddress> own = listen_address();
-        if (rendezvous_.method == Rendezvous::Method::alone) return CollectorSocket::open(std::nullopt, own);
+    Descriptor open_for_publishing(std::string& key, const std::optional<SocketAddress>& own) {
+        if (rendezvous_.method == Rendezvous::Method::alone) return open_listener(std::nullopt, own);
         try {
             key = derived_key(shared_secret(user_), rendezvous_.job);
-            return CollectorSocket::open(
-                PortRange{rendezvous_.collector_port(), rendezvous_.collector_port()}, own);
+            return open_listener(PortRange{rendezvous_.collector_port(), rendezvous_.collector_port()}, own);
         } catch (const std::runtime_error&) {
-            return CollectorSocket::open(std::nullopt, own);
+            return open_listener(std::nullopt, own);
         }
     }
 
@@ -185,9 +183,9 @@ class Run {
     /// which is how that collector learns that some of its agents are not its own.
     void lead_at(const CollectorAddress& address) {
         const std::optional<SocketAddress> own = listen_address();
-        CollectorSocket socket;
+        Descriptor socket;
         try {
-            socket = CollectorSocket::open(PortRange{address.port, address.port}, own);
+            socket = open_listener(PortRange{address.port, address.port}, own);
         } catch (const std::system_error&) {
             return complain(
                 fmt::format("this job{}port {} is taken on {}. Give each job a --master-port of its own",
@@ -216,7 +214,7 @@ class Run {
         return std::min(task_.settings.thresholds.grace.value_or(0), 600.0) + 3 * collector_exit_timeout;
     }
 
-    unsigned start_collector(const std::string& key, CollectorSocket socket) {
+    void start_collector(const std::string& key, Descriptor socket) {
         const StepLaunch launch{
             .settings = task_.settings,
             .step = task_.step,
@@ -226,8 +224,7 @@ class Run {
             .linger = linger(),
             .linger_after_failure = rendezvous_.ends_together ? collector_exit_timeout : linger()};
         unsetenv(secret_variable);
-        collector_.emplace(installation_, launch, std::move(socket.listener));
-        return socket.port;
+        collector_.emplace(installation_, launch, std::move(socket));
     }
 
     /// The probe sends Apptainer through the entry program. With probe=off we do, if Apptainer is the
@@ -263,8 +260,6 @@ class Run {
     std::vector<TaskFiles> files_;
     std::optional<CollectorProcess> collector_;
     std::optional<PublishedAddress> published_;
-    bool asked_slurm_ = false;
-    std::optional<SocketAddress> listen_address_;
 };
 
 }  // namespace

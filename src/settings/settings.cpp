@@ -2,7 +2,6 @@
 
 #include <fmt/format.h>
 
-#include <algorithm>
 #include <array>
 #include <charconv>
 #include <vector>
@@ -44,10 +43,6 @@ std::string duration_text(std::optional<Seconds> duration) {
 std::string parse_path(Text key, Text value) {
     if (value.empty()) refuse_value(key, "a path", value);
     return std::string(value);
-}
-
-std::string switch_text(bool value) {
-    return value ? "on" : "off";
 }
 
 struct Key {
@@ -100,7 +95,7 @@ constexpr std::array keys{
     Key{"requeue", [](Settings& s, Text key, Text value) { s.requeue = parse_count(key, value, 1000); },
         [](const Settings& s) { return std::to_string(s.requeue); }},
     Key{"syslog", [](Settings& s, Text key, Text value) { s.syslog = parse_switch(key, value); },
-        [](const Settings& s) { return switch_text(s.syslog); }},
+        [](const Settings& s) { return std::string(s.syslog ? "on" : "off"); }},
 };
 
 /// Cuts at plain commas, and leaves the backslashes in.
@@ -132,15 +127,6 @@ std::string unescape_value(Text text) {
     return value.substr(0, kept);
 }
 
-std::string escape_value(Text value) {
-    std::string text;
-    for (const char letter : value) {
-        if (",\\ \t\r\n"sv.find(letter) != Text::npos) text += '\\';
-        text += letter;
-    }
-    return text;
-}
-
 }  // namespace
 
 std::string word_of(Net net) {
@@ -157,13 +143,12 @@ Mode parse_mode(std::string_view key, std::string_view value) {
 
 void set_key(Settings& settings, std::string_view key, std::string_view value) {
     const std::string name = lower(key);
-    const auto* found = std::find_if(keys.begin(), keys.end(), [&](const Key& k) { return k.name == name; });
-    if (found != keys.end()) return found->read(settings, found->name, value);
-    std::string names;
+    Strings names;
     for (const Key& known : keys) {
-        names += fmt::format("{}{}", names.empty() ? "" : ", ", known.name);
+        if (known.name == name) return known.read(settings, known.name, value);
+        names.emplace_back(known.name);
     }
-    throw SettingsError(fmt::format("unknown key {}; the keys are {}", quote_value(key), names));
+    throw SettingsError(fmt::format("unknown key {}; the keys are {}", quote_value(key), join(names, ", ")));
 }
 
 Settings parse_settings(std::string_view text, const Settings& defaults) {
@@ -188,7 +173,8 @@ std::string to_text(const Settings& settings) {
     std::string text(mode_words[static_cast<std::size_t>(settings.mode)]);
     for (const Key& key : keys) {
         const std::string value = key.write(settings);
-        if (value != key.write(defaults)) text += fmt::format(",{}={}", key.name, escape_value(value));
+        if (value != key.write(defaults))
+            text += fmt::format(",{}={}", key.name, backslash_escaped(value, ",\\ \t\r\n"));
     }
     return text;
 }

@@ -3,6 +3,7 @@
 #include <stdexcept>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "evidence/step.h"
 
@@ -35,6 +36,19 @@ struct Settings {
     }
 
     bool operator==(const Settings&) const = default;
+};
+
+/// What a launcher tells its step's collector.
+struct StepLaunch {
+    Settings settings;
+    std::string step;  ///< "4211.0".
+    std::string key;
+    unsigned kill_wait = 0;
+    std::vector<std::string> task_nodes;  ///< In order of task id.
+    std::vector<std::string> command;     ///< The tasks' program and its arguments.
+    /// How long the collector may wait for tasks that outlive its launcher; the same once one has failed.
+    Seconds linger = 0;
+    Seconds linger_after_failure = 0;
 };
 
 /// Its message is one line for the user: the requirement and the value found.

@@ -1,6 +1,5 @@
 #include "settings/site.h"
 
-#include <fmt/core.h>
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -28,10 +27,14 @@ std::string_view without_quotes(std::string_view value) {
     return quoted ? value.substr(1, value.size() - 2) : value;
 }
 
+std::string key_in(std::string_view line) {
+    return lower(trimmed(until(line, "=")));
+}
+
 void apply_site_line(Site& site, std::string_view line) {
     const std::size_t equals = line.find('=');
     if (equals == std::string_view::npos) refuse_value("a line", "KEY=VALUE", line);
-    const std::string key = lower(trimmed(line.substr(0, equals)));
+    const std::string key = key_in(line);
     const std::string_view value = without_quotes(trimmed(line.substr(equals + 1)));
     if (key == "mode") {
         site.defaults.set_mode(parse_mode(key, value));
@@ -46,12 +49,6 @@ void apply_site_line(Site& site, std::string_view line) {
 
 constexpr std::size_t max_site_variables = 500;
 
-std::string_view take_piece(std::string_view& text, std::string_view separators) {
-    const auto piece = text.substr(0, text.find_first_of(separators));
-    text.remove_prefix(std::min(piece.size() + 1, text.size()));
-    return piece;
-}
-
 /// A carriage return ends a line too, or a comment could hide the settings after it.
 std::string_view take_line(std::string_view& text) {
     const auto line = text.substr(0, text.find_first_of("\r\n"));
@@ -61,17 +58,14 @@ std::string_view take_line(std::string_view& text) {
 }
 
 bool lists_any(std::string_view list, const std::vector<std::string>& wanted) {
-    while (!list.empty()) {
-        const std::string item = lower(take_piece(list, ","));
-        if (!item.empty() && std::ranges::any_of(wanted, [&](auto& each) { return lower(each) == item; }))
-            return true;
-    }
-    return false;
+    const Strings items = split(lower(list), ",");
+    return std::ranges::any_of(wanted,
+                               [&](auto& each) { return std::ranges::count(items, lower(each)) > 0; });
 }
 
 bool meets(std::string_view condition, const StepTraits& step) {
-    auto value = condition;
-    const std::string key = lower(take_piece(value, "="));
+    const std::string key = lower(until(condition, "="));
+    const std::string_view value = after(condition, "=");
     if (key == "all" && value.empty()) return true;
     if (!value.empty() && !value.ends_with(',')) {
         if (key == "partition") return lists_any(value, {step.partition});
@@ -87,20 +81,10 @@ bool meets(std::string_view condition, const StepTraits& step) {
 bool heading_fits(std::string_view heading, const StepTraits& step) {
     if (!heading.ends_with(']') || heading.size() == 2) refuse_value("a heading", "[CONDITION ...]", heading);
     bool fits = true;
-    for (auto rest = heading.substr(1, heading.size() - 2); !rest.empty();) {
-        if (const auto condition = take_piece(rest, " \t"); !condition.empty())
-            fits = meets(condition, step) && fits;
+    for (const std::string_view condition : pieces_of(heading.substr(1, heading.size() - 2), " \t")) {
+        fits = meets(condition, step) && fits;
     }
     return fits;
-}
-
-std::string key_in(std::string_view line) {
-    return lower(trimmed(take_piece(line, "=")));
-}
-
-bool is_about_watching(std::string_view line) {
-    const std::string key = key_in(line);
-    return key == "mode" || key == "max_mode" || key == "enabled";
 }
 
 /// Whether the line could change or refuse a job that has nothing to do with NCCL.
@@ -111,30 +95,14 @@ bool is_for_gpus(std::string_view line) {
 }
 
 SiteVariable variable_in(std::string_view line) {
-    auto value = line.substr(4);
-    const auto name = trimmed(take_piece(value, "="));
+    const auto name = trimmed(until(line.substr(4), "="));
     const auto is_name_letter = [](unsigned char letter) {
         return std::isalnum(letter) != 0 || letter == '_';
     };
     if (line.find('=') == std::string_view::npos || name.empty() || name.front() <= '9' ||
         !std::ranges::all_of(name, is_name_letter))
         refuse_value("a variable", "env.NAME=VALUE", line);
-    return {std::string(name), std::string(without_quotes(trimmed(value)))};
-}
-
-/// Reads lines of KEY=VALUE without comments. Mistakes become `problems`, because a broken file must never
-/// stop jobs.
-Site parse_site(std::string_view text) {
-    Site site;
-    for (int number = 1; !text.empty(); ++number) {
-        const std::string_view line = take_piece(text, "\n");
-        try {
-            if (!line.empty()) apply_site_line(site, line);
-        } catch (const SettingsError& error) {
-            site.problems.push_back(fmt::format("line {}: {}", number, error.what()));
-        }
-    }
-    return site;
+    return {std::string(name), std::string(without_quotes(trimmed(after(line, "="))))};
 }
 
 }  // namespace
@@ -154,27 +122,29 @@ SiteForStep parse_site_for(std::string_view text, const StepTraits& step) {
     if (text.find('\0') != std::string_view::npos) return {.site = {.problems = {not_utf8_message()}}};
     if (text.starts_with("\ufeff")) text.remove_prefix(3);
     SiteForStep result;
-    std::vector<std::string> problems;
-    // The lines that parse_site reads. Every line keeps its number in `everything`.
-    std::string everything, chosen, top;
+    // Mistakes become `problems`, because a broken file must never stop jobs. Those in settings come first.
+    std::vector<std::string>& problems = result.site.problems;
+    std::vector<std::string> other_problems;
+    Site top, of_other_steps;
     std::string heading;
     int heading_line = 0;
     bool fits = true;
-    for (int number = 1; !text.empty(); ++number, everything += '\n') {
-        const auto whole = take_line(text);
-        const auto line = trimmed(without_comment(whole));
+    for (int number = 1; !text.empty(); ++number) {
+        const auto line = trimmed(without_comment(take_line(text)));
+        if (line.empty()) continue;
+        const bool is_heading = line.starts_with('['), is_variable = lower(line).starts_with("env.");
         // Lines for GPUs apply to a step without any only if their heading asks for that with gpus=off.
         const bool applies = fits && (step.has_gpus || !is_for_gpus(line) ||
                                       lower(heading).find("gpus=") != std::string::npos);
-        result.depends_on_step |= line.starts_with('[') || is_for_gpus(line);
+        result.depends_on_step |= is_heading || is_for_gpus(line);
         try {
-            if (line.starts_with('[')) {
+            if (is_heading) {
                 heading = line;
                 heading_line = number;
                 result.depends_on_features |= lower(line).find("feature=") != std::string::npos;
                 fits = false;  // Stays so if the heading is refused.
                 fits = heading_fits(line, step);
-            } else if (lower(line.substr(0, 4)) == "env.") {
+            } else if (is_variable) {
                 if (result.all_variables.size() == max_site_variables)
                     throw SettingsError(
                         fmt::format("a file may set {} variables at most", max_site_variables));
@@ -185,19 +155,18 @@ SiteForStep parse_site_for(std::string_view text, const StepTraits& step) {
                 if (applies) result.variables.push_back(variable);
                 result.all_variables.push_back(std::move(variable));
             } else {
-                everything += line;
-                if (applies) chosen.append(line) += '\n';
-                if (heading.empty()) top.append(line) += '\n';
-                result.may_start_watching |= !heading.empty() && is_about_watching(line);
+                result.may_start_watching |=
+                    !heading.empty() && is_one_of(key_in(line), {"mode", "max_mode", "enabled"});
+                apply_site_line(applies ? result.site : of_other_steps, line);
+                if (heading.empty()) apply_site_line(top, line);
             }
         } catch (const SettingsError& error) {
-            problems.push_back(fmt::format("line {}: {}", number, error.what()));
+            (is_heading || is_variable ? other_problems : problems)
+                .push_back(fmt::format("line {}: {}", number, error.what()));
         }
     }
-    result.site = parse_site(chosen);
-    if (!parse_site(top).enabled) result.site.enabled = result.depends_on_step = false;
-    result.site.problems = parse_site(everything).problems;
-    result.site.problems.insert(result.site.problems.end(), problems.begin(), problems.end());
+    if (!top.enabled) result.site.enabled = result.depends_on_step = false;
+    problems.insert(problems.end(), other_problems.begin(), other_problems.end());
     if (!result.site.enabled) result.variables.clear();
     return result;
 }

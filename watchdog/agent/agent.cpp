@@ -54,7 +54,8 @@ void Agent::turn(Moment latest) {
     const Moment now = clock_now();
     urgent_ |= monitor_.check_gap(now);
     if (polled.ready(exit_socket_.get())) read_exit_status(now);
-    if (now >= monitor_.refresh_due() || now >= heartbeat_at_ || monitor_.tree.ready(polled)) refresh(now);
+    if (now >= monitor_.refresh_due() || now >= heartbeat_at_ || polled.has_ready(monitor_.tree))
+        refresh(now);
     if (polled.ready(signals_.descriptor())) urgent_ |= signals_.drain(task_, now);
     exchange_messages(polled, now);
     terminate_if_requested(now);

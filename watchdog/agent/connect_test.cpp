@@ -4,6 +4,7 @@
 #include <netinet/in.h>
 #include <sys/socket.h>
 
+#include "protocol/address_file.h"
 #include "protocol/timing.h"
 
 namespace nccl_diag {
@@ -34,12 +35,8 @@ int ConnectTester::start_listening() {
     } else {
         listener_.reset(socket(AF_INET, quiet_stream, 0));
     }
-    // An unbound socket gets a free port on every address. The port's offset is the same in IPv4 and IPv6.
-    sockaddr_in6 address{};
-    socklen_t size = sizeof address;
-    if (listen(listener_.get(), 128) == 0 &&
-        getsockname(listener_.get(), reinterpret_cast<sockaddr*>(&address), &size) == 0)
-        return ntohs(address.sin6_port);
+    // An unbound socket gets a free port on every address.
+    if (listen(listener_.get(), 128) == 0) return static_cast<int>(port_of(listener_.get()));
     listener_.reset();
     return 0;
 }

@@ -38,9 +38,9 @@ void clear_if_known(T& value, T& sent) {
 
 void Delta::add(Process process, const std::optional<Stacks>& stacks, Update& update) {
     if (update.brief) make_brief(process);
-    Sent& sent = sent_[process.pid];
+    added_.insert(sent_.extract(process.pid));
+    Sent& sent = added_[process.pid];
     if (sent.process.started_at != process.started_at) sent = {};
-    sent.current = true;
     const bool new_stacks =
         stacks && (stacks->taken_at != sent.stacks_taken_at || (sent.stacks_brief && !update.brief));
     ProcessProgress progress = progress_between(sent.process, process);
@@ -71,10 +71,7 @@ void Delta::complete(Update& update) {
     clear_if_known(update.task.interfaces, interfaces_);
     clear_if_known(update.task.versions, versions_);
     if (FramePool pool; update.large) share_frames(update.task, pool);
-    std::erase_if(sent_, [](const auto& entry) { return !entry.second.current; });
-    for (auto& [pid, sent] : sent_) {
-        sent.current = false;
-    }
+    sent_ = std::exchange(added_, {});
 }
 
 }  // namespace nccl_diag

@@ -22,10 +22,10 @@ class Delta {
         Process process;
         std::optional<Moment> stacks_taken_at;
         bool stacks_brief = false;
-        bool current = false;
     };
 
-    std::map<int, Sent> sent_;
+    std::map<int, Sent> sent_;   ///< By pid, the processes of the last Update that this one has yet to add.
+    std::map<int, Sent> added_;  ///< Those that it has added.
     std::vector<Interface> interfaces_;
     std::map<std::string, std::string> versions_;
 };

@@ -8,7 +8,6 @@
 #include "host/fields.h"
 #include "util/files.h"
 #include "util/format.h"
-#include "util/strings.h"
 
 namespace nccl_diag {
 

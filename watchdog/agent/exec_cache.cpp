@@ -22,11 +22,11 @@ bool is_in_d_state(const ProcessStat& stat) {
 }  // namespace
 
 ExecCache::Image& ExecCache::image_of(int pid, const ProcessStat& stat) {
-    Image& image = cache_[pid];
+    used_.insert(unused_.extract(pid));
+    Image& image = used_[pid];
     if (image.started != stat.started || image.stack_base != stat.stack_base) {
         image = {.started = stat.started, .stack_base = stat.stack_base};
     }
-    image.used = true;
     return image;
 }
 
@@ -51,13 +51,6 @@ bool ExecCache::has_nccl(int pid, const ProcessStat& stat, Moment now, bool urge
         image.read_at = now;
     }
     return image.nccl;
-}
-
-void ExecCache::sweep() {
-    std::erase_if(cache_, [](const auto& entry) { return !entry.second.used; });
-    for (auto& [pid, image] : cache_) {
-        image.used = false;
-    }
 }
 
 }  // namespace nccl_diag

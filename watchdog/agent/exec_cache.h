@@ -27,13 +27,12 @@ class ExecCache {
     bool has_nccl(int pid, const ProcessStat& stat, Moment now, bool urgent);
 
     /// Forgets the processes that have not been asked about since the last call.
-    void sweep();
+    void sweep() { unused_ = std::exchange(used_, {}); }
 
   private:
     struct Image {
         Seconds started = 0;
         std::uint64_t stack_base = 0;
-        bool used = false;
         std::optional<RankVariables> ranks;
         bool nccl = false;
         std::uint64_t size_when_read = 0;
@@ -42,7 +41,7 @@ class ExecCache {
 
     Image& image_of(int pid, const ProcessStat& stat);
 
-    std::map<int, Image> cache_;
+    std::map<int, Image> used_, unused_;  ///< Since the last sweep().
 };
 
 }  // namespace nccl_diag

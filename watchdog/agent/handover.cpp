@@ -14,8 +14,8 @@ constexpr std::size_t max_clients = 128;
 /// False if the message has yet to come.
 bool receive_ledger(int socket, Handover& handover) {
     std::array<char, 64> content;
-    std::array<int, 2> descriptors{-1,
-                                   -1};  // The control buffer is padded, so a second descriptor would fit.
+    // The control buffer is padded, so a second descriptor would fit.
+    std::array<int, 2> descriptors{-1, -1};
     alignas(cmsghdr) std::array<char, CMSG_SPACE(sizeof descriptors)> control;
     iovec part{content.data(), content.size()};
     msghdr message{
@@ -42,12 +42,6 @@ void HandoverSocket::watch(PollSet& polled) const {
     for (const Client& client : clients_) {
         polled.add(client.socket.get());
     }
-}
-
-bool HandoverSocket::ready(const PollSet& polled) const {
-    return polled.ready(listener_.get()) || std::ranges::any_of(clients_, [&](const Client& client) {
-               return polled.ready(client.socket.get());
-           });
 }
 
 void HandoverSocket::accept_clients() {

@@ -20,7 +20,6 @@ class HandoverSocket {
     explicit HandoverSocket(Descriptor listener);
 
     void watch(PollSet& polled) const;
-    bool ready(const PollSet& polled) const;
 
     /// The handovers that have arrived, oldest first.
     std::vector<Handover> take();

@@ -32,19 +32,15 @@ std::map<std::string, std::string> parse_environment(const ledger::Environment& 
     return variables;
 }
 
-auto place_of(std::vector<Communicator>& communicators, std::uint32_t serial) {
-    return std::ranges::lower_bound(communicators, serial, {}, &Communicator::serial);
-}
-
 void forget(Process& process, std::uint32_t serial) {
-    const auto place = place_of(process.communicators, serial);
-    if (place != process.communicators.end() && place->serial == serial) process.communicators.erase(place);
+    std::erase_if(process.communicators, [&](const Communicator& one) { return one.serial == serial; });
 }
 
 }  // namespace
 
 void LedgerReader::store(Communicator fresh, bool moved, Process& process, Moment now) const {
-    const auto place = place_of(process.communicators, fresh.serial);
+    const auto place =
+        std::ranges::lower_bound(process.communicators, fresh.serial, {}, &Communicator::serial);
     const bool known = place != process.communicators.end() && place->serial == fresh.serial;
     if (moved) process.advanced_at = now;
     fresh.changed_at = known && !moved ? place->changed_at : now;
@@ -80,10 +76,12 @@ bool LedgerReader::refresh_slot(std::size_t slot, Process& process, Moment now, 
     const bool is_closed = has_closed(*fresh);
     std::erase_if(closed_, [&](const Closed& entry) { return entry.serial == serial; });
     if (is_closed) closed_.push_back({serial, now});
-    touched_details_ = touched_details_ || detail || is_closed;
     seen = {serial, revision, detail, is_closed, revision - replays};
     fresh->replays = replays;
     if (detail && !is_closed) fresh->queued = read_queue(summary, shared_->details[slot], shared_->driver);
+    // Pages that stayed mapped would count against the agent's memory.
+    if (detail || is_closed)
+        madvise(const_cast<ledger::Detail*>(&shared_->details[slot]), sizeof(ledger::Detail), MADV_DONTNEED);
     store(std::move(*fresh), moved, process, now);
     return true;
 }
@@ -135,11 +133,6 @@ bool LedgerReader::refresh(Process& process, Moment now, bool detail) {
     slots_.resize(std::max(slots_.size(), used));
     for (std::size_t slot = 0; slot < slots_.size(); ++slot) {
         changed |= refresh_slot(slot, process, now, detail);
-        // Pages that stayed mapped would count against the agent's memory.
-        if (std::exchange(touched_details_, false)) {
-            madvise(const_cast<ledger::Detail*>(&shared_->details[slot]), sizeof(ledger::Detail),
-                    MADV_DONTNEED);
-        }
     }
     changed |= forget_old_closed(process, now);
     process.driver_probed = shared_->driver.seen.get() != 0;

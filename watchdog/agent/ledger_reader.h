@@ -62,7 +62,6 @@ class LedgerReader {
     std::uint64_t environment_version_ = 0;
     std::uint64_t log_read_ = 0;
     std::optional<Moment> refreshed_at_;
-    bool touched_details_ = false;
 };
 
 }  // namespace nccl_diag

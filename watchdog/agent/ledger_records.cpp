@@ -47,23 +47,6 @@ Digest to_digest(const ledger::Sums& sums) {
     return {sums.count, ledger::residue(sums.sum), ledger::residue(sums.weighted)};
 }
 
-/// Gives each distinct shape its place in a history.
-class ShapeList {
-  public:
-    explicit ShapeList(std::vector<Shape>& shapes) : shapes_(shapes) {}
-
-    int place_of(const ledger::Collective& c, std::uint64_t first_use) {
-        const auto [entry, added] =
-            places_.try_emplace({c.count, c.root, c.function, c.type, c.reduction}, shapes_.size());
-        if (added) shapes_.push_back({to_operation(c), first_use});
-        return entry->second;
-    }
-
-  private:
-    std::vector<Shape>& shapes_;
-    std::map<std::tuple<std::uint64_t, int, ledger::Function, ledger::Type, ledger::Reduction>, int> places_;
-};
-
 std::optional<History> try_history(const ledger::CollectiveCounts& counts,
                                    const ledger::CollectiveRing& recent) {
     const std::uint32_t rollbacks = counts.rollbacks.get();
@@ -79,14 +62,21 @@ std::optional<History> try_history(const ledger::CollectiveCounts& counts,
     ring.resize(std::min<std::uint64_t>(ring.size(), ledger::ring_size - ahead));
 
     History history{.digest = to_digest(*sums)};
-    ShapeList shapes(history.shapes);
+    // Each distinct shape gets one place in the history.
+    std::map<std::tuple<std::uint64_t, int, ledger::Function, ledger::Type, ledger::Reduction>, int> places;
+    const auto place_of = [&](const ledger::Collective& c, std::uint64_t first_use) {
+        const auto [entry, added] =
+            places.try_emplace({c.count, c.root, c.function, c.type, c.reduction}, history.shapes.size());
+        if (added) history.shapes.push_back({to_operation(c), first_use});
+        return entry->second;
+    };
     const std::size_t shape_count = std::min<std::size_t>(counts.shape_count.get(), ledger::shape_capacity);
     for (std::size_t i = 0; i < shape_count; ++i) {
         const ledger::ShapeUse use = recent.shapes[i].get();
-        if (use.first_use <= sums->count) shapes.place_of(use.collective, use.first_use);
+        if (use.first_use <= sums->count) place_of(use.collective, use.first_use);
     }
     for (std::size_t age = ring.size(); age-- > 0;) {
-        history.recent.push_back(shapes.place_of(ring[age], 0));
+        history.recent.push_back(place_of(ring[age], 0));
         if (ring[age].joined) history.mid_group.push_back(sums->count - age - 1);
     }
     if (counts.rollbacks.get() != rollbacks) return std::nullopt;

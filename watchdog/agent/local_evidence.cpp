@@ -8,7 +8,6 @@
 #include "debug_log/debug_log.h"
 #include "store/saved.h"
 #include "store/step_folder.h"
-#include "util/clock.h"
 #include "util/files.h"
 
 namespace nccl_diag {
@@ -19,12 +18,6 @@ constexpr int max_doublings = 5;
 
 StepFolder step_folder_of(const AgentOptions& options) {
     return {options.dir, options.step, options.key};
-}
-
-/// Distinguishes this agent from the same task's in another run of a script, which has the same key.
-const std::string& agent_id() {
-    static const std::string id = fmt::format("{} {:.6f}", getpid(), monotonic_seconds());
-    return id;
 }
 
 /// Such a process, if it is stalled, either waits in NCCL or may be the one that is waited for.
@@ -79,9 +72,8 @@ void LocalSaver::save_last(const Evidence& evidence, bool cancelled) {
 /// The child's result is the reason why it could not write, or empty.
 void LocalSaver::start_writer(const Evidence& evidence, Seconds timeout) {
     debug_log("saving the task's evidence under {}, for lack of a collector", options_.dir);
-    const std::string& owner = agent_id();
     const auto is_free = [&](const std::string& folder) {
-        return claim_file(fmt::format("{}/.task-{}", folder, options_.task), owner);
+        return claim_file(fmt::format("{}/.task-{}", folder, options_.task), agent_id_);
     };
     writer_ = std::make_unique<Child>(timeout, [&]() -> std::string {
         try {

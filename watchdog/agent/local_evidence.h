@@ -29,6 +29,8 @@ class LocalSaver {
     void poll_writer();
 
     const AgentOptions& options_;
+    /// Distinguishes this agent from the same task's in another run of a script, which has the same key.
+    std::string agent_id_ = std::to_string(getpid()) + " " + std::to_string(monotonic_seconds());
     State state_ = State::no_stall;
     int stalls_saved_ = 0;
     std::unique_ptr<Child> writer_;

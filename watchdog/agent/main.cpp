@@ -1,5 +1,4 @@
 #include <fcntl.h>
-#include <sys/resource.h>
 
 #include <csignal>
 #include <cstdio>
@@ -8,14 +7,17 @@
 #include "agent/agent.h"
 #include "debug_log/debug_log.h"
 #include "util/files.h"
+#include "util/named_arguments.h"
 #include "util/strings.h"
+
+using namespace nccl_diag;
 
 namespace {
 
 /// Leaves the task's terminal, input and descriptors to the task.
-void detach_from_task(const nccl_diag::AgentOptions& options) {
+void detach_from_task(const AgentOptions& options) {
     setpgid(0, 0);
-    for (const std::string& name : nccl_diag::folder_entries("/proc/self/fd")) {
+    for (const std::string& name : folder_entries("/proc/self/fd")) {
         const int fd = std::stoi(name);
         const bool output = fd == STDOUT_FILENO || fd == STDERR_FILENO;
         if (!output && fd != options.ledger_fd && fd != options.exit_fd && fd != options.preflight_fd)
@@ -24,23 +26,44 @@ void detach_from_task(const nccl_diag::AgentOptions& options) {
     for (int fd = 0; fd <= STDERR_FILENO; ++fd) {
         if (fcntl(fd, F_GETFD) < 0) open("/dev/null", O_RDWR);
     }
-    rlimit files{};
-    getrlimit(RLIMIT_NOFILE, &files);
-    files.rlim_cur = files.rlim_max;
-    setrlimit(RLIMIT_NOFILE, &files);
+    raise_open_file_limit();
     std::signal(SIGCHLD, SIG_DFL);  // If SIGCHLD were ignored, our children could not be waited for.
+}
+
+AgentOptions parse_agent_options(const std::vector<std::string>& arguments) {
+    NamedArguments given(arguments);
+    AgentOptions options{.task_pid = given.number("--task-pid", 1),
+                         .task = given.number("--task", 0),
+                         .task_count = given.number("--task-count", 1),
+                         .ledger_fd = given.number("--ledger-fd", 0),
+                         .exit_fd = given.number("--exit-fd", 0, -1),
+                         .node = given.text("--node"),
+                         .collector = given.text("--collector", ""),
+                         .step = given.text("--step"),
+                         .dir = given.text("--dir"),
+                         .wait_for_children = given.number("--wait-for-children", 0, 0) != 0,
+                         .settings = given.text("--settings", ""),
+                         .home = given.text("--home", ""),
+                         .local_task = given.number("--local-task", 0, 0),
+                         .local_tasks = given.number("--local-tasks", 0, 0),
+                         .nodes = given.number("--nodes", 0, 0),
+                         .gpus = given.number("--gpus", 0, 0),
+                         .in_container = given.number("--container", 0, 0) != 0,
+                         .preflight_fd = given.number("--preflight-fd", 0, -1)};
+    given.refuse_the_rest();
+    return options;
 }
 
 }  // namespace
 
 int main(int argc, char** argv) try {
-    nccl_diag::AgentOptions options = nccl_diag::parse_agent_options({argv + 1, argv + argc});
-    if (const char* key = std::getenv("NCCL_DIAG_KEY")) options.key = key;
+    AgentOptions options = parse_agent_options({argv + 1, argv + argc});
+    options.key = getenv_text("NCCL_DIAG_KEY");
     unsetenv("NCCL_DIAG_KEY");
-    if (const char* stem = std::getenv("NCCL_DIAG_DUMP_PIPES")) options.dump_pipes = stem;
+    options.dump_pipes = getenv_text("NCCL_DIAG_DUMP_PIPES");
     detach_from_task(options);
-    nccl_diag::start_debug_log("agent");
-    nccl_diag::Agent(std::move(options)).run();
+    start_debug_log("agent");
+    Agent(std::move(options)).run();
     return 0;
 } catch (const std::invalid_argument& error) {
     std::fprintf(stderr, "nccl-diag-agent: %s. It is started by srun --nccl-diag, not by hand.\n",

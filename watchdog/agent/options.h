@@ -1,7 +1,6 @@
 #pragma once
 
 #include <string>
-#include <vector>
 
 namespace nccl_diag {
 
@@ -29,8 +28,5 @@ struct AgentOptions {
     bool in_container = false;
     int preflight_fd = -1;  ///< To the task, if it waits for the result.
 };
-
-/// From the arguments after the program's name. Throws std::invalid_argument.
-AgentOptions parse_agent_options(const std::vector<std::string>& arguments);
 
 }  // namespace nccl_diag

@@ -31,6 +31,13 @@ class PollSet {
                                    [&](const pollfd& one) { return one.fd == fd && one.revents != 0; });
     }
 
+    /// Whether any descriptor that `part` watches is ready.
+    bool has_ready(const auto& part) const {
+        PollSet own;
+        part.watch(own);
+        return std::ranges::any_of(own.watched_, [&](const pollfd& one) { return ready(one.fd); });
+    }
+
   private:
     std::vector<pollfd> watched_;
 };

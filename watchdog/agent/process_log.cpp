@@ -9,7 +9,6 @@
 #include "host/processes.h"
 #include "util/files.h"
 #include "util/host_name.h"
-#include "util/strings.h"
 
 namespace nccl_diag {
 namespace {

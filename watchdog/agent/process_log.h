@@ -26,8 +26,6 @@ class LogFile {
   public:
     explicit LogFile(std::string path) : path_(std::move(path)) {}
 
-    const std::string& path() const { return path_; }
-
     /// A backlog that has grown too large is skipped.
     LogPiece read();
 

@@ -28,8 +28,7 @@ void date_after_predecessors(Process& fresh, const std::list<WatchedProcess>& al
 
 bool is_shell(const std::string& program) {
     const std::string_view name = std::string_view(program).substr(program.rfind('/') + 1);
-    return name == "sh" || name == "bash" || name == "dash" || name == "zsh" || name == "ksh" ||
-           name.ends_with("csh");
+    return is_one_of(name, {"sh", "bash", "dash", "zsh", "ksh"}) || name.ends_with("csh");
 }
 
 }  // namespace
@@ -61,12 +60,6 @@ void ProcessTree::watch(PollSet& polled) const {
     }
 }
 
-bool ProcessTree::ready(const PollSet& polled) const {
-    return handovers_.ready(polled) || std::ranges::any_of(processes_, [&](const WatchedProcess& watched) {
-               return polled.ready(watched.pidfd());
-           });
-}
-
 WatchedProcess* ProcessTree::adopt(int pid, Moment now) {
     const auto same =
         std::ranges::find(processes_, pid, [](const WatchedProcess& one) { return one.process.pid; });
@@ -91,15 +84,6 @@ WatchedProcess* ProcessTree::adopt(int pid, Moment now) {
     return &watched;
 }
 
-bool ProcessTree::take_handovers(Moment now) {
-    std::vector<Handover> handovers = handovers_.take();
-    for (Handover& handover : handovers) {
-        WatchedProcess* watched = adopt(handover.pid, now);
-        if (watched != nullptr && !watched->released()) watched->take_ledger(std::move(handover), now);
-    }
-    return !handovers.empty();
-}
-
 ProcessTree::Changes ProcessTree::refresh(Moment now, bool detail, bool capturing) {
     Changes changes;
     // Deaths are read first, since a zombie's status is gone once its parent has reaped it.
@@ -112,7 +96,11 @@ ProcessTree::Changes ProcessTree::refresh(Moment now, bool detail, bool capturin
         if (script != nullptr && script->process.communicators.empty())
             script->meter.inherit_work(watched.meter);
     }
-    changes.more_expected = take_handovers(now);
+    for (Handover& handover : handovers_.take()) {
+        changes.more_expected = true;
+        WatchedProcess* watched = adopt(handover.pid, now);
+        if (watched != nullptr && !watched->released()) watched->take_ledger(std::move(handover.ledger), now);
+    }
     changes.adopted = std::exchange(adopted_, false);
     for (WatchedProcess& watched : processes_) {
         const WatchedProcess::Changes own = watched.refresh(now, detail);

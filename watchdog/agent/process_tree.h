@@ -4,6 +4,7 @@
 #include <set>
 
 #include "agent/exec_cache.h"
+#include "agent/handover.h"
 #include "agent/watched_process.h"
 #include "host/oom.h"
 
@@ -20,9 +21,8 @@ class ProcessTree {
     WatchedProcess& task() { return processes_.front(); }
     WatchedProcess* find_alive(int pid);
 
+    /// The descriptors that show that a process has died, or is handing over a ledger.
     void watch(PollSet& polled) const;
-    /// A process has died, or is handing over a ledger.
-    bool ready(const PollSet& polled) const;
 
     struct Changes {
         bool urgent = false;         ///< A process has died, or an init has begun.
@@ -48,7 +48,6 @@ class ProcessTree {
     struct Ancestry;
 
     WatchedProcess* adopt(int pid, Moment now);
-    bool take_handovers(Moment now);
     void visit(int pid, Ancestry ancestry, Moment now, bool detail);
     bool is_worker(int pid, const ProcessStat& stat, const Ancestry& ancestry, Moment now);
     void drop_oldest_dead();

@@ -22,11 +22,6 @@ namespace {
 constexpr int default_ras_port = 28028;
 constexpr std::size_t max_status_length = std::size_t{16} << 20;
 
-int ras_port(std::string_view address) {
-    return static_cast<int>(
-        leading_number(address.substr(address.rfind(':') + 1)).value_or(default_ras_port));
-}
-
 /// The task's processes, and those of the step's other tasks on this node.
 std::vector<int> processes_of_step(const AgentOptions& options) {
     const ProcessTable table;
@@ -44,7 +39,9 @@ std::vector<int> processes_of_step(const AgentOptions& options) {
 /// Where the process listens for RAS queries, if that is on loopback and only this step can answer there.
 /// NCCL shares the port among all of a user's jobs on a node, and any of them may get the query.
 std::optional<Connection> own_ras_listener(const AgentOptions& options, int pid, Variables variables) {
-    const int port = ras_port(variables["NCCL_RAS_ADDR"]);
+    const std::string& address = variables["NCCL_RAS_ADDR"];
+    const int port =
+        static_cast<int>(leading_number(address.substr(address.rfind(':') + 1)).value_or(default_ras_port));
     TcpSockets listeners = tcp_sockets();
     std::erase_if(listeners, [&](const auto& socket) {
         const Connection& connection = socket.second.connection;
@@ -134,19 +131,17 @@ struct DumpRequest {
     std::vector<Place> places;
 
     /// The dump, once a new one has stayed the same from one call to the next.
-    std::optional<std::string> answer();
-};
-
-std::optional<std::string> DumpRequest::answer() {
-    for (Place& place : places) {
-        const std::string version = version_of_file(place.path);
-        const bool settled = version == std::exchange(place.version_seen, version);
-        if (!settled || version.empty() || version == place.version_before) continue;
-        // A complete pickle ends with a full stop.
-        if (auto dump = read_file(place.path, max_dump_size); dump && dump->ends_with('.')) return dump;
+    std::optional<std::string> answer() {
+        for (Place& place : places) {
+            const std::string version = version_of_file(place.path);
+            const bool settled = version == std::exchange(place.version_seen, version);
+            if (!settled || version.empty() || version == place.version_before) continue;
+            // A complete pickle ends with a full stop.
+            if (auto dump = read_file(place.path, max_dump_size); dump && dump->ends_with('.')) return dump;
+        }
+        return std::nullopt;
     }
-    return std::nullopt;
-}
+};
 
 /// Writes to the process's dump pipe. Nothing if it holds none, as when it is not PyTorch.
 std::optional<DumpRequest> request_dump(int pid, Variables variables) {

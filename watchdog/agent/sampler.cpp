@@ -8,10 +8,6 @@
 namespace nccl_diag {
 namespace {
 
-bool is_service_thread(const std::string& name) {
-    return name.starts_with("NCCL ") || name.starts_with("pt_nccl_") || name.starts_with("pt_tcpstore");
-}
-
 std::uint64_t log_offsets(int pid, const std::vector<OpenFile>& files) {
     std::set<std::string> logs;
     std::uint64_t total = 0;
@@ -60,7 +56,8 @@ bool update_thread(Usage& usage, int pid, int tid, UsageSample& sample) {
     usage.runs = runs;
     take_stat(usage, *stat, sample.at);
     usage.io = table.thread_io(pid, tid);
-    if (usage.role == ThreadRole::other && is_service_thread(stat->name)) usage.role = ThreadRole::nccl;
+    const bool is_service_thread = starts_with_any(stat->name, {"NCCL ", "pt_nccl_", "pt_tcpstore"});
+    if (usage.role == ThreadRole::other && is_service_thread) usage.role = ThreadRole::nccl;
     if (usage.role != ThreadRole::nccl)
         take_wait(usage, usage.running ? ThreadWait{} : wait_of_thread(pid, tid, sample.calls_refused));
     return true;

@@ -33,11 +33,6 @@ std::string encode_setup(Setup setup) {
     return encode(Update{.task = {.setup = std::move(setup)}});
 }
 
-std::optional<Setup> setup_from(const Child& child) {
-    if (!child.result()) return std::nullopt;
-    return std::get<Update>(decode(*child.result())).task.setup;
-}
-
 }  // namespace
 
 SetupCheck::SetupCheck(const AgentOptions& options) : options_(options), waiting_task_(options.preflight_fd) {
@@ -54,7 +49,8 @@ bool SetupCheck::advance(const ProcessTree& tree, Moment now) {
     bool changed = false;
     if (child_ && child_->finished()) {
         const std::optional<Setup> before = setup_;
-        auto result = setup_from(*child_);
+        const auto& encoded = child_->result();
+        auto result = encoded ? std::get<Update>(decode(*encoded)).task.setup : std::nullopt;
         child_.reset();
         if (!setup_) {
             take_launch(std::move(result));

@@ -4,7 +4,6 @@
 
 #include "agent/devices.h"
 #include "agent/process_tree.h"
-#include "host/sockets.h"
 
 namespace nccl_diag {
 

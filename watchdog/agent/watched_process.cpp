@@ -3,8 +3,8 @@
 #include <sys/wait.h>
 
 #include "debug_log/debug_log.h"
+#include "util/clock.h"
 #include "util/files.h"
-#include "util/strings.h"
 
 namespace nccl_diag {
 namespace {
@@ -55,8 +55,8 @@ void WatchedProcess::note_exec(const ProcessStat& stat) {
     if (!ledger_) log.follow(variables["NCCL_DEBUG_FILE"]);
 }
 
-void WatchedProcess::take_ledger(Handover handover, Moment now) {
-    auto ledger = LedgerReader::open(std::move(handover.ledger));
+void WatchedProcess::take_ledger(Descriptor file, Moment now) {
+    auto ledger = LedgerReader::open(std::move(file));
     process.nccl_loaded = true;
     debug_log("process {} handed over a ledger{}", process.pid,
               ledger ? "" : " that is of another version or malformed");

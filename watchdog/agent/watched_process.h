@@ -6,7 +6,6 @@
 
 #include "agent/activity.h"
 #include "agent/gpu_calls.h"
-#include "agent/handover.h"
 #include "agent/ledger_reader.h"
 #include "agent/options.h"
 #include "agent/process_log.h"
@@ -35,7 +34,7 @@ class WatchedProcess {
     /// It has no ledger, or one that has not changed for a second.
     bool is_stalled(Moment now) const;
 
-    void take_ledger(Handover handover, Moment now);
+    void take_ledger(Descriptor file, Moment now);
     bool has_corrupt_ledger() const { return corrupt_; }
 
     /// Reads its run state, or how it ended. `oom_kills` must have been read just before. True if it has

@@ -70,8 +70,9 @@ void Console::print_verdict(const SharedSnapshot& snapshot, const Saving& saving
                             std::optional<Seconds> ending_in) {
     terminal_.post([=] {
         const std::string problem = problem_of(saving);
-        write_to_user(text_report(snapshot->evidence, snapshot->diagnosis,
-                                  {ending_in, problem.empty() ? as_typed(saving.report_path()) : ""}));
+        write_to_user(
+            text_report(snapshot->evidence, snapshot->diagnosis,
+                        {ending_in, problem.empty() ? as_typed(saving.folder->path_of("report.html")) : ""}));
         print_unsaved(problem);
     });
 }

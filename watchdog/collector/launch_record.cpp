@@ -5,9 +5,8 @@
 #include <unistd.h>
 
 #include <array>
-#include <climits>
-#include <cstdlib>
 #include <ctime>
+#include <filesystem>
 #include <mutex>
 
 #include "collector/worker.h"
@@ -15,6 +14,7 @@
 #include "protocol/user_secret.h"
 #include "store/saved_command.h"
 #include "util/command.h"
+#include "util/strings.h"
 
 namespace nccl_diag {
 namespace {
@@ -37,8 +37,7 @@ Account own_account() {
 
 /// The key for digests; empty if no home folder can keep one. NCCL_DIAG_SECRET may be too easy to guess.
 std::string digest_key_of(const Account& account) {
-    const char* variable = std::getenv("HOME");
-    for (const std::string& home : {account.home, std::string(variable != nullptr ? variable : "")}) {
+    for (const std::string& home : {account.home, getenv_text("HOME")}) {
         try {
             if (!home.empty()) return secret_in(home, "digest-key");
         } catch (const std::runtime_error&) {
@@ -53,16 +52,6 @@ bool is_script_file(const std::string& word) {
     struct stat found {};
     return (by_name || word.find('/') != std::string::npos) && stat(word.c_str(), &found) == 0 &&
            S_ISREG(found.st_mode) && (by_name || (found.st_mode & S_IXUSR) != 0);
-}
-
-int restart_count() {
-    const char* count = std::getenv("SLURM_RESTART_COUNT");
-    return count != nullptr ? static_cast<int>(std::strtol(count, nullptr, 10)) : 0;
-}
-
-std::string working_folder() {
-    std::array<char, PATH_MAX> folder{};
-    return getcwd(folder.data(), folder.size()) != nullptr ? folder.data() : "";
 }
 
 /// Takes no lock in the user's repository, and starts no file monitor there.
@@ -107,11 +96,12 @@ struct LaunchRecord::Shared {
     }
 
     void note_code(const std::stop_token& stop) {
-        const std::string folder = working_folder();
+        std::error_code ignored;
+        const std::string folder = std::filesystem::current_path(ignored);
         update([&] { launch.folder = folder; });
         const CommandResult head = ask_git({"rev-parse", "--verify", "-q", "HEAD"}, stop);
         if (!head.succeeded()) return;
-        update([&] { launch.commit = head.output.substr(0, head.output.find('\n')); });
+        update([&] { launch.commit = first_line_of(head.output); });
         CommandResult edits =
             ask_git({"diff-index", "--patch", "--no-ext-diff", "--no-textconv", "HEAD", "--"}, stop);
         if (edits.succeeded()) update([&] { patch = std::move(edits.output); });
@@ -123,7 +113,7 @@ LaunchRecord::LaunchRecord(const std::vector<std::string>& command, const std::s
     shared_->launch = {.time = std::time(nullptr),
                        .command = without_values(command, step),
                        .digest_key = "",
-                       .restarts = restart_count()};
+                       .restarts = leading_int(getenv_text("SLURM_RESTART_COUNT")).value_or(0)};
     values_done_ = Worker().post_optional(
         [shared = shared_, command, step] { shared->note_user_and_values(command, step); });
     done_ = Worker().post_optional([shared = shared_, stop = stop_.get_token()] { shared->note_code(stop); });

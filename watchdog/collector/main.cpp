@@ -1,5 +1,4 @@
 #include <fcntl.h>
-#include <sys/resource.h>
 #include <unistd.h>
 
 #include <array>
@@ -10,6 +9,7 @@
 #include "debug_log/debug_log.h"
 #include "util/clock.h"
 #include "util/counted_texts.h"
+#include "util/files.h"
 #include "util/named_arguments.h"
 #include "util/strings.h"
 
@@ -31,29 +31,22 @@ std::vector<std::string> read_task_nodes(int fd) {
     throw std::runtime_error("the launcher did not list the step's tasks");
 }
 
-std::vector<std::string> take_command() {
-    const char* text = std::getenv("NCCL_DIAG_COMMAND");
-    std::vector<std::string> words = uncounted_texts(text != nullptr ? text : "");
-    unsetenv("NCCL_DIAG_COMMAND");
-    return words;
-}
-
 CollectorOptions read_options(const std::vector<std::string>& arguments) {
     NamedArguments given(arguments);
-    CollectorOptions options{
-        .listen_fd = given.number("--listen-fd", 0),
-        .control_fd = given.number("--control-fd", 0),
-        .step = given.text("--step"),
-        .settings = parse_settings(given.text("--settings")),
-        .kill_wait = static_cast<Seconds>(given.number("--kill-wait", 0)),
-        .linger = static_cast<Seconds>(given.number("--linger", 0, 0)),
-        .linger_after_failure = static_cast<Seconds>(given.number("--linger-after-failure", 0, 0))};
+    CollectorOptions options;
+    options.listen_fd = given.number("--listen-fd", 0);
+    options.control_fd = given.number("--control-fd", 0);
+    options.step = given.text("--step");
+    options.settings = parse_settings(given.text("--settings"));
+    options.kill_wait = given.number("--kill-wait", 0);
+    options.linger = given.number("--linger", 0, 0);
+    options.linger_after_failure = given.number("--linger-after-failure", 0, 0);
     given.refuse_the_rest();
-    const char* key = std::getenv("NCCL_DIAG_KEY");
-    if (key == nullptr || *key == '\0') throw std::invalid_argument("NCCL_DIAG_KEY is required");
-    options.key = key;
+    options.key = getenv_text("NCCL_DIAG_KEY");
+    if (options.key.empty()) throw std::invalid_argument("NCCL_DIAG_KEY is required");
+    options.command = uncounted_texts(getenv_text("NCCL_DIAG_COMMAND"));
     unsetenv("NCCL_DIAG_KEY");
-    options.command = take_command();
+    unsetenv("NCCL_DIAG_COMMAND");
     // Slurm's commands and the user's hook must not keep the step's sockets open.
     for (const int fd : {options.listen_fd, options.control_fd}) {
         fcntl(fd, F_SETFD, FD_CLOEXEC);
@@ -82,13 +75,6 @@ void survive_signals() {
     std::signal(SIGCHLD, SIG_DFL);
 }
 
-void allow_a_connection_per_task() {
-    rlimit files{};
-    getrlimit(RLIMIT_NOFILE, &files);
-    files.rlim_cur = files.rlim_max;
-    setrlimit(RLIMIT_NOFILE, &files);
-}
-
 /// Exits without destructors, since a file system may block a worker thread for ever.
 [[noreturn]] void leave(int status) {
     release_stderr();
@@ -103,7 +89,7 @@ int main(int argc, char** argv) {
     int status = 1;
     try {
         survive_signals();
-        allow_a_connection_per_task();
+        raise_open_file_limit();  // Each task takes a connection.
         CollectorOptions options = read_options({argv + 1, argv + argc});
         start_debug_log("collector");
         Collector collector(std::move(options));

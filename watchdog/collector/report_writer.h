@@ -46,10 +46,6 @@ struct Saving {
     std::shared_future<void> done;
     std::shared_ptr<const std::string> problem;  ///< Not to be read before `done`; empty if all went well.
     std::shared_ptr<const ClaimedFolder> folder;
-
-    /// For people.
-    std::string report_path() const { return folder->path_of("report.html"); }
-    std::string json_path() const { return folder->path_of("report.json"); }
 };
 
 /// Writes the step's files and the collector's address file, on threads of their own.

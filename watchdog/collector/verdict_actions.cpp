@@ -32,11 +32,6 @@ std::vector<std::string> culprit_hosts(const Verdict& verdict) {
     return {hosts.begin(), hosts.end()};
 }
 
-/// The steps of `nccl-diag run` outside Slurm are named by a time stamp, without a dot.
-bool is_slurm_step(const std::string& step) {
-    return step.find('.') != std::string::npos;
-}
-
 void report_failure(std::string_view attempt, const std::string& problem) {
     if (!problem.empty()) print_directly(fmt::format("could not {}: {}", attempt, problem));
 }
@@ -62,8 +57,7 @@ void requeue(const std::string& job, const JobFacts* facts, int max_requeues,
     report_failure("requeue the job", requeue_job(job, avoid));
 }
 
-}  // namespace
-
+/// "step=4211.0 cause=rank-missing hosts=n3,n4 gpu_hours=1.25".
 std::string finding_record(const Evidence& evidence, const Verdict& finding) {
     std::vector<std::string> hosts = culprit_hosts(finding);
     hosts.resize(std::min(hosts.size(), max_hosts_recorded));
@@ -73,12 +67,14 @@ std::string finding_record(const Evidence& evidence, const Verdict& finding) {
                        restarts > 0 ? fmt::format(" restarts={}", restarts) : "");
 }
 
+}  // namespace
+
 void VerdictActions::run_hook(const Saving& saving, const Verdict& verdict) {
     if (settings_.hook.empty() || verdict.cause == Cause::healthy) return;
     last_hook_ = hooks_.post([hook = settings_.hook, saving] {
         if (!is_done_within(saving.done, report_wait_timeout) || !saving.problem->empty())
             return report_failure("run the hook", "there is no report to give it");
-        const CommandResult result = run_command({hook, saving.json_path()}, hook_timeout);
+        const CommandResult result = run_command({hook, saving.folder->path_of("report.json")}, hook_timeout);
         if (result.succeeded()) return;
         print_directly(
             fmt::format("the hook {} failed{}{}{}", hook,
@@ -90,13 +86,13 @@ void VerdictActions::run_hook(const Saving& saving, const Verdict& verdict) {
 
 void VerdictActions::comment(const Verdict& verdict) {
     commented_ = true;
-    if (!is_slurm_step(step_)) return;
+    if (!is_slurm_step()) return;
     slurm_.post(
         [job = step_.substr(0, step_.find('.')), text = comment_on(verdict)] { add_comment(job, text); });
 }
 
 void VerdictActions::requeue_if_allowed(const SharedSnapshot& snapshot, const Saving& saving) {
-    if (std::exchange(requeue_decided_, true) || !is_slurm_step(step_) || !may_requeue()) return;
+    if (std::exchange(requeue_decided_, true) || !is_slurm_step() || !may_requeue()) return;
     slurm_.post([snapshot, saving, max_requeues = settings_.requeue, commented = commented_,
                  hook = last_hook_, job = step_.substr(0, step_.find('.'))] {
         const auto& [evidence, diagnosis] = *snapshot;
@@ -115,7 +111,7 @@ void VerdictActions::requeue_if_allowed(const SharedSnapshot& snapshot, const Sa
 }
 
 void VerdictActions::kill_remaining_tasks() {
-    if (!is_slurm_step(step_)) return;
+    if (!is_slurm_step()) return;
     slurm_.post([step = step_] { report_failure("kill the step", kill_step(step)); });
 }
 

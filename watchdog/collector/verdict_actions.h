@@ -8,8 +8,7 @@ namespace nccl_diag {
 /// What a verdict sets off beyond the report: the user's hook, the job's comment, a requeue and syslog.
 class VerdictActions {
   public:
-    VerdictActions(Settings settings, std::string step)
-        : settings_(std::move(settings)), step_(std::move(step)) {}
+    explicit VerdictActions(const StepLaunch& launch) : settings_(launch.settings), step_(launch.step) {}
 
     void run_hook(const Saving& saving, const Verdict& verdict);
 
@@ -30,6 +29,9 @@ class VerdictActions {
     void drain() const;
 
   private:
+    /// The steps of `nccl-diag run` outside Slurm are named by a time stamp, without a dot.
+    bool is_slurm_step() const { return step_.find('.') != std::string::npos; }
+
     Settings settings_;
     std::string step_;
     bool commented_ = false;
@@ -39,8 +41,5 @@ class VerdictActions {
     Worker slurm_;
     Worker syslog_;
 };
-
-/// "step=4211.0 cause=rank-missing hosts=n3,n4 gpu_hours=1.25".
-std::string finding_record(const Evidence& evidence, const Verdict& finding);
 
 }  // namespace nccl_diag

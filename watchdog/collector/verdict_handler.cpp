@@ -1,7 +1,5 @@
 #include "collector/verdict_handler.h"
 
-#include <netinet/in.h>
-
 #include <algorithm>
 
 #include "debug_log/debug_log.h"
@@ -17,13 +15,6 @@ constexpr Seconds min_between_saves = 30;
 constexpr Seconds launch_record_timeout = 0.2;
 constexpr Seconds save_timeout = 10;
 constexpr Seconds last_save_timeout = 60;
-
-CollectorAddress own_address(const CollectorOptions& options) {
-    sockaddr_in6 bound{};
-    socklen_t size = sizeof bound;
-    getsockname(options.listen_fd, reinterpret_cast<sockaddr*>(&bound), &size);
-    return {options.step, this_host_name(), ntohs(bound.sin6_port), options.key};
-}
 
 /// Whether the settings check refused only some tasks. The others would wait for those for ever.
 bool is_partly_refused(const Evidence& evidence) {
@@ -42,9 +33,9 @@ VerdictHandler::VerdictHandler(const CollectorOptions& options, EvidenceStore& s
       notices_(notices),
       launch_(options.command, options.step),
       writer_({options.settings.dir, options.step, options.key}),
-      actions_(options.settings, options.step),
+      actions_(options),
       terminator_(options.control_fd, options.kill_wait, actions_, console, agents) {
-    writer_.publish(own_address(options));
+    writer_.publish({options.step, this_host_name(), port_of(options.listen_fd), options.key});
 }
 
 void VerdictHandler::handle(Diagnosis diagnosis) {

@@ -8,18 +8,9 @@
 
 namespace nccl_diag {
 
-struct CollectorOptions {
+struct CollectorOptions : StepLaunch {
     int listen_fd = -1;
     int control_fd = -1;  ///< To the launcher, which closes it when the step is over.
-    std::string step;
-    std::string key;
-    Settings settings;
-    Seconds kill_wait = 30;
-    /// How long to wait for tasks that outlive the launcher; the same once one has failed.
-    Seconds linger = 0;
-    Seconds linger_after_failure = 0;
-    std::vector<std::string> task_nodes;
-    std::vector<std::string> command;
 };
 
 /// Puts each diagnosis to the policy and carries out its decision: saves the report, prints the verdict, and

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <netinet/in.h>
+
 #include <string>
 #include <vector>
 
@@ -13,6 +15,14 @@ struct CollectorAddress {
     unsigned port = 0;
     std::string key;
 };
+
+/// The port that a socket listens on. Its offset is the same in IPv4 and IPv6 addresses.
+inline unsigned port_of(int listener) {
+    sockaddr_in6 address{};
+    socklen_t size = sizeof address;
+    getsockname(listener, reinterpret_cast<sockaddr*>(&address), &size);
+    return ntohs(address.sin6_port);
+}
 
 /// Returns the file's path, for the caller to remove; empty if it could be written nowhere.
 std::string publish_address(const CollectorAddress& address);

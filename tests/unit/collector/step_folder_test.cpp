@@ -38,7 +38,7 @@ TEST_CASE("a collector replaces its own report, and not that of an earlier run w
         for (int saves = 0; saves < 2; ++saves) {
             const Saving saving = writer.save(shared({}));
             REQUIRE(is_done_within(saving.done, 60));
-            CHECK(saving.json_path() == dir.path() + name + "/report.json");
+            CHECK(saving.folder->path_of("report.json") == dir.path() + name + "/report.json");
         }
         CHECK(place.claim() == dir.path() + name);
     }

@@ -6,6 +6,7 @@
 #include "launcher/exit_links.h"
 #include "launcher/spawn.h"
 #include "launcher/task_files.h"
+#include "protocol/address_file.h"
 #include "testing.h"
 #include "util/child.h"
 #include "util/files.h"
@@ -81,10 +82,11 @@ TEST_CASE("An agent hears its own task's status, and one that never answers is n
 }
 
 TEST_CASE("The collector's port is in the range, while the range has one") {
-    const CollectorSocket any = CollectorSocket::open({});
-    CHECK_THROWS_AS(CollectorSocket::open(PortRange{any.port, any.port}), std::system_error);
-    const unsigned port = CollectorSocket::open(PortRange{any.port, any.port + 20}).port;
-    CHECK((port > any.port && port <= any.port + 20));
+    const Descriptor any = open_listener({});
+    const unsigned taken = port_of(any.get());
+    CHECK_THROWS_AS(open_listener(PortRange{taken, taken}), std::system_error);
+    const unsigned port = port_of(open_listener(PortRange{taken, taken + 20}).get());
+    CHECK((port > taken && port <= taken + 20));
 }
 
 TEST_CASE("The collector is told the nodes, and tells whether it ended the step") {
@@ -94,7 +96,7 @@ TEST_CASE("The collector is told the nodes, and tells whether it ended the step"
     chmod(folder.write("libexec/nccl-diag/nccl-diag-collector", script).c_str(), 0700);
     for (const std::string last : {"n3", "other"}) {
         CollectorProcess collector(installation, {.step = "1.0", .key = "key", .task_nodes = {"n1", last}},
-                                   CollectorSocket::open({}).listener);
+                                   open_listener({}));
         CHECK(collector.finish(60) == (last == "n3"));
         wait(nullptr);
     }
