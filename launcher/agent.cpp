@@ -59,26 +59,6 @@ std::vector<std::string> agent_command(const Installation& installation, const T
     return argv;
 }
 
-std::optional<int> count_in_variable(const Variables& user, const std::string& name) {
-    const auto number = variable_number(user, name);
-    return number > 0U ? std::optional(static_cast<int>(*number)) : std::nullopt;
-}
-
-/// What Slurm's variables, or else the task's place, say of the step.
-env::Job job_of(const Variables& user, unsigned world_size, unsigned local_world_size) {
-    env::Job job{.nodes = count_in_variable(user, "SLURM_STEP_NUM_NODES"),
-                 .tasks_per_node = static_cast<int>(local_world_size),
-                 .in_container = user.contains("SLURM_CONTAINER")};
-    // A task that is alone may be a launcher with peers on other nodes.
-    if (!job.nodes && world_size > 1 && local_world_size > 0)
-        job.nodes = static_cast<int>((world_size + local_world_size - 1) / local_world_size);
-    // Where GPUs are bound to tasks, Slurm may count only the task's own.
-    const bool bound = user.contains("SLURM_GPUS_PER_TASK") || user.contains("SLURM_GPU_BIND") ||
-                       variable_text(user, "SLURM_TRES_PER_TASK").find("gpu") != std::string::npos;
-    if (!bound) job.gpus_per_node = count_in_variable(user, "SLURM_GPUS_ON_NODE");
-    return job;
-}
-
 /// Whether the task must wait for its agent to look at the node. Otherwise validation delays nothing.
 bool needs_preflight(const Settings& settings) {
     const bool may_refuse = settings.env == EnvCheck::strict && settings.mode == Mode::on;

@@ -3,8 +3,6 @@
 #include <sys/types.h>
 
 #include <optional>
-#include <string>
-#include <vector>
 
 #include "launcher/installation.h"
 #include "protocol/timing.h"

@@ -31,10 +31,6 @@ Descriptor ExitLinks::keep_agent_end(std::size_t task) {
     return kept;
 }
 
-void ExitLinks::drop_agent_end(std::size_t task) {
-    links_.at(task).agent.reset();
-}
-
 bool ExitLinks::report_exit(std::size_t task, int wait_status) {
     const Descriptor& link = links_.at(task).parent;
     const Seconds timeout = std::max(time_left_, --running_ == 0 ? last_agent_timeout : 0);

@@ -19,7 +19,7 @@ class ExitLinks {
     Descriptor keep_agent_end(std::size_t task);
 
     /// In the parent, once the task is forked.
-    void drop_agent_end(std::size_t task);
+    void drop_agent_end(std::size_t task) { links_.at(task).agent.reset(); }
 
     /// In the parent: sends the status, and waits for the agent to close its end. True if the agent says that
     /// it ended the task, which it does by sending an 'E'.

@@ -23,6 +23,9 @@ env::Wishes wishes_of(const Settings& settings, env::Environment site);
 /// It waits a few seconds at most.
 env::Environment with_config_files(const Variables& user, const std::string& home);
 
+/// What Slurm's variables, or else the task's place, say of the step.
+env::Job job_of(const Variables& user, unsigned world_size, unsigned local_world_size);
+
 /// The variables that we set, each with the reason, for the report.
 env::Environment with_reasons(const Variables& ours);
 

@@ -11,7 +11,7 @@
 #include "launcher/injection.h"
 #include "launcher/spawn.h"
 #include "launcher/variables.h"
-#include "protocol/address_file.h"
+#include "protocol/user_files.h"
 #include "spank_plugin/handover.h"
 #include "spank_plugin/slurm_queries.h"
 #include "util/complain.h"
@@ -43,9 +43,8 @@ ClusterFacts ask_cluster_facts() {
 }
 
 std::optional<std::string> request_in_environment() {
-    const char* value = std::getenv("NCCL_DIAG");
-    if (value == nullptr || trimmed(value).empty()) return std::nullopt;
-    return value;
+    const std::string value = getenv_text("NCCL_DIAG");
+    return trimmed(value).empty() ? std::nullopt : std::optional(value);
 }
 
 bool has_option(const char* name) {

@@ -1,12 +1,10 @@
-#include "launcher/entry/apptainer.h"
+#include "launcher/entry/entry.h"
 
 #include <unistd.h>
 
 #include <algorithm>
 #include <utility>
 
-#include "launcher/container_env.h"
-#include "launcher/entry/inside.h"
 #include "launcher/watch_variables.h"
 #include "util/files.h"
 

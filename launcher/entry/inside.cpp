@@ -1,4 +1,4 @@
-#include "launcher/entry/inside.h"
+#include "launcher/entry/entry.h"
 
 #include <sys/resource.h>
 #include <unistd.h>

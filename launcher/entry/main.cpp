@@ -12,8 +12,7 @@
 #include <cstdio>
 #include <cstring>
 
-#include "launcher/entry/apptainer.h"
-#include "launcher/entry/inside.h"
+#include "launcher/entry/entry.h"
 #include "util/command.h"
 #include "util/strings.h"
 

@@ -10,7 +10,6 @@
 #include <thread>
 
 #include "launcher/spawn.h"
-#include "protocol/user_secret.h"
 #include "util/child.h"
 #include "util/clock.h"
 #include "util/counted_texts.h"

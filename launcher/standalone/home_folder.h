@@ -4,7 +4,7 @@
 #include <string>
 
 #include "launcher/variables.h"
-#include "protocol/address_file.h"
+#include "protocol/user_files.h"
 #include "util/descriptor.h"
 
 // What the hosts of one `run` share through the home folder, which may hang: a secret, and rank 0's address.

@@ -11,7 +11,6 @@
 #include "launcher/container_env.h"
 #include "launcher/spawn.h"
 #include "launcher/standalone/home_folder.h"
-#include "launcher/standalone/launchers.h"
 #include "launcher/standalone/local_processes.h"
 #include "launcher/task_files.h"
 #include "protocol/channel.h"

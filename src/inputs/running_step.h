@@ -3,7 +3,7 @@
 #include <optional>
 
 #include "evidence/step.h"
-#include "protocol/address_file.h"
+#include "protocol/user_files.h"
 
 namespace nccl_diag {
 

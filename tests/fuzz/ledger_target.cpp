@@ -8,7 +8,7 @@
 
 #include "agent/ledger_reader.h"
 #include "ledger/layout.h"
-#include "protocol/wire.h"
+#include "protocol/messages.h"
 #include "shown.h"
 
 namespace nccl_diag::fuzz {

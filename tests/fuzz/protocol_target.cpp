@@ -7,7 +7,6 @@
 #include "evidence/clocks.h"
 #include "field_mutator.h"
 #include "protocol/channel.h"
-#include "protocol/wire.h"
 #include "sample_steps.h"
 #include "shown.h"
 

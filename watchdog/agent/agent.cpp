@@ -5,7 +5,6 @@
 
 #include <cstdio>
 
-#include "agent/recorder_dump.h"
 #include "debug_log/debug_log.h"
 #include "evidence/roster.h"
 #include "host/interfaces.h"
@@ -14,12 +13,6 @@
 #include "util/host_name.h"
 
 namespace nccl_diag {
-namespace {
-
-/// With no collector by then, the agent prints the findings of the settings check itself.
-constexpr Seconds wait_for_collector = 10;
-
-}  // namespace
 
 Agent::Agent(AgentOptions options)
     : options_(std::move(options)),
@@ -64,6 +57,8 @@ void Agent::turn(Moment latest) {
         urgent_ = true;
     }
     if (setup_check_.advance(monitor_.tree, now)) connection_.setup_unsent = urgent_ = true;
+    // With no collector by then, the agent prints the findings of the settings check itself.
+    constexpr Seconds wait_for_collector = 10;
     if (connection_.number == 0 && now - began_at_ > wait_for_collector) setup_check_.print_findings();
     if (monitor_.task_runs()) {
         if (now >= monitor_.measure_due() && !urgent_) monitor_.measure(now);

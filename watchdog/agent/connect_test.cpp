@@ -4,8 +4,8 @@
 #include <netinet/in.h>
 #include <sys/socket.h>
 
-#include "protocol/address_file.h"
 #include "protocol/timing.h"
+#include "protocol/user_files.h"
 
 namespace nccl_diag {
 namespace {

@@ -4,10 +4,20 @@
 #include "evidence/step.h"
 #include "util/child.h"
 
+// What an agent saves in the step's folder by itself.
 namespace nccl_diag {
 
 /// Writes NAME in the step's folder, and makes that if need be. Throws std::system_error.
 void save_in_step_folder(const AgentOptions& options, const std::string& name, std::string_view content);
+
+// Each of these starts a child that asks one of the job's own recorders about a stall, and saves the answer
+// in the step's folder. It returns null if there is no rank to ask.
+
+/// PyTorch's flight recorder, of `pids`, or of all ranks if that is empty.
+std::unique_ptr<Child> dump_flight_recorders(const AgentOptions& options, const ProcessTree& tree,
+                                             const std::vector<int>& pids);
+/// NCCL's RAS.
+std::unique_ptr<Child> dump_ras(const AgentOptions& options, const ProcessTree& tree);
 
 /// Saves the task's evidence as task-ID.json while no collector is there to do it: during a stall, and at the
 /// task's end. A child does the writing, since the folder may hang.

@@ -27,21 +27,16 @@ const std::string& short_host_name() {
 
 }  // namespace
 
-bool LogFile::open_file() {
-    // Opening a FIFO or a device would already disturb its writer.
-    struct stat found {};
-    if (stat(path_.c_str(), &found) != 0 || !S_ISREG(found.st_mode)) return false;
-    file_.reset(open(path_.c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC));
-    return static_cast<bool>(file_);
-}
-
 off_t LogFile::size() const {
     struct stat found {};
     return file_ && fstat(file_.get(), &found) == 0 ? found.st_size : 0;
 }
 
 LogPiece LogFile::read() {
-    if (!file_ && !open_file()) return {};
+    // Opening a FIFO or a device would already disturb its writer.
+    if (struct stat found{}; !file_ && stat(path_.c_str(), &found) == 0 && S_ISREG(found.st_mode))
+        file_.reset(open(path_.c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC));
+    if (!file_) return {};
     const off_t unread = size() - offset_;
     if (unread == 0) return {};
     const auto go_on_from = [&](off_t offset) {

@@ -33,8 +33,6 @@ class LogFile {
     off_t size() const;
 
   private:
-    bool open_file();
-
     std::string path_;
     Descriptor file_;
     off_t offset_ = 0;

@@ -1,6 +1,7 @@
 #include "agent/process_tree.h"
 
 #include <algorithm>
+#include <climits>
 
 #include "debug_log/debug_log.h"
 #include "util/files.h"
@@ -31,7 +32,50 @@ bool is_shell(const std::string& program) {
     return is_one_of(name, {"sh", "bash", "dash", "zsh", "ksh"}) || name.ends_with("csh");
 }
 
+std::optional<int> rank_in(const std::string& text) {
+    const auto number = leading_number(text);
+    if (!number || *number > INT_MAX) return std::nullopt;
+    return static_cast<int>(*number);
+}
+
+/// Reading the memory of a process in D state could block the agent too.
+bool is_in_d_state(const ProcessStat& stat) {
+    return stat.state == 'D';
+}
+
 }  // namespace
+
+ExecCache::Image& ExecCache::image_of(int pid, const ProcessStat& stat) {
+    used_.insert(unused_.extract(pid));
+    Image& image = used_[pid];
+    if (image.started != stat.started || image.stack_base != stat.stack_base) {
+        image = {.started = stat.started, .stack_base = stat.stack_base};
+    }
+    return image;
+}
+
+RankVariables ExecCache::ranks(int pid, const ProcessStat& stat) {
+    Image& image = image_of(pid, stat);
+    if (!image.ranks && !is_in_d_state(stat)) {
+        Variables variables = ProcessTable().environment(pid);
+        if (variables.empty()) return {};  // It may be in the middle of an exec.
+        image.ranks = {rank_in(variables["RANK"]), rank_in(variables["LOCAL_RANK"]),
+                       variables["TORCHELASTIC_RUN_ID"]};
+    }
+    return image.ranks.value_or(RankVariables{});
+}
+
+bool ExecCache::has_nccl(int pid, const ProcessStat& stat, Moment now, bool urgent) {
+    Image& image = image_of(pid, stat);
+    const Seconds pause = urgent ? 0.4 : std::clamp(age_of(stat) / 8, 0.4, 30.0);
+    if (!image.nccl && stat.size != image.size_when_read && now - image.read_at >= pause &&
+        !is_in_d_state(stat)) {
+        image.nccl = ProcessTable().has_nccl(pid);
+        image.size_when_read = stat.size;
+        image.read_at = now;
+    }
+    return image.nccl;
+}
 
 struct ProcessTree::Ancestry {
     WatchedProcess* owner = nullptr;  ///< The nearest watched ancestor.
@@ -109,10 +153,6 @@ ProcessTree::Changes ProcessTree::refresh(Moment now, bool detail, bool capturin
     }
     drop_oldest_dead();
     return changes;
-}
-
-void ProcessTree::set_task_status(int wait_status, Moment now) {
-    task().set_wait_status(wait_status, now, oom_.kills());
 }
 
 void ProcessTree::drop_oldest_dead() {

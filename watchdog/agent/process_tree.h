@@ -1,14 +1,50 @@
 #pragma once
 
 #include <list>
+#include <map>
 #include <set>
 
-#include "agent/exec_cache.h"
 #include "agent/handover.h"
 #include "agent/watched_process.h"
 #include "host/oom.h"
 
 namespace nccl_diag {
+
+/// What a launcher tells a worker about its place.
+struct RankVariables {
+    std::optional<int> rank;
+    std::optional<int> local_rank;
+    /// torchrun's first worker may have the ranks that `ranks=torch` gave the task, but only it has a run id.
+    std::string run_id;
+
+    bool operator==(const RankVariables&) const = default;
+};
+
+/// Remembers, until a process execs or ends, what is too costly to read from /proc at every look.
+class ExecCache {
+  public:
+    RankVariables ranks(int pid, const ProcessStat& stat);
+
+    /// Looks again only if the address space has changed; unless `urgent`, ever less often.
+    bool has_nccl(int pid, const ProcessStat& stat, Moment now, bool urgent);
+
+    /// Forgets the processes that have not been asked about since the last call.
+    void sweep() { unused_ = std::exchange(used_, {}); }
+
+  private:
+    struct Image {
+        Seconds started = 0;
+        std::uint64_t stack_base = 0;
+        std::optional<RankVariables> ranks;
+        bool nccl = false;
+        std::uint64_t size_when_read = 0;
+        Moment read_at;
+    };
+
+    Image& image_of(int pid, const ProcessStat& stat);
+
+    std::map<int, Image> used_, unused_;  ///< Since the last sweep().
+};
 
 /// The processes under one task that are worth reporting on: finds them, and keeps them up to date.
 class ProcessTree {
@@ -32,7 +68,7 @@ class ProcessTree {
     /// Reads states, ledgers and logs. Cheap enough for every heartbeat.
     Changes refresh(Moment now, bool detail, bool capturing);
 
-    void set_task_status(int wait_status, Moment now);
+    void set_task_status(int status, Moment now) { task().set_wait_status(status, now, oom_.kills()); }
 
     /// Walks the tree of processes for workers that have not touched NCCL, and for everyone's helpers.
     void discover(Moment now, bool detail);

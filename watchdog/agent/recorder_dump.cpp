@@ -1,4 +1,4 @@
-#include "agent/recorder_dump.h"
+#include "agent/local_evidence.h"
 
 #include <fcntl.h>
 #include <fmt/core.h>
@@ -9,7 +9,6 @@
 #include <array>
 
 #include "agent/connect_test.h"
-#include "agent/local_evidence.h"
 #include "host/containers.h"
 #include "host/sockets.h"
 #include "util/clock.h"

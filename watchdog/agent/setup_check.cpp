@@ -4,7 +4,7 @@
 
 #include "env/packing.h"
 #include "env/preflight/live.h"
-#include "protocol/wire.h"
+#include "protocol/messages.h"
 #include "util/files.h"
 
 namespace nccl_diag {

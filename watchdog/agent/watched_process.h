@@ -5,7 +5,6 @@
 #include <vector>
 
 #include "agent/activity.h"
-#include "agent/gpu_calls.h"
 #include "agent/ledger_reader.h"
 #include "agent/options.h"
 #include "agent/process_log.h"

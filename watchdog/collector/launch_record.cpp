@@ -11,7 +11,7 @@
 
 #include "collector/worker.h"
 #include "protocol/channel.h"
-#include "protocol/user_secret.h"
+#include "protocol/user_files.h"
 #include "store/saved_command.h"
 #include "util/command.h"
 #include "util/strings.h"

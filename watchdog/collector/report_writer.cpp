@@ -121,10 +121,6 @@ std::string ClaimedFolder::claim() {
     return path_ = path;
 }
 
-void ClaimedFolder::seal() const {
-    if (const std::string path = claimed(); !path.empty()) seal_step_folder(path);
-}
-
 std::string ClaimedFolder::path_of(const std::string& file) const {
     const std::string path = claimed();
     return (path.empty() ? place_.dir + "/" + place_.step + "*" : path) + "/" + file;
@@ -155,8 +151,10 @@ std::string ReportWriter::report_path() {
 
 void ReportWriter::seal(const Evidence& evidence) {
     const auto has_finished = [](const Task& task) { return task.contact == Contact::finished; };
-    if (has_saved_ && std::ranges::all_of(evidence.tasks, has_finished))
-        files_.post([folder = folder_] { folder->seal(); });
+    if (!has_saved_ || !std::ranges::all_of(evidence.tasks, has_finished)) return;
+    files_.post([folder = folder_] {
+        if (const std::string path = folder->claimed(); !path.empty()) seal_step_folder(path);
+    });
 }
 
 void ReportWriter::publish(const CollectorAddress& address) {

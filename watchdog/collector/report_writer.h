@@ -8,7 +8,7 @@
 #include "collector/worker.h"
 #include "evidence/step.h"
 #include "evidence/verdict.h"
-#include "protocol/address_file.h"
+#include "protocol/user_files.h"
 #include "store/step_folder.h"
 
 namespace nccl_diag {
@@ -28,14 +28,13 @@ class ClaimedFolder {
 
     /// Waits for the file system the first time. Throws std::system_error.
     std::string claim();
-    void seal() const;
+    /// Empty until the folder is claimed.
+    std::string claimed() const;
 
     /// Never waits. Until the folder is claimed, the path is a glob that matches every launch of the step.
     std::string path_of(const std::string& file) const;
 
   private:
-    std::string claimed() const;
-
     StepFolder place_;
     mutable std::mutex mutex_;
     std::string path_;

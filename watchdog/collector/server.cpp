@@ -1,5 +1,6 @@
 #include "collector/server.h"
 
+#include <netinet/in.h>
 #include <netinet/tcp.h>
 #include <sys/resource.h>
 
@@ -13,10 +14,10 @@
 #include <unordered_map>
 #include <utility>
 
-#include "collector/liveness_probe.h"
 #include "debug_log/debug_log.h"
 #include "protocol/channel.h"
 #include "util/clock.h"
+#include "util/descriptor.h"
 #include "util/signal_timer.h"
 
 namespace nccl_diag {
@@ -33,6 +34,68 @@ constexpr auto accept_pause = std::chrono::milliseconds(50);
 /// With this many peers, waking for each message would cost more than reading it.
 constexpr std::size_t min_peers_for_batching = 1024;
 constexpr auto batch_period = std::chrono::milliseconds(20);
+
+/// These come out of the descriptors that the server keeps in reserve.
+constexpr std::size_t max_probed_nodes = 8;
+constexpr Seconds attempt_period = 0.5;
+constexpr Seconds answer_lifetime = 5;
+
+bool was_answered(const Descriptor& attempt) {
+    int error = 0;
+    socklen_t size = sizeof error;
+    return attempt && wait_until(attempt.get(), POLLOUT, 0) &&
+           getsockopt(attempt.get(), SOL_SOCKET, SO_ERROR, &error, &size) == 0 &&
+           (error == 0 || error == ECONNREFUSED);
+}
+
+/// Distinguishes a node that is down from a connection that a firewall has cut, by opening a new one.
+class LivenessProbe {
+  public:
+    /// Whether the other end of `connection` has lately refused or accepted a connection of ours, for which
+    /// its kernel must be running. It never waits, and tries again when called a while later.
+    bool answers(int connection) {
+        // We connect to the peer's own source port, on which nothing listens. Its offset is alike in IPv4 and
+        // IPv6.
+        sockaddr_in6 peer{};
+        socklen_t size = sizeof peer;
+        if (getpeername(connection, reinterpret_cast<sockaddr*>(&peer), &size) != 0) return false;
+        sockaddr_in6 host = peer;
+        host.sin6_port = 0;
+        const std::string name(reinterpret_cast<const char*>(&host), sizeof host);
+        if (nodes_.size() == max_probed_nodes && !nodes_.contains(name)) return false;
+
+        Node& node = nodes_[name];
+        const Seconds now = monotonic_seconds();
+        if (was_answered(node.attempt)) {
+            node.answered_at = now;
+            node.attempt.reset();
+        }
+        if (now - node.attempted_at >= attempt_period) {
+            node.attempted_at = now;
+            node.attempt.reset(socket(peer.sin6_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
+            if (connect(node.attempt.get(), reinterpret_cast<sockaddr*>(&peer), size) != 0 &&
+                errno != EINPROGRESS)
+                node.attempt.reset();
+        }
+        return node.answered_at && now - *node.answered_at < answer_lifetime;
+    }
+
+    /// Closes the attempts that have had their time.
+    void expire() {
+        std::erase_if(nodes_, [](const auto& node) {
+            return monotonic_seconds() - node.second.attempted_at > 2 * answer_lifetime;
+        });
+    }
+
+  private:
+    struct Node {
+        Descriptor attempt;
+        Seconds attempted_at = 0;
+        std::optional<Seconds> answered_at;
+    };
+
+    std::map<std::string, Node> nodes_;  ///< By the bytes of the node's address.
+};
 
 struct Peer {
     tcp::socket socket;

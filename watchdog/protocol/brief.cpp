@@ -5,14 +5,10 @@
 #include "stacks/places.h"
 
 namespace nccl_diag {
-namespace {
-
-constexpr std::size_t max_brief_connections = 4;
-constexpr std::size_t max_brief_tail_lines = 3;
-
-}  // namespace
 
 void make_brief(Process& process) {
+    constexpr std::size_t max_brief_connections = 4;
+    constexpr std::size_t max_brief_tail_lines = 3;
     for (Communicator& comm : process.communicators) {
         comm.calls.history.reset();
         comm.launches.history.reset();

@@ -7,8 +7,6 @@
 #include <cstring>
 #include <utility>
 
-#include "protocol/wire.h"
-
 namespace nccl_diag {
 namespace {
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <string_view>
 #include <variant>
 #include <vector>
 
@@ -78,5 +79,14 @@ struct Reject {};
 /// A message's place in this list is its number on the wire.
 using Message = std::variant<Update, SampleInDetail, Capture, RunConnectTests, Terminate, Ping, StatusRequest,
                              StatusReply, DumpRecorders, SendFullState, Reject>;
+
+/// Fields in their listed order, without names: at 100,000 ranks the collector has no time for more.
+std::string encode(const Message& message);
+
+/// Throws ProtocolError.
+Message decode(std::string_view bytes);
+
+/// Changes with any field of any message, so that programs of different builds refuse each other.
+std::uint32_t wire_version();
 
 }  // namespace nccl_diag

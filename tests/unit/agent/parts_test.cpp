@@ -1,6 +1,7 @@
 #include <sys/stat.h>
 
 #include "agent/delta.h"
+#include "agent/options.h"
 #include "agent/process_log.h"
 #include "agent/report_schedule.h"
 #include "agent/task_monitor.h"

@@ -6,7 +6,7 @@
 #include "launcher/exit_links.h"
 #include "launcher/spawn.h"
 #include "launcher/task_files.h"
-#include "protocol/address_file.h"
+#include "protocol/user_files.h"
 #include "testing.h"
 #include "util/child.h"
 #include "util/files.h"

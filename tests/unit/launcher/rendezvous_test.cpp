@@ -3,7 +3,6 @@
 #include <iterator>
 #include <sstream>
 
-#include "launcher/standalone/launchers.h"
 #include "testing.h"
 
 using namespace nccl_diag;

@@ -2,7 +2,6 @@
 
 #include <limits>
 
-#include "protocol/wire.h"
 #include "random_evidence.h"
 #include "testing.h"
 

@@ -5,10 +5,11 @@
 #include <string>
 #include <vector>
 
-// How `nccl-diag status` finds a collector: a file that only the step's owner can read, in the home folder,
-// which login nodes share with compute nodes, or failing that in /tmp.
+// The files in ~/.nccl-diag, which only their owner can read: collectors' addresses, and secrets.
 namespace nccl_diag {
 
+/// How `nccl-diag status` finds a collector. Its file is in the home folder, which login nodes share with
+/// compute nodes, or failing that in /tmp.
 struct CollectorAddress {
     std::string step;
     std::string host;
@@ -29,5 +30,9 @@ std::string publish_address(const CollectorAddress& address);
 
 /// The collectors of user `uid` for the step "JOB.STEP", or for all steps of "JOB", the newest first.
 std::vector<CollectorAddress> find_collectors(unsigned uid, const std::string& job_or_step);
+
+/// The content of HOME/.nccl-diag/NAME, which gets 256 random bits at first use. It waits for the home
+/// folder. Throws std::runtime_error.
+std::string secret_in(const std::string& home, const std::string& name);
 
 }  // namespace nccl_diag

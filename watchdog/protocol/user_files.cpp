@@ -1,9 +1,10 @@
-#include "protocol/address_file.h"
+#include "protocol/user_files.h"
 
 #include <dirent.h>
 #include <fcntl.h>
 #include <pwd.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <array>
@@ -11,6 +12,7 @@
 #include <sstream>
 #include <system_error>
 
+#include "protocol/channel.h"
 #include "util/descriptor.h"
 #include "util/files.h"
 
@@ -33,6 +35,19 @@ std::string read_address(int folder, const std::string& name, unsigned uid) {
     std::array<char, 512> text{};
     return {text.data(),
             static_cast<std::size_t>(std::max<ssize_t>(0, read(file.get(), text.data(), text.size())))};
+}
+
+void create_secret(const std::string& path) {
+    std::string random(32, '\0');
+    if (getentropy(random.data(), random.size()) != 0)
+        throw std::system_error(errno, std::generic_category(), "getentropy");
+    const std::string draft = path + "." + derived_key(random, "draft").substr(0, 16);
+    replace_file(draft, derived_key(random, "secret"));
+    // Of the hosts that get here together one wins, also over NFS, and all then read its file.
+    const int error = link(draft.c_str(), path.c_str()) == 0 ? 0 : errno;
+    unlink(draft.c_str());
+    if (error != 0 && error != EEXIST)
+        throw std::system_error(error, std::generic_category(), "cannot make " + path);
 }
 
 }  // namespace
@@ -69,6 +84,16 @@ std::vector<CollectorAddress> find_collectors(unsigned uid, const std::string& j
     std::ranges::sort(found, std::greater(),
                       [](const CollectorAddress& one) { return std::pair(one.step.size(), one.step); });
     return found;
+}
+
+std::string secret_in(const std::string& home, const std::string& name) {
+    const std::string folder = home + "/.nccl-diag", path = folder + "/" + name;
+    make_private_folder(folder);
+    if (access(path.c_str(), F_OK) != 0) create_secret(path);
+    const auto secret = read_plain_file(path, 4096);
+    if (!secret) throw std::system_error(errno, std::generic_category(), "cannot read " + path);
+    if (secret->empty()) throw std::runtime_error(path + " is empty");
+    return *secret;
 }
 
 }  // namespace nccl_diag

@@ -1,4 +1,4 @@
-#include "protocol/wire.h"
+#include "protocol/messages.h"
 
 #include <bit>
 #include <cmath>
@@ -175,38 +175,32 @@ Message decode_kind(std::size_t kind, Decoder& decoder) {
     }
 }
 
-void hash_name(std::uint32_t& hash, std::string_view name) {
-    for (const char letter : name) {
-        hash = (hash ^ static_cast<std::uint8_t>(letter)) * 16777619U;
-    }
-}
-
+/// The names of all that a T holds, in their order on the wire.
 template <class T>
-void hash_layout(std::uint32_t& hash) {
+std::string layout_of() {
+    std::string layout;
     if constexpr (std::is_enum_v<T>) {
         for (const char* name : names_of(T{})) {
-            hash_name(hash, name);
+            layout += name;
         }
     } else if constexpr (std::is_same_v<T, Frames>) {
-        hash_layout<Frame>(hash);
+        layout = layout_of<Frame>();
     } else if constexpr (is_a<T, std::optional> || is_a<T, std::vector>) {
-        hash_name(hash, is_a<T, std::optional> ? "?" : "*");
-        hash_layout<typename T::value_type>(hash);
+        layout = (is_a<T, std::optional> ? "?" : "*") + layout_of<typename T::value_type>();
     } else if constexpr (Record<T>) {
         const T record{};
-        fields(
-            [&]<class Field>(const char* name, const Field&) {
-                hash_name(hash, name);
-                hash_layout<Field>(hash);
-            },
-            record);
+        fields([&]<class Field>(const char* name, const Field&) { layout += name + layout_of<Field>(); },
+               record);
     }
+    return layout;
 }
 
 template <class... Kinds>
 std::uint32_t hash_kinds(std::type_identity<std::variant<Kinds...>> /*messages*/) {
     std::uint32_t hash = 2166136261U;
-    (hash_layout<Kinds>(hash), ...);
+    for (const unsigned char letter : (layout_of<Kinds>() + ...)) {
+        hash = (hash ^ letter) * 16777619U;
+    }
     return hash;
 }
 
