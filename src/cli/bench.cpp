@@ -1,6 +1,6 @@
 #include "cli/health_common.h"
 #include "launcher/installation.h"
-#include "report/commands/env.h"
+#include "report/commands/output.h"
 #include "util/command.h"
 
 namespace nccl_diag {

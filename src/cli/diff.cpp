@@ -1,4 +1,4 @@
-#include "cli/subcommands.h"
+#include "cli/command.h"
 #include "compare/compare.h"
 #include "diagnose/diagnose.h"
 #include "inputs/job_evidence.h"

@@ -1,6 +1,6 @@
-#include "report/commands/env.h"
+#include "report/commands/output.h"
 
-#include "cli/subcommands.h"
+#include "cli/command.h"
 
 namespace nccl_diag {
 namespace {

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "cli/subcommands.h"
-#include "report/commands/health.h"
+#include "cli/command.h"
+#include "report/commands/output.h"
 #include "settings/values.h"
 
 // What the health commands share.

@@ -1,21 +1,11 @@
-#include "cli/subcommands.h"
+#include "cli/command.h"
 
 int main(int argc, char** argv) try {
     using namespace nccl_diag;
     Commands commands;
-    add_run(commands);
-    add_status(commands);
-    add_report(commands);
-    add_diff(commands);
-    add_env(commands);
-    add_doctor(commands);
-    add_check(commands);
-    add_topo(commands);
-    add_bench(commands);
-    add_sweep(commands);
-    add_fabric(commands);
-    add_bisect(commands);
-    add_manual(commands);
+    for (const auto add : {add_run, add_status, add_report, add_diff, add_env, add_doctor, add_check,
+                           add_topo, add_bench, add_sweep, add_fabric, add_bisect, add_manual})
+        add(commands);
     return commands.run(argc, argv);
 } catch (const std::exception& error) {
     nccl_diag::complain(error.what());

@@ -4,16 +4,11 @@
 #include <filesystem>
 #include <fstream>
 
-#include "cli/subcommands.h"
+#include "cli/command.h"
+#include "util/transform.h"
 
 namespace nccl_diag {
 namespace {
-
-std::string with_replaced(std::string text, char letter, std::string_view replacement) {
-    for (std::size_t at = 0; (at = text.find(letter, at)) != std::string::npos; at += replacement.size())
-        text.replace(at, 1, replacement);
-    return text;
-}
 
 std::string roff(const std::string& text) {
     return "\\&" + with_replaced(with_replaced(text, '\\', "\\e"), '-', "\\-");

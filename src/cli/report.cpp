@@ -2,16 +2,15 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "cli/subcommands.h"
+#include "cli/command.h"
 #include "diagnose/diagnose.h"
 #include "inputs/job_evidence.h"
-#include "inputs/many_jobs.h"
 #include "report/commands/redaction.h"
+#include "report/comparison_report.h"
 #include "report/html.h"
 #include "report/json.h"
 #include "report/overview.h"
 #include "report/redact.h"
-#include "report/summary_report.h"
 #include "report/text.h"
 #include "util/descriptor.h"
 #include "util/files.h"

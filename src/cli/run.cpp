@@ -1,6 +1,6 @@
 #include "launcher/standalone/run.h"
 
-#include "cli/subcommands.h"
+#include "cli/command.h"
 
 namespace nccl_diag {
 

@@ -1,10 +1,10 @@
-#include "report/commands/status.h"
+#include "report/commands/output.h"
 
-#include "cli/subcommands.h"
+#include "cli/command.h"
 #include "diagnose/diagnose.h"
 #include "inputs/running_step.h"
 #include "report/json.h"
-#include "report/rank_status.h"
+#include "report/overview.h"
 #include "report/text.h"
 
 namespace nccl_diag {

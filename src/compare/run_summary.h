@@ -66,4 +66,8 @@ struct RunSummary {
 /// A run that several sources record counts once, and its GPU hours go to the costliest of its findings.
 RunSummary summarise_runs(std::vector<RunRecord> records);
 
+/// The record that a collector has sent to syslog, after whatever prefix the syslog gives it or within the
+/// journal's JSON. Nothing for any other line.
+std::optional<RunRecord> parse_syslog_record(std::string_view line);
+
 }  // namespace nccl_diag

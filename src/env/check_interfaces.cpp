@@ -19,15 +19,6 @@ bool is_host_local_name(std::string_view name) {
            starts_with_any(name, {"docker", "virbr", "br-", "cni", "veth", "podman", "lxcbr", "lxdbr"});
 }
 
-template <typename Test>
-Strings names_that(const NameList& list, Test test) {
-    Strings names;
-    for (const auto& item : list.items) {
-        if (test(item.name)) names.push_back(item.name);
-    }
-    return names;
-}
-
 std::string reachable_interface_fix(const Review& review) {
     const auto reachable = review.host != nullptr ? reachable_interfaces(*review.host) : Strings{};
     if (review.host != nullptr && reachable.empty())
@@ -46,7 +37,7 @@ void check_names_are_reachable(Review& review, const NameList& list, const std::
     const auto severity = [&](Severity across_nodes) {
         return review.spans_nodes() ? across_nodes : Severity::note;
     };
-    const auto local = names_that(list, is_host_local_name);
+    const auto local = list.names_that(is_host_local_name);
     if (list.excludes) {
         if (list.selects("lo") && review.text("NCCL_SOCKET_FAMILY") != "AF_INET6")
             add_interface_finding(
@@ -129,7 +120,7 @@ void check_interface_list(Review& review, const std::string& value) {
     if (const auto likely_mistake = list.likely_mistake(value))
         add_interface_finding(review, Severity::warning, likely_mistake->why,
                               review.set_or_unset(ifname, likely_mistake->corrected));
-    if (const auto verbs = names_that(list, is_verbs_name); !verbs.empty())
+    if (const auto verbs = list.names_that(is_verbs_name); !verbs.empty())
         add_interface_finding(review, Severity::warning,
                               fmt::format("{} is an RDMA device, which belongs in NCCL_IB_HCA; this variable "
                                           "takes IP interfaces, as `ip address` lists them",
@@ -185,7 +176,7 @@ void check_other_libraries(Review& review) {
     if (for_gloo.excludes || for_gloo.exact || !for_gloo.impossible_names().empty())
         review.warn(gloo, "Gloo takes only exact names, with none of NCCL's marks",
                     review.set(gloo, "INTERFACE"));
-    if (const auto verbs = names_that(for_gloo, is_verbs_name); !verbs.empty())
+    if (const auto verbs = for_gloo.names_that(is_verbs_name); !verbs.empty())
         review.warn(gloo, fmt::format("{} is an RDMA device, and Gloo takes IP interfaces", verbs.front()),
                     review.set(gloo, "INTERFACE"));
     if (!review.text("OMPI_MCA_btl_tcp_if_include").empty() &&

@@ -1,6 +1,5 @@
 #include <algorithm>
 
-#include "env/choices.h"
 #include "env/review.h"
 
 namespace nccl_diag::env {

@@ -7,9 +7,10 @@
 #include <functional>
 #include <set>
 
-#include "env/choices.h"
+#include "env/review.h"
 #include "env/spelling.h"
 #include "env/validate.h"
+#include "util/transform.h"
 #include "util/vote.h"
 
 namespace nccl_diag::env {
@@ -42,8 +43,7 @@ std::vector<Side> sides_by(const Ranks& ranks, const TraitOf& trait_of) {
         if (fresh) sides.push_back({trait->label});
         sides[place->second].members.push_back(&rank);
     }
-    std::stable_sort(sides.begin(), sides.end(),
-                     [](auto& left, auto& right) { return left.members.size() > right.members.size(); });
+    std::ranges::stable_sort(sides, std::greater(), [](const Side& side) { return side.members.size(); });
     return sides;
 }
 
@@ -85,9 +85,8 @@ Finding disagreement(std::string_view what, std::vector<Side> sides, Severity se
     constexpr std::size_t sides_shown = 4;
     Finding finding{.severity = severity, .fix = shown(fix), .cause = cause};
     blame(minority_vote(sides, votes_of).at_fault, finding);
-    Strings parts;
-    for (const Side& side : std::span(sides).first(std::min(sides.size(), sides_shown)))
-        parts.push_back(fmt::format("{} on {}", side.label, who(side)));
+    Strings parts = transformed(std::span(sides).first(std::min(sides.size(), sides_shown)),
+                                [](const Side& side) { return side.label + " on " + who(side); });
     if (sides.size() > sides_shown)
         parts.push_back(fmt::format("and {} more values", sides.size() - sides_shown));
     finding.message = shown(fmt::format("{}: {}", what, join(parts, "; ")));
@@ -139,9 +138,8 @@ void compare_variable(Findings& findings, const Ranks& ranks, const Entry& entry
 
 /// Whether all ranks' work together is proved, in which case no difference between them is an error.
 bool all_initialised(const Ranks& ranks) {
-    return std::all_of(ranks.begin(), ranks.end(), [](auto& rank) {
-        return rank.log != nullptr && rank.log->stage == InitStage::complete;
-    });
+    return std::ranges::all_of(
+        ranks, [](auto& rank) { return rank.log != nullptr && rank.log->stage == InitStage::complete; });
 }
 
 void compare_networks(Findings& findings, const Ranks& ranks) {
@@ -178,7 +176,7 @@ void compare_software(Findings& findings, const Ranks& ranks, Differences which)
         if (const auto sides = sides_by(ranks, trait_of); sides.size() > 1)
             findings.push_back(disagreement(what, sides, severity, cause, fix));
     };
-    const bool refuses = !all_initialised(ranks) && std::any_of(ranks.begin(), ranks.end(), [&](auto& rank) {
+    const bool refuses = !all_initialised(ranks) && std::ranges::any_of(ranks, [&](auto& rank) {
         return parse_version(logged(rank, &LogFacts::version)) >= Version{2, 23};
     });
     compare("NCCL's release differs", refuses ? Severity::error : Severity::warning, Cause::version_mismatch,
@@ -237,15 +235,14 @@ void add_about(Findings& findings, const Side& side, Finding finding) {
 }
 
 bool on_several_hosts(const std::vector<const RankSetup*>& ranks) {
-    return std::any_of(ranks.begin(), ranks.end(),
-                       [&](auto* rank) { return rank->host != ranks.front()->host; });
+    return std::ranges::any_of(ranks, [&](auto* rank) { return rank->host != ranks.front()->host; });
 }
 
 bool on_several_machines(const std::vector<const RankSetup*>& ranks) {
     const std::string& first = ranks.front()->network_id;
-    return on_several_hosts(ranks) &&
-           (first.empty() ||
-            std::any_of(ranks.begin(), ranks.end(), [&](auto* rank) { return rank->network_id != first; }));
+    return on_several_hosts(ranks) && (first.empty() || std::ranges::any_of(ranks, [&](auto* rank) {
+                                           return rank->network_id != first;
+                                       }));
 }
 
 /// Subnets may well be routed to each other, so a rank is odd only if it could have joined the others'.
@@ -270,9 +267,8 @@ void compare_subnets(Findings& findings, const Ranks& ranks) {
 
 void compare_addresses(Findings& findings, const Ranks& ranks) {
     const auto everyone = sides_by(ranks, [](auto&) { return Trait{}; });
-    const bool met = std::any_of(ranks.begin(), ranks.end(), [](auto& rank) {
-        return rank.log != nullptr && rank.log->stage >= InitStage::topology;
-    });
+    const bool met = std::ranges::any_of(
+        ranks, [](auto& rank) { return rank.log != nullptr && rank.log->stage >= InitStage::topology; });
     if (everyone.empty() || met || !on_several_machines(everyone.front().members)) return;
     const auto trapped = sides_by(ranks, [](const RankSetup& rank) -> std::optional<Trait> {
         const Interface* own = bootstrap_interface(rank);

@@ -54,7 +54,7 @@ Findings misread_config_file(const std::string& path, std::string_view text) {
 }  // namespace
 
 std::string_view id_of(Source source) {
-    return names_of(source).at(static_cast<std::size_t>(source));
+    return enum_name(source);
 }
 
 Environment environment_from(const char* const* entries) {

@@ -1,4 +1,5 @@
 #include "env/name_list.h"
+#include "util/transform.h"
 
 #include <fmt/core.h>
 
@@ -57,12 +58,14 @@ bool NameList::selects(std::string_view name, int port) const {
     return excludes != (items.empty() || std::ranges::any_of(items, matches));
 }
 
-Strings NameList::impossible_names() const {
-    Strings names;
-    for (const Item& item : items) {
-        if (!is_possible_name(item.name)) names.push_back(item.name);
-    }
+Strings NameList::names_that(bool (*test)(std::string_view)) const {
+    Strings names = transformed(items, &Item::name);
+    std::erase_if(names, std::not_fn(test));
     return names;
+}
+
+Strings NameList::impossible_names() const {
+    return names_that([](std::string_view name) { return !is_possible_name(name); });
 }
 
 std::optional<NameList::LikelyMistake> NameList::likely_mistake(std::string_view text) const {
@@ -168,10 +171,7 @@ std::string name_of(const RdmaPort& port) {
 }
 
 std::string exact_list(const std::vector<RdmaPort>& ports) {
-    Strings names;
-    for (const RdmaPort& port : ports)
-        names.push_back(name_of(port));
-    return "=" + join(names, ",");
+    return "=" + join(transformed(ports, name_of), ",");
 }
 
 }  // namespace nccl_diag::env

@@ -24,6 +24,7 @@ struct NameList {
     NameList(std::string_view text, std::size_t max_count);
 
     bool selects(std::string_view name, int port = -1) const;
+    Strings names_that(bool (*test)(std::string_view)) const;
     /// The items that no device can be called, such as "^docker", " eth1" or "eth*".
     Strings impossible_names() const;
 

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "env/name_list.h"
+#include "util/transform.h"
 
 namespace nccl_diag::env {
 namespace {
@@ -139,10 +140,7 @@ Strings apply_net(Plan& plan, const Preset& preset, const Environment& user) {
         return {};
     }
     plan.additions.insert(preset.variables.begin(), preset.variables.end());
-    Strings reserved;
-    for (const auto& [name, value] : preset.assumed)
-        reserved.push_back(name);
-    return reserved;
+    return transformed(preset.assumed, [](const auto& setting) { return setting.first; });
 }
 
 void apply_tune(Plan& plan, const std::string& tune, const Environment& user, const Job& job,

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <fmt/core.h>
+#include <array>
 
 #include "env/spelling.h"
 #include "env/validate.h"
@@ -85,5 +86,16 @@ void check_node(Review& review, const HostFacts& host);
 
 /// Whether a library that the plugin's variable names, or else its default one, is there. Nothing if unknown.
 std::optional<bool> plugin_found(const Review& review, const HostFacts& host, std::string_view name);
+
+inline constexpr std::array<std::string_view, 5> collectives{"Broadcast", "Reduce", "AllGather",
+                                                             "ReduceScatter", "AllReduce"};
+
+/// NCCL_ALGO or NCCL_PROTO, as a release of NCCL reads it.
+struct Choices {
+    std::array<std::set<std::string_view>, collectives.size()> enabled;
+    std::string mistake;  ///< The first. From NCCL 2.24 it fails init; before, it is skipped.
+};
+
+Choices parse_choices(const Entry& entry, std::string_view value, Version nccl);
 
 }  // namespace nccl_diag::env

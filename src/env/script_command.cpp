@@ -1,4 +1,5 @@
 #include "env/script_command.h"
+#include "util/transform.h"
 
 #include <fmt/core.h>
 
@@ -72,13 +73,6 @@ bool is_launcher(std::string_view program) {
                      {"srun", "ibrun", "torchrun", "horovodrun", "deepspeed", "accelerate", "nccl-diag"});
 }
 
-Strings texts_of(Words words) {
-    Strings texts;
-    for (const Word& word : words)
-        texts.push_back(word.text);
-    return texts;
-}
-
 /// The script's own settings for NCCL that are not among `passed`, each a NAME or NAME=VALUE.
 Strings variables_not_passed(const Environment& environment, const Strings& passed) {
     Strings names;
@@ -128,7 +122,8 @@ void ScriptCommand::read_directive(Words words) {
     std::vector<Word> list;
     read_slurm_options(words, started().allocation, list);
     apply_export_list(list);
-    if (!list.empty()) pass({fmt::format("{}={}", inherited_export, join(texts_of(list), ","))});
+    if (!list.empty())
+        pass({fmt::format("{}={}", inherited_export, join(transformed(list, &Word::text), ","))});
 }
 
 /// Assignments count before a command, after `env`, and as the value of a launcher's option.
@@ -194,7 +189,7 @@ std::size_t ScriptCommand::read_srun(Words arguments) {
     const bool inherited = list.empty();
     const Strings names = inherited
                               ? split(value_of(started().environment, inherited_export).value_or(""), ",")
-                              : texts_of(list);
+                              : transformed(list, &Word::text);
     // Options that cannot be seen may hold another --export.
     const bool unseen =
         count < arguments.size() && arguments[count].computed && arguments[count].text.starts_with('$');

@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "util/strings.h"
+#include "util/transform.h"
 
 namespace nccl_diag::fabric {
 namespace {
@@ -198,10 +199,7 @@ bool is_port_name(const std::string& word) {
 }
 
 std::vector<std::string> leaves_of_files(const std::vector<std::string>& paths) {
-    std::vector<std::string> leaves;
-    leaves.reserve(paths.size());
-    for (const std::string& path : paths)
-        leaves.push_back(leaf_of_file(path, false));
+    Strings leaves = transformed(paths, [](const std::string& path) { return leaf_of_file(path, false); });
     const std::set<std::string> known(leaves.begin(), leaves.end());
     // "leaf-2" is a leaf, but "leaf1-2" is a reading if leaf1 has other files. bwm-ng needs only one.
     for (std::size_t at = 0; at < paths.size(); ++at) {

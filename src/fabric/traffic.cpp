@@ -27,6 +27,27 @@ bool matches(const std::string& pattern, const std::string& text) {
     return fnmatch(pattern.c_str(), text.c_str(), FNM_CASEFOLD | FNM_EXTMATCH) == 0;
 }
 
+/// "gx001" for "R07_gx001-r2": without a rack before and a port after.
+std::string neighbour_in(const std::string& alias) {
+    std::string name = alias;
+    if (matches("r?(ack)+([0-9])*([a-z])_?*", name)) name.erase(0, name.find('_') + 1);
+    // "rack-p1" and "h100-node01" are names.
+    const std::size_t dash = name.rfind('-');
+    if (matches("*[0-9]*-*", name) && (is_port_name(name.substr(dash + 1)) || matches("*-[ab]", name)))
+        name.erase(dash);
+    return name;
+}
+
+/// A bound on the chance that some one of `paths` gets `share` of `flows` equal flows, hashed fairly.
+double chance_of_share(double share, int flows, int paths) {
+    double tail = 0;
+    for (int taken = static_cast<int>(share * flows + 0.1); taken <= flows; ++taken) {
+        tail += std::exp(std::lgamma(flows + 1) - std::lgamma(taken + 1) - std::lgamma(flows - taken + 1) -
+                         taken * std::log(paths) + (flows - taken) * std::log1p(-1.0 / paths));
+    }
+    return std::min(1.0, paths * tail);
+}
+
 /// Management ports carry no job, and bridges and bonds would count their members again.
 bool is_front_port(const std::string& name) {
     return !matches("@(lo|total|eth[01]|mgmt*|br*|vlan*|bond*|peerlink*|swid*|vni*|vxlan*|vrf*|docker*|*.*)",
@@ -223,25 +244,6 @@ void judge_drops(Traffic& traffic, int min_drops) {
 
 }  // namespace
 
-std::string neighbour_in(const std::string& alias) {
-    std::string name = alias;
-    if (matches("r?(ack)+([0-9])*([a-z])_?*", name)) name.erase(0, name.find('_') + 1);
-    // "rack-p1" and "h100-node01" are names.
-    const std::size_t dash = name.rfind('-');
-    if (matches("*[0-9]*-*", name) && (is_port_name(name.substr(dash + 1)) || matches("*-[ab]", name)))
-        name.erase(dash);
-    return name;
-}
-
-double chance_of_share(double share, int flows, int paths) {
-    double tail = 0;
-    for (int taken = static_cast<int>(share * flows + 0.1); taken <= flows; ++taken) {
-        tail += std::exp(std::lgamma(flows + 1) - std::lgamma(taken + 1) - std::lgamma(flows - taken + 1) -
-                         taken * std::log(paths) + (flows - taken) * std::log1p(-1.0 / paths));
-    }
-    return std::min(1.0, paths * tail);
-}
-
 Traffic analyse(const std::map<std::string, Leaf>& leaves, const Options& options) {
     Traffic traffic;
     double seconds = options.seconds;
@@ -262,10 +264,8 @@ Traffic analyse(const std::map<std::string, Leaf>& leaves, const Options& option
         by_leaf[port.leaf].push_back(&port);
         (port.to_spine ? spines : nodes).insert(port.neighbour);
         for (const bool upward : {true, false}) {
-            Link& link = links
-                             .try_emplace({!upward, port.leaf, port.neighbour},
-                                          Link{port.leaf, port.neighbour, port.to_spine, upward})
-                             .first->second;
+            const Link idle{port.leaf, port.neighbour, port.to_spine, upward};
+            Link& link = links.try_emplace({!upward, port.leaf, port.neighbour}, idle).first->second;
             const Direction way = upward == port.to_spine ? out : in;
             link.traffic += port.traffic[way];
             link.drops += port.drops[way];

@@ -44,12 +44,6 @@ struct Traffic {
     const char* unit() const { return timed ? "Gb/s" : "GB"; }
 };
 
-/// "gx001" for "R07_gx001-r2": without a rack before and a port after.
-std::string neighbour_in(const std::string& alias);
-
-/// A bound on the chance that some one of `paths` gets `share` of `flows` equal flows, hashed fairly.
-double chance_of_share(double share, int flows, int paths);
-
 /// Throws std::runtime_error if the counters are too few to say anything.
 Traffic analyse(const std::map<std::string, Leaf>& leaves, const Options& options);
 

@@ -6,6 +6,7 @@
 #include "slurm/client.h"
 #include "slurm/hostlist.h"
 #include "util/strings.h"
+#include "util/transform.h"
 
 namespace nccl_diag::health {
 
@@ -68,10 +69,7 @@ NodeChoice choose_nodes(const std::string& partition, const std::string& nodelis
 }
 
 std::vector<std::string> allocation_command(const NodeChoice& choice, int minutes) {
-    std::vector<std::string> names;
-    names.reserve(choice.nodes.size());
-    for (const SweptNode& node : choice.nodes)
-        names.push_back(node.name);
+    const Strings names = transformed(choice.nodes, &SweptNode::name);
     return {"salloc",
             "--no-shell",
             "--no-kill",

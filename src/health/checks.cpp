@@ -37,12 +37,12 @@ class NodeChecker {
         memory_limits();
         software();
         for (const std::string& subject : node_.unanswered) {
-            health_.findings.push_back({"unknown",
-                                        subject + " did not answer in time",
-                                        "try a longer --deadline; GPUs answer sooner in persistence mode",
-                                        {node_.name},
-                                        "",
-                                        false});
+            health_.findings.push_back(
+                {.cause = "unknown",
+                 .summary = subject + " did not answer in time",
+                 .next = "try a longer --deadline; GPUs answer sooner in persistence mode",
+                 .hosts = {node_.name},
+                 .error = false});
         }
         return std::move(health_);
     }

@@ -9,7 +9,7 @@ namespace nccl_diag::health {
 namespace {
 
 constexpr int link_rounds = 3, node_proof_rounds = 24, link_proof_rounds = 8;
-constexpr int grouping_rounds = 3, grouping_attempts = 3;
+constexpr int grouping_attempts = 3;
 constexpr std::size_t max_controls = 64;
 /// After so many trials without wrong values, a node is no longer tried for earlier ones.
 constexpr int clean_trials_needed = 10;
@@ -353,10 +353,6 @@ class Prover {
 
 void prove_faults(SearchState& state) {
     Prover(state).prove();
-}
-
-int max_proof_rounds() {
-    return link_rounds + node_proof_rounds + grouping_rounds * grouping_attempts + link_proof_rounds;
 }
 
 }  // namespace nccl_diag::health

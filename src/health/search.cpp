@@ -11,10 +11,6 @@ namespace {
 
 constexpr int speed_rounds = 2;
 
-int suspect_rounds(int nodes) {
-    return static_cast<int>(std::bit_width(static_cast<unsigned>(nodes))) + 4;
-}
-
 std::vector<double> rates_of(const std::vector<Trial>& trials) {
     std::vector<double> rates;
     for (const Trial& trial : trials) {
@@ -31,7 +27,7 @@ double percentile(const std::vector<Trial>& trials, std::size_t percent) {
 
 class FaultSearch {
   public:
-    FaultSearch(const SearchOptions& search, const RoundRunner& runner) : state_(search, runner) {}
+    FaultSearch(const SearchOptions& search, const RoundRunner& runner) : state_{search, runner} {}
 
     /// Screens all nodes in a few rounds, pairs each suspect with good nodes until it is cleared or looks
     /// bad, and then repeats what looks bad until chance is ruled out.
@@ -158,7 +154,8 @@ class FaultSearch {
     /// round.
     void retest_suspects() {
         judge_suspects();
-        for (int turn = 0; turn < suspect_rounds(state_.search.nodes); ++turn) {
+        const int rounds = static_cast<int>(std::bit_width(static_cast<unsigned>(state_.search.nodes))) + 4;
+        for (int turn = 0; turn < rounds; ++turn) {
             state_.run(state_.pair_with(state_.nodes_that_are(NodeStatus::suspect),
                                         state_.nodes_that_are(NodeStatus::good), 2 + turn % 2));
             judge_suspects();
@@ -195,12 +192,6 @@ std::vector<std::vector<Trial>> screening_rounds(const SearchOptions& search) {
             rounds[turn].push_back({(turn + step) % circle, (turn + circle - step) % circle});
     }
     return rounds;
-}
-
-int max_rounds(int nodes) {
-    constexpr int repeat_round = 1;
-    return static_cast<int>(screening_rounds({nodes}).size()) + repeat_round + speed_rounds +
-           suspect_rounds(nodes) + max_proof_rounds();
 }
 
 SearchResult locate_faults(const SearchOptions& search, const RoundRunner& run) {

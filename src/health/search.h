@@ -45,10 +45,8 @@ struct SearchResult {
     std::vector<Trial> unconfirmed;        ///< One for each other bad pair that no bad node explains.
 };
 
-/// Without `all_pairs`, it takes no more than max_rounds().
+/// Without `all_pairs`, its rounds grow with the logarithm of the number of nodes.
 SearchResult locate_faults(const SearchOptions& search, const RoundRunner& run);
-
-int max_rounds(int nodes);
 
 /// The rounds that every search starts with.
 std::vector<std::vector<Trial>> screening_rounds(const SearchOptions& search);

@@ -4,13 +4,6 @@
 
 namespace nccl_diag::health {
 
-SearchState::SearchState(const SearchOptions& asked, const RoundRunner& round_runner)
-    : search(asked),
-      runner(round_runner),
-      status(asked.nodes),
-      latest(asked.nodes),
-      failed_starts(asked.nodes) {}
-
 std::vector<int> SearchState::nodes_that_are(NodeStatus wanted) const {
     std::vector<int> nodes;
     for (int node = 0; node < search.nodes; ++node) {

@@ -16,8 +16,6 @@ struct SearchState {
         int good_passes = 0, good_failures = 0;  ///< With partners that are known to be good.
     };
 
-    SearchState(const SearchOptions& asked, const RoundRunner& round_runner);
-
     std::vector<int> nodes_that_are(NodeStatus wanted) const;
     bool is_good(int node) const { return status[node] == NodeStatus::good; }
     bool is_bad(int node) const { return status[node] == NodeStatus::bad; }
@@ -39,18 +37,15 @@ struct SearchState {
 
     const SearchOptions& search;
     const RoundRunner& runner;
-    std::vector<NodeStatus> status;
+    std::vector<NodeStatus> status = std::vector<NodeStatus>(search.nodes);
     /// For each node, its last trial with each partner, among those that started.
-    std::vector<std::map<int, std::size_t>> latest;
-    std::vector<int> failed_starts;
+    std::vector<std::map<int, std::size_t>> latest = std::vector<std::map<int, std::size_t>>(search.nodes);
+    std::vector<int> failed_starts = std::vector<int>(search.nodes);
     SearchResult found;
 };
 
 /// The last stage of a search, which tries each doubtful node and link until chance is ruled out. It leaves
 /// no node `likely_bad`, and fills in the groups, the bad links and the unconfirmed failures.
 void prove_faults(SearchState& state);
-
-/// Without `all_pairs`.
-int max_proof_rounds();
 
 }  // namespace nccl_diag::health

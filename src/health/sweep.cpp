@@ -13,6 +13,7 @@
 #include "util/command.h"
 #include "util/complain.h"
 #include "util/format.h"
+#include "util/transform.h"
 
 namespace nccl_diag::health {
 namespace {
@@ -33,9 +34,7 @@ struct StepCommands {
     unsigned steps = 0;
 
     Strings srun(const Members& members, int tasks, const std::string& watching, const char* mpi) const {
-        Strings names;
-        for (const NodeResult* member : members)
-            names.push_back(member->node.name);
+        const Strings names = transformed(members, [](auto* member) { return member->node.name; });
         // A request in the environment does no harm where the plugin is absent.
         return {"env",
                 "NCCL_DIAG=" + watching,
@@ -54,19 +53,16 @@ struct StepCommands {
                 "--nodelist=" + compress_hostlist(names)};
     }
 
-    Strings check(const NodeResult& node) const {
-        Strings words = srun({&node}, 1, "off", "none");
-        words.insert(words.end(),
-                     {options.program, "check", "--json",
-                      fmt::format("--deadline={:.1f}", std::clamp(options.deadline / 2, 0.1, 30.0))});
+    Strings unwatched(const Members& members, const Strings& command) const {
+        Strings words = srun(members, 1, "off", "none");
+        words.insert(words.end(), command.begin(), command.end());
         return words;
     }
 
-    /// A step that needs nothing of ours.
-    Strings empty_step(const NodeResult& node) const {
-        Strings words = srun({&node}, 1, "off", "none");
-        words.emplace_back("/bin/true");
-        return words;
+    Strings check(const NodeResult& node) const {
+        const double deadline = std::clamp(options.deadline / 2, 0.1, 30.0);
+        return unwatched({&node},
+                         {options.program, "check", "--json", fmt::format("--deadline={:.1f}", deadline)});
     }
 
     Strings nccl(const Members& members, const char* operation, const std::string& label) const {
@@ -100,10 +96,8 @@ struct StepCommands {
         // The port is below the ephemeral range and differs each time, so that a port in use fails one trial
         // only.
         const unsigned port = 20'000 + (leading_number(job).value_or(0) * 101 + ++steps) % 9973;
-        Strings words = srun(members, 1, "off", "none");
-        words.insert(words.end(), {options.tcp_program, "--peers", peers, "--port", std::to_string(port),
+        return unwatched(members, {options.tcp_program, "--peers", peers, "--port", std::to_string(port),
                                    "--deadline", std::to_string(static_cast<int>(options.deadline) + 10)});
-        return words;
     }
 };
 
@@ -239,7 +233,7 @@ class Sweeper {
             if (asked.empty()) return;
             const bool last = *again != '\0';
             for (std::size_t index = 0; last && index < asked.size(); ++index)
-                commands.push_back(commands_.empty_step(*asked[index]));
+                commands.push_back(commands_.unwatched({asked[index]}, {"/bin/true"}));
             complain(fmt::format("checking {}{}", count_text(asked.size(), "node"), again));
             const auto results = run_steps(commands, options_.deadline);
             for (std::size_t index = 0; index < asked.size(); ++index) {
@@ -287,13 +281,11 @@ class Sweeper {
     }
 
     void run_all_to_all() {
-        Members members;
         std::vector<int> usable = usable_nodes();
         for (const int untested : sweep_.search.untested)
             std::erase(usable, sweep_.paired[untested]);
-        members.reserve(usable.size());
-        for (const int index : usable)
-            members.push_back(&sweep_.nodes[index]);
+        const Members members =
+            transformed(usable, [&](int index) { return &std::as_const(sweep_.nodes[index]); });
         if (members.size() < 2) return;
         complain(fmt::format("all-to-all on {} nodes, from {} memory", members.size(), options_.all_to_all));
         const bool from_gpu = options_.all_to_all == "gpu";
@@ -314,10 +306,8 @@ class Sweeper {
 
     void count_drops() {
         complain("reading the adapters' counters");
-        std::vector<Strings> commands;
-        commands.reserve(sweep_.paired.size());
-        for (const int index : sweep_.paired)
-            commands.push_back(commands_.check(sweep_.nodes[index]));
+        const auto commands =
+            transformed(sweep_.paired, [&](int index) { return commands_.check(sweep_.nodes[index]); });
         const auto results = run_steps(commands, options_.deadline);
         for (std::size_t index = 0; index < results.size(); ++index) {
             NodeResult& node = sweep_.nodes[sweep_.paired[index]];

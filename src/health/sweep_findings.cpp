@@ -7,6 +7,7 @@
 #include "slurm/hostlist.h"
 #include "util/format.h"
 #include "util/strings.h"
+#include "util/transform.h"
 
 namespace nccl_diag::health {
 namespace {
@@ -212,11 +213,7 @@ HealthFindings pair_findings(const Sweep& sweep) {
     const SearchResult& search = sweep.search;
     const auto node_at = [&](int number) -> const SweptNode& { return sweep.paired_node(number).node; };
     const auto names_of = [&](const auto& numbers) {
-        std::vector<std::string> names;
-        names.reserve(numbers.size());
-        for (const int number : numbers)
-            names.push_back(node_at(number).name);
-        return names;
+        return transformed(numbers, [&](int number) { return node_at(number).name; });
     };
     HealthFindings findings;
     for (const int node : search.bad) {

@@ -3,6 +3,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <fmt/chrono.h>
 #include <csignal>
 #include <filesystem>
 
@@ -52,10 +53,7 @@ std::string make_dated_folder(const std::string& parent) {
         mkdir(parent.substr(0, end).c_str(), 0700);
     }
     for (std::time_t time = std::time(nullptr);; ++time) {
-        std::array<char, 32> stamp{};
-        std::tm parts{};
-        std::strftime(stamp.data(), stamp.size(), "/%Y%m%dT%H%M%SZ", gmtime_r(&time, &parts));
-        std::string folder = parent + stamp.data();
+        std::string folder = fmt::format("{}/{:%Y%m%dT%H%M%SZ}", parent, fmt::gmtime(time));
         if (mkdir(folder.c_str(), 0700) == 0) return folder;
         if (errno != EEXIST)
             throw std::system_error(errno, std::generic_category(), "cannot make a folder in " + parent);

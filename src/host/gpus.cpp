@@ -5,6 +5,7 @@
 
 #include "host/fields.h"
 #include "util/clock.h"
+#include "util/transform.h"
 
 namespace nccl_diag {
 namespace {
@@ -94,14 +95,12 @@ Gpu describe_gpu(const NvmlDevice& device) {
     auto count = static_cast<unsigned>(users.size());
     if (device.call("ComputeRunningProcesses_v2", &count, users.data()) != nvml_success) return gpu;
     users.resize(count);
-    for (const NvmlProcess& user : users)
-        gpu.pids.push_back(static_cast<int>(user.pid));
+    gpu.pids = transformed(users, [](const NvmlProcess& user) { return static_cast<int>(user.pid); });
     return gpu;
 }
 
 std::vector<Gpu> sample_gpus(const Nvml& nvml, double seconds) {
-    std::vector<Gpu> gpus;
-    std::ranges::transform(nvml.devices, std::back_inserter(gpus), describe_gpu);
+    std::vector<Gpu> gpus = transformed(nvml.devices, describe_gpu);
     for (const double end = monotonic_seconds() + seconds;; usleep(100'000)) {
         for (std::size_t index = 0; index < gpus.size(); ++index) {
             NvmlUtilisation used{};

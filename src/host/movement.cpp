@@ -1,4 +1,4 @@
-#include "host/movement.h"
+#include "host/unwinder.h"
 
 #include <algorithm>
 

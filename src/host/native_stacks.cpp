@@ -1,12 +1,12 @@
-#include "host/native_stacks.h"
+#include "host/stack_readers.h"
 
 #include <fmt/core.h>
 
 #include <algorithm>
 #include <map>
 
-#include "host/movement.h"
 #include "host/processes.h"
+#include "host/unwinder.h"
 #include "util/clock.h"
 #include "util/files.h"
 #include "util/strings.h"

@@ -9,6 +9,7 @@
 
 #include "util/files.h"
 #include "util/strings.h"
+#include "util/transform.h"
 
 namespace nccl_diag {
 namespace {
@@ -167,11 +168,9 @@ bool ProcessTable::has_nccl(int pid) const {
 
 std::vector<OpenFile> ProcessTable::open_files(int pid) const {
     const std::string folder = path(pid, "fd/");
-    std::vector<OpenFile> files;
-    for (const std::string& fd : folder_entries(folder)) {
-        files.push_back({static_cast<int>(leading_number(fd).value_or(0)), link_target(folder + fd)});
-    }
-    return files;
+    return transformed(folder_entries(folder), [&](const std::string& fd) {
+        return OpenFile{leading_int(fd).value_or(0), link_target(folder + fd)};
+    });
 }
 
 std::vector<std::uint64_t> ProcessTable::socket_inodes(int pid) const {

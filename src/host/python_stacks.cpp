@@ -1,4 +1,4 @@
-#include "host/python_stacks.h"
+#include "host/stack_readers.h"
 
 #include <sys/stat.h>
 
@@ -21,9 +21,8 @@ bool evaluates_python(const Frame& frame) {
 }
 
 bool belongs_to_interpreter(const Frame& frame) {
-    return frame.module.starts_with("python") || frame.module.starts_with("libpython") ||
-           frame.function.starts_with("_Py") || frame.function.starts_with("PyObject_") ||
-           frame.function.starts_with("PyEval_");
+    return begins(frame.module, "python", "libpython") ||
+           begins(frame.function, "_Py", "PyObject_", "PyEval_");
 }
 
 std::string folder_of(const std::string& path) {

@@ -3,8 +3,7 @@
 #include <fmt/core.h>
 
 #include "host/containers.h"
-#include "host/native_stacks.h"
-#include "host/python_stacks.h"
+#include "host/stack_readers.h"
 #include "store/saved.h"
 #include "util/clock.h"
 #include "util/counted_texts.h"
@@ -54,11 +53,6 @@ StackCapture::StackCapture(int pid, const std::set<int>& issuers, Seconds timeou
 bool StackCapture::finished() {
     const bool native = native_.finished();
     return python_.finished() && native;
-}
-
-void StackCapture::wait() {
-    native_.wait();
-    python_.wait();
 }
 
 Stacks StackCapture::stacks() const {

@@ -20,9 +20,6 @@ class StackCapture {
     /// Never waits. True once both children have answered or run out of time.
     bool finished();
 
-    /// Waits until finished().
-    void wait();
-
     /// All that was read in time, with `problem` saying what was not.
     Stacks stacks() const;
 

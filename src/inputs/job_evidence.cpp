@@ -12,7 +12,6 @@
 #include "logs/input/byte_source.h"
 #include "logs/reader.h"
 #include "store/saved.h"
-#include "store/saved_step.h"
 #include "util/complain.h"
 
 namespace nccl_diag {

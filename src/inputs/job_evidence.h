@@ -3,6 +3,7 @@
 #include <string>
 #include <vector>
 
+#include "compare/run_summary.h"
 #include "evidence/step.h"
 
 namespace nccl_diag {
@@ -10,5 +11,9 @@ namespace nccl_diag {
 /// The evidence of one job in the files and folders that a user names: a saved step, logs and dumps. "-" is
 /// standard input. Says on stderr what it skips, and shows progress. Throws Refusal if nothing is read.
 Evidence read_inputs(const std::vector<std::string>& paths);
+
+/// Sorts the files under `paths` into jobs, by their folders and names, and counts their verdicts together
+/// with any syslog records. Says on stderr what it cannot read. Throws Refusal if nothing is read.
+RunSummary summarise_jobs(const std::vector<std::string>& paths);
 
 }  // namespace nccl_diag

@@ -1,11 +1,10 @@
-#include "inputs/many_jobs.h"
 
 #include <algorithm>
 #include <filesystem>
 #include <map>
 #include <set>
 
-#include "compare/syslog_records.h"
+#include "compare/run_summary.h"
 #include "diagnose/diagnose.h"
 #include "inputs/job_evidence.h"
 #include "inputs/read_lines.h"

@@ -2,9 +2,9 @@
 
 #include <fmt/core.h>
 
-#include "logs/assemble/assemble.h"
+#include "logs/assemble/parse_state.h"
 #include "logs/fast_path.h"
-#include "logs/formats/dumps.h"
+#include "logs/formats/reading.h"
 #include "util/format.h"
 
 namespace nccl_diag {
@@ -24,10 +24,7 @@ Format format_of(std::string_view head) {
         if (head.starts_with(magic)) return Format::other_archive;
     }
     if (head.size() > 262 && head.substr(257, 5) == "ustar") return Format::other_archive;
-    if (head.starts_with("\x7f"
-                         "ELF") ||
-        head.starts_with("\x89PNG") || head.starts_with("\x93NUMPY"))
-        return Format::other;
+    if (begins(head, "\177ELF", "\x89PNG", "\x93NUMPY")) return Format::other;
     // RAS answers "OK" to each command before its report, and people copy the command's line with it.
     const std::size_t brace = head.substr(0, 128).find('{');
     const bool json = brace != std::string_view::npos &&

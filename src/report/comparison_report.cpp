@@ -7,12 +7,13 @@
 
 #include "evidence/fields.h"
 #include "evidence/names.h"
+#include "report/finding_json.h"
 #include "report/json.h"
-#include "report/json_text.h"
 #include "report/screen.h"
 #include "report/wording.h"
 #include "util/format.h"
 #include "util/strings.h"
+#include "util/transform.h"
 
 namespace nccl_diag {
 namespace {
@@ -55,8 +56,7 @@ std::pair<std::string, std::string> divergence_text(const Comparison& comparison
                 numbered ? fmt::format("after init, at collective {}", bad.number) : "after init"};
     }
     if (stage == InitStage::none) return {"before-init", "before NCCL init, which some ranks never began"};
-    std::string id(names_of(stage).at(static_cast<std::size_t>(stage)));
-    std::ranges::replace(id, '_', '-');
+    const std::string id = with_replaced(enum_name(stage), '_', "-");
     return {id, fmt::format("in NCCL init, at {}{}", stage_text(stage),
                             divergence == never_joined ? ", which some ranks never joined" : "")};
 }
@@ -212,12 +212,10 @@ std::string change_lines(const Change& change) {
 
 template <class Id>
 Strings ids_of(const std::vector<Id>& all) {
-    Strings ids(all.size());
-    std::ranges::transform(all, ids.begin(), [](Id one) { return id_of(one); });
-    return ids;
+    return transformed(all, [](Id one) { return std::string(id_of(one)); });
 }
 
-ReportJson run_json(const RunOutline& run) {
+OrderedJson run_json(const RunOutline& run) {
     return {{"name", run.name},
             {"progress", progress_text(run.progress)},
             {"verdict", verdict_json(run.verdict)}};
@@ -252,9 +250,9 @@ std::string text_comparison(const Comparison& comparison) {
 
 std::string json_comparison(const Comparison& comparison) {
     const auto id_or_null = [](std::optional<Suspect> suspect) {
-        return suspect ? ReportJson(id_of(*suspect)) : ReportJson();
+        return suspect ? OrderedJson(id_of(*suspect)) : OrderedJson();
     };
-    ReportJson changes = ReportJson::array();
+    OrderedJson changes = OrderedJson::array();
     for (const Change& change : comparison.changes) {
         changes.push_back({{"aspect", id_of(change.aspect)},
                            {"name", change.name},

@@ -2,6 +2,7 @@
 
 #include "evidence/verdict.h"
 #include "util/json.h"
+#include "util/transform.h"
 
 namespace nccl_diag {
 
@@ -29,12 +30,12 @@ inline OrderedJson finding_json(const FindingJson& finding) {
     if (!finding.severity.empty()) json["severity"] = finding.severity;
     json["certainty"] = finding.certainty;
     json["summary"] = finding.summary;
-    json["culprits"] = OrderedJson::array();
-    for (const Culprit& culprit : finding.culprits)
-        json["culprits"].push_back(culprit_json(culprit));
+    json["culprits"] = transformed(finding.culprits, culprit_json);
     if (finding.evidence) json["evidence"] = *finding.evidence;
     json["next"] = finding.next;
     return json;
 }
+
+OrderedJson verdict_json(const Verdict& verdict);
 
 }  // namespace nccl_diag

@@ -25,16 +25,7 @@ std::string LineForms::encode(std::string_view line, std::string_view host) {
         rest.remove_prefix(word.size());
     }
     const auto [entry, fresh] = index_.try_emplace(shape, forms_.size());
-    if (fresh) {
-        Form& form = forms_.emplace_back(Form{{""}, {words.begin(), words.end()}});
-        for (const char letter : shape) {
-            if (letter == word_mark) {
-                form.fixed.emplace_back();
-            } else {
-                form.fixed.back() += letter;
-            }
-        }
-    }
+    if (fresh) forms_.push_back({split_fields(shape, word_mark), {words.begin(), words.end()}});
     std::string encoded = std::to_string(entry->second);
     for (std::size_t i = 0; i < words.size(); ++i) {
         encoded += ' ';

@@ -1,4 +1,4 @@
-#include "report/rank_status.h"
+#include "report/overview.h"
 
 #include <fmt/core.h>
 

@@ -2,8 +2,6 @@
 
 #include <fmt/core.h>
 
-#include <algorithm>
-
 #include "evidence/fields.h"
 #include "report/wording.h"
 #include "store/saved_command.h"

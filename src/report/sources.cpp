@@ -1,4 +1,4 @@
-#include "report/sources.h"
+#include "report/overview.h"
 
 namespace nccl_diag {
 

@@ -1,14 +1,16 @@
-#include "report/summary_report.h"
+#include "report/comparison_report.h"
 
 #include <fmt/format.h>
 
 #include <algorithm>
 #include <cmath>
+#include <span>
 
+#include "report/finding_json.h"
 #include "report/json.h"
-#include "report/json_text.h"
 #include "util/format.h"
 #include "util/strings.h"
+#include "util/transform.h"
 
 namespace nccl_diag {
 namespace {
@@ -18,11 +20,8 @@ constexpr std::size_t max_nodes_shown = 15;
 std::string reasons_text(const NodeSummary& node) {
     std::vector<std::pair<std::string, std::size_t>> causes(node.causes.begin(), node.causes.end());
     std::ranges::stable_sort(causes, std::greater(), [](const auto& cause) { return cause.second; });
-    std::vector<std::string> reasons;
-    reasons.reserve(causes.size() + 1);
-    for (const auto& [cause, runs] : causes) {
-        reasons.push_back(fmt::format("{} {}", runs, cause));
-    }
+    Strings reasons =
+        transformed(causes, [](auto& cause) { return fmt::format("{} {}", cause.second, cause.first); });
     if (node.unexplained > 1)
         reasons.push_back(fmt::format("ran in {} unexplained stalls", node.unexplained));
     return fmt::format("{}", fmt::join(reasons, ", "));
@@ -67,9 +66,7 @@ std::string text_summary(const RunSummary& summary) {
         text += fmt::format("\n  Left out: {} that could not be read.\n",
                             count_text(summary.unreadable.size(), "input"));
     if (!summary.exclude.empty()) {
-        const std::vector<std::string> few(
-            summary.exclude.begin(),
-            summary.exclude.begin() + std::min(summary.exclude.size(), max_nodes_shown));
+        const auto few = std::span(summary.exclude).first(std::min(summary.exclude.size(), max_nodes_shown));
         text += '\n' +
                 printable(fmt::format("  Next: have these checked, and until then run with --exclude={}",
                                       fmt::join(few, ","))) +
@@ -79,12 +76,12 @@ std::string text_summary(const RunSummary& summary) {
 }
 
 std::string json_summary(const RunSummary& summary) {
-    ReportJson causes = ReportJson::array();
+    OrderedJson causes = OrderedJson::array();
     for (const CauseSummary& cause : summary.causes) {
         causes.push_back(
             {{"cause", cause.cause}, {"runs", cause.runs}, {"gpu_hours", to_hundredths(cause.gpu_hours)}});
     }
-    ReportJson nodes = ReportJson::array();
+    OrderedJson nodes = OrderedJson::array();
     for (const NodeSummary& node : summary.nodes) {
         nodes.push_back({{"host", node.host},
                          {"named", node.named},

@@ -9,12 +9,13 @@
 #include "env/finding.h"
 #include "evidence/names.h"
 #include "evidence/roster.h"
+#include "report/overview.h"
 #include "report/screen.h"
-#include "report/sources.h"
 #include "report/stack_groups.h"
 #include "report/wording.h"
 #include "util/format.h"
 #include "util/strings.h"
+#include "util/transform.h"
 
 namespace nccl_diag {
 namespace {
@@ -51,11 +52,8 @@ std::string headline(const Evidence& evidence, const VerdictText& verdict) {
            '\n';
 }
 
-std::vector<std::string> each_after(const std::string& label, std::vector<std::string> lines) {
-    for (std::string& line : lines) {
-        line.insert(0, label);
-    }
-    return lines;
+Strings each_after(const std::string& label, const Strings& lines) {
+    return transformed(lines, [&](const std::string& line) { return label + line; });
 }
 
 /// Empty once every rank's log is through init.
@@ -101,12 +99,9 @@ std::set<std::size_t> groups_to_show(const std::vector<StackGroup>& groups, std:
 std::string other_findings(const std::vector<Verdict>& findings) {
     const std::size_t rows_each =
         std::max<std::size_t>(1, finding_rows / std::max<std::size_t>(1, findings.size()));
-    std::vector<std::string> lines;
-    lines.reserve(findings.size());
-    for (const Verdict& finding : findings) {
-        lines.push_back(
-            with_cause("Also: " + text_of(finding).summary, finding.cause, rows_each * screen_columns - 2));
-    }
+    const Strings lines = transformed(findings, [&](const Verdict& finding) {
+        return with_cause("Also: " + text_of(finding).summary, finding.cause, rows_each * screen_columns - 2);
+    });
     return fitted(lines, finding_rows);
 }
 

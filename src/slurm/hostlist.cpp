@@ -1,4 +1,5 @@
 #include "slurm/hostlist.h"
+#include "util/strings.h"
 
 #include <fmt/format.h>
 
@@ -27,9 +28,7 @@ std::optional<std::uint64_t> host_number(std::string_view digits) {
 /// "08-10,3" gives 08, 09, 10 and 3. Nothing if it is malformed or gives more than `room`.
 Names expand_ranges(std::string_view text, std::size_t room) {
     Names numbers;
-    for (std::size_t start = 0; start <= text.size();) {
-        const std::string_view range = text.substr(start, text.find(',', start) - start);
-        start += range.size() + 1;
+    for (const std::string_view range : split_fields(text, ',')) {
         const std::string_view low = range.substr(0, range.find('-'));
         const auto first = host_number(low);
         const auto last = low.size() == range.size() ? first : host_number(range.substr(low.size() + 1));

@@ -71,10 +71,6 @@ void read_json(const Json& json, T& value, std::vector<Frames>& lists) {
     }
 }
 
-std::string dumped(const Json& json) {
-    return json.dump(-1, ' ', false, Json::error_handler_t::replace);
-}
-
 }  // namespace
 
 Evidence from_saved(std::string_view text) try {
@@ -92,7 +88,7 @@ Evidence from_saved(std::string_view text) try {
         throw UnreadableEvidence("it is JSON, but not a saved step");
     }
     if (json["format"] != saved_format) {
-        throw UnreadableEvidence("it has format " + dumped(json["format"]) +
+        throw UnreadableEvidence("it has format " + json["format"].dump() +
                                  " and this version reads format " + std::to_string(saved_format) +
                                  "; upgrade nccl-diag");
     }

@@ -4,6 +4,7 @@
 #include <cctype>
 
 #include "evidence/run_facts.h"
+#include "util/transform.h"
 
 namespace nccl_diag {
 namespace {
@@ -108,11 +109,7 @@ std::string command_text(const std::vector<std::string>& words) {
         const KnownPart known = known_part(word);
         const bool plain =
             !word.empty() && known.text.find_first_of(" \t\n'\"\\$`!&|;<>()*?[]{}#~") == std::string::npos;
-        if (!plain) text += '\'';
-        for (const char letter : word) {
-            text += letter == '\'' ? "'\\''" : std::string(1, letter);
-        }
-        if (!plain) text += '\'';
+        text += plain ? word : '\'' + with_replaced(word, '\'', "'\\''") + '\'';
     }
     return text;
 }

@@ -1,4 +1,3 @@
-#include "store/saved_step.h"
 
 #include <algorithm>
 #include <filesystem>

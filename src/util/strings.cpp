@@ -1,4 +1,5 @@
 #include "util/strings.h"
+#include "util/transform.h"
 
 #include <array>
 #include <bit>
@@ -90,10 +91,7 @@ std::string shell_word(std::string_view text) {
         return (letter > 0 && std::isalnum(letter) != 0) || has("_-+.,:/%@", {&letter, 1});
     };
     if (!text.empty() && std::all_of(text.begin(), text.end(), is_plain)) return std::string(text);
-    std::string word = "'";
-    for (const char letter : text)
-        word += letter == '\'' ? std::string("'\\''") : std::string(1, letter);
-    return word + "'";
+    return '\'' + with_replaced(text, '\'', "'\\''") + '\'';
 }
 
 std::string html_escaped(std::string_view text) {

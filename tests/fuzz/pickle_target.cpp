@@ -1,7 +1,7 @@
 // A flight recorder's dump for each rank, between dividers.
 #include "../unit/post_mortem/cases.h"
-#include "logs/assemble/assemble.h"
-#include "logs/formats/dumps.h"
+#include "logs/assemble/parse_state.h"
+#include "logs/formats/reading.h"
 #include "logs/input/byte_source.h"
 #include "shown.h"
 

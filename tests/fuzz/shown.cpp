@@ -9,7 +9,6 @@
 #include "report/html.h"
 #include "report/json.h"
 #include "report/overview.h"
-#include "report/rank_status.h"
 #include "report/redact.h"
 #include "report/text.h"
 #include "sample_steps.h"

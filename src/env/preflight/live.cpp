@@ -5,7 +5,6 @@
 #include <algorithm>
 
 #include "env/packing.h"
-#include "env/spelling.h"
 #include "host/containers.h"
 #include "host/libraries.h"
 #include "host/processes.h"
@@ -18,7 +17,7 @@ namespace {
 constexpr Seconds device_timeout = 3;
 
 std::string network_id() {
-    const std::string boot = read_file("/proc/sys/kernel/random/boot_id").value_or("");
+    const std::string boot = file_text("/proc/sys/kernel/random/boot_id");
     const std::string space = link_target("/proc/self/ns/net");
     return boot.empty() || space.empty() ? "" : boot.substr(0, boot.find('\n')) + " " + space;
 }
@@ -104,8 +103,7 @@ env::Environment environment_of(const Process& process, const Setup& launch) {
         const bool unchanged = env::value_of(environment, known->name) == known->value;
         if (known->set_by == SetBy::nccl_diag) {
             // In a container our files have other paths.
-            const bool moved =
-                env::value_of(environment, known->name).value_or("").find("nccl-diag") != std::string::npos;
+            const bool moved = has(env::value_of(environment, known->name).value_or(""), "nccl-diag");
             if ((unchanged || moved) && environment.erase(known->name) != 0) ours.push_back(known->name);
         } else if (unchanged || std::ranges::count(ours, known->name) != 0) {
             environment[known->name] = {known->value, known->set_by.value_or(SetBy::user), known->place};

@@ -1,4 +1,4 @@
-#include "logs/assemble/assemble.h"
+#include "logs/assemble/parse_state.h"
 
 #include <algorithm>
 #include <cctype>
@@ -7,8 +7,8 @@
 #include <unordered_set>
 
 #include "logs/assemble/identities.h"
+#include "logs/formats/prefixes.h"
 #include "logs/formats/reading.h"
-#include "logs/formats/stamps.h"
 
 namespace nccl_diag::logs {
 namespace {

@@ -4,7 +4,7 @@
 #include <bit>
 #include <utility>
 
-#include "logs/formats/stamps.h"
+#include "logs/formats/prefixes.h"
 #include "util/strings.h"
 
 namespace nccl_diag::logs {

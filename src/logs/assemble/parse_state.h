@@ -177,4 +177,7 @@ class ParseState {
     bool after_break_ = false;
 };
 
+/// Makes the evidence, with a task for each process or rank of the last run. Moves the data out of `parsed`.
+Evidence assemble(ParseState& parsed);
+
 }  // namespace nccl_diag::logs

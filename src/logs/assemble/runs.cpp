@@ -1,9 +1,18 @@
-#include "logs/assemble/runs.h"
+#include "logs/assemble/identities.h"
 
 #include <algorithm>
 
 namespace nccl_diag::logs {
 namespace {
+
+/// The line after the last break in [from, to); `otherwise` if there is none.
+std::uint64_t after_break(const ParseState& parsed, int file, std::uint64_t from, std::uint64_t to,
+                          std::uint64_t otherwise) {
+    const auto breaks = parsed.breaks.find(file);
+    if (breaks == parsed.breaks.end()) return otherwise;
+    const auto after = std::ranges::lower_bound(breaks->second, to);
+    return after != breaks->second.begin() && *std::prev(after) >= from ? *std::prev(after) + 1 : otherwise;
+}
 
 /// Whether `later` took over the rank of `former` in a new run: it has the same GPU, or a break lies between.
 /// Buffered output also puts one process's lines wholly after another's, so order alone shows no new run.
@@ -16,10 +25,7 @@ bool is_successor(const ParseState& parsed, const LoggedProcess& later, const Lo
     const bool same_communicator =
         ours != nullptr && theirs != nullptr && ours->id != 0 && ours->id == theirs->id;
     if (same_gpu && !same_communicator && former.succeeded_at != 0) return true;
-    const auto breaks = parsed.breaks.find(later.file);
-    if (breaks == parsed.breaks.end()) return false;
-    const auto next = std::ranges::lower_bound(breaks->second, former.last_line);
-    return next != breaks->second.end() && *next < later.first_line;
+    return after_break(parsed, later.file, former.last_line, later.first_line, 0) != 0;
 }
 
 /// By file, the line at which the program begins, if a step that only prepared the nodes failed before it.
@@ -64,15 +70,6 @@ class DestroyedCommunicators {
     int size_ = 0;
     bool open_ = false;
 };
-
-/// The line after the last break in [from, to); `otherwise` if there is none.
-std::uint64_t after_break(const ParseState& parsed, int file, std::uint64_t from, std::uint64_t to,
-                          std::uint64_t otherwise) {
-    const auto breaks = parsed.breaks.find(file);
-    if (breaks == parsed.breaks.end()) return otherwise;
-    const auto after = std::ranges::lower_bound(breaks->second, to);
-    return after != breaks->second.begin() && *std::prev(after) >= from ? *std::prev(after) + 1 : otherwise;
-}
 
 }  // namespace
 

@@ -64,43 +64,6 @@ void read_banner(LogLine& line, const Groups& groups) {
     logged.version_assumed = false;
 }
 
-constexpr auto rules_of_kernel = std::to_array<LineRule>({
-    {R"(NVRM: |nvidia-nvswitch|amdgpu [0-9a-f]+:|mlx5_core [0-9a-f]+:)", read_kernel_line},
-    {R"([Oo]ut of memory: Kill(?:ed)? process (\d+))",
-     [](LogLine& line, const Groups& groups) {
-         line.add_event({.kind = FaultKind::out_of_memory},
-                        {.stream = line.labels.stream, .pid = groups.number(1).value_or(0)}, true);
-     }},
-});
-
-constexpr auto rules_of_errors = std::to_array<LineRule>({
-    {R"((?:Last error|NCCL Last Error):\s*$)",
-     [](LogLine& line, const Groups&) {
-         line.stream().awaiting_error.insert(line.labels.rank.value_or(-1));
-     }},
-    {R"((?:CL WARN|Last error:|NCCL Last Error:(?:\\n)?) *(\S.*))",
-     [](LogLine& line, const Groups& groups) { add_nccl_message(line, groups[1]); }},
-    {R"(^\s*((?:(?:ncclOsS|cryptS|s)ocket[A-Z]\w+|ncclSocket\w+|NET/\w+ ?|Net |Bootstrap (?:Root )?): |Duplicate GPU detected|Cuda failure|HIP failure|Call to ibv_|Message truncated|Error while \w+ shared memory).*)",
-     [](LogLine& line, const Groups& groups) {
-         if (!has(groups[0], " Using ") && !has(groups[0], "No device found"))
-             add_nccl_message(line, groups[0]);
-     }},
-    {R"((?:Error|exception|what\(\)): +.*(?:CUDA|HIP) (?:driver )?error: (.*))",
-     [](LogLine& line, const Groups& groups) { add_cuda_error(line, groups[1], FaultKind::exception); }},
-    {R"(Unable to determine the device handle for GPU|Memory access fault by GPU node|GPU Hang$)",
-     [](LogLine& line, const Groups& groups) { add_cuda_error(line, groups[0], FaultKind::exception); }},
-    {R"(ncclRemoteError|remote process exited or there was a network error)",
-     [](LogLine& line, const Groups&) { line.add_event({.kind = FaultKind::peer_closed}); }},
-    {R"(nccl(?:System|Internal|UnhandledCuda)Error|ncclInvalid(?:Usage|Argument)|NCCL [Ee]rror(?::| in| \d)|NCCL communicator was aborted|NCCL operation .* failed|nccl[A-Z]\w+\(.*\) failed|[Ff]ailed[:,] NCCL error)",
-     [](LogLine& line, const Groups&) { line.add_event({.kind = FaultKind::nccl_failed}); }},
-    {R"(^\s*(?:[a-z][\w-]*: )?(?:ERROR \d\d-\d\d \S+ \S+ )?((?:\w+\.)*\w*(?:Error|Exception))(?:: |$))",
-     read_exception},
-    {R"(^[NR]CCL version (?:: )?(\d+\.\d+\.\d+\S*))", read_banner},
-    {R"(^(?:\++ )?(?:export |declare -x )?((?:TORCH_)?[NR]CCL_\w+)=["']?([^\s"']*)["']?$)", read_setting},
-    {R"(torch[./]distributed[./](?:run|elastic|launch)|torch/multiprocessing/spawn|\[launch\.py:\d+:main\]|accelerate/commands/launch)",
-     [](LogLine& line, const Groups&) { line.parsed.spawns_workers = true; }},
-});
-
 }  // namespace
 
 void add_nccl_message(const LogLine& line, std::string_view message, bool warning) {
@@ -122,12 +85,41 @@ void add_cuda_error(const LogLine& line, std::string_view words, FaultKind other
     line.add_event(std::move(event));
 }
 
-LineRules kernel_rules() {
-    return rules_of_kernel;
-}
+constinit const LineRules kernel_rules = {
+    {R"(NVRM: |nvidia-nvswitch|amdgpu [0-9a-f]+:|mlx5_core [0-9a-f]+:)", read_kernel_line},
+    {R"([Oo]ut of memory: Kill(?:ed)? process (\d+))",
+     [](LogLine& line, const Groups& groups) {
+         line.add_event({.kind = FaultKind::out_of_memory},
+                        {.stream = line.labels.stream, .pid = groups.number(1).value_or(0)}, true);
+     }},
+};
 
-LineRules error_rules() {
-    return rules_of_errors;
-}
+constinit const LineRules error_rules = {
+    {R"((?:Last error|NCCL Last Error):\s*$)",
+     [](LogLine& line, const Groups&) {
+         line.stream().awaiting_error.insert(line.labels.rank.value_or(-1));
+     }},
+    {R"((?:CL WARN|Last error:|NCCL Last Error:(?:\\n)?) *(\S.*))",
+     [](LogLine& line, const Groups& groups) { add_nccl_message(line, groups[1]); }},
+    {R"(^\s*((?:(?:ncclOsS|cryptS|s)ocket[A-Z]\w+|ncclSocket\w+|NET/\w+ ?|Net |Bootstrap (?:Root )?): |Duplicate GPU detected|Cuda failure|HIP failure|Call to ibv_|Message truncated|Error while \w+ shared memory).*)",
+     [](LogLine& line, const Groups& groups) {
+         if (!has(groups[0], " Using ") && !has(groups[0], "No device found"))
+             add_nccl_message(line, groups[0]);
+     }},
+    {R"((?:Error|exception|what\(\)): +.*(?:CUDA|HIP) (?:driver )?error: (.*))",
+     [](LogLine& line, const Groups& groups) { add_cuda_error(line, groups[1], FaultKind::exception); }},
+    {R"(Unable to determine the device handle for GPU|Memory access fault by GPU node|GPU Hang$)",
+     [](LogLine& line, const Groups& groups) { add_cuda_error(line, groups[0], FaultKind::exception); }},
+    {R"(ncclRemoteError|remote process exited or there was a network error)",
+     note_event<FaultKind::peer_closed>},
+    {R"(nccl(?:System|Internal|UnhandledCuda)Error|ncclInvalid(?:Usage|Argument)|NCCL [Ee]rror(?::| in| \d)|NCCL communicator was aborted|NCCL operation .* failed|nccl[A-Z]\w+\(.*\) failed|[Ff]ailed[:,] NCCL error)",
+     note_event<FaultKind::nccl_failed>},
+    {R"(^\s*(?:[a-z][\w-]*: )?(?:ERROR \d\d-\d\d \S+ \S+ )?((?:\w+\.)*\w*(?:Error|Exception))(?:: |$))",
+     read_exception},
+    {R"(^[NR]CCL version (?:: )?(\d+\.\d+\.\d+\S*))", read_banner},
+    {R"(^(?:\++ )?(?:export |declare -x )?((?:TORCH_)?[NR]CCL_\w+)=["']?([^\s"']*)["']?$)", read_setting},
+    {R"(torch[./]distributed[./](?:run|elastic|launch)|torch/multiprocessing/spawn|\[launch\.py:\d+:main\]|accelerate/commands/launch)",
+     [](LogLine& line, const Groups&) { line.parsed.spawns_workers = true; }},
+};
 
 }  // namespace nccl_diag::logs

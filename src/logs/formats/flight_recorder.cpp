@@ -2,9 +2,7 @@
 
 #include <numeric>
 
-#include "logs/formats/dumps.h"
 #include "logs/formats/reading.h"
-#include "logs/formats/torch_operations.h"
 #include "logs/input/byte_source.h"
 #include "stacks/places.h"
 #include "util/format.h"

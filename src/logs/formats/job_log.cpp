@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "logs/formats/stamps.h"
+#include "logs/formats/prefixes.h"
 
 namespace nccl_diag::logs {
 namespace {
@@ -50,10 +50,8 @@ void add_interfaces(LoggedProcess& logged, std::string_view list) {
         entry = until(entry.substr(entry.find_last_of("] ") + 1), "%");
         const auto colon = has(entry.substr(entry.rfind(':') + 1), ".") ? entry.rfind(':') : entry.find(':');
         if (colon == no_place || entry.size() > 80) continue;
-        const Interface interface {
-            std::string(entry.substr(0, colon)), std::string(entry.substr(colon + 1))
-        };
-        if (std::ranges::count(logged.interfaces, interface) == 0) logged.interfaces.push_back(interface);
+        const Interface found{std::string(entry.substr(0, colon)), std::string(entry.substr(colon + 1))};
+        if (std::ranges::count(logged.interfaces, found) == 0) logged.interfaces.push_back(found);
     }
 }
 
@@ -192,8 +190,7 @@ void JobLog::take_nccl(const NcclLine& line, int index, const Prefixes& prefixes
     if (message.ends_with("Init COMPLETE")) logged.finished_init = true;
     if (begins(message, "NCCL_") || begins(message, "RCCL_")) add_setting(process, message);
     if (begins(message, "NCCL version")) logged.version_assumed = false;
-    if (begins(message, "Bootstrap") || begins(message, "NET/Socket : Using") ||
-        begins(message, "NET/IB : Using"))
+    if (begins(message, "Bootstrap", "NET/Socket : Using", "NET/IB : Using"))
         add_interfaces(logged, after(message, "Using "));
 }
 

@@ -96,7 +96,9 @@ void read_announced_rank(LogLine& line, const Groups& groups) {
     line.parsed.saw_world(groups.number(2).value_or(0));
 }
 
-constexpr auto rules_of_launchers = std::to_array<LineRule>({
+}  // namespace
+
+constinit const LineRules launcher_rules = {
     {R"(failed \(exitcode: (-?\d+)\) local_rank: (\d+) \(pid: (\d+)\))", read_worker_failed},
     {R"(^\s*host +: (\S+)$)",
      [](LogLine& line, const Groups& groups) { line.stream().subject = {.host = host_named(groups[1])}; }},
@@ -116,13 +118,9 @@ constexpr auto rules_of_launchers = std::to_array<LineRule>({
      [](LogLine& line, const Groups&) { line.parsed.mark_restart(line.number); }},
     // A rank may tell of the job's SIGTERM before the launcher does.
     {R"(DataLoader worker \(pid \d+\) is killed by signal: Terminated|SIGTERMException)",
-     [](LogLine& line, const Groups&) {
-         line.add_event({.kind = FaultKind::cancelled, .code = cancelled_by_launcher}, {});
-     }},
+     note_cancel<cancelled_by_launcher>},
     {R"(PBS: job killed: |Received (?:\S+ )?death signal|SignalException: Process \d+ got signal|^\s*KeyboardInterrupt|^\^C)",
-     [](LogLine& line, const Groups&) {
-         line.add_event({.kind = FaultKind::cancelled, .code = cancelled_from_outside}, {});
-     }},
+     note_cancel<cancelled_from_outside>},
     {R"(rocess (\d+) terminated with (?:signal (\w+)|exit code (\d+)))", read_spawned_end},
     {R"(-- Process (\d+) terminated with the following error)",
      [](LogLine& line, const Groups& groups) {
@@ -159,10 +157,7 @@ constexpr auto rules_of_launchers = std::to_array<LineRule>({
          const LineLabels subject = std::exchange(line.stream().subject, {});
          if (subject.task) read_mpi_end(line, subject.task, {}, 0, groups.number(1).value_or(0));
      }},
-    {R"(Primary job +terminated normally, but)",
-     [](LogLine& line, const Groups&) {
-         line.add_event({.kind = FaultKind::cancelled, .code = cancelled_by_launcher}, {});
-     }},
+    {R"(Primary job +terminated normally, but)", note_cancel<cancelled_by_launcher>},
     {R"(^(?:(\S+): )?rank (\d+) (?:died from signal (\d+)|exited with code (\d+)))",
      [](LogLine& line, const Groups& groups) {
          const std::string host = groups[1].empty() ? line.stream().host : host_named(groups[1]);
@@ -190,12 +185,6 @@ constexpr auto rules_of_launchers = std::to_array<LineRule>({
      [](LogLine& line, const Groups&) { line.add_event({.kind = FaultKind::out_of_memory}, {}); }},
     {R"(ProcessGroupNCCL initialization options: size: (\d+), global rank: \d+)",
      [](LogLine& line, const Groups& groups) { line.parsed.saw_world(groups.number(1).value_or(0)); }},
-});
-
-}  // namespace
-
-LineRules launcher_rules() {
-    return rules_of_launchers;
-}
+};
 
 }  // namespace nccl_diag::logs

@@ -18,8 +18,8 @@ RE2::Options pattern_options() {
 struct CompiledRules {
     CompiledRules() {
         for (const LineRules some :
-             {slurm_rules(), torch_watchdog_rules(), torch_nccl2_rules(), launcher_rules(), nccl_test_rules(),
-              ras_rules(), stack_rules(), kernel_rules(), torch_store_rules(), error_rules()}) {
+             {slurm_rules, torch_watchdog_rules, torch_nccl2_rules, launcher_rules, nccl_test_rules,
+              ras_rules, stack_rules, kernel_rules, torch_store_rules, error_rules}) {
             rules.insert(rules.end(), some.begin(), some.end());
         }
         for (const LineRule& rule : rules) {

@@ -64,8 +64,7 @@ Origin origin_of(const Milestone& milestone) {
 
 /// With NCCL_COMM_ID every communicator logs the same id, so each further use gets its own.
 std::uint64_t id_for_this_use(const Process& process, const Milestone& milestone) {
-    const auto& all = process.communicators;
-    const auto uses = std::count_if(all.begin(), all.end(), [&](const Communicator& each) {
+    const auto uses = std::ranges::count_if(process.communicators, [&](const Communicator& each) {
         return is_logged(each) && each.nccl_hash == milestone.id && each.rank == milestone.rank;
     });
     return milestone.id == 0 || uses == 0 ? milestone.id : mixed(milestone.id, uses);
@@ -75,9 +74,8 @@ bool add_communicator(Process& process, const Milestone& milestone, Moment now) 
     auto& all = process.communicators;
     const std::uint32_t serial = std::max(first_logged_serial, all.empty() ? 0 : all.back().serial + 1);
     if (all.size() >= max_logged_communicators) {
-        const auto ended = std::find_if(all.begin(), all.end(), [](const Communicator& each) {
-            return is_logged(each) && has_ended(each);
-        });
+        const auto ended =
+            std::ranges::find_if(all, [](auto& each) { return is_logged(each) && has_ended(each); });
         if (ended == all.end()) return false;
         all.erase(ended);
     }
@@ -142,8 +140,7 @@ std::optional<Milestone> parse_milestone(std::string_view message) {
 
 bool record_milestone(Process& process, const Milestone& milestone, Moment now) {
     auto& all = process.communicators;
-    if (std::any_of(all.begin(), all.end(), [](const Communicator& each) { return each.wrapped; }))
-        return std::erase_if(all, is_logged) > 0;
+    if (std::ranges::any_of(all, &Communicator::wrapped)) return std::erase_if(all, is_logged) > 0;
     if (!apply_milestone(process, milestone, now)) return false;
     process.advanced_at = now;
     return true;

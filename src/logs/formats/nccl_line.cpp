@@ -37,7 +37,7 @@ inline bool pop_id(std::string_view& text, int& id) {
 
 /// Reads "host:pid:tid" from the end of `text`.
 bool read_identity(std::string_view text, NcclLine& line) {
-    if (!pop_id(text, line.tid) || !pop_id(text, line.pid)) return false;
+    if (int tid = 0; !pop_id(text, tid) || !pop_id(text, line.pid)) return false;
     std::size_t start = text.size();
     while (start > 0 && is_host_letter(text[start - 1]))
         --start;
@@ -48,18 +48,12 @@ bool read_identity(std::string_view text, NcclLine& line) {
 
 /// Reads "host:pid:tid [device]", which a warning or a trace follows with its place in the source.
 bool read_prefix(std::string_view text, NcclLine& line) {
-    if (const std::size_t size = text.size(); size > 4 && text[size - 1] == ']' && text[size - 3] == '[' &&
-                                              is_digit(text[size - 2]) && text[size - 4] == ' ' &&
-                                              read_identity(text.substr(0, size - 4), line)) {
-        line.device = text[size - 2] - '0';
-        return true;
-    }
+    const std::size_t size = text.size();
+    const bool one_digit = size > 4 && text[size - 1] == ']' && text[size - 3] == '[' &&
+                           is_digit(text[size - 2]) && text[size - 4] == ' ';
+    if (one_digit && read_identity(text.substr(0, size - 4), line)) return true;
     for (auto at = text.rfind(" ["); at != std::string_view::npos && at > 0; at = text.rfind(" [", at - 1)) {
-        const auto device = leading_int(text.substr(at + 2));
-        if (device && read_identity(text.substr(0, at), line)) {
-            line.device = *device;
-            return true;
-        }
+        if (leading_int(text.substr(at + 2)) && read_identity(text.substr(0, at), line)) return true;
     }
     return read_identity(text, line);
 }

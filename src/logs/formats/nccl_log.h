@@ -18,8 +18,6 @@ struct NcclLine {
     std::string_view host;  ///< Cut at its first dot.
     std::string_view message;
     int pid = 0;
-    int tid = 0;
-    int device = -1;           ///< Among the process's visible GPUs; -1 if the line does not say.
     std::string_view lead_in;  ///< Whatever precedes the host: a time stamp, a launcher's label.
 };
 

@@ -27,14 +27,17 @@ void read_table_head(LogLine& line, const Groups&) {
 }
 
 void read_test_failure(LogLine& line, const Groups& groups) {
-    if (groups[1] == "NCCL") {
-        const bool remote = has(line.text, "remote process exited");
-        return line.add_event({.kind = remote ? FaultKind::peer_closed : FaultKind::nccl_failed});
-    }
+    if (groups[1] == "NCCL") return note_nccl_failure(line, groups);
     add_cuda_error(line, groups[2], FaultKind::cuda_failed);
 }
 
-constexpr auto rules_of_tests = std::to_array<LineRule>({
+}  // namespace
+
+void note_program(const LogLine& line) {
+    if (const auto passed = std::exchange(line.state.test_passed_at, 0)) line.parsed.mark_restart(passed + 1);
+}
+
+constinit const LineRules nccl_test_rules = {
     {R"(# +Rank +(\d+) (?:Group +\d+ )?Pid +(\d+) on +(\S+) device)", read_device_line},
     {R"(# nThread \d+ nGpus)", [](LogLine& line, const Groups&) { line.parsed.mark_break(line.number); }},
     {R"(# +size +count +type)", read_table_head},
@@ -53,16 +56,6 @@ constexpr auto rules_of_tests = std::to_array<LineRule>({
      [](LogLine& line, const Groups& groups) {
          line.add_event({.kind = FaultKind::timed_out, .code = groups.number(1).value_or(0)});
      }},
-});
-
-}  // namespace
-
-void note_program(const LogLine& line) {
-    if (const auto passed = std::exchange(line.state.test_passed_at, 0)) line.parsed.mark_restart(passed + 1);
-}
-
-LineRules nccl_test_rules() {
-    return rules_of_tests;
-}
+};
 
 }  // namespace nccl_diag::logs

@@ -2,7 +2,6 @@
 
 #include <cctype>
 
-#include "logs/formats/stamps.h"
 #include "util/strings.h"
 
 namespace nccl_diag::logs {

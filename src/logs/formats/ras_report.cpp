@@ -1,4 +1,3 @@
-#include "logs/formats/ras_report.h"
 
 #include <fmt/core.h>
 
@@ -72,10 +71,9 @@ void read_ras_rank(LogLine& line, const Groups& groups) {
         return line.add_event({.kind = has(said, "Remote") ? FaultKind::peer_closed : FaultKind::nccl_failed},
                               entry.labels);
     if (ras.section == Section::missing && ras.left_to_list-- > 0 && ras.missing.size() < max_logged_ranks)
-        ras.missing.push_back(std::move(entry));
+        ras.missing.push_back(entry);
     if (ras.section == Section::states && has_any(said, {"NOCOMM", "FINALIZE"}))
-        line.add_event({.kind = FaultKind::ras_gone},
-                       ras_labels(groups.number(1), ras.whole_job, groups.number(3), groups[4]));
+        line.add_event({.kind = FaultKind::ras_gone}, entry.labels);
 }
 
 void read_ras_rank_count(LogLine& line, const Groups& groups) {
@@ -97,54 +95,6 @@ void read_ras_heading(LogLine& line, const Groups& groups) {
     ras.left_to_list = leading_int(after(groups[0], "from ")).value_or(0);
     ras.open = true;
 }
-
-constexpr auto rules_of_ras = std::to_array<LineRule>({
-    {R"(^\s*Job summary$)",
-     [](LogLine& line, const Groups&) {
-         line.state.ras.finish(line.parsed);
-         line.state.ras.open = true;
-     }},
-    {R"(^ +\d+ +\d+ +\d+(?: +\d+ +(\d+))? *$|^ +(\d+) +\d+ +\d+ +[\d-]+ +(\d+) +\d+ +[A-Z])",
-     [](LogLine& line, const Groups& groups) {
-         RasReport& ras = line.state.ras;
-         if (!ras.open) return;
-         if (groups[2].empty()) {
-             const std::string_view row = trimmed(line.text);
-             ras.gpus = leading_int(row.substr(row.rfind(' ') + 1)).value_or(0);
-         } else if (groups.number(3) == ras.gpus && ras.groups_of_whole_job.size() < 64) {
-             ras.groups_of_whole_job.insert(groups.number(2).value_or(0));
-         }
-     }},
-    {R"(^\s*#(\d+)-\d+ \(([0-9a-f]+)\) [A-Z]+$)",
-     [](LogLine& line, const Groups& groups) {
-         RasReport& ras = line.state.ras;
-         ras.communicator = groups[2].substr(0, 16);
-         // An excerpt without the summary is taken to be about the whole job.
-         ras.whole_job = ras.gpus == 0 || ras.groups_of_whole_job.contains(groups.number(1).value_or(0));
-         ras.section = Section::other;
-     }},
-    {R"(^\s*(?:Missing communicator data from \d+ rank|Communicator ranks have different (?:status|(\w+) operation counts)|(?:Initialization|Asynchronous) errors? on \d+ rank))",
-     read_ras_heading},
-    {R"(^\s*(\d+) ranks ((?:have launched|have not launched|have status|reported) .*))", read_ras_rank_count},
-    {R"(^\s*Rank (\d+) (?:((?:has|reported) .*) )?-- (?:GPU \S+ managed by process (\d+) on node (\S+)|\[process))",
-     read_ras_rank},
-    {R"(^\s*\d+ job process\w* \w+ considered dead|^\s*(Missing) communicator data from \d+ job process)",
-     [](LogLine& line, const Groups& groups) {
-         line.state.ras.condition = groups[1].empty() ? "dead" : "";
-         line.state.ras.open = true;
-     }},
-    {R"(^\s*Process (\d+) on node (\S+) managing GPU)",
-     [](LogLine& line, const Groups& groups) {
-         RasReport& ras = line.state.ras;
-         if (ras.condition != "dead" || ras.dead_pids.size() >= max_logged_ranks) return;
-         ras.dead_pids.insert(groups.number(1).value_or(0));
-         line.add_event({.kind = FaultKind::ras_gone}, ras_labels({}, false, groups.number(1), groups[2]));
-     }},
-    {R"(^\s*Encountered \d+ communication timeout)",
-     [](LogLine& line, const Groups&) { line.state.ras.timed_out = true; }},
-    {R"(No communicator data collected)",
-     [](LogLine& line, const Groups&) { line.add_event({.kind = FaultKind::ras_empty}, {}); }},
-});
 
 void read_ras_communicator(ParseState& parsed, Value communicator, bool whole_job, RasReport& ras) {
     ras.communicator = communicator["hash"].text().substr(0, 18);
@@ -220,8 +170,52 @@ void read_ras_json(ParseState& parsed, Value report) {
     }
 }
 
-LineRules ras_rules() {
-    return rules_of_ras;
-}
+constinit const LineRules ras_rules = {
+    {R"(^\s*Job summary$)",
+     [](LogLine& line, const Groups&) {
+         line.state.ras.finish(line.parsed);
+         line.state.ras.open = true;
+     }},
+    {R"(^ +\d+ +\d+ +\d+(?: +\d+ +(\d+))? *$|^ +(\d+) +\d+ +\d+ +[\d-]+ +(\d+) +\d+ +[A-Z])",
+     [](LogLine& line, const Groups& groups) {
+         RasReport& ras = line.state.ras;
+         if (!ras.open) return;
+         if (groups[2].empty()) {
+             const std::string_view row = trimmed(line.text);
+             ras.gpus = leading_int(row.substr(row.rfind(' ') + 1)).value_or(0);
+         } else if (groups.number(3) == ras.gpus && ras.groups_of_whole_job.size() < 64) {
+             ras.groups_of_whole_job.insert(groups.number(2).value_or(0));
+         }
+     }},
+    {R"(^\s*#(\d+)-\d+ \(([0-9a-f]+)\) [A-Z]+$)",
+     [](LogLine& line, const Groups& groups) {
+         RasReport& ras = line.state.ras;
+         ras.communicator = groups[2].substr(0, 16);
+         // An excerpt without the summary is taken to be about the whole job.
+         ras.whole_job = ras.gpus == 0 || ras.groups_of_whole_job.contains(groups.number(1).value_or(0));
+         ras.section = Section::other;
+     }},
+    {R"(^\s*(?:Missing communicator data from \d+ rank|Communicator ranks have different (?:status|(\w+) operation counts)|(?:Initialization|Asynchronous) errors? on \d+ rank))",
+     read_ras_heading},
+    {R"(^\s*(\d+) ranks ((?:have launched|have not launched|have status|reported) .*))", read_ras_rank_count},
+    {R"(^\s*Rank (\d+) (?:((?:has|reported) .*) )?-- (?:GPU \S+ managed by process (\d+) on node (\S+)|\[process))",
+     read_ras_rank},
+    {R"(^\s*\d+ job process\w* \w+ considered dead|^\s*(Missing) communicator data from \d+ job process)",
+     [](LogLine& line, const Groups& groups) {
+         line.state.ras.condition = groups[1].empty() ? "dead" : "";
+         line.state.ras.open = true;
+     }},
+    {R"(^\s*Process (\d+) on node (\S+) managing GPU)",
+     [](LogLine& line, const Groups& groups) {
+         RasReport& ras = line.state.ras;
+         if (ras.condition != "dead" || ras.dead_pids.size() >= max_logged_ranks) return;
+         ras.dead_pids.insert(groups.number(1).value_or(0));
+         line.add_event({.kind = FaultKind::ras_gone}, ras_labels({}, false, groups.number(1), groups[2]));
+     }},
+    {R"(^\s*Encountered \d+ communication timeout)",
+     [](LogLine& line, const Groups&) { line.state.ras.timed_out = true; }},
+    {R"(No communicator data collected)",
+     [](LogLine& line, const Groups&) { line.add_event({.kind = FaultKind::ras_empty}, {}); }},
+};
 
 }  // namespace nccl_diag::logs

@@ -1,14 +1,48 @@
 #pragma once
 
 #include <array>
-#include <span>
+#include <initializer_list>
 #include <string_view>
 
+#include "evidence/subject.h"
 #include "logs/assemble/parse_state.h"
-#include "logs/formats/ras_report.h"
+#include "logs/input/values.h"
 #include "util/strings.h"
 
 namespace nccl_diag::logs {
+
+/// Collects one report of NCCL's RAS, text or JSON, and turns it into events.
+struct RasReport {
+    /// A rank, or those of a count that RAS does not list.
+    struct Entry {
+        LineLabels labels;
+        std::uint64_t launched = 0;
+        std::size_t ranks = 1;
+        Quote quote;
+    };
+    enum class Section { other, missing, counts, errors, states };
+
+    /// Call at the report's end. Leaves this ready for another.
+    void finish(ParseState& parsed);
+
+    bool open = false;
+    bool timed_out = false;  ///< Some process did not answer in time.
+    int gpus = 0;
+    std::set<int> groups_of_whole_job;
+    std::vector<Entry> missing;
+    std::set<int> dead_pids;
+    /// By communicator, then by function.
+    std::map<std::string, std::map<std::string, std::vector<Entry>>> counts;
+
+    Section section = Section::other;
+    std::string communicator;
+    bool whole_job = false;
+    std::string function;
+    std::int64_t left_to_list = 0;  ///< Of the missing ranks.
+    std::string condition;          ///< Of the ranks listed next: an error or a state.
+};
+
+void read_ras_json(ParseState& parsed, Value report);
 
 /// What the rules remember from line to line within one file.
 struct FileState {
@@ -61,22 +95,40 @@ struct LineRule {
     const char* pattern;  ///< In RE2's syntax.
     void (*read)(LogLine& line, const Groups& groups);
 };
-using LineRules = std::span<const LineRule>;
+using LineRules = std::initializer_list<LineRule>;
+
+/// A rule's action that only adds an event of the line's writer.
+template <FaultKind kind>
+void note_event(LogLine& line, const Groups&) {
+    line.add_event({.kind = kind});
+}
+
+/// The same for a cancellation of the job, with one of the codes below.
+template <int code>
+void note_cancel(LogLine& line, const Groups&) {
+    line.add_event({.kind = FaultKind::cancelled, .code = code}, {});
+}
+
+/// The same for a failed call to NCCL, whose error may be a peer's.
+inline void note_nccl_failure(LogLine& line, const Groups&) {
+    const bool remote = has(line.text, "remote process exited");
+    line.add_event({.kind = remote ? FaultKind::peer_closed : FaultKind::nccl_failed});
+}
 
 /// Gives the line to the first of the rules below whose pattern occurs in it. False if there is none.
 bool apply_first_rule(LogLine& line);
 
-LineRules slurm_rules();
-LineRules launcher_rules();
-LineRules torch_watchdog_rules();
-LineRules torch_nccl2_rules();
-LineRules torch_store_rules();
-LineRules nccl_test_rules();
-LineRules ras_rules();
-LineRules stack_rules();
-LineRules kernel_rules();
+extern const LineRules slurm_rules;
+extern const LineRules launcher_rules;
+extern const LineRules torch_watchdog_rules;
+extern const LineRules torch_nccl2_rules;
+extern const LineRules torch_store_rules;
+extern const LineRules nccl_test_rules;
+extern const LineRules ras_rules;
+extern const LineRules stack_rules;
+extern const LineRules kernel_rules;
 /// NCCL's and CUDA's words without their prefix, and Python's exceptions. These must come last.
-LineRules error_rules();
+extern const LineRules error_rules;
 
 /// Call it for a line that nccl-tests never prints. If a test has just passed, the script was checking its
 /// nodes, and the program's own run begins after that test.
@@ -112,5 +164,21 @@ inline constexpr int cancelled_from_outside = 0;
 inline constexpr int cancelled_by_slurm_after_failure = 1;
 /// torchrun and mpirun end the other workers first, and then report the one that failed.
 inline constexpr int cancelled_by_launcher = 2;
+
+/// Reads a dump of PyTorch's flight recorder, whose rank is the number that ends the file's name. Throws
+/// UnreadableInput if it is none.
+void read_flight_record(ParseState& parsed, Value dump);
+
+/// Reads what NCCL_TOPO_DUMP_FILE writes.
+void read_topology(ParseState& parsed, std::string_view xml);
+
+/// The same for the watchdog's "_ALLGATHER_BASE" and the flight recorder's "nccl:all_gather_into_tensor".
+/// `elements` counts its input.
+Operation torch_operation(std::string_view name, std::uint64_t elements);
+
+/// A send, a receive or a collective.
+SiteKind torch_site(std::string_view name);
+
+std::string process_group_text(std::string_view name);
 
 }  // namespace nccl_diag::logs

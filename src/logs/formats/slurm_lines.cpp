@@ -5,18 +5,14 @@
 namespace nccl_diag::logs {
 namespace {
 
-struct SignalName {
-    std::string_view words;
-    int number;
-};
 /// srun gives strsignal()'s words.
-constexpr auto signal_words = std::to_array<SignalName>({{"Killed", SIGKILL},
-                                                         {"Segmentation fault", SIGSEGV},
-                                                         {"Aborted", SIGABRT},
-                                                         {"Bus error", SIGBUS},
-                                                         {"Illegal instruction", SIGILL},
-                                                         {"Floating point exception", SIGFPE},
-                                                         {"Trace/breakpoint trap", SIGTRAP}});
+constexpr std::pair<std::string_view, int> signal_words[] = {{"Killed", SIGKILL},
+                                                             {"Segmentation fault", SIGSEGV},
+                                                             {"Aborted", SIGABRT},
+                                                             {"Bus error", SIGBUS},
+                                                             {"Illegal instruction", SIGILL},
+                                                             {"Floating point exception", SIGFPE},
+                                                             {"Trace/breakpoint trap", SIGTRAP}};
 
 std::optional<FaultEvent> end_described(std::string_view words) {
     if (words.starts_with("Out Of Memory")) return FaultEvent{.kind = FaultKind::out_of_memory};
@@ -78,30 +74,6 @@ void read_shell_report(LogLine& line, const Groups& groups) {
     if (const auto end = end_described(groups[2])) line.add_event(*end, labels);
 }
 
-constexpr auto rules_of_slurm = std::to_array<LineRule>({
-    {R"(srun: error: (\S+): tasks? ([\d,-]+): (.+))", read_task_ends},
-    {R"(\*\*\* (?:STEP|JOB) (\d[\w.+]*) ON \S+ CANCELLED AT (.*))", read_cancel},
-    {R"(Detected \d+ oom.kill event\S* in (?:StepId=|step )(\d+(?:\.\w+)?))", read_oom_event},
-    {R"(srun: (?:error: )?Node failure on ([\w.-]+))",
-     [](LogLine& line, const Groups& groups) {
-         line.add_event({.kind = FaultKind::node_failed}, {.host = std::string(groups[1].substr(0, 64))});
-     }},
-    {R"(srun: (?:Force Terminated|Terminating) (?:StepId=|job step )(\d[\w.+]*))",
-     [](LogLine& line, const Groups& groups) {
-         read_step_id(line.parsed, groups[1]);
-         line.add_event({.kind = FaultKind::cancelled, .code = cancelled_by_slurm_after_failure}, {});
-     }},
-    {R"(srun: (?:Job step aborted|forcing job termination|sending Ctrl-C|got SIGCONT))",
-     [](LogLine& line, const Groups&) {
-         line.add_event({.kind = FaultKind::cancelled, .code = cancelled_from_outside}, {});
-     }},
-    {R"(srun: job (\d+) has been allocated)",
-     [](LogLine& line, const Groups& groups) { read_step_id(line.parsed, groups[1]); }},
-    {R"(: line \d+: +(\d+) (Killed|Segmentation fault|Bus error|Aborted|Illegal instruction))",
-     read_shell_report},
-    {R"(^()(Killed|Segmentation fault|Bus error)(?: \(core dumped\))?$)", read_shell_report},
-});
-
 }  // namespace
 
 std::vector<int> numbers_in(std::string_view list) {
@@ -117,8 +89,26 @@ std::vector<int> numbers_in(std::string_view list) {
     return numbers;
 }
 
-LineRules slurm_rules() {
-    return rules_of_slurm;
-}
+constinit const LineRules slurm_rules = {
+    {R"(srun: error: (\S+): tasks? ([\d,-]+): (.+))", read_task_ends},
+    {R"(\*\*\* (?:STEP|JOB) (\d[\w.+]*) ON \S+ CANCELLED AT (.*))", read_cancel},
+    {R"(Detected \d+ oom.kill event\S* in (?:StepId=|step )(\d+(?:\.\w+)?))", read_oom_event},
+    {R"(srun: (?:error: )?Node failure on ([\w.-]+))",
+     [](LogLine& line, const Groups& groups) {
+         line.add_event({.kind = FaultKind::node_failed}, {.host = std::string(groups[1].substr(0, 64))});
+     }},
+    {R"(srun: (?:Force Terminated|Terminating) (?:StepId=|job step )(\d[\w.+]*))",
+     [](LogLine& line, const Groups& groups) {
+         read_step_id(line.parsed, groups[1]);
+         line.add_event({.kind = FaultKind::cancelled, .code = cancelled_by_slurm_after_failure}, {});
+     }},
+    {R"(srun: (?:Job step aborted|forcing job termination|sending Ctrl-C|got SIGCONT))",
+     note_cancel<cancelled_from_outside>},
+    {R"(srun: job (\d+) has been allocated)",
+     [](LogLine& line, const Groups& groups) { read_step_id(line.parsed, groups[1]); }},
+    {R"(: line \d+: +(\d+) (Killed|Segmentation fault|Bus error|Aborted|Illegal instruction))",
+     read_shell_report},
+    {R"(^()(Killed|Segmentation fault|Bus error)(?: \(core dumped\))?$)", read_shell_report},
+};
 
 }  // namespace nccl_diag::logs

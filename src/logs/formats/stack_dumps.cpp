@@ -62,8 +62,10 @@ void read_python_frame(LogLine& line, const Groups& groups) {
                      .python = true});
 }
 
+}  // namespace
+
 /// eu-stack's and py-spy's.
-constexpr auto rules_of_stacks = std::to_array<LineRule>({
+constinit const LineRules stack_rules = {
     {R"(^PID (\d+) - (?:process|core))", begin_process},
     {R"(^Process (\d+): \S)", begin_process},
     {R"(^TID (\d+):)",
@@ -77,12 +79,6 @@ constexpr auto rules_of_stacks = std::to_array<LineRule>({
     {R"(^#\d+ +0x[0-9a-f]+(?: - 1)? *(.*))",
      [](LogLine& line, const Groups& groups) { add_frame(line, {.function = plain_function(groups[1])}); }},
     {R"(^    (\S+) \((\S+\.py):(\d+)\)$)", read_python_frame},
-});
-
-}  // namespace
-
-LineRules stack_rules() {
-    return rules_of_stacks;
-}
+};
 
 }  // namespace nccl_diag::logs

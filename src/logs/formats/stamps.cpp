@@ -1,4 +1,4 @@
-#include "logs/formats/stamps.h"
+#include "logs/formats/prefixes.h"
 
 #include <chrono>
 #include <cmath>

@@ -1,6 +1,6 @@
 #include <fmt/core.h>
 
-#include "logs/formats/dumps.h"
+#include "logs/formats/reading.h"
 #include "util/strings.h"
 
 namespace nccl_diag::logs {

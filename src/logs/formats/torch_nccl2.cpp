@@ -1,6 +1,5 @@
 // The lines of PyTorch's backend nccl2, the default from 2.15. They name no operation.
 #include "logs/formats/reading.h"
-#include "logs/formats/torch_operations.h"
 
 namespace nccl_diag::logs {
 namespace {
@@ -23,31 +22,18 @@ void read_operation_timeout(LogLine& line, const Groups& groups) {
         {.kind = FaultKind::timed_out, .quote = quote, .code = groups.number(1).value_or(0) / 1000}, labels);
 }
 
-void note_nccl2_timeout(LogLine& line, const Groups&) {
-    line.add_event({.kind = FaultKind::timed_out});
-}
+}  // namespace
 
-void note_nccl2_failure(LogLine& line, const Groups&) {
-    line.add_event(
-        {.kind = has(line.text, "remote process exited") ? FaultKind::peer_closed : FaultKind::nccl_failed});
-}
-
-constexpr auto rules_of_nccl2 = std::to_array<LineRule>({
+constinit const LineRules torch_nccl2_rules = {
     {R"(\[TC\]\S* Operation timed out after (\d+) ms)", read_operation_timeout},
     {R"(Aborting process (?:on rank \d+ )?due to timeout|NCCL operation timed out|Work timed out during finalize)",
-     note_nccl2_timeout},
+     note_event<FaultKind::timed_out>},
     {R"(CUDA error during (?:start|end) event query: (.*))",
      [](LogLine& line, const Groups& groups) { add_cuda_error(line, groups[1], FaultKind::exception); }},
     {R"(Aborting process (?:on rank \d+ )?due to |\[TC\]\S* (?:nccl hit a|A)sync error on rank |Timeout watchdog caught exception: (?:failed to get async error|NCCL ))",
-     note_nccl2_failure},
+     note_nccl_failure},
     {R"((?:Error|what\(\)): +(?:NCCL (?:Async Error|\w+ failed)|Failed to (?:initialize NCCL communicator|get NCCL unique ID)|failed to get async error))",
-     note_nccl2_failure},
-});
-
-}  // namespace
-
-LineRules torch_nccl2_rules() {
-    return rules_of_nccl2;
-}
+     note_nccl_failure},
+};
 
 }  // namespace nccl_diag::logs

@@ -1,12 +1,12 @@
-#include "logs/formats/torch_operations.h"
+#include "logs/formats/reading.h"
 
 #include <fmt/core.h>
 
 #include <array>
-#include <cctype>
 
 #include "logs/assemble/logged_calls.h"
 #include "util/strings.h"
+#include "util/transform.h"
 
 namespace nccl_diag::logs {
 namespace {
@@ -31,11 +31,7 @@ constexpr auto torch_functions = std::to_array<TorchFunction>({{"allreduce", "Al
 std::string bare_name(std::string_view name) {
     // The backend's name comes first: "nccl:", "nccl2:" or "nccl-lazy:".
     name.remove_prefix(until(name, " ").find(':') + 1);
-    std::string bare;
-    for (const char letter : until(name, " ").substr(0, 64)) {
-        if (letter != '_') bare += static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
-    }
-    return bare;
+    return lower(with_replaced(until(name, " ").substr(0, 64), '_', ""));
 }
 
 }  // namespace

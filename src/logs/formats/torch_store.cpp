@@ -42,7 +42,9 @@ void read_lost_peer(LogLine& line, const Groups&) {
     line.add_event({.kind = FaultKind::peer_closed, .peer = std::string(peer.substr(0, 64))});
 }
 
-constexpr auto rules_of_store = std::to_array<LineRule>({
+}  // namespace
+
+constinit const LineRules torch_store_rules = {
     {R"(Timed out after (\d+) seconds waiting for clients\. (\d+)/(\d+) clients joined)",
      [](LogLine& line, const Groups& groups) {
          read_clients(line, groups.number(1), groups.number(2), groups.number(3));
@@ -57,20 +59,14 @@ constexpr auto rules_of_store = std::to_array<LineRule>({
     {R"(client socket has failed to connect to any network address of \(([^,]+),)", read_store_unreachable},
     {R"(Error: connect\(\) timed out|The connection to the C10d store has failed())", read_store_unreachable},
     {R"((?:Error|exception): .*(?:Socket Timeout|wait timeout after|Wait timeout|Timed out waiting \d+ms for)|RendezvousTimeoutError$)",
-     [](LogLine& line, const Groups&) { line.add_event({.kind = FaultKind::key_awaited}); }},
+     note_event<FaultKind::key_awaited>},
     {R"((?:Error|exception|what\(\)|TCPStore\]).*(?:Connection (?:reset|closed) by peer|[Ff]ailed to recv, got 0 bytes|Broken pipe|Socket (?:unexpectedly )?closed)|JAX distributed service detected fatal errors)",
      read_lost_peer},
     // These end the rank that raises them, but are about its peers or the way to them.
     {R"(Error: .*(?:timeout caused pair closure|successfully reached monitoredBarrier|Operation timed out!|RPC call to \w+ timed out|DEADLINE_EXCEEDED))",
-     [](LogLine& line, const Groups&) { line.add_event({.kind = FaultKind::timed_out}); }},
+     note_event<FaultKind::timed_out>},
     {R"(Error: .*(?:Gloo connectFullMesh|gloo/transport/tcp/(?:pair|socket|unbound_buffer)\.cc)|DistNetworkError: (?:[^T]|The client))",
-     [](LogLine& line, const Groups&) { line.add_event({.kind = FaultKind::nccl_failed}); }},
-});
-
-}  // namespace
-
-LineRules torch_store_rules() {
-    return rules_of_store;
-}
+     note_event<FaultKind::nccl_failed>},
+};
 
 }  // namespace nccl_diag::logs

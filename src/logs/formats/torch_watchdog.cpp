@@ -1,5 +1,4 @@
 #include "logs/formats/reading.h"
-#include "logs/formats/torch_operations.h"
 
 namespace nccl_diag::logs {
 namespace {
@@ -53,8 +52,7 @@ void read_timeout(LogLine& line, const Groups& groups) {
 
 void read_async_error(LogLine& line, const Groups& groups) {
     read_work(line, groups[1]);
-    line.add_event(
-        {.kind = has(line.text, "remote process exited") ? FaultKind::peer_closed : FaultKind::nccl_failed});
+    note_nccl_failure(line, groups);
 }
 
 void read_status(LogLine& line, const Groups& groups) {
@@ -96,35 +94,6 @@ void read_disagreement(LogLine& line, const Groups& groups) {
     line.add_event(std::move(event));
 }
 
-constexpr auto rules_of_watchdog = std::to_array<LineRule>({
-    {R"((?:\[Rank \d+\] )?(?:Watchdog c|C)aught collective operation timeout: WorkNCCL\(.*Timeout\(ms\)=\d+\).*)",
-     read_timeout},
-    {R"(aught collective operation timeout|NCCL timeout in|Timeout at collective: )",
-     [](LogLine& line, const Groups&) { line.add_event({.kind = FaultKind::timed_out}); }},
-    {R"(Collective WorkNCCL\((.*?)Timeout\(ms\).* raised the following async exception)", read_async_error},
-    {R"([Ll]ast enqueued (?:NCCL )?work: (-?\d+),.* last completed (?:NCCL )?work: (-?\d+))", read_status},
-    {R"(watchdog got stuck for (\d+) ?seconds|Heartbeat monitor timed out)",
-     [](LogLine& line, const Groups& groups) {
-         line.add_event({.kind = FaultKind::watchdog_stuck, .code = groups.number(1).value_or(0)});
-     }},
-    {R"(Detected mismatch between collectives on ranks(?:\. Rank (\d+) is running(?:.* but Rank (\d+) is)?)?.*)",
-     read_disagreement},
-    // No model has none: that is the untouched buffer of an all-gather which was aborted.
-    {R"(DDP expects same model across all ranks.* has inconsistent 0 params)",
-     [](LogLine& line, const Groups&) { line.add_event({.kind = FaultKind::nccl_failed}); }},
-    {R"(DDP expects same model across all ranks, but Rank (\d+) has.* while rank (\d+) has.*)",
-     read_disagreement},
-    {R"(params\[\d+\] in this process with sizes .* appears not to match.*)", read_disagreement},
-    {R"(Ranks? ([\d, ]+) failed to pass monitoredBarrier.*)",
-     [](LogLine& line, const Groups& groups) {
-         line.add_event({.kind = FaultKind::ranks_absent, .ranks = numbers_in(groups[1])});
-     }},
-    {R"(\[([\d, ]+)\] (?:finished collective #\d+, but didn't join|are the lagging ranks).*)",
-     [](LogLine& line, const Groups& groups) {
-         line.add_event({.kind = FaultKind::ranks_absent, .ranks = numbers_in(groups[1])}, {});
-     }},
-});
-
 }  // namespace
 
 CollectiveProgress* progress_in(const LogLine& line, const GroupTag& tag, std::uint64_t number) {
@@ -152,8 +121,33 @@ CollectiveProgress* progress_in(const LogLine& line, const GroupTag& tag, std::u
     return &progress;
 }
 
-LineRules torch_watchdog_rules() {
-    return rules_of_watchdog;
-}
+constinit const LineRules torch_watchdog_rules = {
+    {R"((?:\[Rank \d+\] )?(?:Watchdog c|C)aught collective operation timeout: WorkNCCL\(.*Timeout\(ms\)=\d+\).*)",
+     read_timeout},
+    {R"(aught collective operation timeout|NCCL timeout in|Timeout at collective: )",
+     note_event<FaultKind::timed_out>},
+    {R"(Collective WorkNCCL\((.*?)Timeout\(ms\).* raised the following async exception)", read_async_error},
+    {R"([Ll]ast enqueued (?:NCCL )?work: (-?\d+),.* last completed (?:NCCL )?work: (-?\d+))", read_status},
+    {R"(watchdog got stuck for (\d+) ?seconds|Heartbeat monitor timed out)",
+     [](LogLine& line, const Groups& groups) {
+         line.add_event({.kind = FaultKind::watchdog_stuck, .code = groups.number(1).value_or(0)});
+     }},
+    {R"(Detected mismatch between collectives on ranks(?:\. Rank (\d+) is running(?:.* but Rank (\d+) is)?)?.*)",
+     read_disagreement},
+    // No model has none: that is the untouched buffer of an all-gather which was aborted.
+    {R"(DDP expects same model across all ranks.* has inconsistent 0 params)",
+     note_event<FaultKind::nccl_failed>},
+    {R"(DDP expects same model across all ranks, but Rank (\d+) has.* while rank (\d+) has.*)",
+     read_disagreement},
+    {R"(params\[\d+\] in this process with sizes .* appears not to match.*)", read_disagreement},
+    {R"(Ranks? ([\d, ]+) failed to pass monitoredBarrier.*)",
+     [](LogLine& line, const Groups& groups) {
+         line.add_event({.kind = FaultKind::ranks_absent, .ranks = numbers_in(groups[1])});
+     }},
+    {R"(\[([\d, ]+)\] (?:finished collective #\d+, but didn't join|are the lagging ranks).*)",
+     [](LogLine& line, const Groups& groups) {
+         line.add_event({.kind = FaultKind::ranks_absent, .ranks = numbers_in(groups[1])}, {});
+     }},
+};
 
 }  // namespace nccl_diag::logs

@@ -1,4 +1,4 @@
-#include "report/commands/env.h"
+#include "report/commands/output.h"
 
 #include <fmt/core.h>
 
@@ -102,7 +102,7 @@ std::string env_json(const EnvAnswer& answer) {
 
 std::string env_export_notes(const EnvAnswer& answer) {
     env::Findings shown = answer.findings;
-    std::erase_if(shown, [](const env::Finding& each) { return each.severity == env::Severity::note; });
+    env::drop_notes(shown);
     env::merge(shown, answer.plan.findings);
     return findings_text(shown, env::Severity::note);
 }

@@ -4,7 +4,7 @@
 #include <set>
 
 #include "report/commands/findings.h"
-#include "report/commands/health.h"
+#include "report/commands/output.h"
 #include "util/format.h"
 #include "util/strings.h"
 
@@ -95,18 +95,14 @@ std::string traffic_text(const Traffic& traffic) {
     std::string text = fmt::format("{} under {} {}, and {}\n", count_text(traffic.nodes.size(), "node"),
                                    traffic.leaves.size(), traffic.leaves.size() == 1 ? "leaf" : "leaves",
                                    count_text(traffic.spines.size(), "spine"));
-    std::vector<const Link*> links;
-    links.reserve(traffic.links.size());
-    for (const Link& link : traffic.links)
-        links.push_back(&link);
-    std::ranges::stable_sort(links, [](auto* one, auto* other) {
-        return std::pair(one->drops, one->traffic) > std::pair(other->drops, other->traffic);
-    });
+    std::vector<Link> links = traffic.links;
+    std::ranges::stable_sort(links, std::greater(),
+                             [](const Link& link) { return std::pair(link.drops, link.traffic); });
     TableRows rows{{"Way", "From", "To", traffic.unit(), "Drops"}};
-    for (const Link* link : links) {
+    for (const Link& link : links) {
         if (rows.size() > max_link_rows) break;
-        rows.push_back({link->upward ? "up" : "down", link->from(), link->to(),
-                        fmt::format("{:.3g}", link->traffic), fmt::format("{:.0f}", link->drops)});
+        rows.push_back({link.upward ? "up" : "down", link.from(), link.to(),
+                        fmt::format("{:.3g}", link.traffic), fmt::format("{:.0f}", link.drops)});
     }
     if (!links.empty()) text += '\n' + table_text(rows);
     if (links.size() > max_link_rows)

@@ -1,4 +1,4 @@
-#include "report/commands/health.h"
+#include "report/commands/output.h"
 
 #include <fmt/core.h>
 
@@ -6,6 +6,7 @@
 #include "report/commands/findings.h"
 #include "util/format.h"
 #include "util/strings.h"
+#include "util/transform.h"
 
 namespace nccl_diag {
 
@@ -113,10 +114,8 @@ std::string bisection_json(const health::BisectRun& run) {
 
 std::string dry_run_output(bool as_json, const std::vector<Strings>& commands, std::string note) {
     if (as_json) return health_json({}, {{"commands", json_of(commands)}});
-    for (Strings words : commands) {
-        std::ranges::transform(words, words.begin(), shell_word);
-        note += join(words, " ") + '\n';
-    }
+    for (const Strings& words : commands)
+        note += join(transformed(words, shell_word), " ") + '\n';
     return note;
 }
 

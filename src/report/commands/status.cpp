@@ -1,4 +1,4 @@
-#include "report/commands/status.h"
+#include "report/commands/output.h"
 
 #include <fmt/core.h>
 

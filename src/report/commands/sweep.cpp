@@ -3,10 +3,11 @@
 #include "health/fields.h"
 #include "health/sweep_findings.h"
 #include "report/commands/findings.h"
-#include "report/commands/health.h"
+#include "report/commands/output.h"
 #include "slurm/hostlist.h"
 #include "util/format.h"
 #include "util/strings.h"
+#include "util/transform.h"
 
 namespace nccl_diag {
 namespace {
@@ -33,11 +34,8 @@ Strings changes_since(const health::EarlierSweep& last, const std::vector<NodeRo
                  node.best_rate.value_or(0) < notable_fall * old.best_rate.value_or(0))
             changed["is over 15% slower"].push_back(node.name);
     }
-    std::vector<std::string> lines;
-    lines.reserve(changed.size());
-    for (const auto& [change, names] : changed)
-        lines.push_back(compress_hostlist(names) + ' ' + change);
-    return lines;
+    return transformed(changed,
+                       [](auto& change) { return compress_hostlist(change.second) + ' ' + change.first; });
 }
 
 /// The table of nodes, and what has changed.

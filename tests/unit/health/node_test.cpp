@@ -3,7 +3,7 @@
 #include "health/fields.h"
 #include "health/trial_jobs.h"
 #include "report/commands/findings.h"
-#include "report/commands/health.h"
+#include "report/commands/output.h"
 #include "testing.h"
 #include "util/format.h"
 #include "util/strings.h"

@@ -5,7 +5,7 @@
 #include "health/fields.h"
 #include "health/sweep_findings.h"
 #include "report/commands/findings.h"
-#include "report/commands/health.h"
+#include "report/commands/output.h"
 #include "testing.h"
 
 using namespace nccl_diag;
@@ -110,7 +110,8 @@ TEST_CASE("where a tenth of all pairs fail at random, the bad nodes are found an
             const Sweep sweep = swept(cluster.search(nodes, nodes <= 16 && seed % 5 == 0), nodes);
             REQUIRE(sweep.search.bad == planted);
             REQUIRE(excluded_nodes(sweep.findings).size() == planted.size());
-            if (nodes > 16) REQUIRE(sweep.search.rounds <= max_rounds(nodes));
+            const int max_rounds = 53 + static_cast<int>(std::bit_width(static_cast<unsigned>(nodes)));
+            if (nodes > 16) REQUIRE(sweep.search.rounds <= max_rounds);
             rounds += sweep.search.rounds;
         }
         CHECK(rounds / sweeps <= 20 + 2 * std::bit_width(static_cast<unsigned>(nodes)));

@@ -5,9 +5,8 @@
 
 #include <algorithm>
 
-#include "host/native_stacks.h"
 #include "host/processes.h"
-#include "host/python_stacks.h"
+#include "host/stack_readers.h"
 #include "host/symbols.h"
 #include "host/thread_snapshot.h"
 #include "stacks/places.h"
@@ -26,7 +25,8 @@ std::string subject(const std::string& build = "optimised") {
 
 Stacks capture_stacks(int pid, Seconds allowed, const std::set<int>& issuers = {}) {
     StackCapture capture(pid, issuers, allowed);
-    capture.wait();
+    while (!capture.finished())
+        usleep(5000);
     return capture.stacks();
 }
 

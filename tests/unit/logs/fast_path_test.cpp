@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <random>
 
-#include "logs/assemble/assemble.h"
+#include "logs/assemble/parse_state.h"
 #include "store/saved.h"
 #include "testing.h"
 

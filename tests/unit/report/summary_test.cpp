@@ -1,7 +1,7 @@
 #include "compare/run_summary.h"
 
 #include "diagnose/diagnose.h"
-#include "report/summary_report.h"
+#include "report/comparison_report.h"
 #include "sample_jobs.h"
 #include "testing.h"
 

@@ -1,11 +1,14 @@
 #pragma once
 
+#include "evidence/rank_status.h"
+#include "evidence/step.h"
 #include "fabric/traffic.h"
 #include "health/bisect.h"
+#include "health/env_check.h"
 #include "health/sweep.h"
 #include "health/topology.h"
 
-// The output of check, doctor, topo, bisect, sweep and fabric. Each text ends with the findings.
+// The output of the commands, but for report, diff and bench. A health command's text ends with its findings.
 namespace nccl_diag {
 
 /// `subject` heads the last column.
@@ -41,5 +44,14 @@ std::string traffic_page(const fabric::Traffic& traffic);
 /// What --dry-run prints: JSON, or `note` and each command as a shell would take it.
 std::string dry_run_output(bool as_json, const std::vector<std::vector<std::string>>& commands,
                            std::string note = {});
+
+std::string findings_text(const env::Findings& findings, env::Severity min_severity);
+std::string env_text(const EnvAnswer& answer);
+std::string env_json(const EnvAnswer& answer);
+/// What `env --export` writes on stderr.
+std::string env_export_notes(const EnvAnswer& answer);
+
+/// The step's age, and its ranks grouped by what they are doing.
+std::string status_text(const Evidence& evidence, const std::vector<RankStatus>& ranks);
 
 }  // namespace nccl_diag
