@@ -222,17 +222,15 @@ void judge_spreads(Traffic& traffic, bool upward) {
 }
 
 void judge_drops(Traffic& traffic, int min_drops) {
-    std::vector<const Link*> dropping;
-    for (const Link& link : traffic.links) {
-        if (link.drops >= min_drops) dropping.push_back(&link);
-    }
+    std::vector<Link> dropping = traffic.links;
+    std::erase_if(dropping, [&](const Link& link) { return link.drops < min_drops; });
     if (dropping.empty()) return;
     std::ranges::stable_sort(dropping, std::greater(), &Link::drops);
     std::vector<std::string> texts;
     std::set<std::string> leaves;
-    for (const Link* link : dropping) {
-        texts.push_back(fmt::format("{:.0f} from {} to {}", link->drops, link->from(), link->to()));
-        leaves.insert(link->leaf);
+    for (const Link& link : dropping) {
+        texts.push_back(fmt::format("{:.0f} from {} to {}", link.drops, link.from(), link.to()));
+        leaves.insert(link.leaf);
     }
     traffic.findings.push_back(
         {"packet-drops",

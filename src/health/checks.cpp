@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "util/format.h"
+#include "util/transform.h"
 
 namespace nccl_diag::health {
 namespace {
@@ -344,9 +345,8 @@ class NodeChecker {
 
     void software() {
         begin("interfaces", "wrong-interface", "they could not be read");
-        std::vector<std::string> names;
-        for (const InterfaceAddress& interface : or_empty(node_.interfaces))
-            names.push_back(interface.name + ' ' + interface.address);
+        const auto names =
+            transformed(or_empty(node_.interfaces), [](auto& one) { return one.name + ' ' + one.address; });
         if (!names.empty()) pass(list_text(names));
         if (names.empty() && node_.interfaces)
             flag(Grade::warning, "", "no interface has an address that leads off this node",

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <filesystem>
+#include <numeric>
 #include <set>
 #include <utility>
 
@@ -13,6 +14,7 @@
 #include "logs/reader.h"
 #include "store/saved.h"
 #include "util/complain.h"
+#include "util/transform.h"
 
 namespace nccl_diag {
 namespace {
@@ -140,11 +142,8 @@ Evidence read_inputs(const std::vector<std::string>& paths) {
     for (const std::string& path : paths) {
         inputs.add(path);
     }
-    std::uint64_t total = 0;
-    for (const InputFile& file : inputs.files) {
-        total += file.size;
-    }
-    Progress progress(total);
+    const auto sizes = transformed(inputs.files, &InputFile::size);
+    Progress progress(std::reduce(sizes.begin(), sizes.end()));
     std::uint64_t done = 0;
     const bool alone = inputs.files.size() == 1 && !inputs.step;
     std::vector<std::string> problems;

@@ -62,9 +62,9 @@ bool is_part_of_a_job(const Path& path) {
 std::string job_name(const Path& path) {
     const Path name = uncompressed_name(path);
     const std::string type = name.extension();
-    const bool stream = type == ".out" || type == ".err" || type == ".stdout" || type == ".stderr";
+    const bool stream = is_one_of(type, {".out", ".err", ".stdout", ".stderr"});
     const std::string stem = stream ? name.stem() : name;
-    const bool bare_stream = std::set<std::string>{"stdout", "stderr", "out", "err"}.contains(name.stem());
+    const bool bare_stream = is_one_of(name.stem().string(), {"stdout", "stderr", "out", "err"});
     return path.parent_path() / (bare_stream ? "" : stem);
 }
 

@@ -6,6 +6,7 @@
 
 #include "evidence/roster.h"
 #include "stacks/places.h"
+#include "util/transform.h"
 
 namespace nccl_diag {
 
@@ -27,12 +28,9 @@ std::vector<StackGroup> stack_groups(const Evidence& evidence) {
         ++group->size;
         if (proc.rank) group->ranks.push_back(*proc.rank);
     }
-    std::vector<StackGroup> groups;
-    groups.reserve(by_path.size());
-    for (auto& [path, group] : by_path) {
-        group.path = path;
-        groups.push_back(std::move(group));
-    }
+    auto groups = transformed(by_path, [](const auto& entry) {
+        return StackGroup{entry.first, entry.second.ranks, entry.second.size};
+    });
     std::ranges::sort(groups, [](const StackGroup& one, const StackGroup& other) {
         return one.size != other.size ? one.size > other.size : one.ranks < other.ranks;
     });

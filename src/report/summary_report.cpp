@@ -76,11 +76,9 @@ std::string text_summary(const RunSummary& summary) {
 }
 
 std::string json_summary(const RunSummary& summary) {
-    OrderedJson causes = OrderedJson::array();
-    for (const CauseSummary& cause : summary.causes) {
-        causes.push_back(
-            {{"cause", cause.cause}, {"runs", cause.runs}, {"gpu_hours", to_hundredths(cause.gpu_hours)}});
-    }
+    const auto causes = transformed(summary.causes, [](const CauseSummary& one) -> OrderedJson {
+        return {{"cause", one.cause}, {"runs", one.runs}, {"gpu_hours", to_hundredths(one.gpu_hours)}};
+    });
     OrderedJson nodes = OrderedJson::array();
     for (const NodeSummary& node : summary.nodes) {
         nodes.push_back({{"host", node.host},
@@ -95,7 +93,7 @@ std::string json_summary(const RunSummary& summary) {
                       {"runs", summary.runs},
                       {"failed", summary.failed},
                       {"gpu_hours", to_hundredths(summary.gpu_hours)},
-                      {"causes", std::move(causes)},
+                      {"causes", causes},
                       {"nodes", std::move(nodes)},
                       {"exclude", summary.exclude},
                       {"unreadable", summary.unreadable}});
