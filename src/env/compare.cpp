@@ -10,6 +10,7 @@
 #include "env/review.h"
 #include "env/spelling.h"
 #include "env/validate.h"
+#include "util/format.h"
 #include "util/transform.h"
 #include "util/vote.h"
 
@@ -51,19 +52,27 @@ std::optional<Trait> if_known(const std::string& text) {
     return text.empty() ? std::nullopt : std::optional(Trait{text});
 }
 
-std::string who(const Side& side) {
-    const RankSetup& first = *side.members.front();
-    const auto others = side.members.size() - 1;
-    return (first.rank < 0 ? std::string("a rank") : fmt::format("rank {}", first.rank)) +
-           (first.host.empty() ? "" : " (" + first.host + ")") +
-           (others == 0 ? "" : fmt::format(" and {} more", others));
+Strings hosts_of(const Side& side) {
+    std::set<std::string> hosts;
+    for (const RankSetup* member : side.members)
+        hosts.insert(member->host);
+    return {hosts.begin(), hosts.end()};
 }
 
 std::size_t host_count(const Side& side) {
-    std::set<std::string_view> hosts;
-    for (const RankSetup* member : side.members)
-        hosts.insert(member->host);
-    return hosts.size();
+    return hosts_of(side).size();
+}
+
+/// "rank 6 and 3 more (gpu4 and gpu5)", or only the hosts where no rank is known.
+std::string who(const Side& side) {
+    const RankSetup& first = *side.members.front();
+    const auto others = side.members.size() - 1;
+    Strings hosts = hosts_of(side);
+    std::erase(hosts, "");
+    if (first.rank < 0 && !hosts.empty()) return list_text(hosts);
+    return (first.rank < 0 ? std::string("a rank") : fmt::format("rank {}", first.rank)) +
+           (others == 0 ? "" : fmt::format(" and {} more", others)) +
+           (hosts.empty() ? "" : " (" + list_text(hosts) + ")");
 }
 
 /// Ranks vote, or in a log nodes do.
@@ -151,10 +160,10 @@ void compare_networks(Findings& findings, const Ranks& ranks) {
     if (sides.size() < 2) return;
     const std::size_t hosts = host_count(sides_by(ranks, [](auto&) { return Trait{}; }).front());
     if (ranks.front().from_log && hosts < 2) return;
-    Finding& finding = findings.emplace_back(
-        disagreement("NCCL chose different networks, which cannot connect to each other", sides,
-                     Severity::warning, Cause::transport_mismatch,
-                     "fix the odd node's adapter or plugin, or export NCCL_NET=Socket everywhere"));
+    Finding& finding = findings.emplace_back(disagreement(
+        "NCCL chose different networks, which cannot connect to each other", sides, Severity::warning,
+        Cause::transport_mismatch,
+        "fix the odd node's adapter, plugin or NCCL_IB_DISABLE, or export NCCL_NET=Socket everywhere"));
     if (minority_vote(sides, votes_of).majority) return;
     // In a tie, a side that uses sockets without having asked for them has lost its adapters.
     const auto fell_back = std::ranges::find_if(sides, [](const Side& side) {

@@ -105,6 +105,9 @@ struct FaultEvent {
     bool operator==(const FaultEvent&) const = default;
 };
 
+/// The `code` of a link_failed whose queue had already failed, which says nothing about the cause.
+inline constexpr int flushed_completion = 5;
+
 inline bool is_connect(const FaultEvent& event) {
     return event.kind == FaultKind::connect_retried || event.kind == FaultKind::connect_failed;
 }

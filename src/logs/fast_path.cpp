@@ -120,13 +120,14 @@ class ProcessCache {
                 (!later_init && entry.stage < InitStage::connecting))
                 return false;
             entry.stage = std::max(entry.stage, InitStage::connecting);
-        } else if (may_be_spliced(message) || stands_for_many(message)) {
-            return false;
-        } else if (is_call(message)) {
-            has_calls_ = true;
-            parsed_.calls.count(entry.calls, message, line.number);
-        } else if (!later_init || is_retry(message) || !follow_later_init(message, entry.stage)) {
-            return false;
+        } else {
+            if (may_be_spliced(message) || stands_for_many(message)) return false;
+            if (is_call(message)) {
+                has_calls_ = true;
+                parsed_.calls.count(entry.calls, message, line.number);
+            } else if (!later_init || is_retry(message) || !follow_later_init(message, entry.stage)) {
+                return false;
+            }
         }
         entry.last_line = line.number;
         ++lines_taken_;

@@ -1,10 +1,11 @@
 #include "report/wording.h"
 
 #include <fmt/core.h>
-#include <array>
 #include <algorithm>
+#include <array>
 #include <climits>
 #include <map>
+#include <set>
 #include <stdexcept>
 
 #include "evidence/names.h"
@@ -57,6 +58,16 @@ std::string hosts_text(const RankIds& ids) {
 /// "rank 2 on n3". `nobody` stands in for ranks that are not known.
 std::string name_text(const RankIds& ids, const char* nobody) {
     const std::string known = ranks_text(ids);
+    std::set<std::string_view> hosts_of_known;
+    for (const RankId& id : ids) {
+        if (id.rank || id.task) hosts_of_known.insert(id.host);
+    }
+    const auto is_only_host = [&](const RankId& id) {
+        return !id.host.empty() && !hosts_of_known.contains(id.host);
+    };
+    // A list that mixes known ranks with other hosts would put those ranks on the wrong hosts.
+    if (!known.empty() && std::ranges::any_of(ids, is_only_host))
+        return (*nobody != '\0' ? "ranks on " : "") + hosts_text(ids);
     const std::string ranks = known.empty() ? nobody : known;
     const std::string hosts = hosts_text(ids);
     return ranks + (ranks.empty() || hosts.empty() ? "" : " on ") + hosts;

@@ -84,7 +84,11 @@ Child::Child(double timeout, const std::function<std::string(const SendDraft&)>&
     };
     if (mode == Mode::detached) {
         start_detached(write_end.get(), answer);
-    } else if (const int parent = getpid(); (pid_ = fork()) == 0) {
+        return;
+    }
+    const int parent = getpid();
+    pid_ = fork();
+    if (pid_ == 0) {
         prctl(PR_SET_PDEATHSIG, SIGKILL);
         if (getppid() != parent) _exit(1);
         work_and_exit(write_end.get(), answer);

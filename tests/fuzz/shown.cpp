@@ -11,6 +11,7 @@
 #include "report/overview.h"
 #include "report/redact.h"
 #include "report/text.h"
+#include "report/wording.h"
 #include "sample_steps.h"
 #include "slurm/hostlist.h"
 
@@ -65,7 +66,8 @@ void show_comparison(Evidence evidence, Diagnosis diagnosis) {
 Input diagnose_and_show(Evidence evidence, std::size_t turn) {
     if (evidence.tasks.size() > most_tasks_shown) return Input::too_large;
     Diagnosis diagnosis = diagnose(evidence);
-    expect(!diagnosis.verdict.summary.empty() || has_wordless_finding(evidence), "a verdict has words");
+    expect(!text_of(diagnosis.verdict).summary.empty() || has_wordless_finding(evidence),
+           "a verdict has words");
     expect(evidence.thresholds.may_end || !Policy().decide(evidence, diagnosis).end, "watch ends nothing");
     show_text(evidence, diagnosis);
     if (turn % 4 == 0) {

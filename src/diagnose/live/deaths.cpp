@@ -3,7 +3,10 @@
 #include <csignal>
 #include <set>
 
+#include "diagnose/live/live_events.h"
 #include "diagnose/live/observations.h"
+#include "diagnose/setups.h"
+#include "events/classify.h"
 
 namespace nccl_diag {
 namespace {
@@ -17,7 +20,10 @@ const Exit& exit_of(const JobView& job, ProcRef id) {
 }
 
 bool lost_a_peer(const Process& process) {
-    return std::ranges::count(process.log.events, FaultKind::peer_closed, &FaultEvent::kind) != 0 ||
+    const auto is_closed = [&](const FaultEvent& event) {
+        return event.kind == FaultKind::peer_closed && !has_survived(process, event);
+    };
+    return std::ranges::any_of(process.log.events, is_closed) ||
            std::ranges::count(process.communicators, remote_error, &Communicator::error) != 0;
 }
 
@@ -43,7 +49,8 @@ bool left_early(const JobView& job, ProcRef id) {
     });
 }
 
-/// Whether a rank's end may be Slurm's doing: a signal for the whole step, or a SIGKILL that took the agent too.
+/// Whether a rank's end may be Slurm's doing: a signal for the whole step, or a SIGKILL that took the agent
+/// too.
 bool ended_by_slurm(const JobView& job, ProcRef id) {
     const Task& task = *job.at(id).task;
     const Exit& exit = exit_of(job, id);
@@ -68,10 +75,13 @@ bool died_after_error(const Process& process) {
                           process.exit->signal != SIGTERM && process.exit->signal != SIGPIPE;
     if (outright || process.exit->status == 0) return false;
     using enum FaultKind;
-    const auto is_error = [](const FaultEvent& event) {
+    const auto is_error = [&](const FaultEvent& event) {
         constexpr std::array kinds{connect_retried, connect_failed, link_failed,      rdma_error,
                                    gpu_error,       gpu_full,       operations_differ};
-        return std::ranges::count(kinds, event.kind) != 0;
+        if (has_survived(process, event) || (event.kind == link_failed && event.code == flushed_completion))
+            return false;
+        const std::optional<Reason> reason = reclassified(event).reason;
+        return std::ranges::count(kinds, event.kind) != 0 || (reason && is_clash_between_ranks(*reason));
     };
     return lost_a_peer(process) || std::ranges::any_of(process.log.events, is_error) ||
            std::ranges::any_of(process.communicators,

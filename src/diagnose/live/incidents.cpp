@@ -139,9 +139,12 @@ Verdict judge_stall(const JobView& job, const Stall& stall) {
     verdict.stall_class = waits.stall_class;
     verdict.stalled_for = waits.stalled_for;
     for (const Death& death : incident.deaths) {
+        if (verdict.reason == Reason::software_differs)
+            break;  // The rank that noticed may be on either side.
         verdict.details.push_back(
             {Detail::rank_state, {.who = {death.who.front()}, .doing = Doing::ended, .exit = death.exit}});
-        if (verdict.cause == Cause::gpu_error && death.kind == Death::Kind::own_failure) verdict.stalled_for = death.support.stalled_for;
+        if (verdict.cause == Cause::gpu_error && death.kind == Death::Kind::own_failure)
+            verdict.stalled_for = death.support.stalled_for;
     }
     return verdict;
 }

@@ -9,21 +9,30 @@
 namespace nccl_diag {
 namespace {
 
-/// Whether the process went on to finish an init.
-bool has_survived(const Process& process, const FaultEvent& event) {
-    const auto& stages = process.log.stages;
-    return !stages.empty() && stages.back().stage == InitStage::complete && stages.back().at > event.at;
-}
-
 /// Whether the event may explain a stall even if NCCL has not handed its rank an error.
 bool counts_by_itself(const FaultEvent& event) {
     using enum FaultKind;
-    constexpr std::array kinds{gpu_error, gpu_full,    link_failed,  port_down,
-                               port_up,   peer_closed, init_refused, operations_differ};
-    return std::ranges::count(kinds, event.kind) != 0 || (event.kind == rdma_error && !event.inconclusive);
+    constexpr std::array kinds{gpu_error,   gpu_full,     port_down,        port_up,
+                               peer_closed, init_refused, operations_differ};
+    return std::ranges::count(kinds, event.kind) != 0 || (event.kind == rdma_error && !event.inconclusive) ||
+           (event.kind == link_failed && event.code != flushed_completion);
 }
 
 }  // namespace
+
+bool has_survived(const Process& process, const FaultEvent& event) {
+    // A host may issue operations far ahead of its GPU, and so go on for a while after a fatal error.
+    constexpr Seconds max_lead_of_host = 60;
+    const auto& stages = process.log.stages;
+    const auto went_on = [&](const Communicator& comm) {
+        return comm.state == CommunicatorState::ready && comm.error == 0 &&
+               comm.changed_at - event.at > max_lead_of_host;
+    };
+    if (!stages.empty() && stages.back().stage == InitStage::complete && stages.back().at > event.at)
+        return true;
+    return event.repeats == 0 && std::ranges::any_of(process.communicators, went_on) &&
+           std::ranges::none_of(process.communicators, &Communicator::error);
+}
 
 void LiveEvents::add(FaultEvent event, RankId origin) {
     event.origin = std::move(origin);
@@ -50,7 +59,10 @@ void LiveEvents::add_rank_errors(const ProcRefs& ids, Moment since) {
             // look.
             if (seen.at < since || (seen.kind == FaultKind::warning && !failed)) continue;
             FaultEvent event = reclassified(seen);
-            const bool may_have_failed_it = failed && !has_survived(process, seen);
+            // A port or a GPU that has failed stays so, whatever the process did next.
+            const bool is_of_device = event.kind == FaultKind::gpu_error ||
+                                      event.kind == FaultKind::port_down || event.kind == FaultKind::port_up;
+            if (!is_of_device && has_survived(process, seen)) continue;
             // A refused or retried connection is judged by the ranks' sockets, which show whether anyone
             // listens.
             if (is_connect(event) && (event.kind == FaultKind::connect_retried || event.inconclusive))
@@ -58,7 +70,7 @@ void LiveEvents::add_rank_errors(const ProcRefs& ids, Moment since) {
             // A warning about the set-up counts as such only for a rank that has failed, which is added
             // apart.
             if (event.kind != FaultKind::init_refused) event.reason.reset();
-            if (counts_by_itself(event) || may_have_failed_it) add(std::move(event), job_.id_of(id));
+            if (counts_by_itself(event) || failed) add(std::move(event), job_.id_of(id));
         }
     }
 }

@@ -6,6 +6,9 @@
 
 namespace nccl_diag {
 
+/// Whether the process went on after the event, to finish an init or to issue operations with no error.
+bool has_survived(const Process& process, const FaultEvent& event);
+
 /// Gathers the fault events that agents have seen, so that the rules can read them as they read a log's.
 class LiveEvents {
   public:

@@ -82,7 +82,8 @@ void observe_clash(Reason clash, Incident& incident) {
         fault.reason = Reason::software_differs;
         cite(fault.support.details,
              only(incident.events.all(), [&](const FaultEvent* event) { return event->reason == clash; }), 1);
-        return incident.setup_faults.push_back(std::move(fault));
+        incident.setup_faults.insert(incident.setup_faults.begin(), std::move(fault));
+        return;
     }
 }
 

@@ -8,15 +8,12 @@
 namespace nccl_diag::rules {
 namespace {
 
-/// The status of a completion whose queue had already failed.
-constexpr int flushed = 5;
-
 /// How long RDMA and TCP may go on trying before anyone complains.
 constexpr Seconds max_retry_time = 300;
 
 /// Statuses from 9 on say that the peer failed, and lower ones that the adapter itself did.
 bool is_local_status(const FaultEvent* completion) {
-    return completion->code > 0 && completion->code < 9 && completion->code != flushed;
+    return completion->code > 0 && completion->code < 9 && completion->code != flushed_completion;
 }
 
 /// A job may outlast a port that is down for a moment, and most nodes have one that is down from the start.
@@ -73,7 +70,7 @@ void rdma_error(const Incident& incident, Verdicts& verdicts) {
     Events links = only(before_timeouts(link_failed), [&](const FaultEvent* event) {
         return !index.may_follow_the_end(*event) && closed.precedes(*event) != true;
     });
-    links = preferring(links, [](const FaultEvent* event) { return event->code != flushed; });
+    links = preferring(links, [](const FaultEvent* event) { return event->code != flushed_completion; });
 
     // A fault that lies with one node says more than a link that failed.
     Events local = ports_that_matter(incident, before_timeouts(port_down), links);
@@ -86,7 +83,7 @@ void rdma_error(const Incident& incident, Verdicts& verdicts) {
     if (local.empty() && links.empty()) return;
 
     const Events& events = local.empty() ? links : local;
-    const bool sure = events.front()->code != flushed && (incident.live || index.shows_trouble());
+    const bool sure = events.front()->code != flushed_completion && (incident.live || index.shows_trouble());
     Verdict& verdict = verdicts.emplace_back(verdict_on(
         is_port         ? Reason::port_down
         : local.empty() ? Reason::link_failed

@@ -141,6 +141,35 @@ TEST_CASE("a step that 0.1.0 saved with an EFA error as a plain warning now name
     CHECK(outcome(evidence) == "rdma-error @n3, without n3");
 }
 
+TEST_CASE("a warning that a rank survived does not explain its later exit") {
+    const std::string warning =
+        GENERATE("NET/OFI Unable to register memory", "Message truncated : received 8 bytes instead of 4",
+                 "Socket recv failed while polling for opId=0x7f", "socketFinalizeAccept: wrong type 3 != 4");
+    Evidence evidence = as_watched(warning);
+    Process& process = evidence.tasks.at(failing_rank).processes.at(0);
+    process.communicators.at(0).error = 0;
+    SECTION("it finished an init afterwards") {
+        process.log.events.at(0).at = {0.5};
+    }
+    SECTION("it issued operations for an hour afterwards") {
+        process.log.stages.clear();
+        process.log.events.at(0).at = {-3600};
+    }
+    CHECK(outcome(evidence) == "rank-died 2@n3");
+}
+
+TEST_CASE("a flushed completion alone blames no node") {
+    Evidence evidence = as_watched(
+        "NET/IB: Got completion from peer 10.0.0.4<4012> with status=5 opcode=0 len=0 vendor err 249");
+    evidence.tasks.at(failing_rank).processes.at(0).communicators.at(0).error = 0;
+    CHECK(outcome(evidence) == "rank-died 2@n3");
+}
+
+TEST_CASE("ranks are not said to be on hosts of which no rank is known") {
+    const Verdict verdict{.reason = Reason::shm_full, .subject = {.who = {{1, "n2"}, {.host = "n1"}}}};
+    CHECK(text_of(verdict).summary == "NCCL found no room in /dev/shm (n2 and n1)");
+}
+
 TEST_CASE("every reason and detail has a text that is whole, with or without its values") {
     const Subject full{.who = {{2, "n3"}},
                        .others = {{0, "n1"}},
