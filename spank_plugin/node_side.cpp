@@ -56,8 +56,8 @@ Settings settings_from_srun(const Variables& variables, bool report) {
         return parse_settings(text);
     } catch (const SettingsError&) {
         if (report) {
-            slurm_spank_log("nccl-diag: %s%sit has another version of nccl-diag than srun",
-                            variable_text(variables, "SLURMD_NODENAME").c_str(), not_watched_phrase);
+            slurm_spank_log("nccl-diag: %s is not watched: it has another version of nccl-diag than srun%s",
+                            variable_text(variables, "SLURMD_NODENAME").c_str(), not_watched_id);
         }
         return parse_settings(text.find(",ranks=torch") != std::string::npos ? "off,ranks=torch" : "off");
     }
@@ -159,7 +159,8 @@ void NodeSide::start_task(spank_t spank, const Installation& installation) {
         has_agent = task.settings.mode != Mode::off;
     } catch (const std::exception& error) {
         if (task.place.local_rank == 0)
-            slurm_spank_log("nccl-diag: %s%s%s", task.node.c_str(), not_watched_phrase, error.what());
+            slurm_spank_log("nccl-diag: %s is not watched: %s%s", task.node.c_str(), error.what(),
+                            not_watched_id);
     }
     if (!has_agent || task.waits_for_children)
         shutdown(exit_link.get(), SHUT_RDWR);  // Or slurmstepd might wait for an agent's answer.

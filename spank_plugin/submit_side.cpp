@@ -74,8 +74,8 @@ std::optional<Settings> SubmitSide::resolve(const Site& site) {
     try {
         auto settings = resolve_settings(site, option_ ? option_ : request_in_environment());
         if (settings && !site.problems.empty() && !std::exchange(site_problems_reported_, true)) {
-            slurm_info("nccl-diag: %s %s is mended: %s", site_problem_phrase, site_path_.c_str(),
-                       site.problems.front().c_str());
+            slurm_info("nccl-diag: will end no step until %s is fixed: %s%s", site_path_.c_str(),
+                       site.problems.front().c_str(), bad_site_file_id);
         }
         return settings;
     } catch (const SettingsError& error) {

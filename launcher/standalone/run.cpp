@@ -93,7 +93,7 @@ class Run {
 
   private:
     void report_unwatched(const std::exception& why) const {
-        complain(task_.node + not_watched_phrase + why.what());
+        complain(task_.node + " is not watched: " + why.what() + not_watched_id);
     }
 
     /// The plugin's agent, or an outer run's, sees all that we start.
@@ -186,9 +186,9 @@ class Run {
         try {
             socket = open_listener(PortRange{address.port, address.port}, own);
         } catch (const std::system_error&) {
-            return complain(
-                fmt::format("this job{}port {} is taken on {}. Give each job a --master-port of its own",
-                            not_watched_phrase, address.port, task_.node));
+            return complain(fmt::format(
+                "this job is not watched: port {} is taken on {}. Give each job a --master-port of its own{}",
+                address.port, task_.node, not_watched_id));
         }
         start_collector(address.key, std::move(socket));
     }

@@ -39,7 +39,7 @@ int run_doctor(const DoctorArguments& arguments) {
 void add_doctor(Commands& commands) {
     const auto given = std::make_shared<DoctorArguments>();
     commands
-        .add("doctor", "Try a watched step here, and say what works and how to mend the rest",
+        .add("doctor", "Try a watched step here, and say what works and how to fix the rest",
              [=] { return run_doctor(*given); })
         .trailing_arguments("SRUN-OPTION", given->srun_options, "After --, such as --account=NAME", false)
         .option("--nodes,-N", "N", given->nodes, 1, 100'000,

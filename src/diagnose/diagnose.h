@@ -10,8 +10,8 @@
 
 namespace nccl_diag {
 
-/// How long before a stall is reported its stacks are asked for: time for one round from the awaited, and another
-/// from everyone.
+/// How long before a stall is reported its stacks are asked for: time for one round from the awaited, and
+/// another from everyone.
 inline constexpr Seconds request_lead = 4;
 
 /// What to find out next.

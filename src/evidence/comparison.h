@@ -44,8 +44,8 @@ struct Change {
 struct RunProgress {
     enum class Collective { none, issued, uneven, mismatch };
 
-    std::map<InitStage, Subject> ranks_at;  ///< The ranks by their furthest stage of init.
-    Collective collective = Collective::none;   ///< What became of the collective `number`.
+    std::map<InitStage, Subject> ranks_at;     ///< The ranks by their furthest stage of init.
+    Collective collective = Collective::none;  ///< What became of the collective `number`.
     std::uint64_t number = 0;
 
     bool operator==(const RunProgress&) const = default;

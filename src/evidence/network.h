@@ -37,7 +37,8 @@ struct Connection {
 struct ConnectTest {
     int task = 0;  ///< The one that was tried.
     std::string address;
-    int port = 0;  ///< 0 for a liveness probe, which asks only whether the node lives: a refusal counts as reached.
+    int port =
+        0;  ///< 0 for a liveness probe, which asks only whether the node lives: a refusal counts as reached.
     bool reached = false;
 
     bool is_liveness_probe() const { return port == 0; }

@@ -75,10 +75,10 @@ class TrialJudge {
     /// Drops the tasks that failed a check, since the later checks would only repeat that failure.
     void keep_only(const Test& passes) { std::erase_if(tasks_, std::not_fn(passes)); }
 
-    std::string warning_with(std::string_view words) const {
-        const auto line =
-            std::ranges::find_if(trial_.warnings, [&](const std::string& text) { return has(text, words); });
-        return line != trial_.warnings.end() ? *line : "";
+    std::string warning_with(std::string_view id) const {
+        const auto line = std::ranges::find_if(trial_.warnings,
+                                               [&](const std::string& text) { return text.ends_with(id); });
+        return line != trial_.warnings.end() ? line->substr(0, line->size() - id.size()) : "";
     }
 
     void judge_files() {
@@ -122,10 +122,10 @@ class TrialJudge {
     }
 
     void judge_site() {
-        const std::string line = warning_with(site_problem_phrase);
+        const std::string line = warning_with(bad_site_file_id);
         if (line.empty()) return;
         add_fault("site", {"bad-site-file", "nccl-diag " + line,
-                           "mend that line, and check the file with `nccl-diag env --no-host --site FILE`"});
+                           "fix that line, and check the file with `nccl-diag env --no-host --site FILE`"});
     }
 
     void judge_py_spy() {
@@ -137,14 +137,14 @@ class TrialJudge {
     }
 
     void judge_agents() {
-        const std::string line = warning_with(not_watched_phrase);
+        const std::string line = warning_with(not_watched_id);
         HealthFinding bad{"agent-not-started", "no agent was started",
                           "check that the site's file has neither enabled=off nor max_mode=off"};
         if (trial_.method == LaunchMethod::plugin)
             bad.next += ", and that plugstack.conf there names the plugin";
         if (!line.empty()) {
             bad.summary += " (" + line + ")";
-            bad.next = "mend that";
+            bad.next = "fix that";
             if (std::ranges::any_of(tasks_, &TrialTask::agent_missing))
                 bad.next += "; all of nccl-diag must be at one path on every node";
         }

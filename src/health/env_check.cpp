@@ -82,7 +82,7 @@ env::Findings check_site_file(const std::string& path, const SiteForStep& file, 
     for (const std::string& problem : file.site.problems) {
         findings.push_back({.severity = env::Severity::error,
                             .message = env::shown(problem),
-                            .fix = "mend or remove the line; until then no step is ended or refused",
+                            .fix = "fix or remove the line; until then no step is ended or refused",
                             .place = env::shown(path)});
     }
     std::map<int, std::vector<SiteVariable>> sections{{0, {}}};

@@ -20,9 +20,9 @@ inline void print(const std::string& text) {
         throw Refusal(std::string("cannot write the output: ") + std::strerror(errno));
 }
 
-// The plugin can reach `nccl-diag doctor` only through srun's stderr, so both sides share these two phrases.
-inline constexpr const char* site_problem_phrase = "will end no step until";
-inline constexpr const char* not_watched_phrase = " is not watched: ";
+// The plugin can reach `nccl-diag doctor` only through srun's stderr, so two of its messages end in an id.
+inline constexpr const char* bad_site_file_id = "  [bad-site-file]";
+inline constexpr const char* not_watched_id = "  [not-watched]";
 
 /// One line on stderr, after the program's name.
 inline void complain(const std::string& line) {

@@ -1,8 +1,8 @@
 #pragma once
 
 #include "agent/process_tree.h"
-#include "util/child.h"
 #include "protocol/messages.h"
+#include "util/child.h"
 
 namespace nccl_diag {
 

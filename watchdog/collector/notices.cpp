@@ -11,9 +11,9 @@
 #include "diagnose/setup_notices.h"
 #include "evidence/roster.h"
 #include "evidence/step.h"
+#include "report/text.h"
 #include "slurm/hostlist.h"
 #include "stacks/places.h"
-#include "report/text.h"
 #include "util/format.h"
 
 namespace nccl_diag {

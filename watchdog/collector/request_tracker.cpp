@@ -39,8 +39,8 @@ void RequestTracker::capture(int task, Moment now) {
 }
 
 void RequestTracker::request(const Evidence& evidence, const DataRequests& requests) {
-    set_detail(evidence, requests.sample_in_detail || !requests.stacks.empty() || !requests.connect_tests.empty() ||
-                             !requests.full_state.empty());
+    set_detail(evidence, requests.sample_in_detail || !requests.stacks.empty() ||
+                             !requests.connect_tests.empty() || !requests.full_state.empty());
     for (const int task : requests.full_state) {
         if (full_states_.size() < max_full_state_requests &&
             full_states_.emplace(task, Request{evidence.now}).second)
@@ -49,8 +49,8 @@ void RequestTracker::request(const Evidence& evidence, const DataRequests& reque
     for (const int task : requests.stacks) {
         const auto last = captures_.find(task);
         const bool due =
-            last == captures_.end() ||
-            evidence.now - last->second.at >= (last->second.answered ? min_between_captures : request_timeout);
+            last == captures_.end() || evidence.now - last->second.at >=
+                                           (last->second.answered ? min_between_captures : request_timeout);
         if (due) capture(task, evidence.now);
     }
     for (const auto& [task, targets] : requests.connect_tests) {

@@ -10,8 +10,8 @@
 #include <array>
 #include <mutex>
 
-#include "util/descriptor.h"
 #include "util/child.h"
+#include "util/descriptor.h"
 #include "util/files.h"
 #include "util/host_name.h"
 #include "util/signal_timer.h"

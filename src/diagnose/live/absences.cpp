@@ -15,7 +15,8 @@ bool waits_elsewhere(const Process& process) {
     return wait != KnownWait::none && wait != KnownWait::cuda && wait != KnownWait::nccl;
 }
 
-/// Whether an awaited rank may itself be held in an earlier operation, which only a profiler or a stack would show.
+/// Whether an awaited rank may itself be held in an earlier operation, which only a profiler or a stack would
+/// show.
 bool may_be_inside(const JobView& job, ProcRef id) {
     const Process& process = job.process(id);
     if (job.given_up_at() || holds_own_gpu(process) ||
@@ -128,8 +129,8 @@ bool was_waiting(const JobView& job, ProcRef id, const Wait& wait) {
            });
 }
 
-/// Losing sight of a task says nothing about it, but one that never reported may never have started. Of several,
-/// any may merely lack an agent, so they count only if they share a node.
+/// Losing sight of a task says nothing about it, but one that never reported may never have started. Of
+/// several, any may merely lack an agent, so they count only if they share a node.
 bool may_never_have_started(const JobView& job, const ProcRefs& ids, const Wait& wait) {
     const Task& first = *job.at(ids.front()).task;
     const auto unreported_there = [&](ProcRef id) {
@@ -158,8 +159,8 @@ StallClass stall_class_of(const JobView& job, const Stall& stall, const Wait& wa
     return wait.before_operations() && !work_goes_on ? StallClass::stuck : StallClass::idle;
 }
 
-/// When an awaited rank may itself wait unseen, the chain of waits may end at any rank. So the stall counts as work
-/// while any rank works, and is only as old as the last advance of any.
+/// When an awaited rank may itself wait unseen, the chain of waits may end at any rank. So the stall counts
+/// as work while any rank works, and is only as old as the last advance of any.
 void allow_for_unseen_waits(const JobView& job, Support& support) {
     for (const ProcRef id : job.ranks()) {
         if (condition_of(job, id) == Condition::working) support.stall_class = StallClass::working;
@@ -254,8 +255,10 @@ void observe_absence(const Stall& stall, Incident& incident) {
     for (const ProcRef id : stall.roots) {
         // A script has been idle only since its last program ended.
         const Process* program = last_program_of(job.at(id));
-        const auto worked = std::max(last_work(job.process(id)), program != nullptr ? std::optional(program->exit->at) : std::nullopt);
-        if (worked && !job.given_up_at()) absence.support.stalled_for = std::min(absence.support.stalled_for, job.since(*worked));
+        const auto worked = std::max(last_work(job.process(id)),
+                                     program != nullptr ? std::optional(program->exit->at) : std::nullopt);
+        if (worked && !job.given_up_at())
+            absence.support.stalled_for = std::min(absence.support.stalled_for, job.since(*worked));
     }
     if (wait.guessed && wait.max_class == StallClass::unseen)
         absence.support.details.push_back({Detail::membership_guessed});

@@ -70,8 +70,8 @@ Doing work_of(const JobView& job, const Process& process) {
     return Doing::unknown;
 }
 
-/// After a gap, as when an agent was frozen, the few samples of a rank on a loaded node may miss its work. So if
-/// its stack shows it running in its own code, it takes a whole `notice` of samples to call it idle.
+/// After a gap, as when an agent was frozen, the few samples of a rank on a loaded node may miss its work. So
+/// if its stack shows it running in its own code, it takes a whole `notice` of samples to call it idle.
 bool is_too_soon_to_call_idle(const JobView& job, const Process& process) {
     const Stacks* stacks = present_stacks(process);
     const ThreadStack* thread = stacks != nullptr ? leading_thread(*stacks) : nullptr;

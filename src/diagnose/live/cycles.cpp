@@ -12,15 +12,17 @@ std::uint64_t thread_on(const Process& process, const Wait& wait) {
     return comm == process.communicators.end() ? 0 : comm->thread;
 }
 
-/// Whether some ranks of the cycle's collectives may yet turn out to wait in it. Only a stack shows that a rank waits
-/// behind its own queue, and stacks come in one by one, so until then the vote on the culprit could go wrong.
+/// Whether some ranks of the cycle's collectives may yet turn out to wait in it. Only a stack shows that a
+/// rank waits behind its own queue, and stacks come in one by one, so until then the vote on the culprit
+/// could go wrong.
 bool awaits_stacks(const JobView& job, const Stall& stall, const std::vector<const Wait*>& cycle) {
     const auto is_unknown = [&](const CommMember& member) {
-        return !std::ranges::binary_search(stall.waiters, member.proc) && !is_out_of_action(job, member.proc) &&
-               present_stacks(job.process(member.proc)) == nullptr;
+        return !std::ranges::binary_search(stall.waiters, member.proc) &&
+               !is_out_of_action(job, member.proc) && present_stacks(job.process(member.proc)) == nullptr;
     };
     return !job.evidence().over && std::ranges::any_of(cycle, [&](const Wait* wait) {
-        return wait->kind == WaitKind::collective && std::ranges::any_of(job.members_of(wait->comm->id).members, is_unknown);
+        return wait->kind == WaitKind::collective &&
+               std::ranges::any_of(job.members_of(wait->comm->id).members, is_unknown);
     });
 }
 
@@ -106,7 +108,8 @@ bool observe_cycle(const Stall& stall, Incident& incident) {
         .support = {.certainty = stall_class == StallClass::forever ? Certainty::proved : Certainty::likely,
                     .stall_class = stall_class,
                     .stalled_for = stall.age}};
-    if (cycle.size() == 2 && stall.age < 2 * job.notice() && awaits_stacks(job, stall, cycle)) incident.cycle->support.stalled_for = 0;
+    if (cycle.size() == 2 && stall.age < 2 * job.notice() && awaits_stacks(job, stall, cycle))
+        incident.cycle->support.stalled_for = 0;
     for (std::size_t i = 0; i < cycle.size(); ++i) {
         incident.cycle->links.push_back({job.ids_of(links[i]), site_of(*cycle[i])});
     }

@@ -186,7 +186,8 @@ void request_for_stall(const JobView& job, const Stall& stall, const Verdict& ve
         if (soon_reported || may_be_spinning(job, id))
             want_stacks(job, id, busy ? std::optional(refresh) : std::nullopt, requests);
     }
-    if (job.evidence().large && (soon_reported || stall.roots.empty())) want_full_states(job, stall, requests);
+    if (job.evidence().large && (soon_reported || stall.roots.empty()))
+        want_full_states(job, stall, requests);
     if (!soon_reported) return;
     for (const ProcRef id : stall.waiters) {
         want_stacks(job, id, std::nullopt, requests);

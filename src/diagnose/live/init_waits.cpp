@@ -15,8 +15,8 @@ bool has_quit(const Communicator& comm) {
     return comm.state == CommunicatorState::failed || comm.state == CommunicatorState::aborted;
 }
 
-/// The wait among ranks that have entered an init. Those still inside wait for those that have failed, aborted or
-/// dropped out of action.
+/// The wait among ranks that have entered an init. Those still inside wait for those that have failed,
+/// aborted or dropped out of action.
 Wait wait_among(const JobView& job, const std::vector<CommMember>& members) {
     Wait wait{.kind = WaitKind::init};
     for (const auto& [proc, comm] : members) {

@@ -43,8 +43,8 @@ void share_histories(Tracks& tracks) {
     }
 }
 
-/// Whether all members sent the very same digests. That is nearly always so, and is far cheaper to see than that they
-/// agree.
+/// Whether all members sent the very same digests. That is nearly always so, and is far cheaper to see than
+/// that they agree.
 bool are_identical(const CommMembers& group, Track Communicator::*track) {
     const Track& first = group.members.front().comm->*track;
     return std::ranges::all_of(group.members, [&](const CommMember& member) {

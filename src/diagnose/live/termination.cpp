@@ -115,7 +115,8 @@ bool is_rest_due(const Evidence& evidence, Moment ended_at, Seconds time_to_die)
             if (process.exit || process.ended_by_us) continue;
             is_starting_again = is_starting_again || (process.started_at > ended_at && process.nccl_loaded);
             if (!process.activity || process.state == RunState::debugged) return false;
-            last_active = std::max({last_active, process.activity->since, last_work(process).value_or(Moment{})});
+            last_active =
+                std::max({last_active, process.activity->since, last_work(process).value_or(Moment{})});
         }
     }
     const Thresholds& thresholds = evidence.thresholds;

@@ -85,7 +85,8 @@ std::optional<Death> quiet_exit(const LogIndex& log, const Onset& trouble) {
     const Onset first_effect(effects);
     const ComplainingHosts complainers(effects);
     std::set<std::optional<int>> warned;
-    for (const FaultEvent* event : log.events.of({FaultKind::warning, FaultKind::connect_retried, FaultKind::port_down, FaultKind::port_up})) {
+    for (const FaultEvent* event : log.events.of(
+             {FaultKind::warning, FaultKind::connect_retried, FaultKind::port_down, FaultKind::port_up})) {
         if (event->origin.process) warned.insert(event->origin.process);
     }
     const Events ends =

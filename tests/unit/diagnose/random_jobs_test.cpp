@@ -226,7 +226,8 @@ Truth jams_unexplained(Trial& trial) {
 Truth has_a_gpu_fail(Trial& trial) {
     trial.subject().jams_at = trial.an_operation();
     trial.look();
-    trial.process().log.events = {{.kind = FaultKind::gpu_error, .quote = {.text = "ECC error"}, .at = stopped_at}};
+    trial.process().log.events = {
+        {.kind = FaultKind::gpu_error, .quote = {.text = "ECC error"}, .at = stopped_at}};
     return {{Cause::gpu_error}, {trial.rank}, trial.job.profiled};
 }
 

@@ -1,7 +1,7 @@
 #include "diagnose/setup_notices.h"
 #include "events/classify.h"
-#include "report/text.h"
 #include "machines.h"
+#include "report/text.h"
 
 using namespace nccl_diag;
 using env::nothing;

@@ -143,7 +143,8 @@ TEST_CASE("no text from a job becomes markup, or fills a gap of the template") {
     process.log.tail = {markup};
     process.log.events = {{.quote = {.text = markup}}};
     place_at(process, {markup});
-    const Diagnosis diagnosis{as_reported({.cause = Cause::rank_behind, .summary = markup, .details = {markup}})};
+    const Diagnosis diagnosis{
+        as_reported({.cause = Cause::rank_behind, .summary = markup, .details = {markup}})};
 
     const std::string page = html_report(evidence, diagnosis, overview_of(evidence, diagnosis));
     for (const char* raw : {"<img", "<!--", "\xff"}) {

@@ -73,13 +73,15 @@ TEST_CASE("no name is left anywhere in redacted evidence, which still gives the 
         process.environment["NCCL_TOPO_FILE"] = "/zebra/topo.xml";
         process.log.tail = {"alice has reached 10.9.8.7 from " + task.hostname, "HF_TOKEN=zebra"};
     }
-    evidence.log_evidence = LogEvidence{.files = {"zebra run.out"},
-                                        .events = {{.origin = {.host = "zebrafish"},
-                                                   .quote = {"zebra run.out", 3, "zebrafish lost zebrafinch"},
-                                                   .peer = "zebrafinch"}},
-                                        .watched = true};
+    evidence.log_evidence =
+        LogEvidence{.files = {"zebra run.out"},
+                    .events = {{.origin = {.host = "zebrafish"},
+                                .quote = {"zebra run.out", 3, "zebrafish lost zebrafinch"},
+                                .peer = "zebrafinch"}},
+                    .watched = true};
     Diagnosis diagnosis = diagnose(evidence);
-    diagnosis.verdict.details.push_back({Detail::text, {.value = "zebra run.out:3: zebrafish lost zebrafinch"}});
+    diagnosis.verdict.details.push_back(
+        {Detail::text, {.value = "zebra run.out:3: zebrafish lost zebrafinch"}});
 
     Pseudonyms names;
     learn_names(evidence, diagnosis, names);
