@@ -172,7 +172,7 @@ TEST_CASE("a rank that loses a peer while Slurm kills the step has found no faul
         evidence.tasks[rank].contact = rank < killed ? Contact::lost : Contact::finished;
         if (rank < killed) continue;
         Process& process = process_of(evidence, job, rank);
-        process.log.events.push_back({.kind = FaultKind::peer_closed});
+        process.log.events.push_back({.kind = FaultKind::peer_closed, .at = stopped_at});
         end_with(process, {.at = stopped_at + 0.05, .status = 1});
     }
     CHECK(diagnose(evidence).verdict.cause == cause);
