@@ -352,9 +352,8 @@ class NodeChecker {
             flag(Grade::warning, "", "no interface has an address that leads off this node",
                  "see ip address");
         begin("versions", "version-mismatch", "none could be read");
-        std::vector<std::string> versions;
-        for (const auto& [name, version] : node_.versions)
-            versions.push_back(fmt::format("{} {}", name, version));
+        auto versions =
+            transformed(node_.versions, [](const auto& entry) { return entry.first + ' ' + entry.second; });
         if (node_.nccl) versions.push_back("NCCL " + *node_.nccl);
         if (!versions.empty()) pass(list_text(versions, 8));
     }

@@ -87,7 +87,10 @@ EFA_ERROR = (
 CASES = [
     Case("rank-missing", "never-calls-init", "train --fault skip-init", marks=SPIN),
     Case("rank-behind", "skips-a-collective", "train --fault skip-op", evidence=("is idle",), marks=SPIN),
-    Case("rank-frozen", "stopped", "train --fault stop", evidence=("is stopped",), not_in_logs=SILENT),
+    # Real NCCL's proxy thread may be stopped with data unsent, and a log then shows its peer behind too.
+    standin(
+        "rank-frozen", "stopped", program="train --fault stop", evidence=("is stopped",), not_in_logs=SILENT
+    ),
     Case("rank-died", "killed", "train --fault kill", evidence=(r"\A.*SIGKILL",)),
     Case("rank-died", "exits", "train --fault exit", evidence=(r"\A.*status 3",)),
     Case("rank-died", "crashes-in-init", "train --fault crash-in-init", evidence=(r"\A.*SIGSEGV",)),
