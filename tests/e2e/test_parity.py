@@ -184,6 +184,8 @@ CASES = [
         "network-unreachable",
         "rejects-connections",
         before=lambda cluster: cluster.block_peers("n3", "in", action="reject with tcp reset"),
+        # If only the root has been refused so far, the logs show one link, and both its ends.
+        in_logs=("@n1", "@n3"),
         of_node=True,
     ),
     Case(

@@ -56,7 +56,9 @@ exec phases.py init reduce 1:signal_self=KILL reduce
 @pytest.mark.standin
 def test_a_rank_that_sleeps_with_an_unused_receive(cluster):
     first = "init reduce 0:send=1 1:receive=0 sync 0:destroy 0:finish"
-    step = cluster.run(f"{RUN} --nproc-per-node 2 -- phases.py {first} receive=0 sleep={LONG} abort")
+    step = cluster.run(
+        f"{RUN} --nproc-per-node 2 -- as_own_host phases.py {first} receive=0 sleep={LONG} abort"
+    )
     assert "nccl-diag" not in step.stderr and step.verdict()["cause"] == "healthy"
 
 
@@ -87,7 +89,7 @@ def test_threads_that_receive_while_the_main_ones_work_are_no_deadlock(cluster):
     receive = "0:receive_beside=1 1:swap 1:receive_beside=0"
     phases = f"init swap init {receive} swap work={LONG} 0:send=1 1:send=0 sync"
     # A deadlock would be reported and ended before the notice, which leaves a busy host time to see the work.
-    step = cluster.run(f"{RUN},notice=10 --nproc-per-node 2 -- phases.py {phases}")
+    step = cluster.run(f"{RUN},notice=10 --nproc-per-node 2 -- as_own_host phases.py {phases}")
     assert "nccl-diag" not in step.stderr
 
 
@@ -106,14 +108,16 @@ exec phases.py init reduce 1:signal_self=KILL reduce
 @pytest.mark.standin
 def test_a_task_that_ends_well_may_leave_its_rank_to_an_outsider(cluster):
     outside = cluster.start(f"env RANK=1 WORLD_SIZE=2 phases.py sleep={LONG} init reduce")
-    cluster.run(f"{RUN} --nproc-per-node 2 -- phases.py 1:finish init reduce")
+    cluster.run(f"{RUN} --nproc-per-node 2 -- as_own_host phases.py 1:finish init reduce")
     assert outside.wait().status == 0
 
 
 @pytest.mark.standin
 def test_a_rank_that_reads_a_unix_socket_before_init_is_at_work(cluster):
     cluster.start(f"env RANK=0 WORLD_SIZE=1 phases.py serve_socket=data={LONG}").wait_for("serving")
-    step = cluster.run(f"{RUN},timeout=3 --nproc-per-node 2 -- phases.py 1:read_socket=data init reduce")
+    step = cluster.run(
+        f"{RUN},timeout=3 --nproc-per-node 2 -- as_own_host phases.py 1:read_socket=data init reduce"
+    )
     assert "nccl-diag" not in step.stderr
 
 
