@@ -72,7 +72,7 @@ void learn_names(const Evidence& evidence, const Diagnosis& diagnosis, Pseudonym
     for (const Task& task : evidence.tasks) {
         names.add_host(task.node.empty() ? task.hostname : task.node);
     }
-    std::unordered_set<std::string_view> seen;
+    std::unordered_set<std::string> seen;
     const auto learn = [&](const std::string& text, std::string_view field) {
         if (is_one_of(field, {"node", "hostname", "host", "peer"})) names.add_host(text);
         if (field == "user") names.add_user(text);
