@@ -192,6 +192,14 @@ void request_for_stall(const JobView& job, const Stall& stall, const Verdict& ve
     for (const ProcRef id : stall.waiters) {
         want_stacks(job, id, std::nullopt, requests);
     }
+    // Only a stack shows that a member waits behind its own queue, and a cycle's vote needs every member.
+    const bool is_cycle = stall.roots.empty() && stall.inside() == nullptr;
+    for (const Wait& wait : stall.waits) {
+        if (!is_cycle || wait.kind != WaitKind::collective) continue;
+        for (const CommMember& member : job.members_of(wait.comm->id).members) {
+            want_stacks(job, member.proc, std::nullopt, requests);
+        }
+    }
     const bool network_in_doubt =
         verdict.cause == Cause::network_unreachable || verdict.cause == Cause::wrong_interface ||
         (stall.inside() != nullptr && stall.roots.empty() && verdict.stall_class == StallClass::stuck);

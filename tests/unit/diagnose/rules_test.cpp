@@ -446,6 +446,7 @@ TEST_CASE("a cycle's culprit is not named while some of its ranks' stacks are st
     process_of(evidence, job, 1).stacks.reset();
     process_of(evidence, job, 3).stacks.reset();
     CHECK(diagnose(evidence).verdict.culprits.empty());
+    CHECK(assess(evidence).requests.stacks == std::vector{1, 3});
 }
 
 }  // namespace
