@@ -301,7 +301,9 @@ def test_a_fault_gets_the_same_verdict_live_and_from_its_logs(cluster, case):
     case.end(cluster)
     logged = report_from_logs(cluster, step)["verdict"]
     if case.not_in_logs:
-        agree = logged["cause"] in INCONCLUSIVE and culprits_of(logged) <= culprits_of(live)
+        # A log can show at most that a frozen rank is behind.
+        causes = INCONCLUSIVE | ({"rank-behind"} if case.cause == "rank-frozen" else set())
+        agree = logged["cause"] in causes and culprits_of(logged) <= culprits_of(live)
     else:
         allowed = [set(case.in_logs or case.culprits), *([nodes_of(live)] if case.of_node else [])]
         agree = logged["cause"] == case.cause and culprits_of(logged) in allowed

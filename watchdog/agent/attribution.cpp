@@ -152,6 +152,9 @@ Seconds Attribution::helpers_cpu(const UsageSample& before) const {
 /// woken only by data or by its timeout.
 double Attribution::bytes_by_wakes(const Usage& before, const Usage& after,
                                    const UsageSample& earlier) const {
+    // A thread that spins on a busy node gets many turns with no wake-up, and its last known wait is long
+    // over.
+    if (before.running && after.running) return 0;
     // A thread that was sampled between two waits shows none, so its previous wait is used.
     const ThreadWait& wait = after.wait.kind == Sleep::unknown ? before.wait : after.wait;
     const bool certain = after.role == ThreadRole::program || is_awaited(after) || is_joined(after);

@@ -253,6 +253,14 @@ TEST_CASE("wake-ups on a socket are data unless a timeout explains them") {
     CHECK(!network_at({.kind = Asleep::poll, .timeout = 0.1}, 10));
 }
 
+TEST_CASE("the turns of a thread that spins on a busy node are no wake-ups") {
+    CHECK(!after_ten_seconds([](UsageSample& usage, Seconds time) {
+               usage.threads[1].running = true;
+               usage.threads[1].wait = {.kind = Asleep::poll, .timeout = 30};
+               usage.threads[1].runs = RunCounts{1, whole(100 * time)};
+           }).network_at);
+}
+
 TEST_CASE("lines that a logger sends over TCP are no work, and those of the program are") {
     const auto network_at = [](int sender, double size) {
         return after_ten_seconds([&](UsageSample& usage, Seconds time) {
