@@ -13,6 +13,9 @@ namespace nccl_diag {
 /// Digests are sums modulo this prime.
 inline constexpr std::uint64_t digest_modulus = (std::uint64_t{1} << 61) - 1;
 
+/// A place in Process::call_sites. 0 stands for one that is not known.
+using CallSiteId = std::uint32_t;
+
 /// The shape of a collective: what must be the same on every rank.
 struct Operation {
     std::string function;  ///< "AllReduce".
@@ -38,6 +41,8 @@ struct Digest {
 struct Shape {
     Operation operation;
     std::uint64_t first_use = 0;  ///< The number of the first operation of this shape; 0 if unknown.
+    CallSiteId site = 0;          ///< Of that first use.
+    bool has_other_sites = false;
 
     bool operator==(const Shape&) const = default;
 };
@@ -48,6 +53,7 @@ struct History {
     std::vector<Shape> shapes;  ///< Distinct shapes since the start, as far as the ledger had room.
     std::vector<int> recent;  ///< Indices into `shapes`, oldest first. The last is operation `digest.count`.
     std::vector<std::uint64_t> mid_group;  ///< Numbers of those that had a successor in the same group.
+    std::vector<CallSiteId> sites;         ///< One for each of `recent`, or none.
 
     bool operator==(const History&) const = default;
 };
@@ -63,12 +69,22 @@ struct Track {
     bool operator==(const Track&) const = default;
 };
 
+struct P2pCall {
+    std::uint64_t bytes = 0;
+    CallSiteId site = 0;
+
+    bool operator==(const P2pCall&) const = default;
+};
+
 /// Sends to one peer, or receives from it.
 struct P2pCounts {
     std::uint64_t called = 0;    ///< By the wrappers.
     std::uint64_t launched = 0;  ///< By the profiler, graph replays included.
     std::uint64_t started = 0;   ///< The highest that the GPU has begun.
     bool running = false;        ///< The GPU is inside one now.
+    Digest sizes;  ///< With their sizes in bytes for fingerprints, and modulo 2^64. Empty if these are not
+                   ///< known.
+    std::vector<P2pCall> recent;  ///< Oldest first. The last is number `sizes.count`.
 
     bool operator==(const P2pCounts&) const = default;
 };
@@ -129,6 +145,9 @@ struct Communicator {
     int rank = -1;  ///< Within the communicator; like `size`, unknown until a split has finished.
     int size = 0;
     std::string init_call;  ///< "ncclCommInitRankConfig".
+    std::string name;       ///< Its own, or that of PyTorch's process group, where "0" is the default one.
+    CallSiteId made_at = 0;
+    CallSiteId closed_at = 0;
 
     std::uint32_t parent_serial = 0;  ///< Of a split or shrink.
     std::uint32_t child_number = 0;   ///< Counts the parent's splits and shrinks from 1.

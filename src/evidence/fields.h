@@ -17,15 +17,23 @@ namespace nccl_diag {
 #define AS NCCL_DIAG_SAVED_AS
 
 NCCL_DIAG_FIELDS(Frame, F(function), F(file), F(line), F(module), F(python))
-NCCL_DIAG_FIELDS(ThreadStack, F(tid), F(name), F(main), F(busy), F(moved), F(frames))
-NCCL_DIAG_FIELDS(Stacks, F(taken_at), F(threads), F(problem))
+NCCL_DIAG_NAMES(BlockedCall::Kind, "none", "file", "file_lock", "connection", "requests", "descriptors",
+    "standard_input", "pipe", "child", "sleep", "futex")
+NCCL_DIAG_FIELDS(BlockedCall, F(kind), F(file), F(peer), F(port), F(holder))
+NCCL_DIAG_FIELDS(RankSpan, F(first), F(stride), F(count))
+NCCL_DIAG_FIELDS(ProcessGroup, F(name), F(ranks), F(in_use), F(peer))
+NCCL_DIAG_FIELDS(ThreadStack, F(tid), F(name), F(main), F(busy), F(moved), F(frames), F(issues), F(blocked))
+NCCL_DIAG_FIELDS(Stacks, F(taken_at), F(threads), F(problem), F(children), F(groups))
+NCCL_DIAG_FIELDS(RunningKernels, F(asked_at), F(pending), F(names))
+NCCL_DIAG_FIELDS(ProgramError, F(text), F(frames), F(ended_thread))
 
 NCCL_DIAG_FIELDS(Operation, F(function), F(count), F(type), F(reduction), F(root), F(fingerprint))
 NCCL_DIAG_FIELDS(Digest, F(count), F(sum), F(weighted))
-NCCL_DIAG_FIELDS(Shape, F(operation), F(first_use))
-NCCL_DIAG_FIELDS(History, F(digest), F(shapes), F(recent), F(mid_group))
+NCCL_DIAG_FIELDS(Shape, F(operation), F(first_use), F(site), F(has_other_sites))
+NCCL_DIAG_FIELDS(History, F(digest), F(shapes), F(recent), F(mid_group), F(sites))
 NCCL_DIAG_FIELDS(Track, F(count), F(digests), F(regrouped), F(history))
-NCCL_DIAG_FIELDS(P2pCounts, F(called), F(launched), F(started), F(running))
+NCCL_DIAG_FIELDS(P2pCall, F(bytes), F(site))
+NCCL_DIAG_FIELDS(P2pCounts, F(called), F(launched), F(started), F(running), F(sizes), F(recent))
 NCCL_DIAG_NAMES(QueuedKind, "collective", "send", "receive")
 NCCL_DIAG_NAMES(Blocking, "never", "probably", "always")
 NCCL_DIAG_FIELDS(Queued, F(ticket), F(stream), F(kind), F(peer), F(first), F(last), F(blocking))
@@ -34,7 +42,7 @@ NCCL_DIAG_FIELDS(TimeInside, F(total), F(longer_than))
 NCCL_DIAG_NAMES(Origin, "unique_id", "init_all", "split", "shrink", "grow", "unknown")
 NCCL_DIAG_NAMES(CommunicatorState, "initialising", "ready", "failed", "closing", "destroyed", "aborted")
 NCCL_DIAG_FIELDS(Communicator, F(serial), F(id), F(nccl_hash), F(address), F(origin), F(rank), F(size),
-    F(init_call),
+    F(init_call), F(name), F(made_at), F(closed_at),
     F(parent_serial), F(child_number), F(excluded), F(children), F(state), F(error), F(entered_at),
     F(changed_at), F(wrapped), F(profiled), F(thread), F(in_call), F(calls), F(launches), F(started),
     F(running), F(time_inside), F(peers), F(peers_incomplete), AS("transferring", in_p2p), AS("transfers", p2p_ops),
@@ -74,7 +82,8 @@ NCCL_DIAG_FIELDS(LogFacts, F(version), F(stage), F(interface), F(address), F(net
     F(events), F(tail), F(stages), F(adapters), F(channels), F(versions), F(init_seconds))
 NCCL_DIAG_FIELDS(Process, F(pid), F(is_task), F(declared_rank), F(local_rank), F(program), F(started_at),
     F(state), F(state_since), F(exit), F(nccl_loaded), F(probed), F(advanced_at), F(communicators),
-    F(activity), F(log), F(environment), F(connections), F(stacks), F(ended_by_us), F(driver_probed))
+    F(activity), F(log), F(environment), F(connections), F(stacks), F(ended_by_us), F(driver_probed),
+    F(call_sites), F(exception), F(survived_errors), F(kernels))
 
 constexpr auto names_of(Cause) {
     std::array<const char*, cause_rows.size()> ids{};

@@ -21,10 +21,12 @@ struct Frame {
 /// Calls in which a thread does nothing but wait for something outside itself, often at full CPU.
 enum class KnownWait {
     none,
-    nccl_helper,    ///< One of NCCL's or PyTorch's own service threads: says nothing about the program.
-    nccl,           ///< Inside an NCCL call, or a framework's wait for one.
-    cuda,           ///< Waiting for the GPU.
-    mpi,            ///< MPI, Gloo and the like.
+    nccl_helper,  ///< One of NCCL's or PyTorch's own service threads: says nothing about the program.
+    nccl,         ///< Inside an NCCL call, or a framework's wait for one.
+    cuda,         ///< Waiting for the GPU.
+    mpi,
+    gloo,           ///< Or any other backend of PyTorch's but NCCL.
+    gloo_p2p,       ///< A send or a receive of Gloo's.
     pmix,           ///< A fence or a get.
     store_clients,  ///< PyTorch's store, waiting for every rank to join.
     store_host,     ///< Trying to connect to PyTorch's store.
@@ -32,11 +34,31 @@ enum class KnownWait {
     unique_id,      ///< PyTorch, waiting for the group's first rank to hand out NCCL's id.
 };
 
+/// What a library does for the user's code. Where several apply, the first counts.
+enum class CodeKind {
+    debugger,
+    exit,  ///< Python waits for the program's other threads, or runs its exit handlers.
+    data_loader,
+    compile,
+    download,
+    checkpoint,
+    logged_metric,  ///< Lightning's self.log().
+    metric,
+    fsdp,
+    pipeline,
+    backward,
+    subprocess,
+    join,   ///< It waits for a thread or a future.
+    queue,  ///< Or an event or a condition, which another thread or process is to signal.
+    lock,
+    other,
+};
+
 /// What a list of frames shows. The rules ask at every turn, so it is worked out once.
 struct FrameTraits {
     KnownWait wait = KnownWait::none;
     bool python = false;
-    bool python_debugger = false;
+    CodeKind code = CodeKind::other;
     bool polls = false;  ///< Its wait is a loop of questions, which the program may leave at its own timeout.
     bool sleeps = false;  ///< It is in a system call that no GPU's progress can end: a sleep, a read, a poll.
     bool host_function = false;  ///< CUDA's driver runs the user's code on it, and a stream waits for that.

@@ -14,7 +14,12 @@ std::string name_of(const Operation& operation) {
     return text;
 }
 
+std::string name_of_group(const std::string& name) {
+    return name == "0" ? "the default group" : "group " + name;
+}
+
 std::string name_of(const Communicator& communicator) {
+    if (!communicator.name.empty()) return name_of_group(communicator.name);
     const std::uint64_t hash = communicator.nccl_hash != 0 ? communicator.nccl_hash : communicator.id;
     return "communicator " + fmt::format("{:x}", hash).substr(0, 8);
 }

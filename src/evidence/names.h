@@ -13,6 +13,9 @@ std::string name_of(const Operation& operation);
 /// "communicator 4f9c33ac", by the first digits of the hash under which NCCL logs it.
 std::string name_of(const Communicator& communicator);
 
+/// "the default group", "group mesh_dp".
+std::string name_of_group(const std::string& name);
+
 /// "the rendezvous"; empty for InitStage::none.
 std::string_view stage_text(InitStage stage);
 

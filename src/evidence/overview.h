@@ -44,6 +44,7 @@ struct OperationCell {
     std::string text;  ///< Empty if it was not issued, or is no longer known.
     bool issued = false;
     bool odd = false;  ///< It is not what most ranks issued.
+    std::string path;  ///< Where it was called.
 
     auto operator<=>(const OperationCell&) const = default;
 };
@@ -57,6 +58,7 @@ struct OperationColumn {
 /// One communicator's collectives around the one where its ranks part.
 struct OperationTable {
     std::string group;
+    std::string made_at;
     std::uint64_t first = 1;  ///< The number of each column's first cell.
     std::uint64_t focus = 0;  ///< The first that differs, else the first that some lack, else the last.
     bool mismatch = false;

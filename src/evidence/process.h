@@ -77,6 +77,24 @@ struct LogFacts {
     bool operator==(const LogFacts&) const = default;
 };
 
+/// An exception of Python's.
+struct ProgramError {
+    std::string text;           ///< "ValueError: corrupt sample".
+    Frames frames;              ///< Outermost first.
+    bool ended_thread = false;  ///< It has ended a thread other than the main one.
+
+    bool operator==(const ProgramError&) const = default;
+};
+
+/// What a debugger has found a process's GPUs to run.
+struct RunningKernels {
+    Moment asked_at;
+    bool pending = false;
+    std::vector<std::string> names;  ///< Empty also if that could not be found out.
+
+    bool operator==(const RunningKernels&) const = default;
+};
+
 /// A task's own process, or a descendant that uses NCCL or that a launcher has given a rank.
 struct Process {
     int pid = 0;
@@ -102,6 +120,14 @@ struct Process {
     std::map<std::string, std::string> environment;  ///< The variables that matter, as NCCL read them.
     std::vector<Connection> connections;             ///< Only while sampling in detail; troubled ones first.
     std::optional<Stacks> stacks;
+    std::optional<RunningKernels> kernels;
+
+    // These are sent along with the histories.
+    std::vector<Frames> call_sites;  ///< By CallSiteId: the frames that matter, outermost first.
+    /// The one that it has printed since its latest operation, or was handling when it closed a communicator.
+    std::optional<ProgramError> exception;
+    std::vector<ProgramError>
+        survived_errors;  ///< The latest of PyTorch's after which it went on issuing operations.
 
     bool operator==(const Process&) const = default;
 };

@@ -34,6 +34,21 @@ enum class SiteKind : std::uint8_t {
                 ///< does.
     barrier,    ///< A collective or a barrier that PyTorch monitors.
     same_call,  ///< Whatever call the stacks of the waiting ranks show.
+
+    // In another library, at any time in the job.
+    gloo_call,
+    mpi_call,
+    store_call,
+};
+
+/// Where in the user's code a call was made. Empty if that is not known.
+struct CallPlace {
+    std::string place;  ///< "train.py:21".
+    std::string path;   ///< "train.py:21 training_step > log".
+    CodeKind code = CodeKind::other;
+    bool python = false;
+
+    bool operator==(const CallPlace&) const = default;
 };
 
 /// What ranks wait in.
@@ -46,11 +61,19 @@ struct WaitSite {
     RankIds peers;                  ///< The other end of a send, a receive or a signal.
     std::string comm;               ///< The name of the communicator or the process group; empty if unknown.
     bool in_process_group = false;  ///< `comm` is a process group, by the name that PyTorch logs.
+    CallPlace called;
+    std::string made_at;  ///< The place at which the communicator was made.
 
     bool before_operations() const { return kind != SiteKind::none && kind <= SiteKind::init; }
     bool is_p2p() const { return kind >= SiteKind::send && kind <= SiteKind::p2p; }
     bool operator==(const WaitSite&) const = default;
 };
+
+/// DDP reduces its gradients from within the backward pass, with no Python code of its own.
+inline bool is_ddp_reduction(const WaitSite& site) {
+    return site.called.code == CodeKind::backward && site.operation &&
+           site.operation->function == "AllReduce";
+}
 
 /// What a rank is doing, as far as the evidence shows.
 enum class Doing : std::uint8_t {
@@ -77,6 +100,7 @@ enum class Doing : std::uint8_t {
     polls_gpu,
     waits_in_nccl,
     waits_in_mpi,
+    waits_in_gloo,
     waits_in_pmix,
     waits_in_store,
     idle,

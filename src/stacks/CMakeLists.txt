@@ -1,1 +1,1 @@
-nccl_diag_library(stacks USES diag_evidence)
+nccl_diag_library(stacks USES diag_evidence diag_util)

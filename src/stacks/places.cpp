@@ -4,6 +4,8 @@
 #include <initializer_list>
 #include <span>
 #include <string_view>
+
+#include "stacks/code_kinds.h"
 #include "util/strings.h"
 
 namespace nccl_diag {
@@ -27,18 +29,20 @@ bool is_users(const Frame& frame) {
                {"libc.",   "libc-",   "libc10",  "libpthread",  "libstdc++", "libgcc",  "libm.",
                 "libgomp", "ld-",     "[",       "linux-vdso",  "libpython", "python",  "libtorch",
                 "libcu",   "libnccl", "librccl", "libmpi",      "libopen-",  "libpmix", "mca_",
-                "libjax",  "libxla",  "xla_",    "libopenblas", "libmkl",    "libiomp", "libomp"});
+                "libjax",  "libxla",  "xla_",    "libopenblas", "libmkl",    "libiomp", "libomp",
+                "libffi",  "_ctypes", "_cffi_"});
+}
+
+bool may_be_installed_program(const Frame& frame) {
+    return frame.python && has(frame.file, "-packages/") && code_kind(frame) == CodeKind::other &&
+           !has_any(frame.file,
+                    {"/torch/", "/jax/", "lightning", "/accelerate/", "/deepspeed/", "/tqdm/", "/numpy/"});
 }
 
 /// Frames past this one belong to a known wait.
 std::size_t wait_depth(const std::vector<Frame>& frames) {
     const auto waits = [](const Frame& frame) { return known_wait(frame) != KnownWait::none; };
     return std::ranges::find_if(frames, waits) - frames.begin();
-}
-
-std::string source_line(const Frame& frame) {
-    if (frame.file.empty() || frame.line <= 0) return {};
-    return frame.file.substr(frame.file.rfind('/') + 1) + ':' + std::to_string(frame.line);
 }
 
 /// NCCL and MPI export each function under a second name that starts with p, and libc with underscores.
@@ -79,11 +83,6 @@ void add_callees(const ThreadStack& thread, std::size_t from, std::vector<std::s
     }
 }
 
-bool is_debuggers(const Frame& frame) {
-    return frame.python && ((frame.function == "interaction" && has_any(frame.file, {"pdb", "pudb"})) ||
-                            frame.function == "do_wait_suspend" || frame.function == "wait_for_client");
-}
-
 bool polls_in_wait(const std::vector<Frame>& frames) {
     const std::span waiting = std::span(frames).subspan(wait_depth(frames));
     const auto blocks = [](const Frame& frame) { return has_any(frame.function, {"Synchronize"}); };
@@ -113,13 +112,28 @@ bool restarts_in_place(const Frame& frame) {
 FrameTraits frame_traits(const std::vector<Frame>& frames) {
     FrameTraits traits{.wait = known_wait(frames),
                        .python = std::ranges::any_of(frames, &Frame::python),
-                       .python_debugger = std::ranges::any_of(frames, is_debuggers),
                        .polls = polls_in_wait(frames),
                        .sleeps = is_asleep(frames),
                        .recovery_library = std::ranges::any_of(frames, restarts_in_place)};
     // Where there are Python frames, the native ones are libraries'.
     for (std::size_t i = 0, end = wait_depth(frames); i < end; ++i) {
         if (frames[i].python == traits.python && is_users(frames[i])) traits.users.push_back(i);
+    }
+    // A program that is installed as a package has at most its launcher's script outside site-packages.
+    const auto is_script = [&](std::size_t i) {
+        return !frames[i].file.ends_with(".py") && has(frames[i].file, "/bin/");
+    };
+    const bool is_installed = traits.python && std::ranges::all_of(traits.users, is_script);
+    for (std::size_t i = traits.users.empty() ? 0 : traits.users.back() + 1;
+         is_installed && i < wait_depth(frames); ++i) {
+        if (may_be_installed_program(frames[i])) traits.users.push_back(i);
+    }
+    for (std::size_t i = 0; i < frames.size(); ++i) {
+        // What called the user's code says nothing of what that does now, unless that is a debugger, an exit
+        // or a loader.
+        const bool is_callee = traits.users.empty() || i > traits.users.back();
+        const CodeKind kind = code_kind(frames[i]);
+        if (is_callee || kind <= CodeKind::data_loader) traits.code = std::min(traits.code, kind);
     }
     const Frame* first = thread_function(frames);
     traits.host_function = first != nullptr && first->module.starts_with("libcuda.") && !traits.users.empty();
@@ -128,8 +142,8 @@ FrameTraits frame_traits(const std::vector<Frame>& frames) {
 
 }  // namespace
 
-const FrameTraits& traits_of(const ThreadStack& thread) {
-    return thread.frames.traits(frame_traits);
+const FrameTraits& traits_of(const Frames& frames) {
+    return frames.traits(frame_traits);
 }
 
 const std::vector<std::size_t>& users_frames(const ThreadStack& thread) {
@@ -143,8 +157,16 @@ const ThreadStack* leading_thread(const Stacks& stacks) {
     const auto works = [&](const ThreadStack& thread) {
         return thread.busy && has_python(thread) == python && (python || !users_frames(thread).empty());
     };
+    // A side thread may wait for other ranks, as in an asynchronous checkpoint, while the program goes on.
+    const auto is_free_main = [](const ThreadStack& thread) {
+        return thread.main && traits_of(thread).code != CodeKind::join;
+    };
+    const bool main_is_free = std::ranges::any_of(stacks.threads, is_free_main) &&
+                              std::ranges::any_of(stacks.threads, &ThreadStack::issues);
     const auto weight = [&](const ThreadStack& thread) {
-        const KnownWait wait = known_wait(thread);
+        const bool aside =
+            main_is_free && !thread.main && !thread.issues && is_library_wait(known_wait(thread));
+        const KnownWait wait = aside ? KnownWait::none : known_wait(thread);
         // A main thread that could not be read still says more than one of NCCL's own.
         if (thread.frames.empty()) return thread.main ? 1 : 0;
         if (wait == KnownWait::nccl_helper) return thread.main ? 1 : 0;
@@ -154,12 +176,17 @@ const ThreadStack* leading_thread(const Stacks& stacks) {
     return best == stacks.threads.end() || best->frames.empty() ? nullptr : &*best;
 }
 
-std::string place_of(const ThreadStack& thread) {
-    const std::vector<std::size_t>& own = users_frames(thread);
+std::string source_line(const Frame& frame) {
+    if (frame.file.empty() || frame.line <= 0) return {};
+    return frame.file.substr(frame.file.rfind('/') + 1) + ':' + std::to_string(frame.line);
+}
+
+std::string place_of(const Frames& frames) {
+    const std::vector<std::size_t>& own = traits_of(frames).users;
     for (auto index = own.rbegin(); index != own.rend(); ++index) {
-        if (std::string line = source_line(thread.frames[*index]); !line.empty()) return line;
+        if (std::string line = source_line(frames[*index]); !line.empty()) return line;
     }
-    return own.empty() ? "" : thread.frames[own.back()].function;
+    return own.empty() ? "" : frames[own.back()].function;
 }
 
 std::string path_of(const ThreadStack& thread) {
@@ -182,7 +209,11 @@ std::string path_of(const ThreadStack& thread) {
 }
 
 bool in_python_debugger(const ThreadStack& thread) {
-    return traits_of(thread).python_debugger;
+    return traits_of(thread).code == CodeKind::debugger;
+}
+
+bool accepts_requests(const ThreadStack& thread) {
+    return thread.blocked.kind == BlockedCall::Kind::requests;
 }
 
 bool meets_peers(const ThreadStack& thread) {

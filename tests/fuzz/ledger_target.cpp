@@ -14,7 +14,7 @@
 namespace nccl_diag::fuzz {
 namespace {
 
-enum class Region : std::uint8_t { head, summary, detail };
+enum class Region : std::uint8_t { head, summary, detail, program };
 
 /// Eight bytes for some word of a ledger. Any values name one.
 struct Write {
@@ -27,10 +27,11 @@ struct Write {
 constexpr std::size_t fuzzed_slots[] = {0, 1, 2, ledger::slot_count - 1};
 
 std::size_t offset_of(const Write& write) {
-    const std::size_t slot = fuzzed_slots[write.region_and_slot / 3 % std::size(fuzzed_slots)];
+    const std::size_t slot = fuzzed_slots[write.region_and_slot / 4 % std::size(fuzzed_slots)];
     const std::size_t within = write.word * sizeof write.bytes;
-    const auto region = static_cast<Region>(write.region_and_slot % 3);
+    const auto region = static_cast<Region>(write.region_and_slot % 4);
     if (region == Region::head) return within % offsetof(ledger::Ledger, summaries);
+    if (region == Region::program) return offsetof(ledger::Ledger, program) + within;
     const std::size_t size = region == Region::summary ? sizeof(ledger::Summary) : sizeof(ledger::Detail);
     return (region == Region::summary ? offsetof(ledger::Ledger, summaries)
                                       : offsetof(ledger::Ledger, details)) +
@@ -106,7 +107,7 @@ std::string writes_for(int rank, Region region, int slot, const void* memory, st
     std::string input;
     for (std::size_t word = 0; word < size / sizeof(Write::bytes); ++word) {
         Write write{static_cast<std::uint8_t>(rank),
-                    static_cast<std::uint8_t>(slot * 3 + static_cast<int>(region)),
+                    static_cast<std::uint8_t>(slot * 4 + static_cast<int>(region)),
                     static_cast<std::uint16_t>(word),
                     {}};
         std::memcpy(write.bytes, static_cast<const char*>(memory) + word * sizeof write.bytes,

@@ -5,13 +5,14 @@
 
 #include "ledger/cell.h"
 #include "ledger/collective.h"
+#include "ledger/program.h"
 
 /// The memory that a probe writes and its agent reads. It starts as zeros, and only the pages in use exist.
 namespace nccl_diag::ledger {
 
 inline constexpr std::uint64_t magic = 0x7265'6764'656c'646e;
 /// Raise it with any change to this folder: the fingerprints are part of the format.
-inline constexpr std::uint64_t format_version = 2;
+inline constexpr std::uint64_t format_version = 3;
 
 inline constexpr std::size_t slot_count = 1024;
 inline constexpr std::size_t recent_count = 256;
@@ -25,6 +26,7 @@ inline constexpr std::size_t channel_count = 64;
 inline constexpr std::size_t milestone_count = 5;
 inline constexpr unsigned milestone_bits = 4;
 inline constexpr std::size_t queue_size = 256;
+inline constexpr std::size_t p2p_ring_size = 32;
 inline constexpr std::size_t log_capacity = 1 << 20;
 inline constexpr std::size_t cache_line = 64;
 inline constexpr std::size_t page = 4096;
@@ -52,6 +54,8 @@ struct Identity {
     std::uint32_t child_number;
     std::uint32_t excluded_count;
     char init_call[32];
+    char name[64];          ///< As PyTorch or the config of the init gives it.
+    std::uint64_t made_at;  ///< A SiteId.
 };
 
 /// A communicator's collectives as one source, the wrappers or the profiler, counts them.
@@ -73,6 +77,9 @@ struct ShapeUse {
 struct CollectiveRing {
     Cells<Collective> ring[ring_size];  ///< Collective n is at n % ring_size.
     Cells<ShapeUse> shapes[shape_capacity];
+    Cell<SiteId> sites[ring_size];
+    Cell<SiteId> shape_sites[shape_capacity];  ///< Of the first use.
+    Cell<std::uint8_t> shape_has_other_sites[shape_capacity];
 };
 
 /// One-sided signals are counted apart, since a program need not wait for all that it is sent.
@@ -104,6 +111,13 @@ struct alignas(cache_line) Peer {
     Cell<std::uint64_t> started[2];
 };
 
+/// The sizes of the sends to one peer, or of the receives from it.
+struct P2pSizes {
+    Published<Sums> sums;  ///< Over their sizes in bytes, modulo 2^64.
+    Cell<std::uint64_t>
+        ring[p2p_ring_size];  ///< Number n is at n % p2p_ring_size: its size, then 16 bits of site.
+};
+
 /// What the GPU is inside on one lane. A channel has two: one for collectives and sends, one for receives.
 struct Work {
     std::uint64_t number : 48;  ///< Its number among the collectives, or among that peer's sends or receives.
@@ -120,7 +134,9 @@ struct alignas(cache_line) Life {
     Cell<std::int32_t> error;
     Cell<std::uint32_t> children;
     Cell<std::uint32_t> peer_extent;  ///< No entry of Detail::peers from here on is in use.
+    Cell<SiteId> closed_at;
     Cell<std::uint8_t> peers_incomplete;
+    Cell<std::uint8_t> p2p_sizes_unknown;
     Cell<std::uint8_t> wrapped;
     Cell<std::uint8_t> profiled;
     Cell<std::uint8_t> launches_partial;  ///< The profiler misses some launches, so ranks cannot be compared.
@@ -169,6 +185,7 @@ struct alignas(page) Detail {
     Cells<Queued> queue[queue_size];
     CollectiveRing launches;
     Peer peers[peer_capacity];
+    P2pSizes p2p_sizes[peer_capacity][2];  ///< By the place in `peers`, and by direction.
     Cell<std::int32_t> excluded[excluded_capacity];
 };
 
@@ -205,6 +222,7 @@ struct Ledger {
     Summary summaries[slot_count];
     Detail details[slot_count];
     Log log;
+    Program program;
 };
 
 }  // namespace nccl_diag::ledger

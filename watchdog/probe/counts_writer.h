@@ -16,13 +16,14 @@ class CountsWriter {
     std::uint64_t count() const { return sums_.count; }
 
     /// Inlined, so that the caller's constants fold and the fields stay in registers.
-    [[gnu::always_inline]] void append(ledger::Collective collective) {
+    [[gnu::always_inline]] void append(ledger::Collective collective, ledger::SiteId site = 0) {
         const std::uint64_t fingerprint = ledger::fingerprint(collective);
         const bool joined = sums_.count != committed_.count;
         sums_ = sums_.then(fingerprint);
         if (sums_.count > counts_->written.get()) [[likely]]
             counts_->written.set(sums_.count);
-        note_shape(collective, fingerprint);
+        note_shape(collective, fingerprint, site);
+        recent_->sites[sums_.count % ledger::ring_size].set(site);
         collective.joined = joined;
         recent_->ring[sums_.count % ledger::ring_size].set(collective);
     }
@@ -63,15 +64,21 @@ class CountsWriter {
     }
 
   private:
-    [[gnu::always_inline]] void note_shape(const ledger::Collective& collective, std::uint64_t fingerprint) {
+    [[gnu::always_inline]] void note_shape(const ledger::Collective& collective, std::uint64_t fingerprint,
+                                           ledger::SiteId site) {
         const std::size_t count = counts_->shape_count.get();
-        if (count >= ledger::shape_capacity) return;
         // The index is never more than half full, so the search ends.
         auto at = static_cast<std::uint8_t>(fingerprint);
         for (; shape_index_[at] != 0; ++at) {
-            if (shape_fingerprints_[shape_index_[at] - 1] == fingerprint) [[likely]]
-                return;
+            const std::size_t known = shape_index_[at] - 1;
+            if (shape_fingerprints_[known] != fingerprint) [[unlikely]]
+                continue;
+            if (recent_->shape_sites[known].get() != site) recent_->shape_has_other_sites[known].set(true);
+            return;
         }
+        if (count >= ledger::shape_capacity) return;
+        recent_->shape_sites[count].set(site);
+        recent_->shape_has_other_sites[count].set(false);
         recent_->shapes[count].set({collective, sums_.count});
         shape_fingerprints_[count] = fingerprint;
         shape_index_[at] = count + 1;

@@ -12,7 +12,9 @@
 
 namespace nccl_diag::probe {
 
-struct Send {
+/// A send or a receive.
+struct P2p {
+    ledger::Direction direction;
     int peer;
     std::uint64_t bytes;
 };
@@ -29,6 +31,9 @@ class Group {
     /// The next operation goes on this stream.
     void use_stream(const void* stream) { stream_ = reinterpret_cast<std::uintptr_t>(stream); }
 
+    /// The next operation is called from this site.
+    void use_site(ledger::SiteId site) { site_ = site; }
+
     bool has_issued() const { return thread_ != 0; }
     /// Called in a forked child, whose thread has another id.
     void forget_thread() { thread_ = 0; }
@@ -36,7 +41,7 @@ class Group {
     [[gnu::always_inline]] void add(Record& record, const ledger::Collective& collective) {
         if (!join(record)) return;
         record.group.has_operations = true;
-        record.calls.append(collective);
+        record.calls.append(collective, site_);
         ++record.group.collective_count;
         record.group.needs_all_ranks |=
             collective.root == ledger::no_root && !ledger::is_exchange(collective.function);
@@ -50,11 +55,13 @@ class Group {
         add_p2p_ops(record, direction, peer, count);
     }
 
-    void add(Record& record, Send send) {
+    void add(Record& record, P2p p2p) {
         // NCCL_BUFFSIZE's default. A message that fits may be sent before its receive has begun.
         constexpr std::uint64_t buffered_bytes = 4 << 20;
-        add(record, ledger::sending, send.peer);
-        record.group.has_large_send |= send.bytes > buffered_bytes;
+        add(record, p2p.direction, p2p.peer);
+        if (p2p.peer < 0 || p2p.peer >= record.identity.size || record.group.owner.get() != this) return;
+        add_size(record, p2p);
+        record.group.has_large_send |= p2p.direction == ledger::sending && p2p.bytes > buffered_bytes;
     }
 
     void add(Record& record, std::span<const SignalWait> waits) {
@@ -76,8 +83,9 @@ class Group {
     /// Shows the group in the ledger while `call` does its work.
     template <typename Call>
     Result run(Call call) {
-        const std::uint64_t ticket = first_ ? next_ticket() : 0;
+        std::uint64_t ticket = 0;
         for (Record* record = first_; record; record = record->group.next) {
+            if (ticket == 0 && record->group.has_operations) ticket = next_ticket();
             begin(*record, ticket);
         }
         const Result result = call();
@@ -98,7 +106,7 @@ class Group {
     template <typename Call>
     [[gnu::always_inline]] Result run_alone(Record& record, const ledger::Collective& collective, Call call) {
         ledger::Calls& calls = record.summary->calls;
-        record.calls.append(collective);
+        record.calls.append(collective, site_);
         enter_call(record, ledger::HostCall::none);
         append_to_queue(record, {next_ticket(), record.calls.count(), 1, stream_number(), -1, ledger::sending,
                                  collective.root == ledger::no_root ? ledger::Blocking::always
@@ -119,6 +127,7 @@ class Group {
     void discard() {
         for (Record* record = first_; record; record = record->group.next) {
             record->calls.roll_back();
+            forget_p2p_sizes(*record);
             clear_p2p_ops(record->group);
             record->group.has_operations = false;
         }
@@ -195,9 +204,24 @@ class Group {
         part.waiting[entry] += count;
     }
 
+    void add_size(Record& record, const P2p& p2p) const {
+        const std::size_t index = record.peer_index(p2p.peer);
+        if (index == ledger::peer_capacity) return;
+        ledger::P2pSizes& sizes = record.detail->p2p_sizes[index][p2p.direction];
+        const ledger::Sums before = sizes.sums.get().value_or(ledger::Sums{});
+        const std::uint64_t number = before.count + 1;
+        sizes.ring[number % ledger::p2p_ring_size].set(p2p.bytes << 16 | site_);
+        sizes.sums.set({number, before.sum + p2p.bytes, before.weighted + number * p2p.bytes});
+    }
+
+    /// Sizes cannot be taken back, and one side may run in a graph what the other issues each time.
+    static void forget_p2p_sizes(const Record& record) {
+        if (record.group.touched_count != 0) record.summary->life.p2p_sizes_unknown.set(true);
+    }
+
     /// Counts the sends and receives that NCCL turns this collective into, since a peer may post those
     /// itself.
-    [[gnu::noinline]] static void add_exchange(Record& record, const ledger::Collective& collective) {
+    [[gnu::noinline]] void add_exchange(Record& record, const ledger::Collective& collective) const {
         ++record.group.exchange_count;
         const int size = record.identity.size;
         if (size > static_cast<int>(ledger::peer_capacity))
@@ -207,10 +231,15 @@ class Group {
         const auto flows = [&](int from, int to) {
             return gathers ? to == collective.root : !scatters || from == collective.root;
         };
+        const auto add_one = [&](ledger::Direction direction, int peer) {
+            add_p2p_ops(record, direction, peer, 1);
+            add_size(record, {direction, peer, collective.count * ledger::size_of(collective.type)});
+        };
         for (int peer = 0; peer < size; ++peer) {
-            if (flows(record.identity.rank, peer)) add_p2p_ops(record, ledger::sending, peer, 1);
-            if (flows(peer, record.identity.rank)) add_p2p_ops(record, ledger::receiving, peer, 1);
+            if (flows(record.identity.rank, peer)) add_one(ledger::sending, peer);
+            if (flows(peer, record.identity.rank)) add_one(ledger::receiving, peer);
         }
+        if (collective.function == ledger::Function::all_to_all_v) forget_p2p_sizes(record);
     }
 
     /// `sign` is 1, or -1 to roll the counts back.
@@ -235,7 +264,9 @@ class Group {
         part.host_call = ledger::HostCall::none;
     }
 
-    [[gnu::noinline]] static void note_capture(ledger::Calls& calls) {
+    [[gnu::noinline]] static void note_capture(const Record& record) {
+        ledger::Calls& calls = record.summary->calls;
+        forget_p2p_sizes(record);
         const Session* session = current_session.get();
         if (session && calls.captured_at.get() == 0)
             calls.captured_at.set(session->ledger->driver.graph_launches.get() + 1);
@@ -259,7 +290,7 @@ class Group {
         enter_call(record, record.group.host_call);
         if (record.group.p2p_count + record.group.exchange_count != 0) count_p2p_ops(record, 1);
         // What is captured into a graph does not run now.
-        open_captures.get() > 0 ? note_capture(calls) : enqueue(record, ticket);
+        open_captures.get() > 0 ? note_capture(record) : enqueue(record, ticket);
         calls.revision.add(1);
     }
 
@@ -268,6 +299,7 @@ class Group {
             record.note_result(result);
             record.calls.roll_back();
             count_p2p_ops(record, -1);
+            forget_p2p_sizes(record);
         }
         record.calls.commit();
         clear_p2p_ops(record.group);
@@ -292,6 +324,7 @@ class Group {
 
     Record* first_;
     std::uintptr_t stream_;
+    ledger::SiteId site_;
     unsigned depth_;
     unsigned thread_;  ///< 0 until it has issued an operation.
 };

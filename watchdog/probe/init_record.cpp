@@ -5,6 +5,7 @@
 #include <cstring>
 #include <ctime>
 
+#include "ledger/torch_groups.h"
 #include "probe/environment.h"
 #include "probe/lifecycle.h"
 #include "probe/log_stream.h"
@@ -92,6 +93,18 @@ bool can_be_named(const InitCall& call, const Record* parent) {
     return call.unique_id != nullptr;
 }
 
+/// The name in the init's config, or else that of PyTorch's process group.
+std::string_view name_of_group(const Interpreter& python, const InitCall& call, std::span<char> buffer) {
+    const auto* config = static_cast<const Config*>(call.config);
+    if (config && config->has_name()) return {config->name, strnlen(config->name, buffer.size())};
+    const std::uintptr_t thread = python.own_thread();
+    if (thread == 0) return {};
+    const ledger::PythonReader reader = python.reader();
+    const ledger::TorchGroups groups(reader, thread);
+    const std::string_view description = groups.description(buffer);
+    return description.empty() ? groups.name_in_use(buffer) : description;
+}
+
 }  // namespace
 
 std::uint64_t unique_number() {
@@ -109,7 +122,7 @@ void note_use_of_nccl() {
     record_environment(*session);
 }
 
-Record* open_init(const InitCall& call) {
+Record* open_init(const InitCall& call, const void* caller) {
     const KeepErrno keep;
     Session* session = start_session();
     if (!session) return nullptr;
@@ -117,6 +130,9 @@ Record* open_init(const InitCall& call) {
     if (!parent) parent = adopt(call.parent);
     const bool prediction_holds = release_of(call.function) >= 22600;
     if (call.rank == 0) show_version_line();
+    const ledger::SiteId site = session->call_sites.current(caller);
+    char buffer[sizeof ledger::Identity::name - 1];
+    const std::string_view name = name_of_group(session->call_sites.python(), call, buffer);
 
     const SessionLock lock;
     record_environment(*session);
@@ -127,6 +143,8 @@ Record* open_init(const InitCall& call) {
     identity.rank = call.rank;
     identity.size = call.size;
     std::memcpy(identity.init_call, call.name, strnlen(call.name, sizeof identity.init_call - 1));
+    std::ranges::copy(name, identity.name);
+    identity.made_at = site;
     record->lineage.result = call.result;
     record->lineage.init = call.function;
     name_record(*session, *record, describe(*record, parent, call));

@@ -22,6 +22,7 @@ struct InitCall {
     int colour = 0;
     std::span<const int> excluded = {};
     std::uint64_t call_number = 0;  ///< Of an InitAll, from unique_number().
+    const void* config = nullptr;
 };
 
 /// A number that no other call in the job gets.
@@ -31,7 +32,7 @@ struct InitCall {
 [[gnu::noinline]] void note_use_of_nccl();
 
 /// A queued record for the call; null without a ledger or room in it.
-[[gnu::noinline]] Record* open_init(const InitCall& call);
+[[gnu::noinline]] Record* open_init(const InitCall& call, const void* caller);
 
 /// NCCL is about to do the init, finalize or destroy that the record was queued for.
 [[gnu::noinline]] void begin_lifecycle(Record& record);

@@ -27,6 +27,19 @@ struct UniqueId {
     char bytes[128];
 };
 
+/// The start of ncclConfig_t.
+struct Config {
+    std::size_t size;
+    unsigned magic;
+    unsigned version;
+    char skipped[32];
+    const char* name;
+
+    bool has_name() const {
+        return size >= sizeof(Config) && magic == 0xcafebeef && version >= 22700 && name;
+    }
+};
+
 /// ncclWaitSignalDesc_t.
 struct SignalWait {
     int count;

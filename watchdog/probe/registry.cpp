@@ -39,8 +39,9 @@ std::size_t Registry::reuse_oldest() {
     ledger::Summary& summary = ledger_->summaries[slot];
     summary.life.serial.set(0);
     __atomic_thread_fence(__ATOMIC_RELEASE);
-    wipe(ledger_->details[slot].peers,
-         std::min<std::size_t>(summary.life.peer_extent.get(), ledger::peer_capacity));
+    const std::size_t peers = std::min<std::size_t>(summary.life.peer_extent.get(), ledger::peer_capacity);
+    wipe(ledger_->details[slot].peers, peers);
+    wipe(ledger_->details[slot].p2p_sizes, peers);
     wipe(&summary);
     wipe(&records_[slot]);
     return slot;

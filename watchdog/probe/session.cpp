@@ -8,6 +8,7 @@
 #include <ctime>
 
 #include "probe/agent_link.h"
+#include "probe/python_errors.h"
 #include "probe/tracing.h"
 #include "probe/watch.h"
 
@@ -56,6 +57,8 @@ Session* make_session() {
     // Little of the session is ever touched, so huge pages would waste memory.
     madvise(session, sizeof(Session), MADV_NOHUGEPAGE);
     session->registry.attach(*session->ledger);
+    session->call_sites.attach(session->ledger->program);
+    if (session->call_sites.python().layout) copy_python_errors();
     session_pid = getpid();
     on_exit(record_exit, nullptr);
     return session;

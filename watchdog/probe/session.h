@@ -1,6 +1,7 @@
 #pragma once
 
 #include "ledger/layout.h"
+#include "probe/call_sites.h"
 #include "probe/hash_reuse.h"
 #include "probe/libc.h"
 #include "probe/registry.h"
@@ -34,6 +35,7 @@ struct Session {
     ProfilerContext contexts[ledger::slot_count];
     HashReuse hash_reuse;
     Registry registry;
+    CallSites call_sites;
 };
 
 /// Null before the first use of NCCL, without an agent, and again in a forked child.

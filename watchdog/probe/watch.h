@@ -7,6 +7,7 @@
 
 #include "probe/group.h"
 #include "probe/lifecycle.h"
+#include "probe/python_errors.h"
 #include "probe/session.h"
 
 /// What each kind of wrapper does around `call`, the real function with its arguments.
@@ -14,7 +15,8 @@ namespace nccl_diag::probe {
 
 struct ThreadState {
     Group group;
-    bool inside;  ///< NCCL calls its own public functions, and those calls are not the program's.
+    bool inside;         ///< NCCL calls its own public functions, and those calls are not the program's.
+    const void* caller;  ///< Where the present call returns to.
     std::optional<bool> is_torch_watchdog;
 };
 
@@ -39,6 +41,12 @@ inline Record* record_of(Handle handle) {
     return record ? record : adopt(handle);
 }
 
+/// The site of the call that this thread is making.
+inline ledger::SiteId present_site() {
+    Session* session = current_session.get();
+    return session ? session->call_sites.current(this_thread.caller) : 0;
+}
+
 inline Handle on_stream(Handle handle, const void* stream) {
     this_thread.group.use_stream(stream);
     return handle;
@@ -51,6 +59,7 @@ template <typename Call, typename... Operation>
         call, [&](Group & group) __attribute__((always_inline)) {
             Record* record = record_of(handle);
             if (!record) return call();
+            group.use_site(present_site());
             // The program has not polled its non-blocking init, so this call's result shows whether that is
             // done.
             const bool untested = record->awaited.get() && record->state() == ledger::State::initialising;
@@ -102,6 +111,7 @@ template <typename Call>
         [[unlikely]]
         return watch_any_collective(call, handle, collective);
     thread.inside = true;
+    thread.group.use_site(session->call_sites.current(thread.caller));
     const Result result = thread.group.run_alone(*record, collective, call);
     thread.inside = false;
     return result;
@@ -143,7 +153,7 @@ Result watch_unique_id(Call call) {
 template <typename Call>
 Result watch_init(Call call, const InitCall& init) {
     return unless_nested(call, [&](Group& group) {
-        Record* record = open_init(init);
+        Record* record = open_init(init, this_thread.caller);
         if (!record) return call();
         if (!group.is_open()) {
             group.add_lifecycle(*record);
@@ -168,10 +178,16 @@ Result watch_init_all(Call call, InitCall init) {
         init.call_number = unique_number();
         for (init.rank = 0; handles && init.rank < init.size; ++init.rank) {
             init.result = handles + init.rank;
-            if (Record* record = open_init(init)) group.add_lifecycle(*record);
+            if (Record* record = open_init(init, this_thread.caller)) group.add_lifecycle(*record);
         }
         return group.is_open() ? call() : group.run(call);
     });
+}
+
+[[gnu::noinline]] inline void note_closing_site(const Record& record) {
+    ledger::Cell<ledger::SiteId>& closed_at = record.summary->life.closed_at;
+    if (closed_at.get() == 0) closed_at.set(present_site());
+    if (Session* session = current_session.get()) note_error_at_closing(*session);
 }
 
 template <typename Call>
@@ -180,6 +196,7 @@ Result watch_closing(Call call, Handle handle, Closing closing) {
         Record* record = record_of(handle);
         if (!record) return call();
         record->closing = closing;
+        note_closing_site(*record);
         group.add_lifecycle(*record);
         return group.is_open() ? call() : group.run(call);
     });
@@ -188,7 +205,10 @@ Result watch_closing(Call call, Handle handle, Closing closing) {
 template <typename Call>
 Result watch_abort(Call call, Handle handle, bool handle_ends) {
     return unless_nested(call, [&](Group&) {
-        if (Record* record = record_of(handle)) abort_record(*record, handle_ends);
+        if (Record* record = record_of(handle)) {
+            note_closing_site(*record);
+            abort_record(*record, handle_ends);
+        }
         return call();
     });
 }

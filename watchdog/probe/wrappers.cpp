@@ -18,6 +18,15 @@ std::span<const T> list_of(const T* items, int count) {
     return items && count > 0 ? std::span(items, count) : std::span<const T>();
 }
 
+P2p p2p(ledger::Direction direction, int peer, Size count, int type) {
+    return {direction, peer, count * ledger::size_of(type_of(type))};
+}
+
+InitCall with(const void* config, InitCall call) {
+    call.config = config;
+    return call;
+}
+
 }  // namespace
 
 // From 2.31 a collective has a second form, whose last argument plays no part in matching it.
@@ -85,10 +94,10 @@ std::span<const T> list_of(const T* items, int count) {
          watch_collective(call, on_stream(comm, stream), moving(scatter, count, type, root))) \
     WRAP(ncclSend, (const void* data, Size count, int type, int peer, Handle comm, void* stream), \
          (data, count, type, peer, comm, stream), \
-         watch_operation(call, on_stream(comm, stream), Send{peer, count * ledger::size_of(type_of(type))})) \
+         watch_operation(call, on_stream(comm, stream), p2p(ledger::sending, peer, count, type))) \
     WRAP(ncclRecv, (void* data, Size count, int type, int peer, Handle comm, void* stream), \
          (data, count, type, peer, comm, stream), \
-         watch_operation(call, on_stream(comm, stream), ledger::receiving, peer)) \
+         watch_operation(call, on_stream(comm, stream), p2p(ledger::receiving, peer, count, type))) \
     WRAP(ncclPutSignal, \
          (const void* data, Size count, int type, int peer, void* window, Size offset, int signal, \
           int context, unsigned flags, Handle comm, void* stream), \
@@ -115,23 +124,23 @@ std::span<const T> list_of(const T* items, int count) {
          watch_init(call, {name, real, Origin::unique_id, comm, &id, rank, size})) \
     WRAP(ncclCommInitRankConfig, (Handle* comm, int size, UniqueId id, int rank, void* config), \
          (comm, size, id, rank, config), \
-         watch_init(call, {name, real, Origin::unique_id, comm, &id, rank, size})) \
+         watch_init(call, with(config, {name, real, Origin::unique_id, comm, &id, rank, size}))) \
     WRAP(ncclCommInitRankScalable, \
          (Handle* comm, int size, int rank, int id_count, const UniqueId* ids, void* config), \
          (comm, size, rank, id_count, ids, config), \
-         watch_init(call, {name, real, Origin::unique_id, comm, id_count > 0 ? ids : nullptr, rank, size})) \
+         watch_init(call, with(config, {name, real, Origin::unique_id, comm, id_count > 0 ? ids : nullptr, rank, size}))) \
     WRAP(ncclCommInitAll, (Handle* comms, int size, const int* devices), (comms, size, devices), \
          watch_init_all(call, {name, real, Origin::init_all, comms, nullptr, 0, size})) \
     WRAP(ncclCommSplit, (Handle parent, int colour, int key, Handle* comm, void* config), \
          (parent, colour, key, comm, config), \
-         watch_init(call, {name, real, Origin::split, comm, nullptr, -1, 0, parent, colour})) \
+         watch_init(call, with(config, {name, real, Origin::split, comm, nullptr, -1, 0, parent, colour}))) \
     WRAP(ncclCommShrink, (Handle parent, int* excluded, int count, Handle* comm, void* config, int flags), \
          (parent, excluded, count, comm, config, flags), \
-         watch_init(call, {name, real, Origin::shrink, comm, nullptr, -1, 0, parent, 0, \
-                           list_of(excluded, count)})) \
+         watch_init(call, with(config, {name, real, Origin::shrink, comm, nullptr, -1, 0, parent, 0, \
+                           list_of(excluded, count)}))) \
     WRAP(ncclCommGrow, (Handle parent, int size, const UniqueId* id, int rank, Handle* comm, void* config), \
          (parent, size, id, rank, comm, config), \
-         watch_init(call, {name, real, Origin::grow, comm, id, rank, size, parent})) \
+         watch_init(call, with(config, {name, real, Origin::grow, comm, id, rank, size, parent}))) \
     WRAP(ncclCommGetAsyncError, (Handle comm, Result* state), (comm, state), \
          watch_async_error(call, comm, state)) \
     WRAP(ncclCommFinalize, (Handle comm), (comm), watch_closing(call, comm, Closing::finalize)) \
@@ -155,9 +164,11 @@ enum : std::uint8_t { NCCL_DIAG_WRAPPED_FUNCTIONS(NCCL_DIAG_NUMBER) wrapped_coun
         };                                                                                            \
     };                                                                                                \
     [[gnu::flatten]] static Result through_handle_##function parameters {                             \
+        this_thread.caller = __builtin_return_address(0);                                             \
         return watched_##function(looked_up_##function.get()) arguments;                              \
     }                                                                                                 \
     NCCL_DIAG_EXPORT __attribute__((flatten)) Result function parameters {                            \
+        this_thread.caller = __builtin_return_address(0);                                             \
         void* real = route(number_of_##function, #function, __builtin_return_address(0));             \
         return watched_##function(real) arguments;                                                    \
     }

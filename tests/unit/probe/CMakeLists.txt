@@ -2,10 +2,9 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/probe-tests)
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/probe-tests)
 set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)
 
-add_library(fake_agent STATIC fake_agent.cpp
-    ${PROJECT_SOURCE_DIR}/watchdog/agent/ledger_reader.cpp ${PROJECT_SOURCE_DIR}/watchdog/agent/ledger_records.cpp)
+add_library(fake_agent STATIC fake_agent.cpp)
 target_include_directories(fake_agent PUBLIC .)
-target_link_libraries(fake_agent PUBLIC diag_env diag_evidence diag_ledger)
+target_link_libraries(fake_agent PUBLIC diag_agent)
 add_dependencies(fake_agent nccl-diag-probe)
 
 foreach(copy null_nccl other_null_nccl)

@@ -79,7 +79,8 @@ TEST_CASE_METHOD(Profiled, "transfers are followed by peer and direction") {
     void* receive = nccl.start_channel(nccl.p2p("Recv", 3), 0);
     nccl.p2p("Recv", 3);
     nccl.stop_channel(send);
-    CHECK(last().peers == std::vector<PeerTraffic>{{0, {0, 1, 1, false}, {}}, {3, {}, {1, 2, 1, true}}});
+    CHECK(last().peers ==
+          std::vector<PeerTraffic>{{0, {0, 1, 1, false}, {}}, {3, {}, {1, 2, 1, true, {1, 1, 1}, {{1, 2}}}}});
     CHECK((last().in_p2p && last().running == 0 && last().p2p_ops == 1));
     nccl.stop_channel(receive);
     CHECK(!last().in_p2p);

@@ -193,7 +193,11 @@ TEST_CASE_METHOD(OwnLedger, "a group shows only once it ends") {
                [&] { CHECK((all()[0].in_call && all()[1].in_call && all()[0].calls.count == 2)); });
         CHECK((all()[0].calls.regrouped && !all()[0].in_call));
         CHECK(history_of(all()[0]).mid_group == std::vector<std::uint64_t>{1});
-        CHECK(last().peers == std::vector<PeerTraffic>{{0, {}, {1}}, {2, {2}, {}}});
+        const std::vector<PeerTraffic> peers = last().peers;
+        REQUIRE(peers.size() == 2);
+        CHECK((peers[0].peer == 0 && peers[0].sends.called == 0 && peers[0].receives.called == 1));
+        CHECK((peers[1].peer == 2 && peers[1].sends.called == 2 && peers[1].receives.called == 0));
+        CHECK(peers[1].sends.sizes == Digest{.count = 2, .sum = 2, .weighted = 3});
     }
     SECTION("without blocking") {
         answering(in_progress, ncclGroupEnd);
