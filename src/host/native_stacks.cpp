@@ -5,7 +5,9 @@
 #include <algorithm>
 #include <map>
 
+#include "host/blocked_calls.h"
 #include "host/processes.h"
+#include "host/thread_wait.h"
 #include "host/unwinder.h"
 #include "util/clock.h"
 #include "util/files.h"
@@ -37,6 +39,8 @@ struct SampledThread {
     double slept_at = 0;
     bool busy = false;
     bool gone = false;
+    bool issues = false;
+    BlockedCall blocked;
     std::vector<StackSample> samples;
 };
 
@@ -49,6 +53,7 @@ class NativeCapture {
     Stacks run(const std::set<int>& issuers) {
         list_threads(issuers);
         draft("native frames are missing: the program's files could not be read in time");
+        read_blocked_calls();
         unwinder_.emplace(pid_, Unwinder::DebugFiles::ignored);
         sample_threads();
         draft(names_missing);
@@ -63,15 +68,29 @@ class NativeCapture {
         std::vector<int> tids = table_.threads(pid_);
         const bool contained = !issuers.empty() && table_.inner_pid(pid_) != pid_;
         std::ranges::stable_partition(tids, [&](int tid) { return tid == pid_; });
-        const auto others = std::ranges::stable_partition(tids, [&](int tid) {
-            return tid == pid_ || issuers.contains(contained ? table_.inner_tid(pid_, tid) : tid);
-        });
+        const auto issues = [&](int tid) {
+            return issuers.contains(contained ? table_.inner_tid(pid_, tid) : tid);
+        };
+        const auto others =
+            std::ranges::stable_partition(tids, [&](int tid) { return tid == pid_ || issues(tid); });
         program_threads_ = tids.size() - others.size();
         for (const int tid : tids) {
             const auto usage = usage_of(tid);
             if (!usage || targets_.size() == max_threads) continue;
-            targets_.push_back(
-                {.tid = tid, .first = *usage, .awake_since = *usage, .slept_at = monotonic_seconds()});
+            targets_.push_back({.tid = tid,
+                                .first = *usage,
+                                .awake_since = *usage,
+                                .slept_at = monotonic_seconds(),
+                                .issues = issues(tid)});
+        }
+    }
+
+    void read_blocked_calls() {
+        // The kernel logs each refusal, so one is enough.
+        if (!wait_by_call(table_, pid_, pid_)) return;
+        BlockedCallReader reader(pid_);
+        for (SampledThread& target : targets_) {
+            target.blocked = reader.read(target.tid);
         }
     }
 
@@ -215,7 +234,9 @@ class NativeCapture {
         ThreadStack thread{.tid = target.tid,
                            .name = target.first.stat.name,
                            .main = target.tid == pid_,
-                           .busy = target.busy};
+                           .busy = target.busy,
+                           .issues = target.issues,
+                           .blocked = target.busy ? BlockedCall{} : target.blocked};
         if (target.samples.empty()) return thread;
         const Movement movement = judge_movement(target.samples);
         thread.moved = target.busy && movement.moved;

@@ -1,11 +1,10 @@
 #include "host/stack_readers.h"
 
-#include <sys/stat.h>
-
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
 #include "host/processes.h"
+#include "host/tools.h"
 #include "util/clock.h"
 #include "util/command.h"
 #include "util/files.h"
@@ -23,39 +22,6 @@ bool evaluates_python(const Frame& frame) {
 bool belongs_to_interpreter(const Frame& frame) {
     return begins(frame.module, "python", "libpython") ||
            begins(frame.function, "_Py", "PyObject_", "PyEval_");
-}
-
-std::string folder_of(const std::string& path) {
-    return path.starts_with('/') ? path.substr(0, path.rfind('/')) : "";
-}
-
-/// Whether another user could have put `program` there, as in /tmp, where sbcast puts a job's program.
-bool may_be_planted(const std::string& folder, const std::string& program) {
-    struct stat place {};
-    struct stat file {};
-    if (stat(folder.c_str(), &place) != 0 || lstat(program.c_str(), &file) != 0) return true;
-    return (place.st_mode & (S_ISVTX | S_IWOTH)) != 0 && file.st_uid != geteuid() && file.st_uid != 0;
-}
-
-std::string find_py_spy(int pid) {
-    const ProcessTable table;
-    // In a virtual environment the command's folder is the environment's, while the executable is the base
-    // interpreter.
-    const std::string command_line = file_text(table.path(pid, "cmdline"));
-    std::string command = command_line.substr(0, command_line.find('\0'));
-    if (!command.starts_with('/') && command.find('/') != std::string::npos) {
-        command = table.path(pid, "cwd/" + command);
-    }
-    const std::string folders = getenv_text("PATH") + ":" + folder_of(command) + ":" +
-                                folder_of(link_target(table.path(pid, "exe"))) + ":" +
-                                table.environment(pid)["PATH"] + ":" +
-                                folder_of(link_target("/proc/self/exe"));
-    for (const std::string_view folder : pieces_of(folders, ":")) {
-        std::string program = std::string(folder) + "/py-spy";
-        if (access(program.c_str(), X_OK) == 0 && !may_be_planted(std::string(folder), program))
-            return program;
-    }
-    return {};
 }
 
 /// A thread's Python frames, outermost first, in runs that each belong to one call of the interpreter.
@@ -125,7 +91,7 @@ bool splice_python_frames(const std::string& dump, Stacks& stacks) try {
 
 PythonDump dump_python(int pid, Seconds timeout) {
     if (!has(file_text(ProcessTable().path(pid, "maps")), "python")) return {};
-    const std::string py_spy = find_py_spy(pid);
+    const std::string py_spy = find_tool("py-spy", pid);
     if (py_spy.empty())
         return {.problem = "Python frames need py-spy, which was not found: pip install py-spy"};
     const double deadline = monotonic_seconds() + timeout;

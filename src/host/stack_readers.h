@@ -29,6 +29,10 @@ struct PythonDump {
 /// mapped.
 PythonDump dump_python(int pid, Seconds timeout);
 
+/// The main threads of the processes under `pid`, with what they wait for and, of those that run Python, the
+/// frames that they did not inherit. It gives `take_draft` what it has before each process.
+std::vector<ThreadStack> child_stacks(int pid, Seconds timeout, const TakeDraft& take_draft);
+
 /// Whether any native frame is the interpreter's.
 bool runs_python(const Stacks& stacks);
 

@@ -8,6 +8,10 @@
 
 namespace nccl_diag {
 
+/// The form in which a Child sends stacks to its parent.
+std::string serialise_stacks(Stacks stacks);
+Stacks parse_stacks(const std::string& text);
+
 /// Takes a process's native and Python stacks, each in a child, so that neither can hold up the other.
 class StackCapture {
   public:
@@ -25,6 +29,9 @@ class StackCapture {
 
   private:
     Seconds timeout_;
+    /// Reading symbols may take seconds, in which the process can move on, so its stacks date from before
+    /// that.
+    Moment began_at_;
     Child native_;
     Child python_;
 };

@@ -8,7 +8,10 @@
 #include <algorithm>
 #include <cstdlib>
 #include <cstring>
+#include <memory>
 #include <string_view>
+
+#include "util/transform.h"
 
 namespace nccl_diag {
 namespace {
@@ -137,6 +140,21 @@ std::string plain_function_name(const std::string& symbol) {
         }
     }
     return name.substr(0, max_name_length);
+}
+
+std::vector<Frames> frames_in_file(const std::string& path, const std::vector<std::uint64_t>& addresses) {
+    static constexpr Dwfl_Callbacks callbacks{.find_elf = dwfl_build_id_find_elf,
+                                              .find_debuginfo = dwfl_standard_find_debuginfo};
+    unsetenv("DEBUGINFOD_URLS");  // Or libdw would wait for downloads.
+    const std::unique_ptr<Dwfl, void (*)(Dwfl*)> session(dwfl_begin(&callbacks), dwfl_end);
+    dwfl_report_elf(session.get(), path.c_str(), path.c_str(), -1, 0, true);
+    dwfl_report_end(session.get(), nullptr, nullptr);
+    Symbols symbols(session.get());
+    return transformed(addresses, [&](std::uint64_t address) {
+        const Frame& frame = symbols.frame_at(address);
+        const std::vector<Frame> with_lines = symbols.source_frames_at(address, frame);
+        return with_lines.empty() ? Frames{frame} : Frames(with_lines);
+    });
 }
 
 const Symbols::Symbol* Symbols::symbol_at(std::uint64_t address) {

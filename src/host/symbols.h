@@ -16,6 +16,10 @@ namespace nccl_diag {
 /// A symbol as people know it: demangled, without return type, template arguments, parameters or suffixes.
 std::string plain_function_name(const std::string& symbol);
 
+/// The frames at each of these addresses within an ELF file, inlined ones included. It may block: call it in
+/// a Child.
+std::vector<Frames> frames_in_file(const std::string& path, const std::vector<std::uint64_t>& addresses);
+
 /// Names the addresses of one process.
 class Symbols {
   public:

@@ -101,19 +101,24 @@ ThreadWait wait_in_call(long call, const CallArguments& arguments, const std::st
 
 }  // namespace
 
+std::optional<SystemCall> parse_system_call(std::string_view text) {
+    const auto words = pieces_of(text, " ");
+    SystemCall call;
+    if (words.size() <= call.arguments.size() || !leading_number(words[0])) return std::nullopt;
+    call.number = static_cast<long>(leading_number(words[0]).value_or(0));
+    for (std::size_t index = 0; index < call.arguments.size(); ++index) {
+        call.arguments.at(index) = leading_number(words[index + 1], 16).value_or(0);
+    }
+    return call;
+}
+
 std::optional<ThreadWait> wait_by_call(const ProcessTable& table, int pid, int tid) {
     // "running", or "NUMBER ARGUMENTS... SP PC", or "-1 SP PC" in a page fault.
     const auto text = read_file(table.thread_path(pid, tid, "syscall"));
     if (!text) return errno == EPERM || errno == EACCES ? std::nullopt : std::optional(ThreadWait{});
     if (text->starts_with("-1 ")) return ThreadWait{.kind = WaitKind::file};
-    const auto words = pieces_of(*text, " ");
-    CallArguments arguments{};
-    if (words.size() <= arguments.size()) return ThreadWait{};
-    for (std::size_t index = 0; index < arguments.size(); ++index) {
-        arguments[index] = leading_number(words[index + 1], 16).value_or(0);
-    }
-    const auto call = leading_number(words[0]);
-    return call ? wait_in_call(static_cast<long>(*call), arguments, table.path(pid, "fd/")) : ThreadWait{};
+    const std::optional<SystemCall> call = parse_system_call(*text);
+    return call ? wait_in_call(call->number, call->arguments, table.path(pid, "fd/")) : ThreadWait{};
 }
 
 ThreadWait wait_by_channel(const ProcessTable& table, int pid, int tid) {

@@ -1,11 +1,20 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <optional>
 
 #include "host/processes.h"
 
 namespace nccl_diag {
+
+struct SystemCall {
+    long number = 0;
+    std::array<std::uint64_t, 6> arguments{};
+};
+
+/// Takes apart a thread's file `syscall`. Nothing if the thread is in none.
+std::optional<SystemCall> parse_system_call(std::string_view text);
 
 /// What a thread sleeps on in the kernel.
 struct ThreadWait {

@@ -62,7 +62,7 @@ bool ActivityMeter::above(double floor, Amount amount) const {
 
 void ActivityMeter::add(UsageSample sample) {
     const Moment now = sample.at;
-    if (window_.empty()) activity_.since = now;
+    if (window_.empty() && !std::exchange(continues_, false)) activity_.since = now;
     activity_.until = now;
     for (auto& [tid, thread] : sample.threads) {
         if (thread.role == ThreadRole::program) nccl_threads_.erase(tid);
@@ -204,6 +204,11 @@ void ActivityMeter::note_pause(Moment now) {
     carry_over(light_threads_at_);
 }
 
+void ActivityMeter::forget_samples() {
+    continues_ = continues_ || !window_.empty();
+    window_.clear();
+}
+
 void ActivityMeter::reset() {
     ActivityMeter fresh;
     fresh.nccl_threads_ = std::move(nccl_threads_);
@@ -212,7 +217,7 @@ void ActivityMeter::reset() {
 }
 
 std::optional<Activity> ActivityMeter::activity() const {
-    if (window_.empty()) return std::nullopt;
+    if (window_.empty() && !continues_) return std::nullopt;
     Activity activity = activity_;
     if (awaits_full_window_) activity.since = activity.until;
     for (const auto& [tid, at] : busy_at_) {

@@ -45,6 +45,9 @@ class ActivityMeter {
     /// `now`.
     void note_pause(Moment now);
 
+    /// What the process has done since the last sample was not its own doing, and is not to count as work.
+    void forget_samples();
+
     /// Starts afresh, knowing only which threads are NCCL's own.
     void reset();
 
@@ -71,6 +74,7 @@ class ActivityMeter {
                                            ///< floor but together passed it.
     Moment light_threads_at_;
     bool awaits_full_window_ = false;
+    bool continues_ = false;  ///< The window is empty, but the stretch of samples goes on.
     ReadBursts reads_;
     std::set<int> nccl_threads_;
     std::set<int> spinning_;

@@ -41,6 +41,7 @@ void Agent::turn(Moment latest) {
     setup_check_.watch(polled);
     connect_tester_.watch(polled);
     capturer_.watch(polled);
+    kernel_namer_.watch(polled);
     polled.wait(std::min({latest, monitor_.refresh_due(), heartbeat_at_}));
 
     resume_timer_.keep_awake(monitor_.tree.task().process, monitor_.awake_at());
@@ -61,8 +62,11 @@ void Agent::turn(Moment latest) {
     constexpr Seconds wait_for_collector = 10;
     if (connection_.number == 0 && now - began_at_ > wait_for_collector) setup_check_.print_findings();
     if (monitor_.task_runs()) {
-        if (now >= monitor_.measure_due() && !urgent_) monitor_.measure(now);
-        if (capturer_.advance(now, [&] { refresh(now); })) urgent_ = true;
+        urgent_ |= kernel_namer_.advance(now, !capturer_.is_taking_stacks());
+        if (!kernel_namer_.is_busy()) {
+            if (now >= monitor_.measure_due() && !urgent_) monitor_.measure(now);
+            if (capturer_.advance(now, [&] { refresh(now); })) urgent_ = true;
+        }
         if (ras_dump_ && ras_dump_->finished()) ras_dump_.reset();
         if (!gave_up_) save_stall_locally(now);
     }
@@ -85,7 +89,7 @@ void Agent::read_exit_status(Moment now) {
 }
 
 void Agent::refresh(Moment now) {
-    urgent_ |= monitor_.refresh(now, capturer_.is_taking_stacks());
+    urgent_ |= monitor_.refresh(now, capturer_.is_taking_stacks() || kernel_namer_.is_busy());
     // Reporting a corrupt ledger could blame a healthy rank, and so could leaving its process out.
     if (!gave_up_ && std::ranges::any_of(monitor_.tree.processes(), &WatchedProcess::has_corrupt_ledger)) {
         gave_up_ = true;
@@ -125,6 +129,8 @@ void Agent::handle(Message& message, Moment now) {
     } else if (auto* tests = std::get_if<RunConnectTests>(&message)) {
         debug_log("testing connections to {} addresses", tests->targets.size());
         connect_tester_.start_tests(std::move(tests->targets), now);
+    } else if (std::holds_alternative<NameKernels>(message)) {
+        kernel_namer_.request();
     } else if (std::holds_alternative<SendFullState>(message)) {
         full_state_ = urgent_ = true;
     } else if (std::holds_alternative<DumpRecorders>(message)) {

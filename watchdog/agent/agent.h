@@ -4,6 +4,7 @@
 #include "agent/collector_link.h"
 #include "agent/connect_test.h"
 #include "agent/delta.h"
+#include "agent/kernel_namer.h"
 #include "agent/local_evidence.h"
 #include "agent/report_schedule.h"
 #include "agent/setup_check.h"
@@ -48,6 +49,7 @@ class Agent {
     SetupCheck setup_check_{options_};
     TaskMonitor monitor_{options_, began_at_};
     Capturer capturer_{monitor_};
+    KernelNamer kernel_namer_{monitor_.tree};
     ConnectTester connect_tester_;
     Terminator terminator_{monitor_.tree};
     LocalSaver saver_{options_};

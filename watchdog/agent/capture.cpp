@@ -52,6 +52,7 @@ bool Capturer::advance(Moment now, const std::function<void()>& refresh) {
 void Capturer::cancel() {
     gpu_reader_.reset();
     stack_captures_.clear();
+    group_readers_.clear();
 }
 
 void Capturer::start(bool with_stacks) {
@@ -63,6 +64,8 @@ void Capturer::start(bool with_stacks) {
         if (!with_stacks || !watched.alive() || monitor_.tree.is_only_launcher(watched)) continue;
         const int pid = watched.process.pid;
         stack_captures_.try_emplace(pid, pid, issuing_threads(watched.process), stacks_timeout);
+        if (auto reader = watched.start_reading_groups(stacks_timeout))
+            group_readers_[pid] = std::move(reader);
     }
     gpu_reader_ = with_stacks ? start_gpu_reading(gpu_sampling_time, gpu_timeout)
                               : start_gpu_reading(0, gpu_baseline_timeout);
@@ -70,6 +73,9 @@ void Capturer::start(bool with_stacks) {
 
 void Capturer::watch(PollSet& polled) const {
     if (gpu_reader_) polled.add(gpu_reader_->descriptor());
+    for (const auto& [pid, reader] : group_readers_) {
+        polled.add(reader->descriptor());
+    }
     for (const auto& [pid, capture] : stack_captures_) {
         for (const int descriptor : capture.descriptors()) {
             polled.add(descriptor);
@@ -82,6 +88,9 @@ bool Capturer::finished() {
     for (auto& [pid, capture] : stack_captures_) {
         all &= capture.finished();
     }
+    for (auto& [pid, reader] : group_readers_) {
+        all &= reader->finished();
+    }
     return all;
 }
 
@@ -89,7 +98,10 @@ void Capturer::record_stacks() {
     for (const auto& [pid, capture] : stack_captures_) {
         WatchedProcess* watched = monitor_.tree.find_alive(pid);
         if (watched == nullptr) continue;
-        const Stacks& stacks = watched->stacks.emplace(capture.stacks());
+        Stacks& stacks = watched->stacks.emplace(capture.stacks());
+        if (const auto reader = group_readers_.find(pid);
+            reader != group_readers_.end() && reader->second->result())
+            stacks.groups = parse_stacks(*reader->second->result()).groups;
         debug_log("took {} stacks of process {}. {}", stacks.threads.size(), pid, stacks.problem);
         watched->process.log.tail = watched->log.tail();
         if (watched->process.advanced_at < began_at_) watched->meter.learn_from(stacks);

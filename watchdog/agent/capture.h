@@ -39,6 +39,7 @@ class Capturer {
 
     std::unique_ptr<Child> gpu_reader_;  ///< Null between rounds.
     std::map<int, StackCapture> stack_captures_;
+    std::map<int, std::unique_ptr<Child>> group_readers_;
     bool with_stacks_ = false;
     Moment began_at_;
 };

@@ -57,6 +57,7 @@ void Delta::add(Process process, const std::optional<Stacks>& stacks, Update& up
     Process& change = update.task.processes.emplace_back(process);
     change.communicators = changed_communicators(all, sent.process.communicators, progress);
     if (change.environment == sent.process.environment) change.environment.clear();
+    if (change.call_sites == sent.process.call_sites) change.call_sites.clear();
     if (change.log.tail == sent.process.log.tail) change.log.tail.clear();
     if (new_stacks) {
         change.stacks = update.brief ? brief_stacks(*stacks) : *stacks;

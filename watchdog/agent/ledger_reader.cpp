@@ -135,6 +135,9 @@ bool LedgerReader::refresh(Process& process, Moment now, bool detail) {
         changed |= refresh_slot(slot, process, now, detail);
     }
     changed |= forget_old_closed(process, now);
+    // A site is in the ledger before the operation that names it, so the sites are read last. A closed
+    // communicator is always read in detail.
+    if (detail || !closed_.empty() || !program_.is_settled()) program_.refresh(*shared_, process);
     process.driver_probed = shared_->driver.seen.get() != 0;
     refreshed_at_ = now;
     return changed;

@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "agent/process_log.h"
+#include "agent/program_reader.h"
 #include "evidence/process.h"
 #include "ledger/layout.h"
 #include "util/descriptor.h"
@@ -16,9 +17,14 @@ class LedgerReader {
     /// Nothing if it is not a ledger of our own version.
     static std::optional<LedgerReader> open(Descriptor ledger);
 
-    /// Brings process.communicators, .environment and .advanced_at up to date; with `detail`, histories and
-    /// peers too. True if anything changed. Cheap when nothing has. Pass the same Process every time.
+    /// Brings process.communicators, .environment and .advanced_at up to date; with `detail`, histories,
+    /// peers, call sites and errors too. True if anything changed. Cheap when nothing has. Pass the same
+    /// Process every time.
     bool refresh(Process& process, Moment now, bool detail);
+
+    /// False while a child is still naming call sites.
+    bool is_settled() const { return program_.is_settled(); }
+    const ledger::Program& program() const { return shared_->program; }
 
     /// Whether the ledger holds values that no probe writes, as after a stray write by the program.
     bool is_corrupt() const;
@@ -57,6 +63,7 @@ class LedgerReader {
     bool forget_old_closed(Process& process, Moment now);
 
     std::shared_ptr<const ledger::Ledger> shared_;
+    ProgramReader program_;
     std::vector<SlotSeen> slots_;
     std::vector<Closed> closed_;  ///< Oldest first.
     std::uint64_t environment_version_ = 0;

@@ -57,6 +57,10 @@ std::optional<History> try_history(const ledger::CollectiveCounts& counts,
     for (std::size_t age = 0; age < ring.size(); ++age) {
         ring[age] = recent.ring[(sums->count - age) % ledger::ring_size].get();
     }
+    std::vector<CallSiteId> sites(ring.size());
+    for (std::size_t age = 0; age < sites.size(); ++age) {
+        sites[age] = recent.sites[(sums->count - age) % ledger::ring_size].get();
+    }
     const std::uint64_t ahead =
         std::min<std::uint64_t>(counts.written.get() - sums->count, ledger::ring_size);
     ring.resize(std::min<std::uint64_t>(ring.size(), ledger::ring_size - ahead));
@@ -73,12 +77,17 @@ std::optional<History> try_history(const ledger::CollectiveCounts& counts,
     const std::size_t shape_count = std::min<std::size_t>(counts.shape_count.get(), ledger::shape_capacity);
     for (std::size_t i = 0; i < shape_count; ++i) {
         const ledger::ShapeUse use = recent.shapes[i].get();
-        if (use.first_use <= sums->count) place_of(use.collective, use.first_use);
+        if (use.first_use > sums->count) continue;
+        Shape& shape = history.shapes.at(place_of(use.collective, use.first_use));
+        shape.site = recent.shape_sites[i].get();
+        shape.has_other_sites = recent.shape_has_other_sites[i].get() != 0;
     }
     for (std::size_t age = ring.size(); age-- > 0;) {
         history.recent.push_back(place_of(ring[age], 0));
+        history.sites.push_back(sites[age]);
         if (ring[age].joined) history.mid_group.push_back(sums->count - age - 1);
     }
+    if (std::ranges::all_of(history.sites, std::logical_not())) history.sites.clear();
     if (counts.rollbacks.get() != rollbacks) return std::nullopt;
     return history;
 }
@@ -123,18 +132,35 @@ PeersRunning read_gpu(const ledger::Gpu& gpu, const ledger::Detail& detail, Comm
     return peers;
 }
 
+void read_sizes(const ledger::P2pSizes& sizes, std::size_t max_recent, P2pCounts& counts) {
+    const ledger::Sums sums = sizes.sums.get().value_or(ledger::Sums{});
+    counts.sizes = {sums.count, sums.sum, sums.weighted};
+    const std::uint64_t kept = std::min(sums.count, max_recent);
+    for (std::uint64_t age = kept; age-- > 0;) {
+        const std::uint64_t entry = sizes.ring[(sums.count - age) % ledger::p2p_ring_size].get();
+        counts.recent.push_back({entry >> 16, static_cast<ledger::SiteId>(entry)});
+    }
+    const std::uint64_t written = sizes.sums.get().value_or(ledger::Sums{}).count - sums.count + 1;
+    if (written + kept > ledger::p2p_ring_size) counts.recent.clear();
+}
+
 std::vector<PeerTraffic> read_peers(const ledger::Summary& summary, const ledger::Detail& detail,
                                     const PeersRunning& running) {
     std::vector<PeerTraffic> peers;
     const std::size_t extent = std::min<std::size_t>(summary.life.peer_extent.get(), ledger::peer_capacity);
+    // An all-to-all has many peers, and the collector holds them all for every rank.
+    const std::size_t max_recent = extent <= 16 ? ledger::p2p_ring_size - 1 : 4;
     for (std::size_t index = 0; index < extent; ++index) {
         const ledger::Peer& peer = detail.peers[index];
         const auto rank = static_cast<int>(peer.rank_plus_one.get() - 1);
         const auto p2p_ops = [&](ledger::Direction way) {
             const std::uint64_t started = peer.started[way].get();
             const std::uint64_t launched = peer.launched[way].get();
-            return P2pCounts{peer.called[way].get(), launched, std::min(started, launched),
+            P2pCounts counts{peer.called[way].get(), launched, std::min(started, launched),
                              running[index][way]};
+            if (summary.life.p2p_sizes_unknown.get() == 0)
+                read_sizes(detail.p2p_sizes[index][way], max_recent, counts);
+            return counts;
         };
         const PeerTraffic traffic{rank, p2p_ops(ledger::sending), p2p_ops(ledger::receiving),
                                   peer.called[ledger::signalling].get(),
@@ -154,6 +180,8 @@ Communicator identify(const ledger::Identity& identity, const ledger::Detail& de
         .rank = std::max(identity.rank, -1),
         .size = std::max(identity.size, 0),
         .init_call = std::string(identity.init_call, strnlen(identity.init_call, sizeof identity.init_call)),
+        .name = std::string(identity.name, strnlen(identity.name, sizeof identity.name)),
+        .made_at = static_cast<CallSiteId>(identity.made_at),
         .entered_at = {static_cast<Seconds>(identity.entered_ns) * 1e-9}};
     // With only part of a shrink's excluded ranks, the others would seem to be missing.
     if (identity.excluded_count > ledger::excluded_capacity) {
@@ -171,6 +199,7 @@ Communicator identify(const ledger::Identity& identity, const ledger::Detail& de
 
 void read_counters(const ledger::Summary& summary, Communicator& communicator) {
     communicator.error = summary.life.error.get();
+    communicator.closed_at = summary.life.closed_at.get();
     communicator.children = summary.life.children.get();
     communicator.wrapped = summary.life.wrapped.get() != 0;
     communicator.profiled = summary.life.profiled.get() != 0;

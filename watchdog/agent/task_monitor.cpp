@@ -14,8 +14,9 @@ namespace nccl_diag {
 namespace {
 
 constexpr Seconds fast_poll_period = 0.05;
-/// For this long, sampling in detail measures at every heartbeat. Otherwise the measurements are spaced to
-/// take a set share of a core, within the two bounds.
+/// For this long after it begins, and after the task has stopped working, sampling in detail measures at
+/// every heartbeat. Otherwise the measurements are spaced to take a set share of a core, within the two
+/// bounds.
 constexpr Seconds frequent_sampling_time = 15;
 constexpr double measure_share_of_core = 0.0008;
 constexpr Seconds max_measure_period = 4.5;
@@ -66,6 +67,10 @@ bool may_use_verbs_now(const Process& process) {
 
 void measure_process(ProcessTree& tree, WatchedProcess& watched, const std::vector<OpenFile>& files,
                      NodeReadings& node) {
+    // A process that is being killed uses the CPU to free its memory, which is no work of the program's.
+    const std::optional<ProcessStat> stat =
+        ProcessTable().thread_stat(watched.process.pid, watched.process.pid);
+    if (stat && stat->exiting && stat->state != 'Z') return;
     auto sample = sample_process(watched.process, files, watched.meter.latest());
     if (!sample) return;
     sample->nccl_log_bytes = watched.log.size();
@@ -184,8 +189,7 @@ bool TaskMonitor::refresh(Moment now, bool taking_stacks) {
     follow_devices(tree, devices, now);
     if (changes.adopted) measure_due_ = std::min(measure_due_, now + heartbeat_period);
     if (changes.more_expected) fast_poll_until_ = now + heartbeat_period;
-    const bool behind =
-        std::ranges::any_of(tree.processes(), [](auto& watched) { return watched.log.behind(); });
+    const bool behind = std::ranges::any_of(tree.processes(), &WatchedProcess::is_being_read);
     // In steady state the heartbeat comes first, and so is the only reason to wake.
     const bool fast = now < fast_poll_until_ || !task_runs();
     refresh_due_ = now + (behind ? 0.002 : fast ? fast_poll_period : 2 * heartbeat_period);
@@ -201,11 +205,14 @@ void TaskMonitor::measure(Moment now) {
     const Seconds before = cpu_used();
     measure_task(tree, devices, detail_since.has_value());
     if (detail_since) devices.check(now);
-    const bool frequent = detail_since && now - *detail_since < frequent_sampling_time;
+    const Seconds idle_for = now - last_active(tree, now);
+    const bool has_stopped_working = idle_for > heartbeat_period && idle_for < frequent_sampling_time;
+    const bool frequent =
+        detail_since && (now - *detail_since < frequent_sampling_time || has_stopped_working);
     const Seconds affordable = (cpu_used() - before) / measure_share_of_core;
     // A young task is measured more often, since it may lose a worker at any moment.
     const Seconds longest = std::max(std::clamp((now - began_at_) / 4, heartbeat_period, max_measure_period),
-                                     std::min(now - last_active(tree, now), max_measure_period_when_idle));
+                                     std::min(idle_for, max_measure_period_when_idle));
     const Seconds period = frequent ? heartbeat_period : std::min(std::max(affordable, 1.0), longest);
     measure_due_ = now + (period - fast_poll_period);
 }

@@ -20,6 +20,18 @@ std::uint64_t newest_serials(const Process& process) {
            std::uint64_t{logged == all.end() ? 0 : all.back().serial};
 }
 
+void forget_call_sites(Communicator& communicator) {
+    communicator.made_at = communicator.closed_at = 0;
+    for (PeerTraffic& traffic : communicator.peers) {
+        traffic.sends.recent = traffic.receives.recent = {};
+    }
+    if (!communicator.calls.history) return;
+    communicator.calls.history->sites.clear();
+    for (Shape& shape : communicator.calls.history->shapes) {
+        shape.site = 0;
+    }
+}
+
 }  // namespace
 
 WatchedProcess::WatchedProcess(const AgentOptions& options, int pid, Moment now, std::uint64_t oom_kills)
@@ -77,12 +89,14 @@ void WatchedProcess::retire_ledger(Moment now) {
     if (retired_.size() > max_retired) retired_.erase(retired_.begin(), retired_.end() - max_retired);
     for (Communicator& old : retired_) {
         serial_offset_ = old.serial;
+        forget_call_sites(old);
         if (old.state == CommunicatorState::destroyed || old.state == CommunicatorState::aborted) continue;
         old.state = CommunicatorState::destroyed;
         old.changed_at = now;
         old.in_call = old.in_p2p = false;
         old.running = 0;
     }
+    process.call_sites.clear();
     process.advanced_at = now;
     meter.reset();
 }
@@ -174,12 +188,17 @@ void WatchedProcess::finish_after_exit(Moment now) {
     read_log();
     log.absorb(process, now);
     process.log.tail = log.tail();
-    if (log.behind() && now - exit.at < last_lines_timeout) return;
+    if (is_being_read() && now - exit.at < last_lines_timeout) return;
     debug_log("process {} ended: status {}, signal {}", process.pid, exit.status.value_or(-1),
               exit.signal.value_or(0));
     log.close();
     ledger_.reset();
     released_ = true;
+}
+
+std::unique_ptr<Child> WatchedProcess::start_reading_groups(Seconds timeout) const {
+    return ledger_ && !corrupt_ ? nccl_diag::start_reading_groups(process.pid, ledger_->program(), timeout)
+                                : nullptr;
 }
 
 bool WatchedProcess::ran_during(Seconds gap) const {

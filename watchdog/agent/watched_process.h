@@ -36,6 +36,12 @@ class WatchedProcess {
     void take_ledger(Descriptor file, Moment now);
     bool has_corrupt_ledger() const { return corrupt_; }
 
+    /// Whether more is to come at once: lines of its log, or the names of its call sites.
+    bool is_being_read() const { return log.behind() || (ledger_ && !ledger_->is_settled()); }
+
+    /// As the function of that name in program_reader.h.
+    std::unique_ptr<Child> start_reading_groups(Seconds timeout) const;
+
     /// Reads its run state, or how it ended. `oom_kills` must have been read just before. True if it has
     /// just been found dead.
     bool read_state(Moment now, std::uint64_t oom_kills, bool being_captured);

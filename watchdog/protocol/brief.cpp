@@ -13,7 +13,11 @@ void make_brief(Process& process) {
         comm.calls.history.reset();
         comm.launches.history.reset();
         comm.queued.clear();
+        for (PeerTraffic& traffic : comm.peers) {
+            traffic.sends.recent = traffic.receives.recent = {};
+        }
     }
+    process.call_sites.clear();
     // Before init a process has few connections, and they show who has joined PyTorch's store.
     if (!process.communicators.empty()) {
         std::erase_if(process.connections, [](const Connection& socket) {
@@ -29,13 +33,15 @@ void make_brief(Process& process) {
 
 Stacks brief_stacks(const Stacks& stacks) {
     Stacks brief{.taken_at = stacks.taken_at, .problem = stacks.problem};
+    std::ranges::copy_if(stacks.groups, std::back_inserter(brief.groups), &ProcessGroup::in_use);
+    std::ranges::copy_if(stacks.children, std::back_inserter(brief.children), accepts_requests);
     const ThreadStack* leader = leading_thread(stacks);
     for (const ThreadStack& thread : stacks.threads) {
         // Without a leading thread, the main one and one readable one show that the capture was partial.
         const bool is_fallback =
             leader == nullptr && (thread.main || (!thread.frames.empty() && brief.threads.size() < 2));
         if (&thread == leader || is_fallback || in_python_debugger(thread) || meets_peers(thread) ||
-            traits_of(thread).host_function)
+            traits_of(thread).host_function || (accepts_requests(thread) && traits_of(thread).python))
             brief.threads.push_back(thread);
     }
     return brief;

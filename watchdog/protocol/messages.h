@@ -12,9 +12,9 @@
 namespace nccl_diag {
 
 /// Agent to collector: the task as it is now, less what the collector already has from this connection.
-/// Processes and communicators that have not changed are left out. So are a process's `environment`, `stacks`
-/// and `log.tail`, a track's `history` and the task's `interfaces`, `versions` and `setup`, where empty means
-/// unchanged.
+/// Processes and communicators that have not changed are left out. So are a process's `environment`,
+/// `call_sites`, `stacks` and `log.tail`, a track's `history` and the task's `interfaces`, `versions` and
+/// `setup`, where empty means unchanged.
 struct Update {
     Moment sent_at;
     int task_count = 0;  ///< In the whole step.
@@ -76,9 +76,12 @@ struct SendFullState {};
 /// Collector to agent: you belong, or may belong, to another run. Disconnect, and look for its collector.
 struct Reject {};
 
+/// Collector to agent: find out which kernels hold the GPUs for which the task's ranks wait.
+struct NameKernels {};
+
 /// A message's place in this list is its number on the wire.
 using Message = std::variant<Update, SampleInDetail, Capture, RunConnectTests, Terminate, Ping, StatusRequest,
-                             StatusReply, DumpRecorders, SendFullState, Reject>;
+                             StatusReply, DumpRecorders, SendFullState, Reject, NameKernels>;
 
 /// Fields in their listed order, without names: at 100,000 ranks the collector has no time for more.
 std::string encode(const Message& message);

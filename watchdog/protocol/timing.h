@@ -46,6 +46,11 @@ static_assert(connect_test_timeout <= answer_wait_when_proved && answer_wait_whe
 static_assert(stacks_timeout < request_timeout && status_sampling > 2 * heartbeat_period);
 static_assert(stacks_timeout < status_timeout && status_timeout < stacks_retention);
 
+/// When cuda-gdb is asked to detach, and when the agent stops waiting for it.
+inline constexpr Seconds debugger_timeout = 15;
+inline constexpr Seconds kernels_timeout = 21;
+static_assert(debugger_timeout < kernels_timeout);
+
 /// How long an agent waits for the flight recorder before SIGTERM. PyTorch polls its pipe once a second.
 inline constexpr Seconds dump_timeout = 4;
 /// What the collector allows the agents beyond Slurm's KillWait, before it has Slurm kill the step.

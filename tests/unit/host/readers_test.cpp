@@ -11,6 +11,7 @@
 #include "host/oom.h"
 #include "host/processes.h"
 #include "host/rdma_ports.h"
+#include "host/running_kernels.h"
 #include "host/sockets.h"
 #include "started.h"
 #include "testing.h"
@@ -65,6 +66,15 @@ std::optional<std::string> in_own_network(const std::string& script,
     });
     child.wait();
     return child.result();
+}
+
+TEST_CASE("the names of running kernels are read from cuda-gdb's table") {
+    const std::string head = "  Kernel Parent Dev Grid Status   SMs Mask GridDim  BlockDim Invocation \n";
+    CHECK(parse_kernel_table(
+              head + "*      0      -   0   14 Active 0x00000001 (1,1,1)   (1,1,1) spin_kernel() \n" +
+              "       1      -   0   15 Active 0x00000006 (2,1,1) (640,1,1) _Z4waitPi() \n"
+              "[Inferior 1 (process 77) detached]\n") == std::vector<std::string>{"spin_kernel", "wait"});
+    CHECK(parse_kernel_table("No CUDA kernels.\n").empty());
 }
 
 }  // namespace
