@@ -3,10 +3,12 @@
 #include <algorithm>
 #include <set>
 
+#include "diagnose/live/call_sites.h"
 #include "diagnose/live/condition.h"
 #include "diagnose/live/data_requests.h"
 #include "diagnose/live/incidents.h"
 #include "diagnose/live/mismatches.h"
+#include "diagnose/live/p2p_sizes.h"
 #include "diagnose/live/refusal.h"
 #include "diagnose/live/termination.h"
 #include "diagnose/logged/post_mortem.h"
@@ -133,6 +135,10 @@ void join_to_stall(const JobView& job, const CommMembers& group, Verdict& mismat
     if (!hopeless && stalled.cause != Cause::rank_behind) return;
     Verdict joined = mismatch;
     joined.stall_class = hopeless ? hopeless_class(job, *found->stall) : stalled.stall_class;
+    // An awaited rank that waits for its own GPU is most likely held in the collective that differed.
+    if (joined.stall_class == StallClass::idle &&
+        std::ranges::all_of(found->stall->roots, [&](ProcRef id) { return waits_for_gpu(job, id); }))
+        joined.stall_class = StallClass::stuck;
     joined.stalled_for = stalled.stalled_for;
     joined.stalled = stalled.stalled;
     if (joined.stalled_for < reported_after(joined, job.evidence().thresholds)) return;
@@ -145,9 +151,11 @@ void join_to_stall(const JobView& job, const CommMembers& group, Verdict& mismat
 
 void add_mismatches(const JobView& job, std::vector<JudgedStall>& judged, std::vector<Verdict>& verdicts,
                     DataRequests& requests) {
+    std::vector<std::pair<const CommMembers*, Disagreement>> found;
     for (const CommMembers& group : job.comms()) {
-        if (job.evidence().large && std::max(verdicts.size(), requests.keep_histories.size()) == max_judged)
-            return;
+        if (job.evidence().large &&
+            std::max(verdicts.size() + found.size(), requests.keep_histories.size()) >= max_judged)
+            break;
         std::optional<Verdict> verdict = rules::init_mismatch_in(job, group);
         if (verdict) {
             // Whatever else these ranks seem to wait for follows from it.
@@ -161,7 +169,12 @@ void add_mismatches(const JobView& job, std::vector<JudgedStall>& judged, std::v
             continue;
         }
         std::optional<Mismatch> mismatch = find_mismatch(job, group);
-        if (!mismatch) continue;
+        if (!mismatch) {
+            for (Disagreement& pair : find_p2p_mismatches(job, group)) {
+                found.emplace_back(&group, std::move(pair));
+            }
+            continue;
+        }
         requests.keep_histories[group.members.front().comm->id] = mismatch->seen_at;
         for (const ProcRef id : mismatch->to_ask) {
             want_full_state(job, id, requests);
@@ -172,8 +185,18 @@ void add_mismatches(const JobView& job, std::vector<JudgedStall>& judged, std::v
                 return involves(*one.stall, group) && one.stall->age >= job.notice();
             });
         if (!(mismatch->settled && mismatch->decided) && !nothing_more_comes) continue;
-        verdicts.push_back(judge_disagreement(job, std::move(mismatch->disagreement)));
-        join_to_stall(job, group, verdicts.back(), judged);
+        found.emplace_back(&group, std::move(mismatch->disagreement));
+    }
+    std::vector<Disagreement*> all;
+    all.reserve(found.size());
+    for (auto& [group, disagreement] : found) {
+        all.push_back(&disagreement);
+    }
+    settle_ties(job, all);
+    for (auto& [group, disagreement] : found) {
+        verdicts.push_back(judge_disagreement(job, std::move(disagreement)));
+        join_to_stall(job, *group, verdicts.back(), judged);
+        request_for_mismatch(job, *group, requests);
     }
 }
 
@@ -269,6 +292,10 @@ Assessment assess(const Evidence& evidence, Asked asked) {
         request_for_stall(job, *one.stall, one.verdict, assessment.requests);
         candidates.push_back(one.verdict);
     }
+    if (std::optional<Verdict> still = found.stalls.empty() ? judge_still_job(job) : std::nullopt) {
+        request_for_still_job(job, *still, assessment.requests);
+        candidates.push_back(std::move(*still));
+    }
     request_for_hidden_waits(job, found, assessment.requests);
     if (const auto ended = last_ended_stall(evidence); ended && !has_new_attempt(evidence, *ended))
         request_after_termination(job, assessment.requests);
@@ -297,6 +324,10 @@ Assessment assess(const Evidence& evidence, Asked asked) {
     put_mismatch_first(due);
     assessment.diagnosis.verdict = due.empty() ? nothing_wrong(job) : due.front();
     if (!due.empty()) findings.assign(due.begin() + 1, due.end());
+    // One fault may show in several communicators.
+    std::erase_if(findings, [&](const Verdict& other) {
+        return other.cause == Cause::collective_mismatch && is_same_fault(other, due.front());
+    });
 
     const Cause cause = assessment.diagnosis.verdict.cause;
     if (cause != Cause::gpu_error && cause != Cause::rdma_error) {

@@ -18,6 +18,7 @@ inline constexpr Seconds request_lead = 4;
 struct DataRequests {
     bool sample_in_detail = false;  ///< Every agent is to send its ranks' activity and sockets.
     std::vector<int> stacks;        ///< Task ids.
+    std::set<int> kernels;          ///< The tasks whose ranks' running kernels are to be named.
     std::set<int> full_state;       ///< The tasks of a large step that are to leave nothing out.
     std::map<int, std::vector<ConnectTest>> connect_tests;  ///< By the task that is to run them.
     /// By communicator id, the count whose histories explain a mismatch and must not be replaced.

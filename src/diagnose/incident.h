@@ -91,11 +91,37 @@ struct Disagreement {
         RankIds ranks;
         std::optional<Operation> operation;
         Quote quote;
+        CallPlace called;
+        bool is_routine = false;       ///< Its ranks had often called from there before.
+        bool resumes_routine = false;  ///< They have since gone on to a place that is routine.
+    };
+
+    /// The sides had called an earlier collective from different places, though with the same shape.
+    struct Parting {
+        std::uint64_t number = 0;
+        CallPlace majority;
+        CallPlace minority;
     };
 
     WaitSite site;
     std::vector<Side> sides;  ///< At least two.
     std::size_t yet_to_vote = 0;
+    Support support;
+    RankIds odd;  ///< In a tie, those that other evidence singles out.
+    std::optional<Parting> parting;
+};
+
+/// Ranks that hold different numbers for the same process group, or the same number for different ones.
+struct GroupDisagreement {
+    RankIds odd;  ///< Empty if none stands out.
+    Support support;
+};
+
+/// A job that was advancing, in which no operation is pending and no rank works.
+struct StillJob {
+    RankIds ranks;             ///< Those that have not ended.
+    RankIds odd;               ///< The few that are not where most are.
+    bool is_finished = false;  ///< No collective can follow.
     Support support;
 };
 
@@ -127,6 +153,8 @@ struct Incident {
     std::optional<Absence> absence;
     std::optional<Cycle> cycle;
     std::optional<OpenWait> open_wait;
+    std::optional<GroupDisagreement> group_disagreement;
+    std::optional<StillJob> still_job;
 
     std::size_t host_count() const;
 

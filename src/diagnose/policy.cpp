@@ -12,6 +12,7 @@ constexpr Seconds proof_delay = 2;
 /// A death is certain even while a peer that has aborted may recover, and a quick recovery needs no word.
 constexpr Seconds time_to_recover = 3;
 constexpr int notices_for_work = 12;
+constexpr int notices_for_still_job = 3;
 
 std::string key_of(const Verdict& verdict) {
     std::string key = std::string(id_of(verdict.cause)) + '@' + verdict.place;
@@ -60,6 +61,21 @@ bool has_progressed(const Evidence& evidence, const Verdict& verdict, Moment sin
     return advanced > std::max(since, last_seen);
 }
 
+/// A mismatch is usually followed by a hang, and one message tells of both. So it is held back until the
+/// ranks have gone on for some seconds, or have stood still for as long as it takes to prove a hang.
+bool may_yet_hang(const Evidence& evidence, Moment found_at) {
+    constexpr Seconds time_to_halt = 3;
+    constexpr Seconds time_to_prove = 8;
+    const auto went_on = [&](const Task& task) {
+        return std::ranges::any_of(task.processes, [&](const Process& process) {
+            return !process.exit && process.advanced_at - found_at >= time_to_halt;
+        });
+    };
+    return !evidence.over &&
+           evidence.now - found_at < std::min(time_to_prove, evidence.thresholds.notice + 2) &&
+           std::ranges::none_of(evidence.tasks, went_on);
+}
+
 /// Whether it is certain that the operation can never finish, although the waiters may get out of it.
 bool is_proved_fault(const Verdict& verdict) {
     using enum Cause;
@@ -72,6 +88,10 @@ bool is_proved_fault(const Verdict& verdict) {
 
 Seconds reported_after(const Verdict& verdict, const Thresholds& thresholds) {
     const Seconds long_wait = notices_for_work * thresholds.notice;
+    if (verdict.cause == Cause::job_stalled) return notices_for_still_job * thresholds.notice;
+    // A debugger is left alone like work, but in a job it is most likely a forgotten breakpoint.
+    if (verdict.stall_class == StallClass::working && verdict.subject.doing == Doing::in_debugger)
+        return std::min(thresholds.notice, thresholds.limit.value_or(long_wait));
     switch (verdict.stall_class) {
         case StallClass::none:
             return 0;
@@ -83,9 +103,10 @@ Seconds reported_after(const Verdict& verdict, const Thresholds& thresholds) {
             return verdict.cause == Cause::rank_missing || !verdict.culprits.empty() ? thresholds.notice
                                                                                      : long_wait;
         case StallClass::stuck:
-            if (is_proved_fault(verdict)) return std::min(time_to_recover, thresholds.notice);
-            break;
         case StallClass::idle:
+            if (verdict.cause == Cause::collective_mismatch ||
+                (verdict.stall_class == StallClass::stuck && is_proved_fault(verdict)))
+                return std::min(time_to_recover, thresholds.notice);
             break;
     }
     return thresholds.notice;
@@ -110,6 +131,7 @@ std::optional<Seconds> ended_after(const Verdict& verdict, const Thresholds& thr
 }
 
 bool is_note(const Verdict& verdict, const Thresholds& thresholds) {
+    if (verdict.reason == Reason::never_exits) return true;
     return verdict.stall_class == StallClass::working &&
            !(thresholds.limit && verdict.stalled_for >= *thresholds.limit);
 }
@@ -156,12 +178,18 @@ bool Policy::is_known_pause(const Verdict& verdict, const Thresholds& thresholds
 ///
 /// One fault has one active verdict. A different verdict replaces it. A diagnosis that finds nothing
 /// withdraws it only if the ranks have made progress, since a stall also vanishes from the ledgers when its
-/// ranks abort or die. A verdict is reported once, and again only if it now leads to an earlier end. Once the
-/// step has been signalled, all that follows is an effect, so a verdict that was active then is the last.
+/// ranks abort or die. A verdict is reported once, and again only if it now leads to an earlier end, has led
+/// to a hang or has found its line. Once the step has been signalled, all that follows is an effect, so a
+/// verdict that was active then is the last.
 Decision Policy::decide(const Evidence& evidence, const Diagnosis& diagnosis) {
     Decision decision;
     const Thresholds& thresholds = evidence.thresholds;
     const bool terminated = is_terminated(evidence);
+    if (terminated && active_ && active_->awaits_hang) {
+        decision.report = decision.save = active_->reported =
+            is_same_fault(active_->verdict, diagnosis.verdict);
+        active_->awaits_hang = false;
+    }
     if (terminated && (active_ || !evidence.over)) return decision;
     decision.notes = new_notes(diagnosis, thresholds);
 
@@ -185,12 +213,14 @@ Decision Policy::decide(const Evidence& evidence, const Diagnosis& diagnosis) {
     if (nothing_found) return decision;
 
     const std::optional<Seconds> deadline = ended_after(verdict, thresholds);
-    // The same verdict is news again only if it now leads to an end that it did not before.
     const bool sooner = same && !note && deadline &&
                         *deadline < ended_after(active_->verdict, thresholds).value_or(*deadline + 1);
     const bool now_hangs =
         same && active_->verdict.stall_class == StallClass::none && verdict.stall_class != StallClass::none;
-    if (!same || sooner || now_hangs) {
+    // On a loaded node the culprit's stack may come after the verdict.
+    const bool now_placed = same && verdict.stall_class != StallClass::none &&
+                            active_->verdict.place.empty() && !verdict.place.empty();
+    if (!same || sooner || now_hangs || now_placed) {
         active_ = ActiveVerdict{.verdict = verdict, .since = evidence.now};
         decision.save = true;
     }
@@ -198,8 +228,11 @@ Decision Policy::decide(const Evidence& evidence, const Diagnosis& diagnosis) {
     decision.end = deadline && verdict.stalled_for >= *deadline && !evidence.over;
     const bool only_saved = note || ((terminated || verdict.stalled_for > 0) &&
                                      verdict.cause == Cause::unknown && uses_nccl(evidence));
-    decision.report =
-        !active_->reported && !only_saved && (decision.end || !is_known_pause(verdict, thresholds));
+    active_->awaits_hang = verdict.cause == Cause::collective_mismatch &&
+                           verdict.stall_class == StallClass::none && !active_->reported &&
+                           may_yet_hang(evidence, active_->since);
+    decision.report = !active_->reported && !only_saved && !active_->awaits_hang &&
+                      (decision.end || !is_known_pause(verdict, thresholds));
     active_->reported = active_->reported || decision.report;
     decision.save = decision.save || decision.report || decision.end;
     if (decision.end) active_.reset();

@@ -46,6 +46,7 @@ class Policy {
         Verdict verdict;
         Moment since;
         bool reported = false;
+        bool awaits_hang = false;  ///< It is a mismatch, whose report is held back for a moment.
     };
 
     std::vector<Verdict> new_notes(const Diagnosis& diagnosis, const Thresholds& thresholds);

@@ -134,19 +134,16 @@ OrderedJson wait_json(const WaitRow& wait) {
 
 OrderedJson column_json(const OperationColumn& column) {
     const auto cell_json = [](const OperationCell& cell) {
-        return std::tie(cell.text, cell.issued, cell.odd);
+        return std::tie(cell.text, cell.issued, cell.odd, cell.path);
     };
     return {{"ranks", spans_json(column.ranks)}, {"cells", transformed(column.cells, cell_json)}};
 }
 
 OrderedJson table_json(const OperationTable& table) {
-    return {{"group", table.group},
-            {"first", table.first},
-            {"focus", table.focus},
-            {"earliest", table.earliest},
-            {"mismatch", table.mismatch},
-            {"uneven", table.uneven},
-            {"columns", transformed(table.columns, column_json)}};
+    return {{"group", table.group},       {"madeAt", table.made_at},
+            {"first", table.first},       {"focus", table.focus},
+            {"earliest", table.earliest}, {"mismatch", table.mismatch},
+            {"uneven", table.uneven},     {"columns", transformed(table.columns, column_json)}};
 }
 
 OrderedJson trait_json(const TraitRow& trait) {

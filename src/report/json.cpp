@@ -1,5 +1,6 @@
 #include "report/json.h"
 
+#include "evidence/names.h"
 #include "report/finding_json.h"
 #include "report/overview.h"
 #include "report/stack_groups.h"
@@ -22,6 +23,17 @@ OrderedJson report_json(const Evidence& evidence, const Diagnosis& diagnosis) {
     return json;
 }
 
+OrderedJson call_json(const Subject& call) {
+    OrderedJson json{{"ranks", OrderedJson::array()}};
+    for (const RankId& id : call.who) {
+        if (id.rank) json["ranks"].push_back(*id.rank);
+    }
+    if (call.site.operation) json["operation"] = name_of(*call.site.operation);
+    if (!call.site.called.path.empty())
+        json.update({{"place", call.site.called.place}, {"path", call.site.called.path}});
+    return json;
+}
+
 }  // namespace
 
 OrderedJson verdict_json(const Verdict& verdict) {
@@ -29,6 +41,13 @@ OrderedJson verdict_json(const Verdict& verdict) {
     OrderedJson json = finding_json({id_of(verdict.cause), "", id_of(verdict.certainty), text.summary,
                                      verdict.culprits, text.details, text.next});
     if (!verdict.place.empty()) json["place"] = verdict.place;
+    for (const Detail& detail : verdict.details) {
+        const WaitSite& site = detail.subject.site;
+        if (detail.kind == Detail::called) json["calls"].push_back(call_json(detail.subject));
+        if (detail.kind != Detail::first_difference && detail.kind != Detail::first_p2p_difference) continue;
+        json["communicator"] = {{"name", site.comm}};
+        if (!site.made_at.empty()) json["communicator"]["made_at"] = site.made_at;
+    }
     if (verdict.stalled_for > 0) json["stalled_seconds"] = std::round(verdict.stalled_for * 10) / 10;
     return json;
 }

@@ -113,7 +113,7 @@ std::vector<WaitRow> watched_waits(const JobView& job, const RankRows& rank_rows
     for (const Stall& stall : find_stalls(job).stalls) {
         for (const Wait& wait : stall.waits) {
             WaitRow row{rank_rows.rows_of(wait.waiters), rank_rows.rows_of(wait.awaited),
-                        wait_text(site_of(wait)), wait.needed != 0, wait.unplaced};
+                        wait_text(site_of(job, wait)), wait.needed != 0, wait.unplaced};
             row.unplaced = row.unplaced || row.awaited.size() < wait.awaited.size();
             if (!row.waiters.empty()) rows.push_back(std::move(row));
         }

@@ -170,11 +170,12 @@ std::string text_note(const Evidence& evidence, const Verdict& verdict) {
     const VerdictText finding = text_of(verdict);
     // A cause's id would make a rank at work read like a hang.
     const bool working = finding.stall_class == StallClass::working;
+    const bool waits = finding.stall_class != StallClass::none;
     const std::string note = fmt::format("nccl-diag: note on step {}: {}", evidence.step, finding.summary);
     constexpr std::size_t columns = headline_rows * screen_columns;
     std::string text = working ? start_of(note, columns) : with_cause(note, finding.cause, columns);
     text += '\n' + fitted(finding.details, min_detail_rows);
-    if (working) text += text_stacks(evidence, stack_rows, finding.culprits);
+    if (waits) text += text_stacks(evidence, stack_rows, finding.culprits);
     return text + fitted(each_after("Next: ", finding.next), next_rows);
 }
 

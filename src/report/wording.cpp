@@ -127,6 +127,12 @@ std::string site_text(const WaitSite& site) {
             return "a collective or a barrier";
         case SiteKind::same_call:
             return "the call in which the others wait";
+        case SiteKind::gloo_call:
+            return "Gloo";
+        case SiteKind::mpi_call:
+            return site.call;
+        case SiteKind::store_call:
+            return "PyTorch's store";
         case SiteKind::collective:
             break;
     }
@@ -150,6 +156,42 @@ std::string link_text(const Subject& subject) {
     if (hosts.empty()) return subject.value.empty() ? "" : " to " + subject.value;
     if (!subject.value.empty()) return fmt::format(" between {} and {}", hosts, subject.value);
     return (subject.who.size() == 1 ? " at " : " between ") + hosts;
+}
+
+/// To a program in Python, an operation has the name that it has there: "all_reduce of 1 float32".
+std::string operation_text(const WaitSite& site) {
+    if (!site.operation) return "";
+    if (!site.called.python) return name_of(*site.operation);
+    static const std::map<std::string, std::string> names{{"AllReduce", "all_reduce"},
+                                                          {"ReduceScatter", "reduce_scatter"},
+                                                          {"AllGather", "all_gather"},
+                                                          {"AlltoAll", "all_to_all"}};
+    Operation operation = *site.operation;
+    operation.function =
+        names.contains(operation.function) ? names.at(operation.function) : lower(operation.function);
+    if (operation.reduction == "sum") operation.reduction.clear();
+    return name_of(operation);
+}
+
+std::string call_text(const WaitSite& site) {
+    const char* by = is_ddp_reduction(site)               ? " (DDP's gradients)"
+                     : site.called.code == CodeKind::fsdp ? " (FSDP)"
+                                                          : "";
+    return site.called.path.empty() ? "" : site.called.path + by;
+}
+
+/// Turns the tabs in lines that have them into columns.
+void align_columns(Strings& lines) {
+    for (std::size_t width = 1; width != 0;) {
+        width = 0;
+        for (const std::string& line : lines) {
+            if (has(line, "\t")) width = std::max(width, line.find('\t') + 2);
+        }
+        for (std::string& line : lines) {
+            if (const std::size_t tab = line.find('\t'); tab != std::string::npos)
+                line.replace(tab, 1, tab + 1 == line.size() ? 0 : width - tab, ' ');
+        }
+    }
 }
 
 std::string end_text(const Subject& subject) {
@@ -189,7 +231,11 @@ std::string value_of(std::string_view key, const Subject& s, const Verdict& verd
     if (key == "stage") return brief_site_text(s.site);
     if (key == "wait") return wait_text(s.site);
     if (key == "collective") return site_text(s.site);
-    if (key == "operation") return s.site.operation ? name_of(*s.site.operation) : "";
+    if (key == "collectives")
+        return s.site.first != 0 && s.site.first != s.site.number ? site_text(s.site) : "";
+    if (key == "operation") return operation_text(s.site);
+    if (key == "called") return call_text(s.site);
+    if (key == "made_at") return s.site.made_at;
     if (key == "comm") return s.site.comm;
     if (key == "init_stage") return std::string(stage_text(s.init_stage));
     if (key == "link") return link_text(s);
@@ -262,26 +308,26 @@ std::string exit_text(const Exit& exit, bool several) {
 }
 
 std::string doing_text(Doing doing, const std::optional<Exit>& exit) {
-    static const std::map<Doing, const char*> texts{
-        {Doing::never_reported, "has never reported"},
-        {Doing::unwatched, "is no longer watched"},
-        {Doing::unreachable, "does not answer"},
-        {Doing::stopped, "is stopped by a signal"},
-        {Doing::in_d_state, "is held in the kernel (state D)"},
-        {Doing::running, "is running"},
-        {Doing::in_debugger, "is in a debugger"},
-        {Doing::uses_files, "is reading or writing files"},
-        {Doing::children_work, "has child processes at work"},
-        {Doing::uses_network, "is using the network"},
-        {Doing::uses_gpu, "is using its GPU"},
-        {Doing::computes, "is computing"},
-        {Doing::waits_for_gpu, "is waiting for its GPU"},
-        {Doing::polls_gpu, "is polling its GPU"},
-        {Doing::waits_in_nccl, "is held in an NCCL call"},
-        {Doing::waits_in_mpi, "is waiting in MPI or another library's collective"},
-        {Doing::waits_in_pmix, "is waiting in PMIx"},
-        {Doing::waits_in_store, "is waiting in PyTorch's store"},
-        {Doing::idle, "is idle"}};
+    static const std::map<Doing, const char*> texts{{Doing::never_reported, "has never reported"},
+                                                    {Doing::unwatched, "is no longer watched"},
+                                                    {Doing::unreachable, "does not answer"},
+                                                    {Doing::stopped, "is stopped by a signal"},
+                                                    {Doing::in_d_state, "is held in the kernel (state D)"},
+                                                    {Doing::running, "is running"},
+                                                    {Doing::in_debugger, "is in a debugger"},
+                                                    {Doing::uses_files, "is reading or writing files"},
+                                                    {Doing::children_work, "has child processes at work"},
+                                                    {Doing::uses_network, "is using the network"},
+                                                    {Doing::uses_gpu, "is using its GPU"},
+                                                    {Doing::computes, "is computing"},
+                                                    {Doing::waits_for_gpu, "is waiting for its GPU"},
+                                                    {Doing::polls_gpu, "is polling its GPU"},
+                                                    {Doing::waits_in_nccl, "is held in an NCCL call"},
+                                                    {Doing::waits_in_mpi, "is waiting in MPI"},
+                                                    {Doing::waits_in_gloo, "is waiting in Gloo"},
+                                                    {Doing::waits_in_pmix, "is waiting in PMIx"},
+                                                    {Doing::waits_in_store, "is waiting in PyTorch's store"},
+                                                    {Doing::idle, "is idle"}};
     if (doing == Doing::ended && exit) return exit_text(*exit);
     return texts.contains(doing) ? texts.at(doing) : "";
 }
@@ -310,7 +356,8 @@ std::string where_text(const RankIds& ids) {
 
 std::string wait_text(const WaitSite& site) {
     return site_text(site) + (site.operation ? ", " + name_of(*site.operation) : "") +
-           (site.comm.empty() ? "" : " (" + site.comm + ")");
+           (site.comm.empty() ? "" : " (" + site.comm + ")") +
+           (site.called.path.empty() ? "" : ", called at " + call_text(site));
 }
 
 VerdictText text_of(const Verdict& verdict) {
@@ -323,8 +370,17 @@ VerdictText text_of(const Verdict& verdict) {
                      .stall_class = verdict.stall_class,
                      .stalled_for = verdict.stalled_for,
                      .place = verdict.place};
+    Strings rows;
     for (const Detail& detail : verdict.details) {
-        std::string line = fill(detail_texts.at(detail.kind), detail.subject, verdict);
+        if (detail.kind == Detail::called)
+            rows.push_back(fill(detail_texts.at(detail.kind), detail.subject, verdict));
+    }
+    align_columns(rows);
+    auto row = rows.begin();
+    for (const Detail& detail : verdict.details) {
+        std::string line = detail.kind == Detail::called
+                               ? *row++
+                               : fill(detail_texts.at(detail.kind), detail.subject, verdict);
         if (std::ranges::count(text.details, line) == 0) text.details.push_back(std::move(line));
     }
     for (const Detail& advice : verdict.next.empty() ? Details{{Detail::usual_advice}} : verdict.next) {

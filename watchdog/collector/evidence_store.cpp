@@ -76,6 +76,7 @@ void merge_process(Task& task, Process update, const PinnedHistories& pinned) {
     // The start time is kept, so that clock drift cannot move it before an exit that it followed.
     update.started_at = known->started_at;
     if (update.environment.empty()) update.environment = std::move(known->environment);
+    if (update.call_sites.empty()) update.call_sites = std::move(known->call_sites);
     if (update.log.tail.empty()) update.log.tail = std::move(known->log.tail);
     if (!update.stacks) {
         update.stacks = std::move(known->stacks);
@@ -211,6 +212,11 @@ bool EvidenceStore::take(Update update, Moment now) {
     evidence_.lag = std::clamp(update.lag, evidence_.lag, max_lag);
     evidence_.large |= update.large;
     if (evidence_.large) share_frames(update.task, frames_);
+    for (Process& process : update.task.processes) {
+        for (Frames& site : process.call_sites) {
+            frames_.share(site);
+        }
+    }
     merge_update(task, std::move(update.task), pinned_);
     for (const ProcessProgress& progress : update.progress) {
         merge_progress(task, progress, *link.clock_offset);

@@ -86,9 +86,12 @@ std::string unprobed_ranks_text(const Evidence& evidence, bool probe_wanted) {
         if (process.nccl_loaded && members_lacking == true &&
             evidence.now - process.started_at >= handover_timeout)
             return true;
-        // NCCL's own threads show that a process uses it, even where there is no log.
+        // NCCL's own threads show that a process uses it, even where there is no log. PyTorch starts its
+        // watchdog before that.
         const auto is_nccls = [](const ThreadStack& thread) {
-            return known_wait(thread) == KnownWait::nccl_helper;
+            const auto is_torchs = [](const Frame& frame) { return frame.function.starts_with("c10d::"); };
+            return known_wait(thread) == KnownWait::nccl_helper &&
+                   std::ranges::none_of(thread.frames, is_torchs);
         };
         return (process.stacks && std::ranges::any_of(process.stacks->threads, is_nccls)) ||
                std::ranges::any_of(process.communicators, [&](const Communicator& comm) {

@@ -175,6 +175,8 @@ Snapshot without_detail(Snapshot snapshot) {
         for (Process& process : task.processes) {
             process.stacks.reset();
             process.connections.clear();
+            process.call_sites.clear();
+            process.survived_errors.clear();
             process.log.tail.clear();
             for (Communicator& comm : process.communicators) {
                 comm.calls.history.reset();

@@ -46,6 +46,12 @@ void RequestTracker::request(const Evidence& evidence, const DataRequests& reque
             full_states_.emplace(task, Request{evidence.now}).second)
             agents_.send(task, SendFullState{});
     }
+    for (const int task : requests.kernels) {
+        const auto [last, fresh] = kernel_requests_.try_emplace(task, evidence.now);
+        if (!fresh && evidence.now - last->second < request_timeout) continue;
+        last->second = evidence.now;
+        agents_.send(task, NameKernels{});
+    }
     for (const int task : requests.stacks) {
         const auto last = captures_.find(task);
         const bool due =

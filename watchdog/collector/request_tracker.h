@@ -55,6 +55,7 @@ class RequestTracker {
     std::map<int, Request> captures_;
     std::map<int, Request> connect_tests_;
     std::map<int, Request> full_states_;
+    std::map<int, Moment> kernel_requests_;
     std::vector<StatusQuery> status_queries_;
     std::optional<Moment> holding_since_;
 };

@@ -37,6 +37,7 @@ Detail describe_progress(const JobView& job, ProcRef id, const Wait& wait) {
     const auto as = [&](Detail::Kind kind) { return describe_rank(job, id, kind); };
     if (!job.in_sight(id)) return as(Detail::rank_state);
     if (std::ranges::count(wait.enqueued, id) != 0) return as(Detail::gpu_has_not_begun);
+    if (wait.kind == WaitKind::library) return as(Detail::rank_state);
     if (!uses_nccl(process)) return as(Detail::no_nccl_call);
     if (wait.before_operations())
         return as(process.communicators.empty() ? Detail::no_init : Detail::not_joined);
@@ -67,11 +68,13 @@ void describe(const JobView& job, const ProcRefs& ids, const Wait& wait, Details
 Absence absence_of(const JobView& job, const Stall& stall, const ProcRefs& ids, StallClass stall_class) {
     const Wait& wait = stall.wait_for(ids);
     Absence absence{.awaited = job.ids_of(ids),
-                    .site = site_of(wait),
+                    .site = site_of(job, wait),
                     .doing = doing_of(job, ids.front()),
                     .support = support_for(job, stall, ids, stall_class)};
-    absence.is_majority = wait.kind == WaitKind::collective && wait.enqueued.empty() &&
-                          2 * std::ssize(ids) > wait.comm->size && std::ranges::all_of(ids, [&](ProcRef id) {
+    const bool are_most = wait.kind == WaitKind::library
+                              ? ids.size() > stall.waiters.size()
+                              : wait.kind == WaitKind::collective && 2 * std::ssize(ids) > wait.comm->size;
+    absence.is_majority = are_most && wait.enqueued.empty() && std::ranges::all_of(ids, [&](ProcRef id) {
                               return present_place(job.process(id)) == absence.support.place;
                           });
     describe(job, ids, wait, absence.support.details);
@@ -80,7 +83,7 @@ Absence absence_of(const JobView& job, const Stall& stall, const ProcRefs& ids, 
 
 /// The communicator needs ranks that no task of this step can supply.
 Absence never_launched(const JobView& job, const Stall& stall, const Wait& wait) {
-    Absence absence{.site = site_of(wait),
+    Absence absence{.site = site_of(job, wait),
                     .doing = Doing::never_launched,
                     .missing = std::ssize(wait.missing_ranks),
                     .total = std::ssize(job.ranks()),
@@ -151,6 +154,9 @@ StallClass stall_class_of(const JobView& job, const Stall& stall, const Wait& wa
         return condition == Condition::unmeasured;
     };
     if (std::ranges::any_of(stall.roots, unknown)) return StallClass::unseen;
+    // A kernel is named only as its stall is about to be ended, and naming it must not put that end off.
+    if (std::ranges::any_of(stall.roots, [&](ProcRef id) { return !own_kernel(job.process(id)).empty(); }))
+        return StallClass::stuck;
     // An idle rank may be waiting, by means of its own, for one that is at work.
     const ProcRefs held = stall.everyone();
     const bool work_goes_on = std::ranges::any_of(job.ranks(), [&](ProcRef id) {
@@ -197,7 +203,7 @@ Absence out_of_action(const JobView& job, const Stall& stall, ProcRefs roots) {
                                           : describe_rank(job, roots.front()));
     if (unreachable) support.certainty = Certainty::likely;
     return {.awaited = job.ids_of(roots),
-            .site = site_of(stall.wait_for(roots)),
+            .site = site_of(job, stall.wait_for(roots)),
             .doing = doing_of(job, roots.front()),
             .is_out_of_action = true,
             .support = std::move(support)};

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "stacks/places.h"
+#include "util/strings.h"
 
 namespace nccl_diag {
 namespace {
@@ -15,8 +16,7 @@ constexpr double spinning_polls_per_second = 1000;
 
 const FrameTraits& present_traits(const Process& process) {
     static const FrameTraits unknown;
-    const Stacks* stacks = present_stacks(process);
-    const ThreadStack* thread = stacks != nullptr ? leading_thread(*stacks) : nullptr;
+    const ThreadStack* thread = present_thread(process);
     return thread != nullptr ? traits_of(*thread) : unknown;
 }
 
@@ -73,8 +73,7 @@ Doing work_of(const JobView& job, const Process& process) {
 /// After a gap, as when an agent was frozen, the few samples of a rank on a loaded node may miss its work. So
 /// if its stack shows it running in its own code, it takes a whole `notice` of samples to call it idle.
 bool is_too_soon_to_call_idle(const JobView& job, const Process& process) {
-    const Stacks* stacks = present_stacks(process);
-    const ThreadStack* thread = stacks != nullptr ? leading_thread(*stacks) : nullptr;
+    const ThreadStack* thread = present_thread(process);
     const bool runs = thread != nullptr && thread->busy && thread->moved && !traits_of(*thread).sleeps;
     return process.activity->until - process.activity->since < (runs ? job.notice() : min_idleness);
 }
@@ -87,6 +86,9 @@ Doing idleness_of(const Process& process) {
             return Doing::waits_in_nccl;
         case KnownWait::mpi:
             return Doing::waits_in_mpi;
+        case KnownWait::gloo:
+        case KnownWait::gloo_p2p:
+            return Doing::waits_in_gloo;
         case KnownWait::pmix:
             return Doing::waits_in_pmix;
         case KnownWait::store_clients:
@@ -159,9 +161,13 @@ const Stacks* present_stacks(const Process& process) {
     return process.stacks && process.stacks->taken_at >= process.advanced_at ? &*process.stacks : nullptr;
 }
 
-std::optional<KnownWait> present_wait(const Process& process) {
+const ThreadStack* present_thread(const Process& process) {
     const Stacks* stacks = present_stacks(process);
-    const ThreadStack* thread = stacks != nullptr ? leading_thread(*stacks) : nullptr;
+    return stacks != nullptr ? leading_thread(*stacks) : nullptr;
+}
+
+std::optional<KnownWait> present_wait(const Process& process) {
+    const ThreadStack* thread = present_thread(process);
     if (thread == nullptr) return std::nullopt;
     return thread->moved ? KnownWait::none : known_wait(*thread);
 }
@@ -202,8 +208,56 @@ bool can_get_out(const Process& process) {
            process.environment.contains("TORCHFT_LIGHTHOUSE");
 }
 
+KnownWait library_wait(const JobView& job, ProcRef id) {
+    const Process& process = job.process(id);
+    const KnownWait wait = present_wait(process).value_or(KnownWait::none);
+    const bool still_there =
+        is_library_wait(wait) && resting_for(job, id) > 0 && last_work(process) <= process.stacks->taken_at;
+    return still_there ? wait : KnownWait::none;
+}
+
+bool serves_requests(const Process& process) {
+    const ThreadStack* leader = present_thread(process);
+    if (leader == nullptr) return false;
+    const auto listens = [&](const ThreadStack& thread) {
+        // PyTorch's store and MPI listen too, on threads that run nothing of the program's.
+        const Frame* function = thread_function(thread.frames.all());
+        const bool is_programs = traits_of(*leader).python
+                                     ? traits_of(thread).python
+                                     : function != nullptr && !has(function->module, ".so");
+        return accepts_requests(thread) && known_wait(thread) == KnownWait::none &&
+               (is_programs || &thread == leader);
+    };
+    const CodeKind code = traits_of(*leader).code;
+    if (code != CodeKind::queue && code != CodeKind::join)
+        return code > CodeKind::subprocess && listens(*leader);
+    // A trainer may listen too, to serve its metrics. If one of its threads has died, that is whom it waits
+    // for.
+    if (process.exception && process.exception->ended_thread) return false;
+    return std::ranges::any_of(process.stacks->threads, listens) ||
+           std::ranges::any_of(process.stacks->children, accepts_requests);
+}
+
+bool may_wait_for_input(const Process& process) {
+    const ThreadStack* leader = present_thread(process);
+    if (leader == nullptr || known_wait(*leader) != KnownWait::none ||
+        traits_of(*leader).code <= CodeKind::subprocess)
+        return false;
+    return serves_requests(process) || leader->blocked.kind == BlockedCall::Kind::descriptors ||
+           leader->blocked.kind == BlockedCall::Kind::standard_input;
+}
+
+std::string own_kernel(const Process& process) {
+    if (!process.kernels || process.kernels->asked_at < process.advanced_at) return "";
+    const std::vector<std::string>& names = process.kernels->names;
+    const bool runs_nccl =
+        std::ranges::any_of(names, [](const std::string& name) { return name.starts_with("nccl"); });
+    return runs_nccl || names.empty() ? "" : names.front();
+}
+
 bool holds_own_gpu(const Process& process) {
     const Stacks* stacks = present_stacks(process);
+    if (!own_kernel(process).empty()) return true;
     if (stacks == nullptr || present_wait(process) != KnownWait::cuda) return false;
     const auto calls_back = [](const ThreadStack& thread) { return traits_of(thread).host_function; };
     const bool found_idle = process.activity && process.activity->gpu_idle_at > stacks->taken_at + -3;
@@ -211,8 +265,7 @@ bool holds_own_gpu(const Process& process) {
 }
 
 std::string present_place(const Process& process) {
-    const Stacks* stacks = present_stacks(process);
-    const ThreadStack* thread = stacks != nullptr ? leading_thread(*stacks) : nullptr;
+    const ThreadStack* thread = present_thread(process);
     return thread != nullptr ? place_of(*thread) : "";
 }
 

@@ -33,6 +33,9 @@ bool may_be_spinning(const JobView& job, ProcRef id);
 /// Its stacks, if they were taken since its ledger stood still.
 const Stacks* present_stacks(const Process& process);
 
+/// The leading thread of those stacks, or null.
+const ThreadStack* present_thread(const Process& process);
+
 /// The wait that holds its leading thread. Nothing if its stacks are not known.
 std::optional<KnownWait> present_wait(const Process& process);
 
@@ -51,7 +54,19 @@ bool sleeps(const Process& process);
 /// Whether a waiter may leave its wait by itself: it is not held in a call, or its job knows how to recover.
 bool can_get_out(const Process& process);
 
-/// Whether its GPU is held by something other than NCCL: a host function, or a wait that runs no kernel.
+/// The wait in Gloo, MPI or a store that has held it since its stacks were taken, if any.
+KnownWait library_wait(const JobView& job, ProcRef id);
+
+/// Whether its program waits for a client, itself or through one of its threads or child processes.
+bool serves_requests(const Process& process);
+/// The same, or it waits for its standard input or for any of several descriptors, as servers also do.
+bool may_wait_for_input(const Process& process);
+
+/// The kernel that its GPU was found to run, unless that runs one of NCCL's. Empty if there is none.
+std::string own_kernel(const Process& process);
+
+/// Whether its GPU is held by something other than NCCL: a kernel, a host function, or a wait that runs no
+/// kernel.
 bool holds_own_gpu(const Process& process);
 
 /// Where it is in the user's code; empty if unknown.

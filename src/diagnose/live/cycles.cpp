@@ -8,6 +8,7 @@ namespace nccl_diag {
 namespace {
 
 std::uint64_t thread_on(const Process& process, const Wait& wait) {
+    if (wait.comm == nullptr) return 0;
     const auto comm = std::ranges::find(process.communicators, wait.comm->id, &Communicator::id);
     return comm == process.communicators.end() ? 0 : comm->thread;
 }
@@ -30,7 +31,8 @@ enum class BlockedState { free, unknown, other_thread, held };
 
 /// Whether a rank's own wait keeps it from what it is needed for. It may only have posted a receive early.
 BlockedState blocked_state(const JobView& job, ProcRef id, const Wait& needed_in, const Wait& held_in) {
-    if (std::ranges::count(needed_in.enqueued, id) != 0) return BlockedState::held;
+    if (held_in.kind == WaitKind::library || std::ranges::count(needed_in.enqueued, id) != 0)
+        return BlockedState::held;
     const Process& process = job.process(id);
     const std::optional<bool> blocked = is_blocked(process);
     if (blocked != true) return blocked ? BlockedState::free : BlockedState::unknown;
@@ -58,6 +60,15 @@ bool observe_cycle(const Stall& stall, Incident& incident) {
     // A guess at a subgroup's missing ranks closes cycles that are not there.
     const bool guessed = std::ranges::any_of(cycle, [](const Wait* wait) { return wait->needed != 0; });
     if (cycle.empty() || (guessed && stall.inside() != nullptr)) return false;
+    // A few ranks in MPI or a store may wait for anyone, even outside the job. It is only certain that they
+    // are awaited.
+    for (const Wait* wait : cycle) {
+        if (wait->kind != WaitKind::library || wait->needed == 0) continue;
+        Stall broken = stall;
+        broken.roots = wait->waiters;
+        observe_absence(broken, incident);
+        return true;
+    }
     // Ranks that wait for ours in an operation are no sign that an init waits for them: its missing ranks may
     // be late in another step. Only where most have entered do we name the few that went another way.
     for (const Wait* wait : cycle) {
@@ -110,8 +121,16 @@ bool observe_cycle(const Stall& stall, Incident& incident) {
                     .stalled_for = stall.age}};
     if (cycle.size() == 2 && stall.age < 2 * job.notice() && awaits_stacks(job, stall, cycle))
         incident.cycle->support.stalled_for = 0;
+    // The ranks that stay away from another library may wait for each other in many communicators, and the
+    // cycle passes through only one. They are one side all the same.
+    for (std::size_t i = 0; i < cycle.size() && cycle.size() == 2 && cycle[0]->kind != cycle[1]->kind; ++i) {
+        if (cycle[i]->kind != WaitKind::library) continue;
+        links[i] = only(cycle[i]->awaited,
+                        [&](ProcRef id) { return std::ranges::binary_search(stall.waiters, id); });
+        links[1 - i] = cycle[i]->waiters;
+    }
     for (std::size_t i = 0; i < cycle.size(); ++i) {
-        incident.cycle->links.push_back({job.ids_of(links[i]), site_of(*cycle[i])});
+        incident.cycle->links.push_back({job.ids_of(links[i]), site_of(job, *cycle[i])});
     }
     return true;
 }

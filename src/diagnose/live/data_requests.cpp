@@ -15,10 +15,15 @@ constexpr std::size_t max_addresses_tested = 4;
 constexpr std::size_t max_liveness_probes = 256;
 constexpr std::size_t max_full_states = 48;
 constexpr std::size_t max_roots_in_full = 16;
+constexpr std::size_t max_tasks_debugged = 1024;
 constexpr std::size_t max_counts_sampled = 8;
 
 Seconds stacks_due_after(const JobView& job) {
     return std::max(min_wait, job.notice() - request_lead);
+}
+
+bool is_cycle(const Stall& stall) {
+    return stall.roots.empty() && stall.inside() == nullptr;
 }
 
 void want_stacks(const JobView& job, ProcRef id, std::optional<Seconds> no_older_than,
@@ -127,20 +132,20 @@ void want_full_states(const JobView& job, const Stall& stall, DataRequests& requ
         want_full_state(job, stall.roots[i], requests);
     }
     const auto is_root = [&](ProcRef id) { return std::ranges::binary_search(stall.roots, id); };
-    const bool is_cycle = stall.roots.empty() && stall.inside() == nullptr;
     for (const Wait& wait : stall.waits) {
         if (requests.full_state.size() >= max_full_states) return;
-        if (is_cycle || wait.all_inside() || std::ranges::any_of(wait.awaited, is_root))
+        if (is_cycle(stall) || wait.all_inside() || std::ranges::any_of(wait.awaited, is_root))
             want_sample_of(job, wait, requests);
     }
 }
 
-/// Without the profiler, only stacks show that ranks wait in a graph or in an operation that all have issued.
-/// While every rank seems busy that is most likely work, so one rank is looked at before the others are.
+/// Only stacks show that ranks spin in MPI, or without the profiler in a graph or an operation that all have
+/// issued. While every rank seems busy that is most likely work, so one rank is looked at before the others
+/// are.
 void look_for_gpu_waits(const JobView& job, Seconds quiet, bool some_rest, DataRequests& requests) {
     if (quiet < stacks_due_after(job)) return;
-    const auto unseen = [](const Communicator& comm) {
-        return comm.state == CommunicatorState::ready && comm.size > 1 && !sees_gpu(comm) &&
+    const auto unseen = [&](const Communicator& comm) {
+        return comm.state == CommunicatorState::ready && comm.size > 1 && (some_rest || !sees_gpu(comm)) &&
                comm.calls.count + comm.p2p_ops != 0;
     };
     ProcRefs suspects;
@@ -150,14 +155,76 @@ void look_for_gpu_waits(const JobView& job, Seconds quiet, bool some_rest, DataR
     });
     if (suspects.empty()) return;
     const bool first_waits =
-        waits_for_gpu(job, suspects.front()) && !gpu_is_busy(job.process(suspects.front()));
+        (waits_for_gpu(job, suspects.front()) && !gpu_is_busy(job.process(suspects.front()))) ||
+        library_wait(job, suspects.front()) != KnownWait::none;
     if (!some_rest && !first_waits) suspects.resize(1);
     for (const ProcRef id : suspects) {
         want_stacks(job, id, std::max(job.notice(), quiet / 2), requests);
     }
 }
 
+/// A rank that waits for its GPU may be held by an operation of any of its communicators. The other ranks of
+/// that operation seem to work while they spin or move its bytes, and only their stacks join them to the
+/// stall.
+void want_stacks_behind_gpus(const JobView& job, const Stall& stall, DataRequests& requests) {
+    const auto may_be_held = [&](ProcRef id) {
+        return waits_for_gpu(job, id) && condition_of(job, id) != Condition::working;
+    };
+    const bool ends_at_gpu = is_cycle(stall) || std::ranges::any_of(stall.roots, may_be_held);
+    if (std::ranges::none_of(stall.waits, &Wait::presumed) && (job.evidence().large || !ends_at_gpu)) return;
+    for (const ProcRef id : job.ranks()) {
+        if (stands_still(job, id)) want_stacks(job, id, std::nullopt, requests);
+    }
+}
+
+/// cuda-gdb may leave a GPU suspended for good, so it is used only on ranks that are about to be ended
+/// anyway.
+bool may_use_debugger(const JobView& job, const Verdict& verdict) {
+    const std::optional<Seconds> end = ended_after(verdict, job.evidence().thresholds);
+    return end && *end - verdict.stalled_for <= request_lead;
+}
+
+/// Asks once in a stall, and only about a rank that waits for a GPU which has moved no memory.
+void want_kernel_of(const JobView& job, ProcRef id, DataRequests& requests) {
+    const Process& process = job.process(id);
+    const bool asked = process.kernels && process.kernels->asked_at >= process.advanced_at;
+    if (!asked && !is_out_of_action(job, id) && present_wait(process) == KnownWait::cuda &&
+        !gpu_is_busy(process) && condition_of(job, id) != Condition::working &&
+        requests.kernels.size() < max_tasks_debugged)
+        requests.kernels.insert(job.at(id).task->id);
+}
+
+void want_kernels(const JobView& job, const Stall& stall, DataRequests& requests) {
+    for (const Wait& wait : stall.waits) {
+        const bool any_may_be_held =
+            wait.presumed && wait.all_inside() && wait.waiters.size() <= max_tasks_debugged;
+        for (const ProcRef id : any_may_be_held ? wait.waiters : only(wait.enqueued, [&](ProcRef one) {
+                 return std::ranges::binary_search(stall.roots, one);
+             })) {
+            want_kernel_of(job, id, requests);
+        }
+    }
+}
+
 }  // namespace
+
+void request_for_mismatch(const JobView& job, const CommMembers& group, DataRequests& requests) {
+    const auto is_quiet = [&](const CommMember& member) {
+        return job.since(job.process(member.proc).advanced_at) >= min_wait;
+    };
+    if (job.evidence().large || !std::ranges::all_of(group.members, is_quiet)) return;
+    for (const CommMember& member : group.members) {
+        if (may_be_spinning(job, member.proc)) want_stacks(job, member.proc, std::nullopt, requests);
+    }
+}
+
+void request_for_still_job(const JobView& job, const Verdict& verdict, DataRequests& requests) {
+    const RankIds& shown = verdict.subject.who.empty() ? verdict.subject.others : verdict.subject.who;
+    if (verdict.stalled_for < 2 * job.notice() || !shown.front().process) return;
+    const auto first = static_cast<ProcRef>(shown.front().process.value_or(0));
+    want_full_state(job, first, requests);
+    if (may_use_debugger(job, verdict)) want_kernel_of(job, first, requests);
+}
 
 void want_full_state(const JobView& job, ProcRef id, DataRequests& requests) {
     const Task& task = *job.at(id).task;
@@ -174,6 +241,14 @@ void request_for_stall(const JobView& job, const Stall& stall, const Verdict& ve
         return;
     }
     want_liveness_probes(job, stall, requests);
+    if (may_use_debugger(job, verdict)) want_kernels(job, stall, requests);
+    // Stacks bring PyTorch's process groups, which may show why ranks do not find each other.
+    if (!job.evidence().large && std::ranges::any_of(stall.waits, &Wait::guessed)) {
+        for (const ProcRef id : job.ranks()) {
+            if (!job.process(id).call_sites.empty() && condition_of(job, id) != Condition::unseen)
+                want_stacks(job, id, std::nullopt, requests);
+        }
+    }
     const Seconds until_reported = reported_after(verdict, job.evidence().thresholds) - verdict.stalled_for;
     const bool soon_reported = until_reported <= request_lead || has_dead;
     // A rank that spins may go back to work, and the reverse; only a new stack tells which it does now.
@@ -188,14 +263,14 @@ void request_for_stall(const JobView& job, const Stall& stall, const Verdict& ve
     }
     if (job.evidence().large && (soon_reported || stall.roots.empty()))
         want_full_states(job, stall, requests);
+    want_stacks_behind_gpus(job, stall, requests);
     if (!soon_reported) return;
     for (const ProcRef id : stall.waiters) {
         want_stacks(job, id, std::nullopt, requests);
     }
     // Only a stack shows that a member waits behind its own queue, and a cycle's vote needs every member.
-    const bool is_cycle = stall.roots.empty() && stall.inside() == nullptr;
     for (const Wait& wait : stall.waits) {
-        if (!is_cycle || wait.kind != WaitKind::collective) continue;
+        if (!is_cycle(stall) || wait.kind != WaitKind::collective) continue;
         for (const CommMember& member : job.members_of(wait.comm->id).members) {
             want_stacks(job, member.proc, std::nullopt, requests);
         }
@@ -228,7 +303,8 @@ void request_for_hidden_waits(const JobView& job, const Stalls& found, DataReque
     requests.sample_in_detail = requests.sample_in_detail || found.any_pending;
     // A wait that only some ranks' stacks show is a reason to look at the others too.
     const bool ledgers_show_wait = std::ranges::any_of(found.stalls, [](const Stall& stall) {
-        return stall.waits.front().kind != WaitKind::rendezvous && !stall.waits.front().presumed;
+        const Wait& first = stall.waits.front();
+        return first.kind != WaitKind::rendezvous && first.kind != WaitKind::library && !first.presumed;
     });
     if (ledgers_show_wait || job.ranks().size() < 2) return;
 

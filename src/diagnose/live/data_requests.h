@@ -20,4 +20,10 @@ void want_full_state(const JobView& job, ProcRef id, DataRequests& requests);
 /// What shows whether anything still works in a step whose hung ranks have been ended.
 void request_after_termination(const JobView& job, DataRequests& requests);
 
+/// The stacks that show whether a communicator with a mismatch has hung.
+void request_for_mismatch(const JobView& job, const CommMembers& group, DataRequests& requests);
+
+/// For a job that stands still with no stall.
+void request_for_still_job(const JobView& job, const Verdict& verdict, DataRequests& requests);
+
 }  // namespace nccl_diag

@@ -115,7 +115,7 @@ Death death_in_stall(const JobView& job, const Stall& stall, const ProcRefs& fir
                              : lost_a_peer(process)     ? Death::Kind::after_peer
                                                         : Death::Kind::after_error;
     Death death = death_of(job, first, kind, support_for(job, stall, first, StallClass::forever));
-    death.site = site_of(stall.wait_for(first));
+    death.site = site_of(job, stall.wait_for(first));
     death.support.stalled_for = std::min(stall.age, job.since(process.exit->at));
     death.support.place.clear();
     return death;

@@ -5,6 +5,7 @@
 #include "diagnose/live/condition.h"
 #include "diagnose/live/live_events.h"
 #include "diagnose/live/observations.h"
+#include "diagnose/live/process_groups.h"
 
 namespace nccl_diag {
 namespace {
@@ -112,6 +113,7 @@ std::optional<Verdict> judge_with(Incident& incident, LiveEvents& events, const 
             observe_clash(clash, incident);
     }
     std::vector<Verdict> verdicts = judge(incident);
+    if (!verdicts.empty()) explain_culprit(incident.job, verdicts.front());
     return verdicts.empty() ? std::nullopt : std::optional(std::move(verdicts.front()));
 }
 
@@ -121,6 +123,7 @@ Verdict judge_stall(const JobView& job, const Stall& stall) {
     Incident incident = live_incident(job, stall.everyone());
     LiveEvents events(job);
     events.add_setup_warnings(incident.procs);
+    incident.group_disagreement = compare_groups(job, job.evidence().large ? incident.procs : job.ranks());
     if (stall.roots.empty()) {
         observe_without_roots(stall, incident, events);
     } else {
@@ -199,7 +202,18 @@ std::optional<Verdict> judge_devices(const JobView& job) {
 Verdict judge_disagreement(const JobView& job, Disagreement disagreement) {
     Incident incident = live_incident(job, {});
     incident.disagreement = std::move(disagreement);
-    return judge(incident).at(0);
+    Verdict verdict = judge(incident).at(0);
+    explain_culprit(job, verdict);
+    return verdict;
+}
+
+std::optional<Verdict> judge_still_job(const JobView& job) {
+    Incident incident = live_incident(job, {});
+    incident.still_job = still_job(job);
+    if (!incident.still_job) return std::nullopt;
+    Verdict verdict = judge(incident).at(0);
+    explain_culprit(job, verdict);
+    return verdict;
 }
 
 }  // namespace nccl_diag

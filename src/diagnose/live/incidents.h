@@ -19,4 +19,7 @@ std::optional<Verdict> judge_devices(const JobView& job);
 
 Verdict judge_disagreement(const JobView& job, Disagreement disagreement);
 
+/// For a job that has no stall, and yet stands still.
+std::optional<Verdict> judge_still_job(const JobView& job);
+
 }  // namespace nccl_diag

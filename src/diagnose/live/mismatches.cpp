@@ -4,6 +4,7 @@
 #include <map>
 #include <set>
 
+#include "diagnose/live/call_sites.h"
 #include "diagnose/waits/digests.h"
 #include "evidence/names.h"
 #include "util/vote.h"
@@ -184,7 +185,8 @@ void choose_ranks_to_ask(const JobView& job, const std::vector<Side>& sides, Mis
     }
 }
 
-std::optional<Mismatch> mismatch_in(const JobView& job, const CommMembers& group, const Tracks& tracks) {
+std::optional<Mismatch> mismatch_in(const JobView& job, const CommMembers& group, const Tracks& tracks,
+                                    bool calls_numbered_alike) {
     Mismatch mismatch;
     std::vector<Side> sides;
     for (const std::uint64_t count : disagreements(tracks)) {
@@ -227,6 +229,7 @@ std::optional<Mismatch> mismatch_in(const JobView& job, const CommMembers& group
         found.sides.push_back({job.ids_of(side.procs),
                                side.operation != nullptr ? std::optional(*side.operation) : std::nullopt});
     }
+    if (calls_numbered_alike) add_call_sites(job, group, found);
     return mismatch;
 }
 
@@ -234,8 +237,8 @@ std::optional<Mismatch> mismatch_in(const JobView& job, const CommMembers& group
 
 std::optional<Mismatch> find_mismatch(const JobView& job, const CommMembers& group) {
     if (group.members.size() < 2 || group.mixes_exchanges) return std::nullopt;
-    if (auto found =
-            mismatch_in(job, group, tracks_of(job, group, &Communicator::calls, &Communicator::wrapped)))
+    if (auto found = mismatch_in(job, group,
+                                 tracks_of(job, group, &Communicator::calls, &Communicator::wrapped), true))
         return found;
 
     // Launches show graph replays and a static NCCL, but several threads report them, in no fixed order. They
@@ -248,7 +251,8 @@ std::optional<Mismatch> find_mismatch(const JobView& job, const CommMembers& gro
         return !member.comm->wrapped || member.comm->running != 0;
     });
     if (!at_rest || !needed || !group.sees_gpu) return std::nullopt;
-    return mismatch_in(job, group, tracks_of(job, group, &Communicator::launches, &Communicator::profiled));
+    return mismatch_in(job, group, tracks_of(job, group, &Communicator::launches, &Communicator::profiled),
+                       false);
 }
 
 }  // namespace nccl_diag

@@ -27,6 +27,13 @@ OpenWait open_wait(const JobView& job, const Stall& stall, const Wait& wait);
 /// For a stall without roots. False if its waits form no cycle, or one that says nothing.
 bool observe_cycle(const Stall& stall, Incident& incident);
 
+/// For a job without a stall. Nothing if any rank works, is out of sight or may be a server that waits for
+/// requests.
+std::optional<StillJob> still_job(const JobView& job);
+
+/// Adds what the first culprit is waiting for or has raised, and the advice that fits that.
+void explain_culprit(const JobView& job, Verdict& verdict);
+
 /// Whether NCCL had reported trouble with a peer or a device to it, so that its death is an effect.
 bool died_after_error(const Process& process);
 

@@ -6,6 +6,7 @@
 #include "diagnose/live/waits.h"
 #include "diagnose/waits/digests.h"
 #include "evidence/names.h"
+#include "stacks/call_paths.h"
 
 namespace nccl_diag {
 namespace {
@@ -89,16 +90,17 @@ Wait wait_on_host(const JobView& job, const CommMembers& group) {
     return wait;
 }
 
-PeerTraffic traffic_with(const Communicator& comm, int peer) {
+const PeerTraffic& traffic_with(const Communicator& comm, int peer) {
+    static const PeerTraffic none;
     const auto found = std::ranges::lower_bound(comm.peers, peer, {}, &PeerTraffic::peer);
-    return found != comm.peers.end() && found->peer == peer ? *found : PeerTraffic{};
+    return found != comm.peers.end() && found->peer == peer ? *found : none;
 }
 
 /// One direction between two ranks: `own` are sends and `theirs` receives, or the reverse.
 void add_p2p(const JobView& job, const CommMembers& group, const CommMember& member, const CommMember& peer,
              bool sending, std::vector<Wait>& waits) {
-    const PeerTraffic own_traffic = traffic_with(*member.comm, peer.comm->rank);
-    const PeerTraffic their_traffic = traffic_with(*peer.comm, member.comm->rank);
+    const PeerTraffic& own_traffic = traffic_with(*member.comm, peer.comm->rank);
+    const PeerTraffic& their_traffic = traffic_with(*peer.comm, member.comm->rank);
     const P2pCounts& own = sending ? own_traffic.sends : own_traffic.receives;
     const P2pCounts& theirs = sending ? their_traffic.receives : their_traffic.sends;
     // A small send may finish before it is received.
@@ -111,6 +113,8 @@ void add_p2p(const JobView& job, const CommMembers& group, const CommMember& mem
 
     Wait wait{.kind = WaitKind::p2p, .waiters = {member.proc}, .partners = {peer.proc}, .comm = member.comm};
     wait.site = {.kind = sending ? SiteKind::send : SiteKind::receive, .peers = {job.id_of(peer.proc)}};
+    wait.called_at =
+        p2p_site(*member.comm, peer.comm->rank, sending, std::min(own.called, theirs.called + 1));
     const bool ahead_on_gpu = running && own.started > theirs.started;
     if (traffic_is_known(*peer.comm) && (ahead_on_gpu || ahead_in_calls)) {
         wait.awaited = {peer.proc};
@@ -185,10 +189,31 @@ WaitSite last_operation_site(const Communicator& comm) {
                                  : WaitSite{.kind = SiteKind::p2p};
 }
 
-WaitSite site_of(const Wait& wait) {
+WaitSite site_of(const JobView& job, const Wait& wait) {
     WaitSite site = wait.site;
-    if (wait.comm != nullptr) site.comm = name_of(*wait.comm);
+    if (wait.comm == nullptr) return site;
+    const Communicator& comm = *wait.comm;
+    site.comm = name_of(comm);
+    // The profiler's numbers include the replays of graphs, which the calls' do not.
+    const bool is_numbered_by_calls =
+        site.kind == SiteKind::collective && comm.launches.count <= comm.calls.count;
+    const CallSiteId called_at =
+        wait.kind == WaitKind::init                                                    ? comm.made_at
+        : comm.state == CommunicatorState::closing && wait.kind == WaitKind::host_call ? comm.closed_at
+        : is_numbered_by_calls ? site_at(comm.calls, site.number)
+                               : wait.called_at;
+    for (const CommMember& member : job.members_of(comm.id).members) {
+        if (called_at != 0 && member.comm == &comm)
+            site.called = call_place(call_site(job.process(member.proc), called_at));
+    }
     return site;
+}
+
+CallSiteId p2p_site(const Communicator& comm, int peer, bool sending, std::uint64_t number) {
+    const PeerTraffic& traffic = traffic_with(comm, peer);
+    const P2pCounts& counts = sending ? traffic.sends : traffic.receives;
+    const std::uint64_t back = counts.sizes.count - number;
+    return back < counts.recent.size() ? counts.recent[counts.recent.size() - 1 - back].site : 0;
 }
 
 void add_collective_wait(const JobView& job, const CommMembers& group, std::vector<Wait>& waits) {

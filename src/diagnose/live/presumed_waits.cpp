@@ -36,6 +36,16 @@ void await_held_gpus(const JobView& job, Wait& wait) {
     std::erase_if(wait.waiters, [&](ProcRef id) { return std::ranges::binary_search(wait.enqueued, id); });
 }
 
+/// Whether every rank has seen its GPU finish since it last issued anything. Their GPUs then run something
+/// else.
+bool has_all_finished(const JobView& job, const CommMembers& group) {
+    return !job.evidence().large && std::ranges::all_of(group.members, [&](const CommMember& member) {
+        const Communicator& comm = *member.comm;
+        return job.process(member.proc).driver_probed && comm.calls.history && comm.queued.empty() &&
+               comm.replays == 0 && !comm.in_call && comm.error == 0;
+    });
+}
+
 /// `engaged` are the ranks for which the ledgers already show a wait.
 std::optional<Wait> presumed_wait(const JobView& job, const CommMembers& group,
                                   const std::vector<bool>& engaged) {
@@ -58,7 +68,7 @@ std::optional<Wait> presumed_wait(const JobView& job, const CommMembers& group,
             others.push_back(member.proc);
         }
     }
-    if (wait.comm == nullptr) return std::nullopt;
+    if (wait.comm == nullptr || (others.empty() && has_all_finished(job, group))) return std::nullopt;
     wait.site = last_operation_site(*wait.comm);
     sort_unique(wait.waiters);
     sort_unique(others);

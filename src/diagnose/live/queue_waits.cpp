@@ -157,6 +157,8 @@ Wait wait_in(const JobView& job, const Entry& entry) {
     }
     sort_unique(wait.enqueued);
     wait.awaited = wait.enqueued;
+    if (wait.kind == WaitKind::p2p)
+        wait.called_at = p2p_site(*wait.comm, queued.peer, queued.kind == QueuedKind::send, queued.last);
     wait.site = wait.kind == WaitKind::collective
                     ? collective_site(wait.comm->calls, queued.last)
                     : WaitSite{.kind = queued.kind == QueuedKind::send ? SiteKind::send : SiteKind::receive,

@@ -27,6 +27,7 @@ bool sleeps_ahead(const JobView& job, ProcRef id, const Wait& wait, bool awaits_
 }
 
 void drop_those_ahead(const JobView& job, Wait& wait, ProcRefs& dropped) {
+    if (wait.kind == WaitKind::library) return;
     const bool awaits_failed = std::ranges::any_of(wait.awaited, [&](ProcRef id) { return job.failed(id); });
     std::erase_if(wait.waiters, [&](ProcRef id) {
         if (!works_ahead(job, id) && !sleeps_ahead(job, id, wait, awaits_failed)) return false;
@@ -61,6 +62,19 @@ void find_ends(const JobView& job, Stall& stall) {
         last_advance = std::max(last_advance, waiting_since(job, job.process(id)));
     }
     stall.age = job.since(last_advance);
+}
+
+/// A server's first rank waits for a request, and the others for it to pass that on.
+bool waits_for_requests(const JobView& job, const Stall& stall) {
+    const auto passes_on = [](const Wait& wait) {
+        return wait.kind == WaitKind::library || wait.site.kind == SiteKind::receive ||
+               (wait.site.operation && wait.site.operation->function == "Broadcast");
+    };
+    const auto serves = [&](ProcRef id) {
+        return !is_out_of_action(job, id) && serves_requests(job.process(id));
+    };
+    return !stall.roots.empty() && !job.given_up_at() && std::ranges::all_of(stall.roots, serves) &&
+           std::ranges::all_of(stall.waits, passes_on);
 }
 
 bool overlap(const ProcRefs& sorted, const ProcRefs& ids) {
@@ -116,6 +130,7 @@ Stalls find_stalls(const JobView& job) {
         return stands_still(job, id) && has_pending(job.process(id));
     });
     if (waits.empty()) add_rendezvous_wait(job, waits);
+    if (waits.empty() || waits.front().kind != WaitKind::rendezvous) add_library_waits(job, waits);
 
     Components components(job.procs().size());
     for (Wait& wait : waits) {
@@ -134,13 +149,13 @@ Stalls find_stalls(const JobView& job) {
     }
     for (auto& [component, stall] : by_component) {
         find_ends(job, stall);
-        found.stalls.push_back(std::move(stall));
+        if (!waits_for_requests(job, stall)) found.stalls.push_back(std::move(stall));
     }
     return found;
 }
 
 Details describe_waits(const JobView& job, const Stall& stall, const Wait& lead) {
-    Subject waited{.site = site_of(lead), .duration = stall.age};
+    Subject waited{.site = site_of(job, lead), .duration = stall.age};
     if (lead.kind == WaitKind::p2p) {
         waited.who = job.ids_of(lead.waiters);
     } else {
@@ -167,7 +182,7 @@ Details describe_waits(const JobView& job, const Stall& stall, const Wait& lead)
         lines.push_back({Detail::waits_for,
                          {.who = job.ids_of(next->waiters),
                           .others = job.ids_of(next->awaited),
-                          .site = site_of(*next)}});
+                          .site = site_of(job, *next)}});
     }
     if (chain.size() < stall.waits.size())
         lines.push_back(

@@ -48,7 +48,7 @@ std::vector<ProcessId> ranks_held_by(const JobView& job, const Stall& stall) {
     std::set<std::uint64_t> visited;
     for (const Wait& wait : stall.waits) {
         held.insert(held.end(), wait.waiters.begin(), wait.waiters.end());
-        if (wait.before_operations()) {
+        if (wait.before_operations() || wait.kind == WaitKind::library) {
             if (wait.needed == 0) held.insert(held.end(), wait.awaited.begin(), wait.awaited.end());
             continue;
         }

@@ -7,8 +7,9 @@
 
 namespace nccl_diag {
 
-/// A `host_call` waits on the host for all ranks of a communicator, as ncclCommWindowRegister does.
-enum class WaitKind { rendezvous, init, collective, p2p, host_call };
+/// A `host_call` waits on the host for all ranks of a communicator, as ncclCommWindowRegister does. A
+/// `library` wait is one in Gloo, MPI or a store.
+enum class WaitKind { rendezvous, init, collective, p2p, host_call, library };
 
 /// Some ranks wait for some others. With none awaited and none unplaced, all are inside.
 struct Wait {
@@ -17,9 +18,11 @@ struct Wait {
     ProcRefs awaited;
     ProcRefs enqueued;  ///< Of the awaited, those that have issued it, but whose GPU has not begun it.
     ProcRefs partners;  ///< The other end of a send or receive, awaited or not.
-    const Communicator* comm = nullptr;  ///< A waiter's. Null before init.
+    const Communicator* comm = nullptr;  ///< A waiter's. Null before init, and in another library.
     WaitSite site;                       ///< Without the communicator's name: see site_of().
     Moment since;                        ///< When it began, if later than the last advance of its ranks.
+
+    CallSiteId called_at = 0;  ///< Of a send or a receive, in the process that has `comm`.
 
     std::vector<int> missing_ranks;  ///< Ranks in the communicator that have not entered init.
     /// If not 0, only this many of `awaited` belong to the communicator, and we cannot tell which.
@@ -52,7 +55,10 @@ WaitSite collective_site(const Track& track, std::uint64_t number);
 /// What a rank has issued last, as nearly as its ledger says.
 WaitSite last_operation_site(const Communicator& comm);
 
-WaitSite site_of(const Wait& wait);
+WaitSite site_of(const JobView& job, const Wait& wait);
+
+/// Where send or receive `number` was called; 0 if that is not known.
+CallSiteId p2p_site(const Communicator& comm, int peer, bool sending, std::uint64_t number);
 
 void add_init_waits(const JobView& job, std::vector<Wait>& waits);
 void add_collective_wait(const JobView& job, const CommMembers& group, std::vector<Wait>& waits);
@@ -66,6 +72,9 @@ void add_queue_waits(const JobView& job, std::vector<Wait>& waits);
 /// The waits of ranks that wait for their GPUs although `waits` has none for them: in a graph's replay, or in
 /// an operation that all have issued.
 void add_presumed_waits(const JobView& job, std::vector<Wait>& waits);
+
+/// The waits in Gloo, MPI and PyTorch's store, which only stacks show.
+void add_library_waits(const JobView& job, std::vector<Wait>& waits);
 
 /// A wait for NCCL's id or for PyTorch's store, which only stacks show.
 void add_rendezvous_wait(const JobView& job, std::vector<Wait>& waits);

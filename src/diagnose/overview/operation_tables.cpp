@@ -7,6 +7,7 @@
 #include "diagnose/logged/observations.h"
 #include "diagnose/waits/digests.h"
 #include "evidence/names.h"
+#include "stacks/call_paths.h"
 #include "util/vote.h"
 
 namespace nccl_diag {
@@ -20,6 +21,7 @@ struct Issuer {
     const Track* track = nullptr;
     std::uint64_t issued = 0;
     std::optional<Operation> at_mismatch;  ///< Its history may no longer reach back to this one.
+    const Process* process = nullptr;      ///< Null for a log.
 };
 
 using Issuers = std::map<std::size_t, Issuer>;  ///< By row.
@@ -32,6 +34,7 @@ struct Candidate {
     std::uint64_t fewest = UINT64_MAX;
     std::uint64_t most = 0;
     bool culprit_last = false;  ///< No rank has issued fewer than a culprit.
+    std::string made_at;
 
     const Operation* operation_of(const Issuer& issuer, std::uint64_t number) const {
         return issuer.at_mismatch && mismatch && number == mismatch->number
@@ -57,6 +60,7 @@ std::uint64_t usual_at(const Candidate& candidate, std::uint64_t number) {
 OperationTable table_of(const Candidate& candidate) {
     const std::optional<WaitSite>& mismatch = candidate.mismatch;
     OperationTable table{.group = candidate.group,
+                         .made_at = candidate.made_at,
                          .mismatch = mismatch.has_value(),
                          .uneven = candidate.fewest != candidate.most,
                          .earliest = mismatch ? mismatch->first : 0};
@@ -78,6 +82,8 @@ OperationTable table_of(const Candidate& candidate) {
             const Operation* operation = candidate.operation_of(issuer, number);
             if (operation == nullptr) continue;
             cell.text = name_of(*operation);
+            if (issuer.process != nullptr)
+                cell.path = call_path(call_site(*issuer.process, site_at(*issuer.track, number, operation)));
             cell.odd = mismatch && number >= table.focus && operation->fingerprint != 0 &&
                        operation->fingerprint != usual[offset];
         }
@@ -121,11 +127,15 @@ Candidate watched_candidate(const JobView& job, const CommMembers& group, const 
     for (const auto& [proc, comm] : group.members) {
         const Track& track = by_launches ? comm->launches : comm->calls;
         if (const auto row = rank_rows.row_of(proc); row && (by_launches ? comm->profiled : comm->wrapped))
-            issuers[*row] = {&track, track.count};
+            issuers[*row] = {&track, track.count, std::nullopt, &job.process(proc)};
     }
     const std::optional<Mismatch> mismatch = find_mismatch(job, group);
-    return candidate_of(name_of(*group.members.front().comm), std::move(issuers),
-                        mismatch ? std::optional(mismatch->disagreement) : std::nullopt, rank_rows);
+    const auto& [first, comm] = group.members.front();
+    Candidate candidate =
+        candidate_of(name_of(*comm), std::move(issuers),
+                     mismatch ? std::optional(mismatch->disagreement) : std::nullopt, rank_rows);
+    candidate.made_at = call_path(call_site(job.process(first), comm->made_at));
+    return candidate;
 }
 
 /// A rank's dump and its watchdog may both report on a group. The one that knows more operations counts.

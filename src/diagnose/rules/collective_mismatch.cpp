@@ -4,37 +4,93 @@
 
 #include "diagnose/live/waits.h"
 #include "diagnose/rules/rules.h"
+#include "diagnose/waits/digests.h"
 #include "evidence/names.h"
+#include "stacks/call_paths.h"
 #include "util/vote.h"
 
 namespace nccl_diag::rules {
 namespace {
 
-Verdict by_vote(const Incident& incident, Disagreement disagreement) {
+using Side = Disagreement::Side;
+
+/// What to do about a rank that called from `odd` while the others called from `usual`.
+Details advice_on_calls(const Disagreement& disagreement, const Side& odd, const Side& usual) {
+    const auto advice = [&](Detail::Kind kind, const std::string& place) {
+        return Details{{kind, {.who = odd.ranks, .value = usual.called.place, .place = place}}};
+    };
+    const auto& parting = disagreement.parting;
+    if (odd.called.path.empty() || usual.called.path.empty()) return {};
+    if (odd.is_routine && usual.is_routine && usual.called.code == CodeKind::fsdp &&
+        odd.called.code == CodeKind::fsdp)
+        return advice(Detail::call_every_unit, parting ? parting->majority.place : usual.called.place);
+    if (odd.called.path == usual.called.path) return {};
+    if (odd.called.code == CodeKind::checkpoint) return advice(Detail::save_on_all, odd.called.place);
+    if (odd.called.code == CodeKind::logged_metric) return advice(Detail::log_on_all, odd.called.place);
+    if (odd.called.code == CodeKind::metric) return advice(Detail::compute_on_all, odd.called.place);
+    if (odd.is_routine && is_ddp_reduction({.operation = usual.operation, .called = usual.called}))
+        return advice(Detail::find_unused_parameters, "");
+    if (odd.is_routine == usual.is_routine) return {};
+    if (odd.is_routine) return advice(Detail::one_batch_too_many, odd.called.place);
+    return advice(odd.resumes_routine ? Detail::extra_call : Detail::call_on_all, odd.called.place);
+}
+
+void describe_sides(const Incident& incident, const Disagreement& disagreement, Details& details) {
     constexpr std::size_t max_sides_shown = 6;
-    using Side = Disagreement::Side;
     const WaitSite& site = disagreement.site;
+    // Where only a range is known to hold the difference, each side's operation is the last of that range.
+    const auto number = static_cast<std::int64_t>(site.number);
+    const std::span shown =
+        std::span(disagreement.sides).first(std::min(disagreement.sides.size(), max_sides_shown));
+    const bool has_places =
+        std::ranges::any_of(shown, [](const Side& side) { return !side.called.path.empty(); });
+    for (const Side& side : shown) {
+        details.push_back({has_places ? Detail::called : Detail::issued,
+                           {.who = side.ranks,
+                            .site = {.operation = side.operation, .called = side.called},
+                            .count = site.first == site.number ? 0 : number}});
+        cite(details, side.quote, side.ranks.front());
+    }
+    if (incident.live)
+        details.push_back({site.is_p2p() ? Detail::first_p2p_difference : Detail::first_difference,
+                           {.site = site, .count = number}});
+}
+
+Verdict by_vote(const Incident& incident, Disagreement disagreement) {
+    std::vector<Side>& sides = disagreement.sides;
     const Vote vote = minority_vote(
-        disagreement.sides, [](const Side& side) { return side.ranks.size(); }, disagreement.yet_to_vote);
-    RankIds odd;
-    for (const Side& side : vote.at_fault) {
+        sides, [](const Side& side) { return side.ranks.size(); }, disagreement.yet_to_vote);
+    RankIds odd = disagreement.odd;
+    const bool is_clear = vote.majority || !odd.empty();
+    for (const Side& side : disagreement.odd.empty() ? vote.at_fault : std::span<Side>()) {
         odd.insert(odd.end(), side.ranks.begin(), side.ranks.end());
     }
-    Verdict verdict =
-        verdict_on(Reason::operations_differ, {.who = vote.majority ? odd : RankIds(), .site = site},
-                   disagreement.support);
+    // The culprits' side is shown first.
+    const auto is_odd = [&](const Side& side) {
+        return is_clear && std::ranges::count(side.ranks, odd.front()) != 0;
+    };
+    std::ranges::stable_partition(sides, is_odd);
+    const bool lines_differ = !sides[0].called.path.empty() && !sides[1].called.path.empty() &&
+                              sides[0].called.path != sides[1].called.path;
+    const Reason reason = disagreement.site.is_p2p() ? Reason::p2p_sizes_differ
+                          : lines_differ             ? Reason::called_another
+                                                     : Reason::operations_differ;
+    Verdict verdict = verdict_on(reason, {.who = is_clear ? odd : RankIds(), .site = disagreement.site},
+                                 disagreement.support);
     verdict.culprits = culprits_of(odd);
-    if (incident.live) verdict.details.push_back({Detail::first_difference, {.site = site}});
-    // Where only a range is known to hold the difference, each side's operation is the last of that range.
-    const auto shown_number = static_cast<std::int64_t>(site.first == site.number ? 0 : site.number);
-    for (const Side& side :
-         std::span(disagreement.sides).first(std::min(disagreement.sides.size(), max_sides_shown))) {
-        verdict.details.push_back(
-            {Detail::issued,
-             {.who = side.ranks, .site = {.operation = side.operation}, .count = shown_number}});
-        cite(verdict.details, side.quote, side.ranks.front());
-    }
+    describe_sides(incident, disagreement, verdict.details);
     if (!incident.live) verdict.next = {{Detail::usual_advice}, {Detail::check_collectives}};
+    if (!is_clear) return verdict;
+    verdict.place = sides[0].called.place;
+    if (!incident.live || disagreement.site.is_p2p()) return verdict;
+    if (const auto& parting = vote.majority ? disagreement.parting : std::nullopt)
+        verdict.details.push_back({Detail::parted,
+                                   {.who = sides[0].ranks,
+                                    .others = sides[1].ranks,
+                                    .site = {.called = parting->minority},
+                                    .value = parting->majority.path,
+                                    .count = static_cast<std::int64_t>(parting->number)}});
+    verdict.next = advice_on_calls(disagreement, sides[0], sides[1]);
     return verdict;
 }
 
@@ -95,7 +151,9 @@ void add_extra_collective(const JobView& job, const Communicator& finished, Verd
         if (track.count == count && has_finished(job, member)) done.push_back(member.proc);
         if (track.count <= count) continue;
         ahead.push_back(member.proc);
-        if (!extra.operation) extra.operation = collective_site(track, count + 1).operation;
+        if (extra.operation) continue;
+        extra.operation = collective_site(track, count + 1).operation;
+        extra.called = call_place(call_site(job.process(member.proc), site_at(track, count + 1)));
     }
     if (ahead.empty() || finished.size < 2 || 2 * std::ssize(done) <= finished.size) return;
     const auto issued = static_cast<std::int64_t>(count);

@@ -48,7 +48,13 @@ Verdict verdict_on_open_wait(const Incident& incident, const OpenWait& wait) {
     Verdict verdict =
         verdict_on(reason, {.site = wait.site, .count = wait.inside, .total = wait.total}, wait.support);
     if (incident.live || wait.all_inside) verdict.next = {{Detail::usual_advice}};
-    if (reason == Reason::all_wait_for_gpus) verdict.next.push_back({Detail::try_gpu_probe});
+    if (reason == Reason::all_wait_for_gpus) {
+        const std::optional<RunningKernels>& kernels = incident.job.process(wait.procs.front()).kernels;
+        if (!kernels || kernels->names.empty())
+            verdict.next.insert(verdict.next.end(),
+                                {{Detail::name_kernel, {.who = {incident.job.id_of(wait.procs.front())}}},
+                                 {Detail::try_gpu_probe}});
+    }
     if (!incident.live) verdict.next.push_back({Detail::capture_more});
     return verdict;
 }

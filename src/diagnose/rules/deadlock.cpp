@@ -39,7 +39,22 @@ void deadlock(const Incident& incident, Verdicts& verdicts) {
             {Detail::more_waits, {.count = static_cast<std::int64_t>(links.size() - max_waits_shown)}});
     verdict.details.insert(verdict.details.begin(), waits.begin(), waits.end());
     if (std::ranges::all_of(links, [](const Cycle::Link& link) { return link.site.is_p2p(); }))
-        verdict.next = {{Detail::group_p2p}};
+        verdict.next = {
+            {links[0].site.called.code == CodeKind::pipeline ? Detail::match_schedules : Detail::group_p2p,
+             {.place = links[0].site.called.place}}};
+    // The minority is awaited at its own link's site, and waits at the other's.
+    if (minority == nullptr || !incident.live) return;
+    const WaitSite& own = sides.front().site;
+    if (!own.called.place.empty()) verdict.place = own.called.place;
+    if (own.kind == SiteKind::host_call && own.call == "ncclCommDestroy")
+        verdict.next = {{Detail::close_on_all, {.who = minority->ranks, .place = verdict.place}}};
+    if (own.kind < SiteKind::gloo_call && minority->site.kind < SiteKind::gloo_call) return;
+    const bool went_on = own.kind < SiteKind::gloo_call;
+    verdict.next = {
+        {went_on                                   ? Detail::skipped_call
+         : own.called.code == CodeKind::checkpoint ? Detail::save_on_all
+                                                   : Detail::extra_call,
+         {.who = minority->ranks, .place = went_on ? minority->site.called.place : verdict.place}}};
 }
 
 }  // namespace nccl_diag::rules

@@ -108,6 +108,8 @@ std::optional<Verdict> init_mismatch_in(const JobView& job, const CommMembers& g
 }
 
 void init_mismatch(const Incident& incident, Verdicts& verdicts) {
+    if (const auto& groups = incident.group_disagreement)
+        verdicts.push_back(verdict_on(Reason::groups_differ, {.who = groups->odd}, groups->support));
     const JobView& job = incident.job;
     // The live front end asks init_mismatch_in() at every turn, without waiting for a stall.
     std::optional<Verdict> verdict;

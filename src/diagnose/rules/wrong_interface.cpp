@@ -154,6 +154,19 @@ std::optional<Verdict> by_failed_address(const Incident& incident, const std::st
     return offered_in_vain(job, owners, interface, plain ? Certainty::likely : Certainty::possible);
 }
 
+/// A rank that meets the bad address exits, so the first failure in the logs may be a peer's attempt to reach
+/// it.
+std::optional<Verdict> by_failed_addresses(const Incident& incident, const Events& failures) {
+    constexpr std::size_t max_addresses = 16;
+    std::set<std::string_view> tried;
+    for (const FaultEvent* failure : failures) {
+        if (tried.size() == max_addresses) break;
+        if (failure->peer.empty() || !tried.insert(failure->peer).second) continue;
+        if (std::optional<Verdict> verdict = by_failed_address(incident, failure->peer)) return verdict;
+    }
+    return std::nullopt;
+}
+
 /// In a log that ends before the rendezvous, the nodes whose interface leads nowhere, by its name or address.
 std::optional<Verdict> by_kind_of_interface(const Incident& incident) {
     const JobView& job = incident.job;
@@ -176,8 +189,7 @@ void wrong_interface(const Incident& incident, Verdicts& verdicts) {
     add_failed_tests(incident, verdicts);
     const Events failures = connect_failures(incident);
     const bool names_peer = !failures.empty() && !failures.front()->peer.empty();
-    std::optional<Verdict> verdict =
-        names_peer ? by_failed_address(incident, failures.front()->peer) : std::nullopt;
+    std::optional<Verdict> verdict = by_failed_addresses(incident, failures);
     if (!verdict) {
         verdict = by_kind_of_interface(incident);
         // Unless a connection to an unknown address has failed, this is only a guess.

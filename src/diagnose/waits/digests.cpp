@@ -76,6 +76,18 @@ const Operation* operation_at(const Track& track, std::uint64_t number) {
     return shape < history.shapes.size() ? &history.shapes[shape].operation : nullptr;
 }
 
+CallSiteId site_at(const Track& track, std::uint64_t number, const Operation* operation) {
+    if (!track.history || number == 0 || number > track.history->digest.count) return 0;
+    const History& history = *track.history;
+    const std::uint64_t back = history.digest.count - number;
+    if (back < history.sites.size()) return history.sites[history.sites.size() - 1 - back];
+    for (const Shape& shape : history.shapes) {
+        const bool is_it = operation != nullptr && shape.operation.fingerprint == operation->fingerprint;
+        if (is_it && (shape.first_use == number || !shape.has_other_sites)) return shape.site;
+    }
+    return 0;
+}
+
 std::optional<Digest> digest_at(const Track& track, std::uint64_t count) {
     if (count == 0) return Digest{};
     const auto reported = std::ranges::find(track.digests, count, &Digest::count);

@@ -10,6 +10,10 @@ namespace nccl_diag {
 /// Operation `number`, if the history still has it.
 const Operation* operation_at(const Track& track, std::uint64_t number);
 
+/// Where that collective was called. For one that is no longer recent, its shape tells if that has only one
+/// site.
+CallSiteId site_at(const Track& track, std::uint64_t number, const Operation* operation = nullptr);
+
 /// The digest of operations 1 to `count`, as reported or worked back from the history.
 std::optional<Digest> digest_at(const Track& track, std::uint64_t count);
 

@@ -6,8 +6,9 @@ function operationsHeading({ group, focus, earliest, mismatch, uneven }) {
   return uneven ? `${group}: not all have issued collective ${focus}` : `${group}: the last collectives`;
 }
 
-function operationCell([text, issued, odd]) {
-  return el("td", { class: odd ? "odd mono" : text ? "mono" : "faint" }, text || (issued ? "issued; not kept" : "not issued"));
+function operationCell([text, issued, odd, path]) {
+  return el("td", { class: odd ? "odd mono" : text ? "mono" : "faint" }, text || (issued ? "issued; not kept" : "not issued"),
+    path && el("div", { class: "faint" }, path));
 }
 
 function operationTable(operations, members) {
@@ -20,6 +21,7 @@ function operationTable(operations, members) {
   const marked = (number) => number === operations.focus && (operations.mismatch || operations.uneven);
   return [
     el("h3", {}, operationsHeading(operations)),
+    operations.madeAt && note(`Made at ${operations.madeAt}.`),
     table(["Number", ...columns.map(({ some }) => ranksButton(some))], numbers, numbers.length, (number) =>
       el("tr", { class: marked(number) && "focus" }, el("td", {}, number),
         columns.map(({ cells }) => operationCell(cells[number - operations.first]))), { class: columns.length > 2 && "wide" }),

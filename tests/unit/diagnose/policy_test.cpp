@@ -136,6 +136,9 @@ TEST_CASE("a mismatch without a stall ends nothing") {
     step.job.ranks[2].program[3].operation = all_reduce(1);
     Evidence evidence = step.after(4000);
     evidence.over = false;
+    const Decision first = step.decide(evidence);
+    CHECK((first.save && !first.report));
+    evidence.now = evidence.now + 8;
     const Decision decision = step.decide(evidence);
     CHECK(decision.report);
     CHECK_FALSE(decision.end);

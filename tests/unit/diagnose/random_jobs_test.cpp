@@ -6,6 +6,7 @@
 #include <set>
 
 #include "diagnose/diagnose.h"
+#include "diagnose/event_index.h"
 #include "diagnose/live/termination.h"
 #include "diagnose/policy.h"
 #include "observation.h"
@@ -274,6 +275,126 @@ Truth dies_beside_another_job(Trial& trial) {
     return {{Cause::rank_died}, {trial.rank}, trial.sees_everything(), first_beside};
 }
 
+/// A point in the schedule at which every rank has made all its communicators and has waited for its GPU.
+void halt_all_before_last_collective(Trial& trial) {
+    trial.job.traceable = true;
+    for (Rank& rank : trial.job.ranks) {
+        rank.host_stops_at = rank.program.size() - 1;
+        rank.program[rank.host_stops_at - 1].then_waits = true;
+    }
+}
+
+/// Some ranks that wait together outside NCCL.
+struct LibraryCall {
+    std::string function;
+    std::vector<int> members;
+    bool group_is_known = false;
+};
+
+/// One of the trial's rank's groups, or the whole job, meets in Gloo, MPI or a store.
+LibraryCall some_library_call(Trial& trial) {
+    constexpr const char* functions[] = {"c10d::Work::wait", "MPI_Barrier", "c10d::TCPStore::wait"};
+    const int library = between(trial.random, 0, 2);
+    const auto groups = only(trial.job.groups, [&](const std::vector<int>& group) {
+        return std::ranges::count(group, trial.rank) != 0;
+    });
+    return {functions[library], groups[trial.random() % groups.size()],
+            library == 0 && between(trial.random, 0, 3) != 0};
+}
+
+void wait_in(Trial& trial, const LibraryCall& call, int rank) {
+    Process& process = process_of(trial.evidence, trial.job, rank);
+    place_in(process, call.function);
+    if (!call.group_is_known) return;
+    process.stacks->groups = {{.name = "1", .in_use = true}};
+    for (const int member : call.members) {
+        process.stacks->groups[0].ranks.push_back({member, 0, 1});
+    }
+}
+
+/// The members of a call wait in it for the trial's rank, and all other ranks wait for them in NCCL.
+LibraryCall others_wait_in_library(Trial& trial, bool rank_goes_on) {
+    halt_all_before_last_collective(trial);
+    LibraryCall call = some_library_call(trial);
+    for (int rank = 0; rank < std::ssize(trial.job.ranks); ++rank) {
+        if (rank == trial.rank ? rank_goes_on : std::ranges::count(call.members, rank) == 0)
+            trial.job.ranks[rank].host_stops_at = never;
+    }
+    trial.look();
+    for (const int rank : call.members) {
+        if (rank != trial.rank) wait_in(trial, call, rank);
+    }
+    return call;
+}
+
+Truth stays_away_from_a_library(Trial& trial) {
+    others_wait_in_library(trial, false);
+    return {{Cause::rank_behind}, {trial.rank}};
+}
+
+Truth dies_before_a_library(Trial& trial) {
+    others_wait_in_library(trial, false);
+    end_with(trial.process(), {.at = stopped_at, .signal = SIGKILL});
+    return {{Cause::rank_died}, {trial.rank}};
+}
+
+Truth works_before_a_library(Trial& trial) {
+    others_wait_in_library(trial, false);
+    trial.process().activity->files_at = trial.evidence.now;
+    return fine({trial.rank});
+}
+
+Truth serves_while_others_wait(Trial& trial) {
+    halt_all_before_last_collective(trial);
+    trial.look();
+    const LibraryCall call{some_library_call(trial).function, trial.job.groups[0],
+                           between(trial.random, 0, 1) == 0};
+    for (const int rank : call.members) {
+        if (rank != trial.rank) wait_in(trial, call, rank);
+    }
+    place_in(trial.process(), "accept");
+    trial.process().stacks->threads[0].blocked = {BlockedCall::Kind::requests};
+    return fine();
+}
+
+/// All but the trial's rank wait in a call that it has skipped.
+Truth skips_a_library(Trial& trial) {
+    halt_all_before_last_collective(trial);
+    trial.subject().host_stops_at = never;
+    trial.look();
+    const LibraryCall call{some_library_call(trial).function, trial.job.groups[0],
+                           between(trial.random, 0, 1) == 0};
+    for (const int rank : call.members) {
+        if (rank != trial.rank) wait_in(trial, call, rank);
+    }
+    return {{Cause::deadlock}, call.members.size() == 2 ? std::set{0, 1} : std::set{trial.rank}};
+}
+
+Truth enters_a_library_alone(Trial& trial) {
+    trial.job.traceable = true;
+    trial.halt_at(trial.subject().program.size() - 1);
+    const LibraryCall call = some_library_call(trial);
+    wait_in(trial, call, trial.rank);
+    const bool is_tie = (call.group_is_known ? call.members.size() : trial.job.ranks.size()) == 2;
+    return {{Cause::deadlock, Cause::rank_behind},
+            is_tie ? std::set(call.members.begin(), call.members.end()) : std::set{trial.rank}};
+}
+
+Truth stands_still(Trial& trial) {
+    halt_all_before_last_collective(trial);
+    trial.look();
+    const bool has_odd_rank = between(trial.random, 0, 1) == 0;
+    if (has_odd_rank) place_in(trial.process(), "read");
+    if (trial.age < 30) return fine();
+    const bool has_advanced = std::ranges::any_of(trial.subject().program, [&](const Call& call) {
+        return &call != &trial.subject().program.back() && call.kind != Call::Kind::init;
+    });
+    return {{has_advanced ? Cause::job_stalled : Cause::healthy},
+            has_odd_rank ? std::set{trial.rank} : std::set<int>(),
+            has_advanced && has_odd_rank && trial.job.ranks.size() > 2,
+            0};
+}
+
 /// Every rank has a busy logger, and a thread of NCCL's that no release so far has.
 void add_background_threads(Trial& trial) {
     const Frame start{.function = "start_thread", .module = "libc.so.6"};
@@ -325,6 +446,14 @@ constexpr std::pair<const char*, Truth (*)(Trial&)> plots[] = {PLOT(finishes),
                                                                PLOT(recovers_from_a_death),
                                                                PLOT(waits_for_an_outsider),
                                                                PLOT(dies_beside_another_job),
+                                                               PLOT(stays_away_from_a_library),
+                                                               PLOT(dies_before_a_library),
+                                                               PLOT(works_before_a_library),
+                                                               PLOT(serves_while_others_wait),
+                                                               PLOT(skips_a_library),
+                                                               PLOT(enters_a_library_alone),
+                                                               PLOT(stands_still),
+                                                               PLOT(with_loggers<skips_a_library>),
                                                                PLOT(with_loggers<works_alone>),
                                                                PLOT(with_loggers<stays_behind>),
                                                                PLOT(cancelled<pauses_briefly>),
@@ -384,6 +513,26 @@ Diagnosis diagnose_from_briefs(const Evidence& whole) {
     return diagnose(known);
 }
 
+/// With only the stacks that the rules ask for. Until its stack is taken, a rank that spins seems to compute.
+Diagnosis diagnose_from_requested_stacks(const Evidence& whole) {
+    Evidence known = whole;
+    for (Task& task : known.tasks) {
+        for (Process& process : task.processes) {
+            if (process.exit || task.contact != Contact::live || !process.stacks) continue;
+            const std::vector<ThreadStack>& threads = process.stacks->threads;
+            if (process.activity && !threads.empty() && threads[0].busy)
+                process.activity->computed_at = known.now;
+            process.stacks.reset();
+        }
+    }
+    for (int round = 0; round < 6; ++round) {
+        for (const int task : assess(known).requests.stacks) {
+            known.tasks[task] = whole.tasks[task];
+        }
+    }
+    return diagnose(known);
+}
+
 void try_random_jobs(Diagnosis (*diagnose)(const Evidence&), bool is_large) {
     const char* const more = std::getenv("RANDOM_JOBS");
     const std::size_t cases = more != nullptr ? std::stoul(more) : 2000;
@@ -409,6 +558,10 @@ void try_random_jobs(Diagnosis (*diagnose)(const Evidence&), bool is_large) {
 
 TEST_CASE("random jobs get no wrong culprit and no false alarm") {
     try_random_jobs(diagnose, false);
+}
+
+TEST_CASE("the stacks that the rules ask for are enough to judge random jobs") {
+    try_random_jobs(diagnose_from_requested_stacks, false);
 }
 
 TEST_CASE("brief reports and a few elaborations are enough to judge random jobs") {

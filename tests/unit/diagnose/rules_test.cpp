@@ -30,7 +30,7 @@ TEST_CASE("one odd operation is found long after it has left the history") {
     job.ranks[2].program[11].operation = all_reduce(512);
     const Verdict verdict = diagnose(observe(job, 1)).verdict;
     CHECK(verdict.culprits == rank_2);
-    CHECK(says(verdict, "is in collective 11"));
+    CHECK(says(verdict, "at its collective 11"));
     CHECK(says(verdict, "512"));
     CHECK(says(verdict, "1024"));
 }
@@ -59,7 +59,18 @@ TEST_CASE("of two differences the first is named, with its own culprit") {
     job.ranks[0].program[9].operation = all_reduce(2);
     const Verdict verdict = diagnose(observe(job, 1)).verdict;
     CHECK(verdict.culprits == rank_2);
-    CHECK(says(verdict, "is in collective 4"));
+    CHECK(says(verdict, "at its collective 4"));
+}
+
+TEST_CASE("a mismatch after which the awaited rank waits for its GPU is stuck") {
+    Job job = data_parallel_job(4, 20);
+    job.ranks[2].program[11].operation = all_reduce(512);
+    job.ranks[2].host_stops_at = 12;
+    Evidence evidence = observe(job, 4);
+    CHECK(diagnose(evidence).verdict.stall_class == StallClass::idle);
+    place_in(process_of(evidence, job, 2), "cudaLaunchKernel");
+    const Verdict verdict = diagnose(evidence).verdict;
+    CHECK((verdict.cause == Cause::collective_mismatch && verdict.stall_class == StallClass::stuck));
 }
 
 TEST_CASE("a task that never spoke is named only where no other could be the one missing") {
@@ -286,6 +297,27 @@ TEST_CASE("where one group's stacks show a wait for their GPUs, the other ranks 
         process_of(evidence, job, rank).activity->computed_at = evidence.now;
     }
     CHECK(assess(evidence).requests.stacks == std::vector{2, 3});
+}
+
+TEST_CASE("a debugger is used only on ranks that are about to be ended, and does not put that end off") {
+    Job job = data_parallel_job(4, 8);
+    job.profiled = false;
+    job.ranks[0].jams_at = 3;
+    CHECK(assess(observe(job, 1790)).requests.kernels.empty());
+
+    Evidence evidence = observe(job, 1800);
+    CHECK(assess(evidence).requests.kernels.size() == 4);
+    evidence.thresholds.may_end = false;
+    CHECK(assess(evidence).requests.kernels.empty());
+
+    evidence.thresholds.may_end = true;
+    for (const int rank : {0, 1, 2, 3}) {
+        process_of(evidence, job, rank).kernels = {.asked_at = evidence.now,
+                                                   .names = {rank == 2 ? "attention" : "ncclDevKernel"}};
+    }
+    const Diagnosis diagnosis = diagnose(evidence);
+    CHECK(diagnosis.verdict.culprits == std::vector<Culprit>{{2, host_of(job, 2)}});
+    CHECK(Policy().decide(evidence, diagnosis).end);
 }
 
 TEST_CASE("a GPU that was once seen busy is asked again") {
