@@ -8,6 +8,10 @@ add_executable(probe_cost probe_cost.cpp)
 target_link_libraries(probe_cost PRIVATE idle_nccl ${CMAKE_DL_LIBS})
 target_compile_options(probe_cost PRIVATE -O2)
 
+add_library(call_site_cost MODULE call_site_cost.cpp)
+target_link_libraries(call_site_cost PRIVATE idle_nccl Threads::Threads)
+target_compile_options(call_site_cost PRIVATE -O2)
+
 add_executable(launch_loop launch_loop.cpp)
 target_link_libraries(launch_loop PRIVATE example_job)
 

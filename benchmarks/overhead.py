@@ -91,6 +91,10 @@ def probe(cluster: Cluster) -> None:
     compare(cluster, "probe_cost", PLAIN | WITH_PROFILER, copies=3, rounds=3, unit="ns")
 
 
+def call_sites(cluster: Cluster) -> None:
+    compare(cluster, "call_site_cost.py", PLAIN | WATCHED, copies=3, rounds=3, unit="ns")
+
+
 def launch(cluster: Cluster) -> None:
     compare(cluster, "launch_loop", PLAIN | WATCHED, copies=12, rounds=5, unit="µs", ranks=2)
 

@@ -25,6 +25,7 @@ from harness import ON_GPU, Cluster
 
 PARTS = {
     "probe": overhead.probe,
+    "call-sites": overhead.call_sites,
     "launch": overhead.launch,
     "profiler": overhead.profiler,
     "training": overhead.training,

@@ -107,8 +107,8 @@ CASES = [
         "wrong-op",
         "train --steps 20 --fault-step 11 --fault wrong-op",
         evidence=(
-            r"\A.*in collective 11\n",
-            r"ranks 0-1,3 issued .*AllReduce of 65536.*\nrank 2 issued .*Broadcast of 65536",
+            "at its collective 11",
+            r"rank 2  .*Broadcast of 65536.*\nranks 0-1,3  .*AllReduce of 65536",
         ),
     ),
     warning(
@@ -237,7 +237,7 @@ CASES = [
     ),
 ]
 # These are no stall, so each has a test of its own below.
-WITHOUT_A_STALL = {"healthy", "unknown", "straggler"}
+WITHOUT_A_STALL = {"job-stalled", "healthy", "unknown", "straggler"}
 
 
 def start(cluster: Cluster, command: str, env: dict[str, str] | None = None) -> Command:
@@ -317,11 +317,19 @@ def test_a_healthy_job_is_healthy_both_ways(cluster):
 
 
 def test_a_job_cancelled_with_no_collective_pending_is_unknown_both_ways(cluster):
-    step = start(cluster, f"{SRUN},notice=1 -N4 phases.py init reduce sleep=4 say=idle block")
+    step = start(cluster, f"{SRUN},notice=2 -N4 phases.py init reduce sleep=4 say=idle block")
     step.wait_for("idle", count=4)
     cancel(cluster)
     for report in (step.wait().report(), report_from_logs(cluster, step)):
         assert (report["verdict"]["cause"], report["verdict"]["culprits"]) == ("unknown", [])
+
+
+def test_a_job_that_stands_still_is_found_only_live(cluster):
+    """A log that stops does not show whether the ranks went on working."""
+    step = start(cluster, f"{SRUN},notice=1 -N4 phases.py init reduce block")
+    assert expect_verdict(cluster, step, "job-stalled")["culprits"] == []
+    cancel(cluster)
+    assert report_from_logs(cluster, step.wait())["verdict"]["cause"] == "unknown"
 
 
 def test_a_straggler_is_found_only_live_and_is_left_alone(cluster):

@@ -59,7 +59,8 @@ def test_a_rank_that_sleeps_with_an_unused_receive(cluster):
     step = cluster.run(
         f"{RUN} --nproc-per-node 2 -- as_own_host phases.py {first} receive=0 sleep={LONG} abort"
     )
-    assert "nccl-diag" not in step.stderr and step.verdict()["cause"] == "healthy"
+    # It outlives its peer for long enough to get the note on a rank that does not exit.
+    assert "nccl-diag: step" not in step.stderr and step.verdict()["cause"] == "healthy"
 
 
 @pytest.mark.standin
@@ -71,7 +72,8 @@ def test_a_cancelled_wait_is_saved_with_the_rank_that_was_awaited(cluster, wait)
 
     def waits_long_enough():
         verdict = json.loads(cluster.run(f"nccl-diag status --json {job}", status=None).stdout)["verdict"]
-        return verdict["culprits"] == RANK_2
+        # The saved verdict counts the wait only until the agents last reported, so it must be past `notice`.
+        return verdict["culprits"] == RANK_2 and verdict["stalled_seconds"] >= 4
 
     wait_until(waits_long_enough, "status to name the rank")
     step.signal(signal.SIGTERM)

@@ -42,7 +42,9 @@ def test_the_first_operation_that_differed(cluster, fault, theirs, ours):
     verdict = expect_verdict(cluster, step, "collective-mismatch")
     assert verdict["culprits"] == RANK_2
     assert verdict["summary"].endswith("in collective 11")
-    assert re.search(f"ranks 0-1,3 issued .*{theirs}.*\nrank 2 issued .*{ours}", evidence_of(verdict))
+    assert re.search(
+        f"rank 2  .*{ours}.*  train.cpp:.*\nranks 0-1,3  .*{theirs}.*  train.cpp:", evidence_of(verdict)
+    )
 
 
 def test_a_mismatch_that_hangs_nothing_ends_nothing(cluster):

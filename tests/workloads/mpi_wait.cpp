@@ -1,4 +1,5 @@
-// Rank 2 spins in MPI for a message that nobody sends, while the others wait for it in an all-reduce.
+// Rank 2 spins in MPI for a message that nobody sends, while the others wait for it in an all-reduce. With
+// the argument "skips-barrier" it goes on to that all-reduce while the others spin in MPI_Barrier.
 #include <mpi.h>
 
 #include "job.h"
@@ -23,7 +24,8 @@ int main(int argc, char** argv) {
 
     const Buffer ones(1024);
     for (int step = 1; step <= 3; ++step) {
-        if (step == 3 && job.rank == 2) wait_for_lost_message();
+        if (step == 3 && job.rank == 2 && argc == 1) wait_for_lost_message();
+        if (step == 3 && job.rank != 2 && argc != 1) MPI_Barrier(MPI_COMM_WORLD);
         ones.fill(1, nullptr);
         CHECKED(ncclAllReduce(ones.data(), ones.data(), ones.count(), ncclFloat32, ncclSum, comm, nullptr));
         ones.expect(job.size, nullptr);

@@ -1,7 +1,9 @@
 #!/usr/bin/env python3
 """Goes through the phases named on its command line. RANK,RANK:PHASE is for those ranks alone."""
 
+import contextlib
 import ctypes
+import fcntl
 import os
 import random
 import signal
@@ -230,6 +232,23 @@ class Rank:
             for _ in range(10 * int(seconds)):
                 connection.sendall(bytes(60_000))
                 time.sleep(0.1)
+
+    def read_file(self, path: str) -> None:
+        Path(path).read_bytes()
+
+    def lock(self, path: str) -> None:
+        fcntl.flock(os.open(path, os.O_RDONLY), fcntl.LOCK_EX)
+        print("locked by", os.getpid(), flush=True)
+
+    def accept_for(self, seconds: str) -> None:
+        with socket.create_server(("127.0.0.1", 0)) as listener, contextlib.suppress(TimeoutError):
+            listener.settimeout(float(seconds))
+            listener.accept()
+
+    def ask_in_vain(self) -> None:
+        with socket.create_server(("127.0.0.1", 0)) as listener:
+            print("asking", listener.getsockname()[1], flush=True)
+            socket.create_connection(listener.getsockname()).recv(1)
 
     def survive(self) -> None:
         for number in (signal.SIGINT, signal.SIGTERM):
