@@ -97,7 +97,7 @@ struct Disagreement {
     };
 
     /// The sides had called an earlier collective from different places, though with the same shape.
-    struct Parting {
+    struct SiteDivergence {
         std::uint64_t number = 0;
         CallPlace majority;
         CallPlace minority;
@@ -108,7 +108,7 @@ struct Disagreement {
     std::size_t yet_to_vote = 0;
     Support support;
     RankIds odd;  ///< In a tie, those that other evidence singles out.
-    std::optional<Parting> parting;
+    std::optional<SiteDivergence> divergence;
 };
 
 /// Ranks that hold different numbers for the same process group, or the same number for different ones.

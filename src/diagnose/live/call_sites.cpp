@@ -32,8 +32,9 @@ std::size_t times_called_before(const Caller& caller, const std::string& path, s
 /// A rank that skips a collective is noticed only when a shape differs, which may be some collectives later.
 /// Ranks may also call one collective from two branches as a matter of course, so a pair of places that was
 /// seen long before does not count.
-std::optional<Disagreement::Parting> find_parting(const Caller& majority, const Caller& minority,
-                                                  std::uint64_t number) {
+std::optional<Disagreement::SiteDivergence> find_site_divergence(const Caller& majority,
+                                                                 const Caller& minority,
+                                                                 std::uint64_t number) {
     constexpr std::uint64_t max_distance = 64;
     std::map<std::pair<std::string, std::string>, std::size_t> times_seen;
     std::vector<std::pair<std::uint64_t, const std::size_t*>> differences;
@@ -105,7 +106,7 @@ void add_call_sites(const JobView& job, const CommMembers& group, Disagreement& 
         disagreement.site.made_at = made_at(job, *member);
     }
     if (callers.size() != 2 || disagreement.sides.size() != 2) return;
-    disagreement.parting = find_parting(callers[0], callers[1], number);
+    disagreement.divergence = find_site_divergence(callers[0], callers[1], number);
     for (const std::size_t index : {0, 1}) {
         Disagreement::Side& side = disagreement.sides[index];
         side.called.place = place_apart_from(sites[index], callers[1 - index].process.call_sites);

@@ -19,11 +19,11 @@ Details advice_on_calls(const Disagreement& disagreement, const Side& odd, const
     const auto advice = [&](Detail::Kind kind, const std::string& place) {
         return Details{{kind, {.who = odd.ranks, .value = usual.called.place, .place = place}}};
     };
-    const auto& parting = disagreement.parting;
+    const auto& divergence = disagreement.divergence;
     if (odd.called.path.empty() || usual.called.path.empty()) return {};
     if (odd.is_routine && usual.is_routine && usual.called.code == CodeKind::fsdp &&
         odd.called.code == CodeKind::fsdp)
-        return advice(Detail::call_every_unit, parting ? parting->majority.place : usual.called.place);
+        return advice(Detail::call_every_unit, divergence ? divergence->majority.place : usual.called.place);
     if (odd.called.path == usual.called.path) return {};
     if (odd.called.code == CodeKind::checkpoint) return advice(Detail::save_on_all, odd.called.place);
     if (odd.called.code == CodeKind::logged_metric) return advice(Detail::log_on_all, odd.called.place);
@@ -83,13 +83,13 @@ Verdict by_vote(const Incident& incident, Disagreement disagreement) {
     if (!is_clear) return verdict;
     verdict.place = sides[0].called.place;
     if (!incident.live || disagreement.site.is_p2p()) return verdict;
-    if (const auto& parting = vote.majority ? disagreement.parting : std::nullopt)
-        verdict.details.push_back({Detail::parted,
+    if (const auto& divergence = vote.majority ? disagreement.divergence : std::nullopt)
+        verdict.details.push_back({Detail::diverged,
                                    {.who = sides[0].ranks,
                                     .others = sides[1].ranks,
-                                    .site = {.called = parting->minority},
-                                    .value = parting->majority.path,
-                                    .count = static_cast<std::int64_t>(parting->number)}});
+                                    .site = {.called = divergence->minority},
+                                    .value = divergence->majority.path,
+                                    .count = static_cast<std::int64_t>(divergence->number)}});
     verdict.next = advice_on_calls(disagreement, sides[0], sides[1]);
     return verdict;
 }
