@@ -129,9 +129,11 @@ BlockedCall BlockedCallReader::read(int tid) {
         case SYS_mkdirat:
         case SYS_unlinkat:
         case SYS_renameat2:
-        case SYS_faccessat:
+        case SYS_faccessat: {
             // With an empty path, the call is about the descriptor itself.
-            return on_path(arguments[1]).file.empty() ? on_descriptor(arguments[0]) : on_path(arguments[1]);
+            BlockedCall on_file = on_path(arguments[1]);
+            return on_file.file.empty() ? on_descriptor(arguments[0]) : on_file;
+        }
         case SYS_read:
         case SYS_write:
         case SYS_readv:

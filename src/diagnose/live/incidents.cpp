@@ -20,6 +20,13 @@ Incident live_incident(const JobView& job, ProcRefs procs) {
             .world_size = static_cast<int>(job.ranks().size())};
 }
 
+/// For an incident on which some rule is sure to speak.
+Verdict explained_verdict(const Incident& incident) {
+    Verdict verdict = judge(incident).at(0);
+    explain_culprit(incident.job, verdict);
+    return verdict;
+}
+
 ProcRefs in_condition(const JobView& job, const ProcRefs& ids, Condition condition) {
     return only(ids, [&](ProcRef id) { return condition_of(job, id) == condition; });
 }
@@ -202,18 +209,14 @@ std::optional<Verdict> judge_devices(const JobView& job) {
 Verdict judge_disagreement(const JobView& job, Disagreement disagreement) {
     Incident incident = live_incident(job, {});
     incident.disagreement = std::move(disagreement);
-    Verdict verdict = judge(incident).at(0);
-    explain_culprit(job, verdict);
-    return verdict;
+    return explained_verdict(incident);
 }
 
 std::optional<Verdict> judge_still_job(const JobView& job) {
     Incident incident = live_incident(job, {});
     incident.still_job = still_job(job);
     if (!incident.still_job) return std::nullopt;
-    Verdict verdict = judge(incident).at(0);
-    explain_culprit(job, verdict);
-    return verdict;
+    return explained_verdict(incident);
 }
 
 }  // namespace nccl_diag

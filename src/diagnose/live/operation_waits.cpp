@@ -3,6 +3,7 @@
 #include <unordered_map>
 
 #include "diagnose/live/condition.h"
+#include "diagnose/live/p2p_sizes.h"
 #include "diagnose/live/waits.h"
 #include "diagnose/waits/digests.h"
 #include "evidence/names.h"
@@ -88,12 +89,6 @@ Wait wait_on_host(const JobView& job, const CommMembers& group) {
         wait.site = last_operation_site(comm);
     }
     return wait;
-}
-
-const PeerTraffic& traffic_with(const Communicator& comm, int peer) {
-    static const PeerTraffic none;
-    const auto found = std::ranges::lower_bound(comm.peers, peer, {}, &PeerTraffic::peer);
-    return found != comm.peers.end() && found->peer == peer ? *found : none;
 }
 
 /// One direction between two ranks: `own` are sends and `theirs` receives, or the reverse.
@@ -209,11 +204,10 @@ WaitSite site_of(const JobView& job, const Wait& wait) {
     return site;
 }
 
-CallSiteId p2p_site(const Communicator& comm, int peer, bool sending, std::uint64_t number) {
-    const PeerTraffic& traffic = traffic_with(comm, peer);
-    const P2pCounts& counts = sending ? traffic.sends : traffic.receives;
-    const std::uint64_t back = counts.sizes.count - number;
-    return back < counts.recent.size() ? counts.recent[counts.recent.size() - 1 - back].site : 0;
+const PeerTraffic& traffic_with(const Communicator& comm, int peer) {
+    static const PeerTraffic none;
+    const auto found = std::ranges::lower_bound(comm.peers, peer, {}, &PeerTraffic::peer);
+    return found != comm.peers.end() && found->peer == peer ? *found : none;
 }
 
 void add_collective_wait(const JobView& job, const CommMembers& group, std::vector<Wait>& waits) {

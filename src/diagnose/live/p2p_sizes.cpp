@@ -4,6 +4,7 @@
 #include <unordered_map>
 
 #include "diagnose/live/call_sites.h"
+#include "diagnose/live/waits.h"
 #include "evidence/names.h"
 #include "stacks/call_paths.h"
 
@@ -89,6 +90,12 @@ Disagreement disagreement_on(const JobView& job, const End& sender, const End& r
 
 }  // namespace
 
+CallSiteId p2p_site(const Communicator& comm, int peer, bool sending, std::uint64_t number) {
+    const PeerTraffic& traffic = traffic_with(comm, peer);
+    const P2pCall* call = call_number(sending ? traffic.sends : traffic.receives, number);
+    return call != nullptr ? call->site : 0;
+}
+
 std::vector<Disagreement> find_p2p_mismatches(const JobView& job, const CommMembers& group) {
     constexpr std::size_t max_pairs = 16;
     std::unordered_map<int, const CommMember*> by_rank;
@@ -102,12 +109,10 @@ std::vector<Disagreement> find_p2p_mismatches(const JobView& job, const CommMemb
             const auto receiver = by_rank.find(sent.peer);
             if (receiver == by_rank.end() || receiver->second == &sender || found.size() == max_pairs)
                 continue;
-            const std::vector<PeerTraffic>& theirs = receiver->second->comm->peers;
-            const auto received = std::ranges::lower_bound(theirs, sender.comm->rank, {}, &PeerTraffic::peer);
-            if (received == theirs.end() || received->peer != sender.comm->rank) continue;
-            if (const std::optional<std::uint64_t> number = first_difference(sent.sends, received->receives))
-                found.push_back(disagreement_on(job, {sender, sent.sends},
-                                                {*receiver->second, received->receives}, *number));
+            const P2pCounts& receives = traffic_with(*receiver->second->comm, sender.comm->rank).receives;
+            if (const std::optional<std::uint64_t> number = first_difference(sent.sends, receives))
+                found.push_back(
+                    disagreement_on(job, {sender, sent.sends}, {*receiver->second, receives}, *number));
         }
     }
     return found;

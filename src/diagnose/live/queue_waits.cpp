@@ -7,6 +7,7 @@
 #include <tuple>
 
 #include "diagnose/live/condition.h"
+#include "diagnose/live/p2p_sizes.h"
 #include "diagnose/live/waits.h"
 
 namespace nccl_diag {
@@ -47,9 +48,8 @@ struct Stream {
 
 std::uint64_t issued_by(const Communicator& comm, QueuedKind kind, int peer) {
     if (kind == QueuedKind::collective) return comm.calls.count;
-    const auto traffic = std::ranges::lower_bound(comm.peers, peer, {}, &PeerTraffic::peer);
-    if (traffic == comm.peers.end() || traffic->peer != peer) return 0;
-    return (kind == QueuedKind::send ? traffic->sends : traffic->receives).called;
+    const PeerTraffic& traffic = traffic_with(comm, peer);
+    return (kind == QueuedKind::send ? traffic.sends : traffic.receives).called;
 }
 
 /// Lets every stream run as far as it can. Whatever is unknown counts as finished.

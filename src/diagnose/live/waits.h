@@ -57,8 +57,8 @@ WaitSite last_operation_site(const Communicator& comm);
 
 WaitSite site_of(const JobView& job, const Wait& wait);
 
-/// Where send or receive `number` was called; 0 if that is not known.
-CallSiteId p2p_site(const Communicator& comm, int peer, bool sending, std::uint64_t number);
+/// All zeros if there has been none.
+const PeerTraffic& traffic_with(const Communicator& comm, int peer);
 
 void add_init_waits(const JobView& job, std::vector<Wait>& waits);
 void add_collective_wait(const JobView& job, const CommMembers& group, std::vector<Wait>& waits);
