@@ -1,6 +1,7 @@
 #include "diagnose/diagnose.h"
 
 #include <algorithm>
+#include <csignal>
 #include <set>
 
 #include "diagnose/live/call_sites.h"
@@ -258,6 +259,16 @@ Seconds still_at_the_end(const JobView& job) {
     return open ? still.value_or(0) : 0;
 }
 
+/// How a step was ended from outside, if it was.
+std::optional<Reason> ending_of(const Evidence& evidence) {
+    if (!evidence.over || !is_terminated(evidence)) return std::nullopt;
+    if (evidence.slurm_ending == SlurmEnding::time_limit) return Reason::time_limit;
+    if (evidence.slurm_ending == SlurmEnding::preempted) return Reason::preempted;
+    const auto was_interrupted = [](const Task& task) { return std::ranges::count(task.signals, SIGINT) != 0; };
+    if (std::ranges::any_of(evidence.tasks, was_interrupted)) return Reason::interrupted;
+    return evidence.slurm_ending == SlurmEnding::cancelled ? Reason::cancelled : Reason::terminated;
+}
+
 Verdict nothing_wrong(const JobView& job) {
     const Evidence& evidence = job.evidence();
     const bool any_heard =
@@ -268,7 +279,8 @@ Verdict nothing_wrong(const JobView& job) {
                 .certainty = Certainty::possible,
                 .subject = {.duration = still},
                 .stalled_for = still};
-    return {.reason = uses_nccl(evidence) ? Reason::no_fault : Reason::nccl_unused};
+    if (!uses_nccl(evidence)) return {.reason = Reason::nccl_unused};
+    return {.reason = Reason::no_fault, .subject = {.summary = ending_of(evidence)}};
 }
 
 }  // namespace

@@ -67,6 +67,11 @@ bool is_complaint(const FaultEvent* event);
 /// Whether it is an exception that nothing caught.
 bool is_uncaught(const FaultEvent* event);
 
+/// Whether it is an exception for a full GPU.
+inline bool is_out_of_gpu_memory(const FaultEvent* event) {
+    return event->reason == Reason::out_of_gpu_memory;
+}
+
 template <class Item, class Test>
 std::vector<Item> only(std::vector<Item> items, Test test) {
     std::erase_if(items, [&](const Item& item) { return !test(item); });

@@ -28,6 +28,16 @@ std::size_t Incident::host_count() const {
     return hosts.size();
 }
 
+bool Incident::is_on_every_host(const Events& reports) const {
+    std::set<std::string_view> hosts;
+    for (const FaultEvent* event : reports) {
+        if (!event->origin.host.empty()) hosts.insert(event->origin.host);
+    }
+    return hosts.size() > 1 && std::ranges::all_of(job.ranks(), [&](ProcRef id) {
+        return job.at(id).host().empty() || hosts.contains(job.at(id).host());
+    });
+}
+
 std::optional<ProcRef> Incident::find_rank(int rank) const {
     const auto found = std::ranges::lower_bound(
         procs, rank, {}, [&](ProcRef id) { return job.at(id).rank.value_or(INT_MAX); });

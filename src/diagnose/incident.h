@@ -50,12 +50,15 @@ struct Death {
         after_peer,         ///< It had only reported that a peer was gone.
         left_comm,          ///< NCCL's RAS says so.
         finished,
+        last_error,  ///< Nothing shows its end, but the job did no work after its error.
     };
 
     Kind kind = Kind::own_failure;
     RankIds who;
     std::optional<Exit> exit;  ///< Absent for an exception, whose class is `exception` if known.
     std::string exception;
+    std::optional<Reason> reason;  ///< What the exception names by itself.
+    bool is_every_worker = false;  ///< As many processes printed it as a launcher has spoken of.
     WaitSite site;  ///< Where the others wait for it, if they do.
     Support support;
 };
@@ -141,6 +144,7 @@ struct Incident {
     ProcRefs procs;     ///< The ranks that it concerns, sorted.
     EventIndex events;
     int world_size = 0;          ///< 0 if unknown.
+    int workers = 0;  ///< How many processes a launcher's lines speak of.
     bool outlived_init = false;  ///< The job got through its first collectives, and then only timed out.
     bool held_by_nccl =
         false;  ///< Every rank is inside NCCL or was failed by it, so the network may be at fault.
@@ -157,6 +161,9 @@ struct Incident {
     std::optional<StillJob> still_job;
 
     std::size_t host_count() const;
+
+    /// Whether the job has several hosts, and all of them report the same. That is their set-up's doing.
+    bool is_on_every_host(const Events& reports) const;
 
     /// The one of `procs` that has this job-wide rank.
     std::optional<ProcRef> find_rank(int rank) const;

@@ -57,6 +57,11 @@ constexpr auto nccl_warnings = std::to_array<Row>({
     {"nccl_ib_pkey_value&not found in pkey table", warning, Reason::bad_pkey},
     {"could not open xml graph file", warning, Reason::no_graph_file},
     {"could not open xml topology file", warning, Reason::no_topology_file, inconclusive},
+    {"too many open files", warning, Reason::too_many_open_files},
+    {"error while attaching to shared memory", warning, Reason::cannot_attach_shm},
+    {"xml parse|xml import|attribute & of node &not found|could not find real path of /sys|"
+     "could not find a path for pattern|could not find net with id|no local path from gpu",
+     warning, Reason::bad_topology, inconclusive},
 
     {"net/ib& async &port error", port_down},
     {"port active", port_up},
@@ -111,8 +116,8 @@ constexpr auto gpu_errors = std::to_array<Row>({
     // CUDA adds "or a hardware error" to this one, which a peer's exit also causes.
     {"peergpumemory", gpu_unclear, {}, inconclusive},
     {"hardwareerror", gpu_error},
-    {"launchfailure|launchfailed|launchtimedout|launchtimeout|busyorunavailable|unknownerror|errorunknown|"
-     "nvlinksharp",
+    {"nvlinksharp", gpu_unclear, Reason::nvls_failed},
+    {"launchfailure|launchfailed|launchtimedout|launchtimeout|busyorunavailable|unknownerror|errorunknown",
      gpu_unclear},
     {"drivershuttingdown", cuda_failed, {}, inconclusive},
 });
@@ -185,7 +190,7 @@ FaultEvent classify_gpu_error(std::string_view text) {
     return table.classify(letters, cuda_failed);
 }
 
-std::optional<FaultEvent> classify_nccl_message(std::string_view message, bool is_warning) {
+std::optional<FaultEvent> classify_nccl_message(std::string_view message, bool is_warning, std::string_view source) {
     static const Table table(nccl_warnings);
     if (!is_warning && !has(message, "retrying")) return std::nullopt;
     FaultEvent event = table.classify(lower(message) + '$', warning);
@@ -195,6 +200,8 @@ std::optional<FaultEvent> classify_nccl_message(std::string_view message, bool i
         const bool of_nvml = event.inconclusive;
         event = classify_gpu_error(message);
         if (of_nvml && event.kind != gpu_error && event.kind != gpu_unclear) event = {};
+        // Only its place in NCCL's source shows that a failed call was one of NVLS.
+        if (event.kind == cuda_failed && has(source, "nvls")) event = {gpu_unclear, Reason::nvls_failed};
     }
     event.from_nccl = true;
     event.quote.text = message.substr(0, max_event_text_length);
@@ -212,6 +219,9 @@ std::optional<FaultEvent> classify_nccl_message(std::string_view message, bool i
 FaultEvent reclassified(const FaultEvent& event) {
     FaultEvent fresh = classify_nccl_message(event.quote.text).value_or(event);
     if (fresh.kind == warning && !fresh.reason) return event;
+    // An agent makes this kind of a failed call only for its place in NCCL's source, which is not saved.
+    if (fresh.kind == cuda_failed && event.kind == gpu_unclear)
+        fresh = classify_nccl_message(event.quote.text, true, "nvls").value_or(event);
     fresh.at = event.at;
     if (fresh.device.empty()) fresh.device = event.device;
     return fresh;

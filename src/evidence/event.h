@@ -46,6 +46,7 @@ enum class FaultKind : std::uint8_t {
     peer_closed,  ///< A connection of NCCL, Gloo or the store closed, which is nearly always an effect.
     nccl_failed,  ///< A framework or a test passes on an error of NCCL's.
 
+    rendezvous_failed,  ///< A launcher, the store or Gloo could not bring the processes together.
     clients_missing,    ///< At PyTorch's store. `code` have joined, of `total`.
     store_unreachable,  ///< At `peer`.
     id_awaited,         ///< From the one in `ranks`. That and `code`, the waiter, count within the group.
@@ -54,12 +55,14 @@ enum class FaultKind : std::uint8_t {
     timed_out,          ///< An operation did.
     watchdog_stuck,
 
-    exception,  ///< Of the program's own. `code` is 1 if the line shows that nothing caught it.
+    exception,  ///< Of the program's own. `code` is 1 if the lines show that nothing caught it.
     exited,     ///< With the status `code`, which is not 0.
     killed,     ///< By the signal `code`.
     out_of_memory,
     node_failed,
-    cancelled,  ///< A launcher or a user has begun to end the job.
+    cancelled,  ///< A launcher or a user has begun to end the job. `reason` says how, if from outside.
+    finished,   ///< `code` is one of the said_by_ constants.
+    error_line,  ///< Any other line that speaks of an error.
 
     test_began,  ///< nccl-tests has printed the head of its table. `code` counts the rows since.
     test_passed,
@@ -82,7 +85,7 @@ struct Quote {
 
 struct FaultEvent {
     FaultKind kind = FaultKind::warning;
-    std::optional<Reason> reason;  ///< The fault of the set-up that the line names by itself. Not saved.
+    std::optional<Reason> reason;  ///< The fault or the ending that the line names by itself. Not saved.
     /// The same line also appears when the fault lies elsewhere, or when there is none. Not saved.
     bool inconclusive = false;
     RankId origin;
@@ -96,10 +99,12 @@ struct FaultEvent {
     std::int64_t code = 0;
     std::int64_t total = 0;
     std::vector<int> ranks;
-    std::uint64_t repeats = 0;  ///< How often an agent saw the same again after `at`.
+    std::uint64_t repeats = 0;  ///< How often an agent saw the same again after `at`, or a log repeats it.
+    std::string place;          ///< The user's line in an exception's traceback: "train.py:21".
+    std::string path;           ///< The same with its callers: "train.py:90 > train.py:21 step".
 
     bool after_cancel = false;  ///< The job was already being ended.
-    bool survived = false;      ///< The same process went on to finish an init, or to connect.
+    bool survived = false;      ///< The same process went on to finish an init or to connect, or the job to work.
     bool earlier_run = false;   ///< The file holds several runs, and this is not from the last.
 
     bool operator==(const FaultEvent&) const = default;
@@ -107,6 +112,20 @@ struct FaultEvent {
 
 /// The `code` of a link_failed whose queue had already failed, which says nothing about the cause.
 inline constexpr int flushed_completion = 5;
+
+/// The `code` of a warning after which NCCL returned an error.
+inline constexpr int returned_to_caller = 1;
+
+/// The `code` of FaultKind::cancelled.
+inline constexpr int cancelled_from_outside = 0;
+inline constexpr int cancelled_by_slurm_after_failure = 1;
+/// torchrun and mpirun end the other workers first, and then report the one that failed.
+inline constexpr int cancelled_by_launcher = 2;
+
+/// The `code` of FaultKind::finished. A job's script says "done" whatever became of its program.
+inline constexpr int said_by_script = 0;
+inline constexpr int said_by_trainer = 1;
+inline constexpr int said_by_launcher = 2;
 
 inline bool is_connect(const FaultEvent& event) {
     return event.kind == FaultKind::connect_retried || event.kind == FaultKind::connect_failed;

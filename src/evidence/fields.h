@@ -52,21 +52,23 @@ NCCL_DIAG_NAMES(InitStage, "none", "interface_chosen", "network_chosen", "rendez
     "connecting", "complete")
 NCCL_DIAG_NAMES(FaultKind, "warning", "init_refused", "operations_differ", "gpu_error", "gpu_unclear", "gpu_full",
     "cuda_failed", "p2p_failed", "link_failed", "rdma_error", "port_down", "port_up", "odd_hardware",
-    "connect_retried", "connect_failed", "peer_closed", "nccl_failed", "clients_missing", "store_unreachable",
+    "connect_retried", "connect_failed", "peer_closed", "nccl_failed", "rendezvous_failed", "clients_missing", "store_unreachable",
     "id_awaited", "key_awaited", "ranks_absent", "timed_out", "watchdog_stuck", "exception", "exited", "killed",
-    "out_of_memory", "node_failed", "cancelled", "test_began", "test_passed", "test_wrong", "ras_behind",
+    "out_of_memory", "node_failed", "cancelled", "finished", "error_line", "test_began", "test_passed", "test_wrong", "ras_behind",
     "ras_silent", "ras_gone", "ras_empty")
 NCCL_DIAG_FIELDS(RankId, F(rank), F(host), F(process))
 NCCL_DIAG_FIELDS(Quote, F(file), F(line), F(text))
 NCCL_DIAG_FIELDS(FaultEvent, F(kind), F(at), AS("text", quote.text), F(device), F(peer), F(peer_port), F(code),
     F(repeats), AS("file", quote.file), AS("line", quote.line), F(origin), F(time), F(total), F(ranks),
-    F(after_cancel), F(survived), F(earlier_run))
+    F(after_cancel), F(survived), F(earlier_run), F(place), F(path))
 
-NCCL_DIAG_FIELDS(CollectiveProgress, F(origin), F(group), F(whole_job), F(rank), F(size), F(members), F(issued),
-    F(waits_in), F(idle), F(timed_out), F(p2p_peer), F(calls), F(place), F(quote))
+NCCL_DIAG_FIELDS(CallPlace, F(place), F(path))
+NCCL_DIAG_FIELDS(CollectiveProgress, F(origin), F(group), F(description), F(whole_job), F(rank), F(size), F(members), F(issued),
+    F(waits_in), F(idle), F(timed_out), F(p2p_peer), F(calls), F(call_sites), F(called), F(quote))
 NCCL_DIAG_FIELDS(KeyLines, F(version), F(interface), F(network), F(progress), F(stacks))
+NCCL_DIAG_FIELDS(LastStep, F(quote))
 NCCL_DIAG_FIELDS(LogEvidence, F(files), F(events), F(progress_reports), F(key_lines), F(world_size), F(earlier_runs),
-    F(lines_missing), F(watched))
+    F(lines_missing), F(watched), F(last_lines), F(last_step))
 
 NCCL_DIAG_FIELDS(Interface, F(name), F(address), F(prefix_length), F(host_local), F(no_carrier))
 NCCL_DIAG_NAMES(ConnectionState, "listening", "established", "unanswered", "unacknowledged")
@@ -109,8 +111,9 @@ NCCL_DIAG_FIELDS(Task, F(id), F(node), F(hostname), F(contact), F(heard_at), F(t
 NCCL_DIAG_FIELDS(Thresholds, F(notice), F(grace), F(timeout), F(idle_timeout), F(limit), F(may_end))
 NCCL_DIAG_FIELDS(Launch, F(time), F(user), F(folder), F(command), F(commit), F(edits), F(digest_key),
     F(restarts))
+NCCL_DIAG_NAMES(SlurmEnding, "unknown", "time_limit", "preempted", "cancelled")
 NCCL_DIAG_FIELDS(Evidence, F(step), F(thresholds), F(now), F(resumed_at), F(large), F(lag), F(over), F(launch),
-    F(untimed), F(tasks), AS("testimony", log_evidence), AS("told", reported))
+    F(untimed), F(slurm_ending), F(tasks), AS("testimony", log_evidence), AS("told", reported))
 
 #undef AS
 #undef F

@@ -75,6 +75,9 @@ struct Launch {
     bool operator==(const Launch&) const = default;
 };
 
+/// Why Slurm ended a step's job, if it did and has said so.
+enum class SlurmEnding { unknown, time_limit, preempted, cancelled };
+
 /// All that is known about one step at one moment.
 struct Evidence {
     std::string step;  ///< "4211.0".
@@ -85,6 +88,7 @@ struct Evidence {
     /// How much older than usual the news of a live task may be.
     Seconds lag = 0;
     bool over = false;                        ///< The step has ended.
+    SlurmEnding slurm_ending = SlurmEnding::unknown;
     std::vector<Task> tasks;                  ///< Every task that should exist, ordered by id.
     std::optional<LogEvidence> log_evidence;  ///< If plain logs or dumps were read.
 

@@ -87,6 +87,7 @@ enum class Doing : std::uint8_t {
     in_d_state,
     ignores_ras,
     watchdog_stuck,
+    misses_completions,  ///< Its dump shows operations as pending that its peers have long finished.
     running,  ///< It is not yet known whether it works.
 
     in_debugger,
@@ -124,6 +125,7 @@ struct Subject {
     std::int64_t total = 0;
     std::vector<int> numbers;
     Seconds duration = 0;
+    Seconds period = 0;
     InitStage init_stage = InitStage::none;
     std::string place;
     Quote quote;

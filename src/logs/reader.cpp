@@ -132,6 +132,15 @@ bool LogReader::read(const std::string& path, bool found) {
     }
 }
 
+void LogReader::read_line(const std::string& source, std::string_view text) {
+    parsed_->files.push_back(source);
+    const std::vector<Quote> last_lines = parsed_->last_lines;
+    JobLog log(*parsed_, {});
+    log.line(text, 0, false);
+    log.finish();
+    parsed_->last_lines = last_lines;
+}
+
 Evidence LogReader::finish() {
     // Where a job has a file for each node or rank, a skipped one may be why some ranks are silent.
     const auto& processes = parsed_->processes;

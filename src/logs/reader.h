@@ -30,6 +30,9 @@ class LogReader {
     /// the ones that are neither logs nor dumps are passed over in silence. False if nothing of it was read.
     bool read(const std::string& path, bool found = false);
 
+    /// Reads one line that stands in no file, such as Slurm's account of the job.
+    void read_line(const std::string& source, std::string_view text);
+
     /// Call once, after the last file.
     Evidence finish();
 

@@ -74,7 +74,7 @@ void describe_logged(const JobView& job, const RankRows& rank_rows, std::vector<
         where.nccl = progress.waits_in != 0 ? fmt::format("in collective {}", progress.waits_in)
                                             : "after " + count_text(progress.issued, "collective");
         if (!progress.group.empty()) where.nccl += " (" + progress.group + ")";
-        if (where.place.empty()) where.place = progress.place;
+        if (where.place.empty()) where.place = progress.called.place;
     }
 }
 

@@ -55,6 +55,13 @@ std::string hosts_text(const RankIds& ids) {
     return list_text(hosts);
 }
 
+/// Whether the verb that follows them is in the plural. A log names one rank once for each of its lines.
+bool are_several(const RankIds& ids) {
+    return std::ranges::any_of(ids, [&](const RankId& id) {
+        return id.task ? id != ids.front() : id.rank && ids.front().rank && id.rank != ids.front().rank;
+    });
+}
+
 /// "rank 2 on n3". `nobody` stands in for ranks that are not known.
 std::string name_text(const RankIds& ids, const char* nobody) {
     const std::string known = ranks_text(ids);
@@ -69,7 +76,9 @@ std::string name_text(const RankIds& ids, const char* nobody) {
     if (!known.empty() && std::ranges::any_of(ids, is_only_host))
         return (*nobody != '\0' ? "ranks on " : "") + hosts_text(ids);
     const std::string ranks = known.empty() ? nobody : known;
-    const std::string hosts = hosts_text(ids);
+    // So would the hosts of only some of the ranks.
+    const auto lacks_host = [](const RankId& id) { return id.rank && id.host.empty(); };
+    const std::string hosts = are_several(ids) && std::ranges::any_of(ids, lacks_host) ? "" : hosts_text(ids);
     return ranks + (ranks.empty() || hosts.empty() ? "" : " on ") + hosts;
 }
 
@@ -77,13 +86,6 @@ std::string name_text(const RankIds& ids, const char* nobody) {
 std::string identity_text(const RankId& id) {
     return fmt::format("{} ({}{}task {}{})", ranks_text({id}), id.host, id.host.empty() ? "" : ", ",
                        id.task.value_or(0), id.pid != 0 ? fmt::format(", pid {}", id.pid) : "");
-}
-
-/// Whether the verb that follows them is in the plural. A log names one rank once for each of its lines.
-bool are_several(const RankIds& ids) {
-    return std::ranges::any_of(ids, [&](const RankId& id) {
-        return id.task ? id != ids.front() : id.rank && ids.front().rank && id.rank != ids.front().rank;
-    });
 }
 
 std::string site_text(const WaitSite& site) {
@@ -199,6 +201,12 @@ std::string end_text(const Subject& subject) {
     return subject.name.empty() ? "met an error in CUDA" : "raised " + subject.name;
 }
 
+/// Who has failed. `count` says that the job's size is not known, so that these files may lack some ranks.
+std::string failed_text(const Subject& subject) {
+    if (subject.is_every_rank) return subject.count == 0 ? "every rank" : "every rank in these files";
+    return name_text(subject.who, subject.exit ? "a process" : "the program");
+}
+
 std::string fill(std::string_view text, const Subject& subject, const Verdict& verdict);
 
 /// What `{key}` stands for. `{count:rank}` gives "1 rank" or "3 ranks".
@@ -210,6 +218,7 @@ std::string value_of(std::string_view key, const Subject& s, const Verdict& verd
     const RankId first = s.who.empty() ? RankId() : s.who.front();
     key = until(key, ":");
     if (key == "who") return s.is_every_rank ? "every rank" : name_text(s.who, "a rank");
+    if (key == "failed") return failed_text(s);
     if (key == "named") return name_text(s.who, "");
     if (key == "where") return where_text(s.who);
     if (key == "known_ranks") return ranks_text(s.who);
@@ -247,6 +256,7 @@ std::string value_of(std::string_view key, const Subject& s, const Verdict& verd
     if (key == "total") return s.total == 0 ? "" : counted(s.total);
     if (key == "numbers") return ranges_text(s.numbers);
     if (key == "duration") return duration_text(s.duration);
+    if (key == "period") return s.period == 0 ? "" : duration_text(s.period);
     if (key == "quote") return s.quote.text;
     if (key == "source")
         return s.quote.file +

@@ -92,6 +92,14 @@ const Frames& call_site(const Process& process, CallSiteId site) {
     return site < process.call_sites.size() ? process.call_sites[site] : unknown;
 }
 
+std::optional<Frame> traceback_frame(std::string_view line) {
+    if (!trimmed(line).starts_with("File \"")) return std::nullopt;
+    return Frame{.function = std::string(trimmed(after(after(line, "\", line "), ", in "))),
+                 .file = std::string(until(after(line, "\""), "\"")),
+                 .line = leading_int(after(line, "\", line ")).value_or(0),
+                 .python = true};
+}
+
 std::optional<ProgramError> last_traceback(std::string_view output) {
     constexpr std::size_t max_text_length = 240;
     const std::size_t mark = output.rfind("Traceback (most recent call last):");
@@ -105,11 +113,8 @@ std::optional<ProgramError> last_traceback(std::string_view output) {
     std::vector<Frame> frames;
     for (std::string_view line : pieces_of(after(output.substr(mark), "\n"), "\n")) {
         if (line.starts_with(prefix)) line.remove_prefix(prefix.size());
-        if (line.starts_with("  File \"")) {
-            frames.push_back({.function = std::string(trimmed(after(after(line, "\", line "), ", in "))),
-                              .file = std::string(until(after(line, "\""), "\"")),
-                              .line = leading_int(after(line, "\", line ")).value_or(0),
-                              .python = true});
+        if (std::optional<Frame> frame = traceback_frame(line)) {
+            frames.push_back(std::move(*frame));
         } else if (!frames.empty() && !trimmed(line).empty() && !line.starts_with(' ')) {
             return ProgramError{std::string(trimmed(line).substr(0, max_text_length)),
                                 frames_that_matter(frames), has(heading, "Exception in thread")};

@@ -21,6 +21,9 @@ std::string place_apart_from(const Frames& frames, const std::vector<Frames>& ot
 /// Empty if the site is not known.
 const Frames& call_site(const Process& process, CallSiteId site);
 
+/// Reads `  File "train.py", line 21, in step`.
+std::optional<Frame> traceback_frame(std::string_view line);
+
 /// The last of Python's tracebacks in a program's output, whose lines may all have a prefix such as "[rank2]:
 /// ".
 std::optional<ProgramError> last_traceback(std::string_view output);

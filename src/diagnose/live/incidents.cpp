@@ -181,7 +181,7 @@ std::optional<Verdict> judge_failure(const JobView& job) {
     std::optional<Verdict> verdict = judge_with(incident, events, job.procs());
     if (verdict || !incident.held_by_nccl) return verdict;
 
-    verdict = verdict_on(Reason::unexplained_error, {.others = job.ids_of(failed)}, {Certainty::possible});
+    verdict = verdict_on(Reason::nccl_returned_error, {.others = job.ids_of(failed)}, {Certainty::possible});
     const ProcRef first = std::ranges::min(failed, {}, [&](ProcRef id) {
         const auto& own = job.process(id).log.events;
         return own.empty() ? job.now() : own.front().at;

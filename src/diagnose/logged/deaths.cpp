@@ -47,10 +47,17 @@ Death death_of(const LogIndex& log, const Events& events, const RankIds& who) {
     const FaultEvent& first = *events.front();
     const auto code = static_cast<int>(first.code);
     Death death{.kind = Death::Kind::first_to_end, .who = who};
-    if (first.kind == FaultKind::exception) death.exception = first.device;
+    if (first.kind == FaultKind::exception) {
+        death.exception = first.device;
+        death.reason = first.reason;
+        death.support.place = first.place;
+        death.is_every_worker = log.workers > 1 && !first.origin.rank && first.repeats + 1 >= static_cast<std::uint64_t>(log.workers);
+    }
     if (first.kind == FaultKind::exited) death.exit = {.status = code};
     if (first.kind == FaultKind::killed) death.exit = {.signal = code};
     if (first.kind == FaultKind::out_of_memory) death.exit = {.out_of_memory = true};
+    cite(death.support.details, {&first});
+    if (!first.path.empty()) death.support.details.push_back({Detail::raised_at, {.value = first.path}});
     cite(death.support.details, events);
     if (const Events complaints = only(log.events.all(), is_complaint); !complaints.empty()) {
         death.support.details.push_back({Detail::is_an_effect});
@@ -91,6 +98,11 @@ std::optional<Death> quiet_exit(const LogIndex& log, const Onset& trouble) {
     }
     const Events ends =
         only(log.events.of({FaultKind::exited, FaultKind::killed}), [&](const FaultEvent* event) {
+            // A job's script fails for any reason, so its status says something only if nothing else does.
+            if (event->inconclusive && std::ranges::any_of(log.events.all(), [](const FaultEvent* other) {
+                    return is_complaint(other) || other->reason || other->kind == FaultKind::exception;
+                }))
+                return false;
             return log.events.complaint_of(event->origin) == nullptr && trouble.precedes(*event) == false &&
                    !warned.contains(event->origin.process);
         });
@@ -123,14 +135,24 @@ std::optional<Death> quiet_exit(const LogIndex& log, const Onset& trouble) {
     return death_of(log, events, origins);
 }
 
+/// The launcher's report says whose an exception without a rank is, if that rank then ended.
+Death death_by_exception(const LogIndex& log, Events events, const Onset& trouble) {
+    RankIds who = origins_of(events);
+    const bool has_no_rank = std::ranges::none_of(who, [](const RankId& id) { return id.rank.has_value(); });
+    if (const std::optional<Death> end = has_no_rank ? quiet_exit(log, trouble) : std::nullopt; end && !end->who.empty())
+        who = end->who;
+    return death_of(log, events, who);
+}
+
 /// An uncaught exception, or a lack of memory: no other rank can have caused it.
 std::optional<Death> own_failure(const LogIndex& log) {
     const Onset trouble = other_trouble(log);
     const auto unprovoked = [&](const FaultEvent* event) {
         return !complained_before(log, *event) && trouble.precedes(*event) != true;
     };
+    // A rank that runs out of GPU memory may hang in its clean-up, and print why only after a peer's timeout.
     const Events raised = only(log.events.of({FaultKind::exception}), [&](const FaultEvent* event) {
-        return is_uncaught(event) && unprovoked(event);
+        return is_uncaught(event) && (unprovoked(event) || (is_out_of_gpu_memory(event) && !complained_before(log, *event)));
     });
     const Events kills = only(log.events.of({FaultKind::killed}), [&](const FaultEvent* event) {
         return is_outright(*event) && unprovoked(event);
@@ -148,7 +170,7 @@ std::optional<Death> own_failure(const LogIndex& log) {
                         })));
     }
     if (raised.empty()) return std::nullopt;
-    const FaultEvent& first = earliest_of(raised);
+    const FaultEvent& first = earliest_of(preferring(raised, is_out_of_gpu_memory));
     if (Onset(kills).precedes(first) == true && !std::ranges::any_of(kills, [&](const FaultEvent* event) {
             return is_same_process(event->origin, first.origin);
         }))
@@ -157,7 +179,7 @@ std::optional<Death> own_failure(const LogIndex& log) {
     const Events events = only(raised, [&](const FaultEvent* event) {
         return event == &first || (event->device == first.device && first_effect.precedes(*event) != true);
     });
-    return death_of(log, events, origins_of(events));
+    return death_by_exception(log, events, trouble);
 }
 
 /// Any other end that no complaint explains.
@@ -178,6 +200,26 @@ std::optional<Death> first_death(const LogIndex& log) {
                (event->code == first.code && first_effect.precedes(*event) == false);
     });
     return death_of(log, events, origins_of(events));
+}
+
+/// The last error of a job that shows no other trouble, and did no work after it.
+std::optional<Death> last_error(const LogIndex& log) {
+    using enum FaultKind;
+    const auto is_surely_outside = [](const FaultEvent* event) {
+        return event->code == cancelled_from_outside && event->reason && event->reason != Reason::terminated;
+    };
+    const Events raised = only(log.events.of({exception}), [&](const FaultEvent* event) {
+        return !event->inconclusive || !log.events.has({finished, cancelled});
+    });
+    if (raised.empty() || log.events.has({timed_out, watchdog_stuck}) ||
+        std::ranges::any_of(log.events.of({cancelled}), is_surely_outside))
+        return std::nullopt;
+    const auto has_traceback = [](const FaultEvent* event) { return !event->inconclusive; };
+    const FaultEvent* last = preferring(preferring(raised, is_out_of_gpu_memory), has_traceback).back();
+    Death death = death_of(log, {last}, {last->origin});
+    death.kind = Death::Kind::last_error;
+    death.support.certainty = Certainty::possible;
+    return death;
 }
 
 std::optional<Death> left_communicator(const LogIndex& log) {
@@ -225,7 +267,7 @@ std::vector<Death> deaths_in(const LogIndex& log) {
         death->kind = Death::Kind::own_failure;
         return {std::move(*death)};
     }
-    for (const auto find : {first_death, left_communicator, finished_early}) {
+    for (const auto find : {first_death, left_communicator, finished_early, last_error}) {
         if (std::optional<Death> death = find(log)) return {std::move(*death)};
     }
     return {};

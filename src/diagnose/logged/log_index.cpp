@@ -24,9 +24,10 @@ bool is_in_scope(const FaultEvent& event, LogIndex::Scope scope) {
     // No cancellation brings these about, so they have only waited in a buffer.
     const bool of_setup = event.kind == FaultKind::warning || event.kind == FaultKind::init_refused ||
                           event.reason == Reason::cannot_lock_memory;
-    if (event.after_cancel && !reported_late && !of_setup && event.kind != FaultKind::cancelled) return false;
+    // A full GPU's traceback may wait behind a collective until the job is ended.
+    if (event.after_cancel && !reported_late && !of_setup && !is_out_of_gpu_memory(&event) && event.kind != FaultKind::cancelled) return false;
     if (!event.survived || is_lasting(event.kind)) return true;
-    return scope == LogIndex::Scope::survived_too && event.kind != FaultKind::connect_retried;
+    return scope == LogIndex::Scope::survived_too && event.from_nccl && event.kind != FaultKind::connect_retried;
 }
 
 /// Older watchdogs name no group. Their lines are of the whole job if ranks number as they do in it.
@@ -44,8 +45,7 @@ bool share_a_rank(const GroupProgress& progress_reports) {
 
 }  // namespace
 
-LogIndex::LogIndex(const JobView& job_view, Scope scope) : Incident{.job = job_view} {
-    const LogEvidence& evidence = *job.evidence().log_evidence;
+LogIndex::LogIndex(const JobView& job_view, Scope scope) : Incident{.job = job_view}, evidence(*job_view.evidence().log_evidence) {
     Events in_scope;
     for (const FaultEvent& event : evidence.events) {
         if (is_in_scope(event, scope)) in_scope.push_back(&event);
@@ -59,6 +59,7 @@ LogIndex::LogIndex(const JobView& job_view, Scope scope) : Incident{.job = job_v
                         return progress.timed_out && progress.waits_in > first_collectives;
                     });
     world_size = evidence.world_size;
+    workers = evidence.workers;
     if (!evidence.watched) procs = job.ranks();
 }
 
@@ -116,8 +117,9 @@ std::vector<GroupProgress> groups_of(const LogIndex& log) {
 WaitSite site_of(const CollectiveProgress& progress) {
     return {.kind = progress.pending,
             .number = progress.waits_in,
-            .comm = progress.group,
-            .in_process_group = !progress.group.empty()};
+            .comm = group_text(progress),
+            .in_process_group = !progress.group.empty(),
+            .called = progress.called};
 }
 
 void cite_stack(Details& details, const JobView& job, ProcRef id) {

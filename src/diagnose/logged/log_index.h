@@ -18,6 +18,7 @@ struct LogIndex : Incident {
     /// Leaves out what followed a cancellation, which is an effect. It has no observations yet.
     LogIndex(const JobView& job_view, Scope scope);
 
+    const LogEvidence& evidence;
     std::span<const CollectiveProgress> progress_reports;
     bool lines_missing = false;
 };

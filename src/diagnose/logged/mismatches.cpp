@@ -31,7 +31,7 @@ std::optional<Disagreement> disagreement_in(const LogIndex& log, const GroupProg
     if (number == 0) return std::nullopt;
     const CollectiveProgress& first = *group.front();
     const bool named = !first.group.empty();
-    Disagreement found{.site = site_of({.group = first.group, .waits_in = number}),
+    Disagreement found{.site = site_of({.group = first.group, .description = first.description, .waits_in = number}),
                        .support = {named ? Certainty::proved : Certainty::likely}};
     found.site.first = number;
     std::map<int, const CollectiveProgress*> voters;
@@ -44,7 +44,13 @@ std::optional<Disagreement> disagreement_in(const LogIndex& log, const GroupProg
     for (const auto& [rank, progress] : voters) {
         const Operation& operation = *operation_at(progress->calls, number);
         const auto [entry, fresh] = side_of.emplace(operation.fingerprint, found.sides.size());
-        if (fresh) found.sides.push_back({.operation = operation, .quote = progress->quote});
+        if (fresh) {
+            // A dump's quote is of the operation that its rank waits in, which may be a later one.
+            const CallSiteId site = site_at(progress->calls, number);
+            found.sides.push_back({.operation = operation,
+                                   .quote = site == 0 ? progress->quote : Quote(),
+                                   .called = site == 0 ? CallPlace() : progress->call_sites.at(site - 1)});
+        }
         const bool numbered_as_job = progress->group.empty() && !progress->origin.rank;
         found.sides[entry->second].ranks.push_back(numbered_as_job ? log.id_of_rank(rank)
                                                                    : member_of(log, *progress));

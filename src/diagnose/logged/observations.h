@@ -17,6 +17,13 @@ std::optional<Disagreement> disagreement_in(const LogIndex& log, const GroupProg
 /// cycle or neither.
 void observe_lag(LogIndex& log);
 
+/// The ranks whose dumps show a collective as pending, though a peer has finished a later one that needs them.
+/// Their GPUs have done both, so they are no waiters: their processes can no longer ask their GPUs.
+std::optional<Absence> missing_completions(const LogIndex& log, const std::vector<GroupProgress>& groups);
+
+/// The few members of a group that have left no dump, while all the others wait in one collective.
+std::optional<Absence> without_dumps(const LogIndex& log, const std::vector<GroupProgress>& groups);
+
 /// The ranks that never came to PyTorch's store or to NCCL's init.
 std::optional<Absence> missing_ranks(const LogIndex& log);
 

@@ -1,12 +1,10 @@
 #include "diagnose/logged/post_mortem.h"
 
 #include <algorithm>
-#include <array>
-#include <set>
 
+#include "diagnose/logged/endings.h"
 #include "diagnose/logged/observations.h"
 #include "diagnose/setups.h"
-#include "env/catalogue.h"
 
 namespace nccl_diag {
 namespace {
@@ -60,95 +58,8 @@ LogIndex observed(const JobView& job, LogIndex::Scope scope) {
     return log;
 }
 
-bool is_failure(const FaultEvent* event) {
-    constexpr std::array kinds{FaultKind::exited, FaultKind::killed, FaultKind::out_of_memory,
-                               FaultKind::node_failed, FaultKind::test_wrong};
-    // NCCL warns of closed connections as ranks leave at the end.
-    const bool at_exit = event->kind == FaultKind::peer_closed && event->from_nccl;
-    return (is_complaint(event) && !at_exit) || std::ranges::count(kinds, event->kind) != 0 ||
-           is_uncaught(event);
-}
-
-bool is_under_way(const Process& process) {
-    return is_in_init(process) || (!process.communicators.empty() && !is_done_with_nccl(process));
-}
-
-/// Whether every test that began has passed, and no other program began after the last.
-std::optional<Verdict> test_passed(const LogIndex& log, const Events& runs) {
-    const JobView& job = log.job;
-    const auto passed = std::ranges::count(runs, FaultKind::test_passed, &FaultEvent::kind);
-    const bool all_passed = runs.back()->kind == FaultKind::test_passed && 2 * passed >= std::ssize(runs);
-    const bool ends_are_logged =
-        std::ranges::any_of(log.procs, [&](ProcRef id) { return is_done_with_nccl(job.process(id)); });
-    const bool another_began = std::ranges::any_of(log.procs, [&](ProcRef id) {
-        const Process& process = job.process(id);
-        const Quote& last = job.key_lines(id).progress;
-        if (last.file != runs.back()->quote.file)
-            return is_in_init(process) || (ends_are_logged && is_under_way(process));
-        return is_under_way(process) && last.line > runs.back()->quote.line;
-    });
-    if (!all_passed || another_began) return std::nullopt;
-    Verdict verdict{.reason = Reason::test_passed};
-    cite(verdict.details, {runs.back()});
-    return verdict;
-}
-
-/// Only an end that the files show: a test that passed, or every rank closing all its communicators.
-std::optional<Verdict> ended_well(const LogIndex& log) {
-    const JobView& job = log.job;
-    if (std::ranges::any_of(log.events.all(), is_failure) || log.events.has({FaultKind::cancelled}) ||
-        log.disagreement)
-        return std::nullopt;
-    if (const Events runs = log.events.of({FaultKind::test_began, FaultKind::test_passed}); !runs.empty())
-        return test_passed(log, runs);
-
-    const ProcRefs users =
-        only(log.procs, [&](ProcRef id) { return !job.process(id).communicators.empty(); });
-    if (users.empty() || log.lines_missing ||
-        std::ranges::any_of(log.procs, [&](ProcRef id) { return is_under_way(job.process(id)); }))
-        return std::nullopt;
-    // A program may close its communicators as an exception unwinds, and print the traceback afterwards.
-    const Quote& closed = job.key_lines(users.back()).progress;
-    if (std::ranges::any_of(log.events.of({FaultKind::exception}), [&](const FaultEvent* event) {
-            return event->quote.file == closed.file && event->quote.line > closed.line;
-        }))
-        return std::nullopt;
-    std::set<int> ranks;
-    int size = log.world_size;
-    for (const ProcRef id : users) {
-        for (const Communicator& comm : job.process(id).communicators) {
-            ranks.insert(comm.rank);
-            size = std::max(size, comm.size);
-        }
-    }
-    if (std::ssize(ranks) < size) return std::nullopt;
-    Verdict verdict{.reason = Reason::closed_cleanly, .certainty = Certainty::likely};
-    cite(verdict.details, closed, job.id_of(users.back()));
-    return verdict;
-}
-
-Verdict too_little(const LogIndex& log) {
-    const Events failures = only(log.events.all(), [](const FaultEvent* event) {
-        return is_failure(event) || event->kind == FaultKind::exception;
-    });
-    Verdict verdict{.reason = log.events.has({FaultKind::test_wrong})         ? Reason::wrong_values
-                              : !failures.empty()                             ? Reason::unexplained_error
-                              : log.events.has({FaultKind::cancelled})        ? Reason::cancelled
-                              : log.procs.empty() && log.events.all().empty() ? Reason::nothing_logged
-                                                                              : Reason::no_end_logged,
-                    .certainty = Certainty::possible};
-    // From 2.30 the lines of a clean end are in the subsystem DESTROY, which is off by default.
-    const auto may_not_log_its_end = [&](ProcRef id) {
-        const Process& process = log.job.process(id);
-        return env::parse_version(process.log.version) >= env::Version{2, 30} && !is_done_with_nccl(process);
-    };
-    if (failures.empty() && std::ranges::any_of(log.procs, may_not_log_its_end))
-        verdict.next = {{Detail::end_not_logged}};
-    verdict.next.push_back({Detail::capture_more});
-    cite(verdict.details, log.events.of({FaultKind::warning, FaultKind::port_down}), 2);
-    cite(verdict.details, failures);
-    cite(verdict.details, log.events.of({FaultKind::cancelled}), 1);
-    return verdict;
+bool is_ending(const Verdict& verdict) {
+    return verdict.cause == Cause::time_limit || verdict.cause == Cause::preempted || verdict.cause == Cause::cancelled;
 }
 
 void add_odd_hardware(const LogIndex& log, std::vector<Verdict>& findings) {
@@ -166,7 +77,7 @@ void add_earlier_runs(const JobView& job, Diagnosis& diagnosis) {
     if (runs == 0) return;
     diagnosis.verdict.details.push_back({Detail::last_run, {.count = runs}});
     std::vector<Verdict> earlier = judge(observed(job, LogIndex::Scope::earlier_runs));
-    if (earlier.empty()) return;
+    if (earlier.empty() || is_ending(earlier.front())) return;
     earlier.front().when = Verdict::When::earlier_run;
     diagnosis.findings.push_back(std::move(earlier.front()));
 }
@@ -202,11 +113,14 @@ std::vector<Verdict> verdicts_on(const LogIndex& log) {
         return found;
     }
     // One thread of a process may fail while another goes on to log a success.
-    if ((found.empty() || knows_only_the_place(found.front())) && log.events.has({FaultKind::nccl_failed})) {
+    const auto says_little = [](const std::vector<Verdict>& verdicts) {
+        return verdicts.empty() || knows_only_the_place(verdicts.front()) || verdicts.front().cause == Cause::nccl_error;
+    };
+    if (says_little(found) && log.events.has({FaultKind::nccl_failed})) {
         std::vector<Verdict> second = judge(observed(log.job, LogIndex::Scope::survived_too));
-        if (!second.empty() && !knows_only_the_place(second.front())) found = std::move(second);
+        if (!says_little(second)) found = std::move(second);
     }
-    if (found.empty()) found = {too_little(log)};
+    if (found.empty()) found = {unknown_ending(log)};
     return found;
 }
 
@@ -216,7 +130,9 @@ Diagnosis post_mortem(const JobView& job) {
     const LogIndex log = observed(job, LogIndex::Scope::last_run);
     const std::vector<Verdict> found = verdicts_on(log);
     Diagnosis diagnosis{found.front(), {found.begin() + 1, found.end()}};
-    if (diagnosis.verdict.cause != Cause::unknown) diagnosis.verdict.stalled_for = time_lost(log);
+    Verdict& verdict = diagnosis.verdict;
+    if (verdict.cause != Cause::unknown) verdict.stalled_for = std::max(verdict.stalled_for, time_lost(log));
+    add_other_errors(log, verdict);
     add_odd_hardware(log, diagnosis.findings);
     add_earlier_runs(job, diagnosis);
     return diagnosis;
@@ -229,8 +145,19 @@ void add_log_evidence(const JobView& job, Diagnosis& diagnosis) {
         // Dumps outlive a stall that has ended.
         const bool of_a_wait = logged.cause == Cause::rank_behind || logged.cause == Cause::rank_frozen ||
                                logged.cause == Cause::deadlock;
+        if (is_ending(logged)) {
+            // The step's own evidence says whether it was advancing, and the log only how it was ended.
+            if (verdict.reason == Reason::no_fault) {
+                verdict.subject.summary = std::min(logged.reason, verdict.subject.summary.value_or(logged.reason));
+            } else {
+                verdict.details.push_back({Detail::summary, {.summary = logged.reason}});
+            }
+            verdict.details.push_back(logged.details.front());
+            continue;
+        }
         if (knows_only_the_place(logged) || (of_a_wait && verdict.cause == Cause::healthy)) continue;
-        if (knows_only_the_place(verdict)) {
+        // A step may be sound, and its job fail before NCCL starts or in a command that was not watched.
+        if (knows_only_the_place(verdict) || verdict.reason == Reason::nccl_unused) {
             logged.stall_class = verdict.stall_class;
             logged.stalled_for = verdict.stalled_for;
             if (!verdict.details.empty())
@@ -239,7 +166,7 @@ void add_log_evidence(const JobView& job, Diagnosis& diagnosis) {
         } else if (logged.cause == verdict.cause &&
                    (logged.culprits == verdict.culprits || logged.culprits.empty())) {
             verdict.details.insert(verdict.details.end(), logged.details.begin(), logged.details.end());
-        } else if (!of_a_wait && logged.cause != Cause::rank_died) {
+        } else if (!of_a_wait && (logged.cause != Cause::rank_died || verdict.cause == Cause::healthy)) {
             diagnosis.findings.push_back(std::move(logged));
         }
     }

@@ -57,7 +57,9 @@ void observe_waits(LogIndex& log) {
             waits.front().waiters.push_back(*rank);
     }
     sort_unique(waits.front().waiters);
-    for (const GroupProgress& group : groups_of(log)) {
+    const std::vector<GroupProgress> groups = groups_of(log);
+    log.absence = missing_completions(log, groups);
+    for (const GroupProgress& group : groups) {
         if (GroupWait wait = wait_in(log, group); !wait.awaited.empty()) waits.push_back(std::move(wait));
     }
 
@@ -74,6 +76,7 @@ void observe_waits(LogIndex& log) {
             log.absence->awaited.push_back(id);
         }
     }
+    if (!log.absence) log.absence = without_dumps(log, groups);
     if (log.absence) return;
 
     constexpr std::size_t max_waits_cited = 4;
@@ -193,7 +196,7 @@ std::optional<OpenWait> open_wait_in(const LogIndex& log) {
         if (progress->group == first.group && progress->waits_in == first.waits_in)
             inside.insert(progress->rank);
     }
-    OpenWait wait{.site = {.kind = first.pending, .number = first.waits_in},
+    OpenWait wait{.site = first.from_dump ? site_of(first) : WaitSite{.kind = first.pending, .number = first.waits_in},
                   .procs = log.procs,
                   .inside = std::ssize(inside),
                   .total = first.size != 0       ? first.size

@@ -51,7 +51,7 @@ void describe_sides(const Incident& incident, const Disagreement& disagreement, 
                             .count = site.first == site.number ? 0 : number}});
         cite(details, side.quote, side.ranks.front());
     }
-    if (incident.live)
+    if (incident.live || has_places)
         details.push_back({site.is_p2p() ? Detail::first_p2p_difference : Detail::first_difference,
                            {.site = site, .count = number}});
 }

@@ -21,7 +21,12 @@ std::optional<Verdict> by_test_table(const Incident& incident) {
     if (runs.empty() || runs.back()->kind != test_began || incident.events.has({nccl_failed}))
         return std::nullopt;
     const FaultEvent* table = runs.back();
-    if (table->code != 0 && !incident.events.has({cancelled})) return std::nullopt;
+    // People cancel a test that hangs, but a time limit also ends one that is only long.
+    const Events cancels = incident.events.of({cancelled});
+    const auto is_by_rule = [](const FaultEvent* event) {
+        return event->reason == Reason::time_limit || event->reason == Reason::preempted;
+    };
+    if (table->code != 0 && (cancels.empty() || std::ranges::any_of(cancels, is_by_rule))) return std::nullopt;
     Verdict verdict{.reason = Reason::test_stalled, .subject = {.count = table->code}};
     cite(verdict.details, {table});
     return verdict;

@@ -55,8 +55,16 @@ void add_gpu_failure(const Incident& incident, Verdicts& verdicts) {
         preferring(preferring(preferring(all, is_of_own_gpu), is_of_hardware),
                    [](const FaultEvent* event) { return !is_of_hardware(event) || !event->inconclusive; });
     const FaultEvent* first = events.front();
-    RankIds who = origins_of(events);
-    if (culprits_of(who).empty()) who = origins_of(all);
+    const bool is_everywhere = !is_of_own_gpu(first) && incident.is_on_every_host(events);
+    if (first->reason == Reason::nvls_failed || (is_everywhere && is_of_hardware(first))) {
+        Verdict& verdict = verdicts.emplace_back(
+            verdict_on(first->reason.value_or(Reason::gpus_fail_alike),
+                       {.who = is_everywhere ? RankIds() : hosts_of(origins_of(events))}));
+        if (is_everywhere) verdict.requeue = Requeue::never;
+        return cite(verdict.details, events);
+    }
+    RankIds who = is_everywhere ? RankIds() : origins_of(events);
+    if (culprits_of(who).empty() && !is_everywhere) who = origins_of(all);
     if (!is_of_own_gpu(first) && (culprits_of(who).size() > 1 || is_of_peers_memory(first)))
         who = hosts_of(who);
 

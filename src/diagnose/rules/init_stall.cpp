@@ -30,7 +30,13 @@ void add_logged_init(const Incident& incident, Verdicts& verdicts) {
     const auto through = std::ranges::count(incident.procs, InitStage::complete,
                                             [&](ProcRef id) { return job.process(id).log.stage; });
     // Lines that stayed in a buffer, or were left out, make a few ranks seem to be there still.
-    if (through >= std::ssize(inside)) inside.clear();
+    const auto& logs = job.evidence().log_evidence;
+    const auto precedes_a_step = [&](ProcRef id) {
+        const Quote& own = job.key_lines(id).progress;
+        return logs && logs->last_step.usual_gap != 0 && logs->last_step.quote.file == own.file &&
+               logs->last_step.quote.line > own.line;
+    };
+    if (through >= std::ssize(inside) || std::ranges::all_of(inside, precedes_a_step)) inside.clear();
     const Events waits = through == 0 ? incident.events.of({key_awaited, ras_empty}) : Events();
     if (inside.empty() && waits.empty()) return;
     const Reason reason = !inside.empty()                    ? Reason::log_ends_in_init

@@ -49,18 +49,18 @@ void add_blocked_traffic(const Incident& incident, Verdicts& verdicts) {
     if (failed_tests != 0) verdict.details.push_back({Detail::tests_failed, {.count = failed_tests}});
 }
 
-void add_unreachable_store(const EventIndex& index, Verdicts& verdicts) {
-    using enum FaultKind;
-    const Events events = index.of({store_unreachable});
-    // The store goes with its host, so this also follows any other failure.
-    if (events.empty() || index.onset({timed_out, peer_closed, id_awaited}).precedes(*events.front()) == true)
-        return;
-    Verdict& verdict = verdicts.emplace_back(
-        verdict_on(Reason::store_unreachable, {.who = origins_of(events), .name = events.front()->peer},
-                   {Certainty::possible}));
-    verdict.culprits.clear();
-    cite(verdict.details, events);
-    cite(verdict.details, index.of({clients_missing}), 1);
+/// Whether every failed connection is to an address of the host that made it.
+bool are_within_one_host(const Incident& incident, const Events& failures) {
+    const auto is_local = [&](const FaultEvent* event) {
+        if (!event->origin.process || incident.procs.empty()) return is_loopback(event->peer);
+        const auto& own = incident.job.at(static_cast<ProcRef>(*event->origin.process)).task->interfaces;
+        return is_loopback(event->peer) || std::ranges::count(own, event->peer, &Interface::address) != 0;
+    };
+    const bool is_whole_job = incident.world_size > 0 && std::ssize(incident.procs) >= incident.world_size &&
+                              std::ranges::none_of(incident.procs, [&](ProcRef id) {
+                                  return incident.job.at(id).host().empty();
+                              });
+    return incident.host_count() <= 1 && (is_whole_job || std::ranges::all_of(failures, is_local));
 }
 
 }  // namespace
@@ -68,7 +68,12 @@ void add_unreachable_store(const EventIndex& index, Verdicts& verdicts) {
 void network_unreachable(const Incident& incident, Verdicts& verdicts) {
     add_blocked_traffic(incident, verdicts);
     const Events failures = connect_failures(incident);
-    if (failures.empty()) return add_unreachable_store(incident.events, verdicts);
+    if (failures.empty()) return;
+    if (are_within_one_host(incident, failures)) {
+        verdicts.push_back(verdict_on(Reason::local_connections_failed, {}, {Certainty::possible}));
+        verdicts.back().requeue = Requeue::same_nodes;
+        return cite(verdicts.back().details, failures);
+    }
     const bool gave_up = std::ranges::count(failures, FaultKind::connect_failed, &FaultEvent::kind) != 0;
     verdicts.push_back(
         verdict_on(Reason::connections_failed,

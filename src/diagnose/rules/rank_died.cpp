@@ -18,6 +18,8 @@ Reason reason_for(Death::Kind kind) {
             return Reason::rank_left;
         case Death::Kind::finished:
             return Reason::rank_finished_early;
+        case Death::Kind::last_error:
+            return Reason::last_error;
         case Death::Kind::after_error:
         case Death::Kind::after_peer:
             break;
@@ -25,29 +27,43 @@ Reason reason_for(Death::Kind kind) {
     return Reason::rank_ended_after_error;
 }
 
-Detail::Kind advice_for(const Death& death) {
+Detail::Kind advice_for(const Death& death, bool is_live) {
     const Exit exit = death.exit.value_or(Exit());
-    if (death.kind == Death::Kind::left_comm || death.kind == Death::Kind::finished)
+    if (death.reason || death.kind == Death::Kind::left_comm || death.kind == Death::Kind::finished)
         return Detail::usual_advice;
     if (death.kind == Death::Kind::after_peer) return Detail::find_first_error;
     if (exit.out_of_memory) return Detail::more_memory;
     if (exit.signal == SIGKILL) return Detail::find_killer;
     if (exit.signal == SIGBUS) return Detail::check_mappings;
+    if (!death.exit) return Detail::fix_error;
+    if (exit.signal == SIGSEGV && !is_live) return Detail::find_crash;
     return exit.status == 0 ? Detail::find_early_return : Detail::read_last_output;
 }
 
+/// The job has at least this many ranks.
+int known_size(const Incident& incident) {
+    int size = std::max(incident.world_size, incident.workers);
+    for (const ProcRef id : incident.procs) {
+        size = std::max(size, incident.job.at(id).rank.value_or(0) + 1);
+    }
+    return size;
+}
+
 Verdict verdict_on_death(const Incident& incident, const Death& death) {
-    Verdict verdict = verdict_on(
-        reason_for(death.kind),
-        {.who = death.who, .site = death.site, .exit = death.exit, .name = death.exception}, death.support);
+    Verdict verdict = verdict_on(death.reason.value_or(reason_for(death.kind)),
+                                 {.who = death.who, .site = death.site, .exit = death.exit, .name = death.exception,
+                                  .place = incident.live ? "" : death.support.place},
+                                 death.support);
     // If all fail alike, no rank has brought the others down.
     const auto ranks = std::ranges::count_if(verdict.culprits,
                                              [](const Culprit& culprit) { return culprit.rank.has_value(); });
-    verdict.subject.is_every_rank = !incident.live && incident.world_size > 1 && ranks >= incident.world_size;
+    verdict.subject.is_every_rank =
+        !incident.live && (death.is_every_worker || (ranks > 1 && ranks >= known_size(incident)));
+    if (incident.world_size == 0) verdict.subject.count = std::max<std::int64_t>(ranks, 1);
     if (verdict.subject.is_every_rank || death.kind == Death::Kind::after_peer) verdict.culprits.clear();
     if (death.kind == Death::Kind::after_peer) verdict.certainty = Certainty::possible;
     verdict.next = {
-        {advice_for(death), {.who = verdict.culprits.empty() ? RankIds() : RankIds{death.who.front()}}}};
+        {advice_for(death, incident.live), {.who = verdict.culprits.empty() ? RankIds() : RankIds{death.who.front()}, .place = verdict.place}}};
 
     // These signals come from outside the program, so it may well run on the same nodes again.
     const Exit exit = death.exit.value_or(Exit());

@@ -8,7 +8,8 @@ void rank_frozen(const Incident& incident, Verdicts& verdicts) {
     static const std::map<Doing, Reason> reasons{{Doing::stopped, Reason::rank_stopped},
                                                  {Doing::in_d_state, Reason::rank_in_d_state},
                                                  {Doing::ignores_ras, Reason::rank_ignores_ras},
-                                                 {Doing::watchdog_stuck, Reason::rank_watchdog_stuck}};
+                                                 {Doing::misses_completions, Reason::rank_misses_completions},
+ {Doing::watchdog_stuck, Reason::rank_watchdog_stuck}};
     if (!incident.absence || !incident.absence->is_out_of_action ||
         !reasons.contains(incident.absence->doing))
         return;

@@ -82,6 +82,12 @@ void rdma_error(const Incident& incident, Verdicts& verdicts) {
         });
     if (local.empty() && links.empty()) return;
 
+    if (links.empty() && !is_port && incident.is_on_every_host(local)) {
+        Verdict& verdict = verdicts.emplace_back(verdict_on(Reason::adapters_fail_alike, {}));
+        verdict.requeue = Requeue::never;
+        return cite(verdict.details, local);
+    }
+
     const Events& events = local.empty() ? links : local;
     const bool sure = events.front()->code != flushed_completion && (incident.live || index.shows_trouble());
     Verdict& verdict = verdicts.emplace_back(verdict_on(

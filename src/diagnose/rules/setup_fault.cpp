@@ -39,6 +39,12 @@ WarningRow row_of(const FaultEvent* warning) {
     return row != rows.end() ? *row : WarningRow{warning->reason.value_or(no_fault), proved};
 }
 
+/// Other rules take the events whose reasons are of their own causes.
+bool is_of_setup(const FaultEvent* event) {
+    return event->from_nccl && event->reason && event->kind != FaultKind::init_refused &&
+           cause_of(*event->reason) != Cause::nccl_error && cause_of(*event->reason) != Cause::gpu_error;
+}
+
 /// The ranks that have a GPU in common with one that warned, where their logs show their GPUs.
 RankIds users_of_same_gpu(const Incident& incident, const Events& warnings) {
     const JobView& job = incident.job;
@@ -100,7 +106,7 @@ void add_surest_warning(const Incident& incident, bool between_ranks, Verdicts& 
     const bool failed =
         !incident.live && incident.events.has({FaultKind::nccl_failed, FaultKind::rdma_error});
     const Events all = only(incident.events.all(), [&](const FaultEvent* event) {
-        return event->reason && event->kind != FaultKind::init_refused && (failed || !event->inconclusive) &&
+        return is_of_setup(event) && (failed || !event->inconclusive) &&
                is_clash_between_ranks(*event->reason) == between_ranks;
     });
     if (all.empty()) return;

@@ -25,6 +25,8 @@ class Assembly {
   public:
     explicit Assembly(ParseState& parsed) : parsed_(parsed), runs_(parsed), identities_(parsed, runs_) {
         log_evidence_ = {.files = parsed.files,
+                         .last_lines = parsed.last_lines,
+                         .workers = static_cast<int>(parsed.worker_pids.size()),
                          .world_size = identities_.world_size(),
                          .earlier_runs = runs_.earlier(),
                          .lines_missing = parsed.lines_missing};
@@ -34,6 +36,7 @@ class Assembly {
         set_times();
         number_tasks();
         add_events();
+        add_last_step();
         add_progress_reports();
         add_stacks();
         fill_tasks();
@@ -219,8 +222,10 @@ class Assembly {
             if (event.kind == FaultKind::odd_hardware) event.origin.host = host_in_name(pending.file);
             if (one.process >= 0 && !pending.from_kernel) {
                 const LoggedProcess& logged = parsed_.processes[one.process];
-                event.survived = pending.labels.process >= 0 && logged.file == pending.file &&
-                                 logged.succeeded_at > event.quote.line;
+                const bool is_own_line = pending.labels.process >= 0 && logged.file == pending.file;
+                event.survived = event.survived || (is_own_line && logged.succeeded_at > event.quote.line);
+                if (event.kind == FaultKind::warning && is_own_line && logged.failed_at > event.quote.line)
+                    event.code = returned_to_caller;
                 const Quote& progress = logged.key_lines.progress;
                 if (event.kind == FaultKind::connect_retried && progress.line > event.quote.line &&
                     logged.process.log.stage > InitStage::rendezvous &&
@@ -232,6 +237,14 @@ class Assembly {
             log_evidence_.events.push_back(std::move(event));
         }
         parsed_.events.clear();
+    }
+
+    void add_last_step() {
+        LastStep& step = parsed_.last_step;
+        const auto file = std::ranges::find(parsed_.files, step.quote.file) - parsed_.files.begin();
+        if (runs_.is_earlier(static_cast<int>(file), step.quote.line)) return;
+        if (step.time) step.time = dated(*step.time);
+        log_evidence_.last_step = std::move(step);
     }
 
     void add_progress_reports() {
@@ -354,7 +367,7 @@ class Assembly {
                 task.processes.front().environment.insert(parsed_.settings.begin(), parsed_.settings.end());
         }
         for (const FaultEvent& event : log_evidence_.events) {
-            if (event.origin.process && !event.earlier_run)
+            if (event.origin.process && !event.earlier_run && event.kind != FaultKind::finished)
                 add_to_process(event, evidence_.tasks[*event.origin.process].processes.front());
         }
     }
@@ -391,6 +404,7 @@ class Assembly {
 
 Evidence assemble(ParseState& parsed) {
     parsed.close();
+    add_recorded_counts(parsed.progress_reports);
     return Assembly(parsed).run();
 }
 

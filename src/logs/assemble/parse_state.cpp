@@ -11,7 +11,6 @@ namespace nccl_diag::logs {
 namespace {
 
 constexpr std::size_t max_host_length = 64;
-constexpr std::size_t max_kept_line_length = 400;
 constexpr std::size_t lines_in_all_tails = 100'000;
 constexpr std::size_t communicators_of_all = 100'000;
 constexpr std::size_t max_events = 40'000;
@@ -194,6 +193,7 @@ void ParseState::mark_break(std::uint64_t line) {
 
 void ParseState::mark_restart(std::uint64_t line) {
     restarts[file()] = line;
+    if (files.size() == 1) worker_pids.clear();
     recorded_.clear();
     progress_of.clear();
 }

@@ -2,6 +2,7 @@
 
 #include <deque>
 #include <map>
+#include <memory>
 #include <set>
 #include <string>
 #include <unordered_map>
@@ -14,6 +15,7 @@
 namespace nccl_diag::logs {
 
 inline constexpr int max_logged_ranks = 1 << 17;
+inline constexpr std::size_t max_kept_line_length = 400;
 
 /// What a line shows of its origin. Lines come in any order, so Identities resolves these only at the end.
 struct LineLabels {
@@ -41,6 +43,8 @@ struct LoggedProcess {
     int label_length = -1;       ///< Of what usually stands before the host on its lines; -1 until known.
     bool finished_init = false;  ///< And has not warned since.
     bool lost_peer = false;
+    bool has_warned = false;
+    std::uint64_t failed_at = 0;  ///< The last line on which NCCL returned an error after a warning.
     bool version_assumed = false;  ///< From a banner that named no process.
     std::string host;
     std::vector<Interface> interfaces;
@@ -74,10 +78,15 @@ inline bool is_death(FaultKind kind) {
     return kind == FaultKind::exited || kind == FaultKind::killed || kind == FaultKind::out_of_memory;
 }
 
+/// How many operations a dump's rank has issued and completed in each group, by its own number for the group.
+using RecordedCounts = std::map<std::uint64_t, std::pair<std::uint64_t, std::uint64_t>>;
+
 struct PendingProgress {
     CollectiveProgress progress;
     LineLabels labels;
     int file = 0;
+    std::shared_ptr<const RecordedCounts> counts;  ///< Only of a dump.
+    std::optional<std::uint64_t> local_id;         ///< The key of this group in `counts`, if known.
 };
 
 struct PendingStacks {
@@ -141,6 +150,8 @@ class ParseState {
     std::map<std::string, std::string> settings;       ///< From a listing of the environment.
     std::map<int, std::vector<std::uint64_t>> breaks;  ///< Line numbers, by file.
     std::map<int, std::uint64_t> restarts;             ///< The last one's line, by file.
+    std::vector<Quote> last_lines;
+    LastStep last_step;
     std::string step;
     int world_size = 0;
     std::set<int> worker_pids;    ///< That a launcher reported on.
@@ -176,6 +187,9 @@ class ParseState {
     std::map<FaultKind, std::size_t> beyond_limit_;
     bool after_break_ = false;
 };
+
+/// Gives the groups for which a dump has no entry their counts.
+void add_recorded_counts(std::deque<PendingProgress>& reports);
 
 /// Makes the evidence, with a task for each process or rank of the last run. Moves the data out of `parsed`.
 Evidence assemble(ParseState& parsed);

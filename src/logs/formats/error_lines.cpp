@@ -3,6 +3,7 @@
 #include "events/classify.h"
 #include "events/kernel_log.h"
 #include "logs/formats/reading.h"
+#include "stacks/call_paths.h"
 
 namespace nccl_diag::logs {
 namespace {
@@ -13,27 +14,47 @@ bool reports_an_end(std::string_view name) {
                    {"ChildFailed", "SignalException", "ProcessRaised", "ProcessExited", "CalledProcess"});
 }
 
-/// The kind of an exception that is raised because of what happened to some other process.
-std::optional<FaultKind> kind_passed_on(std::string_view name) {
-    if (has_any(name, {"Rendezvous", "DistStore", "DistBackend"})) return FaultKind::nccl_failed;
-    // Programs often catch these, so they excuse only the exit of the process that raised them.
-    if (has_any(name, {"RayTask", "RayActor", "ActorDied", "EngineDead", "Cancelled", "BrokenPipe",
-                       "ConnectionReset", "ConnectionRefused", "CheckpointException"}))
-        return FaultKind::warning;
-    return std::nullopt;
+/// Whether it is raised because of what happened to some other process. Programs often catch these, so they
+/// excuse only the exit of the process that raised them.
+bool is_passed_on(std::string_view name, std::string_view text) {
+    return has_any(name, {"RayActor", "ActorDied", "EngineDead", "Cancelled", "BrokenPipe", "ConnectionReset",
+                          "ConnectionRefused", "CheckpointException"}) ||
+           has_any(text, {"for root cause", "root cause above", "for the root cause", "stack trace above"});
 }
 
-void read_exception(LogLine& line, const Groups& groups) {
-    if (reports_an_end(groups[1])) return;
-    if (const auto kind = kind_passed_on(groups[1])) return line.add_event({.kind = *kind});
+void add_own_failure(const LogLine& line, FaultEvent event) {
     LineLabels labels = line.labels;
     const std::optional<int> spawned = std::exchange(line.stream().subject.local_rank, {});
     if (spawned && !labels.rank) labels.local_rank = spawned;
+    if (line.traceback != nullptr) {
+        const CallPlace at = call_place(frames_that_matter(line.traceback->frames));
+        event.place = at.place;
+        event.path = at.path;
+        if (line.traceback->is_uncaught) event.code = 1;
+    }
+    event.inconclusive = line.traceback == nullptr;
     // PyTorch puts the rank before a traceback only from its hook for uncaught exceptions.
-    line.add_event({.kind = FaultKind::exception,
-                    .device = std::string(groups[1].substr(0, 64)),
-                    .code = labels.rank || spawned ? 1 : 0},
-                   labels);
+    if (!labels.rank && !spawned) return line.hold_event(std::move(event));
+    event.code = 1;
+    line.add_event(std::move(event), labels);
+}
+
+void read_exception(LogLine& line, const Groups& groups) {
+    add_exception(line, groups[1]);
+}
+
+template <Reason reason, int is_fatal>
+void read_refusal(LogLine& line, const Groups&) {
+    add_own_failure(line, {.kind = FaultKind::exception, .reason = reason, .code = is_fatal});
+}
+
+void begin_traceback(LogLine& line, const Groups&) {
+    line.state.tracebacks.begin(line.writer());
+}
+
+template <bool is_ignored>
+void announce_traceback(LogLine& line, const Groups&) {
+    line.state.tracebacks.announce(line.writer(), is_ignored);
 }
 
 void read_kernel_line(LogLine& line, const Groups&) {
@@ -66,8 +87,22 @@ void read_banner(LogLine& line, const Groups& groups) {
 
 }  // namespace
 
-void add_nccl_message(const LogLine& line, std::string_view message, bool warning) {
-    std::optional<FaultEvent> event = classify_nccl_message(message, warning);
+void add_exception(const LogLine& line, std::string_view name) {
+    if (reports_an_end(name)) return;
+    if (has(name, "DistBackend")) return line.add_event({.kind = FaultKind::nccl_failed});
+    if (is_passed_on(name, line.text)) return line.add_event({.kind = FaultKind::warning});
+    // Ray follows its own exception with the frames of the task that raised, and that task's exception.
+    if (has(name, "RayTask")) return line.state.tracebacks.announce(line.writer(), false);
+    const bool gpu_is_full = has(name, "OutOfMemory") ? !has(name, "ray.")
+                                                      : has_any(line.text, {"CUDA out of memory", "HIP out of memory",
+                                                                            "RESOURCE_EXHAUSTED: Out of memory"});
+    add_own_failure(line, {.kind = FaultKind::exception,
+                           .reason = gpu_is_full ? std::optional(Reason::out_of_gpu_memory) : std::nullopt,
+                           .device = std::string(name.substr(0, 64))});
+}
+
+void add_nccl_message(const LogLine& line, std::string_view message, bool warning, std::string_view source) {
+    std::optional<FaultEvent> event = classify_nccl_message(message, warning, source);
     if (!event) return;
     event->quote = line.quote(message);
     line.add_event(std::move(*event));
@@ -75,15 +110,23 @@ void add_nccl_message(const LogLine& line, std::string_view message, bool warnin
 
 void add_cuda_error(const LogLine& line, std::string_view words, FaultKind otherwise) {
     FaultEvent event = classify_gpu_error(words);
-    // Unlike the other errors, a full GPU stays usable, so a program may catch that one and go on.
-    const bool may_be_caught =
-        event.kind == FaultKind::gpu_full && !line.labels.rank && !has(line.text, "what()");
-    const bool of_program = event.kind == FaultKind::gpu_full || event.kind == FaultKind::cuda_failed;
-    if (of_program && otherwise == FaultKind::exception)
-        event = {.kind = FaultKind::exception, .code = may_be_caught ? 0 : 1};
     event.quote = line.quote(line.text.substr(line.text.rfind("] ", words.data() - line.text.data()) + 1));
-    line.add_event(std::move(event));
+    const bool is_full = event.kind == FaultKind::gpu_full;
+    if (otherwise != FaultKind::exception || (!is_full && event.kind != FaultKind::cuda_failed))
+        return line.add_event(std::move(event));
+    // Unlike the other errors, a full GPU stays usable, so a program may catch that one and go on.
+    add_own_failure(line, {.kind = FaultKind::exception,
+                           .reason = is_full ? std::optional(Reason::out_of_gpu_memory) : std::nullopt,
+                           .quote = event.quote,
+                           .code = !is_full || has(line.text, "what()") ? 1 : 0});
 }
+
+constinit const LineRules traceback_rules = {
+    {R"(Traceback \(most recent call last\))", begin_traceback},
+    {R"(Exception ignored (?:in|on|while)\b)", announce_traceback<true>},
+    // multiprocessing and Hydra print these for an exception that ends the process.
+    {R"(^Process \S+:$|^Error executing job with overrides)", announce_traceback<false>},
+};
 
 constinit const LineRules kernel_rules = {
     {R"(NVRM: |nvidia-nvswitch|amdgpu [0-9a-f]+:|mlx5_core [0-9a-f]+:)", read_kernel_line},
@@ -114,8 +157,14 @@ constinit const LineRules error_rules = {
      note_event<FaultKind::peer_closed>},
     {R"(nccl(?:System|Internal|UnhandledCuda)Error|ncclInvalid(?:Usage|Argument)|NCCL [Ee]rror(?::| in| \d)|NCCL communicator was aborted|NCCL operation .* failed|nccl[A-Z]\w+\(.*\) failed|[Ff]ailed[:,] NCCL error)",
      note_event<FaultKind::nccl_failed>},
-    {R"(^\s*(?:[a-z][\w-]*: )?(?:ERROR \d\d-\d\d \S+ \S+ )?((?:\w+\.)*\w*(?:Error|Exception))(?:: |$))",
-     read_exception},
+    {R"(^\s*(?:[a-z][\w-]*: )?((?:\w+\.)*\w*(?:Error|Exception))(?:\(\w+\))?(?:: |:?$))", read_exception},
+    {R"(^\s*what\(\): +\S)", [](LogLine& line, const Groups&) { add_exception(line, "a C++ exception"); }},
+    {R"(^[^\s:]+(?: \w+)?: error: (?:argument |the following arguments |unrecognized arguments|ambiguous option|one of the arguments )|^FATAL Flags parsing error|^Error: (?:No such option|Missing (?:option|argument)|Invalid value for))",
+     read_refusal<Reason::bad_arguments, 1>},
+    {R"(python[\d.]*: (?:can't open file|No module named|Error while finding module)|: error while loading shared libraries: |error: execve\(\): )",
+     read_refusal<Reason::command_failed, 1>},
+    {R"(: line \d+: .*: (?:command not found|No such file or directory|Permission denied)$|^srun: error: Unable to (?:create|allocate))",
+     read_refusal<Reason::command_failed, 0>},
     {R"(^[NR]CCL version (?:: )?(\d+\.\d+\.\d+\S*))", read_banner},
     {R"(^(?:\++ )?(?:export |declare -x )?((?:TORCH_)?[NR]CCL_\w+)=["']?([^\s"']*)["']?$)", read_setting},
     {R"(torch[./]distributed[./](?:run|elastic|launch)|torch/multiprocessing/spawn|\[launch\.py:\d+:main\]|accelerate/commands/launch)",

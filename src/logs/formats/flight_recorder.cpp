@@ -4,7 +4,7 @@
 
 #include "logs/formats/reading.h"
 #include "logs/input/byte_source.h"
-#include "stacks/places.h"
+#include "stacks/call_paths.h"
 #include "util/format.h"
 
 namespace nccl_diag::logs {
@@ -61,18 +61,28 @@ Operation recorded_operation(Value entry) {
     return operation;
 }
 
-std::string recorded_place(Value entry) {
+CallPlace recorded_place(Value entry) {
     const Value frames = entry["frames"];
-    ThreadStack thread;
+    std::vector<Frame> stack;
     for (std::size_t i = std::min(frames.size(), max_recorded_parts); i-- > 0;) {
-        thread.frames.edit().push_back({.file = std::string(frames.at(i)["filename"].text().substr(0, 512)),
-                                        .line = static_cast<int>(count_in(frames.at(i)["line"])),
-                                        .python = true});
+        stack.push_back({.function = std::string(frames.at(i)["name"].text().substr(0, 128)),
+                         .file = std::string(frames.at(i)["filename"].text().substr(0, 512)),
+                         .line = static_cast<int>(count_in(frames.at(i)["line"])),
+                         .python = true});
     }
-    return place_of(thread);
+    return call_place(frames_that_matter(stack));
 }
 
-History recorded_history(const std::vector<Value>& entries, std::uint64_t last, std::uint64_t window) {
+CallSiteId site_of(Value entry, std::vector<CallPlace>& sites) {
+    constexpr std::size_t max_sites = 64;
+    const CallPlace place = recorded_place(entry);
+    const auto index = static_cast<std::size_t>(std::ranges::find(sites, place) - sites.begin());
+    if (place.path.empty() || index == max_sites) return 0;
+    if (index == sites.size()) sites.push_back(place);
+    return static_cast<CallSiteId>(index + 1);
+}
+
+History recorded_history(const std::vector<Value>& entries, std::uint64_t last, std::uint64_t window, std::vector<CallPlace>& sites) {
     History history{.digest = {.count = last}, .shapes = {{}}};
     std::map<std::uint64_t, Value> by_number;
     std::set<std::uint64_t> coalesced;
@@ -83,7 +93,9 @@ History recorded_history(const std::vector<Value>& entries, std::uint64_t last, 
     }
     if (by_number.empty()) return history;
     history.recent.resize(last - by_number.begin()->first + 1);
+    history.sites.resize(history.recent.size());
     for (const auto& [number, entry] : by_number) {
+        history.sites[number - by_number.begin()->first] = site_of(entry, sites);
         Shape shape{recorded_operation(entry)};
         if (coalesced.contains(number)) shape.operation.fingerprint = 0;
         const auto known = std::ranges::find(history.shapes, shape);
@@ -101,14 +113,18 @@ void find_pending(const std::vector<Value>& entries, CollectiveProgress& progres
     progress.idle = done == entries.rbegin();
     const Value entry = progress.idle ? entries.back() : *done.base();
     const std::string_view name = entry_name(entry);
-    progress.place = recorded_place(entry);
-    progress.quote.text = fmt::format("{} of {}, number {}, is {}{}", name.substr(0, 64), progress.group,
+    progress.called = recorded_place(entry);
+    progress.quote.text = fmt::format("{} of {}, number {}, is {}{}", name.substr(0, 64), group_text(progress),
                                       is_p2p(entry) ? count_in(entry["p2p_seq_id"]) : sequence_of(entry),
                                       progress.idle ? "the last and is complete" : "not complete",
-                                      progress.place.empty() ? "" : "; issued at " + progress.place);
-    if (progress.idle) return;
+                                      progress.called.path.empty() ? "" : "; issued at " + progress.called.path);
+    if (progress.idle) {
+        progress.completed = progress.issued;
+        return;
+    }
     if (!is_p2p(entry)) {
         progress.waits_in = sequence_of(entry);
+        progress.completed = std::max<std::uint64_t>(progress.waits_in, 1) - 1;
         return;
     }
     progress.pending = torch_site(name) == SiteKind::collective ? SiteKind::p2p : torch_site(name);
@@ -128,6 +144,15 @@ void read_members(ParseState& parsed, Value config, std::optional<int> rank, Col
     if (const auto own = std::ranges::find(members, rank.value_or(-1)); own != members.end())
         progress.rank = static_cast<int>(own - members.begin());
     if (members.size() <= max_recorded_parts) progress.members = std::move(members);
+}
+
+RecordedCounts counts_in(Value status) {
+    RecordedCounts counts;
+    for (std::size_t i = 0; i < std::min(status.size(), max_recorded_groups); ++i) {
+        counts[leading_int<std::uint64_t>(status.key_at(i)).value_or(0)] = {
+            count_in(status.at(i)["last_enqueued_collective"]), count_in(status.at(i)["last_completed_collective"])};
+    }
+    return counts;
 }
 
 }  // namespace
@@ -151,31 +176,34 @@ void read_flight_record(ParseState& parsed, Value dump) {
         if (by_group.size() < max_recorded_groups || by_group.contains(group))
             by_group[group].push_back(entry);
     }
+    // A dump may hold only unfinished operations, so a rank has nothing pending in a group that has no entry.
+    const Value configs = dump["pg_config"];
+    for (std::size_t i = 0; i < configs.size() && by_group.size() < max_recorded_groups; ++i) {
+        if (has(configs.at(i)["ranks"].text(), ",")) by_group[std::string(configs.key_at(i).substr(0, 64))];
+    }
     if (by_group.empty()) by_group["0"];
 
+    const auto counts = std::make_shared<const RecordedCounts>(counts_in(dump["pg_status"]));
     for (const auto& [name, own] : by_group) {
-        const Value config = dump["pg_config"][name];
+        const Value config = configs[name];
+        const std::string_view description =
+            (own.empty() || config["desc"].exists() ? config["desc"] : own.front()["process_group"].at(1)).text();
         CollectiveProgress progress{.group = process_group_text(name),
-                                    .whole_job = name == "0" || config["desc"].text() == "default_pg"};
+                                    .whole_job = name == "0" || description == "default_pg",
+                                    .from_dump = true};
+        if (!progress.whole_job && description != "undefined") progress.description = description.substr(0, 64);
         read_members(parsed, config, rank, progress);
-        for (const Value entry : own) {
-            if (!is_p2p(entry)) progress.issued = std::max(progress.issued, sequence_of(entry));
-        }
-        if (own.empty()) {
-            // With the recorder off there are no entries, but the counts are still there.
-            const Value status = dump["pg_status"][name];
-            progress.issued = count_in(status["last_enqueued_collective"]);
-            const std::uint64_t completed = count_in(status["last_completed_collective"]);
-            progress.waits_in = progress.issued > completed ? completed + 1 : 0;
-            progress.idle = progress.waits_in == 0;
-            progress.quote.text =
-                fmt::format("{} issued, {} complete", count_text(progress.issued, "collective"), completed);
-        } else {
+        std::optional<std::uint64_t> local_id = name == "0" ? std::optional(0) : std::nullopt;
+        if (!own.empty()) {
+            for (const Value entry : own) {
+                if (!is_p2p(entry)) progress.issued = std::max(progress.issued, sequence_of(entry));
+            }
             find_pending(own, progress);
             progress.calls = {.count = progress.issued,
-                              .history = recorded_history(own, progress.issued, window_for(parsed))};
+                              .history = recorded_history(own, progress.issued, window_for(parsed), progress.call_sites)};
+            local_id = own.front()["pg_id"].exists() ? std::optional(count_in(own.front()["pg_id"])) : std::nullopt;
         }
-        parsed.progress_reports.push_back({std::move(progress), {.rank = rank}, parsed.file()});
+        parsed.progress_reports.push_back({std::move(progress), {.rank = rank}, parsed.file(), counts, local_id});
     }
 }
 

@@ -168,10 +168,17 @@ void JobLog::take_nccl(const NcclLine& line, int index, const Prefixes& prefixes
     if (line.level == NcclLine::Level::attention) return;
     if (line.level == NcclLine::Level::warn || is_retry(message)) {
         add_nccl_message({parsed, state, message, number_, {.process = index}, prefixes.time}, message,
-                         !info);
+                         !info, line.source());
+        logged.has_warned = !info;
+        state.output.add_last(shown, number_);
         logged.finished_init = false;
         logged.lost_peer = logged.lost_peer || has_any(message, {"closed by remote", "reset by peer"});
         return;
+    }
+    // "init.cc:1196 -> 2" is a step of the way on which NCCL returns an error to its caller.
+    if (logged.has_warned && begins(message, "init.cc:", "group.cc:", "enqueue.cc:") && has(message, " -> ")) {
+        logged.has_warned = false;
+        logged.failed_at = number_;
     }
     // NCCL prints its bootstrap timings even as it gives up on the rendezvous.
     if (logged.lost_peer && begins(message, "Bootstrap timings")) return;
@@ -244,9 +251,20 @@ void JobLog::take_piece(std::string_view text, const Prefixes& prefixes, bool cu
 
     const bool awaited =
         !stream.awaiting_error.empty() && stream.awaiting_error.erase(prefixes.rank.value_or(-1)) != 0;
-    if (!apply_first_rule(line) && awaited && !text.starts_with("Exception raised") &&
-        !text.starts_with("Traceback"))
-        add_nccl_message(line, text);
+    state.output.add_last(text, number_);
+    const std::optional<Traceback> traceback = state.tracebacks.take(line.writer(), text);
+    if (traceback && traceback->is_ignored) return;
+    if (traceback) line.traceback = &*traceback;
+    const bool may_be_nccls = awaited && !begins(text, "Exception raised", "Traceback");
+    if (!apply_first_rule(line, !traceback && !may_be_nccls)) {
+        if (traceback) {
+            add_exception(line, exception_class(text));
+        } else if (may_be_nccls) {
+            add_nccl_message(line, text);
+        } else {
+            state.output.add_other(text, number_);
+        }
+    }
     // The system's log reaches back to before the job, so its stamps do not count as the job's.
     if (prefixes.time && !prefixes.of_system) parsed.saw_time(*prefixes.time);
 }

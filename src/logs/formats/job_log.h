@@ -12,7 +12,7 @@ namespace nccl_diag::logs {
 class JobLog : public LineSink {
   public:
     JobLog(ParseState& into, std::function<void()> on_progress)
-        : parsed(into), on_progress_(std::move(on_progress)) {}
+        : parsed(into), on_progress_(std::move(on_progress)), first_event_(into.events.size()) {}
 
     void line(std::string_view text, std::uint64_t number, bool cut) override {
         take(text, parse_nccl_line(text), number, cut);
@@ -25,7 +25,10 @@ class JobLog : public LineSink {
     /// `nccl` is what parse_nccl_line() makes of `text`, and `known` the index of its process, or -1.
     void take(std::string_view text, std::optional<NcclLine> nccl, std::uint64_t number, bool cut,
               int known = -1);
-    void finish() { state.ras.finish(parsed); }
+    void finish() {
+ state.ras.finish(parsed);
+ state.output.finish(parsed, first_event_);
+ }
 
     ParseState& parsed;
     FileState state;
@@ -45,6 +48,7 @@ class JobLog : public LineSink {
     void mark_key_lines(LoggedProcess& logged, std::string_view message, bool progress) const;
 
     std::function<void()> on_progress_;
+    std::size_t first_event_;
     std::uint64_t number_ = 0;
     std::optional<Seconds> latest_time_;
 };

@@ -13,7 +13,8 @@ std::string host_named(std::string_view text) {
 /// `code` is Python's: a status, or minus a signal.
 void note_end(const LogLine& line, int code, LineLabels labels) {
     line.parsed.mark_break(line.number);
-    if (code == 0 || code == -SIGTERM || code == -SIGINT || code == -SIGHUP || code < -NSIG) return;
+    if (const auto ending = ending_by_signal(-code)) return add_cancel(line, cancelled_by_launcher, ending);
+    if (code == 0 || code < -NSIG) return;
     if (is_passed_on_request(code) || line.state.forced.contains({labels.stream, labels.pid})) return;
     line.add_event({.kind = code < 0 ? FaultKind::killed : FaultKind::exited, .code = std::abs(code)},
                    std::move(labels));
@@ -27,6 +28,7 @@ void saw_worker(ParseState& parsed, int pid) {
 void read_worker_failed(LogLine& line, const Groups& groups) {
     const int pid = groups.number(3).value_or(0);
     saw_worker(line.parsed, pid);
+    line.state.launcher_ended = true;
     note_end(line, groups.number(1).value_or(0),
              {.stream = line.labels.stream, .local_rank = groups.number(2), .pid = pid});
 }
@@ -51,17 +53,35 @@ void read_summary_exit(LogLine& line, const Groups& groups) {
 
 void read_launcher_cancel(LogLine& line, const Groups& groups) {
     saw_worker(line.parsed, groups.number(1).value_or(0));
-    line.add_event({.kind = FaultKind::cancelled, .code = cancelled_by_launcher}, {});
+    add_cancel(line, cancelled_by_launcher);
+}
+
+void note_launcher_cancel(LogLine& line, const Groups&) {
+    add_cancel(line, cancelled_by_launcher);
 }
 
 int signal_called(std::string_view name) {
-    constexpr std::array<std::pair<std::string_view, int>, 5> names{{{"SIGKILL", SIGKILL},
+    constexpr std::array<std::pair<std::string_view, int>, 8> names{{{"SIGKILL", SIGKILL}, {"SIGTERM", SIGTERM}, {"SIGINT", SIGINT}, {"SIGHUP", SIGHUP},
                                                                      {"SIGSEGV", SIGSEGV},
                                                                      {"SIGABRT", SIGABRT},
                                                                      {"SIGBUS", SIGBUS},
                                                                      {"SIGFPE", SIGFPE}}};
     const auto found = std::ranges::find(names, name, [](const auto& entry) { return entry.first; });
     return found == names.end() ? 0 : found->second;
+}
+
+/// The launcher itself was signalled. It gives the signal's number or its name.
+void read_launcher_signal(LogLine& line, const Groups& groups) {
+    const int signal = groups.number(1).value_or(signal_called(groups[1]));
+    line.state.launcher_ended = true;
+    add_cancel(line, cancelled_from_outside, ending_by_signal(signal).value_or(Reason::terminated));
+}
+
+/// DeepSpeed's launcher reports on each worker, and the job has succeeded once all that it started have.
+void read_worker_succeeded(LogLine& line, const Groups& groups) {
+    line.state.spawned.erase(groups.number(1).value_or(0));
+    line.state.launcher_ended = line.state.spawned.empty();
+    if (line.state.spawned.empty()) note_finish<said_by_launcher>(line, groups);
 }
 
 void read_spawned_end(LogLine& line, const Groups& groups) {
@@ -90,6 +110,16 @@ void read_start(LogLine& line) {
     if (std::exchange(line.state.cancelled, false)) line.parsed.mark_restart(line.number);
 }
 
+/// A script may run its launcher again. All nodes' launchers have begun before any worker can end.
+void read_launcher_start(LogLine& line, const Groups&) {
+    if (std::exchange(line.state.launcher_ended, false)) {
+        line.state.cancelled = true;
+        line.state.spawned.clear();
+    }
+    read_start(line);
+    saw_worker(line.parsed, 0);
+}
+
 void read_announced_rank(LogLine& line, const Groups& groups) {
     read_start(line);
     line.parsed.saw_rank(groups.number(1).value_or(-1));
@@ -97,6 +127,12 @@ void read_announced_rank(LogLine& line, const Groups& groups) {
 }
 
 }  // namespace
+
+std::optional<Reason> ending_by_signal(int signal) {
+    if (signal == SIGHUP) return Reason::terminal_closed;
+    if (signal == SIGINT) return Reason::interrupted;
+    return signal == SIGTERM ? std::optional(Reason::terminated) : std::nullopt;
+}
 
 constinit const LineRules launcher_rules = {
     {R"(failed \(exitcode: (-?\d+)\) local_rank: (\d+) \(pid: (\d+)\))", read_worker_failed},
@@ -117,10 +153,24 @@ constinit const LineRules launcher_rules = {
     {R"(will restart worker group)",
      [](LogLine& line, const Groups&) { line.parsed.mark_restart(line.number); }},
     // A rank may tell of the job's SIGTERM before the launcher does.
-    {R"(DataLoader worker \(pid \d+\) is killed by signal: Terminated|SIGTERMException)",
-     note_cancel<cancelled_by_launcher>},
-    {R"(PBS: job killed: |Received (?:\S+ )?death signal|SignalException: Process \d+ got signal|^\s*KeyboardInterrupt|^\^C)",
-     note_cancel<cancelled_from_outside>},
+    {R"(DataLoader worker \(pid \d+\) is killed by signal: Terminated|SIGTERMException|KeyboardInterrupt: terminated|Received SIGTERM|SIGTERM received|^INFO: +Shutting down$)",
+     note_cancel<Reason::terminated, cancelled_by_launcher>},
+    {R"(Received (?:Signals\.)?(\w*) ?death signal)", read_launcher_signal},
+    {R"(SignalException: Process \d+ got signal: (\d+))", read_launcher_signal},
+    {R"(Main process received (\w+), exiting)", read_launcher_signal},
+    {R"(^\s*KeyboardInterrupt|^\^C|Detected KeyboardInterrupt)", note_cancel<Reason::interrupted>},
+    {R"(\[launch\.py:\d+:main\] process (\d+) spawned with command)",
+     [](LogLine& line, const Groups& groups) {
+         saw_worker(line.parsed, groups.number(1).value_or(0));
+         if (line.state.spawned.size() < max_logged_ranks) line.state.spawned.insert(groups.number(1).value_or(0));
+     }},
+    {R"(\[launch\.py:\d+:main\] Process (\d+) exits successfully)", read_worker_succeeded},
+    {R"(worker group successfully finished)",
+     [](LogLine& line, const Groups& groups) {
+         line.state.launcher_ended = true;
+         note_finish<said_by_launcher>(line, groups);
+     }},
+    {R"(Job '[^']+' succeeded)", note_finish<said_by_launcher>},
     {R"(rocess (\d+) terminated with (?:signal (\w+)|exit code (\d+)))", read_spawned_end},
     {R"(-- Process (\d+) terminated with the following error)",
      [](LogLine& line, const Groups& groups) {
@@ -130,6 +180,7 @@ constinit const LineRules launcher_rules = {
     {R"(\[launch\.py:\d+:sigkill_handler\].* exits with return code = (-?\d+))",
      [](LogLine& line, const Groups& groups) {
          saw_worker(line.parsed, 0);
+         line.state.launcher_ended = true;
          note_end(line, groups.number(1).value_or(0), {.stream = line.labels.stream});
      }},
     {R"(\[rank: (\d+)\] Child process with PID (\d+) terminated with code (-?\d+))",
@@ -157,7 +208,7 @@ constinit const LineRules launcher_rules = {
          const LineLabels subject = std::exchange(line.stream().subject, {});
          if (subject.task) read_mpi_end(line, subject.task, {}, 0, groups.number(1).value_or(0));
      }},
-    {R"(Primary job +terminated normally, but)", note_cancel<cancelled_by_launcher>},
+    {R"(Primary job +terminated normally, but)", note_launcher_cancel},
     {R"(^(?:(\S+): )?rank (\d+) (?:died from signal (\d+)|exited with code (\d+)))",
      [](LogLine& line, const Groups& groups) {
          const std::string host = groups[1].empty() ? line.stream().host : host_named(groups[1]);
@@ -176,11 +227,8 @@ constinit const LineRules launcher_rules = {
      }},
     {R"(nitializing (?:distributed|ddp|deepspeed distributed): GLOBAL_RANK: (\d+), MEMBER: \d+/(\d+))",
      read_announced_rank},
-    {R"(Setting OMP_NUM_THREADS environment variable for each process)",
-     [](LogLine& line, const Groups&) {
-         read_start(line);
-         saw_worker(line.parsed, 0);
-     }},
+    {R"(Setting OMP_NUM_THREADS environment variable for each process|Starting elastic_operator with launch configs|\[runner\.py:\d+:main\] cmd = )",
+     read_launcher_start},
     {R"(killed due to the node running low on memory|Reason: +OOMKilled)",
      [](LogLine& line, const Groups&) { line.add_event({.kind = FaultKind::out_of_memory}, {}); }},
     {R"(ProcessGroupNCCL initialization options: size: (\d+), global rank: \d+)",

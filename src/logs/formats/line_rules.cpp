@@ -1,9 +1,11 @@
 #include <re2/re2.h>
 #include <re2/set.h>
 
+#include <climits>
 #include <deque>
 #include <stdexcept>
 
+#include "logs/formats/quick_text.h"
 #include "logs/formats/reading.h"
 
 namespace nccl_diag::logs {
@@ -18,8 +20,8 @@ RE2::Options pattern_options() {
 struct CompiledRules {
     CompiledRules() {
         for (const LineRules some :
-             {slurm_rules, torch_watchdog_rules, torch_nccl2_rules, launcher_rules, nccl_test_rules,
-              ras_rules, stack_rules, kernel_rules, torch_store_rules, error_rules}) {
+             {traceback_rules, slurm_rules, torch_watchdog_rules, torch_nccl2_rules, launcher_rules, nccl_test_rules,
+              ras_rules, stack_rules, kernel_rules, torch_store_rules, finish_rules, error_rules, output_rules}) {
             rules.insert(rules.end(), some.begin(), some.end());
         }
         for (const LineRule& rule : rules) {
@@ -35,14 +37,48 @@ struct CompiledRules {
     std::deque<RE2> each;
 };
 
+/// The rule for one shape of the program's own lines. A job prints the same few lines with other numbers for
+/// days, and a line's shape is found many times faster than its rule.
+struct KnownShape {
+    std::uint64_t shape = 0;
+    int rule = 0;
+};
+
+constexpr int no_rule = INT_MAX;
+
 }  // namespace
 
-bool apply_first_rule(LogLine& line) {
+FaultEvent LogLine::completed(FaultEvent event) const {
+    if (event.quote.text.empty()) event.quote = quote();
+    if (!event.time) event.time = time;
+    // NCCL's own words for a remote error allow that the network is at fault, and not a peer.
+    if (event.kind == FaultKind::peer_closed) event.inconclusive = has(event.quote.text, "network error");
+    // The words of a timeout or a lost connection do not say that it was the rendezvous that met it.
+    const bool is_of_store = event.kind == FaultKind::key_awaited || event.kind == FaultKind::peer_closed;
+    if (is_of_store && traceback != nullptr && traceback->in_rendezvous && !state.output.has_steps()) {
+        event.reason = event.kind == FaultKind::key_awaited ? Reason::rendezvous_timed_out : Reason::rendezvous_broke;
+        event.kind = FaultKind::rendezvous_failed;
+    }
+    return event;
+}
+
+bool apply_first_rule(LogLine& line, bool may_be_output) {
     static const CompiledRules compiled;
+    thread_local std::array<KnownShape, 8192> shapes;
     const re2::StringPiece subject(line.text.data(), line.text.size());
-    std::vector<int> found;
-    if (!compiled.all.Match(subject, &found)) return false;
-    const int first = std::ranges::min(found);
+    const std::uint64_t shape = shape_of(line.text);
+    KnownShape& known = shapes[shape % shapes.size()];
+    int first = known.rule;
+    if (known.shape != shape) {
+        std::vector<int> found;
+        first = compiled.all.Match(subject, &found) ? std::ranges::min(found) : no_rule;
+    }
+    if (first >= std::ssize(compiled.rules) - std::ssize(output_rules)) {
+        known = {shape, first};
+        if (first == no_rule || !may_be_output) return false;
+        compiled.rules[first].read(line, {});
+        return true;
+    }
     const RE2& pattern = compiled.each[first];
     std::array<re2::StringPiece, Groups::max_count> pieces;
     const int count = std::min<int>(pattern.NumberOfCapturingGroups() + 1, pieces.size());

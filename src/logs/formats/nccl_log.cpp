@@ -118,7 +118,7 @@ InitStage stage_shown_by(std::string_view message) {
 }
 
 bool absorb_event(LogFacts& log, const NcclLine& line, Moment now) {
-    auto event = classify_nccl_message(line.message, line.level == NcclLine::Level::warn);
+    auto event = classify_nccl_message(line.message, line.level == NcclLine::Level::warn, line.source());
     if (!event) return false;
     event->at = now;
     const bool of_own_gpu = event->kind == FaultKind::gpu_error || event->kind == FaultKind::gpu_full;

@@ -19,6 +19,13 @@ struct NcclLine {
     std::string_view message;
     int pid = 0;
     std::string_view lead_in;  ///< Whatever precedes the host: a time stamp, a launcher's label.
+
+    /// For a warning, what stands between the host and the message, which holds its place in
+    /// NCCL's source: "transport/nvls.cc:244 NCCL WARN ".
+    std::string_view source() const {
+        if (level != Level::warn || host.empty()) return {};
+        return {host.data() + host.size(), message.data()};
+    }
 };
 
 /// Nothing for any other line, such as the empty one before a warning or a warning's second line.

@@ -44,6 +44,7 @@ constinit const LineRules nccl_test_rules = {
     {R"(^ *\d+ +\d+ +[a-z]\w+ .* \d+\.\d\d +\d+\.\d\d )",
      [](LogLine& line, const Groups&) {
          if (line.state.test_event) ++line.parsed.events[*line.state.test_event].event.code;
+         line.state.output.add_step(line.text, line.number, line.time);
      }},
     {R"(# Out of bounds values : \d+ (OK|FAILED))",
      [](LogLine& line, const Groups& groups) {

@@ -118,6 +118,19 @@ bool take_stamped(std::string_view& text, Prefixes& found) {
     return true;
 }
 
+/// vLLM's "ERROR 03-13 10:04:40 [core.py:700] ", which it puts before each line of a traceback too.
+bool take_level(std::string_view& text, Prefixes& found) {
+    if (!begins(text, "INFO ", "ERROR ", "WARNING ")) return false;
+    std::string_view rest = after(text, " ");
+    const auto time = take_stamp(rest);
+    const std::size_t close = rest.substr(0, max_prefix_length).find(']');
+    if (!time || close == std::string_view::npos) return false;
+    found.time = time;
+    text = rest;
+    skip(text, close + 1);
+    return true;
+}
+
 /// pdsh's "gpu12: " and Compose's "worker-1  | ". A digit tells a name from the first word of a message.
 bool take_name(std::string_view& text, Prefixes& found) {
     const std::string_view name = leading_name(text);
@@ -140,7 +153,7 @@ bool take_name(std::string_view& text, Prefixes& found) {
 bool take_prefix(std::string_view& text, Prefixes& found) {
     if (text.starts_with('[')) return take_bracketed(text, found);
     if (text.starts_with('(')) return take_ray_label(text, found);
-    return take_srun_label(text, found) || take_stamped(text, found) || take_name(text, found);
+    return take_srun_label(text, found) || take_stamped(text, found) || take_level(text, found) || take_name(text, found);
 }
 
 }  // namespace

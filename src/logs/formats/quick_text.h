@@ -1,5 +1,7 @@
 #pragma once
 
+#include <array>
+
 #include "util/strings.h"
 
 // For code that runs once for each of millions of lines.
@@ -33,6 +35,31 @@ inline std::uint64_t quick_hash(std::string_view text, std::uint64_t seed = 0) {
     }
     mix(word);
     return seed;
+}
+
+/// A hash that is equal for lines which differ only in their numbers, and in the blocks of a progress bar.
+inline std::uint64_t shape_of(std::string_view text) {
+    static constexpr auto classes = [] {
+        std::array<unsigned char, 256> table{};
+        for (std::size_t letter = 0; letter < table.size(); ++letter) {
+            table[letter] = letter >= 0x80 ? 0x81 : letter >= '0' && letter <= '9' ? 0x80 : letter;
+        }
+        return table;
+    }();
+    std::array<char, 512> kept;
+    std::uint64_t hash = 0;
+    unsigned char previous = 0;
+    for (; !text.empty(); text.remove_prefix(std::min(text.size(), kept.size()))) {
+        std::size_t count = 0;
+        for (const unsigned char letter : text.substr(0, kept.size())) {
+            const unsigned char own = classes[letter];
+            kept[count] = static_cast<char>(own);
+            count += static_cast<std::size_t>((own < 0x80) | (own != previous));
+            previous = own;
+        }
+        hash = quick_hash({kept.data(), count}, hash);
+    }
+    return hash | 1;
 }
 
 }  // namespace nccl_diag

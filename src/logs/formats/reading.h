@@ -6,6 +6,8 @@
 
 #include "evidence/subject.h"
 #include "logs/assemble/parse_state.h"
+#include "logs/formats/program_output.h"
+#include "logs/formats/tracebacks.h"
 #include "logs/input/values.h"
 #include "util/strings.h"
 
@@ -48,7 +50,11 @@ void read_ras_json(ParseState& parsed, Value report);
 struct FileState {
     RasReport ras;
     bool in_stacks = false;
+    Tracebacks tracebacks;
+    ProgramOutput output;
     bool cancelled = false;                 ///< By Slurm, with no sign yet of another run.
+    bool launcher_ended = false;  ///< It has reported its workers' end, with no sign yet of another run.
+    std::set<int> spawned;        ///< The workers that DeepSpeed has started, and not yet seen succeed.
     std::uint64_t test_passed_at = 0;       ///< Its line, with no sign yet of another program.
     std::set<std::pair<int, int>> forced;   ///< The channel and pid of each worker that torchrun had to kill.
     int last_process = -1;                  ///< Whose line of NCCL's came last.
@@ -63,7 +69,9 @@ struct LogLine {
     std::uint64_t number = 0;
     LineLabels labels;
     std::optional<Seconds> time;
+    const Traceback* traceback = nullptr;  ///< The one that this line ends.
 
+    Tracebacks::Writer writer() const { return {labels.stream, labels.rank.value_or(-1)}; }
     OutputStream& stream() const { return parsed.streams[labels.stream]; }
     Quote quote(std::string_view words = {}) const {
         return {.line = number, .text = std::string(trimmed(words.empty() ? text : words))};
@@ -71,12 +79,12 @@ struct LogLine {
     /// Quotes the whole line, unless the event has a quote.
     void add_event(FaultEvent event) const { add_event(std::move(event), labels); }
     void add_event(FaultEvent event, LineLabels about, bool from_kernel = false) const {
-        if (event.quote.text.empty()) event.quote = quote();
-        // NCCL's own words for a remote error allow that the network is at fault, and not a peer.
-        if (event.kind == FaultKind::peer_closed) event.inconclusive = has(event.quote.text, "network error");
-        if (!event.time) event.time = time;
-        parsed.add_event({.event = std::move(event), .labels = std::move(about), .from_kernel = from_kernel});
+        parsed.add_event({.event = completed(std::move(event)), .labels = std::move(about), .from_kernel = from_kernel});
     }
+    /// The same for an event that the job may survive.
+    void hold_event(FaultEvent event) const { state.output.hold({completed(std::move(event)), labels}); }
+    /// With the line's quote and time, and what its traceback shows.
+    FaultEvent completed(FaultEvent event) const;
 };
 
 /// What a pattern's parentheses matched, from 1. Group 0 is the whole match.
@@ -103,11 +111,24 @@ void note_event(LogLine& line, const Groups&) {
     line.add_event({.kind = kind});
 }
 
-/// The same for a cancellation of the job, with one of the codes below.
-template <int code>
-void note_cancel(LogLine& line, const Groups&) {
-    line.add_event({.kind = FaultKind::cancelled, .code = code}, {});
+/// The same for a cancellation of the job. `reason` says how it was ended, if that came from outside.
+inline void add_cancel(const LogLine& line, int code, std::optional<Reason> reason = {}) {
+    line.add_event({.kind = FaultKind::cancelled, .reason = reason, .code = code}, {});
 }
+
+template <Reason reason, int code = cancelled_from_outside>
+void note_cancel(LogLine& line, const Groups&) {
+    add_cancel(line, code, reason);
+}
+
+/// The same for a line that says that the job has finished.
+template <int said_by>
+void note_finish(LogLine& line, const Groups&) {
+    line.hold_event({.kind = FaultKind::finished, .code = said_by});
+}
+
+/// Nothing for a signal that does not ask a job to end.
+std::optional<Reason> ending_by_signal(int signal);
 
 /// The same for a failed call to NCCL, whose error may be a peer's.
 inline void note_nccl_failure(LogLine& line, const Groups&) {
@@ -116,7 +137,8 @@ inline void note_nccl_failure(LogLine& line, const Groups&) {
 }
 
 /// Gives the line to the first of the rules below whose pattern occurs in it. False if there is none.
-bool apply_first_rule(LogLine& line);
+/// The lines before it may show that it is not the program's own output, whose rules then do not apply.
+bool apply_first_rule(LogLine& line, bool may_be_output = true);
 
 extern const LineRules slurm_rules;
 extern const LineRules launcher_rules;
@@ -127,8 +149,15 @@ extern const LineRules nccl_test_rules;
 extern const LineRules ras_rules;
 extern const LineRules stack_rules;
 extern const LineRules kernel_rules;
-/// NCCL's and CUDA's words without their prefix, and Python's exceptions. These must come last.
+extern const LineRules traceback_rules;
+extern const LineRules finish_rules;
+/// NCCL's and CUDA's words without their prefix, and Python's exceptions. These must follow those above.
 extern const LineRules error_rules;
+/// The program's own lines. These come last, get no groups, and must not depend on the digits in a line.
+extern const LineRules output_rules;
+
+/// Adds the exception of class `name` that the line states.
+void add_exception(const LogLine& line, std::string_view name);
 
 /// Call it for a line that nccl-tests never prints. If a test has just passed, the script was checking its
 /// nodes, and the program's own run begins after that test.
@@ -146,7 +175,7 @@ struct GroupTag {
 CollectiveProgress* progress_in(const LogLine& line, const GroupTag& tag, std::uint64_t number);
 
 /// Adds the event that a warning or a retry of NCCL's stands for.
-void add_nccl_message(const LogLine& line, std::string_view message, bool warning = true);
+void add_nccl_message(const LogLine& line, std::string_view message, bool warning = true, std::string_view source = {});
 
 /// Adds an error of CUDA's. Those that a program can cause get the kind `otherwise`.
 void add_cuda_error(const LogLine& line, std::string_view words, FaultKind otherwise);
@@ -158,12 +187,6 @@ std::vector<int> numbers_in(std::string_view list);
 inline bool is_passed_on_request(int status) {
     return status == 129 || status == 130 || status == 138 || status == 140 || status == 143;
 }
-
-/// Codes of FaultKind::cancelled.
-inline constexpr int cancelled_from_outside = 0;
-inline constexpr int cancelled_by_slurm_after_failure = 1;
-/// torchrun and mpirun end the other workers first, and then report the one that failed.
-inline constexpr int cancelled_by_launcher = 2;
 
 /// Reads a dump of PyTorch's flight recorder, whose rank is the number that ends the file's name. Throws
 /// UnreadableInput if it is none.

@@ -35,14 +35,40 @@ void read_task_ends(LogLine& line, const Groups& groups) {
         if (one_node) node = groups[1].substr(0, 64);
         if (end) line.add_event(*end, {.task = task});
     }
-    if (groups[3].starts_with("Terminated"))
-        line.add_event({.kind = FaultKind::cancelled, .code = cancelled_by_slurm_after_failure}, {});
+    if (groups[3].starts_with("Terminated")) add_cancel(line, cancelled_by_slurm_after_failure, Reason::terminated);
 }
 
 void read_step_id(ParseState& parsed, std::string_view id) {
     if (parsed.job_ids.size() < 8) parsed.job_ids.emplace(until(id, ".").substr(0, 32));
     if (leading_int(after(id, ".")) || !parsed.step.starts_with(until(id, ".")))
         parsed.step = id.substr(0, 32);
+}
+
+/// By the words with which Slurm, PBS or LSF gives its reason.
+Reason ending_described(std::string_view words) {
+    if (has_any(words, {"TIME LIMIT", "TIMEOUT", "DEADLINE", "walltime", "RUNLIMIT"})) return Reason::time_limit;
+    if (has(words, "PREEMPT")) return Reason::preempted;
+    return has(words, "REQUEUE") ? Reason::requeued : Reason::cancelled;
+}
+
+/// The state in which Slurm has left a job, from `scontrol show job`, `sacct` or an epilogue's `seff`.
+void read_job_state(LogLine& line, const Groups& groups) {
+    const std::string_view state = groups[1];
+    std::string_view end = after(line.text, "EndTime=");
+    const std::optional<Seconds> time = take_stamp(end);
+    if (state == "COMPLETED") return note_finish<said_by_trainer>(line, groups);
+    if (state == "OUT_OF_MEMORY") return line.add_event({.kind = FaultKind::out_of_memory}, {});
+    if (state == "NODE_FAIL") return line.add_event({.kind = FaultKind::node_failed}, {});
+    if (state != "FAILED")
+        return line.add_event({.kind = FaultKind::cancelled, .reason = ending_described(state), .time = time}, {});
+    // "ExitCode=1:0" has the status of the job's script, and then its signal.
+    const std::string_view code = after(line.text, has(line.text, "ExitCode=") ? "ExitCode=" : "exit code ");
+    const int signal = leading_int(after(until(code, " "), ":")).value_or(0);
+    if (const auto ending = ending_by_signal(signal)) return add_cancel(line, cancelled_by_launcher, ending);
+    line.add_event({.kind = signal != 0 ? FaultKind::killed : FaultKind::exited,
+                    .inconclusive = true,
+                    .code = signal != 0 ? signal : leading_int(code).value_or(1)},
+                   {});
 }
 
 void read_cancel(LogLine& line, const Groups& groups) {
@@ -55,7 +81,11 @@ void read_cancel(LogLine& line, const Groups& groups) {
     if (stamp.time) line.parsed.saw_time(*stamp.time);
     // The node that it names is the job's first, not the one that failed.
     if (has(groups[2], "NODE FAILURE")) line.add_event({.kind = FaultKind::node_failed}, {});
-    line.add_event({.kind = FaultKind::cancelled, .time = stamp.time, .code = cancelled_from_outside}, {});
+    const bool follows_failure = has(groups[2], " FAILURE");
+    line.add_event({.kind = FaultKind::cancelled,
+                    .reason = follows_failure ? std::nullopt : std::optional(ending_described(groups[2])),
+                    .time = stamp.time},
+                   {});
 }
 
 void read_oom_event(LogLine& line, const Groups& groups) {
@@ -100,10 +130,17 @@ constinit const LineRules slurm_rules = {
     {R"(srun: (?:Force Terminated|Terminating) (?:StepId=|job step )(\d[\w.+]*))",
      [](LogLine& line, const Groups& groups) {
          read_step_id(line.parsed, groups[1]);
-         line.add_event({.kind = FaultKind::cancelled, .code = cancelled_by_slurm_after_failure}, {});
+         add_cancel(line, cancelled_by_slurm_after_failure);
      }},
-    {R"(srun: (?:Job step aborted|forcing job termination|sending Ctrl-C|got SIGCONT))",
-     note_cancel<cancelled_from_outside>},
+    {R"(srun: sending Ctrl-C)", note_cancel<Reason::interrupted>},
+    {R"(srun: (?:Job step aborted|forcing job termination|got SIGCONT))", note_cancel<Reason::terminated>},
+    {R"(Job \d+ has exceeded its time limit and its allocation has been revoked)", note_cancel<Reason::time_limit>},
+    {R"((?:^\s*|Job)State(?:=| *: +)(COMPLETED|FAILED|CANCELLED|TIMEOUT|DEADLINE|PREEMPTED|NODE_FAIL|OUT_OF_MEMORY)\b)",
+     read_job_state},
+    {R"(PBS: job killed: v?mem |^TERM_MEMLIMIT: )",
+     [](LogLine& line, const Groups&) { line.add_event({.kind = FaultKind::out_of_memory}, {}); }},
+    {R"(PBS: job killed: |^TERM_(?:RUNLIMIT|PREEMPT|OWNER|ADMIN): )",
+     [](LogLine& line, const Groups&) { add_cancel(line, cancelled_from_outside, ending_described(line.text)); }},
     {R"(srun: job (\d+) has been allocated)",
      [](LogLine& line, const Groups& groups) { read_step_id(line.parsed, groups[1]); }},
     {R"(: line \d+: +(\d+) (Killed|Segmentation fault|Bus error|Aborted|Illegal instruction))",

@@ -78,6 +78,17 @@ std::optional<Seconds> take_glog(std::string_view& text) {
     return dated(placeholder_year, date / 100, date % 100, take_clock(text));
 }
 
+/// The "03/13/2026 10:04:40" of Hugging Face's examples, and the "03-13 10:04:40" of vLLM.
+std::optional<Seconds> take_month_first(std::string_view& text) {
+    int month = 0;
+    int day = 0;
+    int year = placeholder_year;
+    if (!take_digits(text, 2, 2, month) || !take_one_of(text, "-/") || !take_digits(text, 2, 2, day) ||
+        (take_one_of(text, "/") && !take_digits(text, 4, 4, year)) || !take_one_of(text, " "))
+        return std::nullopt;
+    return dated(year, month, day, take_clock(text));
+}
+
 std::optional<Seconds> take_syslog(std::string_view& text) {
     constexpr std::string_view months = "Jan Feb Mar Apr May Jun Jul Aug Sep Oct Nov Dec ";
     if (text.size() < 15 || text[3] != ' ') return std::nullopt;
@@ -107,7 +118,7 @@ std::optional<Seconds> take_epoch(std::string_view& text) {
 }  // namespace
 
 std::optional<Seconds> take_stamp(std::string_view& text) {
-    for (const auto take : {take_iso, take_glog, take_syslog, take_epoch}) {
+    for (const auto take : {take_iso, take_glog, take_month_first, take_syslog, take_epoch}) {
         std::string_view rest = text;
         if (const auto time = take(rest)) {
             text = rest;

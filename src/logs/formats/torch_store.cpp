@@ -1,3 +1,5 @@
+#include <re2/re2.h>
+
 #include "logs/formats/reading.h"
 
 namespace nccl_diag::logs {
@@ -42,9 +44,31 @@ void read_lost_peer(LogLine& line, const Groups&) {
     line.add_event({.kind = FaultKind::peer_closed, .peer = std::string(peer.substr(0, 64))});
 }
 
+/// Once a job has made steps, such an error only shows that a peer has gone.
+template <Reason reason>
+void read_failed_rendezvous(LogLine& line, const Groups&) {
+    if (line.state.output.has_steps() && reason == Reason::rendezvous_broke)
+        return line.add_event({.kind = FaultKind::peer_closed});
+    line.add_event({.kind = FaultKind::rendezvous_failed, .reason = reason});
+}
+
+void read_port_in_use(LogLine& line, const Groups&) {
+    // The sentence has "port: 29500", "[::]:29500" or "('0.0.0.0', 8000)".
+    static const RE2 port_in(R"((?:port:? |\]:|\d:|', )(\d{2,5})\b)");
+    int port = 0;
+    RE2::PartialMatch(std::string(line.text), port_in, &port);
+    line.add_event({.kind = FaultKind::rendezvous_failed, .reason = Reason::port_in_use, .code = port});
+}
+
 }  // namespace
 
 constinit const LineRules torch_store_rules = {
+    // A warning with these words is harmless: each of torchrun's agents on a host tries to be the store.
+    {R"((?:Error|what\(\)): .*(?:[Aa]ddress already in use|EADDRINUSE)|error while attempting to bind on address.*already in use)",
+     read_port_in_use},
+    {R"(connectFullMesh.*remote=\[(?:127\.|::1\]))", read_failed_rendezvous<Reason::gloo_on_loopback>},
+    {R"(^[\w.]*RendezvousTimeoutError\b|Error: DEADLINE_EXCEEDED.*(?:RegisterTask|PjRT_Client_Connect|Wait_for_all_tasks))",
+     read_failed_rendezvous<Reason::rendezvous_timed_out>},
     {R"(Timed out after (\d+) seconds waiting for clients\. (\d+)/(\d+) clients joined)",
      [](LogLine& line, const Groups& groups) {
          read_clients(line, groups.number(1), groups.number(2), groups.number(3));
@@ -58,15 +82,17 @@ constinit const LineRules torch_store_rules = {
      read_store_unreachable},
     {R"(client socket has failed to connect to any network address of \(([^,]+),)", read_store_unreachable},
     {R"(Error: connect\(\) timed out|The connection to the C10d store has failed())", read_store_unreachable},
-    {R"((?:Error|exception): .*(?:Socket Timeout|wait timeout after|Wait timeout|Timed out waiting \d+ms for)|RendezvousTimeoutError$)",
+    {R"((?:Error|exception): .*(?:Socket Timeout|wait timeout after|Wait timeout|Timed out waiting \d+ms for))",
      note_event<FaultKind::key_awaited>},
     {R"((?:Error|exception|what\(\)|TCPStore\]).*(?:Connection (?:reset|closed) by peer|[Ff]ailed to recv, got 0 bytes|Broken pipe|Socket (?:unexpectedly )?closed)|JAX distributed service detected fatal errors)",
      read_lost_peer},
     // These end the rank that raises them, but are about its peers or the way to them.
     {R"(Error: .*(?:timeout caused pair closure|successfully reached monitoredBarrier|Operation timed out!|RPC call to \w+ timed out|DEADLINE_EXCEEDED))",
      note_event<FaultKind::timed_out>},
-    {R"(Error: .*(?:Gloo connectFullMesh|gloo/transport/tcp/(?:pair|socket|unbound_buffer)\.cc)|DistNetworkError: (?:[^T]|The client))",
-     note_event<FaultKind::nccl_failed>},
+    {R"(Error: .*Gloo connectFullMesh|^[\w.]*(?:Rendezvous\w*|DistStore)Error\b|DistNetworkError: (?:[^T]|The client))",
+     read_failed_rendezvous<Reason::rendezvous_broke>},
+    {R"(Error: .*gloo/transport/tcp/(?:pair|socket|unbound_buffer)\.cc)",
+     [](LogLine& line, const Groups&) { line.add_event({.kind = FaultKind::nccl_failed, .inconclusive = true}); }},
 };
 
 }  // namespace nccl_diag::logs

@@ -1,0 +1,78 @@
+#pragma once
+
+#include <array>
+#include <deque>
+
+#include "logs/assemble/parse_state.h"
+
+namespace nccl_diag::logs {
+
+/// Follows what the program itself prints in one file: its steps, its last lines, and whether it went on
+/// after an error or after saying that it had finished.
+class ProgramOutput {
+  public:
+    /// A line that reports progress, and the stamp of its prefix.
+    void add_step(std::string_view text, std::uint64_t number, std::optional<Seconds> time);
+    /// A line that says nothing known.
+    void add_other(std::string_view text, std::uint64_t number);
+    /// Any line but NCCL's INFO, without its prefixes.
+    void add_last(std::string_view text, std::uint64_t number) { last_lines_.add(text, number, {}); }
+
+    bool has_steps() const { return done_.steps != 0; }
+
+    /// Keeps an event until the file's end shows whether the job survived it.
+    void hold(PendingEvent pending);
+
+    /// Adds the held events, the last lines and the last step. `first_event` is the file's first in `parsed`.
+    void finish(ParseState& parsed, std::size_t first_event);
+
+  private:
+    /// How much the program has printed.
+    struct Amount {
+        std::uint64_t steps = 0;
+        std::uint64_t step_bytes = 0;
+        std::uint64_t other_lines = 0;
+    };
+
+    struct Held {
+        PendingEvent pending;
+        Amount before;
+    };
+
+    /// The latest lines. Adding one allocates nothing.
+    template <std::size_t size>
+    struct Ring {
+        struct Line {
+            std::array<char, 200> letters;
+            std::size_t length = 0;
+            std::uint64_t number = 0;
+            std::optional<Seconds> time;
+
+            std::string_view text() const { return {letters.data(), length}; }
+        };
+
+        void add(std::string_view text, std::uint64_t number, std::optional<Seconds> time) {
+            Line& line = lines[added++ % size];
+            line.length = text.copy(line.letters.data(), line.letters.size());
+            line.number = number;
+            line.time = time;
+        }
+        std::size_t count() const { return std::min(added, size); }
+        /// 0 is the latest.
+        const Line& back(std::size_t age) const { return lines[(added - 1 - age) % size]; }
+
+        std::array<Line, size> lines;
+        std::size_t added = 0;
+    };
+
+    bool went_on_after(const Held& held) const;
+    LastStep last_step(const std::string& file) const;
+
+    Amount done_;
+    std::deque<Held> held_;
+    Ring<128> steps_;
+    Ring<32> last_lines_;
+    std::uint64_t after_last_step_ = 0;
+};
+
+}  // namespace nccl_diag::logs
