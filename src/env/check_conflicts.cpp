@@ -134,6 +134,14 @@ bool logs_every_call(const std::string& subsystems) {
     return named != subsystems.starts_with('^');
 }
 
+/// The list with COLL left out, and its other words kept where it has any.
+std::string without_collectives(const std::string& subsystems) {
+    if (subsystems.starts_with('^')) return subsystems + ",COLL";
+    Strings words = split(upper(subsystems), ",");
+    std::erase(words, "COLL");
+    return words.empty() || std::ranges::count(words, "ALL") != 0 ? "INIT,ENV,NET,GRAPH" : join(words, ",");
+}
+
 }  // namespace
 
 void check_conflicts(Review& review) {
@@ -149,9 +157,9 @@ void check_conflicts(Review& review) {
 }
 
 void check_debugging(Review& review) {
+    const Severity severity = review.job.what_if ? Severity::note : Severity::warning;
     const auto left_on = [&](std::string_view name, std::string_view cost, std::string_view fix) {
-        review.add(review.job.what_if ? Severity::note : Severity::warning, name,
-                   fmt::format("a debugging switch is on: {}", cost), fix);
+        review.add(severity, name, fmt::format("a debugging switch is on: {}", cost), fix);
     };
     for (const Entry& entry : catalogue()) {
         if (entry.role == Role::debug && is_switched_on(review.text(entry.name)))
@@ -164,8 +172,11 @@ void check_debugging(Review& review) {
         left_on("NCCL_DEBUG", "NCCL may trace every call", review.set("NCCL_DEBUG", "INFO"));
     const bool logs_info = logs_at(review, {"INFO", "ABORT", "TRACE"});
     if (logs_info && logs_every_call(review.text("NCCL_DEBUG_SUBSYS")))
-        left_on("NCCL_DEBUG_SUBSYS", "NCCL logs a line for every collective",
-                review.set("NCCL_DEBUG_SUBSYS", "INIT,ENV,NET,GRAPH"));
+        review.add(
+            severity, "NCCL_DEBUG_SUBSYS",
+            "NCCL logs a line for every collective. Keep that while you look for a hang, since the lines "
+            "show which rank fell behind; otherwise it only costs time and disk space",
+            review.set("NCCL_DEBUG_SUBSYS", without_collectives(review.text("NCCL_DEBUG_SUBSYS"))));
     if (!review.text("NCCL_DEBUG_SUBSYS").empty() && !logs_info && !is_level_computed(review))
         review.note("NCCL_DEBUG_SUBSYS", "it chooses among the lines of NCCL_DEBUG=INFO, which is not set",
                     review.set("NCCL_DEBUG", "INFO"));
