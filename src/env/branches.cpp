@@ -7,16 +7,21 @@ namespace nccl_diag::env {
 void mark_changes_computed(Environment& result, const Environment& before, const Environment& now) {
     for (const auto& [name, variable] : now) {
         const auto old = before.find(name);
-        if (old == before.end() || old->second != variable) (result[name] = variable).computed = true;
+        if (old == before.end() || old->second != variable) mark_conditional(result[name] = variable);
     }
-    for (auto& [name, variable] : result)
-        variable.computed |= before.contains(name) && !now.contains(name);
+    for (auto& [name, variable] : result) {
+        if (before.contains(name) && !now.contains(name)) mark_conditional(variable);
+    }
 }
 
 std::size_t bytes_of(const Environment& environment) {
     std::size_t bytes = 0;
-    for (const auto& [name, variable] : environment)
+    for (const auto& [name, variable] : environment) {
         bytes += name.size() + variable.value.size() + sizeof variable;
+        if (!variable.elements) continue;
+        for (const std::string& element : *variable.elements)
+            bytes += element.size() + sizeof(std::string);
+    }
     return bytes;
 }
 

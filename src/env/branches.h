@@ -9,6 +9,10 @@ struct ShellVariables {
     Environment unexported;
 };
 
+inline void mark_conditional(Variable& variable) {
+    variable.computed = variable.conditional = true;
+}
+
 /// Marks as computed whatever differs between `before` and `now`, in `result`.
 void mark_changes_computed(Environment& result, const Environment& before, const Environment& now);
 

@@ -75,6 +75,36 @@ bool is_meant_for_nccl(const std::string& name) {
            starts_with_any(name, {"NCLL_", "NCL_", "NCC_", "NNCL_", "NCCCL_", "NCCLL_", "NCLC_"});
 }
 
+/// The value that the job gives to `name`. A branch is checked before the lines that follow it, so for a
+/// branch the script's last launch counts too.
+std::optional<std::string> value_in_job(const Review& review, std::string_view name) {
+    if (review.is_set(name)) return review.environment.find(name)->second.value;
+    if (!review.job.what_if || !review.job.script) return std::nullopt;
+    const auto found = review.job.script->last_settings.find(std::string(name));
+    if (found == review.job.script->last_settings.end()) return std::nullopt;
+    return found->second;
+}
+
+bool means_the_same(const std::string& value, const std::string& other) {
+    return upper(value) == upper(other) ||
+           (intended_number(value) && intended_number(value) == intended_number(other));
+}
+
+/// Reports a name that has no effect, and offers `real` with `value`, or else with the same value. Jobs often
+/// set both spellings to suit several releases, and then there is nothing to mend.
+void offer_real_name(Review& review, const std::string& name, const std::string& message,
+                     std::string_view real, const std::optional<std::string>& value = std::nullopt) {
+    const auto present = value_in_job(review, real);
+    if (!present)
+        return review.warn(name, message,
+                           value ? review.rename(name, real, *value) : review.rename(name, real));
+    if (review.is_computed(name) || review.is_computed(real) ||
+        means_the_same(*present, value.value_or(review.text(name))))
+        return review.note(name, fmt::format("it has no effect, but {} is set as well", real), "");
+    review.warn(name, fmt::format("{}, which is set to something else and wins", message),
+                review.unset(name));
+}
+
 /// A name without a known prefix may well be another program's, so it is reported only if it is one typo from
 /// a real name: CUDA_VISIBLE_DEVICE, NCCLDEBUG.
 void check_unrelated_name(Review& review, const std::string& name) {
@@ -90,16 +120,19 @@ void check_unrelated_name(Review& review, const std::string& name) {
 }
 
 /// NCCL_NVLS_DISABLE=1 is one typo from NCCL_NVB_DISABLE, but means NCCL_NVLS_ENABLE=0.
-bool check_opposite(Review& review, const std::string& name) {
+std::string opposite_switch(const std::string& name) {
     const auto cut = name.rfind('_') + 1;
     const bool enables = name.substr(cut).starts_with("ENABLE");
-    if (!enables && !name.substr(cut).starts_with("DISABLE")) return false;
+    if (!enables && !name.substr(cut).starts_with("DISABLE")) return "";
     const std::string opposite = name.substr(0, cut) + (enables ? "DISABLE" : "ENABLE");
-    const Entry* entry = find_entry(opposite);
-    if (!is_real(entry)) return false;
-    review.warn(
-        name, fmt::format("no known release reads this name; the switch is {}", opposite),
-        review.rename(name, opposite, intended_number(review.environment.at(name).value) == 0 ? "1" : "0"));
+    return is_real(find_entry(opposite)) ? opposite : "";
+}
+
+bool check_opposite(Review& review, const std::string& name) {
+    const std::string opposite = opposite_switch(name);
+    if (opposite.empty()) return false;
+    offer_real_name(review, name, fmt::format("no known release reads this name; the switch is {}", opposite),
+                    opposite, intended_number(review.environment.at(name).value) == 0 ? "1" : "0");
     return true;
 }
 
@@ -134,10 +167,13 @@ void check_unknown(Review& review, const std::string& name) {
     const bool plugin =
         review.wants_plugin_network() || !is_one_of(upper(review.text("NCCL_NET_PLUGIN")), {"", "NONE"});
     if (!guess.empty()) {
-        review.warn(
-            name,
+        offer_real_name(
+            review, name,
             fmt::format("no known release reads this name, so it has no effect; the nearest is {}", guess),
-            review.rename(name, guess));
+            guess);
+    } else if (review.job.script && review.job.script->printed_names.contains(name)) {
+        review.note(name, "this name is unknown, but the script mentions it, so it may be the script's own",
+                    "");
     } else if (plugin) {
         review.note(name, "this name is unknown, but the network plugin may read it", "");
     } else {
@@ -146,14 +182,32 @@ void check_unknown(Review& review, const std::string& name) {
     }
 }
 
+/// Reports a name of the catalogue that has no effect, with the name that replaces it if there is one.
+void report_ineffective(Review& review, const Entry& entry, const std::string& name, const std::string& why) {
+    const std::string message = with_remark(why, entry);
+    if (entry.instead.empty()) return review.warn(name, message, review.unset(name));
+    offer_real_name(review, name, fmt::format("{}; the name to use is {}", message, entry.instead),
+                    entry.instead);
+}
+
+void check_unread_name(Review& review, const Entry& entry, const std::string& name) {
+    if (value_in_job(review, opposite_switch(name)) && check_opposite(review, name)) return;
+    report_ineffective(review, entry, name, "NCCL does not read this name");
+}
+
+/// A script may give its own variables names like NCCL's. One that is a single typo from a real name that the
+/// job lacks is still taken for a slip, since a script repeats its slips where it reads them back.
+bool belongs_to_script(const Review& review, const std::string& name) {
+    if (!review.job.script || !review.job.script->used_names.contains(name)) return false;
+    const std::string guess = find_entry(name) == nullptr ? nearest_name(name) : "";
+    return guess.empty() || review.is_set(guess) || !is_one_typo_from(name, guess);
+}
+
 void check_release(Review& review, const Entry& entry, const std::string& name) {
     const auto last = parse_version(entry.last);
     if (last && review.nccl > *last) {
-        review.warn(
-            name,
-            with_remark(fmt::format("it has no effect, as NCCL {} was the last to read it", entry.last),
-                        entry),
-            entry.instead.empty() ? review.unset(name) : review.rename(name, entry.instead));
+        report_ineffective(review, entry, name,
+                           fmt::format("it has no effect, as NCCL {} was the last to read it", entry.last));
     } else {
         review.warn(name,
                     fmt::format("it has no effect in NCCL {}, as {} was the first to read it",
@@ -163,12 +217,12 @@ void check_release(Review& review, const Entry& entry, const std::string& name) 
 }
 
 void check_renamed(Review& review, const Entry& entry, const std::string& name) {
-    const bool both = review.is_set(entry.instead);
-    if (both && (review.is_computed(name) || review.is_computed(entry.instead))) return;
-    if (both && review.text(entry.instead) != review.text(name)) {
+    const auto newer = value_in_job(review, entry.instead);
+    if (newer && (review.is_computed(name) || review.is_computed(entry.instead))) return;
+    if (newer && !means_the_same(*newer, review.text(name))) {
         review.warn(name, fmt::format("its newer name, {}, is set to something else and wins", entry.instead),
                     review.unset(name));
-    } else if (!both) {
+    } else if (!newer) {
         // PyTorch has deprecated its old names. NCCL keeps reading its own.
         review.add(entry.reader == "torch" ? Severity::warning : Severity::note, name,
                    fmt::format("this is the old name of {}", entry.instead),
@@ -199,11 +253,19 @@ std::vector<std::string> unrecognised_names(const Environment& environment, cons
     return names;
 }
 
+std::string setting_meant_by(const std::string& name) {
+    if (const Entry* entry = find_entry(name))
+        return is_real(entry) && entry->reader != "installation" ? name : "";
+    return is_relevant(name) && !describes_installation(name) ? nearest_name(name) : "";
+}
+
 const Entry* check_name(Review& review, const std::string& name) {
     const Entry* entry = find_entry(name);
     // The library outranks the catalogue, since it may be newer, a vendor's build or RCCL.
     if (review.job.library_names && review.job.library_names->contains(name))
         return is_real(entry) ? entry : nullptr;
+    if ((!is_real(entry) || !entry->is_read_by(review.nccl)) && belongs_to_script(review, name))
+        return nullptr;
     if (entry == nullptr) {
         if (is_meant_for_nccl(name))
             check_unknown(review, name);
@@ -212,8 +274,7 @@ const Entry* check_name(Review& review, const std::string& name) {
         return nullptr;
     }
     if (entry->kind == Kind::unread) {
-        review.warn(name, with_remark("NCCL does not read this name", *entry),
-                    entry->instead.empty() ? review.unset(name) : review.rename(name, entry->instead));
+        check_unread_name(review, *entry, name);
         return nullptr;
     }
     if (!entry->is_read_by(review.nccl)) {

@@ -21,6 +21,9 @@ struct Variable {
     std::string place;      ///< "FILE:LINE"; empty for the environment.
     std::string reason;     ///< Why it was set, unless by the user.
     bool computed = false;  ///< A script works it out as it runs, so `value` is only how that was written.
+    /// It is computed because a branch or an unread file may change it, so `value` may be wrong altogether.
+    bool conditional = false;
+    std::optional<std::vector<std::string>> elements;  ///< Of a shell's array.
 
     bool operator==(const Variable&) const = default;
 };

@@ -70,6 +70,10 @@ class Review {
     std::map<std::string, std::size_t> index_by_variable_;
 };
 
+/// The name itself if it is a setting that something reads, or the setting that it misspells; otherwise
+/// empty.
+std::string setting_meant_by(const std::string& name);
+
 /// The entry by which the variable's value is to be checked, if anything reads it.
 const Entry* check_name(Review& review, const std::string& name);
 void check_value(Review& review, const Entry& entry, const std::string& name, const std::string& value);

@@ -1,71 +1,15 @@
 #include "env/script_command.h"
-#include "util/transform.h"
 
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <utility>
 
 namespace nccl_diag::env {
 namespace {
 
-/// sbatch leaves its --export here, and srun takes it for its own.
-constexpr std::string_view inherited_export = "SLURM_EXPORT_ENV";
-
-std::optional<int> count_in(const Word& word) {
-    // The last part of "gpu:a100:4", and the first of "2-4".
-    return word.computed ? std::nullopt : leading_int(word.text.substr(word.text.rfind(':') + 1));
-}
-
-bool takes_value(std::string_view option) {
-    if (!option.starts_with("--"))
-        return option.size() == 2 && has("ABCDGJLMNSacdeimnopqrtwx", option.substr(1));
-    return starts_with_any(option, {"--ntasks", "--gpus", "--cpus", "--mem", "--container-image",
-                                    "--container-mounts", "--container-name"}) ||
-           is_one_of(option,
-                     {"--nodes", "--gres", "--partition", "--account", "--constraint", "--export",
-                      "--nccl-diag", "--mpi", "--time", "--output", "--error", "--job-name", "--nodelist",
-                      "--exclude", "--cpu-bind", "--gpu-bind", "--qos", "--jobid", "--distribution"});
-}
-
-void apply_option(std::string_view option, const Word& value, Allocation& allocation,
-                  std::vector<Word>& exported) {
-    Job& job = allocation.job;
-    if (is_one_of(option, {"-N", "--nodes"})) job.nodes = count_in(value);
-    if (is_one_of(option, {"-n", "--ntasks"}) && count_in(value) == 1) job.nodes = 1;
-    if (option == "--ntasks-per-node") job.tasks_per_node = count_in(value);
-    if (option == "--gpus-per-node" ||
-        (option == "--gres" && value.text.starts_with("gpu") && !has(value.text, ",")))
-        job.gpus_per_node = count_in(value);
-    if (is_one_of(option, {"-p", "--partition"})) allocation.partition = value.text;
-    if (is_one_of(option, {"-A", "--account"})) allocation.account = value.text;
-    if (is_one_of(option, {"-C", "--constraint"})) allocation.constraint = value.text;
-    if (option == "--nccl-diag" && !value.computed) allocation.request = value.text;
-    if (option.starts_with("--container")) job.elsewhere = job.in_container = true;
-    if (option != "--export") return;
-    for (const auto& item : split(value.text, ","))
-        exported.push_back({item, value.computed && item.find_first_of("$`") != std::string::npos});
-}
-
-/// Applies the leading options of sbatch or srun, and gives the index of the first word after them.
-/// The assignments in --export are added to `exported`.
-std::size_t read_slurm_options(std::span<const Word> words, Allocation& allocation,
-                               std::vector<Word>& exported) {
-    std::size_t index = 0;
-    for (; index < words.size() && words[index].text.starts_with('-'); ++index) {
-        const std::string& text = words[index].text;
-        const bool is_long = text.starts_with("--");
-        const auto option = text.substr(0, is_long ? text.find('=') : 2);
-        Word value{text.substr(std::min(text.size(), option.size() + (is_long ? 1 : 0))),
-                   words[index].computed};
-        if (option == text && takes_value(option) && index + 1 < words.size()) value = words[++index];
-        apply_option(option, value, allocation, exported);
-    }
-    return index;
-}
-
-std::string program_of(const Word& word) {
-    return word.text.substr(word.text.rfind('/') + 1);
-}
+constexpr std::string_view computed_command =
+    "the command or its options are known only once the script runs";
 
 bool is_launcher(std::string_view program) {
     return starts_with_any(program, {"python", "mpirun", "mpiexec"}) ||
@@ -73,37 +17,37 @@ bool is_launcher(std::string_view program) {
                      {"srun", "ibrun", "torchrun", "horovodrun", "deepspeed", "accelerate", "nccl-diag"});
 }
 
-/// The script's own settings for NCCL that are not among `passed`, each a NAME or NAME=VALUE.
-Strings variables_not_passed(const Environment& environment, const Strings& passed) {
-    Strings names;
-    for (const auto& [name, variable] : environment) {
-        const Entry* entry = find_entry(name);
-        if (entry != nullptr && entry->reader == "nccl" && name.starts_with("NCCL_") &&
-            !variable.place.empty())
-            names.push_back(name);
-    }
-    for (const std::string& item : passed)
-        std::erase(names, item.substr(0, item.find('=')));
-    return names;
+/// Whether the program runs the command in its arguments, and takes assignments before it as a shell does.
+bool takes_assignments(std::string_view program) {
+    return is_one_of(program, {"env", "time", "exec", "sudo"});
+}
+
+bool is_container_runtime(std::string_view program) {
+    return is_one_of(program,
+                     {"singularity", "apptainer", "docker", "podman", "podman-hpc", "enroot", "shifter"});
+}
+
+/// Whether the program runs a command that comes somewhere among its arguments.
+bool runs_its_arguments(std::string_view program) {
+    return is_container_runtime(program) || starts_with_any(program, {"mpirun", "mpiexec"}) ||
+           is_one_of(program, {"ibrun", "horovodrun", "nccl-diag", "nohup", "nice", "timeout", "stdbuf",
+                               "setsid", "numactl", "taskset", "nsys", "ncu", "salloc", "xargs", "builtin"});
+}
+
+/// Whether the program hands its arguments to a shell of its own, often on another host.
+bool starts_own_shell(std::string_view program) {
+    return is_one_of(program,
+                     {"ssh", "pdsh", "clush", "parallel", "su", "sg", "tmux", "screen", "csh", "tcsh"});
+}
+
+/// Whether the program's arguments may name a launcher, a script or a setting without running or setting it.
+bool only_names_its_arguments(std::string_view program) {
+    return is_one_of(
+        program, {"which", "type", "command", "hash",  "pip",   "pip3",  "ls",    "cp",   "mv",    "rm",
+                  "ln",    "cat",  "chmod",   "mkdir", "touch", "pkill", "pgrep", "grep", "egrep", "tee"});
 }
 
 }  // namespace
-
-std::string assigned_name(const Word& word) {
-    const auto equals = word.text.find('=');
-    if (equals == std::string::npos) return "";
-    std::string name = word.text.substr(0, equals);
-    if (name.ends_with('+')) name.pop_back();
-    return is_variable_name(name) ? name : "";
-}
-
-void assign(Environment& variables, const Word& word, const std::string& place) {
-    const std::string name = assigned_name(word);
-    if (name.empty()) return;
-    const bool appends = word.text[name.size()] == '+';
-    variables[name] = {word.text.substr(word.text.find('=') + 1), Source::user, place, "",
-                       word.computed || appends};
-}
 
 Launch& ScriptCommand::started() {
     return launch ? *launch : launch.emplace(Launch{exported_, allocation_});
@@ -113,147 +57,223 @@ void ScriptCommand::warn(const std::string& name, const std::string& message, co
     findings.push_back({shown(name), Severity::warning, shown(message), shown(fix), shown(place_)});
 }
 
-void ScriptCommand::pass(const Word& assignment) {
-    const std::string name = assigned_name(assignment);
-    if (is_relevant(name) || name == inherited_export) assign(started().environment, assignment, place_);
+void ScriptCommand::leave_components_unread() {
+    started().allocation.layout.known = false;
+    unread.emplace_back("the components of a heterogeneous job are not told apart");
 }
 
-void ScriptCommand::read_directive(Words words) {
-    std::vector<Word> list;
-    read_slurm_options(words, started().allocation, list);
-    apply_export_list(list);
-    if (!list.empty())
-        pass({fmt::format("{}={}", inherited_export, join(transformed(list, &Word::text), ","))});
+SlurmOptions ScriptCommand::read_options(Words words) {
+    SlurmOptions options = read_slurm_options(words, started().allocation);
+    apply_export_list(options.exported);
+    for (const std::string& option : options.unread)
+        unread.push_back(fmt::format("the file of {} is not followed", option));
+    if (options.folder) folder = options.folder;
+    return options;
 }
 
-/// Assignments count before a command, after `env`, and as the value of a launcher's option.
 void ScriptCommand::read(Words words, bool under_slurm) {
-    bool assigning = true;
-    while (!words.empty()) {
-        const Word& word = words.front();
-        const auto program = program_of(word);
-        std::size_t taken = 1;
-        if (!assigned_name(word).empty()) {
-            if (assigning) pass(word);
-        } else if (word.text.starts_with('-')) {
-            taken = assigning && word.text == "-u" ? 2 : read_passing_option(words);
-        } else {
-            const Words arguments = words.subspan(1);
-            const bool shell = is_one_of(program, {"bash", "sh"});
-            if (is_launcher(program) ||
-                (assigning && (shell || word.computed || word.text.starts_with("./"))))
-                started();
-            assigning = is_one_of(program, {"env", "time", "exec"});
-            if (is_one_of(program, {"singularity", "apptainer", "docker", "podman", "enroot"}))
-                enter_container();
-            if (program == "mpirun" && !under_slurm) check_open_mpi(arguments);
-            if (program == "srun") taken += read_srun(arguments);
-            const auto text =
-                std::ranges::find_if(arguments, [](auto& each) { return !each.text.starts_with('-'); });
-            if (shell && text != arguments.begin() && text != arguments.end() &&
-                (text - 1)->text.ends_with('c')) {
-                started();
-                subscript = text->text;
-                return;
-            }
+    under_slurm_ = under_slurm;
+    for (Words rest = words; !rest.empty() && !subscript;) {
+        const std::size_t taken = std::min(read_word(rest), rest.size());
+        const std::string& last = rest[taken - 1].text;
+        after_option_ = taken == 1 && last.starts_with('-') && !has(last, "=") && last != "--";
+        rest = rest.subspan(taken);
+    }
+    if (opaque_argument_ && !subscript) unread.emplace_back(computed_command);
+    if (!subscript && unread.empty() && !names_only_) find_missed_settings(words);
+}
+
+/// Gives the number of words that it has read. Assignments count before a command, after `env`, and as the
+/// value of a launcher's option.
+std::size_t ScriptCommand::read_word(Words words) {
+    const Word& word = words.front();
+    if (!assigned_name(word).empty()) {
+        if (assigning_) pass(word);
+        return 1;
+    }
+    if (assigning_ && word.text == "-u") return 2;
+    if (word.text.starts_with('-')) {
+        if (is_one_of(until(word.text, "="), {"--env-file", "--tune", "-tune"}))
+            unread.push_back(fmt::format("the file of {} is not followed", until(word.text, "=")));
+        if (is_one_of(word.text, {"--no-python", "--no_python"})) position_ = Position::launcher_argument;
+        return read_passing_option(words);
+    }
+    if (word.text == ":" && launch && launch->allocation.layout.by_srun) leave_components_unread();
+    return read_program(words);
+}
+
+/// Launchers are looked for among all words, since any program may be a wrapper that runs its arguments.
+std::size_t ScriptCommand::read_program(Words words) {
+    const std::string program = program_of(words.front());
+    const Words arguments = words.subspan(1);
+    const bool was_assigning = std::exchange(assigning_, takes_assignments(program));
+    if (position_ == Position::program && only_names_its_arguments(program) &&
+        (program != "command" || arguments.empty() || arguments.front().text.starts_with('-'))) {
+        names_only_ = true;
+        return words.size();
+    }
+    if (is_launcher(program) ||
+        (was_assigning && (words.front().computed || words.front().text.starts_with("./"))))
+        started();
+    if (program == "srun") return 1 + read_srun(arguments);
+    if (program == "sbatch") return 1 + read_sbatch(arguments);
+    if (is_one_of(program, {"bash", "sh", "zsh", "dash", "ksh"}) && !(after_option_ && arguments.empty()))
+        return 1 + read_shell(arguments);
+    // After an option, "deepspeed" is a training script's strategy or the name of an environment.
+    if (const auto workers = read_worker_launcher(words);
+        workers && !(after_option_ && program == "deepspeed"))
+        check_workers(*workers);
+    if (is_container_runtime(program)) enter_container();
+    if (starts_with_any(program, {"mpirun", "mpiexec"})) read_mpirun(program, arguments);
+    if (position_ == Position::program && starts_own_shell(program)) {
+        unread.push_back(fmt::format("the command that {} runs is not followed", program));
+        started().allocation.layout.copies.reset();
+    }
+    if (position_ != Position::argument) advance_position(words);
+    return 1;
+}
+
+/// Decides whether the first word is the program that the command ends in, and follows it if it is a script.
+void ScriptCommand::advance_position(Words words) {
+    const Word& word = words.front();
+    const std::string program = program_of(word);
+    // After a container runtime, `exec` is that runtime's subcommand, and the image comes next.
+    if (program == "exec" && position_ == Position::launcher_argument) return;
+    if (assigning_ || (position_ == Position::program && program == "command")) {
+        position_ = Position::program;
+    } else if (runs_its_arguments(program)) {
+        position_ = Position::launcher_argument;
+    } else if (is_launcher(program)) {
+        position_ = Position::argument;
+        opaque_argument_ = false;
+    } else if (is_opaque(word) && !files_.is_written(word, folder_)) {
+        opaque_argument_ |= position_ == Position::launcher_argument && !after_option_;
+        if (position_ != Position::program) return;
+        unread.emplace_back(computed_command);
+        position_ = Position::argument;
+    } else if (position_ == Position::program || has_script_suffix(program) ||
+               (word.text.starts_with("./") && !program.ends_with(".sif") && !after_option_)) {
+        position_ = Position::argument;
+        opaque_argument_ = false;
+        run_file(words, false);
+    }
+}
+
+void ScriptCommand::run_file(Words words, bool by_shell) {
+    const bool wraps_launcher =
+        std::ranges::any_of(words.subspan(1), [](const Word& word) { return is_launcher(program_of(word)); });
+    FoundScript found =
+        files_.find(words.front(), folder_,
+                    {.by_shell = by_shell,
+                     .wraps_launcher = wraps_launcher,
+                     .in_container = (launch ? launch->allocation : allocation_).job.in_container});
+    if (!found.problem.empty()) unread.push_back(std::move(found.problem));
+    if (found.pieces.empty()) return;
+    started();
+    subscript = {.pieces = std::move(found.pieces), .arguments = {words.begin() + 1, words.end()}};
+}
+
+/// Gives the number of the arguments that it has read.
+std::size_t ScriptCommand::read_shell(Words arguments) {
+    started();
+    position_ = Position::argument;
+    opaque_argument_ = false;
+    std::size_t index = 0;
+    std::string letters;
+    for (; index < arguments.size() && starts_with_any(arguments[index].text, {"-", "+"}); ++index) {
+        const std::string& option = arguments[index].text;
+        if (option == "--version") return arguments.size();
+        if (option.starts_with("--")) continue;
+        letters += option;
+        if (option.ends_with('o') || option.ends_with('O')) ++index;
+    }
+    const Words operands = arguments.subspan(std::min(index, arguments.size()));
+    if (operands.empty() || has(letters, "s") || operands.front().text == "/dev/stdin") {
+        subscript = {.from_input = true, .arguments = {operands.begin(), operands.end()}};
+    } else if (has(letters, "c")) {
+        // The first operand after the text is the inner shell's $0.
+        const Words rest = operands.subspan(std::min<std::size_t>(2, operands.size()));
+        subscript = {.text = operands.front(), .arguments = {rest.begin(), rest.end()}};
+    } else {
+        run_file(operands, true);
+    }
+    return index + 1;
+}
+
+/// Applies srun's options, and works out how many copies of its command run on a node.
+SlurmOptions ScriptCommand::read_step_options(Words arguments) {
+    Allocation& allocation = started().allocation;
+    TaskLayout& layout = allocation.layout;
+    const Allocation job = allocation;
+    SlurmOptions options = read_options(arguments);
+    // Slurm's releases differ in what they make of the job's --ntasks when the step has another shape.
+    const bool reshaped =
+        layout.tasks_per_node != job.layout.tasks_per_node || allocation.job.nodes != job.job.nodes;
+    if (reshaped && layout.tasks && layout.tasks == job.layout.tasks && layout.tasks != 1) {
+        layout.tasks.reset();
+        if (!layout.tasks_per_node) layout.tasks_per_node = 0;
+    }
+    layout.by_srun = true;
+    layout.copies = options.opaque || !layout.known ? std::nullopt : tasks_on_node(allocation);
+    if (layout.copies && layout.copies < allocation.job.tasks_per_node)
+        allocation.job.tasks_per_node = layout.copies;
+    if (options.opaque && (options.count == arguments.size() || !is_opaque(arguments[options.count])))
+        unread.emplace_back(computed_command);
+    // After an option that is not known to take a value, the next word may be that value or the program.
+    position_ = Position::program;
+    if (options.count + 1 < arguments.size() && options.count > 0 &&
+        arguments[options.count + 1].text.starts_with('-') &&
+        arguments[options.count - 1].text.starts_with("--") && !has(arguments[options.count - 1].text, "=") &&
+        !has(arguments[options.count].text, "/"))
+        position_ = Position::launcher_argument;
+    return options;
+}
+
+/// A job that the script submits has an allocation of its own.
+std::size_t ScriptCommand::read_sbatch(Words arguments) {
+    started().allocation = {};
+    const SlurmOptions options = read_options(arguments);
+    const Words operands = arguments.subspan(options.count);
+    if (options.wrap) {
+        subscript = {.text = options.wrap};
+    } else if (operands.empty()) {
+        subscript = {.from_input = true};
+    } else {
+        run_file(operands, true);
+    }
+    if (!subscript) launch.reset();
+    if (subscript) subscript->sbatch_options.emplace(arguments.begin(), arguments.begin() + options.count);
+    return arguments.size();
+}
+
+void ScriptCommand::read_mpirun(std::string_view program, Words arguments) {
+    if (program == "mpirun" && !under_slurm_) check_open_mpi(arguments);
+    TaskLayout& layout = started().allocation.layout;
+    layout.by_srun = false;
+    layout.copies = mpirun_ranks_on_node(arguments, started().allocation.job.nodes);
+}
+
+void ScriptCommand::check_workers(const WorkerLauncher& launcher) {
+    Launch& step = started();
+    const auto finding = check_worker_count(launcher, step);
+    if (finding) findings.push_back(*finding);
+    if (finding) findings.back().place = shown(place_);
+    // The launcher's workers are the ranks, so Slurm's count of tasks says nothing more about sharing GPUs.
+    step.allocation.job.tasks_per_node.reset();
+}
+
+/// A setting may stand where this reader does not look, as in the argument of a program that it does not
+/// know.
+void ScriptCommand::find_missed_settings(Words words) {
+    for (const Word& word : words) {
+        for (const std::string& name : settings_in(word.text)) {
+            const Environment& environment = launch ? launch->environment : exported_;
+            if (const auto found = environment.find(name);
+                found != environment.end() && found->second.place == place_)
+                continue;
+            return unread.push_back(fmt::format("{} is set in a way that is not followed", name));
         }
-        words = words.subspan(std::min(taken, words.size()));
     }
-}
-
-/// Reads a launcher's option that passes a variable on, such as -x or --env. Gives the number of its words.
-std::size_t ScriptCommand::read_passing_option(Words words) {
-    const std::string& option = words[0].text;
-    const bool attached = option.starts_with("--env=");
-    const bool mpich = is_one_of(option, {"-genv", "-env"});
-    if (!attached && (words.size() < 2 || !(mpich || is_one_of(option, {"-x", "-e", "--env"})))) return 1;
-    const Word value = attached ? Word{option.substr(6), words[0].computed} : words[1];
-    if (mpich && words.size() > 2 && is_variable_name(value.text)) {
-        pass({value.text + "=" + words[2].text, words[2].computed});
-        return 3;
-    }
-    if (assigned_name(value).empty()) return 1;
-    // Apptainer takes several, between commas.
-    Word assignment{"", value.computed};
-    for (const auto& piece : split(value.text, ",")) {
-        const bool begins = assignment.text.empty() || (option != "-x" && !assigned_name({piece}).empty());
-        assignment.text = begins ? piece : assignment.text + "," + piece;
-        pass(assignment);
-    }
-    return attached ? 1 : 2;
-}
-
-std::size_t ScriptCommand::read_srun(Words arguments) {
-    std::vector<Word> list;
-    const auto count = read_slurm_options(arguments, started().allocation, list);
-    const bool inherited = list.empty();
-    const Strings names = inherited
-                              ? split(value_of(started().environment, inherited_export).value_or(""), ",")
-                              : transformed(list, &Word::text);
-    // Options that cannot be seen may hold another --export.
-    const bool unseen =
-        count < arguments.size() && arguments[count].computed && arguments[count].text.starts_with('$');
-    const auto may_be_all = [](const std::string& name) {
-        return upper(name) == "ALL" || name.starts_with('$');
-    };
-    apply_export_list(list);
-    const bool limited = !names.empty() && !unseen && std::ranges::none_of(names, may_be_all);
-    if (const auto lost = limited ? variables_not_passed(started().environment, names) : Strings{};
-        !lost.empty())
-        warn(lost.front(),
-             fmt::format("{} lacks ALL, so the tasks do not get {}",
-                         inherited ? "the --export that srun inherits from the job" : "--export",
-                         join(lost, ", ")),
-             inherited ? "srun --export=ALL" : "put ALL first in the list");
-    const bool follows_option =
-        count > 0 && arguments[count - 1].text.starts_with("--") && !has(arguments[count - 1].text, "=");
-    if (count < arguments.size() && !follows_option && is_relevant(assigned_name(arguments[count])))
-        warn(assigned_name(arguments[count]),
-             fmt::format("srun takes {} for the program to run", arguments[count].text),
-             "put it before srun, or after `env`");
-    return count;
-}
-
-void ScriptCommand::apply_export_list(const std::vector<Word>& list) {
-    for (std::size_t index = 0; index < list.size(); ++index) {
-        assign(started().environment, list[index], place_);
-        const std::string name = assigned_name(list[index]);
-        if (!is_relevant(name) || index + 1 == list.size()) continue;
-        const std::string& next = list[index + 1].text;
-        if (has(next, "=") || next == "ALL" || is_relevant(next) || exported_.contains(next) ||
-            (upper(next) == next && name != "NCCL_PROTO" && name != "NCCL_DEBUG_SUBSYS"))
-            continue;
-        warn(name, fmt::format("--export splits at commas, so the value of {} ends before {}", name, next),
-             fmt::format("export {} on a line of its own", name));
-    }
-}
-
-/// APPTAINERENV_NCCL_DEBUG becomes NCCL_DEBUG inside.
-void ScriptCommand::enter_container() {
-    Launch& inside = started();
-    inside.allocation.job.elsewhere = inside.allocation.job.in_container = true;
-    for (const auto& [name, variable] : Environment(inside.environment)) {
-        if (starts_with_any(name, {"APPTAINERENV_", "SINGULARITYENV_"}))
-            inside.environment[name.substr(name.find('_') + 1)] = variable;
-    }
-}
-
-/// Open MPI starts other hosts through ssh, with only the variables that -x names.
-void ScriptCommand::check_open_mpi(Words arguments) {
-    bool has_hosts = false;
-    Strings passed;
-    for (std::size_t index = 0; index < arguments.size(); ++index) {
-        const std::string& text = arguments[index].text;
-        // Another MPI's option, or options in a variable, may pass the settings on, so nothing is reported.
-        if (starts_with_any(text, {"-genv", "-ppn", "mca_base_env_list", "--tune"}) ||
-            (text.starts_with('$') && (index == 0 || !arguments[index - 1].text.starts_with('-'))))
-            return;
-        has_hosts = has_hosts || is_one_of(text, {"-H", "--host", "-host", "--hostfile", "-hostfile"});
-        if (index > 0 && arguments[index - 1].text == "-x") passed.push_back(text);
-    }
-    for (const auto& name : has_hosts ? variables_not_passed(started().environment, passed) : Strings{})
-        warn(name, fmt::format("outside Slurm, Open MPI gives {} only to the ranks on this host", name),
-             "mpirun -x " + name);
 }
 
 }  // namespace nccl_diag::env

@@ -1,8 +1,10 @@
 #pragma once
 
+#include <memory>
 #include <set>
 
 #include "env/environment.h"
+#include "env/script_facts.h"
 #include "evidence/host.h"
 #include "evidence/process.h"
 
@@ -22,6 +24,7 @@ struct Job {
     bool what_if = false;  ///< The settings are those of a script's branch, which may not be taken.
     /// Those of unrecognised_names() that the library in use holds, and so reads. Absent if not searched.
     std::optional<std::set<std::string>> library_names;
+    std::shared_ptr<const ScriptFacts> script;  ///< Null unless the settings come from a job script.
 
     bool operator==(const Job&) const = default;
 };

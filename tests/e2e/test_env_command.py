@@ -211,3 +211,29 @@ def test_a_branch_is_not_judged_by_the_steps_size_or_this_node(tmp_path):
 def test_bad_usage_is_status_2(arguments):
     done = env(*arguments.split(), status=2)
     assert done.stdout == "" and done.stderr
+
+
+def test_there_is_no_all_clear_while_lines_are_unread(tmp_path):
+    script = write(tmp_path / "job.sh", "source site-env.sh\npython - <<END\na\nb\nEND\n")
+    text = env("--no-host", script, status=0).stdout
+    assert f"not read: {script}:1: site-env.sh is absent" in text
+    assert f"not read: {script}:3-4: " in text
+    assert text.endswith("\n0 errors, 0 warnings in what was read; 2 parts not read\n")
+    assert f"not read: {script}:1: " in env("--no-host", "--export", script).stderr
+    unread = json.loads(env("--no-host", "--json", script).stdout)["unread"]
+    lines = [(each["file"], each["first_line"], each["last_line"]) for each in unread]
+    assert lines == [(str(script), 1, 1), (str(script), 3, 4)]
+
+
+def test_a_sourced_file_beside_the_script_is_read(tmp_path):
+    script = write(tmp_path / "job.sh", "source site-env.sh\nsrun a\n")
+    sourced = write(tmp_path / "site-env.sh", "export NCCL_IB_SL=1\n")
+    assert env("--no-host", script).stdout.endswith("\nNothing is amiss\n")
+    assert json.loads(env("--no-host", "--json", script).stdout)["unread"] == []
+    sourced.write_text("export NCCL_IB_SL=99\n")
+    assert findings("--no-host", script)["NCCL_IB_SL"]["place"] == f"{sourced}:1"
+
+
+def test_a_sourced_pipe_is_not_waited_for(tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    assert "1 part not read" in env("--no-host", write(tmp_path / "job.sh", "source pipe\n")).stdout

@@ -46,6 +46,35 @@ std::string assumptions_text(const env::Job& job) {
         job.nodes ? count_text(*job.nodes, "node") : "an unknown number of nodes (see --nodes)");
 }
 
+std::vector<env::UnreadLines> unread_of(const EnvAnswer& answer) {
+    return answer.job.script ? answer.job.script->unread : std::vector<env::UnreadLines>{};
+}
+
+std::string unread_place(const env::UnreadLines& lines) {
+    const std::string first = fmt::format("{}:{}", lines.file, lines.first);
+    return lines.first == lines.last ? first : fmt::format("{}-{}", first, lines.last);
+}
+
+std::string unread_text(const EnvAnswer& answer) {
+    std::string text;
+    for (const env::UnreadLines& lines : unread_of(answer))
+        text += fmt::format("not read: {}: {}\n", unread_place(lines), lines.reason);
+    if (text.empty()) return text;
+    return text +
+           "  to check what the tasks really get, put `srun nccl-diag env` where the job starts them\n";
+}
+
+std::string env_summary(const EnvAnswer& answer) {
+    const auto count = [&](env::Severity severity) {
+        return std::ranges::count(answer.findings, severity, &env::Finding::severity);
+    };
+    const auto errors = count(env::Severity::error), warnings = count(env::Severity::warning);
+    const std::string counts = count_text(errors, "error") + ", " + count_text(warnings, "warning");
+    if (const auto unread = unread_of(answer); !unread.empty())
+        return fmt::format("{} in what was read; {} not read", counts, count_text(unread.size(), "part"));
+    return errors + warnings == 0 ? "Nothing is amiss" : counts;
+}
+
 }  // namespace
 
 std::string findings_text(const env::Findings& findings, env::Severity min_severity) {
@@ -65,16 +94,8 @@ std::string env_text(const EnvAnswer& answer) {
         text += fmt::format("  {:<44}  # {}\n", env::shown(row.name + "=" + value),
                             env::shown(origin_text(row.variable)));
     }
-    const auto count = [&](env::Severity severity) {
-        return count_text(std::ranges::count(answer.findings, severity, &env::Finding::severity),
-                          env::id_of(severity));
-    };
-    const bool only_notes = std::ranges::all_of(
-        answer.findings, [](const env::Finding& each) { return each.severity == env::Severity::note; });
-    return text + '\n' + findings_text(answer.findings, env::Severity::note) +
-           (only_notes ? "Nothing is amiss"
-                       : count(env::Severity::error) + ", " + count(env::Severity::warning)) +
-           '\n';
+    return text + '\n' + findings_text(answer.findings, env::Severity::note) + unread_text(answer) +
+           env_summary(answer) + '\n';
 }
 
 std::string env_json(const EnvAnswer& answer) {
@@ -97,6 +118,13 @@ std::string env_json(const EnvAnswer& answer) {
                                 {"reason", variable.reason},
                                 {"computed", variable.computed}});
     }
+    json["unread"] = OrderedJson::array();
+    for (const env::UnreadLines& lines : unread_of(answer)) {
+        json["unread"].push_back({{"file", lines.file},
+                                  {"first_line", lines.first},
+                                  {"last_line", lines.last},
+                                  {"reason", lines.reason}});
+    }
     return json_text(json);
 }
 
@@ -104,7 +132,7 @@ std::string env_export_notes(const EnvAnswer& answer) {
     env::Findings shown = answer.findings;
     env::drop_notes(shown);
     env::merge(shown, answer.plan.findings);
-    return findings_text(shown, env::Severity::note);
+    return findings_text(shown, env::Severity::note) + unread_text(answer);
 }
 
 }  // namespace nccl_diag

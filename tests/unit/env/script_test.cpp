@@ -1,26 +1,7 @@
-#include <algorithm>
-
-#include "env/job_script.h"
-#include "machines.h"
+#include "scripts.h"
 
 using namespace nccl_diag;
 using namespace nccl_diag::env;
-
-namespace {
-
-JobScript job_of_four(const std::string& text) {
-    return read_job_script("#!/bin/bash\n#SBATCH -N4\n" + text, "job.sh", {});
-}
-
-std::string told_of_job(const std::string& text) {
-    const JobScript script = job_of_four(text);
-    Findings findings = script.findings;
-    for (const auto& launch : script.launches)
-        merge(findings, validate(launch.environment, launch.allocation.job, nullptr));
-    return told(findings);
-}
-
-}  // namespace
 
 TEST_CASE("a sound job script raises nothing") {
     const char* text = GENERATE(
@@ -66,13 +47,11 @@ TEST_CASE("a mistake is told once, wherever in a job script it is") {
         {"srun -N2 NCCL_IB_SL=1 a", "for the program"},
         {"NCCL_IB_SL=1 \\ \nsrun a", "a blank follows the backslash"},
     }));
-    const std::string found = told_of_job(text);
-    check_told(found, {part});
-    CHECK(std::ranges::count(found, '\n') == 1);
+    INFO(text);
+    check_only(told_of_job(text), part);
 }
 
-TEST_CASE("what cannot be followed is said") {
-    CHECK(job_of_four("srun bash <<E\nexport NCCL_IB_SL=99\nE\n").findings.at(0).place == "job.sh:4");
+TEST_CASE("a script that cannot be read is refused") {
     CHECK_THROWS_AS(read_job_script("#!/usr/bin/env python3\n", "job.py", {}), UnreadableScript);
     for (const char* piece : {"a=$(", "f() { ", "if a; then "}) {
         std::string nested;

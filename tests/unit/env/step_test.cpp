@@ -167,12 +167,16 @@ TEST_CASE("a job script's assignments are followed") {
 }
 
 TEST_CASE("a job script's directives and own mistakes are read") {
-    const Allocation asked = script_of(
-                                 "#!/bin/sh\n#SBATCH -N4 --gres=gpu:a100:8\n#SBATCH --partition big # "
-                                 "x\nsrun --nccl-diag=on a\n#SBATCH -N9")
-                                 .launches.back()
-                                 .allocation;
-    CHECK(asked == Allocation{.job = {.nodes = 4, .gpus_per_node = 8}, .partition = "big", .request = "on"});
+    Allocation asked = script_of(
+                           "#!/bin/sh\n#SBATCH -N4 --gres=gpu:a100:8\n#SBATCH --partition big # "
+                           "x\nsrun --nccl-diag=on a\n#SBATCH -N9")
+                           .launches.back()
+                           .allocation;
+    asked.job.script.reset();
+    CHECK(asked == Allocation{.job = {.nodes = 4, .gpus_per_node = 8},
+                              .partition = "big",
+                              .request = "on",
+                              .layout = {.by_srun = true}});
     check_told(told(script_of("NCCL_DEBUG=INFO\nsrun a").findings),
                {"not exported", "export NCCL_DEBUG=INFO"});
     check_told(told(script_of("export NCCL_DEBUG = INFO").findings), {"no blank", "export NCCL_DEBUG=INFO"});
@@ -195,9 +199,11 @@ TEST_CASE("a job script's directives and own mistakes are read") {
 }
 
 TEST_CASE("any text can be read as a script") {
-    const Strings pieces{"export ", "NCCL_A", "=",        "$",        "{",  "}",  "(",    ")",
-                         "'",       "\"",     "`",        "\\",       "\n", " ",  "<<",   ";",
-                         "srun ",   "-N",     "bash -c ", "#SBATCH ", "~",  "# ", "set ", "for "};
+    const Strings pieces{"export ", "NCCL_A",    "=",        "$",        "{",  "}",   "(",    ")",
+                         "'",       "\"",        "`",        "\\",       "\n", " ",   "<<",   ";",
+                         "srun ",   "-N",        "bash -c ", "#SBATCH ", "~",  "# ",  "set ", "for ",
+                         "eval ",   ">",         "|",        "cat ",     "A",  "[@]", ":=",   "shift ",
+                         "sbatch ", "torchrun ", "2",        "echo "};
     std::mt19937 random(4);
     std::size_t without_launch = 0;
     for (int round = 0; round < 20000; ++round) {
