@@ -23,23 +23,24 @@ bool leads_to_read(std::string_view before) {
 void add_names_in(NameUses& uses, std::string_view text, bool prints) {
     constexpr std::string_view name_letters =
         "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789_";
-    std::set<std::string_view> labels;
+    std::string_view label;
     bool arithmetic = false;
     for (std::size_t end = 0, at = 0;
          (at = text.find_first_of(name_letters, end)) != std::string_view::npos;) {
-        if (const auto gap = text.substr(end, at - end); has_any(gap, {"((", "))"}))
+        const auto gap = text.substr(end, at - end);
+        if (has_any(gap, {"((", "))"}))
             arithmetic = !has(gap, "))") || (has(gap, "((") && gap.rfind("((") > gap.rfind("))"));
         end = std::min(text.find_first_not_of(name_letters, at), text.size());
         const auto name = text.substr(at, end - at), before = text.substr(0, at);
         if (!arithmetic && !leads_to_read(before)) {
-            labels.insert(name);
-            // APPTAINERENV_NAME reaches the container as NAME.
-            labels.insert(after(name, "ENV_"));
-        } else if (labels.contains(name)) {
+            label = name;
+        } else if (label.ends_with(name) && (prints || gap.starts_with('='))) {
+            // The value is labelled with its own name, as in NAME=$NAME or APPTAINERENV_NAME=$NAME.
             if (!prints) uses.passed_on.emplace(name);
         } else {
             const bool tests_empty = without_trailing(before, " \"${").ends_with(" -z");
             (prints || tests_empty ? uses.printed : uses.used).emplace(name);
+            label = {};
         }
     }
 }

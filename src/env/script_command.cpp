@@ -30,8 +30,9 @@ bool is_container_runtime(std::string_view program) {
 /// Whether the program runs a command that comes somewhere among its arguments.
 bool runs_its_arguments(std::string_view program) {
     return is_container_runtime(program) || starts_with_any(program, {"mpirun", "mpiexec"}) ||
-           is_one_of(program, {"ibrun", "horovodrun", "nccl-diag", "nohup", "nice", "timeout", "stdbuf",
-                               "setsid", "numactl", "taskset", "nsys", "ncu", "salloc", "xargs", "builtin"});
+           is_one_of(program, {"ibrun", "horovodrun", "nohup", "nice", "timeout", "stdbuf", "setsid",
+                               "numactl", "taskset", "nsys", "ncu", "salloc", "xargs", "uv", "poetry", "pixi",
+                               "conda", "micromamba"});
 }
 
 /// Whether the program hands its arguments to a shell of its own, often on another host.
@@ -42,9 +43,11 @@ bool starts_own_shell(std::string_view program) {
 
 /// Whether the program's arguments may name a launcher, a script or a setting without running or setting it.
 bool only_names_its_arguments(std::string_view program) {
-    return is_one_of(
-        program, {"which", "type", "command", "hash",  "pip",   "pip3",  "ls",    "cp",   "mv",    "rm",
-                  "ln",    "cat",  "chmod",   "mkdir", "touch", "pkill", "pgrep", "grep", "egrep", "tee"});
+    return is_one_of(program,
+                     {"which",  "type",    "command",  "hash",     "pip",      "pip3",    "ls",    "cp",
+                      "mv",     "rm",      "ln",       "cat",      "chmod",    "mkdir",   "touch", "pkill",
+                      "pgrep",  "grep",    "egrep",    "tee",      "sed",      "git",     "scp",   "rsync",
+                      "sbcast", "dirname", "basename", "realpath", "readlink", "dos2unix"});
 }
 
 }  // namespace
@@ -72,6 +75,11 @@ SlurmOptions ScriptCommand::read_options(Words words) {
 }
 
 void ScriptCommand::read(Words words, bool under_slurm) {
+    constexpr std::size_t max_words = 2000;
+    if (words.size() > max_words) {
+        unread.push_back(fmt::format("only the first {} words of a command are read", max_words));
+        words = words.first(max_words);
+    }
     under_slurm_ = under_slurm;
     for (Words rest = words; !rest.empty() && !subscript;) {
         const std::size_t taken = std::min(read_word(rest), rest.size());
@@ -117,7 +125,11 @@ std::size_t ScriptCommand::read_program(Words words) {
         started();
     if (program == "srun") return 1 + read_srun(arguments);
     if (program == "sbatch") return 1 + read_sbatch(arguments);
-    if (is_one_of(program, {"bash", "sh", "zsh", "dash", "ksh"}) && !(after_option_ && arguments.empty()))
+    // After a program's option, a shell's name is only that option's value unless commands follow it.
+    const bool is_value =
+        after_option_ && position_ == Position::argument &&
+        (arguments.empty() || (arguments[0].text != "-c" && !has_script_suffix(arguments[0].text)));
+    if (is_one_of(program, {"bash", "sh", "zsh", "dash", "ksh"}) && !is_value)
         return 1 + read_shell(arguments);
     // After an option, "deepspeed" is a training script's strategy or the name of an environment.
     if (const auto workers = read_worker_launcher(words);
@@ -129,7 +141,11 @@ std::size_t ScriptCommand::read_program(Words words) {
         unread.push_back(fmt::format("the command that {} runs is not followed", program));
         started().allocation.layout.copies.reset();
     }
-    if (position_ != Position::argument) advance_position(words);
+    if (position_ != Position::argument) {
+        advance_position(words);
+    } else if (has_script_suffix(program) && !after_option_ && unread.empty()) {
+        unread.push_back(fmt::format("{} is given to a program that may run it", program));
+    }
     return 1;
 }
 
@@ -141,7 +157,8 @@ void ScriptCommand::advance_position(Words words) {
     if (program == "exec" && position_ == Position::launcher_argument) return;
     if (assigning_ || (position_ == Position::program && program == "command")) {
         position_ = Position::program;
-    } else if (runs_its_arguments(program)) {
+    } else if (runs_its_arguments(program) ||
+               (program == "nccl-diag" && words.size() > 1 && words[1].text == "run")) {
         position_ = Position::launcher_argument;
     } else if (is_launcher(program)) {
         position_ = Position::argument;
@@ -162,10 +179,12 @@ void ScriptCommand::advance_position(Words words) {
 void ScriptCommand::run_file(Words words, bool by_shell) {
     const bool wraps_launcher =
         std::ranges::any_of(words.subspan(1), [](const Word& word) { return is_launcher(program_of(word)); });
+    // Without a path, only a task's own program is taken for a wrapper, since many tools merely name Python.
+    const bool is_task = launch && launch->allocation.layout.by_srun;
     FoundScript found =
         files_.find(words.front(), folder_,
                     {.by_shell = by_shell,
-                     .wraps_launcher = wraps_launcher,
+                     .wraps_launcher = wraps_launcher && (is_task || has(words.front().text, "/")),
                      .in_container = (launch ? launch->allocation : allocation_).job.in_container});
     if (!found.problem.empty()) unread.push_back(std::move(found.problem));
     if (found.pieces.empty()) return;

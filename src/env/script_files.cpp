@@ -51,8 +51,9 @@ bool is_start_up_file(const std::string& path) {
 bool seems_a_script(const Word& file, ScriptFiles::Use use) {
     const std::string name = lower(program_of(file));
     if (use.by_shell || has_script_suffix(name)) return true;
-    return has(file.text, "/") && !has(name, ".") &&
-           (use.wraps_launcher || has_any(name, {"wrap", "launch", "bind"}));
+    if (has(name, ".")) return false;
+    return use.wraps_launcher || has(name, "wrap") ||
+           (has(file.text, "/") && (name.starts_with("run") || has_any(name, {"launch", "bind"})));
 }
 
 }  // namespace
@@ -118,13 +119,13 @@ FoundScript ScriptFiles::find(const Word& file, const Folder& folder, Use use) {
         return FoundScript{.problem =
                                fmt::format("{} {}", is_private("", file.text) ? "its file" : file.text, why)};
     };
-    if (!use.by_shell && !has(file.text, "/") && !has_script_suffix(file.text) && !file.computed) return {};
+    const bool is_script = seems_a_script(file, use);
+    if (!is_script && !has(file.text, "/") && !file.computed) return {};
     if (const auto written = written_.find(key_of(file, folder)); written != written_.end()) {
         const Written& content = written->second;
         if (!content.complete) return problem("is written by commands that are not followed");
         return is_for_a_shell(content.pieces.front().text) ? FoundScript{content.pieces} : FoundScript{};
     }
-    const bool is_script = seems_a_script(file, use);
     const auto path = resolve_path(file, folder);
     if (!path)
         return is_script ? problem("has a path that is known only once the script runs") : FoundScript{};

@@ -56,6 +56,8 @@ class ScriptFiles {
     ScriptFiles(FileReader reader, std::string job_script)
         : reader_(std::move(reader)), job_script_(std::move(job_script)) {}
 
+    /// The job script may have come from a pipe, so it is not read again when it names itself.
+    void remember(const ScriptText& file) { on_disk_[file.path] = FoundScript{{file}}; }
     /// Without `pieces`, what is written is not known.
     void write(const Word& file, const Folder& folder, const std::vector<ScriptText>& pieces, bool appends);
     bool is_written(const Word& file, const Folder& folder) const;

@@ -125,7 +125,7 @@ void ScriptWalker::follow_commands(ShellReader& reader) {
         input_ = input_of(*command, std::exchange(piped, {}));
         if (command->piped) piped = output_of(*command);
         note_written_files(*command);
-        if (!tested && !follow_structure(*command)) follow(*command);
+        if (!tested && !follow_structure(*command)) follow(command->words);
         if (exported().size() + unexported().size() > max_script_variables)
             throw UnreadableScript(fmt::format("it sets more than {} variables", max_script_variables));
     }
@@ -216,14 +216,14 @@ bool ScriptWalker::follow_structure(const ShellCommand& command) {
 /// sourced file's functions are a library's, of which the job may need few.
 void ScriptWalker::define(const ShellCommand& definition) {
     const ScriptText body{std::string(definition.body), at_.path, at_.line, at_.last_line};
-    if (at_.path == script_.path) {
-        const auto before = std::tuple(launched_, unchecked_, exports_all_, std::exchange(arguments_, {}));
-        branches_.open(Part::definition);
+    if (traps_.contains(definition.words[1].text)) {
+        read_aside(body, Part::definition);
+    } else if (at_.path == script_.path) {
+        const auto outer_arguments = std::exchange(arguments_, {});
         ++open_definitions_;
-        read_commands(body);
+        read_aside(body, Part::definition);
         --open_definitions_;
-        close_part();
-        std::tie(launched_, unchecked_, exports_all_, arguments_) = before;
+        arguments_ = outer_arguments;
     }
     functions_[definition.words[1].text] = body;
 }
@@ -267,9 +267,8 @@ void ScriptWalker::close_part() {
     branches_.close();
 }
 
-void ScriptWalker::follow(const ShellCommand& command) {
-    const Words words = command.words;
-    if (follow_variables(words) || call(words) || follow_builtin(command)) return;
+void ScriptWalker::follow(Words words) {
+    if (follow_variables(words) || call(words) || follow_builtin(words)) return;
     if (!is_one_of(words.front().text, {"echo", "printf", ":"})) run(words);
 }
 

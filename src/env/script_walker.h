@@ -69,7 +69,7 @@ class ScriptWalker {
     bool call(Words words);
     void next_branch();
     void close_part();
-    void follow(const ShellCommand& command);
+    void follow(Words words);
     void run(Words words);
     const Environment* last_certain() const;
     void record_branch(Launch launch);
@@ -95,7 +95,8 @@ class ScriptWalker {
     std::vector<ScriptText> output_of(const ShellCommand& command) const;
     void note_written_files(const ShellCommand& command);
     void follow_substitutions(const ShellCommand& command);
-    bool follow_builtin(const ShellCommand& command);
+    void read_aside(const ScriptText& text, Part kind);
+    bool follow_builtin(Words words);
     void source(Words arguments);
     void leave_settings_unread(const std::string& reason);
     void read_pieces(const std::vector<ScriptText>& pieces);
@@ -109,6 +110,7 @@ class ScriptWalker {
     ScriptWalker* outer_ = nullptr;  ///< The shell that started this one.
     const Environment* outer_certain_ = nullptr;
     std::map<std::string, ScriptText> functions_;
+    std::set<std::string> traps_;  ///< Their commands, which may name functions that are defined later.
     std::optional<std::vector<Word>> arguments_;  ///< $1 and the rest, if they are known.
     std::vector<ScriptText> input_;               ///< The present command's, if it is known.
     int call_depth_ = 0;

@@ -99,7 +99,7 @@ std::vector<ScriptText> ScriptWalker::output_of(const ShellCommand& command) con
     const std::string program = program_of(command.words.front());
     const bool copies_input = without_options(Words(command.words).subspan(1)).empty() || command.piped;
     if (program == "tee" || (program == "cat" && copies_input)) return input_;
-    if (program == ":") return {text_of({})};
+    if (command.source.starts_with(':')) return {text_of({})};
     if (!is_one_of(program, {"echo", "printf"})) return {};
     const auto printed = printed_text(command.words);
     return printed ? std::vector{text_of(*printed)} : std::vector<ScriptText>{};
@@ -135,22 +135,39 @@ void ScriptWalker::follow_substitutions(const ShellCommand& command) {
         if (!has_any(text, {"CCL_", "srun", "sbatch", "mpirun", "mpiexec", "torchrun", "torch.distributed",
                             "accelerate", "deepspeed", ".sh", "<<", "eval ", "source "}))
             continue;
-        const auto before = std::tuple(std::exchange(captured_, true), launched_, unchecked_);
-        branches_.open(Part::subshell);
-        read_commands(
-            {std::string(text), at_.path, std::min(line, at_.end), at_.last_line, at_.computed_text});
-        // The settings so far may be incomplete, so they are checked only if the subshell has launched
-        // something.
-        unchecked_ = false;
-        close_part();
-        std::tie(captured_, launched_, unchecked_) = before;
+        const bool was_captured = std::exchange(captured_, true);
+        read_aside({std::string(text), at_.path, std::min(line, at_.end), at_.last_line, at_.computed_text},
+                   Part::subshell);
+        captured_ = was_captured;
     }
 }
 
+/// Reads commands that leave this shell's variables as they were, and that do not count as the job's launch.
+void ScriptWalker::read_aside(const ScriptText& text, Part kind) {
+    const auto before = std::tuple(launched_, unchecked_, exports_all_);
+    branches_.open(kind);
+    read_commands(text);
+    // The settings so far may be incomplete, so they are checked only where these commands launch something.
+    unchecked_ = false;
+    close_part();
+    std::tie(launched_, unchecked_, exports_all_) = before;
+}
+
 /// False for a command that neither changes the folder nor brings commands or variables into this shell.
-bool ScriptWalker::follow_builtin(const ShellCommand& command) {
-    const std::string& name = command.words.front().text;
-    const Words arguments = Words(command.words).subspan(1);
+bool ScriptWalker::follow_builtin(Words words) {
+    const auto is_prefix = [](const Word& word) {
+        return !assigned_name(word).empty() || is_one_of(word.text, {"time", "command", "builtin"});
+    };
+    const auto first = std::ranges::find_if_not(words, is_prefix);
+    if (first == words.end()) return false;
+    const std::string& name = first->text;
+    const Words prefix(words.begin(), first), arguments(first + 1, words.end());
+    if (is_one_of(name, {"source", ".", "eval"})) {
+        for (const Word& word : prefix) {
+            if (is_relevant(assigned_name(word)))
+                leave_unread(fmt::format("the settings before {} are not followed", name));
+        }
+    }
     if (is_one_of(name, {"cd", "pushd", "popd"})) {
         const Words operands = without_options(arguments);
         change_folder(operands.empty() ? Word{"$OLDPWD", true} : operands.front());
@@ -162,8 +179,13 @@ bool ScriptWalker::follow_builtin(const ShellCommand& command) {
             leave_settings_unread("what eval runs is known only once the script runs");
         else
             read_commands(text_of(text));
-    } else if (loads_environment(command.words)) {
+    } else if (loads_environment({first, words.end()})) {
         leave_settings_unread(fmt::format("what {} sets is not seen, as nothing is run", program_of({name})));
+    } else if (name == "trap") {
+        if (const Words operands = without_options(arguments); operands.size() > 1) {
+            traps_.insert(operands.front().text);
+            read_aside(text_of(operands.front()), Part::definition);
+        }
     } else if (name == "alias") {
         leave_unread("aliases are not followed");
     } else {

@@ -59,6 +59,8 @@ bool ScriptWalker::follow_variables(Words words) {
     } else if (is_one_of(command, {"for", "read", "mapfile", "readarray"})) {
         for (const Word& name : command == "for" && !arguments.empty() ? arguments.first(1) : arguments)
             set_variable({name.text + "=$" + name.text, true}, false);
+    } else if (command == "printf" && arguments.size() > 1 && arguments[0].text == "-v") {
+        set_variable({arguments[1].text + "=$" + arguments[1].text, true}, false);
     } else if (command == "set") {
         follow_set(arguments);
     } else if (command == "shift") {
@@ -116,6 +118,8 @@ void ScriptWalker::declare(Words words, bool exports) {
         const std::string& text = words[index].text;
         const std::string next = index + 1 < words.size() ? words[index + 1].text : "";
         if (text.starts_with('-')) exports = exports || has(text, "x");
+        if (text.starts_with('-') && has(text, "n"))
+            return leave_unread("a declaration with -n is not followed");
         // The names after -f are functions, and -p only prints.
         if (text.starts_with('-') && has_any(text, {"f", "F", "p"})) return;
         if (text.starts_with('-')) continue;

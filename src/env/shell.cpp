@@ -43,7 +43,7 @@ int count_line_ends(std::string_view text) {
 /// A shell does not split the values of assignments, nor the operands of [[ and case.
 bool splits_next_word(const std::vector<Word>& words, std::string_view next) {
     if (!words.empty() && is_one_of(words[0].text, {"[[", "case"})) return false;
-    if (assigned_name({std::string(next.substr(0, next.find_first_of(" \t\n$")))}).empty()) return true;
+    if (assigned_name({std::string(next.substr(0, next.find_first_of(" \t\n$;&|()")))}).empty()) return true;
     return !words.empty() && !is_declaration(words[0].text) &&
            (assigned_name(words[0]).empty() || assigned_name(words.back()).empty());
 }

@@ -52,7 +52,8 @@ WorkerLauncher read_torchrun(std::string name, Words arguments) {
     launcher.workers_option = workers->name;
     launcher.workers = number_in(workers);
     launcher.one_per_gpu = is_one_of(workers->value.text, {"gpu", "auto"}) ||
-                           has_any(workers->value.text, {"nvidia-smi", "device_count", "SLURM_GPUS_ON_NODE"});
+                           has_any(workers->value.text, {"nvidia-smi", "device_count", "SLURM_GPUS_ON_NODE",
+                                                         "SLURM_GPUS_PER_NODE"});
     return launcher;
 }
 
@@ -137,11 +138,11 @@ std::optional<WorkerLauncher> read_worker_launcher(Words words) {
     if ((program == "accelerate" && verb == "launch") ||
         is_one_of(program, {"accelerate-launch", "accelerate.commands.launch"}))
         return read_accelerate(arguments);
+    if (program != "deepspeed") return std::nullopt;
     // Elsewhere "deepspeed" is usually the value of a training script's option, or an environment's name.
     const bool names_script =
         std::ranges::any_of(arguments, [](auto& word) { return word.text.ends_with(".py"); });
-    if (program == "deepspeed" && names_script && (verb.starts_with('-') || verb.ends_with(".py")))
-        return read_deepspeed(arguments);
+    if (names_script && (verb.starts_with('-') || verb.ends_with(".py"))) return read_deepspeed(arguments);
     return std::nullopt;
 }
 

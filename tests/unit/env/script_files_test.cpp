@@ -92,7 +92,16 @@ TEST_CASE("the lines that were not read are named") {
         {"sed -i s/99/1/ env.sh; source env.sh", "is written by commands"},
         {"ssh a 'NCCL_IB_SL=99 b'", "the command that ssh runs"},
         {"submit --with NCCL_IB_SL=99", "NCCL_IB_SL is set in a way"},
-        {"trap 'export NCCL_IB_SL=99' USR1", "NCCL_IB_SL is set in a way"},
+        {"trap 'bash absent.sh' USR1", "absent.sh"},
+        {"trap f EXIT; f() { source absent.sh; }", "absent.sh"},
+        {"A=1 source absent.sh", "absent.sh"},
+        {"command . absent.sh", "absent.sh"},
+        {"uv run ./absent.sh", "absent.sh"},
+        {"srun --cpu-freq high absent.sh", "absent.sh is given to a program"},
+        {"srun select_gpu python t.py", "select_gpu"},
+        {"{ echo a; echo b; } > w.sh; srun bash w.sh", "is written by commands"},
+        {"printf -v NCCL_IB_SL 99; export NCCL_IB_SL", "the value of NCCL_IB_SL"},
+        {"declare -n r=NCCL_IB_SL", "with -n"},
         {"docker run --env-file a b", "--env-file"},
         {"srun --task-prolog=a b", "--task-prolog"},
         {"srun -n1 a : -n2 b", "heterogeneous"},
@@ -110,7 +119,8 @@ TEST_CASE("a script that was read whole has no unread lines") {
         "srun ./binary; srun ./train; srun $BUILD/all_reduce_perf -b $SIZE", "module purge; module list",
         "case $1 in *.sh|$A) a ;; (b) c ;; esac", "if [[ -n $A && $B == c && $D ]]; then srun a; fi",
         "chmod +x absent.sh; cp absent.sh b; which bash; env | grep NCCL_DEBUG=",
-        "unused() { source absent.sh; }", "source loop.sh",
+        "unused() { source absent.sh; }", "source loop.sh", "nccl-diag sweep \"$@\"",
+        "srun python t.py --shell bash --steps 1", "trap 'sbatch $0' USR1",
         "srun apptainer exec --nv -B /a $IMAGE python t.py", "mpirun -np $N ./train $SIZE",
         "C='python t.py'; srun $C", "A=(); E=; $E srun \"${A[@]}\" a",
         "while read -r a; do b $a; done < hosts");
@@ -122,6 +132,10 @@ TEST_CASE("a here-document whose delimiter is indented takes in the rest of the 
     const JobScript script = job_of_four("cat > a <<E\nb\n  E\nsrun a\n");
     check_only(told(script.findings), "never ends");
     check_only(unread_in(script), "job.sh:4-6");
+}
+
+TEST_CASE("an empty script gets no all-clear") {
+    check_only(told(read_job_script(" \n", "job.sh", {}).findings), "the script is empty");
 }
 
 TEST_CASE("a wrapper that a branch has written is not held against the step's size") {

@@ -30,6 +30,7 @@ TEST_CASE("a name without effect that contradicts the real one is to be removed"
 TEST_CASE("a script's own variables may have names like NCCL's") {
     const char* text = GENERATE(
         "export NCCL_IMAGE=/a.sqsh; srun --container-image=\"$NCCL_IMAGE\" a",
+        "export NCCL_IMAGE=a; srun --export=ALL,NCCL_IMAGE --container-image=$NCCL_IMAGE a",
         "srun a $NCCL_SIZES; export NCCL_SIZES=8; srun a",
         "export NCCL_RUNS=3; for i in $(seq $NCCL_RUNS); do srun a; done",
         "export NCCL_RUNS=3; n=$((NCCL_RUNS + 1)); srun a",

@@ -25,6 +25,8 @@ TEST_CASE("a launcher of workers that runs once for each GPU is told, however it
         "t.py\"",
         "A=(\n--nnodes=4 # all\n--rdzv_id $(a)\n); A+=(--nproc_per_node=8); srun torchrun \"${A[@]}\" t.py",
         ": ${G:=8}; C='srun torchrun'; C+=\" --nproc_per_node=$G t.py\"; eval $C",
+        "export L=\"torchrun --nproc_per_node 8 --master_addr $(a)\"; srun bash -c '$L --node_rank "
+        "$SLURM_PROCID $C'",
         "go() { srun \"$@\"; }; go torchrun --nproc_per_node=8 t.py",
         "cat > w.sh <<E\ntorchrun --nproc_per_node=8 t.py\nE\nsrun bash w.sh",
         "mpirun -npernode 8 torchrun --nproc_per_node=8 t.py");
