@@ -1,5 +1,7 @@
 #pragma once
 
+#include <fmt/core.h>
+
 #include "env/job_script.h"
 #include "machines.h"
 
@@ -29,7 +31,7 @@ inline std::string told_of_job(const std::string& text, const Values& files = {}
 inline std::string unread_in(const JobScript& script) {
     std::string text;
     for (const auto& [file, first, last, reason] : script.launches.back().allocation.job.script->unread)
-        text += file + ":" + std::to_string(first) + "-" + std::to_string(last) + " " + reason + "\n";
+        text += fmt::format("{}:{}-{} {}\n", file, first, last, reason);
     return text;
 }
 
