@@ -67,7 +67,29 @@ def init(rank: int, turn: int) -> str:
     return connection(rank, step) if step < ROUND - 1 else "Connected all rings, use ring PXN 0 GDR 1"
 
 
-KINDS: dict[str, Lines] = {"inits": init, "connections": connection, "collectives": collective}
+def training(rank: int, turn: int) -> str:
+    """A program's own lines, in the forms of Megatron, the Trainer of Transformers, tqdm and `logging`."""
+    stamp = f"2026-11-18 {turn // 3600 % 24:02}:{turn // 60 % 60:02}:{turn % 60:02}"
+    loss = 11 / (1 + turn / 50) + rank % 97 / 1000
+    done = turn % 100
+    return (
+        f" [{stamp}] iteration {turn:8}/  500000 | consumed samples: {turn * 4096:12} | elapsed time per "
+        f"iteration (ms): {900 + rank % 211:.1f} | learning rate: {3e-4 / (1 + turn):.6E} | "
+        f"lm loss: {loss:.6E} | loss scale: 1.0 | grad norm: {loss / 7:.3f} |",
+        f"{{'loss': {loss:.4f}, 'grad_norm': {loss / 3}, 'learning_rate': {2e-5 / (1 + turn)}, 'epoch': 0.{done}}}",
+        f"\r{done:3}%|{'█' * (done // 10):10}| {turn}/500000 [{done:02}:{rank % 60:02}<9:14:{done % 60:02},  1.{rank % 89:02}it/s]",
+        f"{stamp},{rank % 1000:03} - data.loader - INFO - opened /data/c4/shard-{(turn * RANKS + rank) % 99991:05}.tar",
+        f"[rank{rank}]:[{stamp}] step: {turn} loss: {loss:7.4f} memory: {40 + rank % 30}.{done:02}GiB tps: {9000 + rank % 999:,}",
+        f"{stamp},{rank % 1000:03} - train - INFO - batch {hash((rank, turn)) % 2**48:012x} has {rank % 4096} tokens",
+    )[turn % 6]
+
+
+KINDS: dict[str, Lines] = {
+    "inits": init,
+    "connections": connection,
+    "collectives": collective,
+    "training": training,
+}
 
 
 def opening(rank: int) -> list[str]:
@@ -97,8 +119,10 @@ def blocks(lines: Lines, size: int, shuffled: bool) -> Iterator[str]:
     burst = 1 if shuffled else ROUND
     prefixes = {rank: prefix(rank) for rank in ranks}
     yield "".join(f"{prefixes[rank]}{line}\n" for rank in ranks for line in opening(rank))
+    if lines is training:
+        prefixes = {rank: f"{rank:5}: " for rank in ranks}
     written = turn = 0
-    while written < size or turn % ROUND:
+    while written < size or (turn % ROUND and lines is not training):
         turns = range(turn, turn + burst)
         for rank in ranks:
             block = "".join([f"{prefixes[rank]}{lines(rank, each)}\n" for each in turns])

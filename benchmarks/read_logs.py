@@ -14,8 +14,10 @@ from pathlib import Path
 import big_log
 from tables import heading, row
 
-MOST_TIMES_GREP = 5
-MOST_MEGABYTES = 256
+MAX_TIMES_GREP = 4
+MAX_TIMES_GREP_SHUFFLED = 5
+MIN_TRAINING_BYTES_PER_SECOND = 500e6
+MAX_MEGABYTES = 256
 
 
 @dataclass
@@ -74,7 +76,10 @@ def main() -> int:
                         f"{report.megabytes:.0f} MB",
                     ]
                 )
-            met = met and report.wall <= MOST_TIMES_GREP * grep.wall and report.megabytes <= MOST_MEGABYTES
+            allowed = grep.wall * (MAX_TIMES_GREP_SHUFFLED if options.shuffled else MAX_TIMES_GREP)
+            if kind == "training":
+                allowed = log.stat().st_size / MIN_TRAINING_BYTES_PER_SECOND
+            met = met and report.wall <= allowed and report.megabytes <= MAX_MEGABYTES
     return 0 if met else 1
 
 

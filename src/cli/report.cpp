@@ -5,6 +5,7 @@
 #include "cli/command.h"
 #include "diagnose/diagnose.h"
 #include "inputs/job_evidence.h"
+#include "inputs/job_files.h"
 #include "report/commands/redaction.h"
 #include "report/comparison_report.h"
 #include "report/html.h"
@@ -12,6 +13,7 @@
 #include "report/overview.h"
 #include "report/redact.h"
 #include "report/text.h"
+#include "settings/site.h"
 #include "util/descriptor.h"
 #include "util/files.h"
 
@@ -49,10 +51,19 @@ int run_summary(const ReportArguments& arguments) {
     return summary.all_healthy ? status_fine : status_found;
 }
 
+Evidence read_job(std::vector<std::string> paths) {
+    const auto id = std::ranges::find_if(paths, is_job_id);
+    if (id == paths.end()) return read_inputs(paths);
+    if (std::ranges::count_if(paths, is_job_id) > 1) throw Refusal("name one job at a time");
+    const JobFiles job = find_job_files(*id, load_site(default_site_path).defaults.dir);
+    paths.insert(paths.erase(id), job.paths.begin(), job.paths.end());
+    return read_inputs(paths, job.account);
+}
+
 int run_report(ReportArguments arguments) {
     if (arguments.paths.empty()) {
         if (isatty(STDIN_FILENO) != 0)
-            throw Refusal("name a step's folder or a job's log, as in `nccl-diag report slurm-4211.out`");
+            throw Refusal("name a job, its log or a step's folder, as in `nccl-diag report slurm-4211.out`");
         arguments.paths = {"-"};
     }
     if (arguments.summary && !arguments.html.empty())
@@ -61,7 +72,7 @@ int run_report(ReportArguments arguments) {
     if (arguments.summary) return run_summary(arguments);
     refuse_to_overwrite(arguments.html);
 
-    Evidence evidence = read_inputs(arguments.paths);
+    Evidence evidence = read_job(arguments.paths);
     Diagnosis diagnosis = diagnose(evidence);
     if (arguments.redact) {
         Pseudonyms names;
@@ -89,10 +100,12 @@ int run_report(ReportArguments arguments) {
 void add_report(Commands& commands) {
     const auto arguments = std::make_shared<ReportArguments>();
     commands
-        .add("report", "Post-mortem of a saved step, plain logs or dumps",
+        .add("report", "Post-mortem of a job, a saved step, plain logs or dumps",
              [=] { return run_report(*arguments); })
-        .arguments("PATH", arguments->paths,
-                   "A step's folder, logs, dumps or folders of them; - or none for standard input", false)
+        .arguments(
+            "PATH", arguments->paths,
+            "A job's id, a step's folder, logs, dumps or folders of them; - or none for standard input",
+            false)
         .flag("--json", arguments->json, "Print JSON")
         .option("--html", "FILE", arguments->html, "Also write a self-contained page; - prints it instead")
         .flag("--redact", arguments->redact, "Replace hosts, addresses, users and paths, for a public report")

@@ -264,7 +264,9 @@ std::optional<Reason> ending_of(const Evidence& evidence) {
     if (!evidence.over || !is_terminated(evidence)) return std::nullopt;
     if (evidence.slurm_ending == SlurmEnding::time_limit) return Reason::time_limit;
     if (evidence.slurm_ending == SlurmEnding::preempted) return Reason::preempted;
-    const auto was_interrupted = [](const Task& task) { return std::ranges::count(task.signals, SIGINT) != 0; };
+    const auto was_interrupted = [](const Task& task) {
+        return std::ranges::count(task.signals, SIGINT) != 0;
+    };
     if (std::ranges::any_of(evidence.tasks, was_interrupted)) return Reason::interrupted;
     return evidence.slurm_ending == SlurmEnding::cancelled ? Reason::cancelled : Reason::terminated;
 }

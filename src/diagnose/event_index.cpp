@@ -16,10 +16,10 @@ constexpr Seconds nearest_zone = 1500;
 
 bool is_complaint(const FaultEvent* event) {
     using enum FaultKind;
-    constexpr std::array kinds{init_refused,    operations_differ, gpu_full,       cuda_failed, p2p_failed,
-                               link_failed,     rdma_error,        connect_failed, peer_closed, nccl_failed,
-                               rendezvous_failed, clients_missing, store_unreachable, id_awaited,     key_awaited, ranks_absent,
-                               timed_out,       watchdog_stuck};
+    constexpr std::array kinds{
+        init_refused,      operations_differ, gpu_full,    cuda_failed,  p2p_failed,        link_failed,
+        rdma_error,        connect_failed,    peer_closed, nccl_failed,  rendezvous_failed, clients_missing,
+        store_unreachable, id_awaited,        key_awaited, ranks_absent, timed_out,         watchdog_stuck};
     return std::ranges::count(kinds, event->kind) != 0;
 }
 

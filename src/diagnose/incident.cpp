@@ -34,8 +34,8 @@ bool Incident::is_on_every_host(const Events& reports) const {
         if (!event->origin.host.empty()) hosts.insert(event->origin.host);
     }
     return hosts.size() > 1 && std::ranges::all_of(job.ranks(), [&](ProcRef id) {
-        return job.at(id).host().empty() || hosts.contains(job.at(id).host());
-    });
+               return job.at(id).host().empty() || hosts.contains(job.at(id).host());
+           });
 }
 
 std::optional<ProcRef> Incident::find_rank(int rank) const {

@@ -34,6 +34,7 @@ struct Absence {
     bool issued = false;            ///< They have issued the operation, and their GPUs have not begun it.
     bool may_be_waiting = false;    ///< They may wait unseen, or only some of them may be needed.
     bool is_majority = false;       ///< They are most of the communicator, and all at one place.
+    bool at_several_sites = false;  ///< Not all are awaited at `site`. The details say where each is.
     bool is_snapshot = false;  ///< It comes from one look of NCCL's RAS, which a job that runs also gives.
     std::int64_t missing = 0;  ///< How many are awaited and of how many, where only that is known.
     std::int64_t total = 0;
@@ -59,7 +60,7 @@ struct Death {
     std::string exception;
     std::optional<Reason> reason;  ///< What the exception names by itself.
     bool is_every_worker = false;  ///< As many processes printed it as a launcher has spoken of.
-    WaitSite site;  ///< Where the others wait for it, if they do.
+    WaitSite site;                 ///< Where the others wait for it, if they do.
     Support support;
 };
 
@@ -144,7 +145,7 @@ struct Incident {
     ProcRefs procs;     ///< The ranks that it concerns, sorted.
     EventIndex events;
     int world_size = 0;          ///< 0 if unknown.
-    int workers = 0;  ///< How many processes a launcher's lines speak of.
+    int workers = 0;             ///< How many processes a launcher's lines speak of.
     bool outlived_init = false;  ///< The job got through its first collectives, and then only timed out.
     bool held_by_nccl =
         false;  ///< Every rank is inside NCCL or was failed by it, so the network may be at fault.

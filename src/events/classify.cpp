@@ -190,7 +190,8 @@ FaultEvent classify_gpu_error(std::string_view text) {
     return table.classify(letters, cuda_failed);
 }
 
-std::optional<FaultEvent> classify_nccl_message(std::string_view message, bool is_warning, std::string_view source) {
+std::optional<FaultEvent> classify_nccl_message(std::string_view message, bool is_warning,
+                                                std::string_view source) {
     static const Table table(nccl_warnings);
     if (!is_warning && !has(message, "retrying")) return std::nullopt;
     FaultEvent event = table.classify(lower(message) + '$', warning);

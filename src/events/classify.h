@@ -11,7 +11,8 @@ namespace nccl_diag {
 
 /// Every warning is an event, and so is a connection that NCCL is still retrying, which it logs as INFO.
 /// The caller says when and where the message appeared.
-std::optional<FaultEvent> classify_nccl_message(std::string_view message, bool is_warning = true, std::string_view source = {});
+std::optional<FaultEvent> classify_nccl_message(std::string_view message, bool is_warning = true,
+                                                std::string_view source = {});
 
 /// An event of NCCL's as an agent sent or saved it, with all that today's table makes of its text.
 FaultEvent reclassified(const FaultEvent& event);

@@ -60,8 +60,8 @@ enum class FaultKind : std::uint8_t {
     killed,     ///< By the signal `code`.
     out_of_memory,
     node_failed,
-    cancelled,  ///< A launcher or a user has begun to end the job. `reason` says how, if from outside.
-    finished,   ///< `code` is one of the said_by_ constants.
+    cancelled,   ///< A launcher or a user has begun to end the job. `reason` says how, if from outside.
+    finished,    ///< `code` is one of the said_by_ constants.
     error_line,  ///< Any other line that speaks of an error.
 
     test_began,  ///< nccl-tests has printed the head of its table. `code` counts the rows since.
@@ -104,8 +104,8 @@ struct FaultEvent {
     std::string path;           ///< The same with its callers: "train.py:90 > train.py:21 step".
 
     bool after_cancel = false;  ///< The job was already being ended.
-    bool survived = false;      ///< The same process went on to finish an init or to connect, or the job to work.
-    bool earlier_run = false;   ///< The file holds several runs, and this is not from the last.
+    bool survived = false;  ///< The same process went on to finish an init or to connect, or the job to work.
+    bool earlier_run = false;  ///< The file holds several runs, and this is not from the last.
 
     bool operator==(const FaultEvent&) const = default;
 };

@@ -66,9 +66,9 @@ NCCL_DIAG_FIELDS(CallPlace, F(place), F(path))
 NCCL_DIAG_FIELDS(CollectiveProgress, F(origin), F(group), F(description), F(whole_job), F(rank), F(size), F(members), F(issued),
     F(waits_in), F(idle), F(timed_out), F(p2p_peer), F(calls), F(call_sites), F(called), F(quote))
 NCCL_DIAG_FIELDS(KeyLines, F(version), F(interface), F(network), F(progress), F(stacks))
-NCCL_DIAG_FIELDS(LastStep, F(quote))
+NCCL_DIAG_FIELDS(Rhythm, F(quote))
 NCCL_DIAG_FIELDS(LogEvidence, F(files), F(events), F(progress_reports), F(key_lines), F(world_size), F(earlier_runs),
-    F(lines_missing), F(watched), F(last_lines), F(last_step))
+    F(lines_missing), F(watched), F(last_lines), F(steps), F(own_lines))
 
 NCCL_DIAG_FIELDS(Interface, F(name), F(address), F(prefix_length), F(host_local), F(no_carrier))
 NCCL_DIAG_NAMES(ConnectionState, "listening", "established", "unanswered", "unacknowledged")

@@ -21,9 +21,9 @@ struct CollectiveProgress {
     std::vector<int> members;  ///< Job-wide ranks, of a group that is not the whole job, if known.
 
     std::uint64_t issued = 0;
-    std::uint64_t waits_in = 0;  ///< The first operation that has not finished; 0 if none is known.
+    std::uint64_t waits_in = 0;   ///< The first operation that has not finished; 0 if none is known.
     std::uint64_t completed = 0;  ///< As many collectives have surely finished. Only a dump says.
-    bool idle = false;           ///< All that it has issued is known to have finished.
+    bool idle = false;            ///< All that it has issued is known to have finished.
     bool timed_out = false;
     SiteKind pending = SiteKind::collective;  ///< Or the send or receive that has not finished.
     int p2p_peer = -1;                        ///< Within the group.
@@ -53,16 +53,15 @@ struct KeyLines {
     bool operator==(const KeyLines&) const = default;
 };
 
-/// The last of the lines with which a program reports its progress, and the rhythm of those before it.
-struct LastStep {
+/// The last of a program's lines of some kind, and how often those came.
+struct Rhythm {
     Quote quote;                  ///< Empty if there is none.
     std::optional<Seconds> time;  ///< Its stamp, or that of the last one before it that has a stamp.
     bool has_own_stamp = false;
     Seconds usual_gap = 0;  ///< 0 if unknown.
     Seconds longest_gap = 0;
-    std::uint64_t next_line = 0;  ///< The program's first other line after it; 0 if there is none.
 
-    bool operator==(const LastStep&) const = default;
+    bool operator==(const Rhythm&) const = default;
 };
 
 /// What plain logs and dumps show beyond the facts of each process.
@@ -72,8 +71,10 @@ struct LogEvidence {
     std::vector<CollectiveProgress> progress_reports;
     std::vector<KeyLines> key_lines;  ///< For each of Evidence::tasks, unless those are `watched`.
     std::vector<Quote> last_lines;    ///< Of the first few files.
-    LastStep last_step;
-    int workers = 0;  ///< How many processes a launcher has spoken of.
+    Rhythm steps;                     ///< The lines with which the program reports its progress.
+    Rhythm own_lines;                 ///< All the program's lines, up to a cancellation.
+    bool still_runs = false;          ///< Slurm says so.
+    int workers = 0;                  ///< How many processes a launcher has spoken of.
     int world_size = 0;               ///< 0 if unknown.
     int earlier_runs = 0;        ///< Steps or restarts that the files hold before the one that `tasks` shows.
     bool lines_missing = false;  ///< Some were skipped or folded, so that silence shows nothing.

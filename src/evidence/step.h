@@ -87,7 +87,7 @@ struct Evidence {
     bool large = false;  ///< It has so many ranks that agents send brief reports, and send them less often.
     /// How much older than usual the news of a live task may be.
     Seconds lag = 0;
-    bool over = false;                        ///< The step has ended.
+    bool over = false;  ///< The step has ended.
     SlurmEnding slurm_ending = SlurmEnding::unknown;
     std::vector<Task> tasks;                  ///< Every task that should exist, ordered by id.
     std::optional<LogEvidence> log_evidence;  ///< If plain logs or dumps were read.

@@ -88,7 +88,7 @@ enum class Doing : std::uint8_t {
     ignores_ras,
     watchdog_stuck,
     misses_completions,  ///< Its dump shows operations as pending that its peers have long finished.
-    running,  ///< It is not yet known whether it works.
+    running,             ///< It is not yet known whether it works.
 
     in_debugger,
     uses_files,

@@ -1,1 +1,2 @@
-nccl_diag_library(inputs USES diag_compare diag_log_reader diag_protocol PRIVATE diag_slurm)
+pkg_check_modules(re2 REQUIRED IMPORTED_TARGET re2)
+nccl_diag_library(inputs USES diag_compare diag_log_reader diag_protocol PRIVATE diag_slurm PkgConfig::re2)

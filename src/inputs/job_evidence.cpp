@@ -137,7 +137,7 @@ void add_to_step(LogEvidence log_evidence, Evidence& step) {
 
 }  // namespace
 
-Evidence read_inputs(const std::vector<std::string>& paths) {
+Evidence read_inputs(const std::vector<std::string>& paths, const std::optional<JobAccount>& account) {
     InputList inputs;
     for (const std::string& path : paths) {
         inputs.add(path);
@@ -145,7 +145,7 @@ Evidence read_inputs(const std::vector<std::string>& paths) {
     const auto sizes = transformed(inputs.files, &InputFile::size);
     Progress progress(std::reduce(sizes.begin(), sizes.end()));
     std::uint64_t done = 0;
-    const bool alone = inputs.files.size() == 1 && !inputs.step;
+    const bool alone = inputs.files.size() == 1 && !inputs.step && !account;
     std::vector<std::string> problems;
     LogReader reader({.problem = [&](const std::string& line) { problems.push_back(line); },
                       .progress = [&](std::uint64_t bytes) { progress.show(done + bytes); }});
@@ -161,11 +161,19 @@ Evidence read_inputs(const std::vector<std::string>& paths) {
         report_problems();
         progress.show(done += file.size);
     }
+    if (account) {
+        reader.read_line(account->source, fmt::format("JobState={} ExitCode={} EndTime={}", account->state,
+                                                      account->exit_code, account->end_time));
+        any_read = true;
+    }
     if (!any_read && inputs.step) return std::move(*inputs.step);
     if (!any_read) throw Refusal("found no saved step, log or dump to read");
 
     Evidence logged = reader.finish();
     report_problems();
+    if (account && logged.step.empty()) logged.step = account->id;
+    logged.log_evidence->still_runs =
+        account && is_one_of(account->state, {"RUNNING", "SUSPENDED", "CONFIGURING"});
     if (!inputs.step) return logged;
     add_to_step(std::move(*logged.log_evidence), *inputs.step);
     return std::move(*inputs.step);

@@ -163,7 +163,8 @@ OrderedJson notable_json(const Evidence& evidence, const Roster& roster) {
     };
     if (evidence.log_evidence) {
         for (const FaultEvent& event : evidence.log_evidence->events) {
-            if (!event.earlier_run && event.kind != FaultKind::finished) add(event.origin.rank, event.origin.host, event.quote);
+            if (!event.earlier_run && event.kind != FaultKind::finished)
+                add(event.origin.rank, event.origin.host, event.quote);
         }
         if (!evidence.log_evidence->watched) return lines;
     }

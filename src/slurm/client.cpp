@@ -19,7 +19,8 @@ CommandResult run_slurm(const std::vector<std::string>& argv, const std::string&
     std::vector<std::string> words{"env", "--block-signal=TERM"};
     for (char** entry = environ; *entry != nullptr; ++entry) {
         const std::string variable = *entry;
-        if (starts_with_any(variable, {"SQUEUE_", "SINFO_", "SCANCEL_", "SCONTROL_"}))
+        if (starts_with_any(variable,
+                            {"SQUEUE_", "SINFO_", "SCANCEL_", "SCONTROL_", "SACCT_", "SLURM_TIME_FORMAT"}))
             words.push_back("--unset=" + variable.substr(0, variable.find('=')));
     }
     words.insert(words.end(), argv.begin(), argv.end());

@@ -86,7 +86,7 @@ def test_cancelling_a_healthy_job_blames_nobody(cluster, target):
     step = cluster.start(f"{SRUN} train --steps 100000 --step-seconds 0.05")
     step.wait_for("step 20 of")
     cluster.run(f"scancel {only_job(cluster)}{target}")
-    assert step.wait().verdict()["cause"] == "healthy"
+    assert re.search("cancelled|ended from outside", step.wait().verdict("healthy")["summary"])
     assert "nccl-diag" not in step.stderr
 
 

@@ -20,7 +20,9 @@ LOGGING = {
 }
 # A task's or Slurm's own line. The collector's lines have no label, and an agent's are filtered out by name.
 JOB_LINE = re.compile(r"(\d+: |srun: |slurmstepd)(?!nccl-diag:)")
-INCONCLUSIVE = {"unknown", "init-stall", "collective-stall"}
+INCONCLUSIVE = {"unknown", "cancelled", "init-stall", "collective-stall"}
+# test_job_reports.py and the unit tests of post-mortems have these, which name no culprit.
+ENDINGS = {"time-limit", "preempted", "cancelled", "rendezvous-failed", "nccl-error"}
 LONG_RUN = "train --steps 100000 --step-seconds 0.05"
 RANK_2 = ("2@n3",)
 
@@ -273,7 +275,7 @@ def nodes_of(verdict) -> set[str]:
 def test_the_cases_cover_every_cause():
     schema = json.loads((BUILD / "share/nccl-diag/report.schema.json").read_text())
     causes = set(schema["$defs"]["finding"]["properties"]["cause"]["enum"])
-    assert {case.cause for case in CASES} | WITHOUT_A_STALL == causes
+    assert {case.cause for case in CASES} | WITHOUT_A_STALL | ENDINGS == causes
     assert {page.stem for page in (SOURCE / "docs/causes").glob("*.md")} - {"README"} == causes
 
 
@@ -316,12 +318,12 @@ def test_a_healthy_job_is_healthy_both_ways(cluster):
         assert (report["verdict"]["cause"], report["verdict"]["culprits"]) == ("healthy", [])
 
 
-def test_a_job_cancelled_with_no_collective_pending_is_unknown_both_ways(cluster):
+def test_a_job_cancelled_with_no_collective_pending_blames_nobody_either_way(cluster):
     step = start(cluster, f"{SRUN},notice=2 -N4 phases.py init reduce sleep=4 say=idle block")
     step.wait_for("idle", count=4)
     cancel(cluster)
-    for report in (step.wait().report(), report_from_logs(cluster, step)):
-        assert (report["verdict"]["cause"], report["verdict"]["culprits"]) == ("unknown", [])
+    verdicts = [report["verdict"] for report in (step.wait().report(), report_from_logs(cluster, step))]
+    assert [(each["cause"], each["culprits"]) for each in verdicts] == [("unknown", []), ("cancelled", [])]
 
 
 def test_a_job_that_stands_still_is_found_only_live(cluster):
@@ -329,7 +331,7 @@ def test_a_job_that_stands_still_is_found_only_live(cluster):
     step = start(cluster, f"{SRUN},notice=1 -N4 phases.py init reduce block")
     assert expect_verdict(cluster, step, "job-stalled")["culprits"] == []
     cancel(cluster)
-    assert report_from_logs(cluster, step.wait())["verdict"]["cause"] == "unknown"
+    assert report_from_logs(cluster, step.wait())["verdict"]["cause"] == "cancelled"
 
 
 def test_a_straggler_is_found_only_live_and_is_left_alone(cluster):

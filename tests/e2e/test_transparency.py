@@ -270,7 +270,7 @@ def test_the_time_limit(cluster):
     for step in [*steps, nccl.wait()]:
         assert "DUE TO TIME LIMIT" in step.stderr
         assert "nccl-diag" not in step.stderr
-    assert nccl.verdict()["cause"] == "healthy"
+    assert "time limit" in nccl.verdict("healthy")["summary"]
 
 
 def test_suspension_is_no_stall(cluster):

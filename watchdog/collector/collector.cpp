@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "debug_log/debug_log.h"
+#include "slurm/job_account.h"
 
 namespace nccl_diag {
 namespace {
@@ -12,6 +13,7 @@ constexpr Seconds turn_period = 0.25;
 constexpr Seconds closing_period = 0.02;
 constexpr Seconds closing_time = 1;
 constexpr Seconds first_contact_timeout = 5;
+constexpr Seconds slurm_answer_timeout = 1;
 /// The rules get about this share of the time, however large the step; more when a verdict is near.
 constexpr double evaluation_share = 0.125;
 constexpr double urgent_share = 0.5;
@@ -65,6 +67,22 @@ void Collector::check_contact() {
     for (const int task : store_.advance(now())) {
         agents_.ping(task);
     }
+    learn_ending(0);
+}
+
+/// A task gets the same SIGTERM for a time limit, a preemption and scancel, so only Slurm can tell them
+/// apart.
+void Collector::learn_ending(Seconds timeout) {
+    if (!is_terminated(evidence()) || verdicts_.terminator().ends_whole_step()) {
+        ending_asked_ = {};
+        return;
+    }
+    if (!ending_asked_.valid()) {
+        ending_ = std::make_shared<SlurmEnding>();
+        ending_asked_ = Worker().post_optional(
+            [ending = ending_, step = options_.step] { *ending = slurm_ending(step); });
+    }
+    if (is_done_within(ending_asked_, timeout)) store_.set_ending(*ending_);
 }
 
 void Collector::evaluate() {
@@ -133,6 +151,7 @@ void Collector::finish() {
     store_.advance(now());
     store_.forget_outlived_signals(options_.kill_wait);
     store_.end_step();
+    learn_ending(slurm_answer_timeout);
 
     const auto has_connected = [](const Task& task) { return task.contact != Contact::never; };
     const bool launched = std::ranges::any_of(evidence().tasks, has_connected) ||

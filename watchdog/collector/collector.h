@@ -1,6 +1,7 @@
 #pragma once
 
 #include "collector/verdict_handler.h"
+#include "collector/worker.h"
 #include "util/clock.h"
 
 namespace nccl_diag {
@@ -21,6 +22,7 @@ class Collector {
     void receive(PeerId peer, Message message);
     void serve_for(Seconds duration);
     void check_contact();
+    void learn_ending(Seconds timeout);
     void evaluate();
     Seconds pause_after(Seconds work);
     bool has_work();
@@ -37,6 +39,8 @@ class Collector {
     VerdictHandler verdicts_{options_, store_, agents_, requests_, console_, notices_};
     std::optional<Moment> next_due_;  ///< When a stall will be old enough for stacks or for its verdict.
     std::optional<Moment> launcher_left_at_;
+    std::shared_future<void> ending_asked_;
+    std::shared_ptr<SlurmEnding> ending_;  ///< Slurm's answer, once `ending_asked_` is done.
 };
 
 }  // namespace nccl_diag

@@ -44,6 +44,7 @@ class EvidenceStore {
     void forget_outlived_signals(Seconds kill_wait);
     /// Keeps a verdict or note that has been printed, for the report.
     void remember(const Verdict& verdict);
+    void set_ending(SlurmEnding ending) { evidence_.slurm_ending = ending; }
     void end_step() { evidence_.over = true; }
 
     /// The first count at which a mismatch was seen stays, since later histories say less about it.

@@ -51,7 +51,8 @@ Death death_of(const LogIndex& log, const Events& events, const RankIds& who) {
         death.exception = first.device;
         death.reason = first.reason;
         death.support.place = first.place;
-        death.is_every_worker = log.workers > 1 && !first.origin.rank && first.repeats + 1 >= static_cast<std::uint64_t>(log.workers);
+        death.is_every_worker = log.workers > 1 && !first.origin.rank &&
+                                first.repeats + 1 >= static_cast<std::uint64_t>(log.workers);
     }
     if (first.kind == FaultKind::exited) death.exit = {.status = code};
     if (first.kind == FaultKind::killed) death.exit = {.signal = code};
@@ -139,7 +140,8 @@ std::optional<Death> quiet_exit(const LogIndex& log, const Onset& trouble) {
 Death death_by_exception(const LogIndex& log, Events events, const Onset& trouble) {
     RankIds who = origins_of(events);
     const bool has_no_rank = std::ranges::none_of(who, [](const RankId& id) { return id.rank.has_value(); });
-    if (const std::optional<Death> end = has_no_rank ? quiet_exit(log, trouble) : std::nullopt; end && !end->who.empty())
+    if (const std::optional<Death> end = has_no_rank ? quiet_exit(log, trouble) : std::nullopt;
+        end && !end->who.empty())
         who = end->who;
     return death_of(log, events, who);
 }
@@ -152,7 +154,8 @@ std::optional<Death> own_failure(const LogIndex& log) {
     };
     // A rank that runs out of GPU memory may hang in its clean-up, and print why only after a peer's timeout.
     const Events raised = only(log.events.of({FaultKind::exception}), [&](const FaultEvent* event) {
-        return is_uncaught(event) && (unprovoked(event) || (is_out_of_gpu_memory(event) && !complained_before(log, *event)));
+        return is_uncaught(event) &&
+               (unprovoked(event) || (is_out_of_gpu_memory(event) && !complained_before(log, *event)));
     });
     const Events kills = only(log.events.of({FaultKind::killed}), [&](const FaultEvent* event) {
         return is_outright(*event) && unprovoked(event);
@@ -161,11 +164,11 @@ std::optional<Death> own_failure(const LogIndex& log) {
     if (Events events = log.events.of({FaultKind::out_of_memory}); !events.empty()) {
         // Slurm marks every task of the node, so a launcher's own report says better who was killed.
         const Events victims = only(kills, [](const FaultEvent* event) { return event->code == SIGKILL; });
-        events = preferring(events, [&](const FaultEvent* event) {
+        events.insert(events.end(), victims.begin(), victims.end());
+        const Events placed = preferring(events, [&](const FaultEvent* event) {
             return !event->origin.host.empty() || event->origin.rank;
         });
-        events.insert(events.end(), victims.begin(), victims.end());
-        return death_of(log, events, origins_of(preferring(events, [&](const FaultEvent* event) {
+        return death_of(log, events, origins_of(preferring(placed, [&](const FaultEvent* event) {
                             return log.events.complaint_of(event->origin) == nullptr;
                         })));
     }

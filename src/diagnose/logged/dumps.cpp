@@ -12,7 +12,8 @@ namespace {
 
 /// No rank can finish one of these before all have begun it.
 bool needs_every_rank(const Operation* operation) {
-    return operation != nullptr && is_one_of(operation->function, {"AllReduce", "AllGather", "ReduceScatter"});
+    return operation != nullptr &&
+           is_one_of(operation->function, {"AllReduce", "AllGather", "ReduceScatter"});
 }
 
 }  // namespace
@@ -24,21 +25,24 @@ std::optional<Absence> missing_completions(const LogIndex& log, const std::vecto
         const CollectiveProgress& ahead = *std::ranges::max(group, {}, &CollectiveProgress::completed);
         for (const CollectiveProgress* progress : group) {
             std::uint64_t later = progress->waits_in + 1;
-            const std::uint64_t last = progress->waits_in == 0 ? 0 : std::min(ahead.completed, progress->issued);
+            const std::uint64_t last =
+                progress->waits_in == 0 ? 0 : std::min(ahead.completed, progress->issued);
             while (later <= last && operation_at(progress->calls, later) != nullptr &&
                    !needs_every_rank(operation_at(progress->calls, later)))
                 ++later;
             const RankId id = member_of(log, *progress);
-            if (!progress->from_dump || later > last || !needs_every_rank(operation_at(progress->calls, later)) ||
-                !found.insert(id.rank).second)
+            if (!progress->from_dump || later > last ||
+                !needs_every_rank(operation_at(progress->calls, later)) || !found.insert(id.rank).second)
                 continue;
-            if (!absence) {
-                absence = {.site = site_of(ahead), .doing = Doing::misses_completions, .is_out_of_action = true};
-                cite(absence->support.details, progress->quote, id);
-                absence->support.details.push_back(
-                    {Detail::peer_finished,
-                     {.who = {id}, .others = {member_of(log, ahead)}, .count = static_cast<std::int64_t>(later)}});
-                cite(absence->support.details, ahead.quote, ahead.origin);
+            Details& details = add_site(absence, site_of(ahead));
+            absence->doing = Doing::misses_completions;
+            absence->is_out_of_action = true;
+            if (details.size() < max_details_of_sites) {
+                cite(details, progress->quote, id);
+                details.push_back({Detail::peer_finished,
+                                   {.who = {id},
+                                    .others = {member_of(log, ahead)},
+                                    .count = static_cast<std::int64_t>(later)}});
             }
             absence->awaited.push_back(id);
         }
@@ -56,13 +60,16 @@ std::optional<Absence> without_dumps(const LogIndex& log, const std::vector<Grou
     std::optional<Absence> absence;
     for (const GroupProgress& group : groups) {
         const CollectiveProgress& first = *group.front();
-        const auto waits_alike = [&](const CollectiveProgress* one) { return one->waits_in == first.waits_in; };
+        const auto waits_alike = [&](const CollectiveProgress* one) {
+            return one->waits_in == first.waits_in;
+        };
         if (!first.from_dump || first.waits_in == 0 || !std::ranges::all_of(group, waits_alike)) continue;
         for (int member = 0; member < first.size; ++member) {
-            const RankId id = member_of(log, {.whole_job = first.whole_job, .rank = member,
-                                              .members = first.members});
+            const RankId id =
+                member_of(log, {.whole_job = first.whole_job, .rank = member, .members = first.members});
             // One that says in a log that it waits has only failed to write its dump.
-            if (!id.rank || !dumped.insert(*id.rank).second || log.events.complaint_of(id) != nullptr) continue;
+            if (!id.rank || !dumped.insert(*id.rank).second || log.events.complaint_of(id) != nullptr)
+                continue;
             if (!absence) {
                 absence = {.site = site_of(first), .support = {Certainty::possible}};
                 cite(absence->support.details, first.quote, first.origin);

@@ -78,7 +78,9 @@ std::optional<Verdict> said_to_have_finished(const LogIndex& log) {
     if (surest.code != said_by_launcher && !log.deaths.empty()) return std::nullopt;
     // A script's last words also follow a program that hung, and that `timeout` or the like has ended.
     if (surest.code == said_by_script && (log.absence || log.open_wait)) return std::nullopt;
-    Verdict verdict{.reason = surest.code == said_by_launcher ? Reason::launcher_succeeded : Reason::says_it_finished,
+    Verdict verdict{.reason = surest.code == said_by_launcher
+                                  ? Reason::launcher_succeeded
+                                  : surest.reason.value_or(Reason::says_it_finished),
                     .certainty = surest.code == said_by_script ? Certainty::possible : Certainty::likely};
     cite(verdict.details, surest.quote, {});
     return verdict;
@@ -97,8 +99,11 @@ bool are_alike(std::string_view one, std::string_view other) {
 /// Quotes up to `max_count` of the events that say something new, the last ones first, under a heading.
 void cite_new(Details& details, Detail::Kind heading, const Events& events, std::size_t max_count) {
     const std::size_t before = details.size();
-    for (auto event = events.rbegin(); event != events.rend() && details.size() < before + max_count; ++event) {
-        const auto says_it = [&](const Detail& detail) { return are_alike(detail.subject.quote.text, (*event)->quote.text); };
+    for (auto event = events.rbegin(); event != events.rend() && details.size() < before + max_count;
+         ++event) {
+        const auto says_it = [&](const Detail& detail) {
+            return are_alike(detail.subject.quote.text, (*event)->quote.text);
+        };
         if (std::ranges::none_of(details, says_it)) cite(details, (*event)->quote, (*event)->origin);
     }
     if (details.size() == before) return;
@@ -117,7 +122,7 @@ void cite_last_lines(const LogEvidence& logs, Details& details) {
 
 std::optional<Verdict> ended_well(const LogIndex& log) {
     if (std::ranges::any_of(log.events.all(), is_failure) || log.events.has({FaultKind::cancelled}) ||
-        log.disagreement)
+        log.disagreement || log.evidence.still_runs)
         return std::nullopt;
     if (const Events runs = log.events.of({FaultKind::test_began, FaultKind::test_passed}); !runs.empty())
         return test_passed(log, runs);
@@ -133,6 +138,7 @@ Verdict unknown_ending(const LogIndex& log) {
     const bool is_empty = log.procs.empty() && logs.events.empty() && logs.last_lines.empty();
     Verdict verdict{.reason = log.events.has({FaultKind::test_wrong}) ? Reason::wrong_values
                               : !failures.empty()                     ? Reason::unexplained_error
+                              : logs.still_runs                       ? Reason::job_still_runs
                               : is_empty                              ? Reason::nothing_logged
                                                                       : Reason::no_end_logged,
                     .certainty = Certainty::possible};
@@ -141,19 +147,22 @@ Verdict unknown_ending(const LogIndex& log) {
         const Process& process = log.job.process(id);
         return env::parse_version(process.log.version) >= env::Version{2, 30} && !is_done_with_nccl(process);
     };
-    if (failures.empty() && std::ranges::any_of(log.procs, may_not_log_its_end))
+    if (verdict.reason == Reason::no_end_logged && std::ranges::any_of(log.procs, may_not_log_its_end))
         verdict.next = {{Detail::end_not_logged}};
-    verdict.next.push_back({failures.empty() ? Detail::find_ending : Detail::capture_more});
+    verdict.next.push_back({!failures.empty() ? Detail::capture_more
+                            : logs.still_runs ? Detail::usual_advice
+                                              : Detail::find_ending});
     cite(verdict.details, log.events.of({FaultKind::warning, FaultKind::port_down}), 2);
     cite(verdict.details, failures);
     cite(verdict.details, log.events.of({FaultKind::cancelled}), 1);
-    const LastStep& step = logs.last_step;
+    const Rhythm& step = logs.steps;
     if (!step.quote.text.empty() && failures.empty()) {
         const bool is_last = std::ranges::any_of(logs.last_lines, [&](const Quote& line) {
             return line.file == step.quote.file && line.line == step.quote.line;
         });
-        verdict.details.push_back({is_last ? Detail::was_at_work : Detail::last_step, {.period = step.usual_gap}});
-        if (!is_last) cite(verdict.details, step.quote, {});
+        verdict.details.push_back({is_last && !logs.still_runs ? Detail::was_at_work : Detail::last_step,
+                                   {.period = step.usual_gap}});
+        if (!is_last || logs.still_runs) cite(verdict.details, step.quote, {});
     }
     cite_last_lines(logs, verdict.details);
     return verdict;
@@ -166,7 +175,8 @@ void add_other_errors(const LogIndex& log, Verdict& verdict) {
         cite_new(verdict.details, Detail::other_errors, only(raised, is_out_of_gpu_memory), 1);
         cite_new(verdict.details, Detail::other_errors, raised, 2);
     }
-    const bool lacks_reason = raised.empty() && (verdict.cause == Cause::unknown || verdict.cause == Cause::rank_died);
+    const bool lacks_reason = raised.empty() && !log.events.has({out_of_memory}) &&
+                              (verdict.cause == Cause::unknown || verdict.cause == Cause::rank_died);
     if (lacks_reason) cite_new(verdict.details, Detail::other_errors, log.events.of({error_line}), 3);
 
     Events survived;
@@ -175,9 +185,9 @@ void add_other_errors(const LogIndex& log, Verdict& verdict) {
             survived.push_back(&event);
     }
     cite_new(verdict.details, Detail::went_on_after, preferring(survived, is_out_of_gpu_memory), 1);
-    if (lacks_reason && verdict.cause == Cause::rank_died && !log.evidence.last_step.quote.text.empty()) {
+    if (lacks_reason && verdict.cause == Cause::rank_died && !log.evidence.steps.quote.text.empty()) {
         verdict.details.push_back({Detail::last_step});
-        cite(verdict.details, log.evidence.last_step.quote, {});
+        cite(verdict.details, log.evidence.steps.quote, {});
     }
 }
 

@@ -25,9 +25,12 @@ bool is_in_scope(const FaultEvent& event, LogIndex::Scope scope) {
     const bool of_setup = event.kind == FaultKind::warning || event.kind == FaultKind::init_refused ||
                           event.reason == Reason::cannot_lock_memory;
     // A full GPU's traceback may wait behind a collective until the job is ended.
-    if (event.after_cancel && !reported_late && !of_setup && !is_out_of_gpu_memory(&event) && event.kind != FaultKind::cancelled) return false;
+    if (event.after_cancel && !reported_late && !of_setup && !is_out_of_gpu_memory(&event) &&
+        event.kind != FaultKind::cancelled)
+        return false;
     if (!event.survived || is_lasting(event.kind)) return true;
-    return scope == LogIndex::Scope::survived_too && event.from_nccl && event.kind != FaultKind::connect_retried;
+    return scope == LogIndex::Scope::survived_too && event.from_nccl &&
+           event.kind != FaultKind::connect_retried;
 }
 
 /// Older watchdogs name no group. Their lines are of the whole job if ranks number as they do in it.
@@ -45,7 +48,8 @@ bool share_a_rank(const GroupProgress& progress_reports) {
 
 }  // namespace
 
-LogIndex::LogIndex(const JobView& job_view, Scope scope) : Incident{.job = job_view}, evidence(*job_view.evidence().log_evidence) {
+LogIndex::LogIndex(const JobView& job_view, Scope scope)
+    : Incident{.job = job_view}, evidence(*job_view.evidence().log_evidence) {
     Events in_scope;
     for (const FaultEvent& event : evidence.events) {
         if (is_in_scope(event, scope)) in_scope.push_back(&event);

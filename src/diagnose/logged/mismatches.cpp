@@ -31,8 +31,9 @@ std::optional<Disagreement> disagreement_in(const LogIndex& log, const GroupProg
     if (number == 0) return std::nullopt;
     const CollectiveProgress& first = *group.front();
     const bool named = !first.group.empty();
-    Disagreement found{.site = site_of({.group = first.group, .description = first.description, .waits_in = number}),
-                       .support = {named ? Certainty::proved : Certainty::likely}};
+    Disagreement found{
+        .site = site_of({.group = first.group, .description = first.description, .waits_in = number}),
+        .support = {named ? Certainty::proved : Certainty::likely}};
     found.site.first = number;
     std::map<int, const CollectiveProgress*> voters;
     for (const CollectiveProgress* progress : group) {

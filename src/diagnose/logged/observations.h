@@ -17,8 +17,18 @@ std::optional<Disagreement> disagreement_in(const LogIndex& log, const GroupProg
 /// cycle or neither.
 void observe_lag(LogIndex& log);
 
-/// The ranks whose dumps show a collective as pending, though a peer has finished a later one that needs them.
-/// Their GPUs have done both, so they are no waiters: their processes can no longer ask their GPUs.
+/// Each site at which ranks are awaited gets a few details, until there are this many.
+inline constexpr std::size_t max_details_of_sites = 8;
+
+/// Notes that some ranks are awaited at `site`, and gives the details to which their evidence belongs.
+inline Details& add_site(std::optional<Absence>& absence, const WaitSite& site) {
+    if (!absence) return absence.emplace(Absence{.site = site}).support.details;
+    absence->at_several_sites = absence->at_several_sites || site.comm != absence->site.comm;
+    return absence->support.details;
+}
+
+/// The ranks whose dumps show a collective as pending, though a peer has finished a later one that needs
+/// them. Their GPUs have done both, so they are no waiters: their processes can no longer ask their GPUs.
 std::optional<Absence> missing_completions(const LogIndex& log, const std::vector<GroupProgress>& groups);
 
 /// The few members of a group that have left no dump, while all the others wait in one collective.

@@ -59,7 +59,8 @@ LogIndex observed(const JobView& job, LogIndex::Scope scope) {
 }
 
 bool is_ending(const Verdict& verdict) {
-    return verdict.cause == Cause::time_limit || verdict.cause == Cause::preempted || verdict.cause == Cause::cancelled;
+    return verdict.cause == Cause::time_limit || verdict.cause == Cause::preempted ||
+           verdict.cause == Cause::cancelled;
 }
 
 void add_odd_hardware(const LogIndex& log, std::vector<Verdict>& findings) {
@@ -114,7 +115,8 @@ std::vector<Verdict> verdicts_on(const LogIndex& log) {
     }
     // One thread of a process may fail while another goes on to log a success.
     const auto says_little = [](const std::vector<Verdict>& verdicts) {
-        return verdicts.empty() || knows_only_the_place(verdicts.front()) || verdicts.front().cause == Cause::nccl_error;
+        return verdicts.empty() || knows_only_the_place(verdicts.front()) ||
+               verdicts.front().cause == Cause::nccl_error;
     };
     if (says_little(found) && log.events.has({FaultKind::nccl_failed})) {
         std::vector<Verdict> second = judge(observed(log.job, LogIndex::Scope::survived_too));
@@ -148,7 +150,8 @@ void add_log_evidence(const JobView& job, Diagnosis& diagnosis) {
         if (is_ending(logged)) {
             // The step's own evidence says whether it was advancing, and the log only how it was ended.
             if (verdict.reason == Reason::no_fault) {
-                verdict.subject.summary = std::min(logged.reason, verdict.subject.summary.value_or(logged.reason));
+                verdict.subject.summary =
+                    std::min(logged.reason, verdict.subject.summary.value_or(logged.reason));
             } else {
                 verdict.details.push_back({Detail::summary, {.summary = logged.reason}});
             }

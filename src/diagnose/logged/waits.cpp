@@ -64,16 +64,30 @@ void observe_waits(LogIndex& log) {
     }
 
     const std::vector<int> roots = ends_of(waits).roots;
+    std::set<int> named;
+    for (const RankId& id : log.absence ? log.absence->awaited : RankIds()) {
+        named.insert(id.rank.value_or(unknown_rank));
+    }
+    // A collective says more than a receive, whose peer a dump gives only for one of a batch.
+    std::ranges::stable_partition(waits, [](const GroupWait& wait) {
+        return wait.first_waiter == nullptr || wait.first_waiter->pending == SiteKind::collective;
+    });
     for (const GroupWait& wait : waits) {
-        for (const CollectiveProgress* progress : wait.behind) {
-            const RankId id = member_of(log, *progress);
-            if (!std::ranges::binary_search(roots, id.rank.value_or(unknown_rank))) continue;
-            if (!log.absence) {
-                log.absence = {.site = site_of(*wait.first_waiter)};
-                cite(log.absence->support.details, progress->quote, id);
-                cite(log.absence->support.details, wait.first_waiter->quote, wait.first_waiter->origin);
-            }
-            log.absence->awaited.push_back(id);
+        const auto is_new_root = [&](const CollectiveProgress* progress) {
+            const int rank = member_of(log, *progress).rank.value_or(unknown_rank);
+            return std::ranges::binary_search(roots, rank) &&
+                   (rank == unknown_rank ? !log.absence : !named.contains(rank));
+        };
+        const GroupProgress behind = only(wait.behind, is_new_root);
+        if (behind.empty()) continue;
+        Details& details = add_site(log.absence, site_of(*wait.first_waiter));
+        if (details.size() < max_details_of_sites) {
+            cite(details, behind.front()->quote, member_of(log, *behind.front()));
+            cite(details, wait.first_waiter->quote, wait.first_waiter->origin);
+        }
+        for (const CollectiveProgress* progress : behind) {
+            named.insert(
+                log.absence->awaited.emplace_back(member_of(log, *progress)).rank.value_or(unknown_rank));
         }
     }
     if (!log.absence) log.absence = without_dumps(log, groups);
@@ -196,12 +210,13 @@ std::optional<OpenWait> open_wait_in(const LogIndex& log) {
         if (progress->group == first.group && progress->waits_in == first.waits_in)
             inside.insert(progress->rank);
     }
-    OpenWait wait{.site = first.from_dump ? site_of(first) : WaitSite{.kind = first.pending, .number = first.waits_in},
-                  .procs = log.procs,
-                  .inside = std::ssize(inside),
-                  .total = first.size != 0       ? first.size
-                           : first.group.empty() ? log.world_size
-                                                 : 0};
+    OpenWait wait{
+        .site = first.from_dump ? site_of(first) : WaitSite{.kind = first.pending, .number = first.waits_in},
+        .procs = log.procs,
+        .inside = std::ssize(inside),
+        .total = first.size != 0       ? first.size
+                 : first.group.empty() ? log.world_size
+                                       : 0};
     wait.all_inside = is_numbered(&first) && wait.total > 1 && wait.inside >= wait.total;
     wait.support.certainty = wait.all_inside ? Certainty::likely : Certainty::possible;
     cite_timeouts(wait.support.details, log.events);

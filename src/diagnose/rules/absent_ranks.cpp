@@ -19,6 +19,7 @@ Reason reason_for(const Incident& incident, const Absence& absence) {
     if (!incident.live && absence.site.kind == SiteKind::store_join) return Reason::never_joined_store;
     if (!incident.live && absence.site.kind == SiteKind::store_id) return Reason::never_gave_id;
     if (absence.site.before_operations()) return Reason::never_arrived;
+    if (absence.at_several_sites) return Reason::never_entered_groups;
     return absence.site.is_p2p() ? Reason::never_matched : Reason::never_entered;
 }
 
@@ -35,6 +36,7 @@ Detail::Kind advice_for(const Absence& absence) {
 void absent_ranks(const Incident& incident, Verdicts& verdicts) {
     if (!incident.absence || incident.absence->is_out_of_action) return;
     const Absence& absence = *incident.absence;
+    if (!incident.live && absence.site.kind == SiteKind::store_join && absence.awaited.empty()) return;
     Verdict& verdict = verdicts.emplace_back(verdict_on(reason_for(incident, absence),
                                                         {.who = absence.awaited,
                                                          .others = absence.waiters,

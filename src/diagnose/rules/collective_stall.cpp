@@ -26,7 +26,8 @@ std::optional<Verdict> by_test_table(const Incident& incident) {
     const auto is_by_rule = [](const FaultEvent* event) {
         return event->reason == Reason::time_limit || event->reason == Reason::preempted;
     };
-    if (table->code != 0 && (cancels.empty() || std::ranges::any_of(cancels, is_by_rule))) return std::nullopt;
+    if (table->code != 0 && (cancels.empty() || std::ranges::any_of(cancels, is_by_rule)))
+        return std::nullopt;
     Verdict verdict{.reason = Reason::test_stalled, .subject = {.count = table->code}};
     cite(verdict.details, {table});
     return verdict;

@@ -33,8 +33,8 @@ void add_logged_init(const Incident& incident, Verdicts& verdicts) {
     const auto& logs = job.evidence().log_evidence;
     const auto precedes_a_step = [&](ProcRef id) {
         const Quote& own = job.key_lines(id).progress;
-        return logs && logs->last_step.usual_gap != 0 && logs->last_step.quote.file == own.file &&
-               logs->last_step.quote.line > own.line;
+        return logs && logs->steps.usual_gap != 0 && logs->steps.quote.file == own.file &&
+               logs->steps.quote.line > own.line;
     };
     if (through >= std::ssize(inside) || std::ranges::all_of(inside, precedes_a_step)) inside.clear();
     const Events waits = through == 0 ? incident.events.of({key_awaited, ras_empty}) : Events();

@@ -24,13 +24,14 @@ void nccl_error(const Incident& incident, Verdicts& verdicts) {
     if (warnings.empty() && errors.empty()) return;
     warnings = preferring(preferring(warnings, is_known), was_returned);
 
-    const Reason reason = warnings.empty()             ? Reason::nccl_returned_error
-                          : is_known(warnings.front()) ? warnings.front()->reason.value_or(Reason::nccl_warned)
-                                                       : Reason::nccl_warned;
+    const Reason reason = warnings.empty() ? Reason::nccl_returned_error
+                          : is_known(warnings.front())
+                              ? warnings.front()->reason.value_or(Reason::nccl_warned)
+                              : Reason::nccl_warned;
     // Whoever meets an error need not have caused it, so the hosts are only said to be where it was met.
-    Verdict& verdict = verdicts.emplace_back(
-        verdict_on(reason, {.who = hosts_of(origins_of(warnings)), .others = origins_of(errors)},
-                   {reason == Reason::nccl_warned || warnings.empty() ? Certainty::possible : Certainty::likely}));
+    Verdict& verdict = verdicts.emplace_back(verdict_on(
+        reason, {.who = hosts_of(origins_of(warnings)), .others = origins_of(errors)},
+        {reason == Reason::nccl_warned || warnings.empty() ? Certainty::possible : Certainty::likely}));
     verdict.culprits.clear();
     cite(verdict.details, warnings);
     cite(verdict.details, errors, 1);

@@ -56,10 +56,9 @@ bool are_within_one_host(const Incident& incident, const Events& failures) {
         const auto& own = incident.job.at(static_cast<ProcRef>(*event->origin.process)).task->interfaces;
         return is_loopback(event->peer) || std::ranges::count(own, event->peer, &Interface::address) != 0;
     };
-    const bool is_whole_job = incident.world_size > 0 && std::ssize(incident.procs) >= incident.world_size &&
-                              std::ranges::none_of(incident.procs, [&](ProcRef id) {
-                                  return incident.job.at(id).host().empty();
-                              });
+    const bool is_whole_job =
+        incident.world_size > 0 && std::ssize(incident.procs) >= incident.world_size &&
+        std::ranges::none_of(incident.procs, [&](ProcRef id) { return incident.job.at(id).host().empty(); });
     return incident.host_count() <= 1 && (is_whole_job || std::ranges::all_of(failures, is_local));
 }
 

@@ -49,9 +49,16 @@ int known_size(const Incident& incident) {
     return size;
 }
 
-Verdict verdict_on_death(const Incident& incident, const Death& death) {
+Verdict verdict_on_death(const Incident& incident, Death death) {
+    // The exception of a job's only rank is that of every rank, and says nothing of the host.
+    if (!incident.live && !death.exit && death.who.size() == 1 && death.who.front().rank &&
+        known_size(incident) == 1)
+        death.who.front().host.clear();
     Verdict verdict = verdict_on(death.reason.value_or(reason_for(death.kind)),
-                                 {.who = death.who, .site = death.site, .exit = death.exit, .name = death.exception,
+                                 {.who = death.who,
+                                  .site = death.site,
+                                  .exit = death.exit,
+                                  .name = death.exception,
                                   .place = incident.live ? "" : death.support.place},
                                  death.support);
     // If all fail alike, no rank has brought the others down.
@@ -63,7 +70,8 @@ Verdict verdict_on_death(const Incident& incident, const Death& death) {
     if (verdict.subject.is_every_rank || death.kind == Death::Kind::after_peer) verdict.culprits.clear();
     if (death.kind == Death::Kind::after_peer) verdict.certainty = Certainty::possible;
     verdict.next = {
-        {advice_for(death, incident.live), {.who = verdict.culprits.empty() ? RankIds() : RankIds{death.who.front()}, .place = verdict.place}}};
+        {advice_for(death, incident.live),
+         {.who = verdict.culprits.empty() ? RankIds() : RankIds{death.who.front()}, .place = verdict.place}}};
 
     // These signals come from outside the program, so it may well run on the same nodes again.
     const Exit exit = death.exit.value_or(Exit());

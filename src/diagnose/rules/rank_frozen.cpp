@@ -9,7 +9,7 @@ void rank_frozen(const Incident& incident, Verdicts& verdicts) {
                                                  {Doing::in_d_state, Reason::rank_in_d_state},
                                                  {Doing::ignores_ras, Reason::rank_ignores_ras},
                                                  {Doing::misses_completions, Reason::rank_misses_completions},
- {Doing::watchdog_stuck, Reason::rank_watchdog_stuck}};
+                                                 {Doing::watchdog_stuck, Reason::rank_watchdog_stuck}};
     if (!incident.absence || !incident.absence->is_out_of_action ||
         !reasons.contains(incident.absence->doing))
         return;

@@ -20,12 +20,20 @@ void add_unreachable_store(const EventIndex& index, Verdicts& verdicts) {
     cite(verdict.details, index.of({clients_missing}), 1);
 }
 
+/// Where the logs show who stayed away, that rank is named under rank-missing.
+void add_missing_clients(const std::optional<Absence>& absence, Verdicts& verdicts) {
+    if (!absence || absence->site.kind != SiteKind::store_join || !absence->awaited.empty()) return;
+    verdicts.push_back(verdict_on(Reason::rendezvous_timed_out,
+                                  {.count = absence->missing, .total = absence->total}, absence->support));
+}
+
 }  // namespace
 
 /// Whoever reports a failed rendezvous has only come to it, so nobody is blamed.
 void rendezvous_failed(const Incident& incident, Verdicts& verdicts) {
     const EventIndex& index = incident.events;
     add_unreachable_store(index, verdicts);
+    if (!incident.live) add_missing_clients(incident.absence, verdicts);
     const Events events = index.of({FaultKind::rendezvous_failed});
     if (events.empty() || index.onset({FaultKind::timed_out}).precedes(*events.front()) == true) return;
     const FaultEvent* surest = std::ranges::min(events, {}, &FaultEvent::reason);

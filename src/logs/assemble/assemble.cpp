@@ -36,7 +36,8 @@ class Assembly {
         set_times();
         number_tasks();
         add_events();
-        add_last_step();
+        log_evidence_.steps = of_last_run(parsed_.steps);
+        log_evidence_.own_lines = of_last_run(parsed_.own_lines);
         add_progress_reports();
         add_stacks();
         fill_tasks();
@@ -239,12 +240,11 @@ class Assembly {
         parsed_.events.clear();
     }
 
-    void add_last_step() {
-        LastStep& step = parsed_.last_step;
-        const auto file = std::ranges::find(parsed_.files, step.quote.file) - parsed_.files.begin();
-        if (runs_.is_earlier(static_cast<int>(file), step.quote.line)) return;
-        if (step.time) step.time = dated(*step.time);
-        log_evidence_.last_step = std::move(step);
+    Rhythm of_last_run(Rhythm rhythm) const {
+        const auto file = std::ranges::find(parsed_.files, rhythm.quote.file) - parsed_.files.begin();
+        if (runs_.is_earlier(static_cast<int>(file), rhythm.quote.line)) return {};
+        if (rhythm.time) rhythm.time = dated(*rhythm.time);
+        return rhythm;
     }
 
     void add_progress_reports() {

@@ -44,7 +44,7 @@ struct LoggedProcess {
     bool finished_init = false;  ///< And has not warned since.
     bool lost_peer = false;
     bool has_warned = false;
-    std::uint64_t failed_at = 0;  ///< The last line on which NCCL returned an error after a warning.
+    std::uint64_t failed_at = 0;   ///< The last line on which NCCL returned an error after a warning.
     bool version_assumed = false;  ///< From a banner that named no process.
     std::string host;
     std::vector<Interface> interfaces;
@@ -151,7 +151,8 @@ class ParseState {
     std::map<int, std::vector<std::uint64_t>> breaks;  ///< Line numbers, by file.
     std::map<int, std::uint64_t> restarts;             ///< The last one's line, by file.
     std::vector<Quote> last_lines;
-    LastStep last_step;
+    Rhythm steps;
+    Rhythm own_lines;
     std::string step;
     int world_size = 0;
     std::set<int> worker_pids;    ///< That a launcher reported on.

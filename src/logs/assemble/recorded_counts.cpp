@@ -1,5 +1,5 @@
-// A dump's counts are keyed by the rank's own number for each group, which only an entry of that group ties to
-// its name. Ranks that have used the same numbers have made their groups alike, so they share those ties.
+// A dump's counts are keyed by the rank's own number for each group, which only an entry of that group ties
+// to its name. Ranks that have used the same numbers have made their groups alike, so they share those ties.
 
 #include <fmt/core.h>
 

@@ -14,6 +14,16 @@ std::uint64_t after_break(const ParseState& parsed, int file, std::uint64_t from
     return after != breaks->second.begin() && *std::prev(after) >= from ? *std::prev(after) + 1 : otherwise;
 }
 
+/// The line after the launcher's report in which `line` stands. Such a report has a break for each worker.
+std::uint64_t after_report(const ParseState& parsed, int file, std::uint64_t line) {
+    constexpr std::uint64_t max_lines_per_worker = 10;
+    for (std::uint64_t next = 0;
+         (next = after_break(parsed, file, line + 1, line + 1 + max_lines_per_worker, 0)) != 0;) {
+        line = next - 1;
+    }
+    return line + 1;
+}
+
 /// Whether `later` took over the rank of `former` in a new run: it has the same GPU, or a break lies between.
 /// Buffered output also puts one process's lines wholly after another's, so order alone shows no new run.
 bool is_successor(const ParseState& parsed, const LoggedProcess& later, const LoggedProcess& former) {
@@ -110,7 +120,10 @@ Runs::Runs(const ParseState& parsed) {
             continue;
         }
         // The run began at the last break before this, or else where all earlier processes had fallen silent.
-        const std::uint64_t begin = after_break(parsed, file, holder->last_line, logged.first_line, last_gap);
+        // But a process without NCCL's lines is known only from the launcher's report at the end of its run.
+        const std::uint64_t begin =
+            comm == nullptr ? std::min(after_report(parsed, file, holder->last_line), logged.first_line)
+                            : after_break(parsed, file, holder->last_line, logged.first_line, last_gap);
         last_begins_[file] = begin;
         ++earlier_;
         holder = &logged;

@@ -93,9 +93,10 @@ void add_exception(const LogLine& line, std::string_view name) {
     if (is_passed_on(name, line.text)) return line.add_event({.kind = FaultKind::warning});
     // Ray follows its own exception with the frames of the task that raised, and that task's exception.
     if (has(name, "RayTask")) return line.state.tracebacks.announce(line.writer(), false);
-    const bool gpu_is_full = has(name, "OutOfMemory") ? !has(name, "ray.")
-                                                      : has_any(line.text, {"CUDA out of memory", "HIP out of memory",
-                                                                            "RESOURCE_EXHAUSTED: Out of memory"});
+    const bool gpu_is_full = has(name, "OutOfMemory")
+                                 ? !has(name, "ray.")
+                                 : has_any(line.text, {"CUDA out of memory", "HIP out of memory",
+                                                       "RESOURCE_EXHAUSTED: Out of memory"});
     add_own_failure(line, {.kind = FaultKind::exception,
                            .reason = gpu_is_full ? std::optional(Reason::out_of_gpu_memory) : std::nullopt,
                            .device = std::string(name.substr(0, 64))});

@@ -82,7 +82,8 @@ CallSiteId site_of(Value entry, std::vector<CallPlace>& sites) {
     return static_cast<CallSiteId>(index + 1);
 }
 
-History recorded_history(const std::vector<Value>& entries, std::uint64_t last, std::uint64_t window, std::vector<CallPlace>& sites) {
+History recorded_history(const std::vector<Value>& entries, std::uint64_t last, std::uint64_t window,
+                         std::vector<CallPlace>& sites) {
     History history{.digest = {.count = last}, .shapes = {{}}};
     std::map<std::uint64_t, Value> by_number;
     std::set<std::uint64_t> coalesced;
@@ -114,10 +115,11 @@ void find_pending(const std::vector<Value>& entries, CollectiveProgress& progres
     const Value entry = progress.idle ? entries.back() : *done.base();
     const std::string_view name = entry_name(entry);
     progress.called = recorded_place(entry);
-    progress.quote.text = fmt::format("{} of {}, number {}, is {}{}", name.substr(0, 64), group_text(progress),
-                                      is_p2p(entry) ? count_in(entry["p2p_seq_id"]) : sequence_of(entry),
-                                      progress.idle ? "the last and is complete" : "not complete",
-                                      progress.called.path.empty() ? "" : "; issued at " + progress.called.path);
+    progress.quote.text =
+        fmt::format("{} of {}, number {}, is {}{}", name.substr(0, 64), group_text(progress),
+                    is_p2p(entry) ? count_in(entry["p2p_seq_id"]) : sequence_of(entry),
+                    progress.idle ? "the last and is complete" : "not complete",
+                    progress.called.path.empty() ? "" : "; issued at " + progress.called.path);
     if (progress.idle) {
         progress.completed = progress.issued;
         return;
@@ -150,7 +152,8 @@ RecordedCounts counts_in(Value status) {
     RecordedCounts counts;
     for (std::size_t i = 0; i < std::min(status.size(), max_recorded_groups); ++i) {
         counts[leading_int<std::uint64_t>(status.key_at(i)).value_or(0)] = {
-            count_in(status.at(i)["last_enqueued_collective"]), count_in(status.at(i)["last_completed_collective"])};
+            count_in(status.at(i)["last_enqueued_collective"]),
+            count_in(status.at(i)["last_completed_collective"])};
     }
     return counts;
 }
@@ -187,11 +190,13 @@ void read_flight_record(ParseState& parsed, Value dump) {
     for (const auto& [name, own] : by_group) {
         const Value config = configs[name];
         const std::string_view description =
-            (own.empty() || config["desc"].exists() ? config["desc"] : own.front()["process_group"].at(1)).text();
+            (own.empty() || config["desc"].exists() ? config["desc"] : own.front()["process_group"].at(1))
+                .text();
         CollectiveProgress progress{.group = process_group_text(name),
                                     .whole_job = name == "0" || description == "default_pg",
                                     .from_dump = true};
-        if (!progress.whole_job && description != "undefined") progress.description = description.substr(0, 64);
+        if (!progress.whole_job && description != "undefined")
+            progress.description = description.substr(0, 64);
         read_members(parsed, config, rank, progress);
         std::optional<std::uint64_t> local_id = name == "0" ? std::optional(0) : std::nullopt;
         if (!own.empty()) {
@@ -199,11 +204,14 @@ void read_flight_record(ParseState& parsed, Value dump) {
                 if (!is_p2p(entry)) progress.issued = std::max(progress.issued, sequence_of(entry));
             }
             find_pending(own, progress);
-            progress.calls = {.count = progress.issued,
-                              .history = recorded_history(own, progress.issued, window_for(parsed), progress.call_sites)};
-            local_id = own.front()["pg_id"].exists() ? std::optional(count_in(own.front()["pg_id"])) : std::nullopt;
+            progress.calls = {
+                .count = progress.issued,
+                .history = recorded_history(own, progress.issued, window_for(parsed), progress.call_sites)};
+            local_id =
+                own.front()["pg_id"].exists() ? std::optional(count_in(own.front()["pg_id"])) : std::nullopt;
         }
-        parsed.progress_reports.push_back({std::move(progress), {.rank = rank}, parsed.file(), counts, local_id});
+        parsed.progress_reports.push_back(
+            {std::move(progress), {.rank = rank}, parsed.file(), counts, local_id});
     }
 }
 

@@ -167,16 +167,17 @@ void JobLog::take_nccl(const NcclLine& line, int index, const Prefixes& prefixes
     if (!later_init) parsed.add_to_tail(logged, shown);
     if (line.level == NcclLine::Level::attention) return;
     if (line.level == NcclLine::Level::warn || is_retry(message)) {
-        add_nccl_message({parsed, state, message, number_, {.process = index}, prefixes.time}, message,
-                         !info, line.source());
+        add_nccl_message({parsed, state, message, number_, {.process = index}, prefixes.time}, message, !info,
+                         line.source());
         logged.has_warned = !info;
-        state.output.add_last(shown, number_);
+        state.output.add_last(shown, number_, prefixes.time);
         logged.finished_init = false;
         logged.lost_peer = logged.lost_peer || has_any(message, {"closed by remote", "reset by peer"});
         return;
     }
     // "init.cc:1196 -> 2" is a step of the way on which NCCL returns an error to its caller.
-    if (logged.has_warned && begins(message, "init.cc:", "group.cc:", "enqueue.cc:") && has(message, " -> ")) {
+    if (logged.has_warned && begins(message, "init.cc:", "group.cc:", "enqueue.cc:") &&
+        has(message, " -> ")) {
         logged.has_warned = false;
         logged.failed_at = number_;
     }
@@ -251,7 +252,7 @@ void JobLog::take_piece(std::string_view text, const Prefixes& prefixes, bool cu
 
     const bool awaited =
         !stream.awaiting_error.empty() && stream.awaiting_error.erase(prefixes.rank.value_or(-1)) != 0;
-    state.output.add_last(text, number_);
+    state.output.add_last(text, number_, prefixes.time);
     const std::optional<Traceback> traceback = state.tracebacks.take(line.writer(), text);
     if (traceback && traceback->is_ignored) return;
     if (traceback) line.traceback = &*traceback;

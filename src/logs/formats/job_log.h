@@ -26,9 +26,9 @@ class JobLog : public LineSink {
     void take(std::string_view text, std::optional<NcclLine> nccl, std::uint64_t number, bool cut,
               int known = -1);
     void finish() {
- state.ras.finish(parsed);
- state.output.finish(parsed, first_event_);
- }
+        state.ras.finish(parsed);
+        state.output.finish(parsed, first_event_);
+    }
 
     ParseState& parsed;
     FileState state;

@@ -61,7 +61,10 @@ void note_launcher_cancel(LogLine& line, const Groups&) {
 }
 
 int signal_called(std::string_view name) {
-    constexpr std::array<std::pair<std::string_view, int>, 8> names{{{"SIGKILL", SIGKILL}, {"SIGTERM", SIGTERM}, {"SIGINT", SIGINT}, {"SIGHUP", SIGHUP},
+    constexpr std::array<std::pair<std::string_view, int>, 8> names{{{"SIGKILL", SIGKILL},
+                                                                     {"SIGTERM", SIGTERM},
+                                                                     {"SIGINT", SIGINT},
+                                                                     {"SIGHUP", SIGHUP},
                                                                      {"SIGSEGV", SIGSEGV},
                                                                      {"SIGABRT", SIGABRT},
                                                                      {"SIGBUS", SIGBUS},
@@ -162,7 +165,8 @@ constinit const LineRules launcher_rules = {
     {R"(\[launch\.py:\d+:main\] process (\d+) spawned with command)",
      [](LogLine& line, const Groups& groups) {
          saw_worker(line.parsed, groups.number(1).value_or(0));
-         if (line.state.spawned.size() < max_logged_ranks) line.state.spawned.insert(groups.number(1).value_or(0));
+         if (line.state.spawned.size() < max_logged_ranks)
+             line.state.spawned.insert(groups.number(1).value_or(0));
      }},
     {R"(\[launch\.py:\d+:main\] Process (\d+) exits successfully)", read_worker_succeeded},
     {R"(worker group successfully finished)",

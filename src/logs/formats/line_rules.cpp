@@ -19,9 +19,9 @@ RE2::Options pattern_options() {
 
 struct CompiledRules {
     CompiledRules() {
-        for (const LineRules some :
-             {traceback_rules, slurm_rules, torch_watchdog_rules, torch_nccl2_rules, launcher_rules, nccl_test_rules,
-              ras_rules, stack_rules, kernel_rules, torch_store_rules, finish_rules, error_rules, output_rules}) {
+        for (const LineRules some : {traceback_rules, slurm_rules, torch_watchdog_rules, torch_nccl2_rules,
+                                     launcher_rules, nccl_test_rules, ras_rules, stack_rules, kernel_rules,
+                                     torch_store_rules, finish_rules, error_rules, output_rules}) {
             rules.insert(rules.end(), some.begin(), some.end());
         }
         for (const LineRule& rule : rules) {
@@ -45,18 +45,21 @@ struct KnownShape {
 };
 
 constexpr int no_rule = INT_MAX;
+constexpr std::size_t max_lead_in_quote = 120;
 
 }  // namespace
 
 FaultEvent LogLine::completed(FaultEvent event) const {
     if (event.quote.text.empty()) event.quote = quote();
     if (!event.time) event.time = time;
+    if (event.kind == FaultKind::cancelled) state.output.mark_end(parsed);
     // NCCL's own words for a remote error allow that the network is at fault, and not a peer.
     if (event.kind == FaultKind::peer_closed) event.inconclusive = has(event.quote.text, "network error");
     // The words of a timeout or a lost connection do not say that it was the rendezvous that met it.
     const bool is_of_store = event.kind == FaultKind::key_awaited || event.kind == FaultKind::peer_closed;
     if (is_of_store && traceback != nullptr && traceback->in_rendezvous && !state.output.has_steps()) {
-        event.reason = event.kind == FaultKind::key_awaited ? Reason::rendezvous_timed_out : Reason::rendezvous_broke;
+        event.reason =
+            event.kind == FaultKind::key_awaited ? Reason::rendezvous_timed_out : Reason::rendezvous_broke;
         event.kind = FaultKind::rendezvous_failed;
     }
     return event;
@@ -83,6 +86,8 @@ bool apply_first_rule(LogLine& line, bool may_be_output) {
     std::array<re2::StringPiece, Groups::max_count> pieces;
     const int count = std::min<int>(pattern.NumberOfCapturingGroups() + 1, pieces.size());
     pattern.Match(subject, 0, subject.size(), RE2::UNANCHORED, pieces.data(), count);
+    const auto lead = static_cast<std::size_t>(pieces.front().data() - subject.data());
+    if (lead > max_lead_in_quote) line.quote_from = lead;
     Groups groups;
     std::ranges::transform(pieces, groups.texts.begin(),
                            [](auto piece) { return std::string_view(piece.data(), piece.size()); });

@@ -153,7 +153,8 @@ bool take_name(std::string_view& text, Prefixes& found) {
 bool take_prefix(std::string_view& text, Prefixes& found) {
     if (text.starts_with('[')) return take_bracketed(text, found);
     if (text.starts_with('(')) return take_ray_label(text, found);
-    return take_srun_label(text, found) || take_stamped(text, found) || take_level(text, found) || take_name(text, found);
+    return take_srun_label(text, found) || take_stamped(text, found) || take_level(text, found) ||
+           take_name(text, found);
 }
 
 }  // namespace

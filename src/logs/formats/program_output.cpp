@@ -35,17 +35,23 @@ void ProgramOutput::add_step(std::string_view text, std::uint64_t number, std::o
     ++done_.steps;
     done_.step_bytes += text.size();
     steps_.add(text, number, time);
-    after_last_step_ = 0;
+    steps_.mark_own();
+    last_lines_.mark_own();
+    ends_in_a_step_ = true;
 }
 
 void ProgramOutput::add_other(std::string_view text, std::uint64_t number) {
-    if (after_last_step_ == 0) after_last_step_ = number;
+    ends_in_a_step_ = false;
     // A failure's own message goes on in indented lines and stacks, and wandb sums up any run as it exits.
-    if (!begins(text, " ", "\t", "frame #", "wandb: ", "\xe2")) ++done_.other_lines;
+    if (!begins(text, " ", "\t", "frame #", "wandb: ", "\xe2")) {
+        ++done_.other_lines;
+        last_lines_.mark_own();
+    }
     // "Error(s) in loading state_dict for Model:" says what they are on its next line.
     if (held_.empty()) return;
     Quote& last = held_.back().pending.event.quote;
-    if (last.line + 1 == number && last.text.ends_with(':')) last.text += ' ' + std::string(trimmed(text).substr(0, 200));
+    if (last.line + 1 == number && last.text.ends_with(':'))
+        last.text += ' ' + std::string(trimmed(text).substr(0, 200));
 }
 
 void ProgramOutput::hold(PendingEvent pending) {
@@ -54,7 +60,8 @@ void ProgramOutput::hold(PendingEvent pending) {
     for (auto held = held_.rbegin(); held != held_.rend() && held->before.steps == done_.steps; ++held) {
         FaultEvent& same = held->pending.event;
         if (held->before.other_lines + 8 < done_.other_lines) break;
-        if (same.kind != event.kind || same.quote.text != event.quote.text || held->pending.labels != pending.labels)
+        if (same.kind != event.kind || same.quote.text != event.quote.text ||
+            held->pending.labels != pending.labels)
             continue;
         ++same.repeats;
         same.code = std::max(same.code, event.code);
@@ -80,7 +87,7 @@ bool ProgramOutput::went_on_after(const Held& held) const {
     const bool much_follows = done_.step_bytes - held.before.step_bytes > 16'384 || lines > 300;
     if (event.kind == FaultKind::finished) {
         if (event.code == said_by_script) return steps > 0 || lines > 12;
-        const bool ends_in_a_bar = steps > 0 && after_last_step_ == 0 && is_unfinished_bar(steps_.back(0).text());
+        const bool ends_in_a_bar = steps > 0 && ends_in_a_step_ && is_unfinished_bar(steps_.back(0).text());
         return much_follows || ends_in_a_bar;
     }
     const auto outlasts_it = [&](const Held& later) {
@@ -95,24 +102,34 @@ bool ProgramOutput::went_on_after(const Held& held) const {
     return steps > 4 || lines > (is_bare ? 6 : 60);
 }
 
-LastStep ProgramOutput::last_step(const std::string& file) const {
-    const auto& last = steps_.back(0);
-    LastStep found{.quote = {file, last.number, std::string(trimmed(last.text()))}, .next_line = after_last_step_};
+Rhythm ProgramOutput::rhythm_of(const Ring& ring, const std::string& file) {
+    Rhythm found;
     std::vector<Seconds> gaps;
     Seconds later = 0;
-    for (std::size_t age = 0; age < steps_.count(); ++age) {
-        const auto& step = steps_.back(age);
-        const std::optional<Seconds> time = step.time ? step.time : stamp_within(step.text());
+    for (std::size_t age = 0; age < ring.count(); ++age) {
+        const Ring::Line& line = ring.back(age);
+        if (!line.is_own) continue;
+        const std::optional<Seconds> time = line.time ? line.time : stamp_within(line.text());
+        if (found.quote.text.empty()) {
+            found.quote = {file, line.number, std::string(trimmed(line.text()))};
+            found.has_own_stamp = time.has_value();
+        }
         if (!time || (found.time && lacks_year(*time) != lacks_year(*found.time))) continue;
         if (found.time && later - *time >= min_step_gap) gaps.push_back(later - *time);
         if (!found.time) found.time = time;
-        found.has_own_stamp = found.has_own_stamp || age == 0;
         later = *time;
     }
     std::ranges::sort(gaps);
     if (gaps.size() > 1) found.usual_gap = gaps[gaps.size() / 2];
     if (!gaps.empty()) found.longest_gap = gaps.back();
     return found;
+}
+
+void ProgramOutput::mark_end(const ParseState& parsed) {
+    const auto restart = parsed.restarts.find(parsed.file());
+    if (lines_before_end_ && (restart == parsed.restarts.end() || restart->second < end_line_)) return;
+    lines_before_end_ = rhythm_of(last_lines_, parsed.files.back());
+    end_line_ = last_lines_.back(0).number;
 }
 
 void ProgramOutput::finish(ParseState& parsed, std::size_t first_event) {
@@ -127,10 +144,11 @@ void ProgramOutput::finish(ParseState& parsed, std::size_t first_event) {
                      });
 
     const std::string& file = parsed.files.back();
-    if (has_steps()) {
-        LastStep own = last_step(file);
-        if (parsed.last_step.quote.text.empty() || own.time > parsed.last_step.time) parsed.last_step = std::move(own);
-    }
+    const auto keep_later = [](Rhythm& kept, Rhythm own) {
+        if (kept.quote.text.empty() || own.time > kept.time) kept = std::move(own);
+    };
+    keep_later(parsed.steps, rhythm_of(steps_, file));
+    keep_later(parsed.own_lines, lines_before_end_.value_or(rhythm_of(last_lines_, file)));
     // Of what a progress bar has drawn on one line, only the last is shown.
     std::vector<Quote> lines;
     for (std::size_t age = 0; age < last_lines_.count() && lines.size() < last_lines_per_file; ++age) {
@@ -149,7 +167,8 @@ void read_step(LogLine& line, const Groups&) {
 }
 
 void read_error_line(LogLine& line, const Groups&) {
-    line.hold_event({.kind = FaultKind::error_line});
+    // A traceback's lines of source are indented.
+    if (!line.text.starts_with("  ")) line.hold_event({.kind = FaultKind::error_line});
     line.state.output.add_other(line.text, line.number);
 }
 
@@ -168,7 +187,7 @@ constinit const LineRules output_rules = {
      read_step},
     {R"((?i)^\W*(?:all )?(?:done|finished)\W*$|\b(?:training|job|run|experiments?|script|program|benchmarks?|evaluation|inference|all \w+)(?: \d+)?(?: is| has| was| has been| successfully)? (?:done|finished|completed?|ended)\b|\b(?:finished|completed|done|end of) training\W*(?:$|in |at |after )|\b(?:finished|completed) successfully|^\W*(?:total )?(?:training|run|elapsed) ?time\W{1,4}\d)",
      note_finish<said_by_script>},
-    {R"((?i)\b(?:error|fatal|panic)\b|\w(?:Error|Exception)\b|Permission denied|quota exceeded|No space left on device|Check failed: )",
+    {R"((?i:\b(?:error|fatal|panic)\b)|\w(?:Error|Exception)\b|Permission denied|quota exceeded|No space left on device|Check failed: )",
      read_error_line},
 };
 

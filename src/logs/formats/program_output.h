@@ -15,8 +15,12 @@ class ProgramOutput {
     void add_step(std::string_view text, std::uint64_t number, std::optional<Seconds> time);
     /// A line that says nothing known.
     void add_other(std::string_view text, std::uint64_t number);
-    /// Any line but NCCL's INFO, without its prefixes.
-    void add_last(std::string_view text, std::uint64_t number) { last_lines_.add(text, number, {}); }
+    /// Any line but NCCL's INFO, without its prefixes. It comes here before it comes to those above.
+    void add_last(std::string_view text, std::uint64_t number, std::optional<Seconds> time) {
+        last_lines_.add(text, number, time);
+    }
+    /// The job is being ended, so that later lines say nothing of whether it was at work.
+    void mark_end(const ParseState& parsed);
 
     bool has_steps() const { return done_.steps != 0; }
 
@@ -40,13 +44,15 @@ class ProgramOutput {
     };
 
     /// The latest lines. Adding one allocates nothing.
-    template <std::size_t size>
     struct Ring {
+        static constexpr std::size_t size = 128;
+
         struct Line {
             std::array<char, 200> letters;
             std::size_t length = 0;
             std::uint64_t number = 0;
             std::optional<Seconds> time;
+            bool is_own = false;  ///< It is the program's, and no message of a launcher or a library.
 
             std::string_view text() const { return {letters.data(), length}; }
         };
@@ -56,7 +62,9 @@ class ProgramOutput {
             line.length = text.copy(line.letters.data(), line.letters.size());
             line.number = number;
             line.time = time;
+            line.is_own = false;
         }
+        void mark_own() { lines[(added - 1) % size].is_own = true; }
         std::size_t count() const { return std::min(added, size); }
         /// 0 is the latest.
         const Line& back(std::size_t age) const { return lines[(added - 1 - age) % size]; }
@@ -66,13 +74,15 @@ class ProgramOutput {
     };
 
     bool went_on_after(const Held& held) const;
-    LastStep last_step(const std::string& file) const;
+    static Rhythm rhythm_of(const Ring& ring, const std::string& file);
 
     Amount done_;
     std::deque<Held> held_;
-    Ring<128> steps_;
-    Ring<32> last_lines_;
-    std::uint64_t after_last_step_ = 0;
+    Ring steps_;
+    Ring last_lines_;
+    std::optional<Rhythm> lines_before_end_;
+    std::uint64_t end_line_ = 0;
+    bool ends_in_a_step_ = false;
 };
 
 }  // namespace nccl_diag::logs

@@ -52,10 +52,10 @@ struct FileState {
     bool in_stacks = false;
     Tracebacks tracebacks;
     ProgramOutput output;
-    bool cancelled = false;                 ///< By Slurm, with no sign yet of another run.
-    bool launcher_ended = false;  ///< It has reported its workers' end, with no sign yet of another run.
-    std::set<int> spawned;        ///< The workers that DeepSpeed has started, and not yet seen succeed.
-    std::uint64_t test_passed_at = 0;       ///< Its line, with no sign yet of another program.
+    bool cancelled = false;            ///< By Slurm, with no sign yet of another run.
+    bool launcher_ended = false;       ///< It has reported its workers' end, with no sign yet of another run.
+    std::set<int> spawned;             ///< The workers that DeepSpeed has started, and not yet seen succeed.
+    std::uint64_t test_passed_at = 0;  ///< Its line, with no sign yet of another program.
     std::set<std::pair<int, int>> forced;   ///< The channel and pid of each worker that torchrun had to kill.
     int last_process = -1;                  ///< Whose line of NCCL's came last.
     std::optional<std::size_t> test_event;  ///< Of the table that nccl-tests is printing.
@@ -69,17 +69,21 @@ struct LogLine {
     std::uint64_t number = 0;
     LineLabels labels;
     std::optional<Seconds> time;
+    std::size_t quote_from =
+        0;  ///< A message may have been written into a progress bar, or after other text.
     const Traceback* traceback = nullptr;  ///< The one that this line ends.
 
     Tracebacks::Writer writer() const { return {labels.stream, labels.rank.value_or(-1)}; }
     OutputStream& stream() const { return parsed.streams[labels.stream]; }
     Quote quote(std::string_view words = {}) const {
-        return {.line = number, .text = std::string(trimmed(words.empty() ? text : words))};
+        return {.line = number,
+                .text = std::string(trimmed(words.empty() ? text.substr(quote_from) : words))};
     }
     /// Quotes the whole line, unless the event has a quote.
     void add_event(FaultEvent event) const { add_event(std::move(event), labels); }
     void add_event(FaultEvent event, LineLabels about, bool from_kernel = false) const {
-        parsed.add_event({.event = completed(std::move(event)), .labels = std::move(about), .from_kernel = from_kernel});
+        parsed.add_event(
+            {.event = completed(std::move(event)), .labels = std::move(about), .from_kernel = from_kernel});
     }
     /// The same for an event that the job may survive.
     void hold_event(FaultEvent event) const { state.output.hold({completed(std::move(event)), labels}); }
@@ -175,7 +179,8 @@ struct GroupTag {
 CollectiveProgress* progress_in(const LogLine& line, const GroupTag& tag, std::uint64_t number);
 
 /// Adds the event that a warning or a retry of NCCL's stands for.
-void add_nccl_message(const LogLine& line, std::string_view message, bool warning = true, std::string_view source = {});
+void add_nccl_message(const LogLine& line, std::string_view message, bool warning = true,
+                      std::string_view source = {});
 
 /// Adds an error of CUDA's. Those that a program can cause get the kind `otherwise`.
 void add_cuda_error(const LogLine& line, std::string_view words, FaultKind otherwise);

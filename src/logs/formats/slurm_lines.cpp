@@ -35,7 +35,8 @@ void read_task_ends(LogLine& line, const Groups& groups) {
         if (one_node) node = groups[1].substr(0, 64);
         if (end) line.add_event(*end, {.task = task});
     }
-    if (groups[3].starts_with("Terminated")) add_cancel(line, cancelled_by_slurm_after_failure, Reason::terminated);
+    if (groups[3].starts_with("Terminated"))
+        add_cancel(line, cancelled_by_slurm_after_failure, Reason::terminated);
 }
 
 void read_step_id(ParseState& parsed, std::string_view id) {
@@ -46,7 +47,8 @@ void read_step_id(ParseState& parsed, std::string_view id) {
 
 /// By the words with which Slurm, PBS or LSF gives its reason.
 Reason ending_described(std::string_view words) {
-    if (has_any(words, {"TIME LIMIT", "TIMEOUT", "DEADLINE", "walltime", "RUNLIMIT"})) return Reason::time_limit;
+    if (has_any(words, {"TIME LIMIT", "TIMEOUT", "DEADLINE", "walltime", "RUNLIMIT"}))
+        return Reason::time_limit;
     if (has(words, "PREEMPT")) return Reason::preempted;
     return has(words, "REQUEUE") ? Reason::requeued : Reason::cancelled;
 }
@@ -56,11 +58,14 @@ void read_job_state(LogLine& line, const Groups& groups) {
     const std::string_view state = groups[1];
     std::string_view end = after(line.text, "EndTime=");
     const std::optional<Seconds> time = take_stamp(end);
-    if (state == "COMPLETED") return note_finish<said_by_trainer>(line, groups);
+    if (state == "COMPLETED")
+        return line.hold_event(
+            {.kind = FaultKind::finished, .reason = Reason::job_completed, .code = said_by_trainer});
     if (state == "OUT_OF_MEMORY") return line.add_event({.kind = FaultKind::out_of_memory}, {});
     if (state == "NODE_FAIL") return line.add_event({.kind = FaultKind::node_failed}, {});
     if (state != "FAILED")
-        return line.add_event({.kind = FaultKind::cancelled, .reason = ending_described(state), .time = time}, {});
+        return line.add_event({.kind = FaultKind::cancelled, .reason = ending_described(state), .time = time},
+                              {});
     // "ExitCode=1:0" has the status of the job's script, and then its signal.
     const std::string_view code = after(line.text, has(line.text, "ExitCode=") ? "ExitCode=" : "exit code ");
     const int signal = leading_int(after(until(code, " "), ":")).value_or(0);
@@ -134,13 +139,16 @@ constinit const LineRules slurm_rules = {
      }},
     {R"(srun: sending Ctrl-C)", note_cancel<Reason::interrupted>},
     {R"(srun: (?:Job step aborted|forcing job termination|got SIGCONT))", note_cancel<Reason::terminated>},
-    {R"(Job \d+ has exceeded its time limit and its allocation has been revoked)", note_cancel<Reason::time_limit>},
+    {R"(Job \d+ has exceeded its time limit and its allocation has been revoked)",
+     note_cancel<Reason::time_limit>},
     {R"((?:^\s*|Job)State(?:=| *: +)(COMPLETED|FAILED|CANCELLED|TIMEOUT|DEADLINE|PREEMPTED|NODE_FAIL|OUT_OF_MEMORY)\b)",
      read_job_state},
-    {R"(PBS: job killed: v?mem |^TERM_MEMLIMIT: )",
+    {R"(PBS: job killed: v?mem |has exceeded memory allocation|[Ee]xceeded (?:job|step) memory limit|^TERM_MEMLIMIT: )",
      [](LogLine& line, const Groups&) { line.add_event({.kind = FaultKind::out_of_memory}, {}); }},
     {R"(PBS: job killed: |^TERM_(?:RUNLIMIT|PREEMPT|OWNER|ADMIN): )",
-     [](LogLine& line, const Groups&) { add_cancel(line, cancelled_from_outside, ending_described(line.text)); }},
+     [](LogLine& line, const Groups&) {
+         add_cancel(line, cancelled_from_outside, ending_described(line.text));
+     }},
     {R"(srun: job (\d+) has been allocated)",
      [](LogLine& line, const Groups& groups) { read_step_id(line.parsed, groups[1]); }},
     {R"(: line \d+: +(\d+) (Killed|Segmentation fault|Bus error|Aborted|Illegal instruction))",

@@ -92,7 +92,9 @@ constinit const LineRules torch_store_rules = {
     {R"(Error: .*Gloo connectFullMesh|^[\w.]*(?:Rendezvous\w*|DistStore)Error\b|DistNetworkError: (?:[^T]|The client))",
      read_failed_rendezvous<Reason::rendezvous_broke>},
     {R"(Error: .*gloo/transport/tcp/(?:pair|socket|unbound_buffer)\.cc)",
-     [](LogLine& line, const Groups&) { line.add_event({.kind = FaultKind::nccl_failed, .inconclusive = true}); }},
+     [](LogLine& line, const Groups&) {
+         line.add_event({.kind = FaultKind::nccl_failed, .inconclusive = true});
+     }},
 };
 
 }  // namespace nccl_diag::logs

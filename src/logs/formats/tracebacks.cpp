@@ -45,9 +45,10 @@ std::string_view exception_class(std::string_view text) {
     const auto is_lower = [](unsigned char letter) { return std::islower(letter) != 0; };
     const auto is_upper = [](unsigned char letter) { return std::isupper(letter) != 0; };
     const bool is_class = is_digit(name.front()) ? false
-                          : has(name, ".")       ? !name.ends_with('.') && !name.ends_with(".py")
-                                                 : name == "Exception" || (std::ranges::any_of(name, is_lower) &&
-                                                                     std::ranges::count_if(name, is_upper) > 1);
+                          : has(name, ".")
+                              ? !name.ends_with('.') && !name.ends_with(".py")
+                              : name == "Exception" || (std::ranges::any_of(name, is_lower) &&
+                                                        std::ranges::count_if(name, is_upper) > 1);
     return is_class ? name : std::string_view();
 }
 
@@ -64,7 +65,8 @@ void Tracebacks::begin(Writer writer) {
 }
 
 void Tracebacks::announce(Writer writer, bool is_ignored) {
-    if (Open* own = open(writer)) (is_ignored ? own->traceback.is_ignored : own->traceback.is_uncaught) = true;
+    if (Open* own = open(writer))
+        (is_ignored ? own->traceback.is_ignored : own->traceback.is_uncaught) = true;
 }
 
 std::optional<Traceback> Tracebacks::take_while_open(Writer writer, std::string_view text) {

@@ -11,7 +11,7 @@ namespace nccl_diag::logs {
 
 /// What stood above an exception's own line.
 struct Traceback {
-    std::vector<Frame> frames;   ///< Outermost first. Empty if two writers' lines were mixed.
+    std::vector<Frame> frames;  ///< Outermost first. Empty if two writers' lines were mixed.
     bool has_frames = false;
     bool is_uncaught = false;    ///< It reaches to the top of the program, and not only to a handler.
     bool is_ignored = false;     ///< Python prints these for destructors and exit handlers, and goes on.

@@ -18,6 +18,8 @@ struct Case {
     std::string expected;
     std::string name;
     Files files;
+    std::vector<std::string> said;
+    std::vector<std::string> unsaid;
 };
 
 inline std::string content_of(const std::string& path) {
@@ -65,6 +67,10 @@ inline std::vector<Case> all_cases() {
             continue;
         }
         if (cases.empty() || line.empty()) continue;
+        if (line.starts_with("+++ ") || line.starts_with("!!! ")) {
+            (line.front() == '+' ? cases.back().said : cases.back().unsaid).push_back(line.substr(4));
+            continue;
+        }
         Files& files = cases.back().files;
         if (line.starts_with("--- ") || files.empty())
             files.emplace_back(line.starts_with("--- ") ? line.substr(4) : "job.log", "");

@@ -11,6 +11,7 @@
 #include "logs/reader.h"
 #include "report/wording.h"
 #include "testing.h"
+#include "util/strings.h"
 
 using namespace log_cases;
 using namespace nccl_diag;
@@ -92,8 +93,14 @@ TEST_CASE("each log gets its cause and its culprits, with a line quoted") {
         INFO(one.name << ": " << text_of(verdict).summary);
         CHECK(outcome.text() == one.expected);
         const auto quotes = [](const std::string& line) { return contains(line, ".log:"); };
-        CHECK((verdict.cause == Cause::unknown ? contains(text_of(verdict).next.back(), "NCCL_DEBUG=INFO")
-                                               : std::ranges::any_of(text_of(verdict).details, quotes)));
+        const VerdictText text = text_of(verdict);
+        CHECK(std::ranges::any_of(text.details, quotes));
+        const std::string all = text.summary + '\n' + join(text.details, "\n") + '\n' + join(text.next, "\n");
+        INFO(all);
+        for (const std::string& words : one.said)
+            CHECK(contains(all, words));
+        for (const std::string& words : one.unsaid)
+            CHECK_FALSE(contains(all, words));
     }
 }
 
@@ -203,6 +210,33 @@ TEST_CASE("the dumps of nccl2 are read, alone and beside its timeouts") {
     for (const int rank : {0, 1, 3})
         files[rank].second = record("all_gather", 8, "[[8], [8], [8], [8]]");
     CHECK(outcome_of(files).text() == "collective-mismatch | 2");
+}
+
+TEST_CASE("dumps name a rank that misses its GPU's progress, or that left none") {
+    const auto dump = [](std::initializer_list<const char*> states) {
+        std::vector<std::string> entries;
+        for (const char* state : states) {
+            entries.push_back(fmt::format(
+                R"({{"process_group": ["3", "TENSOR_GROUP"], "collective_seq_id": {}, "profiling_name": "nccl:all_reduce",
+                "input_sizes": [[8]], "state": "{}", "frames": [{{"name": "forward", "filename": "/src/model.py", "line": 31}}]}})",
+                entries.size() + 1, state));
+        }
+        return fmt::format(
+            R"({{"entries": [{}], "pg_config": {{"3": {{"desc": "TENSOR_GROUP", "ranks": "[0, 1, 2, 3]"}}}}}})",
+            join(entries, ","));
+    };
+    const std::string waiting = dump({"completed", "completed", "scheduled"});
+    Files files{{"trace_0", waiting}, {"trace_1", waiting}, {"trace_3", waiting}};
+    const Outcome without = outcome_of(files);
+    CHECK(without.text() == "rank-behind | 2");
+    const VerdictText text = text_of(without.diagnosis.verdict);
+    CHECK(contains(text.summary, "TENSOR_GROUP"));
+    CHECK(contains(join(text.details, "\n"), "model.py:31"));
+
+    files.emplace_back("trace_2", dump({"scheduled", "scheduled"}));
+    CHECK(outcome_of(files).text() == "rank-frozen | 2");
+    files.back().second = waiting;
+    CHECK(outcome_of(files).text() == "collective-stall | ");
 }
 
 TEST_CASE("a log of NCCL 2.30 that shows no end says how to get one") {
