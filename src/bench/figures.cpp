@@ -29,7 +29,7 @@ bool transport_fits(const std::string& net, const std::string& transport) {
     return net != "shm" || remote || transport == "SHM";
 }
 
-void compare_with_baseline(HealthFindings& findings, const Measurement& measured, const Baseline& baseline,
+void compare_with_baseline(Findings& findings, const Measurement& measured, const Baseline& baseline,
                            int slow_percent) {
     const bool alike = baseline.ranks == measured.ranks && baseline.hosts.size() == measured.hosts.size();
     bool compared = false;
@@ -42,20 +42,21 @@ void compare_with_baseline(HealthFindings& findings, const Measurement& measured
             const double percent = 100 * row.algorithm_rate() / before;
             if (percent >= slow_percent) continue;
             findings.push_back(
-                {.cause = "below-baseline",
+                {.severity = Severity::error,
                  .summary = fmt::format("{} of {} runs at {:.0f}% of the baseline: {:.3g} GB/s, not {:.3g}",
                                         enum_name(row.collective), size_text(row.bytes), percent,
                                         row.algorithm_rate(), before),
                  .next = "`nccl-diag sweep` on these nodes tells which is slow",
+                 .cause = "below-baseline",
                  .proved = false});
         }
     }
     if (compared) return;
     findings.push_back(
-        {.cause = "unknown",
+        {.severity = Severity::warning,
          .summary = "nothing was compared: the baseline has other operations, sizes, ranks or nodes",
          .next = "save one from a run of this shape with --save",
-         .error = false});
+         .cause = "unknown"});
 }
 
 }  // namespace
@@ -133,19 +134,22 @@ Baseline read_baseline(const std::string& path) {
     return *saved;
 }
 
-HealthFindings judge(const Measurement& measured, const std::string& net,
-                     const std::optional<Baseline>& baseline, int slow_percent) {
-    HealthFindings findings;
+Findings judge(const Measurement& measured, const std::string& net, const std::optional<Baseline>& baseline,
+               int slow_percent) {
+    Findings findings;
     // No host is blamed, since those that received wrong values need not have corrupted them.
     if (!measured.wrong_on.empty()) {
-        findings.push_back({"wrong-values", "wrong values arrived on " + list_text(measured.wrong_on),
-                            "`nccl-diag sweep` on these nodes tells which one corrupts them"});
+        findings.push_back({.severity = Severity::error,
+                            .summary = "wrong values arrived on " + list_text(measured.wrong_on),
+                            .next = "`nccl-diag sweep` on these nodes tells which one corrupts them",
+                            .cause = "wrong-values"});
     }
     for (const std::string& transport : measured.transports) {
         if (transport_fits(net, transport)) continue;
-        findings.push_back({"transport-mismatch",
-                            fmt::format("{} was asked for, but NCCL used {}", net, transport),
-                            "run `nccl-diag env` and `nccl-diag topo` on these nodes"});
+        findings.push_back({.severity = Severity::error,
+                            .summary = fmt::format("{} was asked for, but NCCL used {}", net, transport),
+                            .next = "run `nccl-diag env` and `nccl-diag topo` on these nodes",
+                            .cause = "transport-mismatch"});
     }
     if (baseline) compare_with_baseline(findings, measured, *baseline, slow_percent);
     return findings;

@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <optional>
 
-#include "evidence/health_finding.h"
+#include "evidence/finding.h"
 #include "util/fields.h"
 
 // The benchmark's arithmetic and judgement, which need no GPU. Bad values throw std::invalid_argument.
@@ -71,7 +71,7 @@ NCCL_DIAG_FIELDS(Baseline, F(ranks), F(hosts), F(rows))
 Baseline read_baseline(const std::string& path);
 
 /// `net` is the preset that was asked for.
-HealthFindings judge(const Measurement& measured, const std::string& net,
-                     const std::optional<Baseline>& baseline, int slow_percent);
+Findings judge(const Measurement& measured, const std::string& net, const std::optional<Baseline>& baseline,
+               int slow_percent);
 
 }  // namespace nccl_diag::bench

@@ -36,7 +36,7 @@ int run_bench(const BenchArguments& arguments) {
     pass("--save", arguments.save);
     pass("--json", arguments.json ? "1" : "0");
     const env::Plan plan = plan_presets(settings);
-    write_all(STDERR_FILENO, findings_text(plan.findings, env::Severity::warning));
+    write_all(STDERR_FILENO, findings_text(plan.findings, Severity::warning));
     if (plan.refused) return status_found;
     std::vector<std::string> command{"env"};
     for (const auto& [name, variable] : plan.additions)

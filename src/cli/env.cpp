@@ -15,7 +15,7 @@ int run_env(const EnvArguments& arguments) {
     print(arguments.json      ? env_json(answer)
           : arguments.exports ? env::export_lines(answer.plan)
                               : env_text(answer));
-    return env::has_error(answer.findings) ? status_found : status_fine;
+    return any_error(answer.findings) ? status_found : status_fine;
 }
 
 }  // namespace

@@ -15,7 +15,7 @@ inline double seconds_option(const char* name, const std::string& value) {
 }
 
 /// Prints `output`, and gives the exit status.
-inline int conclude(const std::string& output, const HealthFindings& findings) {
+inline int conclude(const std::string& output, const Findings& findings) {
     print(output);
     return any_error(findings) ? status_found : status_fine;
 }

@@ -29,9 +29,9 @@ bool is_fault(const std::string& cause) {
     return !is_cause(cause, {Cause::healthy, Cause::unknown});
 }
 
-CountedFinding counted(const Evidence& evidence, const Verdict& verdict) {
-    CountedFinding finding{.cause = std::string(id_of(verdict.cause)),
-                           .gpu_hours = gpu_hours_lost(evidence, verdict)};
+Finding counted(const Evidence& evidence, const Verdict& verdict) {
+    Finding finding{.cause = std::string(id_of(verdict.cause)),
+                    .gpu_hours = gpu_hours_lost(evidence, verdict)};
     // A GPU that is full, or that the program has misused, is no mark against its node.
     if (verdict.cause == Cause::gpu_error && verdict.requeue == Requeue::never) return finding;
     for (const Culprit& culprit : verdict.culprits) {
@@ -84,16 +84,15 @@ void use_slurms_names(std::vector<RunRecord>& records) {
     };
     for (RunRecord& record : records) {
         rename(record.nodes);
-        for (CountedFinding& finding : record.findings) {
+        for (Finding& finding : record.findings) {
             rename(finding.hosts);
         }
     }
 }
 
-void count_nodes(const RunRecord& run, const CountedFinding& costliest,
-                 std::map<std::string, NodeSummary>& nodes) {
+void count_nodes(const RunRecord& run, const Finding& costliest, std::map<std::string, NodeSummary>& nodes) {
     std::map<std::string, std::set<std::string>> causes_of;
-    for (const CountedFinding& finding : run.findings) {
+    for (const Finding& finding : run.findings) {
         for (const std::string& host : finding.hosts) {
             causes_of[host].insert(finding.cause);
         }
@@ -107,7 +106,7 @@ void count_nodes(const RunRecord& run, const CountedFinding& costliest,
             ++node.causes[cause];
         }
     }
-    const CountedFinding& verdict = run.findings.front();
+    const Finding& verdict = run.findings.front();
     const bool unexplained =
         verdict.hosts.empty() &&
         is_cause(verdict.cause, {Cause::init_stall, Cause::collective_stall, Cause::p2p_stall});
@@ -158,15 +157,14 @@ RunSummary summarise_runs(std::vector<RunRecord> records) {
     std::map<std::string, CauseSummary> causes;
     std::map<std::string, NodeSummary> nodes;
     for (const RunRecord& run : each_run_once(std::move(records))) {
-        const CountedFinding& costliest =
-            *std::ranges::max_element(run.findings, {}, &CountedFinding::gpu_hours);
+        const Finding& costliest = *std::ranges::max_element(run.findings, {}, &Finding::gpu_hours);
         ++summary.runs;
         summary.all_healthy = summary.all_healthy && is_cause(run.findings.front().cause, {Cause::healthy});
-        summary.failed += std::ranges::any_of(run.findings, is_fault, &CountedFinding::cause) ? 1 : 0;
+        summary.failed += std::ranges::any_of(run.findings, is_fault, &Finding::cause) ? 1 : 0;
         summary.gpu_hours += costliest.gpu_hours;
         causes[costliest.cause].gpu_hours += costliest.gpu_hours;
         std::set<std::string> seen;
-        for (const CountedFinding& finding : run.findings) {
+        for (const Finding& finding : run.findings) {
             if (seen.insert(finding.cause).second) ++causes[finding.cause].runs;
         }
         count_nodes(run, costliest, nodes);
@@ -204,11 +202,12 @@ std::optional<RunRecord> parse_syslog_record(std::string_view line) {
     if (step.empty() || cause.empty() || end == hours.c_str() ||
         !(gpu_hours >= 0 && gpu_hours < max_gpu_hours))
         return std::nullopt;
-    return RunRecord{
-        .source = RunRecord::Source::syslog,
-        .step = std::string(step),
-        .findings = {{std::string(cause.substr(0, 40)), expand_hostlist(value(" hosts=")), gpu_hours}},
-        .restarts = static_cast<int>(leading_int(value(" restarts=")).value_or(0))};
+    return RunRecord{.source = RunRecord::Source::syslog,
+                     .step = std::string(step),
+                     .findings = {{.cause = std::string(cause.substr(0, 40)),
+                                   .hosts = expand_hostlist(value(" hosts=")),
+                                   .gpu_hours = gpu_hours}},
+                     .restarts = static_cast<int>(leading_int(value(" restarts=")).value_or(0))};
 }
 
 }  // namespace nccl_diag

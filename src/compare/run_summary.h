@@ -5,17 +5,12 @@
 #include <string>
 #include <vector>
 
+#include "evidence/finding.h"
 #include "evidence/run_facts.h"
 #include "evidence/step.h"
 #include "evidence/verdict.h"
 
 namespace nccl_diag {
-
-struct CountedFinding {
-    std::string cause;  ///< Its id, since a syslog record of a newer release may have one that we lack.
-    std::vector<std::string> hosts;
-    double gpu_hours = 0;
-};
 
 /// What a summary keeps of one run.
 struct RunRecord {
@@ -25,8 +20,8 @@ struct RunRecord {
     Source source = Source::log;
     std::string step;  ///< "4211.0", or from a log perhaps "4211" or nothing.
     std::int64_t time = 0;
-    std::vector<CountedFinding> findings;  ///< The verdict first.
-    std::vector<std::string> nodes;        ///< All that it ran on; a syslog record does not say.
+    std::vector<Finding> findings;   ///< The verdict first.
+    std::vector<std::string> nodes;  ///< All that it ran on; a syslog record does not say.
     NodeNames names;
     int restarts = 0;  ///< Tells the attempts of a requeued job apart in the syslog.
     Moment saved_at;   ///< With `time`, tells two launches of a step from two copies of one.

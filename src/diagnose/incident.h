@@ -132,7 +132,7 @@ struct StillJob {
 /// A finding of our own checks that would explain the incident.
 struct SetupFault {
     Reason reason = Reason::wrong_setting;
-    SetupFinding finding;
+    Finding finding;
     RankIds who;
     Support support;
 };

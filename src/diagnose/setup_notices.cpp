@@ -14,17 +14,16 @@ namespace {
 constexpr std::size_t max_notices = 30;
 
 /// Nodes word one mistake differently, by their own devices and numbers, but they are given the same fix.
-std::string notice_key(const env::Finding& finding) {
-    return finding.variable.empty() ? std::string(id_of(finding.cause)) + ' ' + finding.fix
-                                    : finding.variable;
+std::string notice_key(const Finding& finding) {
+    return finding.variable.empty() ? finding.cause + ' ' + finding.next : finding.variable;
 }
 
 /// The most severe form of each finding, in order of appearance, and who has it.
 template <typename Who>
 class FindingOwners {
   public:
-    void add(const env::Findings& findings, const Who& who) {
-        for (const env::Finding& finding : findings) {
+    void add(const Findings& findings, const Who& who) {
+        for (const Finding& finding : findings) {
             const auto [place, fresh] = places_.try_emplace(notice_key(finding), entries.size());
             if (fresh) entries.push_back({finding, {}});
             auto& [kept, owners] = entries[place->second];
@@ -34,7 +33,7 @@ class FindingOwners {
         }
     }
 
-    std::vector<std::pair<env::Finding, std::vector<Who>>> entries;
+    std::vector<std::pair<Finding, std::vector<Who>>> entries;
 
   private:
     std::map<std::string, std::size_t> places_;
@@ -52,7 +51,7 @@ void add_launch_notices(const Evidence& evidence, std::vector<SetupNotice>& noti
     }
     for (const auto& [finding, owners] : found.entries) {
         // The verdict reports those.
-        if (refused && finding.severity == env::Severity::error) continue;
+        if (refused && finding.severity == Severity::error) continue;
         SetupNotice& notice = notices.emplace_back(
             SetupNotice{.key = notice_key(finding), .finding = finding, .at_launch = true});
         const std::set<std::string> distinct(owners.begin(), owners.end());
@@ -84,7 +83,7 @@ void add_differences(const JobView& job, std::vector<SetupNotice>& notices) {
                                  return std::ranges::any_of(job.process(id).communicators, is_sound);
                              });
         if (!through) continue;
-        for (env::Finding& finding : compare_procs(job, members, env::Differences::all)) {
+        for (Finding& finding : compare_procs(job, members, env::Differences::all)) {
             notices.push_back({"between ranks: " + notice_key(finding), finding,
                                job.ids_of(procs_named(job, members, finding)), true});
         }
@@ -114,15 +113,15 @@ std::vector<SetupNotice> setup_notices(const Evidence& evidence) {
 void add_setup_findings(const Evidence& evidence, Diagnosis& diagnosis) {
     const Verdict& verdict = diagnosis.verdict;
     for (SetupNotice& notice : setup_notices(evidence)) {
-        const env::Finding& finding = notice.finding;
-        const auto is_finding = [&](const Detail& detail) { return detail.subject.value == finding.message; };
-        if (verdict.subject.value == finding.message || std::ranges::any_of(verdict.details, is_finding))
+        const Finding& finding = notice.finding;
+        const auto is_finding = [&](const Detail& detail) { return detail.subject.value == finding.summary; };
+        if (verdict.subject.value == finding.summary || std::ranges::any_of(verdict.details, is_finding))
             continue;
         Verdict& added = diagnosis.findings.emplace_back(
             verdict_on(notice.names_who ? Reason::settings_differ : Reason::setup_notice,
-                       {.who = std::move(notice.who), .value = finding.message},
-                       {finding.severity == env::Severity::error ? Certainty::likely : Certainty::possible}));
-        set_cause(added, finding.cause);
+                       {.who = std::move(notice.who), .value = finding.summary},
+                       {finding.severity == Severity::error ? Certainty::likely : Certainty::possible}));
+        set_cause(added, cause_with_id(finding.cause));
         added.next = advice_on(finding);
     }
 }

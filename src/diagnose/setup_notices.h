@@ -10,7 +10,7 @@ namespace nccl_diag {
 /// Something amiss in the step's set-up, once for all the ranks that have it.
 struct SetupNotice {
     std::string key;  ///< The same whenever the same thing is found.
-    SetupFinding finding;
+    Finding finding;
     RankIds who;             ///< Empty if all have it.
     bool names_who = false;  ///< The finding's own message names them.
     bool at_launch = false;

@@ -101,21 +101,20 @@ const ProcessSetup* checked_setup(const RankProcess& proc) {
     return found == all.end() ? nullptr : &*found;
 }
 
-env::Findings own_findings(const JobView& job, ProcRef id) {
+Findings own_findings(const JobView& job, ProcRef id) {
     const RankProcess& proc = job.at(id);
     const ProcessSetup* checked = checked_setup(proc);
-    env::Findings findings =
-        checked != nullptr ? checked->findings
-                           : env::validate(env::environment_from(proc.process->environment),
-                                           {.nccl = env::parse_version(proc.process->log.version)}, nullptr);
+    Findings findings = checked != nullptr
+                            ? checked->findings
+                            : env::validate(env::environment_from(proc.process->environment),
+                                            {.nccl = env::parse_version(proc.process->log.version)}, nullptr);
     if (checked == nullptr)
-        std::erase_if(findings,
-                      [](const env::Finding& each) { return each.severity == env::Severity::note; });
+        std::erase_if(findings, [](const Finding& each) { return each.severity == Severity::note; });
     if (!proc.task->setup) return findings;
     // A process that failed at once was gone before its files could be looked for.
-    for (const env::Finding& early : proc.task->setup->findings) {
+    for (const Finding& early : proc.task->setup->findings) {
         if (has_launch_value(job.evidence(), proc, early.variable) &&
-            std::ranges::count(findings, early.variable, &env::Finding::variable) == 0)
+            std::ranges::count(findings, early.variable, &Finding::variable) == 0)
             findings.push_back(early);
     }
     return findings;
@@ -123,7 +122,7 @@ env::Findings own_findings(const JobView& job, ProcRef id) {
 
 bool all_launched_with_wrong(const JobView& job, const std::string& variable) {
     return !variable.empty() && std::ranges::all_of(job.evidence().tasks, [&](const Task& task) {
-        return task.setup && std::ranges::count(task.setup->findings, variable, &env::Finding::variable) != 0;
+        return task.setup && std::ranges::count(task.setup->findings, variable, &Finding::variable) != 0;
     });
 }
 
@@ -134,12 +133,11 @@ bool is_clash_between_ranks(Reason reason) {
 
 std::vector<SetupFault> serious_differences(const JobView& job, const ProcRefs& ids) {
     std::vector<SetupFault> faults;
-    for (env::Finding& finding : compare_procs(job, ids, env::Differences::serious)) {
-        const bool certain = finding.severity == env::Severity::error;
-        const bool logged_by_nccl =
-            finding.cause == Cause::version_mismatch
-                ? certain
-                : finding.cause == Cause::transport_mismatch && finding.variable.empty();
+    for (Finding& finding : compare_procs(job, ids, env::Differences::serious)) {
+        const bool certain = finding.severity == Severity::error;
+        const bool logged_by_nccl = finding.is(Cause::version_mismatch)
+                                        ? certain
+                                        : finding.is(Cause::transport_mismatch) && finding.variable.empty();
         RankIds odd = job.ids_of(procs_named(job, ids, finding));
         faults.push_back({logged_by_nccl ? Reason::software_differs : Reason::settings_differ,
                           std::move(finding),
@@ -149,7 +147,7 @@ std::vector<SetupFault> serious_differences(const JobView& job, const ProcRefs& 
     return faults;
 }
 
-env::Findings compare_procs(const JobView& job, const ProcRefs& ids, env::Differences which) {
+Findings compare_procs(const JobView& job, const ProcRefs& ids, env::Differences which) {
     const bool from_logs = job.evidence().is_from_logs();
     const bool comparable = from_logs || settings_are_comparable(job, ids);
     std::deque<Values> kept;
@@ -199,7 +197,7 @@ std::vector<ProcRefs> whole_communicators(const JobView& job) {
     return found;
 }
 
-ProcRefs procs_named(const JobView& job, const ProcRefs& ids, const env::Finding& finding) {
+ProcRefs procs_named(const JobView& job, const ProcRefs& ids, const Finding& finding) {
     std::vector<int> numbers = finding.ranks;
     std::ranges::sort(numbers);
     ProcRefs named;
@@ -208,10 +206,10 @@ ProcRefs procs_named(const JobView& job, const ProcRefs& ids, const env::Finding
     return named;
 }
 
-Details advice_on(const env::Finding& finding) {
-    if (finding.fix.empty()) return {};
+Details advice_on(const Finding& finding) {
+    if (finding.next.empty()) return {};
     const bool in_file = has(finding.place, ":");
-    return {{Detail::change_setting, {.value = finding.fix, .place = in_file ? finding.place : ""}}};
+    return {{Detail::change_setting, {.value = finding.next, .place = in_file ? finding.place : ""}}};
 }
 
 }  // namespace nccl_diag

@@ -11,14 +11,14 @@ const ProcessSetup* checked_setup(const RankProcess& proc);
 
 /// What is amiss in a process's settings: by its agent's word, or else by the variables that it is known to
 /// have.
-env::Findings own_findings(const JobView& job, ProcRef id);
+Findings own_findings(const JobView& job, ProcRef id);
 
 /// Whether every task started with a wrong value of this variable. Rank 0 is the first to use NCCL, and so
 /// the only one to fail on a setting that all have.
 bool all_launched_with_wrong(const JobView& job, const std::string& variable);
 
 /// Where these ranks differ.
-env::Findings compare_procs(const JobView& job, const ProcRefs& ids, env::Differences which);
+Findings compare_procs(const JobView& job, const ProcRefs& ids, env::Differences which);
 
 /// The differences that can keep these ranks from working together. Those that NCCL itself has logged, in its
 /// release or its network, have the reason that takes precedence.
@@ -32,9 +32,9 @@ bool is_clash_between_ranks(Reason reason);
 std::vector<ProcRefs> whole_communicators(const JobView& job);
 
 /// Those of `ids` that a comparison's finding names.
-ProcRefs procs_named(const JobView& job, const ProcRefs& ids, const env::Finding& finding);
+ProcRefs procs_named(const JobView& job, const ProcRefs& ids, const Finding& finding);
 
 /// The line to change, if the finding has one.
-Details advice_on(const env::Finding& finding);
+Details advice_on(const Finding& finding);
 
 }  // namespace nccl_diag

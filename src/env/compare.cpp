@@ -92,13 +92,13 @@ void blame(std::span<const Side> sides, Finding& finding) {
 Finding disagreement(std::string_view what, std::vector<Side> sides, Severity severity, Cause cause,
                      std::string_view fix) {
     constexpr std::size_t sides_shown = 4;
-    Finding finding{.severity = severity, .fix = shown(fix), .cause = cause};
+    Finding finding{.severity = severity, .next = shown(fix), .cause = row_of(cause).id};
     blame(minority_vote(sides, votes_of).at_fault, finding);
     Strings parts = transformed(std::span(sides).first(std::min(sides.size(), sides_shown)),
                                 [](const Side& side) { return side.label + " on " + who(side); });
     if (sides.size() > sides_shown)
         parts.push_back(fmt::format("and {} more values", sides.size() - sides_shown));
-    finding.message = shown(fmt::format("{}: {}", what, join(parts, "; ")));
+    finding.summary = shown(fmt::format("{}: {}", what, join(parts, "; ")));
     return finding;
 }
 
@@ -238,8 +238,8 @@ const Interface* bootstrap_interface(const RankSetup& rank) {
 
 void add_about(Findings& findings, const Side& side, Finding finding) {
     blame({&side, 1}, finding);
-    finding.message = shown(finding.message);
-    finding.fix = shown(finding.fix);
+    finding.summary = shown(finding.summary);
+    finding.next = shown(finding.next);
     findings.push_back(std::move(finding));
 }
 
@@ -287,10 +287,11 @@ void compare_addresses(Findings& findings, const Ranks& ranks) {
         return Trait{"", fmt::format("{} ({})", rank.log->interface, rank.log->address)};
     });
     const auto add = [&](const Side& side, std::string_view why) {
-        add_about(findings, side,
-                  {"NCCL_SOCKET_IFNAME", Severity::error,
-                   fmt::format("{} chose {}, which {}", who(side), side.label, why),
-                   "export NCCL_SOCKET_IFNAME='^lo,docker,virbr,veth,br-'", "", Cause::wrong_interface});
+        add_about(
+            findings, side,
+            {"NCCL_SOCKET_IFNAME", Severity::error,
+             fmt::format("{} chose {}, which {}", who(side), side.label, why),
+             "export NCCL_SOCKET_IFNAME='^lo,docker,virbr,veth,br-'", "", row_of(Cause::wrong_interface).id});
     };
     if (!trapped.empty()) return add(trapped.front(), "other nodes cannot reach");
     for (const Side& side :
@@ -337,7 +338,7 @@ void compare_identities(Findings& findings, const Ranks& ranks, Differences whic
                   {"", Severity::warning,
                    fmt::format("{} share GPU {}, and NCCL refuses two ranks on one", who(sharing.front()),
                                sharing.front().label),
-                   "choose each rank's GPU by its local rank", "", Cause::duplicate_gpu});
+                   "choose each rank's GPU by its local rank", "", row_of(Cause::duplicate_gpu).id});
 }
 
 }  // namespace

@@ -20,10 +20,10 @@ std::optional<Finding> misread_config_line(std::string_view name, std::string_vi
         return std::nullopt;
     return Finding{
         .variable = shown(words.back()),
-        .message = fmt::format("NCCL takes all of \"{}\" for the name, so the line sets nothing: its "
+        .summary = fmt::format("NCCL takes all of \"{}\" for the name, so the line sets nothing: its "
                                "config files have no export, blanks or byte order mark",
                                shown(name)),
-        .fix = shown(words.back() + "=" + unquoted(value))};
+        .next = shown(words.back() + "=" + unquoted(value))};
 }
 
 /// "NCCL_DEBUG INFO" or "NCCL_DEBUG: INFO".
@@ -34,14 +34,14 @@ std::optional<Finding> line_without_equals(std::string_view line) {
     });
     if (words.end() - name < 2 || !is_relevant(*name) || is_private(*name)) return std::nullopt;
     return Finding{.variable = shown(*name),
-                   .message = fmt::format("NCCL skips \"{}\", which has no =", shown(line)),
-                   .fix = shown(*name + "=" + join({name + 1, words.end()}, " "))};
+                   .summary = fmt::format("NCCL skips \"{}\", which has no =", shown(line)),
+                   .next = shown(*name + "=" + join({name + 1, words.end()}, " "))};
 }
 
 /// What keeps NCCL from finding the lines of a whole file.
 Findings misread_config_file(const std::string& path, std::string_view text) {
     const auto unread = [&](const char* why, const char* fix) {
-        return Findings{{.message = why, .fix = fix, .place = shown(path)}};
+        return Findings{{.summary = why, .next = fix, .place = shown(path)}};
     };
     if (text.find('\0') != std::string_view::npos)
         return unread("the file is binary or UTF-16, so NCCL takes nothing from it", "save it as UTF-8 text");
@@ -140,9 +140,9 @@ Findings apply_config(Environment& environment, const std::string& path, std::st
             if (kept.value != value && kept.place.starts_with(path + ":"))
                 finding =
                     Finding{.variable = shown(name),
-                            .message = fmt::format("{} has no effect: the first definition, at {}, wins",
+                            .summary = fmt::format("{} has no effect: the first definition, at {}, wins",
                                                    shown(line), shown(kept.place)),
-                            .fix = "remove one of the two lines"};
+                            .next = "remove one of the two lines"};
         }
         if (!finding) continue;
         finding->place = shown(place);

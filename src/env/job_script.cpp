@@ -56,7 +56,7 @@ JobScript read_job_script(std::string_view text, const std::string& path, const 
         throw UnreadableScript("it is not a shell script; `srun nccl-diag env` checks within a job");
     if (trimmed(script.text).empty())
         script.findings.push_back(
-            {.message = "the script is empty, and sbatch refuses it", .place = shown(path)});
+            {.summary = "the script is empty, and sbatch refuses it", .place = shown(path)});
     const ScriptText whole = file_script(script.text, path);
     script.files.remember(whole);
     ScriptWalker walker(script, {inherited});

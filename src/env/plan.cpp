@@ -149,7 +149,7 @@ void apply_tune(Plan& plan, const std::string& tune, const Environment& user, co
         // Ranks must agree on these settings, so across nodes no node decides for itself.
         plan.findings.push_back(tune_without_nvlink(tune));
         if (job.nodes <= 1) {
-            plan.findings.back().message += ", so it is not applied";
+            plan.findings.back().summary += ", so it is not applied";
             return;
         }
     }
@@ -208,8 +208,8 @@ bool is_set_by_tune(const std::string& tune, const std::string& variable) {
 }
 
 Finding tune_without_nvlink(std::string_view tune) {
-    return {.message = fmt::format("tune={} is for NVLink, which this node lacks", tune),
-            .fix = "leave out tune"};
+    return {.summary = fmt::format("tune={} is for NVLink, which this node lacks", tune),
+            .next = "leave out tune"};
 }
 
 Environment with_plan(Environment user, const Plan& plan) {

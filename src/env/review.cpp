@@ -51,10 +51,10 @@ std::string Review::unset(std::string_view name) const {
 
 void Review::add(Severity severity, std::string_view name, std::string_view message, std::string_view fix,
                  Cause cause) {
-    Finding finding{shown(name), severity, shown(message), shown(fix), "", cause};
+    Finding finding{shown(name), severity, shown(message), shown(fix), "", row_of(cause).id};
     if (const auto found = environment.find(name); found != environment.end()) {
-        finding.message =
-            fmt::format("{}={}: {}", finding.variable, shown(as_written(found->second)), finding.message);
+        finding.summary =
+            fmt::format("{}={}: {}", finding.variable, shown(as_written(found->second)), finding.summary);
         finding.place = shown(found->second.place);
     }
     const auto [earlier, fresh] = index_by_variable_.try_emplace(std::string(name), findings_.size());

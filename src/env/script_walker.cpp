@@ -157,7 +157,7 @@ std::string ScriptWalker::place() const {
 /// A mistake that several launches share is reported at the first.
 void ScriptWalker::report(const Findings& findings) {
     for (const Finding& finding : findings) {
-        if (script_.reported.insert(finding.message).second) script_.findings.push_back(finding);
+        if (script_.reported.insert(finding.summary).second) script_.findings.push_back(finding);
     }
 }
 

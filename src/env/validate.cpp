@@ -33,7 +33,7 @@ void merge(Findings& findings, const Findings& more) {
     std::ranges::stable_sort(findings, std::greater(), &Finding::severity);
     std::set<std::string> known;
     std::erase_if(findings, [&](const Finding& each) {
-        return !known.insert(each.place + each.message + each.fix).second;
+        return !known.insert(each.place + each.summary + each.next).second;
     });
 }
 
@@ -41,15 +41,11 @@ void drop_notes(Findings& findings) {
     std::erase_if(findings, [](const Finding& each) { return each.severity == Severity::note; });
 }
 
-bool has_error(const Findings& findings) {
-    return std::ranges::count(findings, Severity::error, &Finding::severity) != 0;
-}
-
 std::vector<std::string> lines_of(const Finding& finding, std::string_view where) {
     const auto aside = [](std::string_view text) { return text.empty() ? "" : fmt::format(" ({})", text); };
-    std::vector<std::string> lines{fmt::format("{}{}: {}{}", id_of(finding.severity), aside(where),
-                                               finding.message, aside(finding.place))};
-    if (!finding.fix.empty()) lines.push_back("  fix: " + finding.fix);
+    std::vector<std::string> lines{fmt::format("{}{}: {}{}", enum_name(finding.severity), aside(where),
+                                               finding.summary, aside(finding.place))};
+    if (!finding.next.empty()) lines.push_back("  fix: " + finding.next);
     return lines;
 }
 

@@ -45,7 +45,6 @@ Findings find_slow_paths(const LogFacts& log, const Environment& environment, co
 /// Appends those that `findings` lacks, and keeps the most severe first.
 void merge(Findings& findings, const Findings& more);
 
-bool has_error(const Findings& findings);
 void drop_notes(Findings& findings);
 
 }  // namespace nccl_diag::env

@@ -85,12 +85,12 @@ std::optional<Finding> check_single_copy(const WorkerLauncher& launcher, const A
     // A job with --exclusive gets all of a node's GPUs, however few it asks for.
     if (!gpus || !(launcher.workers > gpus) || allocation.layout.exclusive) return std::nullopt;
     return Finding{
-        .message = fmt::format("{} starts {} workers on a node with {}, and NCCL refuses two ranks on one",
+        .summary = fmt::format("{} starts {} workers on a node with {}, and NCCL refuses two ranks on one",
                                launcher.name, *launcher.workers, count_text(*gpus, "GPU")),
-        .fix = launcher.workers_option.empty()
-                   ? fmt::format("--num_processes={}", 1LL * *gpus * launcher.copies.value_or(1))
-                   : fmt::format("{}={}", launcher.workers_option, *gpus),
-        .cause = Cause::duplicate_gpu};
+        .next = launcher.workers_option.empty()
+                    ? fmt::format("--num_processes={}", 1LL * *gpus * launcher.copies.value_or(1))
+                    : fmt::format("{}={}", launcher.workers_option, *gpus),
+        .cause = row_of(Cause::duplicate_gpu).id};
 }
 
 std::optional<Finding> check_several_copies(const WorkerLauncher& launcher, const Launch& step, int copies) {
@@ -118,10 +118,10 @@ std::optional<Finding> check_several_copies(const WorkerLauncher& launcher, cons
         fix +=
             " --ntasks=" + (allocation.job.nodes ? std::to_string(*allocation.job.nodes) : "$SLURM_NNODES");
     if (by_srun && allocation.layout.gpus_per_task && gpus) fix += fmt::format(" --gpus-per-task={}", *gpus);
-    return Finding{.message = fmt::format("{} starts {} copies of {} on each node, and {}",
+    return Finding{.summary = fmt::format("{} starts {} copies of {} on each node, and {}",
                                           by_srun ? "srun" : "mpirun", copies, launcher.name, problem),
-                   .fix = fix,
-                   .cause = Cause::duplicate_gpu};
+                   .next = fix,
+                   .cause = row_of(Cause::duplicate_gpu).id};
 }
 
 }  // namespace

@@ -45,6 +45,14 @@ constexpr std::string_view id_of(Cause cause) {
     return row_of(cause).id;
 }
 
+/// Cause::unknown if no cause has that id.
+constexpr Cause cause_with_id(std::string_view id) {
+    for (std::size_t index = 0; index < cause_rows.size(); ++index) {
+        if (cause_rows[index].id == id) return static_cast<Cause>(index);
+    }
+    return Cause::unknown;
+}
+
 constexpr Cause cause_of(Reason reason) {
     constexpr std::array causes{
 #define REASON(name, cause, ...) Cause::cause,

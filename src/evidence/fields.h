@@ -97,8 +97,7 @@ NCCL_DIAG_NAMES(StallClass, "none", "unseen", "working", "idle", "stuck", "forev
 NCCL_DIAG_FIELDS(Culprit, F(rank), F(host), F(device))
 NCCL_DIAG_FIELDS(VerdictText, F(cause), F(certainty), F(summary), F(culprits), F(details), F(next), AS("hold", stall_class),
     F(stalled_for), F(place))
-NCCL_DIAG_NAMES(SetupSeverity, "note", "warning", "error")
-NCCL_DIAG_FIELDS(SetupFinding, F(variable), F(severity), F(message), F(fix), F(place), F(cause), F(ranks))
+NCCL_DIAG_FIELDS(Finding, F(variable), F(severity), AS("message", summary), AS("fix", next), F(place), F(cause), F(ranks))
 NCCL_DIAG_NAMES(SetBy, "user", "config", "site", "preset", "nccl-diag")
 NCCL_DIAG_FIELDS(LaunchVariable, F(name), F(value), F(set_by), F(place), F(reason))
 NCCL_DIAG_FIELDS(ProcessSetup, F(pid), F(unrecorded), F(findings), F(slow_paths))

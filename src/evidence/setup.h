@@ -5,26 +5,10 @@
 #include <string>
 #include <vector>
 
+#include "evidence/finding.h"
 #include "evidence/verdict.h"
 
 namespace nccl_diag {
-
-/// An error is certain to fail. A note needs no action.
-enum class SetupSeverity { note, warning, error };
-
-/// Something amiss in NCCL's settings, or on the node. Its texts are printable ASCII, whatever the user's
-/// were.
-struct SetupFinding {
-    std::string variable;  ///< Empty if it is about none.
-    SetupSeverity severity = SetupSeverity::warning;
-    std::string message;           ///< What was set, and what NCCL will make of it.
-    std::string fix;               ///< The line to use instead, where there is one.
-    std::string place;             ///< "FILE:LINE" of the setting; empty for the environment.
-    Cause cause = Cause::bad_env;  ///< The verdict, should NCCL then fail.
-    std::vector<int> ranks;        ///< Of a comparison: the minority, or all sides of a tie.
-
-    bool operator==(const SetupFinding&) const = default;
-};
 
 enum class SetBy { user, config_file, site, preset, nccl_diag };
 
@@ -43,8 +27,8 @@ struct ProcessSetup {
     int pid = 0;
     /// What NCCL reads besides the process's `environment`: its config files, and all of it without a probe.
     std::map<std::string, std::string> unrecorded;
-    std::vector<SetupFinding> findings;
-    std::vector<SetupFinding> slow_paths;
+    std::vector<Finding> findings;
+    std::vector<Finding> slow_paths;
 
     bool operator==(const ProcessSetup&) const = default;
 };
@@ -52,7 +36,7 @@ struct ProcessSetup {
 /// What a task started with, and what its agent found amiss.
 struct Setup {
     std::vector<LaunchVariable> variables;  ///< Kept for the first task of each node.
-    std::vector<SetupFinding> findings;     ///< At launch.
+    std::vector<Finding> findings;          ///< At launch.
     bool checked = false;                   ///< False with env=off.
     bool refused = false;                   ///< The task was not run, for an error among the findings.
     /// Equal for tasks that share a loopback interface, as several of Slurm's nodes on one machine do.

@@ -205,19 +205,26 @@ void judge_spreads(Traffic& traffic, bool upward) {
         2 * std::min(joint_chance(chances), std::ranges::min(chances) * static_cast<double>(chances.size()));
     if (chance < significance_level) {
         traffic.findings.push_back(
-            {"ecmp-imbalance",
-             fmt::format("{}; under fair hashing the chance is at most {:.1g}", list_text(texts, 3), chance),
-             "check that the switches hash on UDP and TCP ports, each with its own seed; "
-             "NCCL_IB_QPS_PER_CONNECTION=4 makes more flows. If those are not the uplinks, name them with "
-             "--spines",
-             leaves, "", true, false});
+            {.severity = Severity::error,
+             .summary = fmt::format("{}; under fair hashing the chance is at most {:.1g}",
+                                    list_text(texts, 3), chance),
+             .next = "check that the switches hash on UDP and TCP ports, each with its own seed; "
+                     "NCCL_IB_QPS_PER_CONNECTION=4 makes more flows. If those are not the uplinks, name them "
+                     "with "
+                     "--spines",
+             .cause = "ecmp-imbalance",
+             .hosts = leaves,
+             .proved = false});
     } else if (std::ranges::any_of(traffic.spreads, [&](auto& each) {
                    return each.upward == upward && each.share >= 0.9 && each.uplinks >= 4;
                })) {
         traffic.findings.push_back(
-            {"few-flows", list_text(texts, 3) + "; the flows may be too few to spread",
-             "give --flows if you know their number, or measure under `nccl-diag sweep --all-to-all`", leaves,
-             "", false, false});
+            {.severity = Severity::warning,
+             .summary = list_text(texts, 3) + "; the flows may be too few to spread",
+             .next = "give --flows if you know their number, or measure under `nccl-diag sweep --all-to-all`",
+             .cause = "few-flows",
+             .hosts = leaves,
+             .proved = false});
     }
 }
 
@@ -233,11 +240,14 @@ void judge_drops(Traffic& traffic, int min_drops) {
         leaves.insert(link.leaf);
     }
     traffic.findings.push_back(
-        {"packet-drops",
-         fmt::format("packets were dropped on {}: {}", count_text(texts.size(), "link"), list_text(texts, 3)),
-         "drops on the busiest links are congestion: check the spread, PFC and ECN; on a quiet one, the "
-         "cable",
-         {leaves.begin(), leaves.end()}});
+        {.severity = Severity::error,
+         .summary = fmt::format("packets were dropped on {}: {}", count_text(texts.size(), "link"),
+                                list_text(texts, 3)),
+         .next =
+             "drops on the busiest links are congestion: check the spread, PFC and ECN; on a quiet one, the "
+             "cable",
+         .cause = "packet-drops",
+         .hosts = {leaves.begin(), leaves.end()}});
 }
 
 }  // namespace
@@ -288,18 +298,18 @@ Traffic analyse(const std::map<std::string, Leaf>& leaves, const Options& option
     judge_drops(traffic, options.min_drops);
     if (traffic.spreads.empty()) {
         traffic.findings.push_back(
-            {.cause = "unknown",
+            {.severity = Severity::warning,
              .summary = "the spread was not judged: no leaf has traffic and two uplinks",
              .next = "collect while a job runs across leaves, or name the uplinks with --spines",
-             .error = false});
+             .cause = "unknown"});
     }
     for (const auto& [name, leaf] : leaves) {
         if (std::ranges::any_of(leaf.ports, [](auto& port) { return port.second.drops[in].readings > 1; }))
             continue;
-        traffic.findings.push_back({.cause = "unknown",
+        traffic.findings.push_back({.severity = Severity::warning,
                                     .summary = "drops on " + name + " were not checked",
                                     .next = "add two readings of `ip -s link` or `ifconfig`",
-                                    .error = false});
+                                    .cause = "unknown"});
     }
     return traffic;
 }

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "evidence/health_finding.h"
+#include "evidence/finding.h"
 #include "fabric/counters.h"
 
 namespace nccl_diag::fabric {
@@ -39,7 +39,7 @@ struct Traffic {
     std::vector<Link> links;  ///< Those above a threshold.
     std::vector<std::string> nodes, leaves, spines;
     std::vector<Spread> spreads;
-    HealthFindings findings;
+    Findings findings;
 
     const char* unit() const { return timed ? "Gb/s" : "GB"; }
 };

@@ -113,7 +113,11 @@ class Bisector {
 
     void add_finding(const char* cause, const std::string& summary, const std::string& next, bool error,
                      bool proved) {
-        result_.findings.push_back({cause, summary, next, {}, "", error, proved});
+        result_.findings.push_back({.severity = error ? Severity::error : Severity::warning,
+                                    .summary = summary,
+                                    .next = next,
+                                    .cause = cause,
+                                    .proved = proved});
     }
 
     void conclude() {

@@ -3,7 +3,7 @@
 #include <functional>
 #include <map>
 
-#include "evidence/health_finding.h"
+#include "evidence/finding.h"
 
 // Which of NCCL's switches makes a failing job work.
 namespace nccl_diag::health {
@@ -28,7 +28,7 @@ struct TrialCounts {
 struct Bisection {
     TrialCounts unchanged;
     std::vector<TrialCounts> changed;  ///< For each switch.
-    HealthFindings findings;
+    Findings findings;
 };
 
 /// Pure. `passes` runs the job with one switch changed, or with none for null.

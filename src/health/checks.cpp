@@ -39,11 +39,11 @@ class NodeChecker {
         software();
         for (const std::string& subject : node_.unanswered) {
             health_.findings.push_back(
-                {.cause = "unknown",
+                {.severity = Severity::warning,
                  .summary = subject + " did not answer in time",
                  .next = "try a longer --deadline; GPUs answer sooner in persistence mode",
-                 .hosts = {node_.name},
-                 .error = false});
+                 .cause = "unknown",
+                 .hosts = {node_.name}});
         }
         return std::move(health_);
     }
@@ -63,7 +63,12 @@ class NodeChecker {
         Check& check = health_.checks.back();
         const std::string summary = device.empty() ? text : device + ' ' + text;
         if (grade > check.grade) check = {check.id, grade, summary};
-        health_.findings.push_back({cause_, summary, next, {node_.name}, device, grade == Grade::failed});
+        health_.findings.push_back({.severity = grade == Grade::failed ? Severity::error : Severity::warning,
+                                    .summary = summary,
+                                    .next = next,
+                                    .cause = cause_,
+                                    .hosts = {node_.name},
+                                    .device = device});
     }
 
     static std::string name_of(const GpuHealth& gpu) { return fmt::format("GPU {}", gpu.index); }

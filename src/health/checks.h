@@ -1,6 +1,6 @@
 #pragma once
 
-#include "evidence/health_finding.h"
+#include "evidence/finding.h"
 #include "health/node_info.h"
 
 namespace nccl_diag::health {
@@ -24,7 +24,7 @@ struct Expected {
 
 struct CheckResults {
     std::vector<Check> checks;
-    HealthFindings findings;
+    Findings findings;
 };
 
 /// Pure.

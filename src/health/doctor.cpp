@@ -28,10 +28,13 @@ class TrialJudge {
                      warning("kernel-log-closed", "the kernel's log cannot be read, so Xid errors go unseen",
                              "an admin can set kernel.dmesg_restrict=0 in /etc/sysctl.d"));
         judge_agents();
-        on_each_node("probe", &TrialTask::probe, "the probe is loaded",
-                     {"probe-not-loaded", "the probe was not loaded, so collectives go unwatched",
-                      "install nccl-diag there under a path with no space or colon, and let no task prolog "
-                      "replace LD_PRELOAD"});
+        on_each_node(
+            "probe", &TrialTask::probe, "the probe is loaded",
+            {.severity = Severity::error,
+             .summary = "the probe was not loaded, so collectives go unwatched",
+             .next = "install nccl-diag there under a path with no space or colon, and let no task prolog "
+                     "replace LD_PRELOAD",
+             .cause = "probe-not-loaded"});
         judge_collector();
         judge_tracing();
         judge_open_files();
@@ -41,16 +44,19 @@ class TrialJudge {
   private:
     using Test = std::function<bool(const TrialTask&)>;
 
-    static HealthFinding warning(std::string cause, std::string summary, std::string next) {
-        return {std::move(cause), std::move(summary), std::move(next), {}, {}, false};
+    static Finding warning(std::string cause, std::string summary, std::string next) {
+        return {.severity = Severity::warning,
+                .summary = std::move(summary),
+                .next = std::move(next),
+                .cause = std::move(cause)};
     }
 
     void add_check(const char* id, Grade grade, const std::string& text) {
         found_.checks.push_back({id, grade, text});
     }
 
-    void add_fault(const char* id, HealthFinding finding) {
-        add_check(id, finding.error ? Grade::failed : Grade::warning, finding.summary);
+    void add_fault(const char* id, Finding finding) {
+        add_check(id, finding.is_error() ? Grade::failed : Grade::warning, finding.summary);
         found_.findings.push_back(std::move(finding));
     }
 
@@ -62,7 +68,7 @@ class TrialJudge {
         return {nodes.begin(), nodes.end()};
     }
 
-    void on_each_node(const char* id, const Test& passes, const std::string& good, HealthFinding bad) {
+    void on_each_node(const char* id, const Test& passes, const std::string& good, Finding bad) {
         bad.hosts = nodes_where(std::not_fn(passes));
         if (tasks_.empty()) return add_check(id, Grade::not_checked, "no task got this far");
         if (bad.hosts.empty())
@@ -84,8 +90,10 @@ class TrialJudge {
     void judge_files() {
         if (trial_.missing_files.empty())
             return add_check("files", Grade::ok, "installed in " + trial_.prefix);
-        add_fault("files", {"files-missing", trial_.missing_files.front() + " is missing or closed to you",
-                            "install nccl-diag again, and keep bin, lib and libexec together"});
+        add_fault("files", {.severity = Severity::error,
+                            .summary = trial_.missing_files.front() + " is missing or closed to you",
+                            .next = "install nccl-diag again, and keep bin, lib and libexec together",
+                            .cause = "files-missing"});
     }
 
     void judge_plugin() {
@@ -93,10 +101,11 @@ class TrialJudge {
         if (trial_.method == LaunchMethod::plugin)
             return add_check("plugin", Grade::ok, "srun has loaded it (" + trial_.slurm + ")");
         if (!trial_.plugin_error.empty()) {
-            return add_fault("plugin",
-                             {"plugin-refused", "srun cannot load the plugin: " + trial_.plugin_error,
-                              "build or install the plugin for " + trial_.slurm +
-                                  ", and check its path in plugstack.conf"});
+            return add_fault("plugin", {.severity = Severity::error,
+                                        .summary = "srun cannot load the plugin: " + trial_.plugin_error,
+                                        .next = "build or install the plugin for " + trial_.slurm +
+                                                ", and check its path in plugstack.conf",
+                                        .cause = "plugin-refused"});
         }
         const std::string first =
             trial_.plugin_installed ? "" : "install the plugin for " + trial_.slurm + " and ";
@@ -109,14 +118,19 @@ class TrialJudge {
     void judge_launch() {
         if (trial_.launch_problem.empty()) {
             on_each_node("launch", &TrialTask::ran, "a trial step ran",
-                         {"not-installed", trial_.prefix + "/bin/nccl-diag does not run",
-                          "install nccl-diag and its libraries at that path on every node"});
+                         {.severity = Severity::error,
+                          .summary = trial_.prefix + "/bin/nccl-diag does not run",
+                          .next = "install nccl-diag and its libraries at that path on every node",
+                          .cause = "not-installed"});
         } else {
-            add_fault("launch", {"trial-failed", "the trial step did not start: " + trial_.launch_problem,
-                                 trial_.method == LaunchMethod::local
-                                     ? "see what `nccl-diag run -- true` says"
-                                     : "name idle nodes with -w or -p, give what srun needs after --, raise "
-                                       "--wait, or try this host alone with --local"});
+            add_fault("launch",
+                      {.severity = Severity::error,
+                       .summary = "the trial step did not start: " + trial_.launch_problem,
+                       .next = trial_.method == LaunchMethod::local
+                                   ? "see what `nccl-diag run -- true` says"
+                                   : "name idle nodes with -w or -p, give what srun needs after --, raise "
+                                     "--wait, or try this host alone with --local",
+                       .cause = "trial-failed"});
         }
         keep_only(&TrialTask::ran);
     }
@@ -124,8 +138,11 @@ class TrialJudge {
     void judge_site() {
         const std::string line = warning_with(bad_site_file_id);
         if (line.empty()) return;
-        add_fault("site", {"bad-site-file", "nccl-diag " + line,
-                           "fix that line, and check the file with `nccl-diag env --no-host --site FILE`"});
+        add_fault("site",
+                  {.severity = Severity::error,
+                   .summary = "nccl-diag " + line,
+                   .next = "fix that line, and check the file with `nccl-diag env --no-host --site FILE`",
+                   .cause = "bad-site-file"});
     }
 
     void judge_py_spy() {
@@ -138,8 +155,10 @@ class TrialJudge {
 
     void judge_agents() {
         const std::string line = warning_with(not_watched_id);
-        HealthFinding bad{"agent-not-started", "no agent was started",
-                          "check that the site's file has neither enabled=off nor max_mode=off"};
+        Finding bad{.severity = Severity::error,
+                    .summary = "no agent was started",
+                    .next = "check that the site's file has neither enabled=off nor max_mode=off",
+                    .cause = "agent-not-started"};
         if (trial_.method == LaunchMethod::plugin)
             bad.next += ", and that plugstack.conf there names the plugin";
         if (!line.empty()) {
@@ -154,9 +173,12 @@ class TrialJudge {
 
     void judge_collector() {
         if (!tasks_.empty() && trial_.collector.empty()) {
-            add_fault("collector",
-                      {"collector-silent", "the collector did not answer: " + trial_.collector_problem,
-                       "check that nccl-diag-collector runs, and that ~/.nccl-diag or /tmp is writable"});
+            add_fault(
+                "collector",
+                {.severity = Severity::error,
+                 .summary = "the collector did not answer: " + trial_.collector_problem,
+                 .next = "check that nccl-diag-collector runs, and that ~/.nccl-diag or /tmp is writable",
+                 .cause = "collector-silent"});
             tasks_.clear();
             return;
         }
@@ -166,10 +188,12 @@ class TrialJudge {
                                 : "on ports 61000 to 65499; without a shared home folder, "
                                   "also set NCCL_DIAG_SECRET";
         on_each_node("collector", &TrialTask::reached, "the agent reached " + trial_.collector,
-                     {"collector-unreachable", "the agent did not reach the collector at " + trial_.collector,
-                      trial_.method == LaunchMethod::local
-                          ? "allow TCP connections on the loopback interface"
-                          : fmt::format("allow TCP connections from there to {} {}", host, ports)});
+                     {.severity = Severity::error,
+                      .summary = "the agent did not reach the collector at " + trial_.collector,
+                      .next = trial_.method == LaunchMethod::local
+                                  ? "allow TCP connections on the loopback interface"
+                                  : fmt::format("allow TCP connections from there to {} {}", host, ports),
+                      .cause = "collector-unreachable"});
         keep_only(&TrialTask::reached);
     }
 
@@ -177,8 +201,10 @@ class TrialJudge {
         const auto untraced = std::ranges::find(tasks_, false, &TrialTask::traced);
         const std::string why = untraced != tasks_.end() ? untraced->tracing_problem : "";
         on_each_node("tracing", &TrialTask::traced, "the task's stack was taken",
-                     {"no-stacks", "the task's stack could not be taken",
-                      why.empty() ? "none came in time: look at the node's load, and try again" : why});
+                     {.severity = Severity::error,
+                      .summary = "the task's stack could not be taken",
+                      .next = why.empty() ? "none came in time: look at the node's load, and try again" : why,
+                      .cause = "no-stacks"});
     }
 
     void judge_open_files() {

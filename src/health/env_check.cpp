@@ -29,7 +29,7 @@ std::string read_env_input(const std::string& path) {
 }
 
 /// Repeats are dropped later, by one env::merge().
-void append(env::Findings& findings, const env::Findings& more) {
+void append(Findings& findings, const Findings& more) {
     findings.insert(findings.end(), more.begin(), more.end());
 }
 
@@ -77,12 +77,12 @@ StepTraits traits_of(const EnvRequest& arguments, const env::Allocation& allocat
 }
 
 /// The mistakes of the whole file, and those of each section's variables on top of the general ones.
-env::Findings check_site_file(const std::string& path, const SiteForStep& file, const env::Job& job) {
-    env::Findings findings;
+Findings check_site_file(const std::string& path, const SiteForStep& file, const env::Job& job) {
+    Findings findings;
     for (const std::string& problem : file.site.problems) {
-        findings.push_back({.severity = env::Severity::error,
-                            .message = env::shown(problem),
-                            .fix = "fix or remove the line; until then no step is ended or refused",
+        findings.push_back({.severity = Severity::error,
+                            .summary = env::shown(problem),
+                            .next = "fix or remove the line; until then no step is ended or refused",
                             .place = env::shown(path)});
     }
     std::map<int, std::vector<SiteVariable>> sections{{0, {}}};
@@ -97,7 +97,7 @@ env::Findings check_site_file(const std::string& path, const SiteForStep& file, 
 
 /// The settings that `srun --nccl-diag=on` would have, unless something else is asked for.
 std::optional<Settings> settings_for(const EnvRequest& arguments, const env::Launch& launch, const Site& site,
-                                     env::Findings& findings) {
+                                     Findings& findings) {
     std::string request = arguments.request;
     if (request.empty())
         request = launch.allocation.request.value_or(own_value(launch.environment, "NCCL_DIAG"));
@@ -106,7 +106,7 @@ std::optional<Settings> settings_for(const EnvRequest& arguments, const env::Lau
     } catch (const SettingsError& error) {
         if (!arguments.request.empty()) throw Refusal(std::string("--nccl-diag: ") + error.what());
         append(findings,
-               {{"NCCL_DIAG", env::Severity::error,
+               {{"NCCL_DIAG", Severity::error,
                  env::shown(fmt::format("srun will refuse the request {}: {}", request, error.what())),
                  "--nccl-diag=on"}});
         return std::nullopt;
@@ -163,7 +163,7 @@ EnvAnswer check_environment(const EnvRequest& arguments) {
     const Workload common = common_workload(arguments);
 
     EnvAnswer answer;
-    env::Findings findings = script.findings;
+    Findings findings = script.findings;
     if (!arguments.site.empty())
         append(findings, check_site_file(site_path, parse_site_for(site_text, {}), common.job));
     std::size_t left = script.launches.size();

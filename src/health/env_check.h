@@ -14,7 +14,7 @@ struct EnvRequest {
 
 /// What `nccl-diag env` has found. Of a script, all but the findings are its last launch's.
 struct EnvAnswer {
-    env::Findings findings;
+    Findings findings;
     env::Job job;
     env::Plan plan;
     env::Environment environment;  ///< With the plan's additions.

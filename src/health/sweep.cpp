@@ -298,10 +298,11 @@ class Sweeper {
         sweep_.all_to_all = {options_.all_to_all, members.size(), trial.outcome, trial.rate};
         if (trial.outcome == Outcome::passed) return;
         sweep_.findings.push_back(
-            {.cause = "all-to-all",
+            {.severity = Severity::error,
              .summary = fmt::format("the all-to-all {} on nodes that work in pairs{}{}",
                                     enum_name(trial.outcome), trial.note.empty() ? "" : ": ", trial.note),
-             .next = "--all-pairs finds a single bad link, and `nccl-diag fabric` shows congestion"});
+             .next = "--all-pairs finds a single bad link, and `nccl-diag fabric` shows congestion",
+             .cause = "all-to-all"});
     }
 
     void count_drops() {
@@ -327,10 +328,11 @@ class Sweeper {
 void drain_bad_nodes(Sweep& sweep, int max_percent) {
     const auto reasons = nodes_to_drain(sweep.findings);
     if (100 * reasons.size() > max_percent * sweep.nodes.size()) {
-        sweep.findings.push_back({.cause = "not-drained",
+        sweep.findings.push_back({.severity = Severity::error,
                                   .summary = fmt::format("none was drained: {} of {} nodes is more than {}%",
                                                          reasons.size(), sweep.nodes.size(), max_percent),
-                                  .next = "drain them by hand, or raise --drain-most"});
+                                  .next = "drain them by hand, or raise --drain-most",
+                                  .cause = "not-drained"});
         return;
     }
     for (const auto& [node, reason] : reasons) {
@@ -338,8 +340,10 @@ void drain_bad_nodes(Sweep& sweep, int max_percent) {
         if (problem.empty())
             sweep.drained.push_back(node);
         else
-            sweep.findings.push_back({"not-drained", fmt::format("{} was not drained: {}", node, problem),
-                                      "draining needs a Slurm admin"});
+            sweep.findings.push_back({.severity = Severity::error,
+                                      .summary = fmt::format("{} was not drained: {}", node, problem),
+                                      .next = "draining needs a Slurm admin",
+                                      .cause = "not-drained"});
     }
 }
 

@@ -22,8 +22,11 @@ struct SweepOptions {
     bool all_pairs = false, drain = false;
 };
 
+/// A Finding as a health command prints it in JSON.
 struct StepFinding {
-    std::string cause, severity, summary;
+    std::string cause;
+    Severity severity = Severity::warning;
+    std::string summary;
     std::vector<std::string> next;
 };
 
@@ -75,7 +78,7 @@ struct Sweep {
     SearchResult search;
     bool with_nccl = false;
     std::optional<AllToAll> all_to_all;
-    HealthFindings findings;
+    Findings findings;
     std::string method;  ///< What was measured. Two sweeps' rates are compared only if it was the same.
     std::string folder;  ///< Keeps the output of what failed.
     std::vector<std::string> drained, not_swept;

@@ -67,7 +67,7 @@ std::map<Trait, std::string> traits_of_node(const NodeResult& result) {
 }
 
 /// `nodes_by_value` is how one trait is spread over nodes that should be alike.
-void compare_trait(HealthFindings& findings, const Trait& trait,
+void compare_trait(Findings& findings, const Trait& trait,
                    const std::map<std::string, std::vector<std::string>>& nodes_by_value, bool with_nccl) {
     auto usual = nodes_by_value.begin();
     std::size_t total = 0;
@@ -80,30 +80,38 @@ void compare_trait(HealthFindings& findings, const Trait& trait,
         if (value == usual->first) continue;
         const std::string others = compress_hostlist(usual->second), these = compress_hostlist(nodes);
         if (!trait.shortfall_cause.empty()) {
-            findings.push_back(
-                {trait.shortfall_cause,
-                 fmt::format("{}: {} {}, where {} have {}", these, value, trait.name, others, usual->first),
-                 "run `nccl-diag check` there", nodes, "",
-                 majority && std::stoll(value) < std::stoll(usual->first), false});
+            findings.push_back({.severity = majority && std::stoll(value) < std::stoll(usual->first)
+                                                ? Severity::error
+                                                : Severity::warning,
+                                .summary = fmt::format("{}: {} {}, where {} have {}", these, value,
+                                                       trait.name, others, usual->first),
+                                .next = "run `nccl-diag check` there",
+                                .cause = trait.shortfall_cause,
+                                .hosts = nodes,
+                                .proved = false});
         } else {
             // Two releases of NCCL refuse each other, so the minority cannot be paired.
             findings.push_back(
-                {"version-mismatch",
-                 fmt::format("{}: {} {}, where {} have {}", these, trait.name, value, others, usual->first),
-                 "install the same on all", nodes, "", with_nccl && trait.name == "NCCL", majority});
+                {.severity = with_nccl && trait.name == "NCCL" ? Severity::error : Severity::warning,
+                 .summary = fmt::format("{}: {} {}, where {} have {}", these, trait.name, value, others,
+                                        usual->first),
+                 .next = "install the same on all",
+                 .cause = "version-mismatch",
+                 .hosts = nodes,
+                 .proved = majority});
         }
     }
 }
 
 /// One finding for all the nodes on which `check` said the same.
-void gather_own_findings(HealthFindings& findings, const std::vector<NodeResult>& nodes) {
-    std::map<std::string, HealthFinding> by_summary;
+void gather_own_findings(Findings& findings, const std::vector<NodeResult>& nodes) {
+    std::map<std::string, Finding> by_summary;
     for (const NodeResult& node : nodes) {
         for (const StepFinding& reported : node.check.findings) {
-            HealthFinding& finding = by_summary[reported.severity + reported.summary];
+            Finding& finding = by_summary[std::string(enum_name(reported.severity)) + reported.summary];
             finding.cause = reported.cause;
             finding.summary = reported.summary;
-            finding.error = reported.severity == "error";
+            finding.severity = reported.severity;
             if (!reported.next.empty()) finding.next = reported.next[0];
             finding.hosts.push_back(node.node.name);
         }
@@ -174,9 +182,8 @@ std::string address_on(const NodeResult& node, const std::string& interface) {
     return "";
 }
 
-HealthFindings compare_nodes(const std::vector<NodeResult>& nodes, bool with_nccl,
-                             const std::string& interface) {
-    HealthFindings findings;
+Findings compare_nodes(const std::vector<NodeResult>& nodes, bool with_nccl, const std::string& interface) {
+    Findings findings;
     gather_own_findings(findings, nodes);
     std::map<Trait, std::map<std::string, std::vector<std::string>>> spread;
     std::vector<std::string> unconnected;
@@ -185,10 +192,17 @@ HealthFindings compare_nodes(const std::vector<NodeResult>& nodes, bool with_ncc
         const std::string& name = node.node.name;
         if (!node.answered) {
             const std::string summary = name + ' ' + node.failure;
-            findings.push_back(
-                node.lost
-                    ? HealthFinding{"node-lost", summary, "look at slurmd and the file systems there", {name}}
-                    : HealthFinding{"untested", summary, install_advice, {name}, "", false, false});
+            findings.push_back(node.lost ? Finding{.severity = Severity::error,
+                                                   .summary = summary,
+                                                   .next = "look at slurmd and the file systems there",
+                                                   .cause = "node-lost",
+                                                   .hosts = {name}}
+                                         : Finding{.severity = Severity::warning,
+                                                   .summary = summary,
+                                                   .next = install_advice,
+                                                   .cause = "untested",
+                                                   .hosts = {name},
+                                                   .proved = false});
             continue;
         }
         ++answering;
@@ -199,9 +213,12 @@ HealthFindings compare_nodes(const std::vector<NodeResult>& nodes, bool with_ncc
     if (!unconnected.empty()) {
         if (unconnected.size() == answering)
             throw std::runtime_error("no node has an address on " + interface);
-        findings.push_back({"wrong-interface",
-                            compress_hostlist(unconnected) + ": no address on " + interface,
-                            "see ip address there", unconnected, "", true, false});
+        findings.push_back({.severity = Severity::error,
+                            .summary = compress_hostlist(unconnected) + ": no address on " + interface,
+                            .next = "see ip address there",
+                            .cause = "wrong-interface",
+                            .hosts = unconnected,
+                            .proved = false});
     }
     for (const auto& [trait, nodes_by_value] : spread)
         compare_trait(findings, trait, nodes_by_value, with_nccl);
@@ -209,13 +226,13 @@ HealthFindings compare_nodes(const std::vector<NodeResult>& nodes, bool with_ncc
 }
 
 /// Words each part of the search's result: bad nodes, groups, links, and then what could not be decided.
-HealthFindings pair_findings(const Sweep& sweep) {
+Findings pair_findings(const Sweep& sweep) {
     const SearchResult& search = sweep.search;
     const auto node_at = [&](int number) -> const SweptNode& { return sweep.paired_node(number).node; };
     const auto names_of = [&](const auto& numbers) {
         return transformed(numbers, [&](int number) { return node_at(number).name; });
     };
-    HealthFindings findings;
+    Findings findings;
     for (const int node : search.bad) {
         const auto [trial, partners] = worst_trial(search, {node});
         const std::string& name = node_at(node).name;
@@ -230,7 +247,12 @@ HealthFindings pair_findings(const Sweep& sweep) {
         const std::string summary =
             fmt::format("{} {} with {}, which work with others{}", name, trial_text(trial, search.usual_rate),
                         list_text(names_of(partners)), caveat);
-        findings.push_back({cause, summary, next, {name}, "", true, caveat.empty()});
+        findings.push_back({.severity = Severity::error,
+                            .summary = summary,
+                            .next = next,
+                            .cause = cause,
+                            .hosts = {name},
+                            .proved = caveat.empty()});
     }
 
     std::map<std::string, std::set<int>> groups;
@@ -244,11 +266,15 @@ HealthFindings pair_findings(const Sweep& sweep) {
             .insert(group.begin(), group.end());
     }
     for (const auto& [shared, members] : groups) {
-        findings.push_back({"bad-group",
-                            fmt::format("{} work with each other, but with other nodes they {}",
-                                        compress_hostlist(names_of(members)),
-                                        trial_text(worst_trial(search, members).first, search.usual_rate)),
-                            "check " + shared, names_of(members), "", true, false});
+        findings.push_back(
+            {.severity = Severity::error,
+             .summary = fmt::format("{} work with each other, but with other nodes they {}",
+                                    compress_hostlist(names_of(members)),
+                                    trial_text(worst_trial(search, members).first, search.usual_rate)),
+             .next = "check " + shared,
+             .cause = "bad-group",
+             .hosts = names_of(members),
+             .proved = false});
     }
 
     const auto ends_of = [&](const Trial& trial) {
@@ -257,33 +283,36 @@ HealthFindings pair_findings(const Sweep& sweep) {
     for (const Trial& trial : search.bad_links) {
         const bool alone = search.good.empty();
         findings.push_back(
-            {alone                             ? "bad-pair"
-             : trial.outcome == Outcome::wrong ? "wrong-values"
-                                               : link_cause,
-             fmt::format("the pair {} {}, and was bad again and again{}", list_text(ends_of(trial)),
-                         trial_text(trial, search.usual_rate), alone ? "" : "; each works with others"),
-             alone ? "sweep more nodes, to tell the two from the link"
-                   : "check the route between them; until then, a job must do without one of the two",
-             ends_of(trial), "", true, false});
+            {.severity = Severity::error,
+             .summary =
+                 fmt::format("the pair {} {}, and was bad again and again{}", list_text(ends_of(trial)),
+                             trial_text(trial, search.usual_rate), alone ? "" : "; each works with others"),
+             .next = alone ? "sweep more nodes, to tell the two from the link"
+                           : "check the route between them; until then, a job must do without one of the two",
+             .cause = alone                             ? "bad-pair"
+                      : trial.outcome == Outcome::wrong ? "wrong-values"
+                                                        : link_cause,
+             .hosts = ends_of(trial),
+             .proved = false});
     }
     for (const Trial& trial : search.unconfirmed) {
         const bool wrong = trial.outcome == Outcome::wrong;
         findings.push_back(
-            {.cause = wrong ? "wrong-values" : "unconfirmed",
+            {.severity = wrong ? Severity::error : Severity::warning,
              .summary = fmt::format("the pair {} {}, but that was not confirmed", list_text(ends_of(trial)),
                                     trial_text(trial, search.usual_rate)),
              .next = "sweep again",
+             .cause = wrong ? "wrong-values" : "unconfirmed",
              .hosts = wrong ? ends_of(trial) : std::vector<std::string>{},
-             .error = wrong,
              .proved = false});
     }
     if (const auto& rates = search.uneven_rates) {
         findings.push_back(
-            {.cause = "slow-path",
+            {.severity = Severity::warning,
              .summary = fmt::format("neighbours reach {:.3g} GB/s, and nodes half the list apart {:.3g}",
                                     rates->first, rates->second),
              .next = "unless the fabric is built so, check the switches' uplinks, and sweep each half alone",
-             .error = false,
+             .cause = "slow-path",
              .proved = false});
     }
     if (!search.untested.empty()) {
@@ -291,29 +320,34 @@ HealthFindings pair_findings(const Sweep& sweep) {
         const auto example = std::ranges::find_if(
             search.trials, [&](const Trial& trial) { return trial.one == first || trial.other == first; });
         findings.push_back(
-            {"untested",
-             fmt::format("{} went untested: a pair with {} {}", compress_hostlist(names_of(search.untested)),
-                         node_at(first).name, trial_text(*example, search.usual_rate)),
-             install_advice, names_of(search.untested), "", search.good.empty(), false});
+            {.severity = search.good.empty() ? Severity::error : Severity::warning,
+             .summary = fmt::format("{} went untested: a pair with {} {}",
+                                    compress_hostlist(names_of(search.untested)), node_at(first).name,
+                                    trial_text(*example, search.usual_rate)),
+             .next = install_advice,
+             .cause = "untested",
+             .hosts = names_of(search.untested),
+             .proved = false});
     }
     if (search.undecided.empty() || sweep.paired.size() == 2) return findings;
     std::string summary = "too few pairs worked to judge " + compress_hostlist(names_of(search.undecided));
     if (search.good.empty()) summary += "; the first " + trial_text(search.trials.front(), search.usual_rate);
     findings.push_back(
-        {.cause = "unknown",
+        {.severity = Severity::error,
          .summary = summary,
          .next = "look for a cause that they share, in the pairs' logs and with `nccl-diag env`",
+         .cause = "unknown",
          .proved = false});
     return findings;
 }
 
 std::vector<NodeRow> node_rows(const Sweep& sweep) {
     std::map<std::string, std::string> results;
-    for (const HealthFinding& finding : sweep.findings) {
+    for (const Finding& finding : sweep.findings) {
         // One end of a pair with wrong values is most likely good.
         const bool of_pair = finding.cause == "wrong-values" && !finding.proved;
         for (const std::string& host : finding.hosts) {
-            if (finding.error || finding.cause == "untested")
+            if (finding.is_error() || finding.cause == "untested")
                 results.emplace(host, of_pair ? "suspect" : finding.cause);
         }
     }
@@ -334,21 +368,21 @@ std::vector<NodeRow> node_rows(const Sweep& sweep) {
     return rows;
 }
 
-std::set<std::string> excluded_nodes(const HealthFindings& findings) {
+std::set<std::string> excluded_nodes(const Findings& findings) {
     std::set<std::string> excluded;
-    for (const HealthFinding& finding : findings) {
+    for (const Finding& finding : findings) {
         // A node with fewer devices may be built that way, so it is excluded but not drained.
         const bool lacks_devices = finding.cause == "gpu-error" || finding.cause == "rdma-error";
-        if (finding.error && (finding.proved || lacks_devices))
+        if (finding.is_error() && (finding.proved || lacks_devices))
             excluded.insert(finding.hosts.begin(), finding.hosts.end());
     }
     return excluded;
 }
 
-std::set<std::string> suspected_nodes(const HealthFindings& findings) {
+std::set<std::string> suspected_nodes(const Findings& findings) {
     std::set<std::string> suspected;
-    for (const HealthFinding& finding : findings) {
-        if (finding.error && finding.cause != "untested")
+    for (const Finding& finding : findings) {
+        if (finding.is_error() && finding.cause != "untested")
             suspected.insert(finding.hosts.begin(), finding.hosts.end());
     }
     for (const std::string& node : excluded_nodes(findings))
@@ -356,16 +390,16 @@ std::set<std::string> suspected_nodes(const HealthFindings& findings) {
     return suspected;
 }
 
-std::set<std::string> nodes_to_leave_out(const HealthFindings& findings) {
+std::set<std::string> nodes_to_leave_out(const Findings& findings) {
     std::set<std::string> left_out;
     std::map<std::string, int> bad_links;
-    for (const HealthFinding& finding : findings) {
-        if (!finding.error) continue;
+    for (const Finding& finding : findings) {
+        if (!finding.is_error()) continue;
         if (finding.cause != link_cause) left_out.insert(finding.hosts.begin(), finding.hosts.end());
         for (const std::string& host : finding.hosts)
             ++bad_links[host];
     }
-    for (const HealthFinding& finding : findings) {
+    for (const Finding& finding : findings) {
         if (finding.cause != link_cause) continue;
         const std::string &one = finding.hosts[0], &other = finding.hosts[1];
         if (!left_out.contains(one) && !left_out.contains(other))
@@ -374,10 +408,10 @@ std::set<std::string> nodes_to_leave_out(const HealthFindings& findings) {
     return left_out;
 }
 
-std::map<std::string, std::string> nodes_to_drain(const HealthFindings& findings) {
+std::map<std::string, std::string> nodes_to_drain(const Findings& findings) {
     std::map<std::string, std::string> reasons;
-    for (const HealthFinding& finding : findings) {
-        if (!finding.error || !finding.proved) continue;
+    for (const Finding& finding : findings) {
+        if (!finding.is_error() || !finding.proved) continue;
         for (const std::string& host : finding.hosts)
             reasons.emplace(host,
                             printable(fmt::format("nccl-diag: {}: {:.160}", finding.cause, finding.summary)));

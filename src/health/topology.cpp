@@ -202,7 +202,13 @@ Routes routes_of(const NodeInfo& node, const std::map<std::string, std::string>&
             const std::string summary = fmt::format("{} reached {} by {}, where {} allows {}", route.from,
                                                     route.to, route.logged, route.distance, route.expected);
             constexpr const char* next = "run `nccl-diag env` in the job, and `nccl-diag check` on the node";
-            result.findings.push_back({"slow-path", summary, next, {logged.host}, route.from, true, false});
+            result.findings.push_back({.severity = Severity::error,
+                                       .summary = summary,
+                                       .next = next,
+                                       .cause = "slow-path",
+                                       .hosts = {logged.host},
+                                       .device = route.from,
+                                       .proved = false});
         }
     }
     while (!taken.empty()) {

@@ -2,7 +2,7 @@
 
 #include <set>
 
-#include "evidence/health_finding.h"
+#include "evidence/finding.h"
 #include "health/node_info.h"
 
 namespace nccl_diag::health {
@@ -48,7 +48,7 @@ struct Route {
 
 struct Routes {
     std::vector<Route> routes;
-    HealthFindings findings;
+    Findings findings;
 };
 
 /// Each pair of GPUs and each GPU with each adapter, under `variables`, NCCL's settings by name.

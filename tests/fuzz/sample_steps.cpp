@@ -16,7 +16,7 @@ Evidence step_with_set_up() {
         task.connect_test_port = 4000;
         task.connect_tests = {{.task = 1, .address = "10.0.0.2", .port = 4000, .reached = false}};
         task.setup = Setup{.variables = {{.name = "NCCL_IB_HCA", .value = "mlx5"}},
-                           .findings = {{.variable = "NCCL_IB_HCA", .message = "names no adapter"}}};
+                           .findings = {{.variable = "NCCL_IB_HCA", .summary = "names no adapter"}}};
         Process& process = task.processes.front();
         process.log.address = address;
         process.log.stages = {{InitStage::rendezvous, {2}}};

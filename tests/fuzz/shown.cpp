@@ -27,8 +27,8 @@ void expect_harmless(std::string_view text) {
 
 /// A verdict may quote what an agent has found.
 bool has_wordless_finding(const Evidence& evidence) {
-    const auto any_in = [](const std::vector<SetupFinding>& findings) {
-        return std::ranges::any_of(findings, &std::string::empty, &SetupFinding::message);
+    const auto any_in = [](const std::vector<Finding>& findings) {
+        return std::ranges::any_of(findings, &std::string::empty, &Finding::summary);
     };
     return std::ranges::any_of(evidence.tasks, [&](const Task& task) {
         return task.setup && (any_in(task.setup->findings) ||

@@ -81,8 +81,8 @@ void SetupCheck::take_launch(std::optional<Setup> result) {
     }
     waiting_task_.reset();
     setup_ = std::move(result).value_or(Setup{
-        .findings = {{.message = "the settings were not checked, as this node's files gave no answer in time",
-                      .fix = "look at the node's kernel log"}}});
+        .findings = {{.summary = "the settings were not checked, as this node's files gave no answer in time",
+                      .next = "look at the node's kernel log"}}});
 }
 
 void SetupCheck::take_processes(const Setup& result) {
@@ -152,7 +152,7 @@ void SetupCheck::print_findings() {
     if (!setup_ || printed_ || (setup_->refused ? options_.local_task : options_.task) != 0) return;
     printed_ = true;
     std::string text;
-    for (const SetupFinding& finding : setup_->findings) {
+    for (const Finding& finding : setup_->findings) {
         text += "nccl-diag: ";
         for (const std::string& line : env::lines_of(finding, options_.node)) {
             text += line + '\n';

@@ -130,7 +130,7 @@ int run(NamedArguments arguments) {
     gather_facts(collectives, measured);
     // Only rank 0 may fail: another rank's failure could make the launcher end rank 0 before it has printed.
     if (job.rank != 0) return 0;
-    const HealthFindings findings = judge(measured, net, baseline, slow_percent);
+    const Findings findings = judge(measured, net, baseline, slow_percent);
     const std::string result = result_json(measured, findings);
     write_all(STDOUT_FILENO, json ? result : summary_text(measured, findings));
     if (!save.empty()) replace_file(save, result);

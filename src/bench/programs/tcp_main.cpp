@@ -3,6 +3,7 @@
 #include <netinet/in.h>
 
 #include <system_error>
+#include <thread>
 
 #include "bench/test_start.h"
 #include "report/commands/bench.h"
@@ -15,6 +16,8 @@
 namespace nccl_diag::bench {
 namespace {
 
+const auto started_at = std::chrono::steady_clock::now();
+constexpr std::chrono::seconds peers_start_time(3);
 constexpr double sending_seconds = 1;
 constexpr std::size_t pattern_size = 262'139;
 constexpr int stream_flags = SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK;
@@ -140,5 +143,8 @@ int main(int argc, char** argv) try {
     return write_all(STDOUT_FILENO, result) ? 0 : 1;
 } catch (const std::exception& error) {
     fprintf(stderr, "nccl-diag: %s\n", error.what());
+    // srun kills the peers when this task fails. Without a route that is at once, and a peer that has not yet
+    // announced its start would make the trial count as not started.
+    std::this_thread::sleep_until(nccl_diag::bench::started_at + nccl_diag::bench::peers_start_time);
     return 1;
 }

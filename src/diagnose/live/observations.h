@@ -64,6 +64,6 @@ void observe_differences(const ProcRefs& ids, Incident& incident);
 void observe_clash(Reason clash, Incident& incident);
 
 /// A note on an init that has finished but took long, with the stage that took most of it.
-std::optional<SetupFinding> slow_init(const JobView& job);
+std::optional<Finding> slow_init(const JobView& job);
 
 }  // namespace nccl_diag

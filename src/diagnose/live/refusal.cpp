@@ -33,16 +33,16 @@ std::optional<Verdict> refusal(const Evidence& evidence) {
     for (const Task& task : evidence.tasks) {
         if (!task.setup || !task.setup->refused) continue;
         if (!all) verdict.subject.who.push_back({.host = RankProcess{.task = &task}.host()});
-        for (const SetupFinding& error : task.setup->findings) {
-            if (error.severity != SetupSeverity::error || variables.size() == max_errors_shown ||
+        for (const Finding& error : task.setup->findings) {
+            if (error.severity != Severity::error || variables.size() == max_errors_shown ||
                 !variables.insert(error.variable).second)
                 continue;
             if (variables.size() == 1) {
-                set_cause(verdict, error.cause);
-                verdict.subject.value = error.message;
+                set_cause(verdict, cause_with_id(error.cause));
+                verdict.subject.value = error.summary;
             } else {
                 verdict.details.push_back(
-                    {Detail::also, {.value = error.message, .summary = Reason::as_reported}});
+                    {Detail::also, {.value = error.summary, .summary = Reason::as_reported}});
             }
             std::ranges::move(advice_on(error), std::back_inserter(verdict.next));
         }

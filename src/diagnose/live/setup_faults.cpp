@@ -16,7 +16,7 @@ bool was_handed_error(const JobView& job, const Process& process) {
     });
 }
 
-std::optional<SetupFinding> fatal_finding(const JobView& job, ProcRef id) {
+std::optional<Finding> fatal_finding(const JobView& job, ProcRef id) {
     const Process& process = job.process(id);
     const bool bus_error = process.exit && process.exit->signal == SIGBUS;
     // The environment is recorded at the first call, which may be the one that asks for an id.
@@ -26,9 +26,8 @@ std::optional<SetupFinding> fatal_finding(const JobView& job, ProcRef id) {
             : was_handed_error(job, process) && !std::ranges::any_of(process.communicators, is_sound);
     if (checked_setup(job.at(id)) == nullptr || (!bus_error && !(in_nccl && process.log.events.empty())))
         return std::nullopt;
-    for (const env::Finding& finding : own_findings(job, id)) {
-        if (bus_error ? finding.cause != Cause::shm_exhausted : finding.severity != env::Severity::error)
-            continue;
+    for (const Finding& finding : own_findings(job, id)) {
+        if (bus_error ? !finding.is(Cause::shm_exhausted) : finding.severity != Severity::error) continue;
         return finding;
     }
     return std::nullopt;
@@ -47,14 +46,12 @@ bool has_failed(const JobView& job, ProcRef id) {
 std::optional<SetupFault> wrong_setting(const JobView& job, const ProcRefs& ids) {
     std::optional<SetupFault> fault;
     for (const ProcRef id : ids) {
-        const std::optional<SetupFinding> finding =
-            has_failed(job, id) ? fatal_finding(job, id) : std::nullopt;
+        const std::optional<Finding> finding = has_failed(job, id) ? fatal_finding(job, id) : std::nullopt;
         if (finding && !fault) fault = {.finding = *finding};
         if (finding && finding->cause == fault->finding.cause) fault->who.push_back(job.id_of(id));
     }
     if (!fault) return fault;
-    const bool of_settings =
-        fault->finding.cause == Cause::bad_env || fault->finding.cause == Cause::wrong_interface;
+    const bool of_settings = fault->finding.is(Cause::bad_env) || fault->finding.is(Cause::wrong_interface);
     if (of_settings &&
         (fault->who.size() >= job.ranks().size() || all_launched_with_wrong(job, fault->finding.variable)))
         fault->who.clear();
@@ -78,7 +75,7 @@ void observe_differences(const ProcRefs& ids, Incident& incident) {
 
 void observe_clash(Reason clash, Incident& incident) {
     for (SetupFault& fault : serious_differences(incident.job, incident.job.ranks())) {
-        if (fault.finding.cause != cause_of(clash)) continue;
+        if (!fault.finding.is(cause_of(clash))) continue;
         fault.reason = Reason::software_differs;
         cite(fault.support.details,
              only(incident.events.all(), [&](const FaultEvent* event) { return event->reason == clash; }), 1);

@@ -80,7 +80,7 @@ std::string rank_name(const RankProcess& proc) {
 
 }  // namespace
 
-std::optional<SetupFinding> slow_init(const JobView& job) {
+std::optional<Finding> slow_init(const JobView& job) {
     std::map<ProcRef, Timings> ranks;
     for (const ProcRef id : job.ranks()) {
         const LogFacts& log = job.process(id).log;
@@ -97,10 +97,10 @@ std::optional<SetupFinding> slow_init(const JobView& job) {
     const Seconds whole = first->second.at("total");
     const Seconds slow = std::max(job.notice(), min_slow_init);
     const auto finding = [&](const std::string& how, std::string_view advice) {
-        return SetupFinding{.message = env::shown(fmt::format("NCCL's init took {}; its slowest stage was {}",
-                                                              duration_text(whole), how)),
-                            .fix = std::string(advice),
-                            .cause = Cause::init_stall};
+        return Finding{.summary = env::shown(fmt::format("NCCL's init took {}; its slowest stage was {}",
+                                                         duration_text(whole), how)),
+                       .next = std::string(advice),
+                       .cause = row_of(Cause::init_stall).id};
     };
     if (own < slow && whole < std::max(slow, notices_for_late_ranks * job.notice())) return std::nullopt;
     if (own < whole / 2 && whole - own >= slow)

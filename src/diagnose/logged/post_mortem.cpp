@@ -23,13 +23,13 @@ void observe_differences(LogIndex& log) {
     // A network or a release says more than the setting that may be behind it.
     SetupFault& fault =
         log.setup_faults.emplace_back(std::ranges::min(faults, {}, [](const SetupFault& each) {
-            return std::pair(!each.finding.variable.empty(), each.finding.cause != Cause::transport_mismatch);
+            return std::pair(!each.finding.variable.empty(), !each.finding.is(Cause::transport_mismatch));
         }));
     fault.reason = Reason::software_differs;
     fault.support.certainty = Certainty::likely;
-    const Quote KeyLines::*line = !fault.finding.variable.empty()                  ? &KeyLines::progress
-                                  : fault.finding.cause == Cause::version_mismatch ? &KeyLines::version
-                                                                                   : &KeyLines::network;
+    const Quote KeyLines::*line = !fault.finding.variable.empty()             ? &KeyLines::progress
+                                  : fault.finding.is(Cause::version_mismatch) ? &KeyLines::version
+                                                                              : &KeyLines::network;
     const ProcRefs odd = procs_named(job, log.procs, fault.finding);
     const ProcRefs usual = only(log.procs, [&](ProcRef id) {
         return !std::ranges::binary_search(odd, id) && (job.key_lines(id).*line).line != 0;

@@ -83,10 +83,10 @@ RankIds named_as_sharing(const Incident& incident, const Events& warnings) {
 /// Adds the setting that brought the warning about, and gives its name if our checks find it wrong.
 std::string explain_by_settings(const JobView& job, ProcRef id, const WarningRow& row, Verdict& verdict) {
     const Strings variables = split(row.variables, " ");
-    for (const SetupFinding& finding : own_findings(job, id)) {
-        const bool same_cause = finding.cause == verdict.cause && finding.cause != Cause::bad_env;
+    for (const Finding& finding : own_findings(job, id)) {
+        const bool same_cause = finding.is(verdict.cause) && !finding.is(Cause::bad_env);
         if (!same_cause && std::ranges::count(variables, finding.variable) == 0) continue;
-        verdict.details.push_back({Detail::text, {.value = finding.message}});
+        verdict.details.push_back({Detail::text, {.value = finding.summary}});
         verdict.next = advice_on(finding);
         return finding.variable;
     }
@@ -147,8 +147,8 @@ void setup_fault(const Incident& incident, Verdicts& verdicts) {
     add_surest_warning(incident, true, verdicts);
     for (const SetupFault& fault : incident.setup_faults) {
         Verdict& verdict = verdicts.emplace_back(
-            verdict_on(fault.reason, {.who = fault.who, .value = fault.finding.message}, fault.support));
-        set_cause(verdict, fault.finding.cause);
+            verdict_on(fault.reason, {.who = fault.who, .value = fault.finding.summary}, fault.support));
+        set_cause(verdict, cause_with_id(fault.finding.cause));
         verdict.next = advice_on(fault.finding);
     }
 }

@@ -57,8 +57,8 @@ Preflight preflight_for_release(const LiveTask& task, Workload& workload) {
 
 /// Whether the finding is only that a node has more tasks than GPUs. Not every task need be a rank, so only
 /// the ranks themselves can show that they share a GPU.
-bool is_guess_at_gpu_sharing(const env::Finding& finding) {
-    return finding.cause == Cause::duplicate_gpu && finding.variable.empty();
+bool is_guess_at_gpu_sharing(const Finding& finding) {
+    return finding.is(Cause::duplicate_gpu) && finding.variable.empty();
 }
 
 void record(Setup& setup, const env::Environment& environment) {
@@ -70,14 +70,13 @@ void record(Setup& setup, const env::Environment& environment) {
     }
 }
 
-env::Findings findings_to_report(const LiveTask& task, const Preflight& preflight) {
-    env::Findings findings =
-        task.settings.env == EnvCheck::off ? preflight.plan.findings : preflight.findings;
+Findings findings_to_report(const LiveTask& task, const Preflight& preflight) {
+    Findings findings = task.settings.env == EnvCheck::off ? preflight.plan.findings : preflight.findings;
     env::drop_notes(findings);
     // A container's NCCL cannot be seen yet, so the check of each process judges the names that it may read.
     const Strings deferred =
         task.job.in_container ? env::unrecognised_names(preflight.environment, task.job) : Strings();
-    std::erase_if(findings, [&](const env::Finding& finding) {
+    std::erase_if(findings, [&](const Finding& finding) {
         if (std::ranges::count(deferred, finding.variable) != 0) return true;
         if (is_guess_at_gpu_sharing(finding)) return !task.job.gpus_per_node;
         // A step without GPUs may never use NCCL, so findings about the node wait until it does.
@@ -147,8 +146,8 @@ Setup check_launch(const LiveTask& task) {
     Setup setup{
         .findings = findings_to_report(task, preflight), .checked = checks, .network_id = network_id()};
     const bool strict = task.settings.env == EnvCheck::strict;
-    setup.refused = task.settings.mode == Mode::on &&
-                    (preflight.plan.refused || (strict && env::has_error(setup.findings)));
+    setup.refused =
+        task.settings.mode == Mode::on && (preflight.plan.refused || (strict && any_error(setup.findings)));
     record(setup, preflight.environment);
     record(setup, handed_over(env::ours_variable));
     return setup;

@@ -11,14 +11,14 @@ namespace {
 constexpr env::Version oldest_known{2, 12, 7};
 constexpr Seconds release_timeout = 2;
 
-env::Findings read_config_files(const Workload& workload, env::Environment& environment) {
+Findings read_config_files(const Workload& workload, env::Environment& environment) {
     const env::Version nccl = workload.job.nccl.value_or(env::newest_known);
     const std::string home = env::value_of(environment, "HOME").value_or(workload.home);
     // An unknown release may be on either side of the one that changed where home is.
     std::vector<std::string> homes;
     if (nccl >= env::Version{2, 30} || workload.home.empty()) homes.push_back(home);
     if (!workload.job.nccl || nccl < env::Version{2, 30}) homes.push_back(workload.home);
-    env::Findings findings;
+    Findings findings;
     for (const std::string& path : env::config_paths(environment, nccl, homes, workload.job.rccl)) {
         const auto text =
             read_plain_file(under_root(workload.reading.root, path), env::max_config_file_length);
@@ -60,11 +60,11 @@ Preflight run_preflight(const Workload& workload) {
 bool release_matters(const env::Environment& environment, env::Job job) {
     job.nccl = env::newest_known;
     if (!env::unrecognised_names(environment, job).empty()) return true;
-    env::Findings findings = env::validate(environment, job, nullptr);
+    Findings findings = env::validate(environment, job, nullptr);
     env::drop_notes(findings);
     if (findings.empty()) return false;
     job.nccl = oldest_known;
-    const env::Findings of_oldest = env::validate(environment, job, nullptr);
+    const Findings of_oldest = env::validate(environment, job, nullptr);
     return std::ranges::any_of(findings,
                                [&](auto& each) { return std::ranges::count(of_oldest, each) == 0; });
 }

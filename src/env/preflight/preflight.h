@@ -21,7 +21,7 @@ struct Workload {
 struct Preflight {
     env::Environment environment;  ///< With the config files' settings and the plan's.
     env::Plan plan;
-    env::Findings findings;  ///< The plan's among them.
+    Findings findings;  ///< The plan's among them.
     std::optional<HostFacts> host;
 };
 

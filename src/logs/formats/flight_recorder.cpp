@@ -198,7 +198,6 @@ void read_flight_record(ParseState& parsed, Value dump) {
         if (!progress.whole_job && description != "undefined")
             progress.description = description.substr(0, 64);
         read_members(parsed, config, rank, progress);
-        std::optional<std::uint64_t> local_id = name == "0" ? std::optional(0) : std::nullopt;
         if (!own.empty()) {
             for (const Value entry : own) {
                 if (!is_p2p(entry)) progress.issued = std::max(progress.issued, sequence_of(entry));
@@ -207,11 +206,11 @@ void read_flight_record(ParseState& parsed, Value dump) {
             progress.calls = {
                 .count = progress.issued,
                 .history = recorded_history(own, progress.issued, window_for(parsed), progress.call_sites)};
-            local_id =
-                own.front()["pg_id"].exists() ? std::optional(count_in(own.front()["pg_id"])) : std::nullopt;
         }
-        parsed.progress_reports.push_back(
-            {std::move(progress), {.rank = rank}, parsed.file(), counts, local_id});
+        parsed.progress_reports.push_back({std::move(progress), {.rank = rank}, parsed.file(), counts});
+        auto& local_id = parsed.progress_reports.back().local_id;
+        if (own.empty() && name == "0") local_id = 0;
+        if (!own.empty() && own.front()["pg_id"].exists()) local_id = count_in(own.front()["pg_id"]);
     }
 }
 

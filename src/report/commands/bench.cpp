@@ -22,7 +22,7 @@ std::string row_text(const Row& row, int ranks) {
                        row.median * 1e6, row.p99 * 1e6, row.algorithm_rate(), row.bus_rate(ranks), row.wrong);
 }
 
-std::string summary_text(const Measurement& measured, const HealthFindings& findings) {
+std::string summary_text(const Measurement& measured, const Findings& findings) {
     if (measured.ranks == 1)
         return "\nOne rank uses no transport: these are copies within its GPU.\n" +
                health_findings_text(findings);
@@ -38,7 +38,7 @@ std::string summary_text(const Measurement& measured, const HealthFindings& find
     return text + health_findings_text(findings);
 }
 
-std::string result_json(const Measurement& measured, const HealthFindings& findings) {
+std::string result_json(const Measurement& measured, const Findings& findings) {
     OrderedJson rows = OrderedJson::array();
     for (const Row& row : measured.rows) {
         rows.push_back({{"operation", enum_name(row.collective)},

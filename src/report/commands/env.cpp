@@ -65,10 +65,10 @@ std::string unread_text(const EnvAnswer& answer) {
 }
 
 std::string env_summary(const EnvAnswer& answer) {
-    const auto count = [&](env::Severity severity) {
-        return std::ranges::count(answer.findings, severity, &env::Finding::severity);
+    const auto count = [&](Severity severity) {
+        return std::ranges::count(answer.findings, severity, &Finding::severity);
     };
-    const auto errors = count(env::Severity::error), warnings = count(env::Severity::warning);
+    const auto errors = count(Severity::error), warnings = count(Severity::warning);
     const std::string counts = count_text(errors, "error") + ", " + count_text(warnings, "warning");
     if (const auto unread = unread_of(answer); !unread.empty())
         return fmt::format("{} in what was read; {} not read", counts, count_text(unread.size(), "part"));
@@ -77,9 +77,9 @@ std::string env_summary(const EnvAnswer& answer) {
 
 }  // namespace
 
-std::string findings_text(const env::Findings& findings, env::Severity min_severity) {
+std::string findings_text(const Findings& findings, Severity min_severity) {
     std::string text;
-    for (const env::Finding& finding : findings) {
+    for (const Finding& finding : findings) {
         if (finding.severity >= min_severity) text += join(env::lines_of(finding), "\n") + '\n';
     }
     return text;
@@ -94,7 +94,7 @@ std::string env_text(const EnvAnswer& answer) {
         text += fmt::format("  {:<44}  # {}\n", env::shown(row.name + "=" + value),
                             env::shown(origin_text(row.variable)));
     }
-    return text + '\n' + findings_text(answer.findings, env::Severity::note) + unread_text(answer) +
+    return text + '\n' + findings_text(answer.findings, Severity::note) + unread_text(answer) +
            env_summary(answer) + '\n';
 }
 
@@ -102,11 +102,11 @@ std::string env_json(const EnvAnswer& answer) {
     OrderedJson json{{"schema", 1}, {"findings", OrderedJson::array()}, {"plan", OrderedJson::array()}};
     if (answer.job.nccl) json["nccl"] = env::to_text(*answer.job.nccl);
     if (answer.job.nodes) json["nodes"] = *answer.job.nodes;
-    for (const env::Finding& finding : answer.findings) {
+    for (const Finding& finding : answer.findings) {
         json["findings"].push_back({{"variable", finding.variable},
-                                    {"severity", env::id_of(finding.severity)},
-                                    {"message", finding.message},
-                                    {"fix", finding.fix},
+                                    {"severity", enum_name(finding.severity)},
+                                    {"message", finding.summary},
+                                    {"fix", finding.next},
                                     {"place", finding.place}});
     }
     for (const auto& [group, name, variable] : plan_rows(answer)) {
@@ -129,10 +129,10 @@ std::string env_json(const EnvAnswer& answer) {
 }
 
 std::string env_export_notes(const EnvAnswer& answer) {
-    env::Findings shown = answer.findings;
+    Findings shown = answer.findings;
     env::drop_notes(shown);
     env::merge(shown, answer.plan.findings);
-    return findings_text(shown, env::Severity::note) + unread_text(answer);
+    return findings_text(shown, Severity::note) + unread_text(answer);
 }
 
 }  // namespace nccl_diag

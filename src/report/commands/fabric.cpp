@@ -145,7 +145,7 @@ std::string traffic_json(const Traffic& traffic) {
 
 std::string traffic_page(const Traffic& traffic) {
     std::string body;
-    for (const HealthFinding& finding : traffic.findings)
+    for (const Finding& finding : traffic.findings)
         body +=
             fmt::format("<p><b>{}</b> {}</p>\n", html_escaped(finding.cause), html_escaped(finding.summary));
     body +=

@@ -20,11 +20,11 @@ void make_whole_numbers_integers(OrderedJson& json) {
 
 }  // namespace
 
-std::string health_json(const HealthFindings& findings, const OrderedJson& members) {
+std::string health_json(const Findings& findings, const OrderedJson& members) {
     OrderedJson json{{"schema", 1}, {"findings", OrderedJson::array()}};
-    for (const HealthFinding& finding : findings) {
-        FindingJson shown{finding.cause, finding.error ? "error" : "warning",
-                          finding.proved ? "proved" : "likely", finding.summary};
+    for (const Finding& finding : findings) {
+        FindingJson shown{finding.cause, enum_name(finding.severity), finding.proved ? "proved" : "likely",
+                          finding.summary};
         for (const std::string& host : finding.hosts)
             shown.culprits.push_back({.host = host, .device = finding.device});
         if (!finding.next.empty()) shown.next = {finding.next};
@@ -35,10 +35,10 @@ std::string health_json(const HealthFindings& findings, const OrderedJson& membe
     return json_text(json, JsonLayout::one_line);
 }
 
-std::string health_findings_text(const HealthFindings& findings) {
+std::string health_findings_text(const Findings& findings) {
     std::string text;
-    for (const HealthFinding& finding : findings) {
-        text += fmt::format("\n{}: {}  [{}]\n", finding.error ? "Error" : "Warning",
+    for (const Finding& finding : findings) {
+        text += fmt::format("\n{}: {}  [{}]\n", finding.is_error() ? "Error" : "Warning",
                             printable(finding.summary), printable(finding.cause));
         if (!finding.next.empty()) text += "  Next: " + printable(finding.next) + '\n';
     }

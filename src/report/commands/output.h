@@ -45,7 +45,7 @@ std::string traffic_page(const fabric::Traffic& traffic);
 std::string dry_run_output(bool as_json, const std::vector<std::vector<std::string>>& commands,
                            std::string note = {});
 
-std::string findings_text(const env::Findings& findings, env::Severity min_severity);
+std::string findings_text(const Findings& findings, Severity min_severity);
 std::string env_text(const EnvAnswer& answer);
 std::string env_json(const EnvAnswer& answer);
 /// What `env --export` writes on stderr.

@@ -83,8 +83,8 @@ std::string sweep_page(const Sweep& sweep, const std::vector<NodeRow>& nodes, co
                        const std::string& table) {
     constexpr std::size_t cell = 18, margin = 130;
     std::string body, drawing;
-    for (const HealthFinding& finding : sweep.findings)
-        body += fmt::format("<p>{} <b>{}</b>: {}</p>\n", finding.error ? "error" : "warning",
+    for (const Finding& finding : sweep.findings)
+        body += fmt::format("<p>{} <b>{}</b>: {}</p>\n", enum_name(finding.severity),
                             html_escaped(finding.cause), html_escaped(finding.summary));
     if (!exclude.empty()) body += "<p><code>--exclude=" + html_escaped(exclude) + "</code></p>\n";
     for (std::size_t index = 0; index < nodes.size(); ++index) {

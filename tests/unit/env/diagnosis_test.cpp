@@ -26,7 +26,7 @@ std::string told_of_init(const std::vector<Timings>& ranks, bool checked = true)
     }
     std::string text;
     for (const SetupNotice& notice : setup_notices(evidence))
-        text += notice.finding.message;
+        text += notice.finding.summary;
     return text;
 }
 

@@ -36,7 +36,7 @@ inline std::string told(const Findings& findings) {
     std::string text;
     for (const Finding& each : findings) {
         if (each.severity != Severity::note)
-            text += std::string(env::id_of(each.severity)) + ": " + each.message + " => " + each.fix + "\n";
+            text += std::string(enum_name(each.severity)) + ": " + each.summary + " => " + each.next + "\n";
     }
     return text;
 }

@@ -121,7 +121,7 @@ TEST_CASE("ranks are compared by what NCCL makes of their settings") {
         job.logs[0].version = job.logs[1].version = "2.28.9+cuda13.0";
         job.logs[3].version = "2.27.5+cuda13.0";
         const Finding finding = job.compared().at(0);
-        CHECK(finding.cause == Cause::version_mismatch);
+        CHECK(finding.is(Cause::version_mismatch));
         CHECK(finding.ranks == std::vector{3});
     }
     SECTION("addresses") {

@@ -30,7 +30,7 @@ TEST_CASE("a run is held against its preset, its links and its baseline") {
                          .link_gigabits = 400};
     const auto causes = [&](const std::string& net, const std::optional<Baseline>& baseline) {
         std::string text;
-        for (const HealthFinding& finding : judge(measured, net, baseline, 80))
+        for (const Finding& finding : judge(measured, net, baseline, 80))
             text += finding.cause;
         return text;
     };

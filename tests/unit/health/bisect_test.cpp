@@ -11,7 +11,7 @@ namespace {
 
 std::string conclusions(const Bisection& found) {
     std::string text;
-    for (const HealthFinding& finding : found.findings)
+    for (const Finding& finding : found.findings)
         text += finding.cause + (finding.device.empty() ? "" : " " + finding.device) + ";";
     return text;
 }
@@ -45,7 +45,7 @@ TEST_CASE("a fault that strikes half the time seldom misleads") {
         const auto passes = [&](const Switch* change) {
             return (change != nullptr && change->name == "ib") || random() % 2 == 0;
         };
-        for (const HealthFinding& finding : bisect(all, 80, passes).findings) {
+        for (const Finding& finding : bisect(all, 80, passes).findings) {
             if (finding.cause == "switch-matters") ++(finding.device == "ib" ? right : wrong);
         }
     }

@@ -25,8 +25,8 @@ TrialResult sound_cluster() {
     return trial;
 }
 
-HealthFinding only_finding(const TrialResult& trial) {
-    const HealthFindings found = judge_trial(trial).findings;
+Finding only_finding(const TrialResult& trial) {
+    const Findings found = judge_trial(trial).findings;
     REQUIRE(found.size() == 1);
     return found.front();
 }
@@ -44,9 +44,9 @@ TEST_CASE("doctor names a node once, for the first thing that failed there") {
     TrialResult trial = sound_cluster();
     TrialTask& task = trial.tasks[1];
     const auto expect = [&](const std::string& cause, bool error) {
-        const HealthFinding finding = only_finding(trial);
+        const Finding finding = only_finding(trial);
         CHECK(finding.cause == cause);
-        CHECK(finding.error == error);
+        CHECK(finding.is_error() == error);
         CHECK(finding.hosts == std::vector<std::string>{"n2"});
     };
     task.traced = false;

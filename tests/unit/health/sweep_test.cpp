@@ -155,7 +155,7 @@ TEST_CASE("a node whose test cannot start is untested, and its partners are good
 TEST_CASE("a node that ran no check is lost only if it runs nothing else") {
     std::vector<NodeResult> nodes{{{"n1"}}, {{"n2"}}};
     nodes[1].lost = true;
-    const HealthFindings findings = compare_nodes(nodes, true, "");
+    const Findings findings = compare_nodes(nodes, true, "");
     CHECK(findings.at(0).cause == "untested");
     CHECK(excluded_nodes(findings) == std::set<std::string>{"n2"});
     CHECK(nodes_to_drain(findings).size() == 1);
@@ -224,7 +224,7 @@ TEST_CASE("a slow switch with over a third of the nodes is named, and one with h
         CHECK(Simulation{.slow_switch = 0}.search(80, all_pairs).groups.at(0).size() == 32);
         const Sweep halves = swept(Simulation{.slow_switch = 0}.search(64, all_pairs), 64);
         REQUIRE(halves.findings.size() == 1);
-        CHECK((halves.findings[0].cause == "slow-path" && !halves.findings[0].error));
+        CHECK((halves.findings[0].cause == "slow-path" && !halves.findings[0].is_error()));
     }
 }
 
@@ -282,7 +282,7 @@ TEST_CASE("a slow switch is told from the bad nodes behind it") {
 TEST_CASE("a reason for draining is one short line, whatever a node has printed") {
     const std::string summary = "one\ntwo\x1b" + std::string(900, 'x');
     const std::string reason =
-        nodes_to_drain({{.cause = "failed", .summary = summary, .hosts = {"n1"}}}).at("n1");
+        nodes_to_drain({{.severity = Severity::error, .summary = summary, .cause = "failed", .hosts = {"n1"}}}).at("n1");
     CHECK((reason.starts_with("nccl-diag: failed: one?two?x") && reason.size() < 200));
 }
 
@@ -318,7 +318,7 @@ TEST_CASE("a node is compared with those of its own kind") {
                          true,
                          parse_json<StepReport>(std::string("{\"node\": {") + facts + "}}").value()});
     }
-    const HealthFindings findings = compare_nodes(nodes, true, "");
+    const Findings findings = compare_nodes(nodes, true, "");
     CHECK(excluded_nodes(findings) == std::set<std::string>{"n2"});
     CHECK(contains(health_findings_text(findings), "Warning: n1: kernel 5, where n[0,2] have 6"));
     CHECK(leaves_by_node("SwitchName=a Level=0 LinkSpeed=1 Nodes=n[1-2]\nSwitchName=top Level=1 Nodes=n[1-2] "
