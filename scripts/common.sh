@@ -33,3 +33,6 @@ compile_jobs() {
 minutes() { printf '%d:%02d' $(($1 / 60)) $(($1 % 60)); }
 
 heading() { printf '\n== %s (%s)\n' "$*" "$(minutes $SECONDS)"; }
+
+# Release 22 passes over system headers, which halves its time. Ubuntu 24.04 lacks it.
+clang_tidy() { if grep -qx ID=debian /etc/os-release; then echo clang-tidy-22; else echo clang-tidy-16; fi; }

@@ -104,6 +104,7 @@ void keep_worst(const JobView& job, std::vector<Stall>& stalls) {
     }
     std::ranges::sort(order);
     std::vector<Stall> kept;
+    kept.reserve(max_judged);
     for (std::size_t i = 0; i < max_judged; ++i) {
         kept.push_back(std::move(stalls[std::get<std::size_t>(order[i])]));
     }
@@ -260,8 +261,10 @@ Seconds still_at_the_end(const JobView& job) {
 }
 
 /// How a step was ended from outside, if it was.
-std::optional<Reason> ending_of(const Evidence& evidence) {
-    if (!evidence.over || !is_terminated(evidence)) return std::nullopt;
+std::optional<Reason> ending_of(const JobView& job) {
+    const Evidence& evidence = job.evidence();
+    if (!evidence.over || !job.terminated()) return std::nullopt;
+    if (!is_terminated(evidence)) return Reason::step_killed;
     if (evidence.slurm_ending == SlurmEnding::time_limit) return Reason::time_limit;
     if (evidence.slurm_ending == SlurmEnding::preempted) return Reason::preempted;
     const auto was_interrupted = [](const Task& task) {
@@ -282,7 +285,7 @@ Verdict nothing_wrong(const JobView& job) {
                 .subject = {.duration = still},
                 .stalled_for = still};
     if (!uses_nccl(evidence)) return {.reason = Reason::nccl_unused};
-    return {.reason = Reason::no_fault, .subject = {.summary = ending_of(evidence)}};
+    return {.reason = Reason::no_fault, .subject = {.summary = ending_of(job)}};
 }
 
 }  // namespace

@@ -172,6 +172,7 @@ GpuInventory read_gpu_health(const std::string& library) {
         return {.error = fmt::format("{} {}", nvml.status, describe != nullptr ? describe(nvml.status) : "")};
     }
     std::vector<GpuHealth> gpus;
+    gpus.reserve(nvml.devices.size());
     for (unsigned index = 0; index < nvml.devices.size(); ++index)
         gpus.push_back(health_of(nvml.devices[index], index));
     return {.gpus = gpus};

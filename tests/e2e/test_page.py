@@ -102,7 +102,7 @@ def test_the_page_of_a_plain_log(show, tmp_path):
     assert "slurm-7.out:21: srun: error: n3: task 2: Killed" in page.inner_text("#logs")
 
     log.write_text("Traceback (most recent call last):\nRuntimeError: NCCL error: unhandled system error\n")
-    assert texts(show(log), "#verdict .cause") == ["unknown"]
+    assert texts(show(log), "#verdict .cause") == ["nccl-error"]
 
 
 @pytest.mark.parametrize(("ranks", "culprit"), [(1024, 901), slow(16384, 9301)])

@@ -2,6 +2,7 @@
 
 import json
 import re
+import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
@@ -300,6 +301,9 @@ def test_a_fault_gets_the_same_verdict_live_and_from_its_logs(cluster, case):
         (on_n3,) = [culprit for culprit in live["culprits"] if culprit["host"] == "n3"]
         assert on_n3["device"].startswith(case.device)
 
+    if case.cause == "rdma-error":
+        # Stamps in two files show that the error came before the end only if they differ by over 2 s.
+        time.sleep(1.5)
     case.end(cluster)
     logged = report_from_logs(cluster, step)["verdict"]
     if case.not_in_logs:

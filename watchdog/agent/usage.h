@@ -62,7 +62,7 @@ double gain(Count before, Count after) {
 
 /// The entry for `key`, or one at zero for what has only just appeared.
 template <typename Key, typename Totals>
-const Totals& totals_of(const std::map<Key, Totals>& all, Key key) {
+const Totals& totals_of(const std::map<Key, Totals>& all, const Key& key) {
     static const Totals none{};
     const auto found = all.find(key);
     return found != all.end() ? found->second : none;

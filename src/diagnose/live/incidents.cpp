@@ -188,6 +188,9 @@ std::optional<Verdict> judge_failure(const JobView& job) {
     });
     if (const auto& own = job.process(first).log.events; !own.empty())
         cite(verdict->details, own.front().quote, job.id_of(first));
+    // A closed connection is the effect of something that was not seen, and no error of NCCL's own.
+    if (std::ranges::count(job.process(first).log.events, FaultKind::peer_closed, &FaultEvent::kind) != 0)
+        set_cause(*verdict, Cause::unknown);
     return verdict;
 }
 

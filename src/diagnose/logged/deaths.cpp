@@ -137,7 +137,7 @@ std::optional<Death> quiet_exit(const LogIndex& log, const Onset& trouble) {
 }
 
 /// The launcher's report says whose an exception without a rank is, if that rank then ended.
-Death death_by_exception(const LogIndex& log, Events events, const Onset& trouble) {
+Death death_by_exception(const LogIndex& log, const Events& events, const Onset& trouble) {
     RankIds who = origins_of(events);
     const bool has_no_rank = std::ranges::none_of(who, [](const RankId& id) { return id.rank.has_value(); });
     if (const std::optional<Death> end = has_no_rank ? quiet_exit(log, trouble) : std::nullopt;

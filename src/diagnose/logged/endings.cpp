@@ -165,6 +165,8 @@ Verdict unknown_ending(const LogIndex& log) {
         if (!is_last || logs.still_runs) cite(verdict.details, step.quote, {});
     }
     cite_last_lines(logs, verdict.details);
+    if (logs.last_lines.empty() && !log.procs.empty())
+        cite(verdict.details, log.job.key_lines(log.procs.back()).progress, log.job.id_of(log.procs.back()));
     return verdict;
 }
 

@@ -48,6 +48,7 @@ void add_gpu_failure(const Incident& incident, Verdicts& verdicts) {
         index.of({killed, out_of_memory}), [](const FaultEvent* event) { return event->code != SIGABRT; });
     const Events all = only(index.of({gpu_error, gpu_unclear}), [&](const FaultEvent* event) {
         if (any_killed && is_of_peers_memory(event)) return false;
+        if (event->reason == Reason::nvls_failed && incident.outlived_init) return false;
         return is_of_own_gpu(event) || (trouble.precedes(*event) != true && raised.precedes(*event) != true);
     });
     if (all.empty()) return;

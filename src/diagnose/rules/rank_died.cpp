@@ -51,9 +51,9 @@ int known_size(const Incident& incident) {
 
 Verdict verdict_on_death(const Incident& incident, Death death) {
     // The exception of a job's only rank is that of every rank, and says nothing of the host.
-    if (!incident.live && !death.exit && death.who.size() == 1 && death.who.front().rank &&
-        known_size(incident) == 1)
-        death.who.front().host.clear();
+    for (RankId& id : death.who) {
+        if (!incident.live && !death.exit && id.rank == 0 && known_size(incident) <= 1) id.host.clear();
+    }
     Verdict verdict = verdict_on(death.reason.value_or(reason_for(death.kind)),
                                  {.who = death.who,
                                   .site = death.site,

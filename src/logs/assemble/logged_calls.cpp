@@ -49,7 +49,7 @@ std::optional<Operation> parse_call(std::string_view function, std::string_view 
     Operation operation{.function = std::string(function), .count = *count, .type = std::string(type.name)};
     if (has(function, "Reduce"))
         operation.reduction = reductions.at(std::min(*reduction, reductions.size() - 1));
-    if (function == "Broadcast" || function == "Reduce") operation.root = *root;
+    if (function == "Broadcast" || function == "Reduce") operation.root = root;
     // Ranks may give different types to a collective that only moves bytes, so its size in bytes counts.
     operation.fingerprint = fingerprint_of(fmt::format("{} {} {} {} {}", function, *count * type.bytes,
                                                        operation.root.value_or(0), operation.reduction,

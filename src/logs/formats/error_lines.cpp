@@ -33,6 +33,13 @@ void add_own_failure(const LogLine& line, FaultEvent event) {
         if (line.traceback->is_uncaught) event.code = 1;
     }
     event.inconclusive = line.traceback == nullptr;
+    // A program that catches an error often logs it, with a word on what it does next.
+    if (event.inconclusive && event.code != 1 &&
+        has_any(lower(line.text), {"warning", "caught ", "skipping", "retrying", "ignoring"})) {
+        event.survived = true;
+        return line.hold_event(std::move(event));
+    }
+    if (event.code == 1 && line.traceback != nullptr) line.state.program_ended = true;
     // PyTorch puts the rank before a traceback only from its hook for uncaught exceptions.
     if (!labels.rank && !spawned) return line.hold_event(std::move(event));
     event.code = 1;
@@ -90,6 +97,7 @@ void read_banner(LogLine& line, const Groups& groups) {
 void add_exception(const LogLine& line, std::string_view name) {
     if (reports_an_end(name)) return;
     if (has(name, "DistBackend")) return line.add_event({.kind = FaultKind::nccl_failed});
+    if (has(line.text, "actor died unexpectedly")) return line.hold_event({.kind = FaultKind::peer_closed});
     if (is_passed_on(name, line.text)) return line.add_event({.kind = FaultKind::warning});
     // Ray follows its own exception with the frames of the task that raised, and that task's exception.
     if (has(name, "RayTask")) return line.state.tracebacks.announce(line.writer(), false);
@@ -123,6 +131,12 @@ void add_cuda_error(const LogLine& line, std::string_view words, FaultKind other
 }
 
 constinit const LineRules traceback_rules = {
+    // SGLang's workers print this, and then end the server.
+    {R"( hit an exception: Traceback \(most recent call last\))",
+     [](LogLine& line, const Groups& groups) {
+         begin_traceback(line, groups);
+         announce_traceback<false>(line, groups);
+     }},
     {R"(Traceback \(most recent call last\))", begin_traceback},
     {R"(Exception ignored (?:in|on|while)\b)", announce_traceback<true>},
     // multiprocessing and Hydra print these for an exception that ends the process.

@@ -123,6 +123,12 @@ void read_launcher_start(LogLine& line, const Groups&) {
     saw_worker(line.parsed, 0);
 }
 
+/// Only one process of a job prints such a line, so after an uncaught exception it begins another run.
+void read_program_start(LogLine& line, const Groups&) {
+    if (std::exchange(line.state.program_ended, false)) line.state.cancelled = true;
+    read_start(line);
+}
+
 void read_announced_rank(LogLine& line, const Groups& groups) {
     read_start(line);
     line.parsed.saw_rank(groups.number(1).value_or(-1));
@@ -156,8 +162,11 @@ constinit const LineRules launcher_rules = {
     {R"(will restart worker group)",
      [](LogLine& line, const Groups&) { line.parsed.mark_restart(line.number); }},
     // A rank may tell of the job's SIGTERM before the launcher does.
-    {R"(DataLoader worker \(pid \d+\) is killed by signal: Terminated|SIGTERMException|KeyboardInterrupt: terminated|Received SIGTERM|SIGTERM received|^INFO: +Shutting down$)",
+    {R"(DataLoader worker \(pid \d+\) is killed by signal: Terminated|SIGTERMException|KeyboardInterrupt: terminated|Received SIGTERM|SIGTERM received)",
      note_cancel<Reason::terminated, cancelled_by_launcher>},
+    {R"(^INFO: +Shutting down$)", note_cancel<Reason::server_stopped, cancelled_by_launcher>},
+    {R"((?:Engine core|Worker) proc \S+ died unexpectedly)", note_event<FaultKind::peer_closed>},
+    {R"(^nohup: ignoring input|Started a local Ray instance)", read_program_start},
     {R"(Received (?:Signals\.)?(\w*) ?death signal)", read_launcher_signal},
     {R"(SignalException: Process \d+ got signal: (\d+))", read_launcher_signal},
     {R"(Main process received (\w+), exiting)", read_launcher_signal},

@@ -20,6 +20,8 @@ std::optional<Seconds> stamp_within(std::string_view text) {
     for (std::size_t at = 0; at < std::min(text.size(), max_lead); ++at) {
         std::string_view rest = text.substr(at);
         if (at > 0 && is_digit(text[at - 1])) continue;
+        // Seconds since 1970 are in UTC, whereas Slurm and the launchers give local time.
+        if (rest.find_first_not_of("0123456789") == 10) continue;
         if (const auto time = take_stamp(rest)) return time;
     }
     return std::nullopt;
@@ -40,11 +42,11 @@ void ProgramOutput::add_step(std::string_view text, std::uint64_t number, std::o
     ends_in_a_step_ = true;
 }
 
-void ProgramOutput::add_other(std::string_view text, std::uint64_t number) {
+void ProgramOutput::add_other(std::string_view text, std::uint64_t number, bool is_work) {
     ends_in_a_step_ = false;
     // A failure's own message goes on in indented lines and stacks, and wandb sums up any run as it exits.
     if (!begins(text, " ", "\t", "frame #", "wandb: ", "\xe2")) {
-        ++done_.other_lines;
+        done_.other_lines += is_work ? 1 : 0;
         last_lines_.mark_own();
     }
     // "Error(s) in loading state_dict for Model:" says what they are on its next line.
@@ -134,7 +136,7 @@ void ProgramOutput::mark_end(const ParseState& parsed) {
 
 void ProgramOutput::finish(ParseState& parsed, std::size_t first_event) {
     for (Held& held : held_) {
-        held.pending.event.survived = went_on_after(held);
+        held.pending.event.survived = held.pending.event.survived || went_on_after(held);
         held.pending.file = parsed.file();
         if (parsed.events.size() < max_held_of_all_files) parsed.events.push_back(held.pending);
     }
@@ -169,7 +171,7 @@ void read_step(LogLine& line, const Groups&) {
 void read_error_line(LogLine& line, const Groups&) {
     // A traceback's lines of source are indented.
     if (!line.text.starts_with("  ")) line.hold_event({.kind = FaultKind::error_line});
-    line.state.output.add_other(line.text, line.number);
+    line.state.output.add_other(line.text, line.number, false);
 }
 
 }  // namespace

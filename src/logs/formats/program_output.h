@@ -13,8 +13,8 @@ class ProgramOutput {
   public:
     /// A line that reports progress, and the stamp of its prefix.
     void add_step(std::string_view text, std::uint64_t number, std::optional<Seconds> time);
-    /// A line that says nothing known.
-    void add_other(std::string_view text, std::uint64_t number);
+    /// A line that says nothing known. One that speaks of an error is no sign of work.
+    void add_other(std::string_view text, std::uint64_t number, bool is_work = true);
     /// Any line but NCCL's INFO, without its prefixes. It comes here before it comes to those above.
     void add_last(std::string_view text, std::uint64_t number, std::optional<Seconds> time) {
         last_lines_.add(text, number, time);

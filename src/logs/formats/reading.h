@@ -52,8 +52,11 @@ struct FileState {
     bool in_stacks = false;
     Tracebacks tracebacks;
     ProgramOutput output;
-    bool cancelled = false;            ///< By Slurm, with no sign yet of another run.
-    bool launcher_ended = false;       ///< It has reported its workers' end, with no sign yet of another run.
+    bool cancelled = false;       ///< By Slurm, with no sign yet of another run.
+    bool launcher_ended = false;  ///< It has reported its workers' end, with no sign yet of another run.
+    bool program_ended = false;   ///< By an uncaught exception, with no sign yet of another run.
+    std::string cancelled_job;    ///< The last that Slurm has cancelled, and the line that says so.
+    std::uint64_t cancelled_at = 0;
     std::set<int> spawned;             ///< The workers that DeepSpeed has started, and not yet seen succeed.
     std::uint64_t test_passed_at = 0;  ///< Its line, with no sign yet of another program.
     std::set<std::pair<int, int>> forced;   ///< The channel and pid of each worker that torchrun had to kill.

@@ -5,6 +5,9 @@
 namespace nccl_diag::logs {
 namespace {
 
+/// The parts of a heterogeneous job have ids of their own, and are cancelled within a few lines.
+constexpr std::uint64_t max_lines_of_one_end = 8;
+
 /// srun gives strsignal()'s words.
 constexpr std::pair<std::string_view, int> signal_words[] = {{"Killed", SIGKILL},
                                                              {"Segmentation fault", SIGSEGV},
@@ -79,6 +82,13 @@ void read_job_state(LogLine& line, const Groups& groups) {
 void read_cancel(LogLine& line, const Groups& groups) {
     read_step_id(line.parsed, groups[1]);
     line.parsed.mark_break(line.number);
+    // Jobs that append to one file follow each other.
+    const std::string job(until(groups[1], ".+"));
+    if (line.state.cancelled && job != line.state.cancelled_job && !line.state.cancelled_job.empty() &&
+        line.number > line.state.cancelled_at + max_lines_of_one_end)
+        line.parsed.mark_restart(line.state.cancelled_at + max_lines_of_one_end);
+    line.state.cancelled_job = job;
+    line.state.cancelled_at = line.number;
     line.state.cancelled = true;
     Prefixes stamp;
     std::string_view when = groups[2];

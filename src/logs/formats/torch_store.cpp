@@ -47,7 +47,7 @@ void read_lost_peer(LogLine& line, const Groups&) {
 /// Once a job has made steps, such an error only shows that a peer has gone.
 template <Reason reason>
 void read_failed_rendezvous(LogLine& line, const Groups&) {
-    if (line.state.output.has_steps() && reason == Reason::rendezvous_broke)
+    if (line.state.output.has_steps() && reason != Reason::rendezvous_timed_out)
         return line.add_event({.kind = FaultKind::peer_closed});
     line.add_event({.kind = FaultKind::rendezvous_failed, .reason = reason});
 }
@@ -66,7 +66,8 @@ constinit const LineRules torch_store_rules = {
     // A warning with these words is harmless: each of torchrun's agents on a host tries to be the store.
     {R"((?:Error|what\(\)): .*(?:[Aa]ddress already in use|EADDRINUSE)|error while attempting to bind on address.*already in use)",
      read_port_in_use},
-    {R"(connectFullMesh.*remote=\[(?:127\.|::1\]))", read_failed_rendezvous<Reason::gloo_on_loopback>},
+    {R"((?:connectFullMesh.*remote=|gloo/transport/tcp/.*connect )\[(?:127\.|::1\]))",
+     read_failed_rendezvous<Reason::gloo_on_loopback>},
     {R"(^[\w.]*RendezvousTimeoutError\b|Error: DEADLINE_EXCEEDED.*(?:RegisterTask|PjRT_Client_Connect|Wait_for_all_tasks))",
      read_failed_rendezvous<Reason::rendezvous_timed_out>},
     {R"(Timed out after (\d+) seconds waiting for clients\. (\d+)/(\d+) clients joined)",

@@ -60,7 +60,7 @@ TEST_CASE("NCCL's warnings point to their fault of the set-up") {
         {"Error: network Acme not found.", Cause::bad_env},
         {"Error : no algorithm/protocol available", Cause::bad_env},
         {"Call to ibv_reg_mr failed with error Bad address", std::nullopt},
-        {"Error while attaching to shared memory segment /dev/shm/nccl-a (size 1)", std::nullopt},
+        {"Error while attaching to shared memory segment /dev/shm/nccl-a (size 1)", Cause::nccl_error},
         {"socketProgress: Connection closed by remote peer gpu02<4242>", std::nullopt}};
     for (const auto& [text, cause] : warnings) {
         INFO(text);

@@ -282,7 +282,9 @@ TEST_CASE("a slow switch is told from the bad nodes behind it") {
 TEST_CASE("a reason for draining is one short line, whatever a node has printed") {
     const std::string summary = "one\ntwo\x1b" + std::string(900, 'x');
     const std::string reason =
-        nodes_to_drain({{.severity = Severity::error, .summary = summary, .cause = "failed", .hosts = {"n1"}}}).at("n1");
+        nodes_to_drain(
+            {{.severity = Severity::error, .summary = summary, .cause = "failed", .hosts = {"n1"}}})
+            .at("n1");
     CHECK((reason.starts_with("nccl-diag: failed: one?two?x") && reason.size() < 200));
 }
 
