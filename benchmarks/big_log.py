@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 RANKS = 16384
-CULPRIT = 9001
+TRAINING_RANKS = 512
+CULPRIT = 301
 ROUND = 48
 Lines = Callable[[int, int], str]
 
@@ -19,8 +20,8 @@ def communicator(rank: int) -> str:
     return f"comm {0x55D0A1F27C00 + rank * 4096:#x}"
 
 
-def milestone(rank: int, name: str, number: int = 0) -> str:
-    size, group = (8, rank // 8) if number else (RANKS, 0)
+def milestone(rank: int, name: str, number: int = 0, world: int = RANKS) -> str:
+    size, group = (8, rank // 8) if number else (world, 0)
     return (
         f"ncclCommInitRankConfig comm {0x55D0A1F27C00 + rank * 4096 + number * 2**28:#x} rank {rank % size} "
         f"nranks {size} cudaDev {rank % 8} nvmlDev {rank % 8} busId {0x18 + rank % 8 * 0x10:x}000 "
@@ -92,13 +93,13 @@ KINDS: dict[str, Lines] = {
 }
 
 
-def opening(rank: int) -> list[str]:
+def opening(rank: int, world: int) -> list[str]:
     return [
         f"Bootstrap: Using ib0:10.1.{rank // 8 // 250}.{rank // 8 % 250 + 1}<0>",
         "NCCL version 2.28.9+cuda13.0",
         "Using network IB",
-        milestone(rank, "START"),
-        milestone(rank, "COMPLETE"),
+        milestone(rank, "START", world=world),
+        milestone(rank, "COMPLETE", world=world),
     ]
 
 
@@ -113,12 +114,12 @@ def timeout(rank: int) -> str:
 
 def blocks(lines: Lines, size: int, shuffled: bool) -> Iterator[str]:
     """Each rank writes a round's lines together, or else no two neighbouring lines are of the same rank."""
-    ranks = list(range(RANKS))
+    ranks = list(range(TRAINING_RANKS if lines is training else RANKS))
     if shuffled:
         random.Random(1).shuffle(ranks)
     burst = 1 if shuffled else ROUND
     prefixes = {rank: prefix(rank) for rank in ranks}
-    yield "".join(f"{prefixes[rank]}{line}\n" for rank in ranks for line in opening(rank))
+    yield "".join(f"{prefixes[rank]}{line}\n" for rank in ranks for line in opening(rank, len(ranks)))
     if lines is training:
         prefixes = {rank: f"{rank:5}: " for rank in ranks}
     written = turn = 0

@@ -2,7 +2,8 @@
 //
 // Nearly all of a large log is NCCL's lines of three kinds: connections, collective calls, and the lines of
 // later inits. One thread reads and parses lines, while another applies those three kinds to a compact copy
-// of each process's state, and gives all other lines to JobLog.
+// of each process's state, and gives all other lines to JobLog. The first
+// thread also takes the prefixes off the program's own lines.
 
 #include "logs/fast_path.h"
 
@@ -26,6 +27,7 @@ struct ParsedLine {
     std::string_view text;
     std::uint64_t number;
     bool cut;
+    bool is_piece = false;  ///< Its block has it as a Piece.
     std::optional<NcclLine> nccl;
     std::uint64_t key = 0;  ///< Of its process, if it is a whole INFO line; otherwise 0.
 };
@@ -52,6 +54,14 @@ bool parse_like(const ParsedLine& last, ParsedLine& line) {
     return true;
 }
 
+template <class T>
+void prefetch(std::span<T> items) {
+    for (std::size_t at = 0; at < items.size_bytes(); at += 64) {
+        __builtin_prefetch(std::as_bytes(items).data() + at);
+        asm volatile("");  // g++ would drop the loop, as one that does nothing.
+    }
+}
+
 /// The parts of each LoggedProcess that the three kinds of line touch, in one cache line. With thousands of
 /// processes, waiting for memory would otherwise take longer than parsing.
 class ProcessCache {
@@ -61,10 +71,22 @@ class ProcessCache {
     }
     ~ProcessCache() { log_.before_process = nullptr; }
 
-    void take(std::span<const ParsedLine> lines) {
+    void take(std::span<const ParsedLine> lines, std::span<const Piece> pieces) {
         constexpr std::size_t lookahead = 8;
         for (std::size_t at = 0; at < lines.size(); ++at) {
+            // The other thread has written the block, so its lines are in another core's cache.
+            if (at + 3 * lookahead < lines.size()) {
+                prefetch(lines.subspan(at + 3 * lookahead, 1));
+                prefetch(std::span(lines[at + 2 * lookahead].text.substr(0, 256)));
+            }
+            if (lines[at].is_piece) {
+                if (pieces.size() > lookahead) prefetch(pieces.subspan(lookahead, 1));
+                log_.take_piece(pieces.front(), lines[at].number, lines[at].cut);
+                pieces = pieces.subspan(1);
+                continue;
+            }
             if (at + 2 * lookahead < lines.size()) {
+                prefetch_for_milestone(lines[at + lookahead], lines[at + lookahead / 2]);
                 __builtin_prefetch(&entries_[(lines[at + 2 * lookahead].key >> 32) & (entries_.size() - 1)]);
                 if (has_calls_) __builtin_prefetch(entry_of(lines[at + lookahead].key).calls.data());
             }
@@ -72,6 +94,7 @@ class ProcessCache {
             if (entry.key != 0) ++entry.uses;
             if (entry.key == 0 || !take_cached(entry, lines[at])) take_slowly(lines[at], entry.index);
         }
+        log_.state.output.copy_lines();
     }
 
     /// Brings the processes up to date. Returns how many lines were taken here.
@@ -105,6 +128,23 @@ class ProcessCache {
         for (std::size_t slot = key >> 32;; ++slot) {
             Entry& entry = entries_[slot & (entries_.size() - 1)];
             if (entry.key == key || entry.key == 0) return entry;
+        }
+    }
+
+    /// The start or end of an init touches all of its process, and then all of that process's communicators.
+    void prefetch_for_milestone(const ParsedLine& later, const ParsedLine& sooner) {
+        const auto process_of = [&](const ParsedLine& line) -> const LoggedProcess* {
+            const int index =
+                line.key != 0 && begins(line.nccl->message, "ncclComm") ? entry_of(line.key).index : -1;
+            return index < 0 ? nullptr : &parsed_.processes[index];
+        };
+        if (const LoggedProcess* logged = process_of(later)) prefetch(std::span(logged, 1));
+        if (const LoggedProcess* logged = process_of(sooner)) {
+            prefetch(std::span(logged->process.communicators));
+            prefetch(std::span(logged->calls));
+            prefetch(std::span(logged->process.log.gpus));
+            prefetch(std::span(logged->process.log.stages));
+            prefetch(std::span(logged->key_lines.progress.text));
         }
     }
 
@@ -207,9 +247,14 @@ class Pipeline final : public LineSink {
         text = std::string_view(block.text).substr(block.text.size() - text.size());
         ParsedLine& line = block.lines.emplace_back(text, number, cut);
         if (block.lines.size() > 1 && parse_like(*(&line - 1), line)) return;
-        line.nccl = parse_nccl_line(line.text);
-        if (line.nccl && line.nccl->level == NcclLine::Level::info && !cut)
+        // Parsing into the line saves a copy, which would wait for the stores just made.
+        new (&line.nccl) std::optional<NcclLine>(parse_nccl_line(text));
+        if (line.nccl && line.nccl->level == NcclLine::Level::info && !cut) {
             line.key = key_of(line.nccl->host, line.nccl->pid);
+        } else if (!line.nccl) {
+            if (!read_only_piece(text, block.pieces.emplace_back())) return block.pieces.pop_back();
+            line.is_piece = true;
+        }
     }
     void too_long(std::uint64_t number) override { log_.too_long(number); }
     void progress() override { log_.progress(); }
@@ -218,7 +263,7 @@ class Pipeline final : public LineSink {
     std::uint64_t finish() {
         stop();
         if (failure_) std::rethrow_exception(failure_);
-        cache_.take(filling().lines);
+        cache_.take(filling().lines, filling().pieces);
         return cache_.finish();
     }
 
@@ -226,6 +271,7 @@ class Pipeline final : public LineSink {
     struct alignas(64) Block {
         std::string text;
         std::vector<ParsedLine> lines;
+        std::vector<Piece> pieces;
     };
     static constexpr std::size_t block_count = 16;
     static constexpr std::size_t bytes_per_block = std::size_t{128} << 10;
@@ -241,6 +287,7 @@ class Pipeline final : public LineSink {
         changed_.wait(lock, [this] { return handed_on_ - taken_ < block_count; });
         filling().text.clear();
         filling().lines.clear();
+        filling().pieces.clear();
     }
 
     void take_blocks() {
@@ -249,7 +296,8 @@ class Pipeline final : public LineSink {
             if (taken_ == handed_on_) return;
             lock.unlock();
             try {
-                if (!failure_) cache_.take(blocks_[taken_ % block_count].lines);
+                const Block& block = blocks_[taken_ % block_count];
+                if (!failure_) cache_.take(block.lines, block.pieces);
             } catch (...) {
                 failure_ = std::current_exception();
             }

@@ -39,7 +39,8 @@ void add_own_evidence(Evidence own, Evidence& step) {
 bool join_hosts(Evidence& step, Evidence other) {
     // The collector runs beside the first task, and only its evidence has the step's settings and verdicts.
     const auto first_seen = [](const Evidence& evidence) {
-        return std::ranges::find_if(evidence.tasks, [](const Task& task) { return !task.processes.empty(); }) -
+        return std::ranges::find_if(evidence.tasks,
+                                    [](const Task& task) { return !task.processes.empty(); }) -
                evidence.tasks.begin();
     };
     if (first_seen(other) < first_seen(step)) std::swap(step, other);

@@ -90,8 +90,7 @@ EFA_ERROR = (
 CASES = [
     Case("rank-missing", "never-calls-init", "train --fault skip-init", marks=SPIN),
     Case("rank-behind", "skips-a-collective", "train --fault skip-op", evidence=("is idle",), marks=SPIN),
-    # Real NCCL's proxy thread may be stopped with data unsent, and a log then shows its peer behind too.
-    standin(
+    Case(
         "rank-frozen", "stopped", program="train --fault stop", evidence=("is stopped",), not_in_logs=SILENT
     ),
     Case("rank-died", "killed", "train --fault kill", evidence=(r"\A.*SIGKILL",)),

@@ -136,6 +136,11 @@ std::optional<Absence> behind_by_calls(const LogIndex& log) {
     Absence absence{.awaited = origins_of(behind),
                     .site = site_of({.group = first.group, .waits_in = first.issued + 1}),
                     .support = {Certainty::possible}};
+    // A rank that froze inside its last collective may hold a peer in there, whose log then looks the same.
+    if (behind.size() > 1 && first.issued != 0) {
+        absence.awaited = hosts_of(absence.awaited);
+        if (culprits_of(absence.awaited).size() > 1) absence.awaited.clear();
+    }
     if (first.issued != 0) cite(absence.support.details, first.quote, first.origin);
     cite(absence.support.details, leader->quote, leader->origin);
     return absence;

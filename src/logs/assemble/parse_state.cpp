@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "logs/formats/prefixes.h"
-#include "util/strings.h"
+#include "logs/formats/quick_text.h"
 
 namespace nccl_diag::logs {
 namespace {
@@ -24,7 +24,7 @@ std::size_t hash_combine(std::size_t seed, std::size_t value) {
 }
 
 std::size_t text_hash(std::string_view text) {
-    return std::hash<std::string_view>{}(text);
+    return text.empty() ? 0 : quick_hash(text);
 }
 
 /// Equal for events that differ only in ports, sizes and times.
@@ -100,6 +100,16 @@ int ParseState::add_process(std::string_view host, int pid, std::uint64_t line) 
 }
 
 int ParseState::stream_of(const Prefixes& prefixes) {
+    if (!prefixes.task || *prefixes.task < 0 || *prefixes.task >= max_logged_ranks || prefixes.local_rank ||
+        prefixes.pid != 0 || !prefixes.host.empty() || !prefixes.pod.empty())
+        return find_stream(prefixes);
+    if (*prefixes.task >= std::ssize(stream_of_task_)) stream_of_task_.resize(*prefixes.task + 1, -1);
+    int& known = stream_of_task_[*prefixes.task];
+    if (known < 0) known = find_stream(prefixes);
+    return known;
+}
+
+int ParseState::find_stream(const Prefixes& prefixes) {
     const bool labelled =
         prefixes.task || prefixes.pid != 0 || !prefixes.host.empty() || !prefixes.pod.empty();
     std::size_t hash = hash_combine(text_hash(prefixes.host), text_hash(prefixes.pod));

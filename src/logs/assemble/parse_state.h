@@ -60,6 +60,7 @@ struct OutputStream {
     int pid = 0;
     std::string host;
     bool labelled = false;  ///< With something that no other node's lines have.
+    int last_rank = -1;
     std::vector<int> processes;
     std::set<int> ranks;  ///< The first few that PyTorch's prefix gave.
 
@@ -142,6 +143,7 @@ class ParseState {
     std::vector<PendingStacks> stacks;
     std::map<int, std::map<std::string, std::string>> topologies;  ///< By file.
     CallCounter calls;
+    std::array<std::uint64_t, 1024> shapes_seen{};  ///< Of recent lines, which need not be searched again.
 
     std::map<int, std::string> node_of_task;
     std::set<int> ranks_seen;
@@ -175,6 +177,7 @@ class ParseState {
         int process = 0;
         std::uint64_t uses = 0;
     };
+    int find_stream(const Prefixes& prefixes);
     int add_process(std::string_view host, int pid, std::uint64_t line);
     int process_with_like_host(std::string_view host, int pid);
     std::size_t tail_length() const;
@@ -183,6 +186,7 @@ class ParseState {
     std::unordered_map<int, int> latest_with_pid_;
     std::set<std::string, std::less<>> hosts_;
     std::unordered_map<std::size_t, int> stream_index_;
+    std::vector<int> stream_of_task_;  ///< For lines with srun's label and no other; -1 until known.
     std::map<std::pair<FaultKind, LineLabels>, std::vector<std::size_t>>
         recorded_;  ///< The repeat keys so far.
     std::map<FaultKind, std::size_t> beyond_limit_;

@@ -2,8 +2,6 @@
 
 #include <utility>
 
-#include "logs/formats/prefixes.h"
-
 namespace nccl_diag::logs {
 namespace {
 
@@ -65,7 +63,27 @@ void add_setting(Process& process, std::string_view message) {
         process.environment[std::string(name.substr(0, 64))] = value.substr(0, 128);
 }
 
+void set_text(Piece& piece, std::string_view text) {
+    while (!text.empty() && (text.back() == ' ' || text.back() == '\t'))
+        text.remove_suffix(1);
+    piece.text = text;
+    piece.shape = shape_of(text);
+}
+
+Piece piece_of(std::string_view text, const Prefixes& prefixes) {
+    Piece piece{prefixes};
+    set_text(piece, text);
+    return piece;
+}
+
 }  // namespace
+
+[[gnu::flatten]] bool read_only_piece(std::string_view text, Piece& piece) {
+    take_prefixes(text, piece.prefixes);
+    if (text.size() > max_piece_length || foreign_start(text) != no_place) return false;
+    set_text(piece, text);
+    return true;
+}
 
 bool may_be_spliced(std::string_view message) {
     for (std::size_t at = message.find(':'); at != no_place; at = message.find(':', at + 1)) {
@@ -167,8 +185,9 @@ void JobLog::take_nccl(const NcclLine& line, int index, const Prefixes& prefixes
     if (!later_init) parsed.add_to_tail(logged, shown);
     if (line.level == NcclLine::Level::attention) return;
     if (line.level == NcclLine::Level::warn || is_retry(message)) {
-        add_nccl_message({parsed, state, message, number_, {.process = index}, prefixes.time}, message, !info,
-                         line.source());
+        LogLine warning(parsed, state, message, number_, prefixes.time);
+        warning.labels.process = index;
+        add_nccl_message(warning, message, !info, line.source());
         logged.has_warned = !info;
         state.output.add_last(shown, number_, prefixes.time);
         logged.finished_init = false;
@@ -224,30 +243,38 @@ void JobLog::take_other(std::string_view text, Prefixes prefixes, bool cut) {
         const std::size_t end = std::min(foreign_start(text), text.size());
         const std::string_view own = text.substr(0, end);
         // A message that was written into a progress bar stands at the end of it.
-        if (own.size() > max_piece_length) take_piece(own.substr(0, max_piece_length), prefixes, true);
-        take_piece(own.substr(end - std::min(end, max_piece_length)), prefixes, cut || end != text.size());
+        if (own.size() > max_piece_length)
+            take_piece(piece_of(own.substr(0, max_piece_length), prefixes), number_, true);
+        take_piece(piece_of(own.substr(end - std::min(end, max_piece_length)), prefixes), number_,
+                   cut || end != text.size());
         text.remove_prefix(end);
         prefixes = outer_part(prefixes);
     }
 }
 
-void JobLog::take_piece(std::string_view text, const Prefixes& prefixes, bool cut) {
-    text = text.substr(0, text.find_last_not_of(" \t") + 1);
+void JobLog::take_piece(const Piece& piece, std::uint64_t number, bool cut) {
+    const auto& [prefixes, text, shape] = piece;
     if (text.empty()) return;
-    LogLine line{parsed, state, text, number_, {.stream = parsed.stream_of(prefixes)}, prefixes.time};
+    number_ = number;
+    LogLine line(parsed, state, text, number_, prefixes.time);
+    line.labels.stream = parsed.stream_of(prefixes);
     OutputStream& stream = line.stream();
     if (prefixes.rank && *prefixes.rank < max_logged_ranks) {
         line.labels.rank = prefixes.rank;
         note_program(line);
-        if (stream.ranks.size() < 2) stream.ranks.insert(*prefixes.rank);
-        parsed.saw_rank(*prefixes.rank);
+        if (std::exchange(stream.last_rank, *prefixes.rank) != *prefixes.rank) {
+            if (stream.ranks.size() < 2) stream.ranks.insert(*prefixes.rank);
+            parsed.saw_rank(*prefixes.rank);
+        }
     }
     if (stands_for_many(text)) parsed.lines_missing = true;
     // These are halves of NCCL's lines that were broken in two, so a call or an init's start has been lost.
-    if (has(text, " datatype ") || has(text, "] stream ") || (cut && has(text, "] N")))
+    const bool is_new =
+        std::exchange(parsed.shapes_seen[(shape >> 32) % parsed.shapes_seen.size()], shape) != shape;
+    if ((is_new && has_any(text, {" datatype ", "] stream "})) || (cut && has(text, "] N")))
         parsed.calls.distrust();
-    if (text.ends_with("Init START")) parsed.lines_missing = true;
-    if (stream.labelled && stream.processes.size() == 1 && !text.starts_with("frame #"))
+    if (ends(text, "Init START")) parsed.lines_missing = true;
+    if (stream.labelled && stream.processes.size() == 1 && !begins(text, "frame #"))
         parsed.add_to_tail(parsed.processes[stream.processes.front()], text);
 
     const bool awaited =
@@ -257,7 +284,7 @@ void JobLog::take_piece(std::string_view text, const Prefixes& prefixes, bool cu
     if (traceback && traceback->is_ignored) return;
     if (traceback) line.traceback = &*traceback;
     const bool may_be_nccls = awaited && !begins(text, "Exception raised", "Traceback");
-    if (!apply_first_rule(line, !traceback && !may_be_nccls)) {
+    if (!apply_first_rule(line, shape, !traceback && !may_be_nccls)) {
         if (traceback) {
             add_exception(line, exception_class(text));
         } else if (may_be_nccls) {

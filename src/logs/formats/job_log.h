@@ -3,10 +3,22 @@
 #include <functional>
 
 #include "logs/formats/nccl_log.h"
+#include "logs/formats/prefixes.h"
+#include "logs/formats/quick_text.h"
 #include "logs/formats/reading.h"
 #include "logs/input/lines.h"
 
 namespace nccl_diag::logs {
+
+/// What one writer other than NCCL has put on a line.
+struct Piece {
+    Prefixes prefixes;
+    std::string_view text;  ///< Without the prefixes, and without spaces at its end.
+    std::uint64_t shape = 0;
+};
+
+/// For a line that holds no message of NCCL's. False if it is very long, or if several have written to it.
+bool read_only_piece(std::string_view text, Piece& piece);
 
 /// Takes the lines of one text file apart, and adds what they say to the ParseState.
 class JobLog : public LineSink {
@@ -16,6 +28,7 @@ class JobLog : public LineSink {
 
     void line(std::string_view text, std::uint64_t number, bool cut) override {
         take(text, parse_nccl_line(text), number, cut);
+        state.output.copy_lines();
     }
     void too_long(std::uint64_t number) override {
         if (long_lines++ == 0) first_long_line = number;
@@ -25,6 +38,7 @@ class JobLog : public LineSink {
     /// `nccl` is what parse_nccl_line() makes of `text`, and `known` the index of its process, or -1.
     void take(std::string_view text, std::optional<NcclLine> nccl, std::uint64_t number, bool cut,
               int known = -1);
+    void take_piece(const Piece& piece, std::uint64_t number, bool cut);
     void finish() {
         state.ras.finish(parsed);
         state.output.finish(parsed, first_event_);
@@ -43,7 +57,6 @@ class JobLog : public LineSink {
                    bool cut);
     void take_facts(const NcclLine& line, LoggedProcess& logged, const Prefixes& prefixes);
     void take_other(std::string_view text, Prefixes prefixes, bool cut);
-    void take_piece(std::string_view text, const Prefixes& prefixes, bool cut);
     void take_time(const NcclLine& line, const Prefixes& prefixes);
     void mark_key_lines(LoggedProcess& logged, std::string_view message, bool progress) const;
 
@@ -63,7 +76,7 @@ inline bool is_usual_label(std::string_view lead_in, int usual_length) {
 
 /// Ray prints one line for many that are alike, and ends it with "[repeated 7x across cluster]".
 inline bool stands_for_many(std::string_view text) {
-    return text.ends_with("x across cluster]");
+    return ends(text, "x across cluster]");
 }
 
 /// "AllReduce: opCount 0 sendbuff ...".

@@ -5,7 +5,6 @@
 #include <deque>
 #include <stdexcept>
 
-#include "logs/formats/quick_text.h"
 #include "logs/formats/reading.h"
 
 namespace nccl_diag::logs {
@@ -65,12 +64,11 @@ FaultEvent LogLine::completed(FaultEvent event) const {
     return event;
 }
 
-bool apply_first_rule(LogLine& line, bool may_be_output) {
+bool apply_first_rule(LogLine& line, std::uint64_t shape, bool may_be_output) {
     static const CompiledRules compiled;
-    thread_local std::array<KnownShape, 8192> shapes;
+    thread_local std::array<KnownShape, 2048> shapes;
     const re2::StringPiece subject(line.text.data(), line.text.size());
-    const std::uint64_t shape = shape_of(line.text);
-    KnownShape& known = shapes[shape % shapes.size()];
+    KnownShape& known = shapes[(shape >> 32) % shapes.size()];
     int first = known.rule;
     if (known.shape != shape) {
         std::vector<int> found;
@@ -79,7 +77,8 @@ bool apply_first_rule(LogLine& line, bool may_be_output) {
     if (first >= std::ssize(compiled.rules) - std::ssize(output_rules)) {
         known = {shape, first};
         if (first == no_rule || !may_be_output) return false;
-        compiled.rules[first].read(line, {});
+        static constexpr Groups none{};
+        compiled.rules[first].read(line, none);
         return true;
     }
     const RE2& pattern = compiled.each[first];

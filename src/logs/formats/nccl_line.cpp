@@ -1,5 +1,3 @@
-#include <array>
-
 #include "logs/formats/nccl_log.h"
 #include "logs/formats/quick_text.h"
 
@@ -7,18 +5,6 @@ namespace nccl_diag {
 namespace {
 
 using Level = NcclLine::Level;
-
-constexpr auto host_letters = [] {
-    std::array<bool, 256> table{};
-    for (const unsigned char letter :
-         std::string_view("0123456789abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ-_."))
-        table[letter] = true;
-    return table;
-}();
-
-bool is_host_letter(char letter) {
-    return host_letters[static_cast<unsigned char>(letter)];
-}
 
 /// Takes ":NUMBER" off the end of `text`.
 inline bool pop_id(std::string_view& text, int& id) {
@@ -39,7 +25,7 @@ inline bool pop_id(std::string_view& text, int& id) {
 bool read_identity(std::string_view text, NcclLine& line) {
     if (int tid = 0; !pop_id(text, tid) || !pop_id(text, line.pid)) return false;
     std::size_t start = text.size();
-    while (start > 0 && is_host_letter(text[start - 1]))
+    while (start > 0 && is_name_letter(text[start - 1]))
         --start;
     line.host = text.substr(start);
     line.lead_in = text.substr(0, start);
@@ -76,7 +62,7 @@ std::optional<NcclLine> parse_banner(std::string_view text) {
 
 }  // namespace
 
-std::optional<NcclLine> parse_nccl_line(std::string_view text) {
+[[gnu::flatten]] std::optional<NcclLine> parse_nccl_line(std::string_view text) {
     text = trimmed(text);
     // Searching for the mark's capital is far quicker than for the space before it.
     constexpr char mark[] = "NCCL ";

@@ -1,8 +1,6 @@
 #include "logs/formats/prefixes.h"
 
-#include <cctype>
-
-#include "util/strings.h"
+#include "logs/formats/quick_text.h"
 
 namespace nccl_diag::logs {
 namespace {
@@ -16,9 +14,7 @@ bool is_number(std::string_view text) {
 }
 
 std::string_view leading_name(std::string_view text) {
-    const auto end = std::ranges::find_if_not(text, [](unsigned char letter) {
-        return std::isalnum(letter) != 0 || letter == '-' || letter == '_' || letter == '.';
-    });
+    const auto end = std::ranges::find_if_not(text, is_name_letter);
     return {text.begin(), end};
 }
 
@@ -34,11 +30,10 @@ void skip(std::string_view& text, std::size_t count) {
 
 /// " 12: ".
 bool take_srun_label(std::string_view& text, Prefixes& found) {
-    std::string_view rest = text.substr(std::min(text.find_first_not_of(' '), text.size()));
-    const std::string_view label = leading_name(rest);
-    rest.remove_prefix(label.size());
-    if (found.task || !is_number(label) || !(rest == ":" || rest.starts_with(": "))) return false;
-    found.task = leading_int(label);
+    const auto label = std::ranges::find_if(text, [](char letter) { return letter != ' '; });
+    const std::string_view rest(std::find_if_not(label, text.end(), is_digit), text.end());
+    if (found.task || !is_number({label, rest.begin()}) || !(rest == ":" || begins(rest, ": "))) return false;
+    found.task = leading_int({label, rest.begin()});
     text = rest;
     skip(text, 1);
     return true;
@@ -72,7 +67,7 @@ bool take_bracketed(std::string_view& text, Prefixes& found) {
     const std::string_view rest = text.substr(close + 1);
     std::size_t length = close + 1;
     if (std::string_view stamp = label; const auto time = take_stamp(stamp)) {
-        found.time = time;
+        found.time.emplace(*time);
         found.of_system = found.of_system || begins_with_name(label);
     } else if (rest.starts_with("<std")) {
         found.task = leading_int(label.substr(label.rfind(',') + 1));
@@ -105,7 +100,7 @@ bool take_stamped(std::string_view& text, Prefixes& found) {
     const bool syslog = begins_with_name(text);
     const auto time = take_stamp(text);
     if (!time) return false;
-    found.time = time;
+    found.time.emplace(*time);
     found.of_system = found.of_system || syslog;
     skip(text, text.starts_with(':') ? 1 : 0);
     const std::string_view word = leading_name(text);
@@ -125,7 +120,7 @@ bool take_level(std::string_view& text, Prefixes& found) {
     const auto time = take_stamp(rest);
     const std::size_t close = rest.substr(0, max_prefix_length).find(']');
     if (!time || close == std::string_view::npos) return false;
-    found.time = time;
+    found.time.emplace(*time);
     text = rest;
     skip(text, close + 1);
     return true;
@@ -134,8 +129,8 @@ bool take_level(std::string_view& text, Prefixes& found) {
 /// pdsh's "gpu12: " and Compose's "worker-1  | ". A digit tells a name from the first word of a message.
 bool take_name(std::string_view& text, Prefixes& found) {
     const std::string_view name = leading_name(text);
-    if (name.find_first_of(decimal_digits) == std::string_view::npos || is_number(name) ||
-        name.starts_with("slurmstepd") || name.starts_with("nvidia") || name.ends_with("Error"))
+    if (std::ranges::none_of(name, is_digit) || is_number(name) || name.starts_with("slurmstepd") ||
+        name.starts_with("nvidia") || name.ends_with("Error"))
         return false;
     const std::string_view rest = text.substr(name.size());
     if (rest.starts_with(": ")) {

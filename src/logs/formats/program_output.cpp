@@ -33,7 +33,8 @@ bool is_unfinished_bar(std::string_view text) {
 
 }  // namespace
 
-void ProgramOutput::add_step(std::string_view text, std::uint64_t number, std::optional<Seconds> time) {
+void ProgramOutput::add_step(std::string_view text, std::uint64_t number,
+                             const std::optional<Seconds>& time) {
     ++done_.steps;
     done_.step_bytes += text.size();
     steps_.add(text, number, time);
@@ -89,7 +90,7 @@ bool ProgramOutput::went_on_after(const Held& held) const {
     const bool much_follows = done_.step_bytes - held.before.step_bytes > 16'384 || lines > 300;
     if (event.kind == FaultKind::finished) {
         if (event.code == said_by_script) return steps > 0 || lines > 12;
-        const bool ends_in_a_bar = steps > 0 && ends_in_a_step_ && is_unfinished_bar(steps_.back(0).text());
+        const bool ends_in_a_bar = steps > 0 && ends_in_a_step_ && is_unfinished_bar(steps_.back(0).text);
         return much_follows || ends_in_a_bar;
     }
     const auto outlasts_it = [&](const Held& later) {
@@ -111,9 +112,9 @@ Rhythm ProgramOutput::rhythm_of(const Ring& ring, const std::string& file) {
     for (std::size_t age = 0; age < ring.count(); ++age) {
         const Ring::Line& line = ring.back(age);
         if (!line.is_own) continue;
-        const std::optional<Seconds> time = line.time ? line.time : stamp_within(line.text());
+        const std::optional<Seconds> time = line.time ? line.time : stamp_within(line.text);
         if (found.quote.text.empty()) {
-            found.quote = {file, line.number, std::string(trimmed(line.text()))};
+            found.quote = {file, line.number, std::string(trimmed(line.text))};
             found.has_own_stamp = time.has_value();
         }
         if (!time || (found.time && lacks_year(*time) != lacks_year(*found.time))) continue;
@@ -156,7 +157,7 @@ void ProgramOutput::finish(ParseState& parsed, std::size_t first_event) {
     for (std::size_t age = 0; age < last_lines_.count() && lines.size() < last_lines_per_file; ++age) {
         const auto& line = last_lines_.back(age);
         if (lines.empty() || lines.back().line != line.number)
-            lines.push_back({file, line.number, std::string(trimmed(line.text()))});
+            lines.push_back({file, line.number, std::string(trimmed(line.text))});
     }
     if (parsed.last_lines.size() + lines.size() <= max_last_lines)
         parsed.last_lines.insert(parsed.last_lines.end(), lines.rbegin(), lines.rend());

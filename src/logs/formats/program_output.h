@@ -12,12 +12,17 @@ namespace nccl_diag::logs {
 class ProgramOutput {
   public:
     /// A line that reports progress, and the stamp of its prefix.
-    void add_step(std::string_view text, std::uint64_t number, std::optional<Seconds> time);
+    void add_step(std::string_view text, std::uint64_t number, const std::optional<Seconds>& time);
     /// A line that says nothing known. One that speaks of an error is no sign of work.
     void add_other(std::string_view text, std::uint64_t number, bool is_work = true);
     /// Any line but NCCL's INFO, without its prefixes. It comes here before it comes to those above.
-    void add_last(std::string_view text, std::uint64_t number, std::optional<Seconds> time) {
+    void add_last(std::string_view text, std::uint64_t number, const std::optional<Seconds>& time) {
         last_lines_.add(text, number, time);
+    }
+    /// Call it before the text of those lines goes. Of a block of lines, only the last few need be copied.
+    void copy_lines() {
+        steps_.copy_lines();
+        last_lines_.copy_lines();
     }
     /// The job is being ended, so that later lines say nothing of whether it was at work.
     void mark_end(const ParseState& parsed);
@@ -43,26 +48,31 @@ class ProgramOutput {
         Amount before;
     };
 
-    /// The latest lines. Adding one allocates nothing.
+    /// The latest lines.
     struct Ring {
         static constexpr std::size_t size = 128;
+        static constexpr std::size_t max_length = 200;
 
         struct Line {
-            std::array<char, 200> letters;
-            std::size_t length = 0;
+            std::string_view text;  ///< The caller's, until it has been copied.
+            std::string copy;
             std::uint64_t number = 0;
             std::optional<Seconds> time;
             bool is_own = false;  ///< It is the program's, and no message of a launcher or a library.
-
-            std::string_view text() const { return {letters.data(), length}; }
         };
 
-        void add(std::string_view text, std::uint64_t number, std::optional<Seconds> time) {
+        void add(std::string_view text, std::uint64_t number, const std::optional<Seconds>& time) {
             Line& line = lines[added++ % size];
-            line.length = text.copy(line.letters.data(), line.letters.size());
+            line.text = text.substr(0, max_length);
             line.number = number;
             line.time = time;
             line.is_own = false;
+        }
+        void copy_lines() {
+            for (copied = std::max(copied, added - count()); copied < added; ++copied) {
+                Line& line = lines[copied % size];
+                line.text = line.copy = line.text;
+            }
         }
         void mark_own() { lines[(added - 1) % size].is_own = true; }
         std::size_t count() const { return std::min(added, size); }
@@ -71,6 +81,7 @@ class ProgramOutput {
 
         std::array<Line, size> lines;
         std::size_t added = 0;
+        std::size_t copied = 0;
     };
 
     bool went_on_after(const Held& held) const;

@@ -66,14 +66,20 @@ struct FileState {
 
 /// A line as the rules see it.
 struct LogLine {
+    /// As an aggregate it would first be zeroed whole, which took a quarter of the time for a program's own
+    /// line.
+    LogLine(ParseState& into, FileState& of_file, std::string_view words, std::uint64_t at,
+            const std::optional<Seconds>& stamp)
+        : parsed(into), state(of_file), text(words), number(at), time(stamp) {}
+
     ParseState& parsed;
     FileState& state;
     std::string_view text;  ///< Without its prefixes.
     std::uint64_t number = 0;
     LineLabels labels;
     std::optional<Seconds> time;
-    std::size_t quote_from =
-        0;  ///< A message may have been written into a progress bar, or after other text.
+    /// A message may have been written into a progress bar, or after other text.
+    std::size_t quote_from = 0;
     const Traceback* traceback = nullptr;  ///< The one that this line ends.
 
     Tracebacks::Writer writer() const { return {labels.stream, labels.rank.value_or(-1)}; }
@@ -145,7 +151,7 @@ inline void note_nccl_failure(LogLine& line, const Groups&) {
 
 /// Gives the line to the first of the rules below whose pattern occurs in it. False if there is none.
 /// The lines before it may show that it is not the program's own output, whose rules then do not apply.
-bool apply_first_rule(LogLine& line, bool may_be_output = true);
+bool apply_first_rule(LogLine& line, std::uint64_t shape, bool may_be_output);
 
 extern const LineRules slurm_rules;
 extern const LineRules launcher_rules;
