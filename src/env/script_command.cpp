@@ -88,6 +88,12 @@ void ScriptCommand::read(Words words, bool under_slurm) {
         rest = rest.subspan(taken);
     }
     if (opaque_argument_ && !subscript) unread.emplace_back(computed_command);
+    // These activate an environment for their command, as `conda activate` does for the shell.
+    for (std::size_t at = 1; at < words.size() && !names_only_; ++at) {
+        const std::string tool = program_of(words[at - 1]);
+        if (words[at].text == "run" && is_one_of(tool, {"conda", "mamba", "micromamba", "pixi"}))
+            unread.push_back(fmt::format("what {} sets is not seen, as nothing is run", tool));
+    }
     if (!subscript && unread.empty() && !names_only_) find_missed_settings(words);
 }
 

@@ -51,8 +51,13 @@ Death death_of(const LogIndex& log, const Events& events, const RankIds& who) {
         death.exception = first.device;
         death.reason = first.reason;
         death.support.place = first.place;
-        death.is_every_worker = log.workers > 1 && !first.origin.rank &&
-                                first.repeats + 1 >= static_cast<std::uint64_t>(log.workers);
+        const bool is_on_every_worker =
+            first.repeats > 0 &&
+            (first.reason == Reason::bad_arguments ||
+             (log.workers > 1 && first.repeats + 1 >= static_cast<std::uint64_t>(log.workers)));
+        const Events alike =
+            only(events, [&](const FaultEvent* event) { return event->quote.text == first.quote.text; });
+        death.is_every_worker = !first.origin.rank && (is_on_every_worker || log.is_on_every_host(alike));
     }
     if (first.kind == FaultKind::exited) death.exit = {.status = code};
     if (first.kind == FaultKind::killed) death.exit = {.signal = code};

@@ -53,7 +53,10 @@ void describe_progress(const LogEvidence& logs, std::optional<Seconds> end, Verd
     const Rhythm& last = wrote_later ? lines : steps;
     const Age age = wrote_later ? of_lines : of_steps;
     if (age == Age::other_zone) return tell(Detail::may_be_zones, last);
-    if (wrote_later && of_steps == Age::old) tell(Detail::made_no_step, steps);
+    if (wrote_later && of_steps == Age::old) {
+        tell(Detail::made_no_step, steps);
+        if (steps.usual_gap != 0) verdict.next = {{Detail::find_why_silent}};
+    }
     if (age == Age::recent) return tell(Detail::was_writing, last);
     tell(wrote_later || of_lines != Age::undated ? Detail::was_silent : Detail::made_no_step, last);
     if (last.usual_gap == 0) return;

@@ -82,12 +82,20 @@ Verdict verdict_on_death(const Incident& incident, Death death) {
 
 /// Connections closed before any timeout, and nothing shows whose end did it.
 void add_unseen_death(const EventIndex& events, Verdicts& verdicts) {
+    // What its workers say after a launcher has begun to end them is left out already, but its own reason is
+    // not.
+    const Events ends = events.of({FaultKind::cancelled});
+    const auto is_launchers_reason = [&](const FaultEvent* event) {
+        return !ends.empty() && ends.front()->code == cancelled_by_launcher && !ends.front()->reason &&
+               ends.front()->quote.file == event->quote.file;
+    };
     const Events closed = only(events.of({FaultKind::peer_closed}), [&](const FaultEvent* event) {
-        return !event->inconclusive && !events.may_follow_the_end(*event);
+        return !event->inconclusive && (!events.may_follow_the_end(*event) || is_launchers_reason(event));
     });
     if (closed.empty() || events.onset({FaultKind::timed_out}).precedes(*closed.front()) == true) return;
-    verdicts.push_back(
-        verdict_on(Reason::unseen_death, {.name = closed.front()->peer}, {Certainty::possible}));
+    const FaultEvent* with_peer =
+        preferring(closed, [](const FaultEvent* event) { return !event->peer.empty(); }).front();
+    verdicts.push_back(verdict_on(Reason::unseen_death, {.name = with_peer->peer}, {Certainty::possible}));
     cite(verdicts.back().details, closed);
 }
 

@@ -208,7 +208,10 @@ class Assembly {
             const auto follows = [&](const std::map<int, std::uint64_t>& first) {
                 return first.contains(pending.file) && event.quote.line > first.at(pending.file);
             };
-            event.after_cancel = follows(cancels) || (follows(soft_cancels) && !is_death(event.kind));
+            // torchrun ends its workers first, and only then says what it has met itself.
+            const bool is_told_late =
+                is_death(event.kind) || event.quote.text.starts_with("torch.distributed.elastic.rendezvous.");
+            event.after_cancel = follows(cancels) || (follows(soft_cancels) && !is_told_late);
             // Stamps overrule the order of lines: buffered lines come late, and two files have no order.
             if (event.time && cancelled_at && lacks_year(*event.time) == lacks_year(*cancelled_at) &&
                 !follows(soft_cancels)) {

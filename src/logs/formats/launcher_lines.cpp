@@ -162,13 +162,17 @@ constinit const LineRules launcher_rules = {
     {R"(will restart worker group)",
      [](LogLine& line, const Groups&) { line.parsed.mark_restart(line.number); }},
     // A rank may tell of the job's SIGTERM before the launcher does.
-    {R"(DataLoader worker \(pid \d+\) is killed by signal: Terminated|SIGTERMException|KeyboardInterrupt: terminated|Received SIGTERM|SIGTERM received)",
+    {R"(DataLoader worker \(pid \d+\) is killed by signal: Terminated|SIGTERMException|KeyboardInterrupt: terminated|Received SIGTERM|SIGTERM received|\[exiting program after receiving SIGTERM)",
      note_cancel<Reason::terminated, cancelled_by_launcher>},
     {R"(^INFO: +Shutting down$)", note_cancel<Reason::server_stopped, cancelled_by_launcher>},
     {R"((?:Engine core|Worker) proc \S+ died unexpectedly)", note_event<FaultKind::peer_closed>},
     {R"(^nohup: ignoring input|Started a local Ray instance)", read_program_start},
     {R"(Received (?:Signals\.)?(\w*) ?death signal)", read_launcher_signal},
     {R"(SignalException: Process \d+ got signal: (\d+))", read_launcher_signal},
+    {R"(CalledProcessError: Command .*python.* died with <Signals\.\w+: (\d+)>)",
+     [](LogLine& line, const Groups& groups) {
+         note_end(line, -groups.number(1).value_or(0), {.stream = line.labels.stream});
+     }},
     {R"(Main process received (\w+), exiting)", read_launcher_signal},
     {R"(^\s*KeyboardInterrupt|^\^C|Detected KeyboardInterrupt)", note_cancel<Reason::interrupted>},
     {R"(\[launch\.py:\d+:main\] process (\d+) spawned with command)",

@@ -95,8 +95,11 @@ bool ProgramOutput::went_on_after(const Held& held) const {
     }
     const auto outlasts_it = [&](const Held& later) {
         const FaultEvent& end = later.pending.event;
+        // Transformers prints its summary without a flush, so that may follow an exception which came later.
+        const bool may_be_buffered =
+            has(end.quote.text, "train_runtime") || later.before.steps == held.before.steps;
         return end.kind == FaultKind::finished && end.quote.line > event.quote.line &&
-               end.code >= (event.code == 1 ? said_by_launcher : said_by_trainer);
+               end.code >= (event.code == 1 && may_be_buffered ? said_by_launcher : said_by_trainer);
     };
     if (much_follows || std::ranges::any_of(held_, outlasts_it)) return true;
     if (event.code == 1) return false;
@@ -126,6 +129,15 @@ Rhythm ProgramOutput::rhythm_of(const Ring& ring, const std::string& file) {
     if (gaps.size() > 1) found.usual_gap = gaps[gaps.size() / 2];
     if (!gaps.empty()) found.longest_gap = gaps.back();
     return found;
+}
+
+bool ProgramOutput::follows_a_pause(std::string_view step, std::optional<Seconds> time) const {
+    constexpr Seconds min_pause = 60;
+    if (!time) time = stamp_within(step);
+    if (!time || !has_steps()) return false;
+    const Ring::Line& last = steps_.back(0);
+    const std::optional<Seconds> before = last.time ? last.time : stamp_within(last.text);
+    return before && *time - *before > min_pause && *time - *before > 5 * rhythm_of(steps_, "").usual_gap;
 }
 
 void ProgramOutput::mark_end(const ParseState& parsed) {
@@ -166,6 +178,11 @@ void ProgramOutput::finish(ParseState& parsed, std::size_t first_event) {
 namespace {
 
 void read_step(LogLine& line, const Groups&) {
+    // A requeued job appends to its old output, and may print nothing else that shows its new start.
+    if (line.state.cancelled && line.state.output.follows_a_pause(line.text, line.time)) {
+        line.state.cancelled = false;
+        line.parsed.mark_restart(line.number);
+    }
     line.state.output.add_step(line.text, line.number, line.time);
 }
 
@@ -178,7 +195,7 @@ void read_error_line(LogLine& line, const Groups&) {
 }  // namespace
 
 constinit const LineRules finish_rules = {
-    {R"(\[after training is done\]|`Trainer\.fit` stopped: |Signaling Trainer to stop|['"]train_runtime['"]: |Training completed\. Do not forget)",
+    {R"(\[after training is done\]|\[exiting program (?:at iteration|after \d)|`Trainer\.fit` stopped: |Signaling Trainer to stop|['"]train_runtime['"]: |Training completed\. Do not forget)",
      note_finish<said_by_trainer>},
     // PyTorch and wandb print these as the interpreter exits, which an exception makes it do too.
     {R"(process group has NOT been destroyed before|destroy_process_group\(\) was not called before program exit|^wandb: Find logs at: )",
@@ -186,7 +203,7 @@ constinit const LineRules finish_rules = {
 };
 
 constinit const LineRules output_rules = {
-    {R"((?i)(?:^|[^\w-])(?:(?:global|train|training)[_/ ])?(?:step|iter|iteration|epoch)\W{1,12}\d|loss\w*\W{1,4}\d|\d+/\d+ \[\d+:\d+|\d ?(?:it/s|s/it)\b|throughput\W.*\d|HTTP/\d\.\d" \d)",
+    {R"((?i)(?:^|[^\w-])(?:(?:global|train|training)[_/ ])?(?:step|iter|iteration|epoch)\W{1,12}\d|loss\w*\W{1,4}\d|\d+/\d+ \[\d+:\d+|\d ?(?:it/s|s/it)\b|throughput\W.*\d|HTTP/\d\.\d" \d+ OK)",
      read_step},
     {R"((?i)^\W*(?:all )?(?:done|finished)\W*$|\b(?:training|job|run|experiments?|script|program|benchmarks?|evaluation|inference|all \w+)(?: \d+)?(?: is| has| was| has been| successfully)? (?:done|finished|completed?|ended)\b|\b(?:finished|completed|done|end of) training\W*(?:$|in |at |after )|\b(?:finished|completed) successfully|^\W*(?:total )?(?:training|run|elapsed) ?time\W{1,4}\d)",
      note_finish<said_by_script>},

@@ -27,6 +27,9 @@ class ProgramOutput {
     /// The job is being ended, so that later lines say nothing of whether it was at work.
     void mark_end(const ParseState& parsed);
 
+    /// Whether a step comes so long after the last that it cannot have waited in a buffer of the same run.
+    bool follows_a_pause(std::string_view step, std::optional<Seconds> time) const;
+
     bool has_steps() const { return done_.steps != 0; }
 
     /// Keeps an event until the file's end shows whether the job survived it.

@@ -34,6 +34,9 @@ void read_nccl2_id_wait(LogLine& line, const Groups& groups) {
 }
 
 void read_store_unreachable(LogLine& line, const Groups& groups) {
+    // A job that has made steps had reached its store, which has since gone with its process.
+    if (line.state.output.has_steps())
+        return line.add_event({.kind = FaultKind::peer_closed, .peer = std::string(groups[1].substr(0, 64))});
     line.add_event(
         {.kind = FaultKind::store_unreachable, .peer = std::string(short_host(groups[1]).substr(0, 64))});
 }
@@ -54,21 +57,21 @@ void read_failed_rendezvous(LogLine& line, const Groups&) {
 
 void read_port_in_use(LogLine& line, const Groups&) {
     // The sentence has "port: 29500", "[::]:29500" or "('0.0.0.0', 8000)".
-    static const RE2 port_in(R"((?:port:? |\]:|\d:|', )(\d{2,5})\b)");
+    static const RE2 port_in(R"((?:port:? `?|\]:|\d:|', )(\d{2,5})\b)");
     int port = 0;
     RE2::PartialMatch(std::string(line.text), port_in, &port);
-    line.add_event({.kind = FaultKind::rendezvous_failed, .reason = Reason::port_in_use, .code = port});
+    line.hold_event({.kind = FaultKind::rendezvous_failed, .reason = Reason::port_in_use, .code = port});
 }
 
 }  // namespace
 
 constinit const LineRules torch_store_rules = {
     // A warning with these words is harmless: each of torchrun's agents on a host tries to be the store.
-    {R"((?:Error|what\(\)): .*(?:[Aa]ddress already in use|EADDRINUSE)|error while attempting to bind on address.*already in use)",
+    {R"((?:Error|what\(\)): .*(?:[Aa]ddress already in use|EADDRINUSE)|error while attempting to bind on address.*already in use|Error: .* on port `\d+`, but another process)",
      read_port_in_use},
     {R"((?:connectFullMesh.*remote=|gloo/transport/tcp/.*connect )\[(?:127\.|::1\]))",
      read_failed_rendezvous<Reason::gloo_on_loopback>},
-    {R"(^[\w.]*RendezvousTimeoutError\b|Error: DEADLINE_EXCEEDED.*(?:RegisterTask|PjRT_Client_Connect|Wait_for_all_tasks))",
+    {R"(^[\w.]*RendezvousTimeoutError\b|^RPC: \S+CoordinationService/RegisterTask|Error: DEADLINE_EXCEEDED.*(?:RegisterTask|PjRT_Client_Connect|Wait_for_all_tasks))",
      read_failed_rendezvous<Reason::rendezvous_timed_out>},
     {R"(Timed out after (\d+) seconds waiting for clients\. (\d+)/(\d+) clients joined)",
      [](LogLine& line, const Groups& groups) {
@@ -87,6 +90,12 @@ constinit const LineRules torch_store_rules = {
      note_event<FaultKind::key_awaited>},
     {R"((?:Error|exception|what\(\)|TCPStore\]).*(?:Connection (?:reset|closed) by peer|[Ff]ailed to recv, got 0 bytes|Broken pipe|Socket (?:unexpectedly )?closed)|JAX distributed service detected fatal errors)",
      read_lost_peer},
+    // JAX lists the tasks whose heartbeats have stopped.
+    {R"(^/job:\w+/replica:\d+/task:(\d+)$)",
+     [](LogLine& line, const Groups& groups) {
+         line.add_event(
+             {.kind = FaultKind::peer_closed, .peer = "task " + std::string(groups[1].substr(0, 8))});
+     }},
     // These end the rank that raises them, but are about its peers or the way to them.
     {R"(Error: .*(?:timeout caused pair closure|successfully reached monitoredBarrier|Operation timed out!|RPC call to \w+ timed out|DEADLINE_EXCEEDED))",
      note_event<FaultKind::timed_out>},

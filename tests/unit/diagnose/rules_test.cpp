@@ -320,6 +320,21 @@ TEST_CASE("a debugger is used only on ranks that are about to be ended, and does
     CHECK(Policy().decide(evidence, diagnosis).end);
 }
 
+TEST_CASE("a still job is not ended while the debugger looks for its kernel") {
+    Job job = data_parallel_job(4, 8);
+    job.traceable = true;
+    for (Rank& rank : job.ranks) {
+        rank.host_stops_at = rank.program.size() - 1;
+        rank.program[rank.host_stops_at - 1].then_waits = true;
+    }
+    Evidence evidence = observe(job, 62);
+    evidence.thresholds.idle_timeout = 60;
+    CHECK(Policy().decide(evidence, diagnose(evidence)).end);
+    process_of(evidence, job, 0).kernels = {.asked_at = evidence.now + -6, .pending = true};
+    CHECK(diagnose(evidence).verdict.cause == Cause::job_stalled);
+    CHECK_FALSE(Policy().decide(evidence, diagnose(evidence)).end);
+}
+
 TEST_CASE("a GPU that was once seen busy is asked again") {
     Job job = data_parallel_job(4, 8);
     job.ranks[0].jams_at = 3;

@@ -67,6 +67,7 @@ TEST_CASE("the lines that were not read are named") {
         {"srun --container-image=a bash /opt/env.sh", "is in the container"},
         {"module load nccl", "what module sets"},
         {"conda activate a", "what conda sets"},
+        {"srun conda run -n a python t.py", "what conda sets"},
         {"eval \"$(a)\"", "what eval runs"},
         {"export $(cat .env | xargs)", "the names that it sets"},
         {"export NCCL_IB_HCA=$(a); srun a", "the value of NCCL_IB_HCA"},
