@@ -77,11 +77,16 @@ def training(rank: int, turn: int) -> str:
         f" [{stamp}] iteration {turn:8}/  500000 | consumed samples: {turn * 4096:12} | elapsed time per "
         f"iteration (ms): {900 + rank % 211:.1f} | learning rate: {3e-4 / (1 + turn):.6E} | "
         f"lm loss: {loss:.6E} | loss scale: 1.0 | grad norm: {loss / 7:.3f} |",
-        f"{{'loss': {loss:.4f}, 'grad_norm': {loss / 3}, 'learning_rate': {2e-5 / (1 + turn)}, 'epoch': 0.{done}}}",
-        f"\r{done:3}%|{'█' * (done // 10):10}| {turn}/500000 [{done:02}:{rank % 60:02}<9:14:{done % 60:02},  1.{rank % 89:02}it/s]",
-        f"{stamp},{rank % 1000:03} - data.loader - INFO - opened /data/c4/shard-{(turn * RANKS + rank) % 99991:05}.tar",
-        f"[rank{rank}]:[{stamp}] step: {turn} loss: {loss:7.4f} memory: {40 + rank % 30}.{done:02}GiB tps: {9000 + rank % 999:,}",
-        f"{stamp},{rank % 1000:03} - train - INFO - batch {hash((rank, turn)) % 2**48:012x} has {rank % 4096} tokens",
+        f"{{'loss': {loss:.4f}, 'grad_norm': {loss / 3}, 'learning_rate': {2e-5 / (1 + turn)}, "
+        f"'epoch': 0.{done}}}",
+        f"\r{done:3}%|{'█' * (done // 10):10}| {turn}/500000 "
+        f"[{done:02}:{rank % 60:02}<9:14:{done % 60:02},  1.{rank % 89:02}it/s]",
+        f"{stamp},{rank % 1000:03} - data.loader - INFO - "
+        f"opened /data/c4/shard-{(turn * RANKS + rank) % 99991:05}.tar",
+        f"[rank{rank}]:[{stamp}] step: {turn} loss: {loss:7.4f} "
+        f"memory: {40 + rank % 30}.{done:02}GiB tps: {9000 + rank % 999:,}",
+        f"{stamp},{rank % 1000:03} - train - INFO - "
+        f"batch {hash((rank, turn)) % 2**48:012x} has {rank % 4096} tokens",
     )[turn % 6]
 
 

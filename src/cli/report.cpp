@@ -1,5 +1,4 @@
 #include <fcntl.h>
-#include <malloc.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -73,10 +72,6 @@ int run_report(ReportArguments arguments) {
     if (arguments.summary) return run_summary(arguments);
     refuse_to_overwrite(arguments.html);
 
-    // A large job makes millions of small allocations, which one heap that grows in large steps serves
-    // faster.
-    mallopt(M_ARENA_MAX, 1);
-    mallopt(M_TOP_PAD, 1 << 20);
     // It is never freed, since for a large job that would take as long as the rules do.
     static Evidence& evidence = *new Evidence(read_job(arguments.paths));
     Diagnosis diagnosis = diagnose(evidence);

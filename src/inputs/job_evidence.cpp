@@ -14,6 +14,7 @@
 #include "logs/reader.h"
 #include "store/saved.h"
 #include "util/complain.h"
+#include "util/growing_heap.h"
 #include "util/transform.h"
 
 namespace nccl_diag {
@@ -22,6 +23,7 @@ namespace {
 constexpr int max_input_folder_depth = 5;
 constexpr std::size_t max_saved_step_size = std::size_t{2} << 30;
 constexpr std::size_t max_folder_entries = 500'000;
+constexpr std::uint64_t min_large_input = 8 << 20;
 
 struct InputFile {
     std::string path;
@@ -143,7 +145,10 @@ Evidence read_inputs(const std::vector<std::string>& paths, const std::optional<
         inputs.add(path);
     }
     const auto sizes = transformed(inputs.files, &InputFile::size);
-    Progress progress(std::reduce(sizes.begin(), sizes.end()));
+    const std::uint64_t total_size = std::reduce(sizes.begin(), sizes.end());
+    std::optional<GrowingHeap> heap;
+    if (total_size > min_large_input) heap.emplace();
+    Progress progress(total_size);
     std::uint64_t done = 0;
     const bool alone = inputs.files.size() == 1 && !inputs.step && !account;
     std::vector<std::string> problems;

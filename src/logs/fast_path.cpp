@@ -133,13 +133,14 @@ class ProcessCache {
 
     /// The start or end of an init touches all of its process, and then all of that process's communicators.
     void prefetch_for_milestone(const ParsedLine& later, const ParsedLine& sooner) {
-        const auto process_of = [&](const ParsedLine& line) -> const LoggedProcess* {
-            const int index =
-                line.key != 0 && begins(line.nccl->message, "ncclComm") ? entry_of(line.key).index : -1;
+        const auto process_of = [&](const ParsedLine& line, std::uint64_t& last_key) -> const LoggedProcess* {
+            if (line.key == 0 || line.key == last_key || !begins(line.nccl->message, "ncclComm"))
+                return nullptr;
+            const int index = entry_of(last_key = line.key).index;
             return index < 0 ? nullptr : &parsed_.processes[index];
         };
-        if (const LoggedProcess* logged = process_of(later)) prefetch(std::span(logged, 1));
-        if (const LoggedProcess* logged = process_of(sooner)) {
+        if (const LoggedProcess* logged = process_of(later, prefetched_[0])) prefetch(std::span(logged, 1));
+        if (const LoggedProcess* logged = process_of(sooner, prefetched_[1])) {
             prefetch(std::span(logged->process.communicators));
             prefetch(std::span(logged->calls));
             prefetch(std::span(logged->process.log.gpus));
@@ -225,8 +226,9 @@ class ProcessCache {
     ParseState& parsed_;
     std::vector<Entry> entries_ = std::vector<Entry>(16);  ///< Open addressing, at most half full.
     std::size_t used_ = 0;
-    std::vector<std::uint64_t> routes_;  ///< Hashes of routes such as "NET/IB/0/GDRDMA".
-    std::vector<int> stale_;             ///< The processes that JobLog is changing.
+    std::vector<std::uint64_t> routes_;          ///< Hashes of routes such as "NET/IB/0/GDRDMA".
+    std::vector<int> stale_;                     ///< The processes that JobLog is changing.
+    std::array<std::uint64_t, 2> prefetched_{};  ///< The latest keys, which need it no more.
     std::uint64_t lines_taken_ = 0;
     bool has_calls_ = false;
 };
