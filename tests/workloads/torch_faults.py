@@ -1,6 +1,7 @@
 #!/usr/bin/env python3
 """A training job with the mistake that its argument names. A comment in brackets marks a line to show."""
 
+import gc
 import multiprocessing
 import os
 import queue
@@ -13,8 +14,11 @@ import traceback
 from pathlib import Path
 from typing import Any
 
-import torch
-import torch.distributed as dist
+# Collecting garbage would take a third of the time that PyTorch needs to load.
+gc.disable()
+
+import torch  # noqa: E402
+import torch.distributed as dist  # noqa: E402
 
 CASE, RANK, SIZE = sys.argv[1], int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
