@@ -51,10 +51,12 @@ Death death_of(const LogIndex& log, const Events& events, const RankIds& who) {
         death.exception = first.device;
         death.reason = first.reason;
         death.support.place = first.place;
+        // Workers get one command line, though their complaints about it may each name their own rank.
         const bool is_on_every_worker =
-            first.repeats > 0 &&
-            (first.reason == Reason::bad_arguments ||
-             (log.workers > 1 && first.repeats + 1 >= static_cast<std::uint64_t>(log.workers)));
+            first.reason == Reason::bad_arguments
+                ? first.repeats > 0 ||
+                      std::ranges::count(log.events.all(), first.reason, &FaultEvent::reason) > 1
+                : log.workers > 1 && first.repeats + 1 >= static_cast<std::uint64_t>(log.workers);
         const Events alike =
             only(events, [&](const FaultEvent* event) { return event->quote.text == first.quote.text; });
         death.is_every_worker = !first.origin.rank && (is_on_every_worker || log.is_on_every_host(alike));

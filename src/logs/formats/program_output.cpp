@@ -31,6 +31,23 @@ bool is_unfinished_bar(std::string_view text) {
     return has(text, "%|") && !has(text, "100%|");
 }
 
+/// A traceback with a rank before it is taken for that rank's end. But a program may print one itself, or be
+/// started again, so a launcher's later word that all succeeded overrules it, unless one reports a failure
+/// too.
+void excuse_errors_before_success(std::ranges::subrange<std::deque<PendingEvent>::iterator> events) {
+    std::uint64_t succeeded_at = 0;
+    for (const PendingEvent& pending : events) {
+        const FaultEvent& event = pending.event;
+        if (event.kind == FaultKind::exited || event.kind == FaultKind::killed) return;
+        if (event.kind == FaultKind::finished && event.code == said_by_launcher)
+            succeeded_at = event.quote.line;
+    }
+    for (PendingEvent& pending : events) {
+        FaultEvent& event = pending.event;
+        if (event.kind == FaultKind::exception && event.quote.line < succeeded_at) event.survived = true;
+    }
+}
+
 }  // namespace
 
 void ProgramOutput::add_step(std::string_view text, std::uint64_t number,
@@ -157,6 +174,9 @@ void ProgramOutput::finish(ParseState& parsed, std::size_t first_event) {
                      [](const PendingEvent& one, const PendingEvent& other) {
                          return one.event.quote.line < other.event.quote.line;
                      });
+
+    excuse_errors_before_success(
+        {parsed.events.begin() + static_cast<std::ptrdiff_t>(first_event), parsed.events.end()});
 
     const std::string& file = parsed.files.back();
     const auto keep_later = [](Rhythm& kept, Rhythm own) {

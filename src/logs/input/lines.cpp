@@ -35,6 +35,7 @@ class Splitter {
 
     /// Returns what follows the last line feed.
     std::string_view take_lines(std::string_view text) {
+        has_line_feeds_ = true;
         const bool may_need_cleaning = needs_cleaning(text);
         const bool returns = text.find('\r') != npos;
         for (std::size_t end = 0; (end = text.find('\n')) != npos; text.remove_prefix(end + 1), ++number_) {
@@ -49,7 +50,7 @@ class Splitter {
     /// For a line that does not fit the buffer. Returns the part of it to keep.
     std::string_view shorten(std::string_view text) {
         if (const std::size_t last = text.rfind('\r'); last != npos) {
-            clean_and_take(text.substr(0, last), true, false);
+            clean_and_take(text.substr(0, last + 1), true, false);
             return text.substr(last + 1);
         }
         if (reported_ != number_) sink_.too_long(reported_ = number_);
@@ -60,6 +61,7 @@ class Splitter {
         if (may_need_cleaning && needs_cleaning(text)) text = cleaned(text);
         for (std::size_t end = 0; (end = text.find('\r')) != npos; text.remove_prefix(end + 1)) {
             if (end != 0) sink_.line(text.substr(0, end), number_, false);
+            if (!has_line_feeds_) ++number_;
         }
         if (!text.empty()) sink_.line(text, number_, cut);
     }
@@ -87,6 +89,8 @@ class Splitter {
 
     LineSink& sink_;
     std::string clean_;
+    /// In a file without them, a carriage return ends a line. Otherwise it only draws a progress bar again.
+    bool has_line_feeds_ = false;
     std::uint64_t number_ = 1;
     std::uint64_t reported_ = 0;
 };

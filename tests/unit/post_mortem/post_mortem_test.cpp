@@ -111,6 +111,12 @@ TEST_CASE("how a log was saved does not change its verdict") {
         {"zstd", zstd_packed},
         {"a byte order mark", [](const std::string& text) { return "\xef\xbb\xbf" + text; }},
         {"CRLF", [](const std::string& text) { return around_lines(text, "", "\r"); }},
+        {"CR",
+         [](const std::string& text) {
+             std::string returns = text;
+             std::ranges::replace(returns, '\n', '\r');
+             return returns;
+         }},
         {"colours", [](const std::string& text) { return around_lines(text, "\x1b[1;31m", "\x1b[0m"); }},
         {"progress bars",
          [](const std::string& text) { return around_lines(text, "\r 10%|#   | 1/10\r", ""); }},
