@@ -73,7 +73,8 @@ int run_report(ReportArguments arguments) {
     refuse_to_overwrite(arguments.html);
 
     // It is never freed, since for a large job that would take as long as the rules do.
-    static Evidence& evidence = *new Evidence(read_job(arguments.paths));
+    static Evidence* kept = nullptr;
+    Evidence& evidence = *(kept = new Evidence(read_job(arguments.paths)));
     Diagnosis diagnosis = diagnose(evidence);
     if (arguments.redact) {
         Pseudonyms names;

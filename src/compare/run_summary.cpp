@@ -21,8 +21,7 @@ bool is_cause(const std::string& id, std::initializer_list<Cause> causes) {
 }
 
 bool lies_with_a_node(const std::string& cause) {
-    return std::ranges::any_of(cause_rows,
-                               [&](const CauseRow& row) { return row.lies_with_a_node && row.id == cause; });
+    return row_of(cause_with_id(cause)).lies_with_a_node;
 }
 
 bool is_fault(const std::string& cause) {

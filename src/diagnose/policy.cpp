@@ -76,6 +76,17 @@ bool may_yet_hang(const Evidence& evidence, Moment found_at) {
            std::ranges::none_of(evidence.tasks, went_on);
 }
 
+/// cuda-gdb is started shortly before the ranks are ended, and may yet name a culprit. The agent has a
+/// deadline for it.
+bool awaits_debugger(const Evidence& evidence) {
+    return std::ranges::any_of(evidence.tasks, [](const Task& task) {
+        return task.contact == Contact::live &&
+               std::ranges::any_of(task.processes, [](const Process& process) {
+                   return !process.exit && process.kernels && process.kernels->pending;
+               });
+    });
+}
+
 /// Whether it is certain that the operation can never finish, although the waiters may get out of it.
 bool is_proved_fault(const Verdict& verdict) {
     using enum Cause;
@@ -225,7 +236,8 @@ Decision Policy::decide(const Evidence& evidence, const Diagnosis& diagnosis) {
         decision.save = true;
     }
     active_->verdict.stalled_for = verdict.stalled_for;
-    decision.end = deadline && verdict.stalled_for >= *deadline && !evidence.over;
+    decision.end =
+        deadline && verdict.stalled_for >= *deadline && !evidence.over && !awaits_debugger(evidence);
     const bool only_saved = note || ((terminated || verdict.stalled_for > 0) &&
                                      verdict.cause == Cause::unknown && uses_nccl(evidence));
     active_->awaits_hang = verdict.cause == Cause::collective_mismatch &&

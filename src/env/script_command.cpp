@@ -29,10 +29,10 @@ bool is_container_runtime(std::string_view program) {
 
 /// Whether the program runs a command that comes somewhere among its arguments.
 bool runs_its_arguments(std::string_view program) {
-    return is_container_runtime(program) || starts_with_any(program, {"mpirun", "mpiexec"}) ||
+    return is_container_runtime(program) || manages_environments(program) ||
+           starts_with_any(program, {"mpirun", "mpiexec"}) ||
            is_one_of(program, {"ibrun", "horovodrun", "nohup", "nice", "timeout", "stdbuf", "setsid",
-                               "numactl", "taskset", "nsys", "ncu", "salloc", "xargs", "uv", "poetry", "pixi",
-                               "conda", "micromamba"});
+                               "numactl", "taskset", "nsys", "ncu", "salloc", "xargs", "uv", "poetry"});
 }
 
 /// Whether the program hands its arguments to a shell of its own, often on another host.
@@ -51,6 +51,10 @@ bool only_names_its_arguments(std::string_view program) {
 }
 
 }  // namespace
+
+bool manages_environments(std::string_view program) {
+    return is_one_of(program, {"conda", "mamba", "micromamba", "pixi", "pyenv"});
+}
 
 Launch& ScriptCommand::started() {
     return launch ? *launch : launch.emplace(Launch{exported_, allocation_});
@@ -88,12 +92,6 @@ void ScriptCommand::read(Words words, bool under_slurm) {
         rest = rest.subspan(taken);
     }
     if (opaque_argument_ && !subscript) unread.emplace_back(computed_command);
-    // These activate an environment for their command, as `conda activate` does for the shell.
-    for (std::size_t at = 1; at < words.size() && !names_only_; ++at) {
-        const std::string tool = program_of(words[at - 1]);
-        if (words[at].text == "run" && is_one_of(tool, {"conda", "mamba", "micromamba", "pixi"}))
-            unread.push_back(fmt::format("what {} sets is not seen, as nothing is run", tool));
-    }
     if (!subscript && unread.empty() && !names_only_) find_missed_settings(words);
 }
 
@@ -141,6 +139,8 @@ std::size_t ScriptCommand::read_program(Words words) {
     if (const auto workers = read_worker_launcher(words);
         workers && !(after_option_ && program == "deepspeed"))
         check_workers(*workers);
+    if (manages_environments(program) && !arguments.empty() && arguments.front().text == "run")
+        unread.push_back(fmt::format("what {} sets is not seen, as nothing is run", program));
     if (is_container_runtime(program)) enter_container();
     if (starts_with_any(program, {"mpirun", "mpiexec"})) read_mpirun(program, arguments);
     if (position_ == Position::program && starts_own_shell(program)) {

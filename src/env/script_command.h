@@ -86,4 +86,7 @@ class ScriptCommand {
     bool names_only_ = false;
 };
 
+/// Whether the program sets the variables of a software environment, with `activate` or `run`.
+bool manages_environments(std::string_view program);
+
 }  // namespace nccl_diag::env

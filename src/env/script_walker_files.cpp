@@ -49,8 +49,7 @@ bool loads_environment(Words words) {
     if (program == "module" || program == "ml")
         return !is_one_of(verb, {"", "list", "avail", "show", "spider", "use", "unuse", "purge", "unload"});
     if (program == "spack" || program == "uenv") return is_one_of(verb, {"load", "env", "view"});
-    return program == "workon" ||
-           (is_one_of(program, {"conda", "mamba", "micromamba", "pyenv"}) && verb == "activate");
+    return program == "workon" || (manages_environments(program) && verb == "activate");
 }
 
 }  // namespace

@@ -60,8 +60,6 @@ OpenWait open_wait(const JobView& job, const Stall& stall, const Wait& wait) {
         const Process& process = job.process(id);
         if (process.activity && process.activity->network_at)
             support.stalled_for = std::min(support.stalled_for, job.since(*process.activity->network_at));
-        // The kernels may yet name a culprit, and the agent has a deadline for them.
-        if (process.kernels && process.kernels->pending && !job.evidence().over) support.stalled_for = 0;
         // Where the probe cannot see a wait for the GPU end, each look may have found a new one.
         if (wait.presumed && !process.driver_probed) support.stall_class = StallClass::working;
     }

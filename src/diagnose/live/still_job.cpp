@@ -66,9 +66,6 @@ std::optional<StillJob> still_job(const JobView& job) {
         if (!rests || ((process.nccl_loaded || uses_nccl(process)) && present_stacks(process) == nullptr) ||
             may_wait_for_input(process))
             return std::nullopt;
-        // The end is put off while cuda-gdb looks for the kernel. The agent has a deadline for that.
-        if (process.kernels && process.kernels->pending && !job.evidence().over)
-            still_for = std::min(still_for, resting_for(job, id) - job.since(process.kernels->asked_at) + 1);
         still_for = std::min(still_for, condition == Condition::stopped ? job.since(process.state_since)
                                                                         : resting_for(job, id));
     }

@@ -82,7 +82,10 @@ void CallCounter::open(std::vector<LoggedCalls>& calls, const Process& process, 
 
 std::optional<std::uint32_t> CallCounter::shape_of(std::string_view function, std::string_view arguments) {
     const std::size_t key = quick_hash(arguments, quick_hash(function));
-    if (const auto known = shape_index_.find(key); known != shape_index_.end()) return known->second;
+    auto& recent = recent_shapes_[key % recent_shapes_.size()];
+    if (recent.first == key) return recent.second;
+    if (const auto known = shape_index_.find(key); known != shape_index_.end())
+        return (recent = *known).second;
     auto operation = shapes_.size() < max_call_shapes ? parse_call(function, arguments) : std::nullopt;
     if (!operation) return std::nullopt;
     shapes_.push_back(std::move(*operation));

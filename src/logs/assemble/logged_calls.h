@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <span>
 #include <string>
@@ -53,6 +54,7 @@ class CallCounter {
     std::unordered_map<std::uint64_t, int> group_index_;
     std::vector<Operation> shapes_;
     std::unordered_map<std::size_t, std::uint32_t> shape_index_;
+    std::array<std::pair<std::size_t, std::uint32_t>, 256> recent_shapes_{};  ///< A cache of `shape_index_`.
     std::size_t remembered_ = 0;
     std::string last_digits_;  ///< Line after line names the same communicator.
     std::uint64_t last_address_ = 0;

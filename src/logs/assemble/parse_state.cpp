@@ -19,24 +19,20 @@ constexpr std::size_t max_events_per_origin = 6;
 constexpr std::size_t max_anonymous_events = 64;
 constexpr std::size_t max_breaks = 1024;
 
-std::size_t hash_combine(std::size_t seed, std::size_t value) {
-    return (seed ^ value) * 0x9e3779b97f4a7c15 + (seed >> 29);
-}
-
 std::size_t text_hash(std::string_view text) {
     return text.empty() ? 0 : quick_hash(text);
 }
 
 /// Equal for events that differ only in ports, sizes and times.
 std::size_t repeat_key_of(const FaultEvent& event) {
-    std::size_t hash = hash_combine(text_hash(event.peer), text_hash(event.device));
+    std::size_t hash = mixed_hash(text_hash(event.peer), text_hash(event.device));
     for (const char letter : event.quote.text) {
-        if (!is_digit(letter) && (letter < 'a' || letter > 'f')) hash = hash_combine(hash, letter);
+        if (!is_digit(letter) && (letter < 'a' || letter > 'f')) hash = mixed_hash(hash, letter);
     }
     for (const int rank : event.ranks) {
-        hash = hash_combine(hash, rank);
+        hash = mixed_hash(hash, rank);
     }
-    return hash_combine(hash_combine(hash, event.kind == FaultKind::timed_out ? 0 : event.code), event.total);
+    return mixed_hash(mixed_hash(hash, event.kind == FaultKind::timed_out ? 0 : event.code), event.total);
 }
 
 void order_and_trim_tail(LoggedProcess& logged, std::size_t length) {
@@ -56,7 +52,7 @@ int ParseState::process_with_like_host(std::string_view host, int pid) {
     if (latest == latest_with_pid_.end()) return -1;
     if (processes[latest->second].host.ends_with(host)) return latest->second;
     for (std::size_t skipped = 1; skipped + 1 < host.size() && !hosts_.contains(host); ++skipped) {
-        const auto known = spellings_.find(hash_combine(text_hash(host.substr(skipped)), pid));
+        const auto known = spellings_.find(mixed_hash(text_hash(host.substr(skipped)), pid));
         if (known != spellings_.end()) return known->second.process;
     }
     return -1;
@@ -64,7 +60,7 @@ int ParseState::process_with_like_host(std::string_view host, int pid) {
 
 int ParseState::process_index(std::string_view host, int pid, std::uint64_t line, std::uint64_t uses) {
     host.remove_prefix(host.size() - std::min(host.size(), max_host_length));
-    const std::size_t key = hash_combine(text_hash(host), pid);
+    const std::size_t key = mixed_hash(text_hash(host), pid);
     if (const auto known = spellings_.find(key); known != spellings_.end()) {
         known->second.uses += uses;
         return known->second.process;
@@ -112,10 +108,10 @@ int ParseState::stream_of(const Prefixes& prefixes) {
 int ParseState::find_stream(const Prefixes& prefixes) {
     const bool labelled =
         prefixes.task || prefixes.pid != 0 || !prefixes.host.empty() || !prefixes.pod.empty();
-    std::size_t hash = hash_combine(text_hash(prefixes.host), text_hash(prefixes.pod));
+    std::size_t hash = mixed_hash(text_hash(prefixes.host), text_hash(prefixes.pod));
     for (const int part : {prefixes.task.value_or(-1), prefixes.local_rank.value_or(-1), prefixes.pid,
                            labelled ? -1 : file()}) {
-        hash = hash_combine(hash, part);
+        hash = mixed_hash(hash, part);
     }
     if (const auto known = stream_index_.find(hash); known != stream_index_.end()) return known->second;
     if (labelled && streams.size() >= max_logged_ranks) return stream_of({});
