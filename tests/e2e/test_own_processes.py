@@ -236,7 +236,8 @@ def test_a_collector_that_is_unreachable_at_first_is_found_later(cluster):
 def test_tasks_for_which_the_collector_has_no_room_are_not_blamed(cluster):
     # This leaves the collector 12 connections.
     srun = "prlimit --nofile=48 srun --propagate=NONE -w n1 -n 13 --mpi=none {option} {program}"
-    job = Job(cluster, "healthy", "say=ready rest_until=go-$RANK init say=done", "notice=1,timeout=1", srun)
+    phases = "0:offer_id say=ready rest_until=go-$RANK init say=done"
+    job = Job(cluster, "healthy", phases, "notice=1,timeout=1", srun)
     job.step.wait_for("^ready$", count=13)
     job.step.wait_for("too few file descriptors.* to 109 or more")
     accepted = cluster.run(["ss", "-Htnp", f"sport = {job.port()}"]).stdout.splitlines()

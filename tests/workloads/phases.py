@@ -27,24 +27,31 @@ class Rank:
         self.nccl, self.cuda = ctypes.CDLL("libnccl.so.2"), ctypes.CDLL(find_runtime(""))
         self.comm, self.other = c_void_p(), c_void_p()
         self.buffer, self.stream, self.other_stream = c_void_p(), c_void_p(), c_void_p()
-        self.ids = 0
+        self.ids, self.offered = 0, ""
         call(self.cuda, "cudaMalloc", byref(self.buffer), c_size_t(2 * 4 * COUNT * self.size))
         for stream in (self.stream, self.other_stream):
             call(self.cuda, "cudaStreamCreate", byref(stream))
 
     def init(self, size: str = "", rank: str = "") -> None:
         """Rank 0 hands out the id through a file, so that nobody waits for a rank that is late."""
-        name, unique_id = os.environ.get("ID_FILE", "id") + "+" * self.ids, UniqueId()
-        own, self.comm = int(rank or self.rank), c_void_p()
+        name, own, self.comm = self.id_file(), int(rank or self.rank), c_void_p()
+        if own == 0 and self.offered != name:
+            self.offer_id()
         self.skip_id()
-        if own == 0:
-            call(self.nccl, "ncclGetUniqueId", byref(unique_id))
-            Path(f"{name}.new").write_bytes(bytes(unique_id))
-            os.rename(f"{name}.new", name)
         while not os.path.exists(name):
             time.sleep(0.1)
         unique_id = UniqueId.from_buffer_copy(Path(name).read_bytes())
         call(self.nccl, "ncclCommInitRank", byref(self.comm), int(size or self.size), unique_id, own)
+
+    def id_file(self) -> str:
+        return os.environ.get("ID_FILE", "id") + "+" * self.ids
+
+    def offer_id(self) -> None:
+        """The others can then begin the next init before this rank does."""
+        self.offered, unique_id = self.id_file(), UniqueId()
+        call(self.nccl, "ncclGetUniqueId", byref(unique_id))
+        Path(f"{self.offered}.new").write_bytes(bytes(unique_id))
+        os.rename(f"{self.offered}.new", self.offered)
 
     def skip_id(self) -> None:
         self.ids += 1
