@@ -18,3 +18,4 @@ target_link_libraries(launch_loop PRIVATE example_job)
 add_executable(simulated_agents
     simulator/job.cpp simulator/main.cpp simulator/sample_data.cpp simulator/simulated_agent.cpp)
 target_link_libraries(simulated_agents PRIVATE diag_agent fmt::fmt)
+target_compile_options(simulated_agents PRIVATE -O2)
