@@ -19,3 +19,6 @@ add_executable(simulated_agents
     simulator/job.cpp simulator/main.cpp simulator/sample_data.cpp simulator/simulated_agent.cpp)
 target_link_libraries(simulated_agents PRIVATE diag_agent fmt::fmt)
 target_compile_options(simulated_agents PRIVATE -O2)
+
+add_library(bypass MODULE bypass.c)
+target_link_libraries(bypass PRIVATE ${CMAKE_DL_LIBS})

@@ -29,6 +29,7 @@ PARTS = {
     "launch": overhead.launch,
     "profiler": overhead.profiler,
     "training": overhead.training,
+    "paired-training": overhead.paired_training,
     "agent": step_cost.agent,
     "idle": step_cost.idle,
     "start": step_cost.start,
@@ -38,7 +39,7 @@ PARTS = {
     "soak": endurance.soak,
 }
 ONLY_IF_NAMED = {"crowd", "soak"}
-NEED_A_GPU = {"launch", "profiler", "training"}
+NEED_A_GPU = {"launch", "profiler", "training", "paired-training"}
 
 
 def run_part(cluster: Cluster, name: str) -> bool:

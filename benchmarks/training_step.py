@@ -1,10 +1,16 @@
 #!/usr/bin/env python3
-"""Times a small transformer's steps under DDP, once for each line of input. Start it with srun."""
+"""Times a small transformer's steps under DDP, once for each line of input. Start it with srun.
 
+With `paired N`, it times N pairs of steps of which one, chosen at random, bypasses the probe.
+"""
+
+import ctypes
 import os
+import random
 import statistics
 import sys
 import time
+from pathlib import Path
 
 import torch
 import torch.distributed as dist
@@ -12,9 +18,15 @@ from torch.nn.parallel import DistributedDataParallel
 
 WIDTH, LAYERS, SEQUENCES, TOKENS = 512, 4, 64, 512
 STEPS = 7
+BYPASS = str(Path(__file__).with_name("libbypass.so"))
 
 
 def main() -> None:
+    paired = sys.argv[1:2] == ["paired"]
+    if paired and BYPASS not in (preloaded := os.environ["LD_PRELOAD"]):
+        os.execve(
+            sys.executable, [sys.executable, *sys.argv], os.environ | {"LD_PRELOAD": f"{BYPASS}:{preloaded}"}
+        )
     rank, size = int(os.environ["SLURM_PROCID"]), int(os.environ["SLURM_NTASKS"])
     port = 30000 + int(os.environ["SLURM_JOB_ID"]) % 1000
     device = torch.device("cuda", 0)
@@ -40,8 +52,15 @@ def main() -> None:
 
     for _ in range(3):
         timed_step()
+    choices = random.Random(0)  # The same on every rank.
+    for _ in range(int(sys.argv[2]) if paired else 0):
+        times = {}
+        for bypassed in choices.sample([0, 1], 2):
+            ctypes.c_int.in_dll(ctypes.CDLL(BYPASS), "bypass_probe").value = bypassed
+            times[bypassed] = timed_step()
+        say(f"pair\t{times[0]}\t{times[1]}")
     say("ready")
-    while sys.stdin.readline():
+    while not paired and sys.stdin.readline():
         middle = statistics.median(timed_step() for _ in range(STEPS))
         say(f"training step, {size} rank{'s' * (size > 1)}\t{middle}")
         say("ready")

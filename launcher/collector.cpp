@@ -132,6 +132,7 @@ bool CollectorProcess::finish(Seconds timeout) {
 
 Settings with_absolute_paths(Settings settings) {
     settings.dir = absolute_path(settings.dir);
+    if (!settings.metrics.empty()) settings.metrics = absolute_path(settings.metrics);
     // A hook without a slash is looked up in PATH.
     if (settings.hook.find('/') != std::string::npos) settings.hook = absolute_path(settings.hook);
     return settings;

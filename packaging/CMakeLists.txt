@@ -16,6 +16,7 @@ else()
 endif()
 install(DIRECTORY ${share}/man DESTINATION share)
 install(FILES ../README.md ../LICENSE DESTINATION ${doc})
+install(DIRECTORY monitoring DESTINATION ${NCCL_DIAG_SHARE})
 install(DIRECTORY ../docs DESTINATION ${doc})
 install(DIRECTORY ../examples/sbatch DESTINATION ${doc}/examples)
 

@@ -19,7 +19,7 @@ License:        Apache-2.0
 Source0:        %{name}-%{version}.tar.gz
 ExclusiveArch:  x86_64 aarch64
 
-BuildRequires:  cmake >= 3.22, make, boost-devel >= 1.74, cli11-devel, fmt-devel, json-devel, spdlog-devel
+BuildRequires:  cmake >= 3.22, make, boost-devel >= 1.74, cli11-devel, fmt-devel, json-devel, rapidjson-devel, spdlog-devel
 BuildRequires:  pkgconfig(libdw) >= 0.188, pkgconfig(libelf), pkgconfig(libibverbs), pkgconfig(libmnl)
 BuildRequires:  glibc-static, libstdc++-static
 BuildRequires:  pkgconfig(libsodium), pkgconfig(libzstd), pkgconfig(re2), pkgconfig(zlib)
@@ -79,6 +79,7 @@ END
 %{_prefix}/libexec/nccl-diag/
 %dir %{_datadir}/nccl-diag
 %{_datadir}/nccl-diag/collect-switch-counters
+%{_datadir}/nccl-diag/monitoring/
 %{_datadir}/nccl-diag/report.schema.json
 %{_datadir}/bash-completion/completions/nccl-diag
 %{_mandir}/man[157]/nccl-diag*

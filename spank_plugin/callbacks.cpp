@@ -52,7 +52,7 @@ void register_option(spank_t spank) {
         .usage = const_cast<char*>(
             "Name the cause of NCCL hangs. MODE is on (also ends a hung step), watch or off. Keys: "
             "notice (10s), grace (60s), timeout (30m), limit (off), dir, ranks, probe, env, net, "
-            "tune, hook, requeue."),
+            "tune, hook, metrics, requeue."),
         .has_arg = 1,
         .cb = on_option};
     spank_option_register(spank, &option);

@@ -172,7 +172,7 @@ Setup Job::setup(int task) const {
 }
 
 Process Job::process(int rank, Moment now, Detail detail) const {
-    static const auto variables = environment();
+    static const SharedVariables variables = environment();
     const bool in_init = fault_ == Fault::missing;
     Process process{.pid = 1000 + rank,
                     .is_task = ranks_per_task_ == 1,
@@ -199,6 +199,16 @@ Process Job::process(int rank, Moment now, Detail detail) const {
     if (detail.histories) process.connections = connections_of(rank);
     if (detail.histories && detail.stacks_taken) process.log.tail = log_tail(rank);
     return process;
+}
+
+std::vector<StepSpan> Job::steps_after(std::uint64_t last, Moment now) const {
+    std::vector<StepSpan> spans;
+    for (std::uint64_t step = last + 1;
+         began_at_ + static_cast<double>(step) * step_time < hung_at_.value_or(now); ++step) {
+        spans.push_back({step, 1, step_time, step_time, began_at_ + static_cast<double>(step) * step_time,
+                         tensor_operations});
+    }
+    return spans;
 }
 
 Stacks Job::stacks(int rank, Moment now) const {

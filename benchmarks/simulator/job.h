@@ -36,6 +36,7 @@ class Job {
     Task task(int id) const;
     Setup setup(int task) const;
     Process process(int rank, Moment now, Detail detail) const;
+    std::vector<StepSpan> steps_after(std::uint64_t last, Moment now) const;
     Stacks stacks(int rank, Moment now) const;
 
   private:

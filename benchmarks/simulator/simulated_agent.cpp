@@ -83,6 +83,14 @@ void SimulatedAgent::publish(Moment now) {
         schedule_.note(ranks, process.advanced_at);
         delta_.add(std::move(process), stacks_[local], update);
     }
+    update.steps = {1000 + task_.id * ranks, 1, 4, false, job_->steps_after(last_step_, now)};
+    for (int local = 0; local < ranks && !update.steps.spans.empty(); ++local) {
+        const StepSpan& span = update.steps.spans.back();
+        last_step_ = span.last;
+        // The waits differ from one update to the next, as real ones do.
+        update.task.paces.push_back(
+            {update.steps.pid + local, span.median, span.median / 2 + std::fmod(now.seconds, 1e-3)});
+    }
     delta_.complete(update);
     link_.send(Message(std::move(update)));
     schedule_.reported(now);

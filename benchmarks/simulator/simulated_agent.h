@@ -35,6 +35,7 @@ class SimulatedAgent {
     bool setup_unsent_ = false;
     bool detail_ = false;
     bool full_state_ = false;
+    std::uint64_t last_step_ = 0;
     std::uint64_t capture_asked_ = 0;
     std::uint64_t capture_answered_ = 0;
     Moment capture_done_at_;

@@ -1,4 +1,5 @@
 #include <fcntl.h>
+#include <fmt/core.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -13,6 +14,7 @@
 #include "report/overview.h"
 #include "report/redact.h"
 #include "report/text.h"
+#include "report/trace.h"
 #include "settings/site.h"
 #include "util/descriptor.h"
 #include "util/files.h"
@@ -23,22 +25,30 @@ namespace {
 struct ReportArguments {
     std::vector<std::string> paths;
     std::string html;
+    std::string trace;
     bool json = false;
     bool redact = false;
     bool summary = false;
 };
 
-/// `report --html *.out` would take the first log for the page's name.
-void refuse_to_overwrite(const std::string& path) {
+/// `report --html *.out` would take the first log for the name of the file to write.
+void refuse_to_overwrite(const char* option, const std::string& path, bool has_usual_name,
+                         const char* example) {
     struct stat status {};
-    if (path.ends_with(".html") || path.ends_with(".htm") || path == "-" || stat(path.c_str(), &status) != 0)
-        return;
+    if (has_usual_name || path == "-" || stat(path.c_str(), &status) != 0) return;
     if (S_ISREG(status.st_mode) && status.st_size > 0 && !path.starts_with("/dev/"))
-        throw Refusal("--html would overwrite " + path +
-                      ": name the page to write, as in --html report.html");
+        throw Refusal(fmt::format("{0} would overwrite {1}: name the {2}", option, path, example));
 }
 
-void write_page(const std::string& path, const std::string& page) {
+/// A saved step is JSON too, so only what a file begins with shows that it is an earlier trace.
+bool holds_trace(const std::string& path) {
+    const Descriptor file(open(path.c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC));
+    std::string start(trace_start.size(), '\0');
+    return file && pread(file.get(), start.data(), start.size(), 0) > 0 && start == trace_start;
+}
+
+void write_output(const std::string& path, const std::string& page) {
+    if (path == "-") return print(page);
     const Descriptor file(open(path.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666));
     if (!file || !write_all(file.get(), page))
         throw Refusal("cannot write " + path + ": " + std::strerror(errno));
@@ -66,11 +76,19 @@ int run_report(ReportArguments arguments) {
             throw Refusal("name a job, its log or a step's folder, as in `nccl-diag report slurm-4211.out`");
         arguments.paths = {"-"};
     }
-    if (arguments.summary && !arguments.html.empty())
-        throw Refusal("--html shows one job, and cannot go with --summary");
-    if (arguments.html == "-" && arguments.json) throw Refusal("--html - and --json cannot share the output");
+    const std::string& html = arguments.html;
+    const std::string& trace = arguments.trace;
+    if (arguments.summary && !(html + trace).empty())
+        throw Refusal(fmt::format("{} shows one job, and cannot go with --summary",
+                                  html.empty() ? "--trace" : "--html"));
+    if ((html == "-" || trace == "-") && arguments.json)
+        throw Refusal(
+            fmt::format("{} - and --json cannot share the output", html == "-" ? "--html" : "--trace"));
+    if (!html.empty() && html == trace) throw Refusal("--html and --trace cannot share a file");
     if (arguments.summary) return run_summary(arguments);
-    refuse_to_overwrite(arguments.html);
+    refuse_to_overwrite("--html", html, html.ends_with(".html") || html.ends_with(".htm"),
+                        "page to write, as in --html report.html");
+    refuse_to_overwrite("--trace", trace, holds_trace(trace), "file to write, as in --trace trace.json");
 
     // It is never freed, since for a large job that would take as long as the rules do.
     static Evidence* kept = nullptr;
@@ -83,14 +101,12 @@ int run_report(ReportArguments arguments) {
         redact(evidence, diagnosis, names);
     }
     const int status = diagnosis.verdict.cause == Cause::healthy ? status_fine : status_found;
-    if (!arguments.html.empty()) {
-        const std::string page = html_report(evidence, diagnosis, overview_of(evidence, diagnosis));
-        if (arguments.html == "-") {
-            print(page);
-            return status;
-        }
-        write_page(arguments.html, page);
-    }
+    if (!trace.empty() && !has_trace(evidence))
+        throw Refusal(
+            "--trace needs the times of calls, which only the folder of a step that was watched has");
+    if (!trace.empty()) write_output(trace, chrome_trace(evidence));
+    if (!html.empty()) write_output(html, html_report(evidence, diagnosis, overview_of(evidence, diagnosis)));
+    if (html == "-" || trace == "-") return status;
     print(arguments.json
               ? json_report(evidence, diagnosis)
               : text_report(evidence, diagnosis, {.report_path = arguments.redact ? "" : arguments.html}));
@@ -110,6 +126,8 @@ void add_report(Commands& commands) {
             false)
         .flag("--json", arguments->json, "Print JSON")
         .option("--html", "FILE", arguments->html, "Also write a self-contained page; - prints it instead")
+        .option("--trace", "FILE", arguments->trace,
+                "Also write every rank's last calls as a trace for Perfetto; - prints it instead")
         .flag("--redact", arguments->redact, "Replace hosts, addresses, users and paths, for a public report")
         .flag("--summary", arguments->summary,
               "Count causes, GPU hours and nodes over many jobs or syslog records");

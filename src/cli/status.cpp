@@ -1,8 +1,12 @@
 #include "report/commands/output.h"
 
+#include <unistd.h>
+
 #include "cli/command.h"
 #include "diagnose/diagnose.h"
+#include "diagnose/slow/slow_job.h"
 #include "inputs/running_step.h"
+#include "report/job_summary.h"
 #include "report/json.h"
 #include "report/overview.h"
 #include "report/text.h"
@@ -15,19 +19,49 @@ constexpr std::size_t max_status_stacks = 60;
 struct StatusArguments {
     std::string step;
     bool stacks = false;
+    bool profile = false;
+    bool watch = false;
     bool json = false;
 };
 
+int watch_status(const StatusArguments& arguments) {
+    if (arguments.stacks || arguments.profile) throw Refusal("--watch cannot go with --stacks or --profile");
+    // The cursor goes home, and the screen is cleared.
+    const char* new_screen = isatty(STDOUT_FILENO) != 0 ? "\x1b[H\x1b[J" : "";
+    const char* gap = "";
+    bool faulty = false;
+    watch_newest_step(arguments.step, [&](const JobSummary& summary) {
+        print(arguments.json ? watch_json(summary)
+                             : std::exchange(gap, "\n") + (new_screen + watch_text(summary)));
+        std::fflush(stdout);
+        const Cause cause = cause_with_id(summary.cause);
+        faulty = cause != Cause::healthy && cause != Cause::unknown && cause != Cause::straggler &&
+                 cause != Cause::slowdown;
+    });
+    if (!arguments.json) print("The step has ended.\n");
+    return faulty ? status_found : status_fine;
+}
+
 int run_status(const StatusArguments& arguments) {
-    Evidence evidence = ask_newest_step(arguments.step, arguments.stacks);
+    if (arguments.watch) return watch_status(arguments);
+    if (arguments.stacks && arguments.profile)
+        throw Refusal("--profile samples stacks itself, and cannot go with --stacks");
+    Evidence evidence = ask_newest_step(arguments.step, {arguments.stacks, arguments.profile});
     const Diagnosis diagnosis = diagnose_when_asked(evidence);
     if (arguments.stacks) accept_stacks_of_moving_ranks(evidence);
     const std::vector<RankStatus> ranks = rank_status(evidence);
     const bool healthy = diagnosis.verdict.cause == Cause::healthy;
+    const Details profile = arguments.profile ? profile_details(JobView(evidence)) : Details{};
+    if (arguments.profile && profile.empty()) {
+        complain(evidence.training
+                     ? "there is no profile: fewer than two ranks made training steps meanwhile"
+                     : "there is no profile: no training steps have been found in this job's calls");
+    }
     if (arguments.json) {
-        print(json_status(evidence, diagnosis, ranks));
+        print(json_status(evidence, diagnosis, ranks, profile));
     } else {
-        print(status_text(evidence, ranks));
+        print(status_text(evidence, ranks) + pace_text(summary_of_job(evidence, diagnosis)) +
+              text_profile(profile, diagnosis) + '\n');
         if (arguments.stacks && healthy) print(text_stacks(evidence, max_status_stacks) + '\n');
         print(text_report(evidence, diagnosis));
     }
@@ -42,6 +76,10 @@ void add_status(Commands& commands) {
         .add("status", "Where every rank of a running step is now", [=] { return run_status(*arguments); })
         .argument("JOB[.STEP]", arguments->step, "The step; of a job, its newest")
         .flag("--stacks", arguments->stacks, "Capture every rank's stacks")
+        .flag("--profile", arguments->profile,
+              "Measure a few training steps in depth, and say what slows them")
+        .flag("--watch", arguments->watch,
+              "Keep the training step, its time and each node's lag on the screen")
         .flag("--json", arguments->json, "Print JSON");
 }
 

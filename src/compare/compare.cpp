@@ -4,6 +4,7 @@
 #include <set>
 
 #include "diagnose/overview/operation_tables.h"
+#include "diagnose/slow/step_recorder.h"
 #include "evidence/run_facts.h"
 #include "store/saved_command.h"
 
@@ -50,7 +51,9 @@ RunOutline outline_of(const Run& run, HostList host_list) {
             .progress = progress_of(run),
             .nodes = host_list(hosts_in(run.evidence)),
             .knows_commit = !run.evidence.launch.commit.empty(),
-            .hides_values = hides_values(run.evidence.launch.command)};
+            .hides_values = hides_values(run.evidence.launch.command),
+            .steps = run.evidence.training ? run.evidence.training->count : 0,
+            .median_step = run.evidence.training ? median_step(*run.evidence.training) : 0};
 }
 
 std::pair<DivergesAt, InitStage> divergence_of(const RunOutline& good, const RunOutline& bad) {
@@ -89,6 +92,9 @@ Comparison compare_runs(Run good, Run bad, HostList host_list) {
     name_nodes_alike(good.evidence, bad.evidence);
     Comparison comparison{.good = outline_of(good, host_list), .bad = outline_of(bad, host_list)};
     std::tie(comparison.divergence, comparison.stage) = divergence_of(comparison.good, comparison.bad);
+    constexpr double min_slower_by = 0.1;
+    if (comparison.divergence == DivergesAt::no_fault && comparison.slower_by() >= min_slower_by)
+        comparison.divergence = DivergesAt::slower;
     find_changes(good.evidence, bad.evidence, host_list, comparison);
 
     const bool unexplained = std::ranges::none_of(

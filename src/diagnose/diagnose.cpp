@@ -16,6 +16,7 @@
 #include "diagnose/policy.h"
 #include "diagnose/rules/rules.h"
 #include "diagnose/setup_notices.h"
+#include "diagnose/slow/slow_job.h"
 
 namespace nccl_diag {
 namespace {
@@ -350,7 +351,11 @@ Assessment assess(const Evidence& evidence, Asked asked) {
     if (cause != Cause::gpu_error && cause != Cause::rdma_error) {
         if (auto fault = judge_devices(job)) findings.push_back(std::move(*fault));
     }
-    for (Verdict& straggler : rules::stragglers(job)) {
+    if (auto slow = judge_speed(job)) findings.push_back(std::move(*slow));
+    // The totals of `probe=gpu` know no steps and no reasons, so they speak only where there is no profile.
+    const bool profiled =
+        evidence.training && (evidence.training->profile != 0 || evidence.training->slowdown);
+    for (Verdict& straggler : profiled ? std::vector<Verdict>{} : rules::stragglers(job)) {
         if (findings.size() < max_findings) findings.push_back(std::move(straggler));
     }
     if (evidence.log_evidence) add_log_evidence(job, assessment.diagnosis);

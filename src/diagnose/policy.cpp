@@ -62,7 +62,8 @@ bool has_progressed(const Evidence& evidence, const Verdict& verdict, Moment sin
 }
 
 /// A mismatch is usually followed by a hang, and one message tells of both. So it is held back until the
-/// ranks have gone on for some seconds, or have stood still for as long as it takes to prove a hang.
+/// ranks have gone on for some seconds, or have stood still for as long as it takes to prove a hang. In a
+/// large step that proof takes too long to wait for.
 bool may_yet_hang(const Evidence& evidence, Moment found_at) {
     constexpr Seconds time_to_halt = 3;
     constexpr Seconds time_to_prove = 8;
@@ -71,7 +72,7 @@ bool may_yet_hang(const Evidence& evidence, Moment found_at) {
             return !process.exit && process.advanced_at - found_at >= time_to_halt;
         });
     };
-    return !evidence.over &&
+    return !evidence.over && !evidence.large &&
            evidence.now - found_at < std::min(time_to_prove, evidence.thresholds.notice + 2) &&
            std::ranges::none_of(evidence.tasks, went_on);
 }
@@ -160,8 +161,10 @@ std::vector<Verdict> Policy::new_notes(const Diagnosis& diagnosis, const Thresho
     std::vector<Verdict> notes;
     const auto add_if_new = [&](const Verdict& note) {
         // Work moves from line to line, so its place is no part of what makes a note new.
+        // A later slowdown is new, whoever causes it.
+        const std::string onset = std::to_string(note.cost.value_or(Cost{}).first_step);
         if (note.stalled_for >= reported_after(note, thresholds) &&
-            notes_reported_.insert(key_of({.cause = note.cause, .culprits = note.culprits})).second)
+            notes_reported_.insert(onset + key_of({.cause = note.cause, .culprits = note.culprits})).second)
             notes.push_back(note);
     };
     if (is_note(diagnosis.verdict, thresholds)) add_if_new(diagnosis.verdict);

@@ -39,7 +39,7 @@ std::map<TraitName, std::string> setup_traits(const RankProcess& proc) {
                 value.empty() ? "(empty)" : value);
         }
     };
-    add_settings(proc.process->environment);
+    add_settings(proc.process->environment.all());
     if (const ProcessSetup* setup = checked_setup(proc)) add_settings(setup->unrecorded);
 
     const LogFacts& log = proc.process->log;

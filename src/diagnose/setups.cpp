@@ -32,7 +32,7 @@ bool settings_are_comparable(const JobView& job, const ProcRefs& ids) {
 
 /// Null if it is not known. `kept` holds those that had to be put together.
 const Values* effective_environment(const RankProcess& proc, std::deque<Values>& kept) {
-    const Values& recorded = proc.process->environment;
+    const Values& recorded = proc.process->environment.all();
     const ProcessSetup* checked = checked_setup(proc);
     // NCCL copies its config files into the environment, but only in ranks that have come that far.
     if (checked == nullptr)
@@ -106,7 +106,7 @@ Findings own_findings(const JobView& job, ProcRef id) {
     const ProcessSetup* checked = checked_setup(proc);
     Findings findings = checked != nullptr
                             ? checked->findings
-                            : env::validate(env::environment_from(proc.process->environment),
+                            : env::validate(env::environment_from(proc.process->environment.all()),
                                             {.nccl = env::parse_version(proc.process->log.version)}, nullptr);
     if (checked == nullptr)
         std::erase_if(findings, [](const Finding& each) { return each.severity == Severity::note; });

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "evidence/moment.h"
+#include "util/boxed.h"
 
 namespace nccl_diag {
 
@@ -64,7 +65,7 @@ struct Track {
     /// The latest digest and a few older ones at round counts, which ranks at different places share.
     std::vector<Digest> digests;
     bool regrouped = false;  ///< Some group held several collectives, whose order NCCL may change.
-    std::optional<History> history;
+    Boxed<History> history;
 
     bool operator==(const Track&) const = default;
 };

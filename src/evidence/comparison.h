@@ -58,10 +58,12 @@ struct RunOutline {
     std::string nodes;  ///< As a host list.
     bool knows_commit = false;
     bool hides_values = false;  ///< Its command line holds digests, and so cannot be run as it is shown.
+    std::uint64_t steps = 0;    ///< Of training.
+    Seconds median_step = 0;
 };
 
 /// Where the failed run leaves the path of the other.
-enum class DivergesAt { no_fault, same_fault, in_init, never_joined, in_operations, unknown };
+enum class DivergesAt { no_fault, slower, same_fault, in_init, never_joined, in_operations, unknown };
 
 /// A run that worked beside one that did not.
 struct Comparison {
@@ -75,6 +77,11 @@ struct Comparison {
     std::map<Aspect, std::vector<std::string>> not_compared;
     bool digests_comparable = true;  ///< False if, for instance, the two runs are of two users.
     std::vector<Suspect> suspects;   ///< With several, none is blamed.
+
+    /// By what share of GOOD's time a training step of BAD is longer; 0 unless both have steps.
+    double slower_by() const {
+        return good.median_step > 0 && bad.median_step > 0 ? bad.median_step / good.median_step - 1 : 0;
+    }
 };
 
 inline std::string_view id_of(Aspect aspect) {

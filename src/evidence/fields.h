@@ -103,16 +103,35 @@ NCCL_DIAG_FIELDS(LaunchVariable, F(name), F(value), F(set_by), F(place), F(reaso
 NCCL_DIAG_FIELDS(ProcessSetup, F(pid), F(unrecorded), F(findings), F(slow_paths))
 NCCL_DIAG_FIELDS(Setup, F(variables), F(findings), F(checked), F(refused), F(network_id), F(processes))
 
+NCCL_DIAG_FIELDS(StepSpan, F(last), F(count), F(median), F(total), F(ended_at), F(calls))
+NCCL_DIAG_FIELDS(Pace, F(pid), F(step), F(waited))
+NCCL_DIAG_NAMES(CallKind, "Collective", "AllReduce", "Reduce", "ReduceScatter", "Broadcast", "AllGather", "AlltoAll",
+    "AlltoAllv", "Gather", "Scatter", "Send", "Recv", "SendRecv", "GraphLaunch", "WaitForGpu")
+NCCL_DIAG_FIELDS(TimedCall, F(kind), F(at), F(seconds), F(bytes), F(serial), F(peer), F(site), F(gpu_at), F(gpu_seconds))
+NCCL_DIAG_FIELDS(CallTrace, F(pid), F(calls))
+NCCL_DIAG_FIELDS(ProfiledStep, F(number), F(seconds), F(inside))
+NCCL_DIAG_FIELDS(CommUse, F(serial), F(peer), F(bytes), F(inside))
+NCCL_DIAG_FIELDS(StackCount, F(frames), F(count))
+NCCL_DIAG_FIELDS(Profile, F(pid), F(number), F(on_gpu), F(steps), F(comms), F(before), F(during), F(stacks), F(cores),
+    F(cpu_wait), F(gpu), F(clock_mhz), F(throttled_by), F(gpu_processes), F(busiest_peer), F(busiest_share), F(counters))
+NCCL_DIAG_FIELDS(Slowdown, F(first_step), F(steps), F(began_at), F(before), F(after), F(ended), F(profile))
+NCCL_DIAG_FIELDS(LagColumn, F(step), F(permille))
+NCCL_DIAG_FIELDS(Training, F(task), F(count), F(latest), F(spans), F(stalled), F(waiting), F(slowdown), F(profile),
+    F(profiled_at), F(profile_was_asked_for), F(ranks_per_row), F(lags))
+NCCL_DIAG_FIELDS(NodeLag, F(node), F(lag))
+NCCL_DIAG_FIELDS(JobSummary, F(step), F(ranks), F(nodes), F(steps), F(step_seconds), F(slower_by), F(stalled_for), F(cause),
+    F(summary), F(blamed), F(lags))
+
 NCCL_DIAG_NAMES(Contact, "never", "live", "silent", "unreachable", "lost", "finished")
 NCCL_DIAG_FIELDS(Task, F(id), F(node), F(hostname), F(contact), F(heard_at), F(terminated_at), F(signals),
     F(processes), F(interfaces), F(events), AS("reach_port", connect_test_port), AS("reach_tests", connect_tests), F(versions), F(hardware),
-    F(setup))
+    F(setup), F(paces), F(profiles), F(traces))
 NCCL_DIAG_FIELDS(Thresholds, F(notice), F(grace), F(timeout), F(idle_timeout), F(limit), F(may_end))
 NCCL_DIAG_FIELDS(Launch, F(time), F(user), F(folder), F(command), F(commit), F(edits), F(digest_key),
     F(restarts))
 NCCL_DIAG_NAMES(SlurmEnding, "unknown", "time_limit", "preempted", "cancelled")
 NCCL_DIAG_FIELDS(Evidence, F(step), F(thresholds), F(now), F(resumed_at), F(large), F(lag), F(over), F(launch),
-    F(untimed), F(slurm_ending), F(tasks), AS("testimony", log_evidence), AS("told", reported))
+    F(untimed), F(slurm_ending), F(tasks), AS("testimony", log_evidence), AS("told", reported), F(training))
 
 #undef AS
 #undef F

@@ -8,6 +8,7 @@
 #include "evidence/communicator.h"
 #include "evidence/event.h"
 #include "evidence/network.h"
+#include "evidence/shared_variables.h"
 #include "evidence/stack.h"
 
 namespace nccl_diag {
@@ -117,8 +118,8 @@ struct Process {
 
     std::optional<Activity> activity;
     LogFacts log;
-    std::map<std::string, std::string> environment;  ///< The variables that matter, as NCCL read them.
-    std::vector<Connection> connections;             ///< Only while sampling in detail; troubled ones first.
+    SharedVariables environment;          ///< The variables that matter, as NCCL read them.
+    std::vector<Connection> connections;  ///< Only while sampling in detail; troubled ones first.
     std::optional<Stacks> stacks;
     std::optional<RunningKernels> kernels;
 

@@ -9,6 +9,7 @@
 #include "evidence/log_evidence.h"
 #include "evidence/process.h"
 #include "evidence/setup.h"
+#include "evidence/timing.h"
 #include "evidence/verdict.h"
 
 namespace nccl_diag {
@@ -42,6 +43,10 @@ struct Task {
 
     std::map<std::string, std::string> versions;  ///< The node's, by name: "GPU driver", "kernel".
     std::map<std::string, std::string> hardware;  ///< From a topology dump, by name: "NVLinks per GPU".
+
+    std::vector<Pace> paces;
+    std::vector<Profile> profiles;  ///< The latest.
+    std::vector<CallTrace> traces;  ///< Sent with stacks and profiles, and at the end.
 
     bool operator==(const Task&) const = default;
 };
@@ -95,7 +100,8 @@ struct Evidence {
     Launch launch;
     /// The verdicts and notes that have been reported and no longer stand, oldest first.
     std::vector<VerdictText> reported;
-    bool untimed = false;  ///< Its moments give only an order, as in a log without time stamps.
+    bool untimed = false;              ///< Its moments give only an order, as in a log without time stamps.
+    std::optional<Training> training;  ///< Absent for a job whose calls have no rhythm.
 
     /// Whether its tasks were made from plain logs, so that no ledger or agent stands behind them.
     bool is_from_logs() const { return log_evidence && !log_evidence->watched; }

@@ -126,6 +126,8 @@ struct Subject {
     std::vector<int> numbers;
     Seconds duration = 0;
     Seconds period = 0;
+    double before = 0;  ///< Two times, rates or shares that the statement compares.
+    double after = 0;
     InitStage init_stage = InitStage::none;
     std::string place;
     Quote quote;

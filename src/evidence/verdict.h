@@ -53,6 +53,18 @@ struct Detail {
 
 using Details = std::vector<Detail>;
 
+/// What a slow job loses.
+struct Cost {
+    std::uint64_t first_step = 0;  ///< Of the slowdown; 0 if the job was slow from its start.
+    Seconds before = 0;            ///< The time of a training step before it, or else as it could be.
+    Seconds after = 0;
+    double gpu_hours = 0;
+    bool ended = false;
+
+    double share() const { return before > 0 ? after / before - 1 : 0; }
+    bool operator==(const Cost&) const = default;
+};
+
 /// What the rules conclude, as data. Only report/wording.h turns it into sentences.
 struct Verdict {
     enum class When : std::uint8_t { now, earlier, earlier_run };
@@ -70,6 +82,7 @@ struct Verdict {
     std::string place;               ///< Where the culprit is in its code, if known.
     std::vector<ProcessId> stalled;  ///< All who wait in its stall or are awaited there, sorted.
     When when = When::now;
+    std::optional<Cost> cost;
 
     bool operator==(const Verdict&) const = default;
 };

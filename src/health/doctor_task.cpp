@@ -70,14 +70,14 @@ CollectorAnswer ask_trial_collector(const std::string& step, double connect_time
     std::optional<Evidence> evidence;
     for (const double deadline = monotonic_seconds() + connect_timeout;; usleep(200'000)) {
         if (found.empty()) found = find_collectors(geteuid(), step);
-        if (!found.empty()) evidence = ask_collector(found.front(), false);
+        if (!found.empty()) evidence = ask_collector(found.front(), {});
         const bool all =
             evidence && !evidence->tasks.empty() && std::ranges::all_of(evidence->tasks, is_live);
         if (all || monotonic_seconds() > deadline) break;
     }
     // A busy node can miss the collector's own deadline for a capture.
     for (int captures = 0; evidence && captures < max_captures; ++captures) {
-        evidence = ask_collector(found.front(), true);
+        evidence = ask_collector(found.front(), {.stacks = true});
         if (evidence && std::ranges::all_of(evidence->tasks, [](const Task& task) {
                 return !is_live(task) || is_traced(task);
             }))

@@ -56,7 +56,7 @@ void inspect_srun(TrialResult& trial) {
 
 std::vector<std::string> doctor_step_command(const TrialRequest& request, const TrialResult& trial) {
     const std::string program = trial.prefix + "/bin/nccl-diag";
-    const std::string option = "--nccl-diag=watch,probe=on,env=off,hook=off";
+    const std::string option = "--nccl-diag=watch,probe=on,env=off,hook=off,metrics=off";
     std::vector<std::string> words;
     if (trial.method != LaunchMethod::local) {
         const bool in_job = getenv("SLURM_JOB_ID") != nullptr;

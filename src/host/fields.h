@@ -13,7 +13,8 @@ namespace nccl_diag {
 #define IF NCCL_DIAG_FIELD_IF
 #define OPT NCCL_DIAG_OPTIONAL
 
-NCCL_DIAG_FIELDS(Gpu, F(address), F(lost), F(memory_busy), F(idle), F(uncorrected_errors), F(pids))
+NCCL_DIAG_FIELDS(Gpu, F(address), F(lost), F(memory_busy), F(idle), F(uncorrected_errors), F(pids), F(clock_mhz),
+    F(throttled_by))
 NCCL_DIAG_FIELDS(GpuHealth, F(index), F(lost), visit("opened", self.opened, false), OPT(address), OPT(model),
     IF(opened, uncorrected_errors), OPT(remapped_rows), IF(remapped_rows, remap_pending),
     IF(remapped_rows, remap_failed), IF(opened, throttle_reasons), IF(opened, pcie_width),

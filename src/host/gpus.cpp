@@ -5,6 +5,7 @@
 
 #include "host/fields.h"
 #include "util/clock.h"
+#include "util/statistics.h"
 #include "util/transform.h"
 
 namespace nccl_diag {
@@ -99,8 +100,18 @@ Gpu describe_gpu(const NvmlDevice& device) {
     return gpu;
 }
 
+/// By NVML's bits for the reasons. Nothing for a GPU that is only idle.
+const char* throttle_name(std::uint64_t reasons) {
+    if ((reasons & 0x60) != 0) return "temperature";
+    if ((reasons & 0x84) != 0) return "its power limit";
+    if ((reasons & 0x08) != 0) return "its hardware";
+    return (reasons & 0x02) != 0 ? "a clock setting" : nullptr;
+}
+
 std::vector<Gpu> sample_gpus(const Nvml& nvml, double seconds) {
+    constexpr int multiprocessor_clock = 1;
     std::vector<Gpu> gpus = transformed(nvml.devices, describe_gpu);
+    std::vector<std::vector<unsigned>> clocks(gpus.size());
     for (const double end = monotonic_seconds() + seconds;; usleep(100'000)) {
         for (std::size_t index = 0; index < gpus.size(); ++index) {
             NvmlUtilisation used{};
@@ -108,6 +119,12 @@ std::vector<Gpu> sample_gpus(const Nvml& nvml, double seconds) {
             gpus[index].memory_busy |= status == nvml_success && used.memory > 0;
             gpus[index].idle &= status == nvml_success && used.gpu == 0 && used.memory == 0;
             gpus[index].lost |= status == nvml_gpu_is_lost;
+            const NvmlDevice& device = nvml.devices[index];
+            clocks[index].push_back(device.get<unsigned>("ClockInfo", multiprocessor_clock).value_or(0));
+            gpus[index].clock_mhz = static_cast<int>(median(clocks[index]));
+            if (const char* name =
+                    throttle_name(device.get<std::uint64_t>("CurrentClocksThrottleReasons").value_or(0)))
+                gpus[index].throttled_by = name;
         }
         if (gpus.empty() || monotonic_seconds() >= end) return gpus;
     }

@@ -21,6 +21,8 @@ struct Gpu {
     bool idle = false;  ///< NVML said at every sample that no kernel had run. False if it did not answer.
     std::optional<std::uint64_t> uncorrected_errors;  ///< Since the driver was loaded.
     std::vector<int> pids;                            ///< The processes with a context on it.
+    int clock_mhz = 0;                                ///< The median of the samples.
+    std::string throttled_by;  ///< What held that clock down at any of them: "temperature".
 };
 
 /// Starts the Child, which samples utilisation for `sample_seconds`.

@@ -12,6 +12,7 @@
 #include "util/clock.h"
 #include "util/files.h"
 #include "util/strings.h"
+#include "util/transform.h"
 
 namespace nccl_diag {
 namespace {
@@ -63,7 +64,39 @@ class NativeCapture {
         return stacks();
     }
 
+    std::vector<StackCount> sample_repeatedly(int tid, const TakeSamples& take_draft) {
+        const auto first = usage_of(tid);
+        if (!first) return {};
+        SampledThread& target = targets_.emplace_back(SampledThread{.tid = tid, .first = *first});
+        note_sleep(target, *first);
+        unwinder_.emplace(pid_, Unwinder::DebugFiles::ignored);
+        // The pauses vary, so that the samples do not fall at the same point of every step.
+        for (unsigned turn = 0; !target.gone && !copier_.forbidden() && monotonic_seconds() < deadline_;
+             usleep(5000 + ++turn * 6181 % 10000)) {
+            target.busy = true;
+            try_sample(target);
+            if (!target.samples.empty()) target.samples.back().snapshot = {};
+        }
+        const auto samples = [&] {
+            return transformed(target.samples, [](const StackSample& sample) {
+                return StackCount{frames_of(sample), 1};
+            });
+        };
+        name_functions();
+        take_draft(samples());
+        add_source_lines();
+        return samples();
+    }
+
   private:
+    static Frames frames_of(const StackSample& sample) {
+        std::vector<Frame> frames;
+        for (const Call& call : sample.calls) {
+            std::ranges::copy(call.frames, std::back_inserter(frames));
+        }
+        return frames.empty() ? Frames() : Frames(std::move(frames));
+    }
+
     void list_threads(const std::set<int>& issuers) {
         std::vector<int> tids = table_.threads(pid_);
         const bool contained = !issuers.empty() && table_.inner_pid(pid_) != pid_;
@@ -240,9 +273,7 @@ class NativeCapture {
         if (target.samples.empty()) return thread;
         const Movement movement = judge_movement(target.samples);
         thread.moved = target.busy && movement.moved;
-        for (const Call& call : movement.typical->calls) {
-            std::ranges::copy(call.frames, std::back_inserter(thread.frames.edit()));
-        }
+        thread.frames = frames_of(*movement.typical);
         return thread;
     }
 
@@ -289,6 +320,12 @@ std::string why_tracing_is_forbidden(const std::string& root) {
         "stacks need kernel.yama.ptrace_scope to be 0, or 1 with the probe loaded, and it is {}: ask an "
         "administrator to set it to 0 in /etc/sysctl.d",
         scope.value_or(0));
+}
+
+std::vector<StackCount> native_samples(int pid, int tid, Seconds duration, const TakeSamples& take_draft) {
+    if (ProcessTable().tracer(pid) != 0) return {};
+    const TakeDraft no_drafts = [](const Stacks&) {};
+    return NativeCapture(pid, monotonic_seconds() + duration, no_drafts).sample_repeatedly(tid, take_draft);
 }
 
 Stacks native_stacks(int pid, const std::set<int>& issuers, Seconds sampling_timeout,

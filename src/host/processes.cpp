@@ -142,6 +142,11 @@ IoCounts ProcessTable::thread_io(int pid, int tid) const {
     return read_io(thread_path(pid, tid, "io"));
 }
 
+Seconds ProcessTable::waited_for_core(int pid, int tid) const {
+    const std::string line = file_text(thread_path(pid, tid, "schedstat"));
+    return static_cast<double>(leading_number(after(line, " ")).value_or(0)) / 1e9;
+}
+
 std::optional<RunCounts> ProcessTable::run_counts(int pid, int tid) const {
     // "RUNNING_NANOSECONDS QUEUED_NANOSECONDS TURNS", all 0 where the kernel has the counting switched off.
     const std::string text = file_text(thread_path(pid, tid, "schedstat"));

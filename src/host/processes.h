@@ -86,6 +86,8 @@ class ProcessTable {
     IoCounts thread_io(int pid, int tid) const;
     /// Nothing on a kernel that does not keep them.
     std::optional<RunCounts> run_counts(int pid, int tid) const;
+    /// For how long in all the thread has been ready to run, but without a core.
+    Seconds waited_for_core(int pid, int tid) const;
     /// Its variables as they were at its last exec.
     Variables environment(int pid) const;
     /// Whether it has mapped NCCL, RCCL or a PyTorch that may hold a static copy.

@@ -89,6 +89,41 @@ bool splice_python_frames(const std::string& dump, Stacks& stacks) try {
     return false;
 }
 
+std::vector<StackCount> parse_python_samples(std::string_view text) {
+    std::vector<StackCount> samples;
+    // A line is "main (train.py:9);step (train.py:4) 17".
+    for (const std::string_view line : pieces_of(text, "\n")) {
+        const std::size_t end = line.rfind(") ");
+        if (end == std::string_view::npos) continue;
+        std::vector<Frame> frames;
+        for (const std::string_view frame : pieces_of(line.substr(0, end + 1), ";")) {
+            const std::string_view place = after(frame.substr(0, frame.size() - 1), " (");
+            const std::size_t colon = place.rfind(':');
+            frames.push_back({.function = std::string(until(frame, " (")),
+                              .file = std::string(place.substr(0, colon)),
+                              .line = leading_int(place.substr(colon + 1)).value_or(0),
+                              .python = true});
+        }
+        const int count = leading_int(line.substr(end + 2)).value_or(0);
+        if (count > 0 && !frames.front().file.ends_with("/threading.py"))
+            samples.push_back({std::move(frames), count});
+    }
+    return samples;
+}
+
+std::vector<StackCount> python_samples(int pid, Seconds duration) {
+    const std::string py_spy =
+        has(file_text(ProcessTable().path(pid, "maps")), "python") ? find_tool("py-spy", pid) : "";
+    if (py_spy.empty()) return {};
+    // Its standard output is taken by its messages. The rate is a prime, which no step's is likely to share.
+    return parse_python_samples(run_command({py_spy, "record", "--nonblocking", "--idle", "--full-filenames",
+                                             "--format=raw", "--rate=97", "--output=/dev/stderr",
+                                             "--duration=" + std::to_string(static_cast<int>(duration)),
+                                             "--pid", std::to_string(pid)},
+                                            duration + 2)
+                                    .errors);
+}
+
 PythonDump dump_python(int pid, Seconds timeout) {
     if (!has(file_text(ProcessTable().path(pid, "maps")), "python")) return {};
     const std::string py_spy = find_tool("py-spy", pid);

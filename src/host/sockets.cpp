@@ -50,7 +50,8 @@ void add_socket(TcpSockets& sockets, const nlmsghdr& message) {
     }
     sockets[row.idiag_inode] = {
         std::move(connection),
-        {info.tcpi_bytes_acked, info.tcpi_bytes_received, info.tcpi_data_segs_out, info.tcpi_data_segs_in}};
+        {info.tcpi_bytes_acked, info.tcpi_bytes_received, info.tcpi_data_segs_out, info.tcpi_data_segs_in,
+         static_cast<double>(info.tcpi_busy_time - info.tcpi_rwnd_limited) / 1e6}};
 }
 
 }  // namespace

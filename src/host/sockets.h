@@ -12,6 +12,7 @@ struct TcpTraffic {
     std::uint64_t received = 0;
     std::uint64_t segments_sent = 0;  ///< Only those with data.
     std::uint64_t segments_received = 0;
+    double busy = 0;  ///< The seconds for which it had data to send, and the peer had room for them.
 };
 
 struct TcpSocket {

@@ -5,6 +5,7 @@
 #include <string>
 
 #include "evidence/stack.h"
+#include "evidence/timing.h"
 
 namespace nccl_diag {
 
@@ -16,6 +17,17 @@ using TakeDraft = std::function<void(const Stacks&)>;
 /// drivers can block this for ever: call it in a Child.
 Stacks native_stacks(int pid, const std::set<int>& issuers, Seconds sampling_timeout,
                      const TakeDraft& take_draft);
+
+/// Samples one thread's native stack for a while, as harmlessly. It gives `take_draft` the samples with the
+/// names of their functions, and returns them with their lines too.
+using TakeSamples = std::function<void(const std::vector<StackCount>&)>;
+std::vector<StackCount> native_samples(int pid, int tid, Seconds duration, const TakeSamples& take_draft);
+
+/// Has py-spy sample the main thread, without stopping it. None if that is not possible.
+std::vector<StackCount> python_samples(int pid, Seconds duration);
+
+/// Reads the output of `py-spy record --format raw`.
+std::vector<StackCount> parse_python_samples(std::string_view text);
 
 /// Why the kernel under ROOT refuses to let a process be traced, and the fix.
 std::string why_tracing_is_forbidden(const std::string& root = {});

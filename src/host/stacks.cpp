@@ -5,6 +5,7 @@
 #include "host/containers.h"
 #include "host/stack_readers.h"
 #include "host/thread_wait.h"
+#include "stacks/call_paths.h"
 #include "store/saved.h"
 #include "util/clock.h"
 #include "util/counted_texts.h"
@@ -34,7 +35,43 @@ bool may_wait_for_children(int pid, const PythonDump& dump) {
                                "/multiprocessing/", "/concurrent/futures/process.py"});
 }
 
+/// Samples at the same lines of the user's code become one, and the rarest are counted as one with no frames.
+std::string serialise_samples(const std::vector<StackCount>& samples) {
+    constexpr std::size_t max_places = 24;
+    std::map<std::string, StackCount> by_path;
+    for (const StackCount& sample : samples) {
+        const Frames frames = frames_that_matter(sample.frames);
+        by_path.try_emplace(call_path(frames), StackCount{frames, 0}).first->second.count += sample.count;
+    }
+    Evidence carrier;
+    std::vector<StackCount>& counts = carrier.tasks.emplace_back().profiles.emplace_back().stacks;
+    for (const auto& [path, count] : by_path) {
+        counts.push_back(count);
+    }
+    std::ranges::stable_sort(counts, std::greater(), &StackCount::count);
+    for (; counts.size() > max_places; counts.pop_back()) {
+        counts.end()[-2] = {{}, counts.end()[-2].count + counts.back().count};
+    }
+    return to_saved(carrier);
+}
+
 }  // namespace
+
+std::unique_ptr<Child> start_sampling_stacks(int pid, int tid, Seconds duration, Seconds timeout) {
+    return std::make_unique<Child>(timeout, [&](const Child::SendDraft& send) {
+        join_container_if_closed(pid);
+        std::vector<StackCount> samples = python_samples(pid, duration);
+        if (samples.empty())
+            samples = native_samples(pid, tid, duration,
+                                     [&](const auto& draft) { send(serialise_samples(draft)); });
+        return serialise_samples(samples);
+    });
+}
+
+std::vector<StackCount> sampled_stacks(const Child& sampler) {
+    const auto& text = sampler.result() ? sampler.result() : sampler.draft();
+    return text ? from_saved(*text).tasks.at(0).profiles.at(0).stacks : std::vector<StackCount>{};
+}
 
 std::string serialise_stacks(Stacks stacks) {
     Evidence carrier;

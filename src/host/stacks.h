@@ -1,9 +1,11 @@
 #pragma once
 
 #include <array>
+#include <memory>
 #include <set>
 
 #include "evidence/stack.h"
+#include "evidence/timing.h"
 #include "util/child.h"
 
 namespace nccl_diag {
@@ -11,6 +13,12 @@ namespace nccl_diag {
 /// The form in which a Child sends stacks to its parent.
 std::string serialise_stacks(Stacks stacks);
 Stacks parse_stacks(const std::string& text);
+
+/// Samples a thread's stack in a child: Python's frames if py-spy can read any, or else the native ones.
+std::unique_ptr<Child> start_sampling_stacks(int pid, int tid, Seconds duration, Seconds timeout);
+
+/// What that child has found so far, with only the frames that matter and the most frequent first.
+std::vector<StackCount> sampled_stacks(const Child& sampler);
 
 /// Takes a process's native and Python stacks, each in a child, so that neither can hold up the other.
 class StackCapture {

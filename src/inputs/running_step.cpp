@@ -50,9 +50,9 @@ void become_owner_of(const std::string& step) {
         throw Refusal(fmt::format("cannot act as user {}, who owns {}", facts->uid, step));
 }
 
-}  // namespace
-
-std::optional<Evidence> ask_collector(const CollectorAddress& address, bool stacks) try {
+/// Nothing if the collector has gone.
+template <class Reply>
+std::optional<Reply> ask(const CollectorAddress& address, const Message& request, Seconds timeout) try {
     const Descriptor connection = connect_to(address);
     if (!connection && errno == ECONNREFUSED) return std::nullopt;
     if (!connection) {
@@ -61,41 +61,69 @@ std::optional<Evidence> ask_collector(const CollectorAddress& address, bool stac
                                   std::strerror(errno == EINPROGRESS ? ETIMEDOUT : errno)));
     }
     Channel channel(Channel::End::client, address.key);
-    channel.send(StatusRequest{.stacks = stacks});
-    const double deadline = monotonic_seconds() + answer_timeout;
+    channel.send(request);
+    const double deadline = monotonic_seconds() + timeout;
     std::string block(std::size_t{1} << 16, '\0');
     for (;;) {
         const std::string output = channel.take_output();
         if (send(connection.get(), output.data(), output.size(), MSG_NOSIGNAL) < 0) return std::nullopt;
         if (!wait_until(connection.get(), POLLIN, deadline))
             throw Refusal(
-                fmt::format("the collector of step {} did not answer in {} s", address.step, answer_timeout));
+                fmt::format("the collector of step {} did not answer in {} s", address.step, timeout));
         const ssize_t size = read(connection.get(), block.data(), block.size());
         if (size <= 0) return std::nullopt;
         channel.receive({block.data(), static_cast<std::size_t>(size)});
         while (auto message = channel.next()) {
-            if (auto* reply = std::get_if<StatusReply>(&*message)) return std::move(reply->evidence);
+            if (auto* reply = std::get_if<Reply>(&*message)) return std::move(*reply);
         }
     }
 } catch (const ProtocolError& error) {
     throw Refusal(fmt::format("cannot talk to step {}: {}", address.step, error.what()));
 }
 
-Evidence ask_newest_step(const std::string& step, bool stacks) {
+/// Calls `try_step` for each of the steps of that name, the newest first, until it finds one running.
+void use_newest_step(const std::string& step, const std::function<bool(const CollectorAddress&)>& try_step) {
     become_owner_of(step);
     const std::vector<CollectorAddress> steps = find_collectors(geteuid(), step);
     for (const CollectorAddress& address : steps) {
-        auto evidence = ask_collector(address, stacks);
-        if (!evidence) continue;
+        if (!try_step(address)) continue;
         if (&address != &steps.back())
             complain(
                 fmt::format("showing the job's newest step, {}; name another as JOB.STEP", address.step));
-        return std::move(*evidence);
+        return;
     }
     throw Refusal(
         fmt::format("no step of yours called {} is running with --nccl-diag. For one that has ended, use "
                     "`nccl-diag report`",
                     step));
+}
+
+}  // namespace
+
+std::optional<Evidence> ask_collector(const CollectorAddress& address, StatusRequest request) {
+    auto reply = ask<StatusReply>(address, request, request.profile ? asked_profile_timeout : answer_timeout);
+    return reply ? std::optional(std::move(reply->evidence)) : std::nullopt;
+}
+
+Evidence ask_newest_step(const std::string& step, StatusRequest request) {
+    std::optional<Evidence> evidence;
+    use_newest_step(step, [&](const CollectorAddress& address) {
+        return (evidence = ask_collector(address, request)).has_value();
+    });
+    return std::move(evidence).value_or(Evidence{});
+}
+
+void watch_newest_step(const std::string& step, const std::function<void(const JobSummary&)>& show) {
+    CollectorAddress watched;
+    std::optional<JobSummary> summary;
+    const auto refresh = [&](const CollectorAddress& address) {
+        watched = address;
+        return (summary = ask<JobSummary>(address, SummaryRequest{}, answer_timeout)).has_value();
+    };
+    for (use_newest_step(step, refresh); summary; refresh(watched)) {
+        show(*summary);
+        sleep(1);
+    }
 }
 
 void accept_stacks_of_moving_ranks(Evidence& evidence) {

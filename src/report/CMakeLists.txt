@@ -1,5 +1,5 @@
 # The page's style and scripts go into its template, and that into the program.
-set(script_names common verdict map waits stacks timeline operations logs differences main)
+set(script_names common verdict map waits stacks timeline steps operations logs differences main)
 file(GLOB page_files page/*)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${page_files})
 file(READ page/page.html page)

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 
 #include "evidence/fields.h"
 #include "evidence/names.h"
@@ -48,6 +49,7 @@ std::pair<std::string, std::string> divergence_text(const Comparison& comparison
     const DivergesAt divergence = comparison.divergence;
     const InitStage stage = comparison.stage;
     if (divergence == no_fault) return {"none", "nowhere: BAD shows no fault"};
+    if (divergence == slower) return {"none", "only in speed: BAD shows no fault, but is slower"};
     if (divergence == same_fault) return {"none", "nowhere: both fail in the same place"};
     if (divergence == unknown) return {"unknown", "at a stage that their files do not show"};
     if (const RunProgress& bad = comparison.bad.progress; divergence == in_operations) {
@@ -164,6 +166,9 @@ Conclusion conclude_on_changes(const Comparison& comparison) {
     if (comparison.changes.empty() && comparison.unchanged.empty())
         return {"The files show too little to compare.",
                 {"Run both with --nccl-diag=on, or with NCCL_DEBUG=INFO."}};
+    if (comparison.suspects.empty() && comparison.divergence == DivergesAt::slower)
+        return {"Nothing that is recorded changed in a way that could matter.",
+                {"Run BAD again, and ask `nccl-diag status --profile` what slows it."}};
     if (comparison.suspects.empty())
         return {"Nothing that is recorded changed in a way that could matter.",
                 {"Follow `nccl-diag report` on BAD. Then run it again unchanged: if it works, the fault "
@@ -216,16 +221,26 @@ Strings ids_of(const std::vector<Id>& all) {
 }
 
 OrderedJson run_json(const RunOutline& run) {
-    return {{"name", run.name},
-            {"progress", progress_text(run.progress)},
-            {"verdict", verdict_json(run.verdict)}};
+    OrderedJson json{{"name", run.name},
+                     {"progress", progress_text(run.progress)},
+                     {"verdict", verdict_json(run.verdict)}};
+    if (run.steps != 0) json["steps"] = {{"count", run.steps}, {"median_seconds", run.median_step}};
+    return json;
+}
+
+std::string step_time_line(const Comparison& comparison) {
+    if (comparison.good.steps == 0 || comparison.bad.steps == 0) return {};
+    return fmt::format("  Step time: {} -> {} ({:+.0f}%)\n",
+                       precise_duration_text(comparison.good.median_step),
+                       precise_duration_text(comparison.bad.median_step), 100 * comparison.slower_by());
 }
 
 }  // namespace
 
 std::string text_comparison(const Comparison& comparison) {
     std::string text = fmt::format("nccl-diag: the runs part {}\n", divergence_text(comparison).second) +
-                       run_lines("GOOD", comparison.good) + run_lines("BAD", comparison.bad) + '\n';
+                       run_lines("GOOD", comparison.good) + run_lines("BAD", comparison.bad) + '\n' +
+                       step_time_line(comparison);
     if (!comparison.changes.empty()) text += "  Changed:\n";
     // Settings come in dozens, and must not push out the rest.
     std::size_t settings = 0;
@@ -267,6 +282,9 @@ std::string json_comparison(const Comparison& comparison) {
         {{"schema", report_schema},
          {"good", run_json(comparison.good)},
          {"bad", run_json(comparison.bad)},
+         {"slower_percent", comparison.good.steps == 0 || comparison.bad.steps == 0
+                                ? OrderedJson()
+                                : OrderedJson(std::round(1000 * comparison.slower_by()) / 10)},
          {"stage", stage},
          {"parting", divergence},
          {"changes", std::move(changes)},

@@ -4,6 +4,8 @@
 
 #include <cmath>
 
+#include "diagnose/slow/lag.h"
+#include "diagnose/slow/step_recorder.h"
 #include "evidence/roster.h"
 #include "evidence/run_facts.h"
 #include "report/line_forms.h"
@@ -181,6 +183,27 @@ OrderedJson notable_json(const Evidence& evidence, const Roster& roster) {
     return lines;
 }
 
+OrderedJson steps_for_page(const Evidence& evidence, const Training& training) {
+    const TimeSplit split = time_split(evidence, training);
+    OrderedJson steps{
+        {"count", training.count},
+        {"median", median_step(training)},
+        {"spans", transformed(training.spans,
+                              [](const StepSpan& span) {
+                                  return std::tie(span.last, span.count, span.median, span.total);
+                              })},
+        {"lags", transformed(training.lags,
+                             [](const LagColumn& column) { return std::tie(column.step, column.permille); })},
+        {"ranksPerRow", std::max(training.ranks_per_row, 1)},
+        {"computing", split.computing},
+        {"waiting", split.waiting},
+        {"stalled", split.stalled}};
+    if (const std::optional<Slowdown>& slowdown = training.slowdown)
+        steps["slowdown"] = {
+            {"first", slowdown->first_step}, {"steps", slowdown->steps}, {"after", slowdown->after}};
+    return steps;
+}
+
 /// The template names each gap once, in this order.
 std::string filled(std::initializer_list<std::pair<std::string_view, std::string>> gaps) {
     std::string page;
@@ -204,6 +227,8 @@ std::string html_report(const Evidence& evidence, const Diagnosis& diagnosis, co
                      {"verdict", verdict_for_page(diagnosis.verdict)},
                      {"findings", transformed(diagnosis.findings, verdict_for_page)}};
     add_ranks(overview, roster, page);
+    if (evidence.training && !evidence.training->spans.empty())
+        page["steps"] = steps_for_page(evidence, *evidence.training);
     page["waits"] = transformed(overview.waits, wait_json);
     page["stacks"] = stacks_json(evidence, overview, roster);
     page["operations"] = transformed(overview.operations, table_json);

@@ -16,6 +16,6 @@ std::string json_report(const Evidence& evidence, const Diagnosis& diagnosis);
 
 /// The same, with where each rank is.
 std::string json_status(const Evidence& evidence, const Diagnosis& diagnosis,
-                        const std::vector<RankStatus>& ranks);
+                        const std::vector<RankStatus>& ranks, const Details& profile = {});
 
 }  // namespace nccl_diag

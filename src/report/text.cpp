@@ -6,6 +6,7 @@
 #include <map>
 #include <set>
 
+#include "diagnose/slow/step_recorder.h"
 #include "env/finding.h"
 #include "evidence/names.h"
 #include "evidence/roster.h"
@@ -145,7 +146,7 @@ std::string text_stacks(const Evidence& evidence, std::size_t rows, const std::v
 }
 
 std::string text_report(const Evidence& evidence, const Diagnosis& diagnosis, const TextOptions& options) {
-    const VerdictText verdict = text_of(diagnosis.verdict);
+    VerdictText verdict = text_of(diagnosis.verdict);
     std::string text;
     const bool waits =
         verdict.cause != Cause::healthy ||
@@ -156,7 +157,21 @@ std::string text_report(const Evidence& evidence, const Diagnosis& diagnosis, co
             text += '\n' + stacks;
         text += '\n';
     }
-    text += other_findings(diagnosis.findings);
+    // In a healthy job, what slows it down is the news, and gets the rows that a stall would.
+    std::vector<Verdict> findings = diagnosis.findings;
+    const auto slow = std::ranges::find_if(findings, [](const Verdict& one) { return one.cost.has_value(); });
+    if (slow != findings.end() && verdict.cause == Cause::healthy) {
+        const VerdictText finding = text_of(*slow);
+        text += "  " +
+                with_cause("But " + finding.summary, finding.cause, headline_rows * screen_columns - 2) +
+                '\n' + fitted(finding.details, min_detail_rows);
+        verdict.next = finding.next;
+        findings.erase(slow);
+    }
+    text += other_findings(findings);
+    if (const std::optional<Training>& training = evidence.training)
+        text += fmt::format("  Training: {}, with a median of {}\n", count_text(training->count, "step"),
+                            precise_duration_text(median_step(*training)));
     if (const auto sources = sources_of(evidence); !sources.empty())
         text += "  Sources: " + list_text(sources, sources.size()) + '\n';
     text += fitted(each_after("Next: ", verdict.next), next_rows) + closing_line(options);
@@ -177,6 +192,14 @@ std::string text_note(const Evidence& evidence, const Verdict& verdict) {
     text += '\n' + fitted(finding.details, min_detail_rows);
     if (waits) text += text_stacks(evidence, stack_rows, finding.culprits);
     return text + fitted(each_after("Next: ", finding.next), next_rows);
+}
+
+std::string text_profile(const Details& profile, const Diagnosis& diagnosis) {
+    if (profile.empty()) return {};
+    const bool found =
+        std::ranges::any_of(diagnosis.findings, [](const Verdict& one) { return one.cost.has_value(); });
+    return "\nProfile:\n" + fitted(text_of({.details = profile}).details, min_detail_rows) +
+           (found ? "" : "  no rank, stage or transfer stands out\n");
 }
 
 std::vector<std::string> notice_lines(const SetupNotice& notice) {

@@ -29,4 +29,7 @@ std::string text_stacks(const Evidence& evidence, std::size_t rows,
 /// As reported while the step runs, without the program's name.
 std::vector<std::string> notice_lines(const SetupNotice& notice);
 
+/// What `status --profile` adds.
+std::string text_profile(const Details& profile, const Diagnosis& diagnosis);
+
 }  // namespace nccl_diag

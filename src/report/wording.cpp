@@ -207,6 +207,23 @@ std::string failed_text(const Subject& subject) {
     return name_text(subject.who, subject.exit ? "a process" : "the program");
 }
 
+/// A time, a share or a rate in bytes, as `unit` says. Empty for a rate that is not known.
+std::string quantity_text(double value, std::string_view unit) {
+    if (unit == "time") return precise_duration_text(value);
+    if (unit == "share") return fmt::format("{:.0f}%", 100 * value);
+    if (value <= 0) return "";
+    return value >= 1e9 ? fmt::format("{:.1f} GB/s", value / 1e9)
+                        : fmt::format("{:.3g} MB/s", std::min(value / 1e6, 999.0));
+}
+
+std::string cost_text(const Cost& cost) {
+    const std::string hours = cost.gpu_hours >= 10     ? fmt::format("{:.0f}", cost.gpu_hours)
+                              : cost.gpu_hours >= 1e-3 ? fmt::format("{:.2g}", cost.gpu_hours)
+                                                       : "under 0.001";
+    return fmt::format("which {} steps {:.0f}% slower and has cost {} GPU hours",
+                       cost.ended ? "for a time made" : "makes", 100 * cost.share(), hours);
+}
+
 std::string fill(std::string_view text, const Subject& subject, const Verdict& verdict);
 
 /// What `{key}` stands for. `{count:rank}` gives "1 rank" or "3 ranks".
@@ -255,7 +272,16 @@ std::string value_of(std::string_view key, const Subject& s, const Verdict& verd
     if (key == "count") return s.count == 0 ? "" : counted(s.count);
     if (key == "total") return s.total == 0 ? "" : counted(s.total);
     if (key == "numbers") return ranges_text(s.numbers);
-    if (key == "duration") return duration_text(s.duration);
+    if (key == "duration")
+        return noun.empty() ? duration_text(s.duration) : precise_duration_text(s.duration);
+    if (key == "before") return quantity_text(s.before, noun);
+    if (key == "after") return quantity_text(s.after, noun);
+    const Cost cost = verdict.cost.value_or(Cost{});
+    if (key == "cost") return cost_text(cost);
+    if (key == "first_step") return std::to_string(cost.first_step);
+    if (key == "takes") return cost.ended ? "took" : "takes";
+    if (key == "step_time") return precise_duration_text(cost.after);
+    if (key == "earlier_step_time") return precise_duration_text(cost.before);
     if (key == "period") return s.period == 0 ? "" : duration_text(s.period);
     if (key == "quote") return s.quote.text;
     if (key == "source")

@@ -92,6 +92,11 @@ constexpr std::array keys{
             s.hook = lower(value) == "off" ? "" : parse_path(key, value);
         },
         [](const Settings& s) { return s.hook; }},
+    Key{"metrics",
+        [](Settings& s, Text key, Text value) {
+            s.metrics = lower(value) == "off" ? "" : parse_path(key, value);
+        },
+        [](const Settings& s) { return s.metrics; }},
     Key{"requeue", [](Settings& s, Text key, Text value) { s.requeue = parse_count(key, value, 1000); },
         [](const Settings& s) { return std::to_string(s.requeue); }},
     Key{"syslog", [](Settings& s, Text key, Text value) { s.syslog = parse_switch(key, value); },

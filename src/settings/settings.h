@@ -22,6 +22,7 @@ struct Settings {
     Thresholds thresholds{.notice = 10, .grace = 60, .timeout = 30 * 60};
     std::string dir = "nccl-diag";
     std::string hook;
+    std::string metrics;  ///< A folder for node_exporter; empty for none.
     int requeue = 0;
     Probe probe = Probe::on;
     bool torch_ranks = false;

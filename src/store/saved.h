@@ -30,7 +30,7 @@ std::string to_saved(const Evidence& evidence);
 void write_saved(const Evidence& evidence, const std::function<void(std::string_view)>& out);
 
 /// Ignores fields that it does not know. Throws UnreadableEvidence.
-Evidence from_saved(std::string_view text);
+Evidence from_saved(std::string text);
 
 /// Gives a file's content, decompressed. Throws std::runtime_error.
 using ReadFile = std::function<std::string(const std::string& path)>;

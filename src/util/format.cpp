@@ -53,6 +53,16 @@ std::string duration_text(double duration) {
     return fmt::format("{:.1f} h", duration / 3600);
 }
 
+std::string precise_duration_text(double duration) {
+    if (duration >= 100) return duration_text(duration);
+    if (duration >= 0.9995) return fmt::format("{:.3g} s", duration);
+    return duration < 5e-6 ? "0 ms"
+                           : fmt::format("{:.{}f} ms", 1000 * duration,
+                                         duration < 0.001 ? 2
+                                         : duration < 0.1 ? 1
+                                                          : 0);
+}
+
 std::string table_text(const TableRows& rows) {
     constexpr std::size_t max_column_width = 48;
     std::vector<std::size_t> widths;

@@ -19,6 +19,9 @@ std::string count_text(std::size_t count, std::string_view noun);
 /// "10 s", "30 min", "2.5 h".
 std::string duration_text(double duration);
 
+/// "0.42 ms", "310 ms", "1.25 s".
+std::string precise_duration_text(double duration);
+
 using TableRows = std::vector<std::vector<std::string>>;
 
 /// Printable, in aligned columns.

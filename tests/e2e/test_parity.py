@@ -239,7 +239,7 @@ CASES = [
     ),
 ]
 # These are no stall, so each has a test of its own below.
-WITHOUT_A_STALL = {"job-stalled", "healthy", "unknown", "straggler"}
+WITHOUT_A_STALL = {"job-stalled", "healthy", "unknown", "straggler", "slowdown"}
 
 
 def start(cluster: Cluster, command: str, env: dict[str, str] | None = None) -> Command:

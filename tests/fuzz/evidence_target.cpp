@@ -10,7 +10,7 @@ namespace nccl_diag::fuzz {
 namespace {
 
 std::optional<Evidence> opened(std::string_view input) try {
-    return from_saved(input);
+    return from_saved(std::string(input));
 } catch (const UnreadableEvidence&) {
     return std::nullopt;
 }

@@ -42,6 +42,7 @@ void Agent::turn(Moment latest) {
     connect_tester_.watch(polled);
     capturer_.watch(polled);
     kernel_namer_.watch(polled);
+    profile_taker_.watch(polled);
     polled.wait(std::min({latest, monitor_.refresh_due(), heartbeat_at_}));
 
     resume_timer_.keep_awake(monitor_.tree.task().process, monitor_.awake_at());
@@ -65,8 +66,10 @@ void Agent::turn(Moment latest) {
         urgent_ |= kernel_namer_.advance(now, !capturer_.is_taking_stacks());
         if (!kernel_namer_.is_busy()) {
             if (now >= monitor_.measure_due() && !urgent_) monitor_.measure(now);
-            if (capturer_.advance(now, [&] { refresh(now); })) urgent_ = true;
+            if (capturer_.advance(now, [&] { refresh(now); })) connection_.traces_unsent = urgent_ = true;
         }
+        if (profile_taker_.advance(now, false))
+            connection_.profiles_unsent = connection_.traces_unsent = urgent_ = true;
         if (ras_dump_ && ras_dump_->finished()) ras_dump_.reset();
         if (!gave_up_) save_stall_locally(now);
     }
@@ -125,14 +128,19 @@ void Agent::handle(Message& message, Moment now) {
     if (const auto* detail = std::get_if<SampleInDetail>(&message)) {
         set_detail(detail->on, now);
     } else if (const auto* capture = std::get_if<Capture>(&message)) {
+        profile_taker_.stop_sampling();
         capturer_.request(capture->number);
+    } else if (auto* profile = std::get_if<TakeProfile>(&message)) {
+        profile->with_stacks &= capturer_.is_idle() && !kernel_namer_.is_busy();
+        profile_taker_.begin(*profile, now);
     } else if (auto* tests = std::get_if<RunConnectTests>(&message)) {
         debug_log("testing connections to {} addresses", tests->targets.size());
         connect_tester_.start_tests(std::move(tests->targets), now);
     } else if (std::holds_alternative<NameKernels>(message)) {
+        profile_taker_.stop_sampling();
         kernel_namer_.request();
     } else if (std::holds_alternative<SendFullState>(message)) {
-        full_state_ = urgent_ = true;
+        full_state_ = connection_.traces_unsent = urgent_ = true;
     } else if (std::holds_alternative<DumpRecorders>(message)) {
         if (!ras_dump_) ras_dump_ = dump_ras(options_, monitor_.tree);
     } else if (const auto* end = std::get_if<Terminate>(&message)) {
@@ -194,6 +202,26 @@ Evidence Agent::local_evidence(bool over) const {
     return evidence;
 }
 
+/// All ranks keep in step, so only the steps of the one with the surest anchor are sent.
+void Agent::add_timing(Update& update) {
+    const bool with_traces = std::exchange(connection_.traces_unsent, false) || update.goodbye;
+    for (WatchedProcess& watched : monitor_.tree.processes()) {
+        if (!watched.timing) continue;
+        PaceMeter& meter = watched.timing->meter;
+        NewSteps steps = meter.take_steps();
+        if (!steps.spans.empty() && steps.grade > update.steps.grade) update.steps = std::move(steps);
+        if (const auto& pace = meter.pace()) update.task.paces.push_back(*pace);
+        if (!with_traces) continue;
+        std::vector<TimedCall> calls = watched.timing->trace();
+        if (update.brief)
+            calls.erase(calls.begin(),
+                        calls.end() - std::min<std::ptrdiff_t>(std::ssize(calls), max_brief_traced_calls));
+        update.task.traces.push_back({watched.process.pid, std::move(calls)});
+    }
+    if (std::exchange(connection_.profiles_unsent, false)) update.task.profiles = profile_taker_.profiles();
+    update.profiled = profile_taker_.last_answered();
+}
+
 void Agent::publish(bool goodbye) {
     const Moment now = clock_now();
     urgent_ |= monitor_.check_gap(now);
@@ -220,6 +248,7 @@ void Agent::publish(bool goodbye) {
     for (const WatchedProcess& watched : monitor_.tree.processes()) {
         connection_.delta.add(watched.evidence(), watched.stacks, update);
     }
+    add_timing(update);
     connection_.delta.complete(update);
     link_.send(Message(std::move(update)));
     said_goodbye_ = goodbye;
@@ -252,6 +281,7 @@ void Agent::finish() {
         // Most sites close the kernel's log to users, and then only NVML shows that a GPU is lost.
         if (!task_.terminated_at) monitor_.devices.read_gpus_again(0.5, clock_now());
     }
+    connection_.profiles_unsent |= profile_taker_.advance(clock_now(), true);
     connection_.setup_unsent |= setup_check_.advance(tree, clock_now());
     turn_until([&] { return setup_check_.settled(); }, 0.5);
 

@@ -6,6 +6,7 @@
 #include "agent/delta.h"
 #include "agent/kernel_namer.h"
 #include "agent/local_evidence.h"
+#include "agent/profile_taker.h"
 #include "agent/report_schedule.h"
 #include "agent/setup_check.h"
 #include "agent/signals.h"
@@ -32,6 +33,7 @@ class Agent {
     void terminate_if_requested(Moment now);
     void save_stall_locally(Moment now);
     Evidence local_evidence(bool over) const;
+    void add_timing(Update& update);
     void publish(bool goodbye);
     void finish();
 
@@ -40,6 +42,8 @@ class Agent {
         int number = 0;  ///< 0 until there has been one.
         Delta delta;
         bool setup_unsent = true;
+        bool profiles_unsent = true;
+        bool traces_unsent = false;
     };
 
     AgentOptions options_;
@@ -50,6 +54,7 @@ class Agent {
     TaskMonitor monitor_{options_, began_at_};
     Capturer capturer_{monitor_};
     KernelNamer kernel_namer_{monitor_.tree};
+    ProfileTaker profile_taker_{monitor_.tree};
     ConnectTester connect_tester_;
     Terminator terminator_{monitor_.tree};
     LocalSaver saver_{options_};

@@ -71,6 +71,7 @@ void Delta::add(Process process, const std::optional<Stacks>& stacks, Update& up
 void Delta::complete(Update& update) {
     clear_if_known(update.task.interfaces, interfaces_);
     clear_if_known(update.task.versions, versions_);
+    clear_if_known(update.task.paces, paces_);
     if (FramePool pool; update.large) share_frames(update.task, pool);
     sent_ = std::exchange(added_, {});
 }

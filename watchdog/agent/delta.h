@@ -28,6 +28,7 @@ class Delta {
     std::map<int, Sent> added_;  ///< Those that it has added.
     std::vector<Interface> interfaces_;
     std::map<std::string, std::string> versions_;
+    std::vector<Pace> paces_;
 };
 
 }  // namespace nccl_diag

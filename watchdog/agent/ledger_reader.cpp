@@ -97,7 +97,7 @@ bool LedgerReader::forget_old_closed(Process& process, Moment now) {
     return surplus > 0;
 }
 
-std::optional<LedgerReader> LedgerReader::open(Descriptor ledger) {
+std::optional<LedgerReader> LedgerReader::open(const Descriptor& ledger) {
     // A file that could shrink would let its owner kill us with SIGBUS.
     const int seals = fcntl(ledger.get(), F_GET_SEALS);
     struct stat file {};
@@ -119,9 +119,9 @@ bool LedgerReader::refresh(Process& process, Moment now, bool detail) {
     if (environment_version != environment_version_) {
         if (const std::optional<ledger::Environment> environment = shared_->environment.get()) {
             process.environment = parse_environment(*environment);
-            std::erase_if(process.environment,
+            std::erase_if(process.environment.edit(),
                           [](const auto& variable) { return holds_a_secret(variable.second); });
-            for (auto& [name, value] : process.environment) {
+            for (auto& [name, value] : process.environment.edit()) {
                 value = env::saved_value(name, value);
             }
             environment_version_ = environment_version;

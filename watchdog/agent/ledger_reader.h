@@ -15,7 +15,7 @@ namespace nccl_diag {
 class LedgerReader {
   public:
     /// Nothing if it is not a ledger of our own version.
-    static std::optional<LedgerReader> open(Descriptor ledger);
+    static std::optional<LedgerReader> open(const Descriptor& ledger);
 
     /// Brings process.communicators, .environment and .advanced_at up to date; with `detail`, histories,
     /// peers, call sites and errors too. True if anything changed. Cheap when nothing has. Pass the same
@@ -25,6 +25,7 @@ class LedgerReader {
     /// False while a child is still naming call sites.
     bool is_settled() const { return program_.is_settled(); }
     const ledger::Program& program() const { return shared_->program; }
+    const std::shared_ptr<const ledger::Ledger>& shared() const { return shared_; }
 
     /// Whether the ledger holds values that no probe writes, as after a stray write by the program.
     bool is_corrupt() const;

@@ -170,7 +170,7 @@ constexpr Seconds dump_save_timeout = 15;
 
 /// The probe's record also has what the program has set since it started.
 Variables variables_in_effect(const Process& process) {
-    Variables variables = process.environment;
+    Variables variables = process.environment.all();
     variables.merge(ProcessTable().environment(process.pid));
     return variables;
 }

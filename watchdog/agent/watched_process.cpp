@@ -68,12 +68,13 @@ void WatchedProcess::note_exec(const ProcessStat& stat) {
 }
 
 void WatchedProcess::take_ledger(Descriptor file, Moment now) {
-    auto ledger = LedgerReader::open(std::move(file));
+    auto ledger = LedgerReader::open(file);
     process.nccl_loaded = true;
     debug_log("process {} handed over a ledger{}", process.pid,
               ledger ? "" : " that is of another version or malformed");
     if (!ledger) return;
     if (ledger_) retire_ledger(now);
+    timing.emplace(process.pid, ledger->shared(), std::move(file));
     ledger_ = std::move(ledger);
     gpu_calls_ = {};
     process.probed = true;
@@ -158,6 +159,7 @@ WatchedProcess::Changes WatchedProcess::refresh(Moment now, bool detail) {
     if (ledger_) {
         ledger_->refresh(process, now, detail || !alive());
         corrupt_ = corrupt_ || ledger_->is_corrupt();
+        if (timing && !corrupt_) timing->read();
         if (alive()) gpu_calls_.add(ledger_->driver_counts(), now, process.advanced_at != advanced_at);
         const auto file = process.environment.find("NCCL_DEBUG_FILE");
         if (!corrupt_ && file != process.environment.end()) log.follow(file->second);
@@ -192,6 +194,7 @@ void WatchedProcess::finish_after_exit(Moment now) {
     debug_log("process {} ended: status {}, signal {}", process.pid, exit.status.value_or(-1),
               exit.signal.value_or(0));
     log.close();
+    if (timing) timing->close();
     ledger_.reset();
     released_ = true;
 }

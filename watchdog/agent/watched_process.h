@@ -8,6 +8,7 @@
 #include "agent/ledger_reader.h"
 #include "agent/options.h"
 #include "agent/process_log.h"
+#include "agent/timing_reader.h"
 #include "host/processes.h"
 
 namespace nccl_diag {
@@ -21,6 +22,7 @@ class WatchedProcess {
     Process process;  ///< Without its stacks and activity.
     std::optional<Stacks> stacks;
     ActivityMeter meter;
+    std::optional<TimingReader> timing;  ///< Of its latest ledger.
     ProcessLog log;
     std::vector<int> helpers;  ///< Its descendants that are not watched themselves.
     int launcher = 0;          ///< The nearest watched ancestor.

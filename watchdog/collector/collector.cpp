@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "debug_log/debug_log.h"
+#include "report/job_summary.h"
 #include "slurm/job_account.h"
 
 namespace nccl_diag {
@@ -33,6 +34,7 @@ void Collector::run() {
     for (Seconds pause = turn_period; serve_for(pause), has_work();) {
         const Moment began = now();
         check_contact();
+        profiles_.advance(*server_);
         if (!verdicts_.terminator().is_urgent()) evaluate();
         verdicts_.terminator().advance(evidence());
         requests_.answer_status(*server_, evidence());
@@ -51,11 +53,14 @@ void Collector::serve_for(Seconds duration) {
 
 void Collector::receive(PeerId peer, Message message) {
     if (const auto* request = std::get_if<StatusRequest>(&message))
-        return requests_.begin_status(peer, evidence(), request->stacks, now());
+        return request->profile ? profiles_.ask(peer)
+                                : requests_.begin_status(peer, evidence(), request->stacks, now());
+    if (std::holds_alternative<SummaryRequest>(message)) return watchers_.push_back(peer);
     auto* update = std::get_if<Update>(&message);
     if (update == nullptr || !agents_.accepts(peer, *update)) return;
     const int task = update->task.id;
     requests_.on_update(*update);
+    profiles_.on_update(*update);
     if (!store_.take(std::move(*update), now()) || !agents_.bind(peer, task)) return;
     requests_.on_connect(task);
     verdicts_.terminator().on_connect(task);
@@ -97,8 +102,19 @@ void Collector::evaluate() {
         const Moment due = evidence().now + (left > request_lead ? left - request_lead : left);
         next_due_ = std::min(next_due_.value_or(due), due);
     }
+    publish_summary(assessment);
     verdicts_.handle(std::move(assessment.diagnosis));
     notices_.print_unwatched(evidence(), server_->was_full());
+}
+
+void Collector::publish_summary(const Assessment& assessment) {
+    const bool metrics_due = metrics_.is_due(now());
+    if (!metrics_due && watchers_.empty()) return;
+    const JobSummary summary = summary_of_job(evidence(), assessment.diagnosis, assessment.pending);
+    if (metrics_due) metrics_.write(summary, now());
+    for (const PeerId watcher : std::exchange(watchers_, {})) {
+        server_->send(watcher, summary);
+    }
 }
 
 /// How long to serve the connections before the next turn, given that this turn took `work`.
@@ -140,6 +156,7 @@ bool Collector::has_work() {
 /// written.
 void Collector::finish() {
     debug_log("the step is over");
+    metrics_.remove();
     const Moment deadline = now() + (goodbye_timeout + evidence().lag);
     const auto is_live = [](const Task& task) { return task.contact == Contact::live; };
     do {

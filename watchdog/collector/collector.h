@@ -1,5 +1,7 @@
 #pragma once
 
+#include "collector/metrics_file.h"
+#include "collector/profile_requests.h"
 #include "collector/verdict_handler.h"
 #include "collector/worker.h"
 #include "util/clock.h"
@@ -24,6 +26,7 @@ class Collector {
     void check_contact();
     void learn_ending(Seconds timeout);
     void evaluate();
+    void publish_summary(const Assessment& assessment);
     Seconds pause_after(Seconds work);
     bool has_work();
     void finish();
@@ -36,6 +39,9 @@ class Collector {
     std::unique_ptr<Server> server_;
     AgentRegistry agents_{*server_, store_, console_};
     RequestTracker requests_{agents_};
+    ProfileRequests profiles_{agents_, store_};
+    MetricsFile metrics_{options_.settings.metrics, options_.step};
+    std::vector<PeerId> watchers_;  ///< They wait for a JobSummary.
     VerdictHandler verdicts_{options_, store_, agents_, requests_, console_, notices_};
     std::optional<Moment> next_due_;  ///< When a stall will be old enough for stacks or for its verdict.
     std::optional<Moment> launcher_left_at_;

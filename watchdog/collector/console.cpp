@@ -84,10 +84,10 @@ void Console::print_verdict_now(const Evidence& evidence, const Diagnosis& diagn
     });
 }
 
-void Console::print_note(const SharedSnapshot& snapshot, const Saving& saving, const Verdict& note) {
-    terminal_.post([=] {
+void Console::print_note(const Evidence& evidence, const Saving& saving, const Verdict& note) {
+    terminal_.post([saving, text = text_note(evidence, note)] {
         is_done_within(saving.done, wait_for_files);
-        write_to_user(text_note(snapshot->evidence, note));
+        write_to_user(text);
     });
 }
 

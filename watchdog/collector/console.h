@@ -20,7 +20,7 @@ class Console {
     /// Prints the verdict without waiting for any file.
     void print_verdict_now(const Evidence& evidence, const Diagnosis& diagnosis,
                            const std::string& report_path, std::optional<Seconds> ending_in);
-    void print_note(const SharedSnapshot& snapshot, const Saving& saving, const Verdict& note);
+    void print_note(const Evidence& evidence, const Saving& saving, const Verdict& note);
     void print_if_unsaved(const Saving& saving);
 
     void drain(Seconds timeout) const { terminal_.drain(timeout); }

@@ -8,6 +8,7 @@
 
 #include "debug_log/debug_log.h"
 #include "diagnose/policy.h"
+#include "diagnose/slow/lag.h"
 #include "evidence/clocks.h"
 #include "evidence/step.h"
 #include "protocol/brief.h"
@@ -143,6 +144,9 @@ void merge_update(Task& known, Task update, const PinnedHistories& pinned) {
     if (update.interfaces.empty()) update.interfaces = std::move(known.interfaces);
     if (update.versions.empty()) update.versions = std::move(known.versions);
     if (!update.setup) update.setup = std::move(known.setup);
+    if (update.paces.empty()) update.paces = std::move(known.paces);
+    if (update.profiles.empty()) update.profiles = std::move(known.profiles);
+    if (update.traces.empty()) update.traces = std::move(known.traces);
     if (update.node.empty()) update.node = std::move(known.node);
     known = std::move(update);
 }
@@ -213,6 +217,7 @@ bool EvidenceStore::take(Update update, Moment now) {
     evidence_.large |= update.large;
     if (evidence_.large) share_frames(update.task, frames_);
     for (Process& process : update.task.processes) {
+        share_environment(process.environment);
         for (Frames& site : process.call_sites) {
             frames_.share(site);
         }
@@ -221,12 +226,78 @@ bool EvidenceStore::take(Update update, Moment now) {
     for (const ProcessProgress& progress : update.progress) {
         merge_progress(task, progress, *link.clock_offset);
     }
+    record_steps(task, std::move(update.steps), *link.clock_offset);
     // An update that was delayed shows the task as it was when sent, so the task stays silent.
     const bool stale = now - task.heard_at > overdue_after + evidence_.lag;
     task.contact = update.goodbye ? Contact::finished : stale ? Contact::silent : Contact::live;
     if (update.suspended) note_suspension(id, now);
     evidence_.now = now;
     return true;
+}
+
+void EvidenceStore::share_environment(SharedVariables& environment) {
+    constexpr std::size_t max_environments = 16;
+    if (environment.empty()) return;
+    if (const auto known = std::ranges::find(environments_, environment); known != environments_.end()) {
+        environment = *known;
+        return;
+    }
+    if (environments_.size() == max_environments) environments_.pop_back();
+    environments_.push_front(environment);
+}
+
+void EvidenceStore::record_steps(const Task& task, NewSteps steps, Seconds clock_offset) {
+    if (steps.spans.empty()) return;
+    const auto process_of = [&](int id, int pid) -> const Process* {
+        const std::vector<Process>& all = evidence_.tasks[id].processes;
+        const auto found = std::ranges::find(all.rbegin(), all.rend(), pid, &Process::pid);
+        return found == all.rend() ? nullptr : &*found;
+    };
+    const Process* own = process_of(task.id, steps.pid);
+    if (own == nullptr) return;
+    const StepSource old = steps_.followed().value_or(StepSource{});
+    const Process* followed = process_of(old.task, old.pid);
+    // An agent sends the steps of only one of its ranks.
+    const bool is_gone =
+        followed == nullptr || followed->exit || old.task == task.id || !links_[old.task].connected;
+    for (StepSpan& span : steps.spans) {
+        span.ended_at.seconds += clock_offset;
+    }
+    steps_.take({task.id, steps.pid, own->started_at, steps.anchor, steps.grade, steps.tentative},
+                steps.spans, is_gone, evidence_.training);
+}
+
+void EvidenceStore::record_lags_if_due() {
+    // It takes a look at every rank.
+    constexpr Seconds min_period_of_large_step = 15;
+    const Seconds elapsed = evidence_.now - lags_recorded_at_;
+    if (!evidence_.training || evidence_.training->count == lags_recorded_for_ ||
+        elapsed < std::max(lag_period_, evidence_.large ? min_period_of_large_step : 0))
+        return;
+    Training& training = *evidence_.training;
+    const auto steps = static_cast<double>(training.count - std::min(lags_recorded_for_, training.count));
+    if (record_lags(lags_of(evidence_), std::min(elapsed, steps * training.latest), training))
+        lag_period_ = 2 * std::max(lag_period_, std::min(elapsed, training.latest));
+    lags_recorded_at_ = evidence_.now;
+    lags_recorded_for_ = training.count;
+}
+
+void EvidenceStore::begin_profile(std::uint64_t number) {
+    if (!evidence_.training) return;
+    evidence_.training->profile_was_asked_for = false;
+    if (std::optional<Slowdown>& slowdown = evidence_.training->slowdown;
+        slowdown && !slowdown->ended && slowdown->profile == 0)
+        slowdown->profile = number;
+}
+
+void EvidenceStore::complete_profile(std::uint64_t number, bool was_asked_for) {
+    if (!evidence_.training) return;
+    Training& training = *evidence_.training;
+    training.profile = number;
+    training.profiled_at = evidence_.now;
+    training.profile_was_asked_for = was_asked_for;
+    if (training.slowdown && !training.slowdown->ended && training.slowdown->profile != 0)
+        training.slowdown->profile = number;
 }
 
 /// Slurm suspends a step as a whole. So while half of the agents report steadily, one that has paused was
@@ -294,6 +365,7 @@ std::vector<int> EvidenceStore::advance(Moment now) {
         }
         overdue.push_back(task.id);
     }
+    record_lags_if_due();
     if (now - pruned_at_ >= prune_period) {
         prune_evidence(evidence_, pinned_);
         frames_.forget_unused();

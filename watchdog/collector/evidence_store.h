@@ -1,10 +1,12 @@
 #pragma once
 
+#include <deque>
 #include <map>
 #include <optional>
 #include <string>
 #include <vector>
 
+#include "diagnose/slow/step_recorder.h"
 #include "protocol/messages.h"
 
 namespace nccl_diag {
@@ -45,7 +47,11 @@ class EvidenceStore {
     /// Keeps a verdict or note that has been printed, for the report.
     void remember(const Verdict& verdict);
     void set_ending(SlurmEnding ending) { evidence_.slurm_ending = ending; }
+    void set_launch(Launch launch) { evidence_.launch = std::move(launch); }
     void end_step() { evidence_.over = true; }
+
+    void begin_profile(std::uint64_t number);
+    void complete_profile(std::uint64_t number, bool was_asked_for);
 
     /// The first count at which a mismatch was seen stays, since later histories say less about it.
     void pin_histories(const PinnedHistories& counts) { pinned_.insert(counts.begin(), counts.end()); }
@@ -58,13 +64,21 @@ class EvidenceStore {
     };
 
     void note_suspension(int task, Moment now);
+    void share_environment(SharedVariables& environment);
+    void record_steps(const Task& task, NewSteps steps, Seconds clock_offset);
+    void record_lags_if_due();
     void grow_to(int task_count);
 
     Evidence evidence_;
     std::vector<Link> links_;
     PinnedHistories pinned_;
     FramePool frames_;
+    std::deque<SharedVariables> environments_;  ///< The latest distinct ones, for other ranks to share.
     Moment pruned_at_;
+    StepRecorder steps_;
+    Seconds lag_period_ = 1;  ///< It doubles whenever the heat map is full.
+    Moment lags_recorded_at_;
+    std::uint64_t lags_recorded_for_ = 0;  ///< The count of steps then.
 };
 
 }  // namespace nccl_diag

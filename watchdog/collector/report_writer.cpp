@@ -10,12 +10,14 @@
 #include "debug_log/debug_log.h"
 #include "diagnose/diagnose.h"
 #include "diagnose/setup_notices.h"
+#include "evidence/roster.h"
 #include "report/html.h"
 #include "report/json.h"
 #include "report/overview.h"
 #include "report/text.h"
 #include "store/saved.h"
 #include "util/files.h"
+#include "util/transform.h"
 
 namespace nccl_diag {
 namespace {
@@ -55,35 +57,31 @@ std::string compressed(const Evidence& evidence) {
     return bytes;
 }
 
-void write_evidence(const std::string& folder, const Evidence& evidence) {
-    const std::string plain = folder + "/" + std::string(evidence_file_name);
-    if (!evidence.large) return replace_file(plain, to_saved(evidence));
-    replace_file(folder + "/" + std::string(packed_evidence_file_name), compressed(evidence));
-    unlink(plain.c_str());  // An earlier save may not have known yet that the step is large.
-}
+using PutFile = std::function<void(std::string_view name, std::string content)>;
 
 /// report.json comes last, so that whoever sees it finds the rest. Only a large step's page, which takes
 /// seconds, follows it.
-void write_files(const std::string& folder, const Snapshot& snapshot, bool for_people) {
-    const Evidence& evidence = snapshot.evidence;
+void make_files(const Evidence& evidence, Diagnosis diagnosis, bool for_people, const PutFile& put) {
     const bool large = evidence.large;
-    auto evidence_written =
-        std::async(large ? std::launch::async | std::launch::deferred : std::launch::deferred,
-                   [&] { write_evidence(folder, evidence); });
-    if (!large) evidence_written.wait();
-    Diagnosis diagnosis = snapshot.diagnosis;
+    if (!large) put(evidence_file_name, to_saved(evidence));
+    std::future<std::string> packed;
+    if (large)
+        packed = std::async(std::launch::async | std::launch::deferred, [&] { return compressed(evidence); });
     add_setup_findings(evidence, diagnosis);
     for_people = for_people || has_finding(diagnosis);
-    const auto write_page = [&] {
-        replace_file(folder + "/report.html",
-                     html_report(evidence, diagnosis, overview_of(evidence, diagnosis)));
-    };
-    if (for_people) replace_file(folder + "/report.txt", text_report(evidence, diagnosis));
-    if (for_people && !large) write_page();
-    const std::string json = json_report(evidence, diagnosis);
-    evidence_written.get();
-    replace_file(folder + "/report.json", json);
-    if (for_people && large) write_page();
+    const auto page = [&] { return html_report(evidence, diagnosis, overview_of(evidence, diagnosis)); };
+    if (for_people) put("report.txt", text_report(evidence, diagnosis));
+    if (for_people && !large) put("report.html", page());
+    std::string json = json_report(evidence, diagnosis);
+    if (large) put(packed_evidence_file_name, packed.get());
+    put("report.json", std::move(json));
+    if (for_people && large) put("report.html", page());
+}
+
+void write_into(const std::string& folder, std::string_view name, const std::string& content) {
+    replace_file((folder + "/").append(name), content);
+    // An earlier save may not have known yet that the step is large.
+    if (name == packed_evidence_file_name) unlink((folder + "/").append(evidence_file_name).c_str());
 }
 
 /// Runs `job`, and returns the message of what it threw, or an empty one.
@@ -95,14 +93,6 @@ std::string error_of(const std::function<void()>& job) try {
 }
 
 }  // namespace
-
-SharedSnapshot shared(Snapshot snapshot) {
-    return {
-        new Snapshot(std::move(snapshot)), [](const Snapshot* done) {
-            delete done;
-            malloc_trim(0);  // Without this, a large step's collector would keep twice its memory for good.
-        }};
-}
 
 std::string ClaimedFolder::claimed() const {
     const std::lock_guard lock(mutex_);
@@ -131,10 +121,29 @@ Saving ReportWriter::save(const SharedSnapshot& snapshot) {
     had_finding_ = had_finding_ || has_finding(snapshot->diagnosis);
     const auto problem = std::make_shared<std::string>();
     const auto job = [folder = folder_, for_people = had_finding_, snapshot, problem] {
-        *problem = error_of([&] { write_files(folder->claim(), *snapshot, for_people); });
+        *problem = error_of([&] {
+            const std::string path = folder->claim();
+            make_files(snapshot->evidence, snapshot->diagnosis, for_people,
+                       std::bind_front(write_into, path));
+        });
         debug_log("saving {}: {}", folder->path_of("report.json"), problem->empty() ? "done" : *problem);
     };
     return {files_.post(job), problem, folder_};
+}
+
+Saving ReportWriter::save_uncopied(const Evidence& evidence, const Diagnosis& diagnosis) {
+    has_saved_ = true;
+    had_finding_ = had_finding_ || has_finding(diagnosis);
+    const auto problem = std::make_shared<std::string>();
+    const auto put = [&](std::string_view name, std::string content) {
+        files_.post(
+            [folder = folder_, problem, name, bytes = std::make_shared<std::string>(std::move(content))] {
+                if (problem->empty()) *problem = error_of([&] { write_into(folder->claim(), name, *bytes); });
+            });
+    };
+    const std::string unmade = error_of([&] { make_files(evidence, diagnosis, had_finding_, put); });
+    malloc_trim(0);  // The page leaves much free memory behind.
+    return {files_.post([problem, unmade] { *problem += unmade; }), problem, folder_};
 }
 
 void ReportWriter::save_text(const Evidence& evidence, const Diagnosis& diagnosis) {
@@ -167,15 +176,42 @@ bool ReportWriter::close(Seconds timeout) {
     return files_.drain(timeout);
 }
 
+Evidence outline_of(const Evidence& evidence) {
+    Evidence outline{.step = evidence.step,
+                     .thresholds = evidence.thresholds,
+                     .now = evidence.now,
+                     .large = true,
+                     .over = evidence.over,
+                     .launch = evidence.launch};
+    outline.tasks = transformed(evidence.tasks, [](const Task& task) {
+        const auto processes = transformed(task.processes, [](const Process& one) {
+            return Process{.pid = one.pid,
+                           .is_task = one.is_task,
+                           .declared_rank = one.declared_rank,
+                           .local_rank = one.local_rank,
+                           .started_at = one.started_at,
+                           .exit = one.exit,
+                           .nccl_loaded = one.nccl_loaded,
+                           .probed = uses_nccl(one),
+                           .log = {.gpus = one.log.gpus}};
+        });
+        return Task{.id = task.id,
+                    .node = task.node,
+                    .hostname = task.hostname,
+                    .contact = task.contact,
+                    .processes = processes};
+    });
+    return outline;
+}
+
 Snapshot without_detail(Snapshot snapshot) {
-    if (has_finding(snapshot.diagnosis) || snapshot.evidence.large) return snapshot;
+    if (has_finding(snapshot.diagnosis)) return snapshot;
     Evidence slim = snapshot.evidence;
     for (Task& task : slim.tasks) {
         task.connect_tests.clear();
         for (Process& process : task.processes) {
             process.stacks.reset();
             process.connections.clear();
-            process.call_sites.clear();
             process.survived_errors.clear();
             process.log.tail.clear();
             for (Communicator& comm : process.communicators) {

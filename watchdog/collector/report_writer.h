@@ -19,7 +19,6 @@ struct Snapshot {
     Diagnosis diagnosis;
 };
 using SharedSnapshot = std::shared_ptr<const Snapshot>;
-SharedSnapshot shared(Snapshot snapshot);
 
 /// The step's folder, which is known only once the first save has claimed it.
 class ClaimedFolder {
@@ -53,6 +52,9 @@ class ReportWriter {
     explicit ReportWriter(StepFolder place) : folder_(std::make_shared<ClaimedFolder>(std::move(place))) {}
 
     Saving save(const SharedSnapshot& snapshot);
+    /// For a large step, of which a copy would double the collector's memory. It makes the files' contents
+    /// before it returns, which takes seconds, and only the writing is left to the thread.
+    Saving save_uncopied(const Evidence& evidence, const Diagnosis& diagnosis);
     /// The verdict and its merged stacks, ahead of save().
     void save_text(const Evidence& evidence, const Diagnosis& diagnosis);
     /// The page's path, for a verdict printed before save(). It waits a moment for the folder to be claimed.
@@ -76,6 +78,9 @@ class ReportWriter {
     Worker files_;
     Worker home_;  ///< A home folder that hangs must not hold up a report elsewhere.
 };
+
+/// Only the tasks and their processes, which is all that ending, requeueing and the syslog need.
+Evidence outline_of(const Evidence& evidence);
 
 /// A healthy step without the detail that only a finding needs.
 Snapshot without_detail(Snapshot snapshot);

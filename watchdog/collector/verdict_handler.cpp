@@ -50,7 +50,7 @@ void VerdictHandler::handle(Diagnosis diagnosis) {
     } else {
         refresh_saved_stall(diagnosis);
     }
-    // A snapshot is as large as the evidence, so it is kept only while its verdict stands.
+    // A snapshot is large, so it is kept only while its verdict stands.
     if (policy_.active_verdict() == nullptr) saved_.reset();
 }
 
@@ -89,14 +89,15 @@ void VerdictHandler::close() {
 
 SharedSnapshot VerdictHandler::snapshot(Diagnosis diagnosis) {
     add_earlier_verdicts(evidence(), diagnosis);
-    Snapshot present{evidence(), std::move(diagnosis)};
-    present.evidence.launch = launch_.known(evidence().over ? launch_record_timeout : 0);
-    return shared(evidence().over ? without_detail(std::move(present)) : std::move(present));
+    store_.set_launch(launch_.known(evidence().over ? launch_record_timeout : 0));
+    Snapshot present{evidence().large ? outline_of(evidence()) : evidence(), std::move(diagnosis)};
+    return std::make_shared<Snapshot>(
+        evidence().over && !evidence().large ? without_detail(std::move(present)) : std::move(present));
 }
 
 void VerdictHandler::save(SharedSnapshot snapshot) {
     saved_ = std::move(snapshot);
-    saving_ = writer_.save(saved_);
+    saving_ = evidence().large ? writer_.save_uncopied(evidence(), saved_->diagnosis) : writer_.save(saved_);
     saved_without_answers_ = requests_.awaits_answers(evidence());
 }
 
@@ -121,17 +122,21 @@ void VerdictHandler::carry_out(const Decision& decision, Diagnosis diagnosis) {
     std::optional<Seconds> ending_in =
         evidence().over ? std::nullopt : ended_after(diagnosis.verdict, evidence().thresholds);
     if (ending_in) *ending_in -= diagnosis.verdict.stalled_for;
-    // Copying and saving a large step take longer than anyone should wait for its verdict.
+    // Saving a large step takes longer than anyone should wait for its verdict.
     const bool reports_first = decision.report && evidence().large;
     if (reports_first) {
         console_.print_verdict_now(evidence(), diagnosis, writer_.report_path(), ending_in);
         if (saves) writer_.save_text(evidence(), diagnosis);
     }
+    const auto print_notes = [&](const Saving& after) {
+        for (const Verdict& note : decision.notes) {
+            console_.print_note(evidence(), after, note);
+        }
+    };
+    if (evidence().large) print_notes({});
     const SharedSnapshot present = snapshot(std::move(diagnosis));
     if (saves) save(present);
-    for (const Verdict& note : decision.notes) {
-        console_.print_note(present, saving_, note);
-    }
+    if (!evidence().large) print_notes(saving_);
     const Verdict& verdict = present->diagnosis.verdict;
     if (decision.report) {
         reports_first ? console_.print_if_unsaved(saving_)

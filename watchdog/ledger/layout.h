@@ -6,13 +6,14 @@
 #include "ledger/cell.h"
 #include "ledger/collective.h"
 #include "ledger/program.h"
+#include "ledger/timing.h"
 
 /// The memory that a probe writes and its agent reads. It starts as zeros, and only the pages in use exist.
 namespace nccl_diag::ledger {
 
 inline constexpr std::uint64_t magic = 0x7265'6764'656c'646e;
 /// Raise it with any change to this folder: the fingerprints are part of the format.
-inline constexpr std::uint64_t format_version = 3;
+inline constexpr std::uint64_t format_version = 4;
 
 inline constexpr std::size_t slot_count = 1024;
 inline constexpr std::size_t recent_count = 256;
@@ -219,6 +220,7 @@ struct Ledger {
     Cell<std::uint32_t> exit_status_plus_one;
     Published<Environment> environment;
     Driver driver;
+    Timing timing;
     Summary summaries[slot_count];
     Detail details[slot_count];
     Log log;

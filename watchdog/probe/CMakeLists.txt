@@ -2,7 +2,7 @@ add_library(nccl-diag-probe SHARED
     absent_functions.cpp agent_link.cpp apptainer.cpp dlsym_hook.cpp driver_hooks.cpp elf.cpp environment.cpp
     exec_hooks.cpp init_record.cpp launches.cpp libc.cpp lifecycle.cpp loaded.cpp log_copy.cpp log_stream.cpp
     profiler.cpp profiler_choice.cpp profiler_contexts.cpp registry.cpp routes.cpp session.cpp startup.cpp
-    call_sites.cpp interpreter.cpp python_errors.cpp tracing.cpp wrappers.cpp)
+    call_sites.cpp gpu_timer.cpp interpreter.cpp python_errors.cpp tracing.cpp wrappers.cpp)
 # Linked as C, so that any use of libstdc++ is an error. Before glibc 2.34, dlopen lives in libdl.
 target_link_libraries(nccl-diag-probe PRIVATE diag_ledger
     -Wl,--push-state,--no-as-needed -l:libdl.so.2 -Wl,--pop-state)

@@ -61,10 +61,19 @@ ledger::Driver* counts_of_thread() {
 [[gnu::noinline]] int call_driver(void* a, void* b, void* c, void* d, void* e, void* f, const Hook& hook) {
     const DriverCall call = hook.call.get();
     // A graph launch blocks while the GPU's queue is full, so it is counted before the call.
-    if (Session* session = call == DriverCall::launch_graph ? current_session.get() : nullptr)
-        session->ledger->driver.graph_launches.add(1);
+    Session* session = current_session.get();
+    const bool launches_graph = session && call == DriverCall::launch_graph;
+    if (launches_graph) session->ledger->driver.graph_launches.add(1);
     ledger::Driver* counts = counts_of_thread();
     if (counts) counts->seen.set(true);
+    std::optional<CallTimer> timer;
+    if (launches_graph && session->ledger->timing.has_captured.get()) {
+        const auto graph = static_cast<std::uint32_t>(ledger::scramble(reinterpret_cast<std::uintptr_t>(a)));
+        timer.emplace(session->ledger->timing,
+                      ledger::TimedCall{.peer = graph & 0xffffff, .kind = ledger::CallKind::graph});
+    } else if (session && counts && call == DriverCall::wait) {
+        timer.emplace(session->ledger->timing, ledger::TimedCall{.kind = ledger::CallKind::wait});
+    }
     const int result = reinterpret_cast<DriverFunction>(hook.real.get())(a, b, c, d, e, f);
     if (call == DriverCall::look_up && result == 0 && a && b) {
         void*& found = *static_cast<void**>(b);

@@ -5,6 +5,7 @@
 
 #include <iterator>
 
+#include "probe/call_timer.h"
 #include "probe/driver_hooks.h"
 #include "probe/lifecycle.h"
 #include "probe/record.h"
@@ -43,6 +44,7 @@ class Group {
         record.group.has_operations = true;
         record.calls.append(collective, site_);
         ++record.group.collective_count;
+        describe(timed_call(record, collective));
         record.group.needs_all_ranks |=
             collective.root == ledger::no_root && !ledger::is_exchange(collective.function);
         if (ledger::is_exchange(collective.function)) add_exchange(record, collective);
@@ -61,6 +63,9 @@ class Group {
         add(record, p2p.direction, p2p.peer);
         if (p2p.peer < 0 || p2p.peer >= record.identity.size || record.group.owner.get() != this) return;
         add_size(record, p2p);
+        describe(timed_call(
+            record, p2p.direction == ledger::sending ? ledger::CallKind::send : ledger::CallKind::receive,
+            p2p.bytes, p2p.peer));
         record.group.has_large_send |= p2p.direction == ledger::sending && p2p.bytes > buffered_bytes;
     }
 
@@ -88,7 +93,8 @@ class Group {
             if (ticket == 0 && record->group.has_operations) ticket = next_ticket();
             begin(*record, ticket);
         }
-        const Result result = call();
+        const Result result = described_ != 0 ? run_timed(call) : call();
+        described_ = 0;
         while (first_) {
             end(pop(), result);
         }
@@ -96,15 +102,18 @@ class Group {
     }
 
     /// Whether run_alone() may take a collective: it is the usual one, outside any group or graph.
-    bool can_run_alone(const Record& record, const ledger::Collective& collective) const {
-        return depth_ == 0 && thread_ != 0 && !ledger::is_exchange(collective.function) &&
-               !record.awaited.get() && !record.group.owner.get() && open_captures.get() <= 0;
+    bool can_run_alone(const Record& record, const ledger::Collective& collective,
+                       const ledger::Timing& timing) const {
+        return depth_ == 0 && timing.time_gpu_until.get() == 0 && thread_ != 0 &&
+               !ledger::is_exchange(collective.function) && !record.awaited.get() &&
+               !record.group.owner.get() && open_captures.get() <= 0;
     }
 
     /// Does what add() and run() do, in few instructions and with no branch taken. A kernel launch evicts our
     /// code from the processor's caches, so the cost of a call is the code that it must fetch.
     template <typename Call>
-    [[gnu::always_inline]] Result run_alone(Record& record, const ledger::Collective& collective, Call call) {
+    [[gnu::always_inline]] Result run_alone(Record& record, const ledger::Collective& collective,
+                                            ledger::Timing& timing, Call call) {
         ledger::Calls& calls = record.summary->calls;
         record.calls.append(collective, site_);
         enter_call(record, ledger::HostCall::none);
@@ -112,6 +121,7 @@ class Group {
                                  collective.root == ledger::no_root ? ledger::Blocking::always
                                                                     : ledger::Blocking::never});
         calls.revision.add(1);
+        const CallTimer timer(timing, timed_call(record, collective));
         const Result result = call();
         if (result != success) [[unlikely]] {
             end_operations(record, result);
@@ -125,6 +135,7 @@ class Group {
 
     /// Forgets operations that NCCL will not run.
     void discard() {
+        described_ = 0;
         for (Record* record = first_; record; record = record->group.next) {
             record->calls.roll_back();
             forget_p2p_sizes(*record);
@@ -134,6 +145,56 @@ class Group {
     }
 
   private:
+    ledger::TimedCall timed_call(const Record& record, ledger::CallKind kind, std::uint64_t bytes,
+                                 int peer) const {
+        return {.bytes = static_cast<float>(static_cast<std::int64_t>(bytes)),
+                .peer = static_cast<std::uint32_t>(peer) & 0xffffff,
+                .kind = kind,
+                .serial = static_cast<std::uint16_t>(record.serial()),
+                .site = site_};
+    }
+
+    /// Its bytes are those of the larger buffer, from which NCCL's own tests work out a bandwidth.
+    ledger::TimedCall timed_call(const Record& record, const ledger::Collective& collective) const {
+        const bool is_share = collective.function == ledger::Function::reduce_scatter ||
+                              collective.function >= ledger::Function::all_gather;
+        return timed_call(
+            record, static_cast<ledger::CallKind>(collective.function),
+            collective.count * ledger::size_of(collective.type) * (is_share ? record.identity.size : 1), 0);
+    }
+
+    /// A group is timed as one call: its first, with the bytes of all. Many sends and receives are an
+    /// all-to-all.
+    void describe(const ledger::TimedCall& call) {
+        constexpr unsigned max_of_a_pipeline = 4;
+        if (described_++ == 0) {
+            description_ = call;
+            has_other_peers_ = false;
+            return;
+        }
+        description_.bytes += call.bytes;
+        if (description_.kind < ledger::CallKind::send) return;
+        if (call.kind != description_.kind) description_.kind = ledger::CallKind::send_and_receive;
+        has_other_peers_ |= call.peer != description_.peer;
+        if (!has_other_peers_ || described_ <= max_of_a_pipeline) return;
+        description_.kind = static_cast<ledger::CallKind>(ledger::Function::all_to_all);
+        description_.peer = 0;
+    }
+
+    template <typename Call>
+    Result run_timed(Call call) {
+        Session* session = current_session.get();
+        if (!session || open_captures.get() > 0) return call();
+        const CallTimer timer(session->ledger->timing, description_);
+        auto* const stream = reinterpret_cast<void*>(stream_);
+        const bool on_gpu = timer.is_gpu_time_wanted() &&
+                            session->gpu_timer.begin(session->ledger->timing, stream, timer.number());
+        const Result result = call();
+        // A call that is still in progress will be launched later, by a thread of NCCL's.
+        if (on_gpu) session->gpu_timer.end(stream, result == success);
+        return result;
+    }
+
     /// Adds the record to this group. False if another thread's group holds it, which NCCL forbids too.
     bool join(Record& record) {
         const void* owner = record.group.owner.get();
@@ -268,8 +329,9 @@ class Group {
         ledger::Calls& calls = record.summary->calls;
         forget_p2p_sizes(record);
         const Session* session = current_session.get();
-        if (session && calls.captured_at.get() == 0)
-            calls.captured_at.set(session->ledger->driver.graph_launches.get() + 1);
+        if (!session || calls.captured_at.get() != 0) return;
+        calls.captured_at.set(session->ledger->driver.graph_launches.get() + 1);
+        session->ledger->timing.has_captured.set(true);
     }
 
     void enter_call(Record& record, ledger::HostCall host_call) const {
@@ -325,6 +387,9 @@ class Group {
     Record* first_;
     std::uintptr_t stream_;
     ledger::SiteId site_;
+    ledger::TimedCall description_;
+    unsigned described_;  ///< The number of operations that it stands for.
+    bool has_other_peers_;
     unsigned depth_;
     unsigned thread_;  ///< 0 until it has issued an operation.
 };

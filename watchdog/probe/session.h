@@ -2,6 +2,7 @@
 
 #include "ledger/layout.h"
 #include "probe/call_sites.h"
+#include "probe/gpu_timer.h"
 #include "probe/hash_reuse.h"
 #include "probe/libc.h"
 #include "probe/registry.h"
@@ -36,6 +37,7 @@ struct Session {
     HashReuse hash_reuse;
     Registry registry;
     CallSites call_sites;
+    GpuTimer gpu_timer;
 };
 
 /// Null before the first use of NCCL, without an agent, and again in a forked child.

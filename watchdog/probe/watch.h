@@ -107,12 +107,12 @@ template <typename Call>
     ThreadState& thread = this_thread;
     Session* session = current_session.get();
     Record* record = session ? session->registry.find(handle) : nullptr;
-    if (!record || thread.inside || collective.count == 0 || !thread.group.can_run_alone(*record, collective))
-        [[unlikely]]
+    if (!record || thread.inside || collective.count == 0 ||
+        !thread.group.can_run_alone(*record, collective, session->ledger->timing)) [[unlikely]]
         return watch_any_collective(call, handle, collective);
     thread.inside = true;
     thread.group.use_site(session->call_sites.current(thread.caller));
-    const Result result = thread.group.run_alone(*record, collective, call);
+    const Result result = thread.group.run_alone(*record, collective, session->ledger->timing, call);
     thread.inside = false;
     return result;
 }

@@ -48,6 +48,11 @@ Stacks brief_stacks(const Stacks& stacks) {
 }
 
 void share_frames(Task& task, FramePool& pool) {
+    for (Profile& profile : task.profiles) {
+        for (StackCount& sample : profile.stacks) {
+            pool.share(sample.frames);
+        }
+    }
     for (Process& process : task.processes) {
         if (!process.stacks) continue;
         for (ThreadStack& thread : process.stacks->threads) {

@@ -15,8 +15,9 @@ NCCL_DIAG_FIELDS(TrackProgress, F(count), F(digests_kept), F(digests_added))
 NCCL_DIAG_FIELDS(CommunicatorProgress, F(serial), F(changed_at), F(thread), F(in_call), F(calls), F(launches),
     F(started), F(running), F(time_inside), F(peers), F(in_p2p), F(p2p_ops), F(exchanges), F(replays))
 NCCL_DIAG_FIELDS(ProcessProgress, F(pid), F(advanced_at), F(activity), F(communicators), F(digests))
+NCCL_DIAG_FIELDS(NewSteps, F(pid), F(anchor), F(grade), F(tentative), F(spans))
 NCCL_DIAG_FIELDS(Update, F(sent_at), F(task_count), F(task), F(progress), F(lag), F(large), F(brief),
-    F(suspended), F(captured), F(goodbye))
+    F(suspended), F(captured), F(goodbye), F(steps), F(profiled))
 NCCL_DIAG_FIELDS(SampleInDetail, F(on))
 NCCL_DIAG_FIELDS(Capture, F(number))
 NCCL_DIAG_FIELDS(RunConnectTests, F(targets))
@@ -26,7 +27,9 @@ NCCL_DIAG_FIELDS(DumpRecorders)
 NCCL_DIAG_FIELDS(Reject)
 NCCL_DIAG_FIELDS(NameKernels)
 NCCL_DIAG_FIELDS(SendFullState)
-NCCL_DIAG_FIELDS(StatusRequest, F(stacks))
+NCCL_DIAG_FIELDS(TakeProfile, F(number), F(steps), F(step_seconds), F(slow_for), F(with_stacks))
+NCCL_DIAG_FIELDS(SummaryRequest)
+NCCL_DIAG_FIELDS(StatusRequest, F(stacks), F(profile))
 NCCL_DIAG_FIELDS(StatusReply, F(evidence))
 #undef F
 // clang-format on

@@ -11,10 +11,23 @@
 
 namespace nccl_diag {
 
+/// The training steps that one of a task's ranks has made since the last Update.
+struct NewSteps {
+    int pid = 0;
+    std::uint64_t anchor = 0;  ///< The call that parts them. When it changes, the earlier ones were no steps.
+    int grade = 0;             ///< The higher, the surer it is that these are whole steps.
+    bool tentative = false;    ///< They are too unsure for a slowdown to be found in them.
+    std::vector<StepSpan> spans;
+};
+
+/// How many of a rank's last calls its trace holds; and how many in a brief Update.
+inline constexpr std::size_t max_traced_calls = 128;
+inline constexpr std::size_t max_brief_traced_calls = 2;
+
 /// Agent to collector: the task as it is now, less what the collector already has from this connection.
 /// Processes and communicators that have not changed are left out. So are a process's `environment`,
-/// `call_sites`, `stacks` and `log.tail`, a track's `history` and the task's `interfaces`, `versions` and
-/// `setup`, where empty means unchanged.
+/// `call_sites`, `stacks` and `log.tail`, a track's `history` and the task's `interfaces`, `versions`,
+/// `setup`, `paces`, `profiles` and `traces`, where empty means unchanged.
 struct Update {
     Moment sent_at;
     int task_count = 0;  ///< In the whole step.
@@ -27,6 +40,8 @@ struct Update {
     bool suspended = false;
     std::uint64_t captured = 0;  ///< The last Capture that has been answered.
     bool goodbye = false;        ///< The task has ended, and this is the last message.
+    NewSteps steps;
+    std::uint64_t profiled = 0;  ///< The last TakeProfile that has been answered.
 };
 
 /// Collector to agent: something may be wrong, or no longer. While it is on, the agent samples activity
@@ -61,6 +76,7 @@ struct Ping {};
 /// `nccl-diag status` to collector.
 struct StatusRequest {
     bool stacks = false;
+    bool profile = false;
 };
 
 struct StatusReply {
@@ -79,9 +95,27 @@ struct Reject {};
 /// Collector to agent: find out which kernels hold the GPUs for which the task's ranks wait.
 struct NameKernels {};
 
+/// Collector to agent: measure the task's ranks in depth.
+struct TakeProfile {
+    std::uint64_t number = 0;
+    int steps = 0;
+    Seconds step_seconds = 0;
+    Seconds slow_for = 0;  ///< How long ago the slowdown began; 0 without one.
+    bool with_stacks = false;
+};
+
+/// An agent answers by then, with as many steps as there have been.
+inline Seconds profile_timeout(const TakeProfile& request) {
+    return min_profile_time + 2 * stacks_timeout + 1.5 * (request.steps + 4) * request.step_seconds;
+}
+
+/// `nccl-diag status --watch` to collector, which answers with a JobSummary and asks the agents for nothing.
+struct SummaryRequest {};
+
 /// A message's place in this list is its number on the wire.
 using Message = std::variant<Update, SampleInDetail, Capture, RunConnectTests, Terminate, Ping, StatusRequest,
-                             StatusReply, DumpRecorders, SendFullState, Reject, NameKernels>;
+                             StatusReply, DumpRecorders, SendFullState, Reject, NameKernels, TakeProfile,
+                             SummaryRequest, JobSummary>;
 
 /// Fields in their listed order, without names: at 100,000 ranks the collector has no time for more.
 std::string encode(const Message& message);

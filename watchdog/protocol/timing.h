@@ -46,6 +46,11 @@ static_assert(connect_test_timeout <= answer_wait_when_proved && answer_wait_whe
 static_assert(stacks_timeout < request_timeout && status_sampling > 2 * heartbeat_period);
 static_assert(stacks_timeout < status_timeout && status_timeout < stacks_retention);
 
+/// A profile lasts at least this long, so that it holds enough samples of stacks.
+inline constexpr Seconds min_profile_time = 2;
+/// `nccl-diag status --profile` is answered by then, with fewer steps if they are long.
+inline constexpr Seconds asked_profile_timeout = 600;
+
 /// When cuda-gdb is asked to detach, and when the agent stops waiting for it.
 inline constexpr Seconds debugger_timeout = 15;
 inline constexpr Seconds kernels_timeout = 21;

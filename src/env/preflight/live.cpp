@@ -88,7 +88,7 @@ Findings findings_to_report(const LiveTask& task, const Preflight& preflight) {
 
 /// What NCCL reads in the process, less what we set, and with the source of whatever is as it was at launch.
 env::Environment environment_of(const Process& process, const Setup& launch) {
-    env::Environment environment = env::environment_from(process.environment);
+    env::Environment environment = env::environment_from(process.environment.all());
     for (const auto& [name, value] : ProcessTable().environment(process.pid)) {
         if (process.environment.empty() || name == "HOME" || name == "LD_LIBRARY_PATH")
             environment.emplace(name, env::Variable{value});

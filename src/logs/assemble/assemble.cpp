@@ -367,7 +367,8 @@ class Assembly {
             const auto own = hardware.find(hardware.contains(task.node) ? task.node : "");
             if (own != hardware.end()) task.hardware = *own->second;
             if (evidence_.tasks.size() * parsed_.settings.size() < max_copied_settings)
-                task.processes.front().environment.insert(parsed_.settings.begin(), parsed_.settings.end());
+                task.processes.front().environment.edit().insert(parsed_.settings.begin(),
+                                                                 parsed_.settings.end());
         }
         for (const FaultEvent& event : log_evidence_.events) {
             if (event.origin.process && !event.earlier_run && event.kind != FaultKind::finished)

@@ -29,7 +29,7 @@ std::string status_text(const Evidence& evidence, const std::vector<RankStatus>&
                                             ranges_text(row.ranks), compress_hostlist(row.hosts));
         text += printable(fmt::format("  {:<32} {}", who, state)) + '\n';
     }
-    return text + '\n';
+    return text;
 }
 
 }  // namespace nccl_diag

@@ -3,6 +3,7 @@ show("map", mapView);
 show("waits", waitsView);
 show("stacks", stacksView);
 show("timeline", timelineView);
+show("steps", stepsView);
 show("operations", operationsView);
 show("logs", logsView);
 show("differences", differencesView);

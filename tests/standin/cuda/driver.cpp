@@ -81,13 +81,58 @@ cudaError_t cuLaunchHostFunc(cudaStream_t stream, const std::function<void()>& f
     return cudaSuccess;
 }
 
+cudaError_t cuEventCreate(cudaEvent_t* event, unsigned /*flags*/) {
+    *event = new CUevent_st;
+    return cudaSuccess;
+}
+
+cudaError_t cuEventRecord(cudaEvent_t event, cudaStream_t handle) {
+    Stream& stream = Stream::of(handle);
+    event->graph = stream.capture();
+    if (event->graph) return cudaSuccess;
+    event->time = std::make_shared<std::chrono::steady_clock::time_point>();
+    stream.push([time = event->time] { *time = std::chrono::steady_clock::now(); });
+    event->marker = stream.tail();
+    return cudaSuccess;
+}
+
+cudaError_t cuEventElapsedTime(float* milliseconds, cudaEvent_t start, cudaEvent_t end) {
+    if (!start->time || !end->time) return cudaErrorInvalidResourceHandle;
+    if (!start->marker.reached() || !end->marker.reached()) return cudaErrorNotReady;
+    *milliseconds = std::chrono::duration<float, std::milli>(*end->time - *start->time).count();
+    return cudaSuccess;
+}
+
+cudaError_t cuStreamIsCapturing(cudaStream_t stream, int* status) {
+    *status = Stream::of(stream).capture() ? 1 : 0;
+    return cudaSuccess;
+}
+
+cudaError_t cuThreadExchangeStreamCaptureMode(int* mode) {
+    thread_local int own = 0;
+    std::swap(own, *mode);
+    return cudaSuccess;
+}
+
+// Each device has one context.
+cudaError_t cuCtxGetCurrent(void** context) {
+    *context = reinterpret_cast<void*>(std::uintptr_t{1} + current_device());
+    return cudaSuccess;
+}
+
+cudaError_t cuCtxGetId(void* context, unsigned long long* id) {
+    *id = reinterpret_cast<std::uintptr_t>(context);
+    return cudaSuccess;
+}
+
 cudaError_t cuGetProcAddress_v2(const char* name, void** function) {
 #define ENTRY(function) \
     { #function, reinterpret_cast < void*>(function) }
     static const std::map<std::string_view, void*> functions{
         ENTRY(cuStreamQuery),      ENTRY(cuEventQuery),     ENTRY(cuStreamSynchronize),
         ENTRY(cuEventSynchronize), ENTRY(cuCtxSynchronize), ENTRY(cuStreamBeginCapture),
-        ENTRY(cuStreamEndCapture), ENTRY(cuGraphLaunch),    ENTRY(cuLaunchHostFunc)};
+        ENTRY(cuStreamEndCapture), ENTRY(cuGraphLaunch),    ENTRY(cuLaunchHostFunc),
+        ENTRY(cuEventCreate),      ENTRY(cuEventRecord),    ENTRY(cuEventElapsedTime)};
     *function = functions.at(name);
     return cudaSuccess;
 }

@@ -32,6 +32,13 @@ cudaError_t cuStreamBeginCapture(cudaStream_t stream);
 cudaError_t cuStreamEndCapture(cudaStream_t stream, cudaGraph_t* graph);
 cudaError_t cuGraphLaunch(cudaGraphExec_t executable, cudaStream_t stream);
 cudaError_t cuLaunchHostFunc(cudaStream_t stream, const std::function<void()>& function);
+cudaError_t cuEventCreate(cudaEvent_t* event, unsigned flags);
+cudaError_t cuEventRecord(cudaEvent_t event, cudaStream_t handle);
+cudaError_t cuEventElapsedTime(float* milliseconds, cudaEvent_t start, cudaEvent_t end);
+cudaError_t cuStreamIsCapturing(cudaStream_t stream, int* status);
+cudaError_t cuThreadExchangeStreamCaptureMode(int* mode);
+cudaError_t cuCtxGetCurrent(void** context);
+cudaError_t cuCtxGetId(void* context, unsigned long long* id);
 cudaError_t cuGetProcAddress_v2(const char* name, void** function);
 }
 

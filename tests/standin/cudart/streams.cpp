@@ -1,11 +1,8 @@
 // Streams, and the events and graphs that order them.
-#include <chrono>
-
 #include "cuda/driver.h"
 #include "cudart/errors.h"
 
 using namespace standin;
-using Clock = std::chrono::steady_clock;
 
 namespace {
 
@@ -64,9 +61,8 @@ cudaError_t cudaEventCreate(cudaEvent_t* event) {
     return cudaEventCreateWithFlags(event, 0);
 }
 
-cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned /*flags*/) {
-    *event = new CUevent_st;
-    return cudaSuccess;
+cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned flags) {
+    return DRIVER(cuEventCreate)(event, flags);
 }
 
 cudaError_t cudaEventDestroy(cudaEvent_t event) {
@@ -75,13 +71,7 @@ cudaError_t cudaEventDestroy(cudaEvent_t event) {
 }
 
 cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t handle) {
-    Stream& stream = Stream::of(handle);
-    event->graph = stream.capture();
-    if (event->graph) return cudaSuccess;
-    event->time = std::make_shared<Clock::time_point>();
-    stream.push([time = event->time] { *time = Clock::now(); });
-    event->marker = stream.tail();
-    return cudaSuccess;
+    return DRIVER(cuEventRecord)(event, handle);
 }
 
 cudaError_t cudaEventQuery(cudaEvent_t event) {
@@ -93,10 +83,8 @@ cudaError_t cudaEventSynchronize(cudaEvent_t event) {
 }
 
 cudaError_t cudaEventElapsedTime(float* milliseconds, cudaEvent_t start, cudaEvent_t end) {
-    if (!start->time || !end->time) return remember(cudaErrorInvalidResourceHandle);
-    if (!start->marker.reached() || !end->marker.reached()) return cudaErrorNotReady;
-    *milliseconds = std::chrono::duration<float, std::milli>(*end->time - *start->time).count();
-    return cudaSuccess;
+    const cudaError_t result = DRIVER(cuEventElapsedTime)(milliseconds, start, end);
+    return result == cudaErrorNotReady ? result : remember_failure(result);
 }
 
 cudaError_t cudaStreamBeginCapture(cudaStream_t stream, cudaStreamCaptureMode /*mode*/) {
