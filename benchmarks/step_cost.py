@@ -10,7 +10,7 @@ from tables import heading, row
 
 from harness import ON_GPU, Cluster
 
-SAMPLE_SECONDS = 10
+SAMPLE_SECONDS = 20
 STARTS = 21
 
 # Times srun where it runs, and splits its time at the moment when the last task was running.

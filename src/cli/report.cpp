@@ -36,6 +36,8 @@ void refuse_to_overwrite(const char* option, const std::string& path, bool has_u
                          const char* example) {
     struct stat status {};
     if (has_usual_name || path == "-" || stat(path.c_str(), &status) != 0) return;
+    if (S_ISDIR(status.st_mode))
+        throw Refusal(fmt::format("{} is a folder: after {}, name the {}", path, option, example));
     if (S_ISREG(status.st_mode) && status.st_size > 0 && !path.starts_with("/dev/"))
         throw Refusal(fmt::format("{0} would overwrite {1}: name the {2}", option, path, example));
 }

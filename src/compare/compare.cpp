@@ -46,6 +46,8 @@ RunProgress progress_of(const Run& run) {
 }
 
 RunOutline outline_of(const Run& run, HostList host_list) {
+    const auto slow =
+        std::ranges::find_if(run.diagnosis.findings, [](const Verdict& one) { return one.cost.has_value(); });
     return {.name = run.name,
             .verdict = run.diagnosis.verdict,
             .progress = progress_of(run),
@@ -53,7 +55,8 @@ RunOutline outline_of(const Run& run, HostList host_list) {
             .knows_commit = !run.evidence.launch.commit.empty(),
             .hides_values = hides_values(run.evidence.launch.command),
             .steps = run.evidence.training ? run.evidence.training->count : 0,
-            .median_step = run.evidence.training ? median_step(*run.evidence.training) : 0};
+            .median_step = run.evidence.training ? median_step(*run.evidence.training) : 0,
+            .slowed_by = slow != run.diagnosis.findings.end() ? std::optional(slow->cause) : std::nullopt};
 }
 
 std::pair<DivergesAt, InitStage> divergence_of(const RunOutline& good, const RunOutline& bad) {

@@ -154,7 +154,8 @@ bool is_terminated(const Evidence& evidence) {
 }
 
 bool is_same_fault(const Verdict& one, const Verdict& other) {
-    return one.cause == other.cause && one.culprits == other.culprits;
+    return one.cause == other.cause && one.culprits == other.culprits &&
+           one.cost.value_or(Cost{}).first_step == other.cost.value_or(Cost{}).first_step;
 }
 
 std::vector<Verdict> Policy::new_notes(const Diagnosis& diagnosis, const Thresholds& thresholds) {

@@ -60,6 +60,7 @@ struct RunOutline {
     bool hides_values = false;  ///< Its command line holds digests, and so cannot be run as it is shown.
     std::uint64_t steps = 0;    ///< Of training.
     Seconds median_step = 0;
+    std::optional<Cause> slowed_by;  ///< A finding of its own that explains slow steps.
 };
 
 /// Where the failed run leaves the path of the other.

@@ -95,8 +95,9 @@ constexpr auto names_of(Cause) {
 NCCL_DIAG_NAMES(Certainty, "proved", "likely", "possible")
 NCCL_DIAG_NAMES(StallClass, "none", "unseen", "working", "idle", "stuck", "forever")
 NCCL_DIAG_FIELDS(Culprit, F(rank), F(host), F(device))
+NCCL_DIAG_FIELDS(Cost, F(first_step), F(before), F(after), F(gpu_hours), F(ended))
 NCCL_DIAG_FIELDS(VerdictText, F(cause), F(certainty), F(summary), F(culprits), F(details), F(next), AS("hold", stall_class),
-    F(stalled_for), F(place))
+    F(stalled_for), F(place), F(cost))
 NCCL_DIAG_FIELDS(Finding, F(variable), F(severity), AS("message", summary), AS("fix", next), F(place), F(cause), F(ranks))
 NCCL_DIAG_NAMES(SetBy, "user", "config", "site", "preset", "nccl-diag")
 NCCL_DIAG_FIELDS(LaunchVariable, F(name), F(value), F(set_by), F(place), F(reason))

@@ -21,7 +21,8 @@ Verdict as_reported(const VerdictText& text) {
                     .culprits = text.culprits,
                     .stall_class = text.stall_class,
                     .stalled_for = text.stalled_for,
-                    .place = text.place};
+                    .place = text.place,
+                    .cost = text.cost};
     const auto as_detail = [](const std::string& line) { return Detail{Detail::text, {.value = line}}; };
     std::ranges::transform(text.details, std::back_inserter(verdict.details), as_detail);
     std::ranges::transform(text.next, std::back_inserter(verdict.next), as_detail);

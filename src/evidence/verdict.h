@@ -98,6 +98,7 @@ struct VerdictText {
     StallClass stall_class = StallClass::none;
     Seconds stalled_for = 0;
     std::string place;
+    std::optional<Cost> cost;
 
     bool operator==(const VerdictText&) const = default;
 };

@@ -185,6 +185,9 @@ Conclusion conclusion_of(const Comparison& comparison) {
                 {"Name the run that worked first: nccl-diag diff GOOD BAD."}};
     }
     Conclusion conclusion = conclude_on_changes(comparison);
+    if (const auto cause = comparison.bad.slowed_by; cause && comparison.divergence == DivergesAt::slower)
+        return {fmt::format("BAD has a {} finding of its own, which may be all that differs.", id_of(*cause)),
+                {"`nccl-diag report` on BAD explains it."}};
     if (!comparison.digests_comparable && std::ranges::count(comparison.suspects, Suspect::code) == 0)
         conclusion.text += " The arguments or edits may have changed too: their digests cannot be compared.";
     if (good_failed) conclusion.text += " GOOD failed too, so the cause may be older.";

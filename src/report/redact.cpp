@@ -27,11 +27,7 @@ void for_each_text(T& value, std::string_view field, const Action& action) {
         // Its sentences are redacted, so that no part of its data can be forgotten.
         VerdictText text = text_of(value);
         for_each_text(text, field, action);
-        if constexpr (!std::is_const_v<T>) {
-            const std::optional<Cost> cost = value.cost;
-            value = as_reported(text);
-            value.cost = cost;
-        }
+        if constexpr (!std::is_const_v<T>) value = as_reported(text);
     } else if constexpr (std::is_same_v<T, Frames> || std::is_same_v<T, SharedVariables>) {
         for_each_text(value.edit(), field, action);
     } else if constexpr (std::is_same_v<T, const Frames>) {

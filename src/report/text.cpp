@@ -53,6 +53,10 @@ std::string headline(const Evidence& evidence, const VerdictText& verdict) {
            '\n';
 }
 
+bool is_present_slowness(const Verdict& finding) {
+    return finding.cost && finding.when == Verdict::When::now;
+}
+
 Strings each_after(const std::string& label, const Strings& lines) {
     return transformed(lines, [&](const std::string& line) { return label + line; });
 }
@@ -159,7 +163,7 @@ std::string text_report(const Evidence& evidence, const Diagnosis& diagnosis, co
     }
     // In a healthy job, what slows it down is the news, and gets the rows that a stall would.
     std::vector<Verdict> findings = diagnosis.findings;
-    const auto slow = std::ranges::find_if(findings, [](const Verdict& one) { return one.cost.has_value(); });
+    const auto slow = std::ranges::find_if(findings, is_present_slowness);
     if (slow != findings.end() && verdict.cause == Cause::healthy) {
         const VerdictText finding = text_of(*slow);
         text += "  " +
@@ -196,8 +200,7 @@ std::string text_note(const Evidence& evidence, const Verdict& verdict) {
 
 std::string text_profile(const Details& profile, const Diagnosis& diagnosis) {
     if (profile.empty()) return {};
-    const bool found =
-        std::ranges::any_of(diagnosis.findings, [](const Verdict& one) { return one.cost.has_value(); });
+    const bool found = std::ranges::any_of(diagnosis.findings, is_present_slowness);
     return "\nProfile:\n" + fitted(text_of({.details = profile}).details, min_detail_rows) +
            (found ? "" : "  no rank, stage or transfer stands out\n");
 }

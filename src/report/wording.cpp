@@ -279,6 +279,10 @@ std::string value_of(std::string_view key, const Subject& s, const Verdict& verd
     const Cost cost = verdict.cost.value_or(Cost{});
     if (key == "cost") return cost_text(cost);
     if (key == "first_step") return std::to_string(cost.first_step);
+    if (key == "is_or_was") return cost.ended ? "was" : "is";
+    if (key == "are_or_were") return cost.ended ? "were" : "are";
+    if (key == "who_is_or_was")
+        return fill(are_several(s.who) ? "{who} {are_or_were}" : "{who} {is_or_was}", s, verdict);
     if (key == "takes") return cost.ended ? "took" : "takes";
     if (key == "step_time") return precise_duration_text(cost.after);
     if (key == "earlier_step_time") return precise_duration_text(cost.before);
@@ -405,7 +409,8 @@ VerdictText text_of(const Verdict& verdict) {
                      .culprits = verdict.culprits,
                      .stall_class = verdict.stall_class,
                      .stalled_for = verdict.stalled_for,
-                     .place = verdict.place};
+                     .place = verdict.place,
+                     .cost = verdict.cost};
     Strings rows;
     for (const Detail& detail : verdict.details) {
         if (detail.kind == Detail::called)

@@ -1,5 +1,8 @@
 #include "store/saved.h"
 
+// The reader checks each value's type itself.
+#define RAPIDJSON_ASSERT(condition) static_cast<void>(0)
+
 #include <fmt/core.h>
 #include <rapidjson/document.h>
 #include <rapidjson/error/en.h>
@@ -7,6 +10,7 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <set>
 #include <utility>
 
 #include "evidence/fields.h"
@@ -20,7 +24,7 @@ using SavedJson = rapidjson::Value;
 
 constexpr std::size_t max_nesting_depth = 32;
 
-std::string_view text_in(const SavedJson& json) {
+[[gnu::always_inline]] inline std::string_view text_in(const SavedJson& json) {
     return {json.GetString(), json.GetStringLength()};
 }
 
@@ -48,10 +52,7 @@ class SavedReader {
                 read(item, value.emplace_back());
             }
         } else if constexpr (std::is_same_v<T, SharedVariables>) {
-            if (last_variables_json_ == nullptr || *last_variables_json_ != json)
-                read(json, (last_variables_ = {}).edit());
-            last_variables_json_ = &json;
-            value = last_variables_;
+            read_variables(json, value);
         } else if constexpr (is_a<T, std::map>) {
             require(json.IsObject(), "an object");
             for (const auto& member : json.GetObject()) {
@@ -80,8 +81,19 @@ class SavedReader {
         }
     }
 
+    /// A field that this version does not know is skipped.
+    void read_field(std::string_view name, const SavedJson& json, Evidence& evidence) {
+        fields(
+            [&](std::string_view known, auto& field) {
+                if (known != name) return;
+                field_ = known;
+                this->read(json, field);
+            },
+            evidence);
+    }
+
   private:
-    const SavedJson* member(const SavedJson& object, std::string_view name) {
+    [[gnu::always_inline]] const SavedJson* member(const SavedJson& object, std::string_view name) {
         for (const auto& one : object.GetObject()) {
             if (text_in(one.name) != name) continue;
             field_ = name;
@@ -113,6 +125,18 @@ class SavedReader {
                                  : static_cast<T>(number);
     }
 
+    /// A rank mostly has the variables of the one before it.
+    void read_variables(const SavedJson& json, SharedVariables& variables) {
+        const auto is_same = [](const auto& member, const auto& variable) {
+            return member.value.IsString() && text_in(member.name) == variable.first &&
+                   text_in(member.value) == variable.second;
+        };
+        if (!json.IsObject() || !std::equal(json.MemberBegin(), json.MemberEnd(), last_variables_.begin(),
+                                            last_variables_.end(), is_same))
+            read(json, (last_variables_ = {}).edit());
+        variables = last_variables_;
+    }
+
     /// A list of frames is written out the first time, and later as its number.
     void read_frames(const SavedJson& json, Frames& frames) {
         if (!json.IsUint64()) {
@@ -126,57 +150,118 @@ class SavedReader {
 
     std::string_view field_;
     std::vector<Frames> lists_;
-    const SavedJson* last_variables_json_ = nullptr;
     SharedVariables last_variables_;
 };
 
-/// Builds the document, and stops at a nesting that no saved step has.
+/// One value's document, which stops at a nesting that no saved step has.
 class ShallowDocument : public rapidjson::Document {
   public:
+    using GenericDocument::GenericDocument;
+
     // NOLINTBEGIN(readability-identifier-naming): RapidJSON's names.
-    bool StartObject() { return ++depth_ <= max_nesting_depth && GenericDocument::StartObject(); }
-    bool StartArray() { return ++depth_ <= max_nesting_depth && GenericDocument::StartArray(); }
+    bool StartObject() { return deepen() && GenericDocument::StartObject(); }
+    bool StartArray() { return deepen() && GenericDocument::StartArray(); }
     bool EndObject(unsigned count) { return --depth_, GenericDocument::EndObject(count); }
     bool EndArray(unsigned count) { return --depth_, GenericDocument::EndArray(count); }
     // NOLINTEND(readability-identifier-naming)
 
-    /// The strings stay in `text`, which is changed.
-    void parse(std::string& text) {
-        constexpr std::string_view byte_order_mark = "\xef\xbb\xbf";
-        constexpr unsigned flags = rapidjson::kParseInsituFlag | rapidjson::kParseFullPrecisionFlag;
-        rapidjson::InsituStringStream stream(
-            text.data() + (text.starts_with(byte_order_mark) ? byte_order_mark.size() : 0));
+    bool is_too_deep() const { return depth_ > max_nesting_depth; }
+
+  private:
+    bool deepen() { return ++depth_ <= max_nesting_depth; }
+
+    std::size_t depth_ = 0;
+};
+
+/// Takes a text apart one value at a time, so that only one task at a time is held as a document.
+class SavedText {
+  public:
+    explicit SavedText(std::string text) : text_(std::move(text)), stream_(text_.data()) {
+        if (text_.starts_with("\xef\xbb\xbf")) stream_.src_ += 3;
+    }
+
+    /// Skips `letter` if it comes next.
+    bool skip(char letter) {
+        SkipWhitespace(stream_);
+        if (stream_.Peek() != letter) return false;
+        if (letter != '\0') stream_.Take();
+        return true;
+    }
+
+    void expect(char letter) {
+        if (!skip(letter)) refuse(rapidjson::kParseErrorUnspecificSyntaxError);
+    }
+
+    /// Calls `take_item` for each item of an object or array that has been opened.
+    void for_each_item(char closing, const std::function<void()>& take_item) {
+        if (skip(closing)) return;
+        do {
+            take_item();
+        } while (skip(','));
+        expect(closing);
+    }
+
+    /// The value is valid only within `use`.
+    void take_value(const std::function<void(const SavedJson&)>& use) {
+        constexpr unsigned flags = rapidjson::kParseInsituFlag | rapidjson::kParseFullPrecisionFlag |
+                                   rapidjson::kParseStopWhenDoneFlag;
+        rapidjson::MemoryPoolAllocator<> pool(memory_.data(), memory_.size());
+        ShallowDocument document(&pool);
         rapidjson::ParseResult result;
-        const auto run = [&](const GenericDocument& /*this*/) {
-            return result = rapidjson::Reader().Parse<flags>(stream, *this);
+        const auto parse = [&](const auto& /*document*/) {
+            return result = rapidjson::Reader().Parse<flags>(stream_, document);
         };
-        Populate(run);
-        if (depth_ > max_nesting_depth) throw UnreadableEvidence("nested more than 32 deep");
-        if (result.IsError())
-            throw UnreadableEvidence(
-                fmt::format("parse error at byte {}: {}", result.Offset(), GetParseError_En(result.Code())));
+        document.Populate(parse);
+        if (document.is_too_deep()) throw UnreadableEvidence("nested more than 32 deep");
+        if (result.IsError()) refuse(result.Code());
+        use(document);
     }
 
   private:
-    std::size_t depth_ = 0;
+    [[noreturn]] void refuse(rapidjson::ParseErrorCode code) {
+        throw UnreadableEvidence(
+            fmt::format("parse error at byte {}: {}", stream_.Tell(),
+                        stream_.Peek() == '\0' ? "unexpected end of input" : GetParseError_En(code)));
+    }
+
+    std::string text_;
+    rapidjson::InsituStringStream stream_;
+    std::vector<char> memory_ = std::vector<char>(1 << 17);
 };
+
+void check_format(const SavedJson& format) {
+    if (format.IsInt() && format.GetInt() == saved_format) return;
+    throw UnreadableEvidence(
+        fmt::format("it has format {} and this version reads format {}; upgrade nccl-diag",
+                    format.IsInt() ? std::to_string(format.GetInt()) : "unknown", saved_format));
+}
 
 }  // namespace
 
 Evidence from_saved(std::string text) {
-    ShallowDocument json;
-    json.parse(text);
-    if (!json.IsObject() || !json.HasMember("format") || !json.HasMember("tasks"))
-        throw UnreadableEvidence("it is JSON, but not a saved step");
-    if (const SavedJson& format = json["format"]; !format.IsInt() || format.GetInt() != saved_format) {
-        throw UnreadableEvidence(
-            fmt::format("it has format {} and this version reads format {}; upgrade nccl-diag",
-                        format.IsInt() ? std::to_string(format.GetInt()) : "unknown", saved_format));
-    }
+    SavedText saved(std::move(text));
+    SavedReader reader;
     Evidence evidence;
-    SavedReader().read(json, evidence);
+    std::set<std::string> names;
+    const auto take_member = [&] {
+        std::string name;
+        saved.take_value([&](const SavedJson& json) { reader.read(json, name); });
+        saved.expect(':');
+        names.insert(name);
+        if (name == "format") return saved.take_value(check_format);
+        if (name == "tasks" && saved.skip('['))
+            return saved.for_each_item(']', [&] {
+                saved.take_value(
+                    [&](const SavedJson& json) { reader.read(json, evidence.tasks.emplace_back()); });
+            });
+        saved.take_value([&](const SavedJson& json) { reader.read_field(name, json, evidence); });
+    };
+    saved.skip('{') ? saved.for_each_item('}', take_member) : saved.take_value([](const SavedJson&) {});
+    saved.expect('\0');
+    if (!names.contains("format") || !names.contains("tasks"))
+        throw UnreadableEvidence("it is JSON, but not a saved step");
     // In a step saved by 0.1.0, only the lag shows that it was large.
-    if (!json.HasMember("large")) evidence.large = evidence.lag > 0;
+    if (!names.contains("large")) evidence.large = evidence.lag > 0;
     return evidence;
 }
 

@@ -26,7 +26,7 @@ void Agent::run() {
     debug_log("watching task {} (pid {}) of step {} with {}, for the collector at {}", options_.task,
               options_.task_pid, options_.step, options_.settings, options_.collector);
     while (monitor_.task_runs()) {
-        turn(clock_now() + heartbeat_period);
+        turn(clock_now() + (idle_heartbeat_period + heartbeat_period));
     }
     finish();
 }
@@ -226,7 +226,7 @@ void Agent::publish(bool goodbye) {
     const Moment now = clock_now();
     urgent_ |= monitor_.check_gap(now);
     const bool urgent = std::exchange(urgent_, false);
-    if (now >= heartbeat_at_) heartbeat_at_ = now + heartbeat_period;
+    if (now >= heartbeat_at_) heartbeat_at_ = now + monitor_.heartbeat(now);
     if (!link_.connected() || said_goodbye_ || (link_.congested() && !goodbye)) return;
     if (!urgent && !goodbye && !schedule_.is_due(now)) return;
     schedule_.reported(now);

@@ -55,6 +55,7 @@ void StepFinder::add(const TimedCall& call) {
     }
     now_.at = call.at;
     ++now_.calls;
+    if (moves_gradients(call)) last_reduction_ = now_.calls;
     const std::uint64_t kind =
         ledger::scramble(static_cast<std::uint64_t>(call.peer) << 24 | std::uint64_t{call.serial} << 8 |
                          static_cast<std::uint64_t>(call.kind));
@@ -95,6 +96,9 @@ const StepFinder::Candidate& StepFinder::note(std::uint64_t key, Sign sign, cons
     // forward passes to backward ones, and three calls then come in an order that has not come just before.
     const std::uint64_t absent_for = now_.calls - std::exchange(candidate.last_seen, now_.calls);
     if (sign == Sign::turn && absent_for <= calls_per_microbatch) return candidate;
+    // Evaluation may reduce its loss just as a step does its norm, but it reduces no gradients.
+    if (key == anchor_key_ && follows_reductions_ && last_reduction_ <= candidate.marks.back().calls)
+        return candidate;
     if (key == anchor_key_) end_step(candidate.marks.back(), now_);
     if (candidate.marks.size() == max_marks) candidate.marks.erase(candidate.marks.begin());
     candidate.marks.push_back(now_);
@@ -120,12 +124,12 @@ void StepFinder::end_step(const Mark& from, const Mark& to) {
     steps_.push_back(last_step_ = step);
 }
 
-/// A call that has been absent for longer than it had gone on belongs to an earlier phase of the program.
+/// A call that has been absent for far longer than it had gone on belongs to an earlier phase of the program.
 bool StepFinder::is_current(const Candidate& candidate) const {
     constexpr Seconds max_absence = 600;
     return candidate.count >= min_occurrences &&
            now_.at - candidate.marks.back().at <=
-               std::min(candidate.marks.back().at - candidate.first_at,
+               std::min(10 * (candidate.marks.back().at - candidate.first_at),
                         std::max(max_absence, 4 * candidate.usual(&Mark::at)));
 }
 
@@ -211,6 +215,7 @@ void StepFinder::choose_anchor() {
     }
     anchor_key_ = best->first;
     grade_ = grade;
+    follows_reductions_ = grade == Grade::end_of_step && last_reduction_ > chosen.marks.end()[-2].calls;
     has_gap_ = false;
     steps_.clear();
     // The first of a job's runs of equal calls is not yet known as one.

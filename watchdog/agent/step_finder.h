@@ -80,11 +80,13 @@ class StepFinder {
     std::unordered_map<std::uint64_t, Candidate> candidates_;
     Mark now_;
     std::array<std::uint64_t, 2> last_kinds_{};
+    std::uint64_t last_reduction_ = 0;  ///< Of gradients, in calls.
     std::uint64_t choose_at_ = 0;
     bool has_gap_ = false;
 
     std::uint64_t anchor_key_ = 0;
     Grade grade_ = Grade::none;
+    bool follows_reductions_ = false;
     std::uint64_t present_step_ = 0;
     TrainingStep last_step_;
     std::vector<TrainingStep> steps_;

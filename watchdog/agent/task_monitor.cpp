@@ -18,7 +18,7 @@ constexpr Seconds fast_poll_period = 0.05;
 /// every heartbeat. Otherwise the measurements are spaced to take a set share of a core, within the two
 /// bounds.
 constexpr Seconds frequent_sampling_time = 15;
-constexpr double measure_share_of_core = 0.0008;
+constexpr double measure_share_of_core = 0.0005;
 constexpr Seconds max_measure_period = 4.5;
 constexpr Seconds max_measure_period_when_idle = 15;
 
@@ -164,6 +164,11 @@ bool TaskMonitor::used_nccl() const {
                                [](const WatchedProcess& watched) { return uses_nccl(watched.process); });
 }
 
+Seconds TaskMonitor::heartbeat(Moment now) const {
+    const Moment active_at = std::max(last_active(tree, now), detail_since.value_or(Moment{}));
+    return now - active_at > frequent_sampling_time ? idle_heartbeat_period : heartbeat_period;
+}
+
 bool TaskMonitor::check_gap(Moment now) {
     const Seconds gap = now - std::exchange(awake_at_, now);
     if (gap <= max_gap) return false;
@@ -192,7 +197,7 @@ bool TaskMonitor::refresh(Moment now, bool taking_stacks) {
     const bool behind = std::ranges::any_of(tree.processes(), &WatchedProcess::is_being_read);
     // In steady state the heartbeat comes first, and so is the only reason to wake.
     const bool fast = now < fast_poll_until_ || !task_runs();
-    refresh_due_ = now + (behind ? 0.002 : fast ? fast_poll_period : 2 * heartbeat_period);
+    refresh_due_ = now + (behind ? 0.002 : fast ? fast_poll_period : heartbeat(now) + heartbeat_period);
     return changes.urgent;
 }
 

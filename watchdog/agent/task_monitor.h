@@ -40,6 +40,8 @@ class TaskMonitor {
     bool check_gap(Moment now);
     /// The cheap look: reads states, ledgers and logs. True if the collector should hear of it at once.
     bool refresh(Moment now, bool taking_stacks);
+    /// How long the agent may sleep before its next look.
+    Seconds heartbeat(Moment now) const;
     Moment refresh_due() const { return refresh_due_; }
     void set_task_status(int wait_status, Moment now);
     /// The costly look: finds the task's processes, samples the activity of those that are stalled and, in

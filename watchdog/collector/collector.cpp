@@ -18,7 +18,7 @@ constexpr Seconds slurm_answer_timeout = 1;
 /// The rules get about this share of the time, however large the step; more when a verdict is near.
 constexpr double evaluation_share = 0.125;
 constexpr double urgent_share = 0.5;
-constexpr Seconds max_pause = 2.5;
+constexpr Seconds max_pause = 2.25;
 
 }  // namespace
 
@@ -102,6 +102,9 @@ void Collector::evaluate() {
         const Moment due = evidence().now + (left > request_lead ? left - request_lead : left);
         next_due_ = std::min(next_due_.value_or(due), due);
     }
+    // A mismatch has been seen, and is told as soon as the histories that were asked for have come.
+    if (!assessment.requests.keep_histories.empty() && assessment.diagnosis.verdict.cause == Cause::healthy)
+        next_due_ = evidence().now;
     publish_summary(assessment);
     verdicts_.handle(std::move(assessment.diagnosis));
     notices_.print_unwatched(evidence(), server_->was_full());

@@ -45,6 +45,11 @@ void VerdictHandler::handle(Diagnosis diagnosis) {
     };
     if (requests_.holds_back(evidence(), diagnosis.verdict, would_print)) return;
     const Decision decision = policy_.decide(evidence(), diagnosis);
+    // The next slowdown will take this one's place, so its whole cost is kept, and not the cost when it was
+    // told.
+    for (const Verdict& finding : diagnosis.findings) {
+        if (finding.cost && finding.cost->ended) store_.remember(finding);
+    }
     if (decision.save || !decision.notes.empty()) {
         carry_out(decision, std::move(diagnosis));
     } else {

@@ -8,6 +8,8 @@ namespace nccl_diag {
 
 /// How often an agent looks at its task and, in a small step, sends an Update, changed or not.
 inline constexpr Seconds heartbeat_period = 0.5;
+/// The same once none of its ranks has advanced or worked for a while.
+inline constexpr Seconds idle_heartbeat_period = 1;
 /// The most that an agent of a large step adds to that period. The collector adds it to the next two.
 inline constexpr Seconds max_lag = 1.5;
 inline constexpr Seconds overdue_after = 3.5 * heartbeat_period;
@@ -17,6 +19,7 @@ inline constexpr Seconds silence_timeout = 6;
 inline constexpr Seconds unreachable_after = 3;
 /// How long an agent keeps a closed communicator for certain, so that an Update carries it.
 inline constexpr Seconds time_to_report = 2;
+static_assert(idle_heartbeat_period + heartbeat_period < overdue_after);
 static_assert(overdue_after < unreachable_after && time_to_report >= heartbeat_period + max_lag);
 
 /// An agent or collector whose loop is this late has been stopped or starved, and so has seen nothing.

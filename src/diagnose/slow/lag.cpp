@@ -17,7 +17,7 @@ constexpr int max_lag_rows = 128;
 bool profile_holds(const Evidence& evidence, const Training& training) {
     if (training.slowdown && training.slowdown->profile == training.profile && training.profile != 0)
         return !training.slowdown->ended;
-    return training.profile != 0 && evidence.now - training.profiled_at < profile_holds_for;
+    return training.profile_was_asked_for && evidence.now - training.profiled_at < profile_holds_for;
 }
 
 /// Turns `lags`, which hold each rank's wait, into lags.

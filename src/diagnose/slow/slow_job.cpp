@@ -37,7 +37,8 @@ class SpeedJudge {
     /// A slowdown has no profile from before it, and a job may always have had a heavy stage or uneven data.
     /// So the patterns that the hosts' waits can show to be new come first.
     std::optional<Pattern> pattern() const {
-        if (auto late = late_ranks()) return late;
+        if (auto late = late_ranks(Compared::with_usual_rank)) return late;
+        if (auto late = rise_ > 0 ? late_ranks(Compared::with_first_rank) : std::nullopt) return late;
         if (hosts_slowed_alike()) return all_alike(Certainty::likely);
         std::optional<Pattern> transfers = slow_transfers();
         if (transfers && transfers->verdict.reason != Reason::transfers_slower && rise_ > 0) return transfers;
@@ -57,6 +58,17 @@ class SpeedJudge {
     }
 
   private:
+    /// Where most ranks have become late, the usual one is late too. Their hosts must then show that they
+    /// have.
+    enum class Compared : bool { with_usual_rank, with_first_rank };
+
+    /// By how much its program now takes longer between its waits.
+    static Seconds host_growth(const RankTime& rank) {
+        const Profile& profile = *rank.profile;
+        const Pace before = profile.before.value_or(profile.during);
+        return rank.scale * ((profile.during.step - profile.during.waited) - (before.step - before.waited));
+    }
+
     /// The least that a pattern must account for, given the share of a slowdown that it must.
     Seconds needed(double share_of_rise) const {
         return rise_ > 0 ? std::max(share_of_rise * rise_, 0.03 * times_.step)
@@ -67,29 +79,45 @@ class SpeedJudge {
         return rank.scale * rank.profile->before.value_or(Pace{}).waited;
     }
 
+    /// A rank's GPU may wait inside NCCL while its host prepares the next step, and that much of the wait
+    /// costs nothing.
+    Seconds longest_host_wait() const {
+        const Seconds waited = quantile(
+            ranks_, 0.75, [](const RankTime& rank) { return rank.scale * rank.profile->during.waited; });
+        return waited > needed(0.5) ? waited : times_.step;
+    }
+
     RankIds ids_of(const std::vector<RankTime>& ranks) const {
         return job_.ids_of(transformed(ranks, &RankTime::proc));
     }
 
     Pattern blame(Reason reason, const std::vector<RankTime>& late, Explanation why, Seconds late_by,
                   Seconds extra) const {
-        Verdict verdict = verdict_on(reason, {.who = ids_of(late), .duration = late_by},
-                                     {.certainty = times_.on_gpu ? Certainty::likely : Certainty::possible,
-                                      .details = std::move(why.details),
-                                      .place = why.place});
+        Verdict verdict = verdict_on(
+            reason,
+            {.who = ids_of(late),
+             .duration = rise_ > 0 ? std::min(late_by, rise_) : std::min(late_by, longest_host_wait())},
+            {.certainty = times_.on_gpu ? Certainty::likely : Certainty::possible,
+             .details = std::move(why.details),
+             .place = why.place});
         verdict.next = std::move(why.next);
-        return {verdict, extra};
+        return {verdict, std::min(extra, longest_host_wait())};
     }
 
     /// The ranks that are always later than the others of their stage.
-    std::optional<Pattern> late_ranks() const {
+    std::optional<Pattern> late_ranks(Compared compared) const {
+        const bool with_first = compared == Compared::with_first_rank;
         const Seconds least_of_stages = quantile(times_.stages, 0, &Stage::inside);
         std::vector<std::tuple<RankTime, Seconds, const Stage*>> found;
         Seconds worst = 0;
         for (const Stage& stage : times_.stages) {
             const Seconds usual_before = median(stage.ranks, waited_before);
+            const Seconds reference =
+                with_first ? quantile(stage.ranks, 0.9, &RankTime::inside) : stage.inside;
+            if (with_first && quantile(stage.ranks, 0.1, host_growth) > rise_ / 3) continue;
             for (const RankTime& rank : stage.ranks) {
-                const Seconds late_by = stage.inside - rank.inside;
+                if (with_first && host_growth(rank) < 0.65 * rise_) continue;
+                const Seconds late_by = reference - rank.inside;
                 const Seconds already =
                     rank.profile->before ? std::max(usual_before - waited_before(rank), 0.0) : 0;
                 const Seconds by_chance = min_standard_errors * stage.noise *
@@ -100,7 +128,7 @@ class SpeedJudge {
                                            rank.profile->during.waited > 0.01 * times_.step ||
                                            waited_before(rank) > 0.01 * times_.step;
                 if (late_by - already < needed(0.5) || late_by < std::max(by_chance, 0.6 * stage.uneven) ||
-                    least_of_stages - rank.inside < needed(0.5) / 2 || !is_comparable)
+                    (!with_first && least_of_stages - rank.inside < needed(0.5) / 2) || !is_comparable)
                     continue;
                 found.emplace_back(rank, late_by, &stage);
                 worst = std::max(worst, late_by);
@@ -142,8 +170,6 @@ class SpeedJudge {
                                  std::ssize(stage->ranks);
         if (why.lies_with_the_node && on_one_node)
             return blame(Reason::always_late, stage->ranks, why, late_by, extra);
-        // What its ranks do more is evidence, but the advice for one rank does not fit a stage.
-        why.next.clear();
         Pattern pattern = blame(Reason::stage_late, stage->ranks, why, late_by, extra);
         Verdict& verdict = pattern.verdict;
         for (RankId& id : verdict.subject.who) {
@@ -157,7 +183,9 @@ class SpeedJudge {
 
     std::optional<Pattern> uneven_steps() const {
         const Seconds uneven = quantile(times_.stages, 1, &Stage::uneven);
-        if (uneven < needed(0.65)) return std::nullopt;
+        // Some rank is always the last, and in a healthy job that costs a few percent.
+        constexpr double min_uneven_share = 0.125;
+        if (uneven < (rise_ > 0 ? needed(0.65) : min_uneven_share * times_.step)) return std::nullopt;
         return Pattern{verdict_on(Reason::late_by_turns, {.duration = uneven},
                                   {.details = explain_time(job_, ranks_).details}),
                        uneven};
@@ -166,17 +194,11 @@ class SpeedJudge {
     /// Whether the program of every stage now takes longer between its waits. A host that is held up in the
     /// launch of a kernel seems to work, so this needs hosts whose waits are seen.
     bool hosts_slowed_alike() const {
-        const auto growth = [](const RankTime& rank) {
-            const Profile& profile = *rank.profile;
-            const Pace before = profile.before.value_or(profile.during);
-            return rank.scale *
-                   ((profile.during.step - profile.during.waited) - (before.step - before.waited));
-        };
         const Seconds waited =
             median(ranks_, [](const RankTime& rank) { return rank.scale * rank.profile->during.waited; });
         const Seconds inside = median(ranks_, &RankTime::inside);
         return rise_ > 0 && (waited >= inside / 2 || inside < rise_ / 2) &&
-               quantile(ranks_, 0.2, growth) >= (times_.stages.size() > 1 ? 0.4 : 0.65) * rise_;
+               quantile(ranks_, 0.2, host_growth) >= (times_.stages.size() > 1 ? 0.4 : 0.65) * rise_;
     }
 
     Pattern all_alike(Certainty certainty) const {
@@ -196,8 +218,8 @@ class SpeedJudge {
         for (const Transfer& transfer : times_.transfers) {
             if (std::ranges::count(transfer.ranks, longest.ranks.front()) != 0) seconds += transfer.seconds;
         }
-        // In a pipeline a slow link also holds up the stages on either side of it.
-        const Seconds least = rise_ == 0 ? times_.step / 2 : (longest.is_p2p ? 0.4 : 0.85) * rise_;
+        // A slow link also holds up the ranks on either side of it by turns, most of all in a pipeline.
+        const Seconds least = rise_ == 0 ? times_.step / 2 : (longest.is_p2p ? 0.4 : 0.7) * rise_;
         if (seconds < least || explain_time(job_, ranks_).lies_with_the_node) return std::nullopt;
         NetworkSigns signs = explain_transfers(job_, ranks_);
         Subject subject{.others = job_.ids_of(longest.ranks),
@@ -205,14 +227,16 @@ class SpeedJudge {
                         .duration = longest.seconds,
                         .after = longest.bytes / longest.seconds};
         if (rise_ > 0) {
-            // The earlier time is inferred. Where little of it is left, the hosts' earlier waits are a better
-            // guide.
+            // The earlier time is inferred. Where little of it is left, only a bound on it is known.
+            const Seconds left = longest.seconds * (1 - rise_ / seconds);
             const Seconds tenth = longest.seconds / 10;
             const Seconds waited = quantile(ranks_, 0, waited_before);
-            subject.before = longest.bytes / std::max(longest.seconds - rise_ * longest.seconds / seconds,
-                                                      waited > 0 ? std::min(waited, tenth) : tenth);
+            subject.before =
+                longest.bytes / (left > tenth ? left : std::min(waited > 0 ? waited : tenth, tenth));
+            subject.value = left > tenth ? "about" : "at least";
         }
         signs.details.insert(signs.details.begin(), {Detail::bandwidth, subject});
+        subject.value.clear();
         subject.who = signs.faulty.empty() ? signs.link : signs.faulty;
         const Reason reason = !signs.faulty.empty() ? Reason::node_transfers_slower
                               : !signs.link.empty() ? Reason::link_slower

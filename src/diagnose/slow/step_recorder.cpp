@@ -122,9 +122,15 @@ void StepRecorder::add_to_history(const StepSpan& span, Training& training) {
 /// A server's calls come when its requests do, and their intervals differ about as much as they are long.
 bool StepRecorder::has_rhythm() const {
     const auto spans = last_of(recent_, 48);
-    const Seconds change =
-        median(std::views::iota(std::ptrdiff_t{1}, std::ssize(spans)),
-               [&](std::ptrdiff_t index) { return std::abs(spans[index].median - spans[index - 1].median); });
+    // Every second, third or fourth step may be a longer one.
+    Seconds change = INFINITY;
+    for (std::ptrdiff_t period = 1; period == 1 || (period <= 4 && 3 * period < std::ssize(spans));
+         ++period) {
+        const auto difference = [&](std::ptrdiff_t index) {
+            return std::abs(spans[index].median - spans[index - period].median);
+        };
+        change = std::min(change, median(std::views::iota(period, std::ssize(spans)), difference));
+    }
     const double skew = median(spans, [](const StepSpan& span) {
         return span.total / static_cast<double>(span.count) / span.median;
     });
@@ -165,7 +171,7 @@ void StepRecorder::look_for_slowdown(Training& training) {
         const StepSpan* first = &recent_.back();
         int balance = 0;
         int best = 0;
-        for (const StepSpan& span : std::views::reverse(recent_)) {
+        for (const StepSpan& span : std::views::reverse(last_of(recent_, size + size / 2))) {
             balance += span.median > (usual + present) / 2 ? 1 : -1;
             if (balance > best) std::tie(best, first) = std::pair(balance, &span);
         }

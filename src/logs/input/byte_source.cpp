@@ -166,6 +166,8 @@ std::string ByteSource::read_all(std::size_t limit) {
     while (const std::size_t count = read(block.data(), block.size())) {
         if (all.size() + count > limit)
             throw UnreadableInput(fmt::format("larger than {} MiB, the limit for such a file", limit >> 20));
+        // Memory costs nothing until it is written, and doubling would copy a large file twice over.
+        if (all.size() + count > all.capacity()) all.reserve(std::min(limit, 8 * (all.size() + count)));
         all.append(block, 0, count);
     }
     return all;

@@ -86,12 +86,12 @@ TEST_CASE("a saved step survives an editor's byte order mark and line ends") {
 
 TEST_CASE("what is not a saved step is refused with the reason") {
     const std::pair<std::string, std::string> cases[] = {
-        {"", "line 1, column 1"},
+        {"", "unexpected end"},
         {"[1, 2]", "not a saved step"},
         {R"({"schema": 1, "verdict": {}})", "not a saved step"},
         {R"({"format": 2, "tasks": []})", "upgrade nccl-diag"},
-        {R"({"format": 1, "tasks": 3})", "number"},
-        {R"({"format": 1, "tasks": [{"id": "seven"}]})", "must be number"},
+        {R"({"format": 1, "tasks": 3})", "must be an array"},
+        {R"({"format": 1, "tasks": [{"id": "seven"}]})", "\"id\" must be a number"},
         {R"({"format": 1, "tasks": [{"contact": "asleep"}]})", "unknown value \"asleep\""},
         {R"({"format": 1, "tasks": [{"processes": [{"stacks": {"threads": [{"frames": 0}]}}]}]})",
          "no list of frames"},

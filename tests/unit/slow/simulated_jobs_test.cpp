@@ -126,6 +126,12 @@ TEST_CASE("a slowdown's cost is its rise times its steps and GPUs") {
     CHECK(std::abs(cost.gpu_hours / (8 * 80 * (cost.after - cost.before) / 3600) - 1) < 0.03);
 }
 
+TEST_CASE("where most hosts have become late, they are named and the other is not") {
+    const Verdict finding =
+        speed_finding(run_training({.planted = Planted::most_hosts, .culprit = 2}).evidence);
+    CHECK(finding.culprits == std::vector<Culprit>{{0, "n0"}, {1, "n1"}, {3, "n3"}});
+}
+
 TEST_CASE("a late rank's profile says why it is late") {
     Evidence evidence = run_training({.planted = Planted::late_gpu, .culprit = 2}).evidence;
     for (Task& task : evidence.tasks) {

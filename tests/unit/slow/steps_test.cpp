@@ -129,6 +129,42 @@ TEST_CASE("the step is found in the calls of usual programs") {
     check_steps(rank.run(200, with_all_else), 200, 0.4);
 }
 
+TEST_CASE("evaluation is no step, though its call is the step's own or a larger one") {
+    Program rank;
+    const bool sharded = GENERATE(false, true);
+    check_steps(rank.run(100,
+                         [&](int number) {
+                             for (int layer = 0; layer < 4 && sharded; ++layer)
+                                 rank.call(CallKind::reduce_scatter, 1 << 20);
+                             rank.reduce(sharded ? 4 : 1 << 20);
+                             rank.wait(0.1);
+                             for (int batch = 0; batch < 100 && number % 40 == 0; ++batch) {
+                                 rank.reduce(sharded ? 4 : 1 << 22);
+                                 rank.wait(0.06);
+                             }
+                         }),
+                100, 0.1);
+}
+
+TEST_CASE("a pause in every third step is a rhythm too") {
+    Program rank;
+    check_steps(rank.run(90,
+                         [&](int number) {
+                             rank.reduce(1 << 20);
+                             rank.wait(number % 3 == 0 ? 0.4 : 0.1);
+                         }),
+                90, 0.1);
+}
+
+TEST_CASE("a slowdown is not dated from an earlier one") {
+    Program rank;
+    const auto& training = rank.run(140, [&](int number) {
+        rank.reduce(1 << 20);
+        rank.wait((number >= 20 && number < 68) || number >= 110 ? 0.15 : 0.1);
+    });
+    CHECK(training.value_or(Training{}).slowdown.value_or(Slowdown{}).first_step == 110);
+}
+
 TEST_CASE("calls at random times are no steps") {
     Program rank;
     std::mt19937 random(1);  // NOLINT(cert-msc32-c,cert-msc51-cpp)

@@ -44,8 +44,9 @@ class Simulation {
                 is(Planted::late_gpu, rank == job_.culprit) +
                 is(Planted::late_node, rank / job_.ranks_per_node == job_.culprit / job_.ranks_per_node) +
                 is(Planted::late_stage, job_.stage_of(rank) == job_.stage_of(job_.culprit));
-            const double on_host = is(Planted::late_host, rank == job_.culprit) +
-                                   is(Planted::all_hosts, true) + is(Planted::uneven, rank == unlucky);
+            const double on_host =
+                is(Planted::late_host, rank == job_.culprit) + is(Planted::all_hosts, true) +
+                is(Planted::most_hosts, rank != job_.culprit) + is(Planted::uneven, rank == unlucky);
             const bool hiccup = rank == unlucky && random_() % 40 == 0;
             const bool saves = rank == 0 && number % job_.checkpoint_every == 0;
             const double speed = all * speeds_[rank] * (1 + job_.noise * normal_(random_)) * (1 + on_gpu);

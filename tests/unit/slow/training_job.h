@@ -6,7 +6,17 @@
 
 namespace nccl_diag::testing {
 
-enum class Planted { nothing, late_host, late_gpu, late_node, late_stage, uneven, transfers, all_hosts };
+enum class Planted {
+    nothing,
+    late_host,
+    late_gpu,
+    late_node,
+    late_stage,
+    uneven,
+    transfers,
+    all_hosts,
+    most_hosts
+};
 
 /// A training job, with the noise, warm-up, logging, evaluation and checkpoints of a real one.
 struct TrainingJob {
