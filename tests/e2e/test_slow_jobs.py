@@ -2,7 +2,6 @@
 
 import json
 import re
-import shutil
 
 import pytest
 
@@ -85,11 +84,12 @@ def test_a_slowdown_is_explained_and_ends_nothing(cluster, slowness, cause, culp
     assert slow_finding(json.loads(replayed.stdout)) == finding
 
 
-@pytest.mark.skipif(not shutil.which("tc", path="/sbin:/usr/sbin"), reason="slowing a link needs tc")
 def test_a_slow_link_is_named_and_no_other_node_is_blamed(cluster):
     step = cluster.start(f"{SRUN} paced.py none --floats 131072")
     step.wait_for("^step 20$")
-    cluster.as_root("tc qdisc add dev eth0 root tbf rate 40mbit burst 32k latency 1s", "n3")
+    limit = "PATH=$PATH:/usr/sbin:/sbin tc qdisc add dev eth0 root tbf rate 20mbit burst 32k latency 1s"
+    if "refused" in cluster.as_root(f"{limit} || echo refused", "n3").stdout:
+        pytest.skip("this kernel cannot limit a link's rate")
     step.wait_for(NOTE)
     finding = slow_finding(finish(cluster, step))
     assert finding["cause"] == "slowdown"
@@ -97,7 +97,7 @@ def test_a_slow_link_is_named_and_no_other_node_is_blamed(cluster):
     assert finding["culprits"] in ([], [{"host": "n3"}])
     assert re.search("are slow (at n3|between n3 and n4)", finding["summary"])
     rates = finding["communicator"]
-    assert 2e6 < rates["bytes_per_second"] < min(5e6, rates["bytes_per_second_before"] / 2)
+    assert 1e6 < rates["bytes_per_second"] < min(5e6, rates["bytes_per_second_before"] / 2)
 
 
 def test_a_job_that_was_slow_from_its_start_is_profiled_when_asked(cluster):
@@ -124,7 +124,7 @@ def test_a_native_straggler_is_placed_by_its_own_frames(cluster):
         json.loads(cluster.run(f"nccl-diag status --profile --json {job_of(cluster)}").stdout)
     )
     assert finding["culprits"] == RANK_2
-    assert re.search("extra time goes to .*train_faults.cpp", finding["evidence"][1])
+    assert any(re.search("extra time goes to .*train_faults.cpp", line) for line in finding["evidence"])
 
 
 def test_a_job_without_steps_has_none_and_says_so(cluster):

@@ -1,5 +1,6 @@
 #include "agent/timing_reader.h"
 
+#include <sys/mman.h>
 #include <unistd.h>
 
 #include <cmath>
@@ -106,10 +107,15 @@ void TimingReader::read_up_to(std::uint64_t end) {
     // soon, so a small part of its calls will do.
     if (end - calls_read_ > ledger::timed_call_count / 8 * 7)
         calls_read_ = end - ledger::timed_call_count / 4;
+    const bool leaves_quarter =
+        calls_read_ / (ledger::timed_call_count / 4) != end / (ledger::timed_call_count / 4);
     for (; calls_read_ != end; ++calls_read_) {
         meter.add(calls_read_,
                   clock.to_evidence(shared_->timing.calls[calls_read_ % ledger::timed_call_count].get()));
     }
+    // Pages that stayed mapped would count against the agent's memory.
+    const auto start = reinterpret_cast<std::uintptr_t>(&shared_->timing) & ~(ledger::page - 1);
+    if (leaves_quarter) madvise(reinterpret_cast<void*>(start), sizeof(ledger::Timing), MADV_DONTNEED);
 }
 
 void TimingReader::close() {

@@ -12,7 +12,7 @@ namespace nccl_diag::ledger {
 inline constexpr std::size_t timed_call_count = 8192;
 inline constexpr std::size_t gpu_time_count = 4096;
 
-/// The processor's own clock. It costs a third of clock_gettime(), and the agent works out its rate.
+/// The processor's own clock. It costs less than clock_gettime(), and the agent works out its rate.
 inline std::uint64_t ticks() {
 #if defined(__x86_64__)
     return __builtin_ia32_rdtsc();
@@ -50,6 +50,8 @@ struct Timing {
     /// The one cell that the agent writes: until this tick, the probe has the GPU time each operation.
     Cell<std::uint64_t> time_gpu_until;
     Cell<std::uint64_t> gpu_times_so_far;
+    Cell<std::uint64_t> clock_read_at;
+    Cell<std::uint32_t> calls_back_to_back;
     Cell<std::uint32_t> waits_in_a_row;
     Cell<std::uint8_t> has_captured;  ///< An operation has been captured into a graph.
     Cells<TimedCall> calls[timed_call_count];
