@@ -11,8 +11,9 @@ namespace nccl_diag {
 template <class Items, class Value = std::identity>
 double quantile(const Items& items, double share, Value value = {}) {
     std::vector<double> values;
+    if constexpr (requires { items.size(); }) values.reserve(items.size());
     for (const auto& item : items) {
-        values.push_back(static_cast<double>(std::invoke(value, item)));
+        values.insert(values.end(), static_cast<double>(std::invoke(value, item)));
     }
     if (values.empty()) return 0;
     const auto place = std::min(std::ssize(values) - 1, static_cast<std::ptrdiff_t>(share * values.size()));

@@ -1,4 +1,4 @@
-"""`metrics=DIR`, through Debian's node_exporter and Prometheus, with the dashboard and the alerts that we ship."""
+"""`metrics=DIR`, through Debian's node_exporter and Prometheus, with our dashboard and alerts."""
 
 import contextlib
 import json

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import BUILD, slow
+from harness import BUILD, SOURCE, slow
 from harness.plain_logs import nccl_log
 from harness.saved_jobs import calls_of, save_job
 
@@ -34,9 +34,9 @@ def show(browser, tmp_path):
     """Opens the page of a saved step or a log. It must raise no error and ask for no other file."""
     file, trouble = tmp_path / "page.html", []
 
-    def open_page(source: Path, **options):
+    def open_page(source: Path, status: int = 1, **options):
         result = subprocess.run([BUILD / "bin/nccl-diag", "report", "--html", file, source], timeout=120)
-        assert result.returncode == 1
+        assert result.returncode == status
         page = browser.new_page(**options)
         page.on("pageerror", lambda error: trouble.append(error))
         page.on("console", lambda message: trouble.append(message.text))
@@ -136,3 +136,26 @@ def test_a_jobs_text_stays_text(show, tmp_path):
 
     plain = show(folder, java_script_enabled=False)
     assert f"rank 3 on {MARKUP} at train.py:7" in plain.inner_text("pre")
+
+
+def test_steps_lags_and_the_split_of_time_are_drawn(show, tmp_path):
+    saved = json.loads((SOURCE / "tests/saved/format-1/healthy/evidence.json").read_text())
+    times = [1] * 6 + [1.5] * 3 + [9]
+    saved["training"] = {
+        "count": 10,
+        "spans": [{"last": n, "count": 1, "median": time, "total": time} for n, time in enumerate(times, 1)],
+        "slowdown": {"first_step": 7, "steps": 4, "before": 1, "after": 1.5},
+        "lags": [{"step": 6, "permille": [0, 0, 0, 0]}, {"step": 10, "permille": [0, 0, 330, 0]}],
+        "stalled": 7.5,
+        "waiting": 2,
+    }
+    (tmp_path / "evidence.json").write_text(json.dumps(saved))
+    page = show(tmp_path / "evidence.json", status=0)
+    assert [page.locator(f"#steps .plot i.{kind}").count() for kind in ("waiting", "failed", "idle")] == [
+        6,
+        3,
+        1,
+    ]
+    assert "computing: 51%, 10 s" in page.inner_text("#steps")
+    page.click("#steps .plot i.blamed")
+    assert page.input_value("#filter") == "2"

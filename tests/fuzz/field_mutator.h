@@ -32,6 +32,8 @@ class FieldMutator {
             visit(value.seconds);
         } else if constexpr (std::is_same_v<T, Frames>) {
             visit(value.edit());
+        } else if constexpr (std::is_same_v<T, SharedVariables>) {
+            visit(value.edit());
         } else if constexpr (Record<T>) {
             fields([this](const char*, auto& field) { this->visit(field); }, value);
         } else if (visited_++ == chosen_) {

@@ -112,11 +112,19 @@ void PaceMeter::add_gpu_times(std::uint64_t first, std::vector<TimedCall>& calls
     const auto call_of = [&](const GpuTime& time) {
         return time.call >= first && time.call - first < calls.size() ? &calls[time.call - first] : nullptr;
     };
-    // No operation starts before its call, and the one that started soonest after it ties the two clocks.
-    Moment origin;
+    // The two clocks are tied by two bounds: no operation starts before its call, and most end before the
+    // next wait does.
+    Moment earliest;
+    std::optional<Moment> latest;
     for (const GpuTime& time : gpu_times_) {
-        if (const TimedCall* call = call_of(time)) origin = std::max(origin, call->at + -time.began);
+        const TimedCall* call = call_of(time);
+        if (call == nullptr) continue;
+        earliest = std::max(earliest, call->at + -time.began);
+        if (call == &calls.back() || call[1].kind != CallKind::wait || call[1].seconds == 0) continue;
+        const Moment bound = call[1].at + (call[1].seconds - time.began - time.seconds);
+        latest = std::min(latest.value_or(bound), bound);
     }
+    const Moment origin = std::max(earliest, latest.value_or(earliest));
     for (const GpuTime& time : gpu_times_) {
         if (TimedCall* call = call_of(time))
             std::tie(call->gpu_at, call->gpu_seconds) = std::pair(origin + time.began, time.seconds);

@@ -31,10 +31,35 @@ struct TimedCall {
     std::uint64_t at;
     float ticks;  ///< 0 until it returns.
     float bytes;
-    std::uint32_t peer : 24;  ///< Of its first send or receive. For a graph, some bits of its handle.
-    CallKind kind : 8;
+    std::uint32_t peer;  ///< Of its first send or receive. For a graph, some bits of its handle.
+    CallKind kind;
     std::uint16_t serial;  ///< The low bits of its communicator's.
     SiteId site;
+};
+
+/// Its fields are stored one by one, since a wide load of what was just stored in parts stalls the processor.
+struct TimedCallCells {
+    Cell<std::uint64_t> at;
+    Cell<float> ticks;
+    Cell<float> bytes;
+    Cell<std::uint32_t> peer_and_kind;
+    Cell<std::uint16_t> serial;
+    Cell<SiteId> site;
+
+    void set(const TimedCall& call) {
+        at.set(call.at);
+        ticks.set(call.ticks);
+        bytes.set(call.bytes);
+        peer_and_kind.set(call.peer << 8 | static_cast<std::uint32_t>(call.kind));
+        serial.set(call.serial);
+        site.set(call.site);
+    }
+
+    TimedCall get() const {
+        const std::uint32_t both = peer_and_kind.get();
+        return {at.get(),     ticks.get(), bytes.get(), both >> 8, static_cast<CallKind>(both & 0xff),
+                serial.get(), site.get()};
+    }
 };
 
 /// When the GPU ran a call, in seconds since the first that it timed for this request.
@@ -54,7 +79,7 @@ struct Timing {
     Cell<std::uint32_t> calls_back_to_back;
     Cell<std::uint32_t> waits_in_a_row;
     Cell<std::uint8_t> has_captured;  ///< An operation has been captured into a graph.
-    Cells<TimedCall> calls[timed_call_count];
+    TimedCallCells calls[timed_call_count];
     Cells<GpuTime> gpu_times[gpu_time_count];
 };
 

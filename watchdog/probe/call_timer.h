@@ -10,9 +10,9 @@ namespace nccl_diag::probe {
 /// back to back. After a run of those, only every eighth reads it, and the others take its time.
 class CallTimer {
   public:
-    [[gnu::always_inline]] CallTimer(ledger::Timing& timing, const ledger::TimedCall& call)
+    [[gnu::always_inline]] CallTimer(ledger::Timing& timing, ledger::TimedCall call)
         : timing_(timing),
-          call_(call),
+
           number_(timing.calls_so_far.get()),
           began_(timing.clock_read_at.get()) {
         const bool waits = call.kind == ledger::CallKind::wait;
@@ -26,12 +26,12 @@ class CallTimer {
         // A program that waits for its GPU in a tight loop must not push its operations out of the ring.
         const std::uint32_t in_a_row = waits ? timing.waits_in_a_row.get() + 1 : 0;
         if (in_a_row > max_waits_apart) [[unlikely]] {
-            call_ = timing.calls[--number_ % ledger::timed_call_count].get();
+            --number_;
             return;
         }
-        call_.at = began_;
+        call.at = began_;
         timing.waits_in_a_row.set(in_a_row);
-        timing.calls[number_ % ledger::timed_call_count].set(call_);
+        timing.calls[number_ % ledger::timed_call_count].set(call);
         timing.calls_so_far.set(number_ + 1);
     }
 
@@ -39,11 +39,11 @@ class CallTimer {
     CallTimer& operator=(const CallTimer&) = delete;
 
     [[gnu::always_inline]] ~CallTimer() {
-        call_.ticks +=
+        const float ticks =
             reads_clock_ ? static_cast<float>(static_cast<std::int64_t>(ledger::ticks() - began_)) : 1;
         // Other threads may have gone round the ring during a long call.
         if (timing_.calls_so_far.get() - number_ < ledger::timed_call_count) [[likely]]
-            timing_.calls[number_ % ledger::timed_call_count].set(call_);
+            timing_.calls[number_ % ledger::timed_call_count].ticks.add(ticks);
     }
 
     std::uint64_t number() const { return number_; }
@@ -65,7 +65,6 @@ class CallTimer {
     }
 
     ledger::Timing& timing_;
-    ledger::TimedCall call_;
     std::uint64_t number_;
     std::uint64_t began_;
     bool reads_clock_;

@@ -70,7 +70,7 @@ ledger::Driver* counts_of_thread() {
     if (launches_graph && session->ledger->timing.has_captured.get()) {
         const auto graph = static_cast<std::uint32_t>(ledger::scramble(reinterpret_cast<std::uintptr_t>(a)));
         timer.emplace(session->ledger->timing,
-                      ledger::TimedCall{.peer = graph & 0xffffff, .kind = ledger::CallKind::graph});
+                      ledger::TimedCall{.peer = graph, .kind = ledger::CallKind::graph});
     } else if (session && counts && call == DriverCall::wait) {
         timer.emplace(session->ledger->timing, ledger::TimedCall{.kind = ledger::CallKind::wait});
     }

@@ -148,7 +148,7 @@ class Group {
     ledger::TimedCall timed_call(const Record& record, ledger::CallKind kind, std::uint64_t bytes,
                                  int peer) const {
         return {.bytes = static_cast<float>(static_cast<std::int64_t>(bytes)),
-                .peer = static_cast<std::uint32_t>(peer) & 0xffffff,
+                .peer = static_cast<std::uint32_t>(peer),
                 .kind = kind,
                 .serial = static_cast<std::uint16_t>(record.serial()),
                 .site = site_};

@@ -174,7 +174,7 @@ TEST_CASE("only a sealed file of our size and version is a ledger") {
     CHECK(!LedgerReader::open(Descriptor()));
     Descriptor newer = ledger_file(sizeof(ledger::Ledger), F_SEAL_SHRINK);
     REQUIRE(pwrite(newer.get(), "\x7f", 1, offsetof(ledger::Ledger, version)) == 1);
-    const auto reader = LedgerReader::open(std::move(newer));
+    const auto reader = LedgerReader::open(newer);
     CHECK(!reader);
 }
 
