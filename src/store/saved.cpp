@@ -164,6 +164,8 @@ class SavedReader {
 
 void check_format(const SavedValue& format) {
     if (format.real == saved_format) return;
+    if (format.kind != SavedValue::Kind::natural)
+        throw UnreadableEvidence("\"format\" must be a whole number");
     throw UnreadableEvidence(fmt::format(
         "it has format {:g} and this version reads format {}; upgrade nccl-diag", format.real, saved_format));
 }

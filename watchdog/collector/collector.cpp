@@ -45,7 +45,10 @@ void Collector::run() {
 
 void Collector::serve_for(Seconds duration) {
     const Moment due = now() + duration;
-    server_->serve_for(duration);
+    const bool launcher_was_gone = server_->launcher_gone();
+    do {
+        server_->serve_for(std::clamp(due - now(), 0.0, turn_period));
+    } while (now() < due && server_->launcher_gone() == launcher_was_gone && !store_.take_disagreement());
     if (now() - due <= max_gap) return;
     debug_log("did not run for {:.1f} s, so waits count from now", now() - due);
     store_.resume(now());

@@ -151,11 +151,12 @@ void merge_update(Task& known, Task update, const PinnedHistories& pinned) {
     known = std::move(update);
 }
 
-void merge_progress(Task& known, const ProcessProgress& progress, Seconds clock_offset) {
+const Process* merge_progress(Task& known, const ProcessProgress& progress, Seconds clock_offset) {
     const auto process = latest_with_pid(known, progress.pid);
-    if (process == known.processes.rend()) return;
+    if (process == known.processes.rend()) return nullptr;
     apply_progress(progress, *process, clock_offset);
     forget_old_stacks(*process);
+    return &*process;
 }
 
 /// Forgets old communicators that every rank has closed, and old processes that ended well, so that a long
@@ -224,7 +225,8 @@ bool EvidenceStore::take(Update update, Moment now) {
     }
     merge_update(task, std::move(update.task), pinned_);
     for (const ProcessProgress& progress : update.progress) {
-        merge_progress(task, progress, *link.clock_offset);
+        const Process* process = merge_progress(task, progress, *link.clock_offset);
+        if (process != nullptr && evidence_.large && !progress.digests.empty()) compare_digests(*process);
     }
     record_steps(task, std::move(update.steps), *link.clock_offset);
     // An update that was delayed shows the task as it was when sent, so the task stays silent.
@@ -233,6 +235,20 @@ bool EvidenceStore::take(Update update, Moment now) {
     if (update.suspended) note_suspension(id, now);
     evidence_.now = now;
     return true;
+}
+
+void EvidenceStore::compare_digests(const Process& process) {
+    if (newest_digests_.size() > 64 * evidence_.tasks.size()) newest_digests_.clear();
+    for (const Communicator& comm : process.communicators) {
+        if (comm.calls.digests.empty()) continue;
+        const Digest& own = comm.calls.digests.back();
+        Digest& newest = newest_digests_[comm.id];
+        if (own.count > newest.count) newest = own;
+        if (own.count != newest.count || own.sum == newest.sum) continue;
+        has_disagreement_ = true;
+        newest.count =
+            UINT64_MAX;  // Once is enough, since the rules may find that the ranks are allowed to differ.
+    }
 }
 
 void EvidenceStore::share_environment(SharedVariables& environment) {

@@ -4,6 +4,8 @@
 #include <map>
 #include <optional>
 #include <string>
+#include <unordered_map>
+#include <utility>
 #include <vector>
 
 #include "diagnose/slow/step_recorder.h"
@@ -53,6 +55,10 @@ class EvidenceStore {
     void begin_profile(std::uint64_t number);
     void complete_profile(std::uint64_t number, bool was_asked_for);
 
+    /// Whether two ranks of a large step have sent different digests for the same count since the last call.
+    /// Its rules run only every few seconds, and need not wait for their turn then.
+    bool take_disagreement() { return std::exchange(has_disagreement_, false); }
+
     /// The first count at which a mismatch was seen stays, since later histories say less about it.
     void pin_histories(const PinnedHistories& counts) { pinned_.insert(counts.begin(), counts.end()); }
 
@@ -64,6 +70,7 @@ class EvidenceStore {
     };
 
     void note_suspension(int task, Moment now);
+    void compare_digests(const Process& process);
     void share_environment(SharedVariables& environment);
     void record_steps(const Task& task, NewSteps steps, Seconds clock_offset);
     void record_lags_if_due();
@@ -75,6 +82,8 @@ class EvidenceStore {
     FramePool frames_;
     std::deque<SharedVariables> environments_;  ///< The latest distinct ones, for other ranks to share.
     Moment pruned_at_;
+    std::unordered_map<std::uint64_t, Digest> newest_digests_;  ///< By communicator id.
+    bool has_disagreement_ = false;
     StepRecorder steps_;
     Seconds lag_period_ = 1;  ///< It doubles whenever the heat map is full.
     Moment lags_recorded_at_;

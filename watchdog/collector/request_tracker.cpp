@@ -124,7 +124,10 @@ bool RequestTracker::holds_back(const Evidence& evidence, const Verdict& verdict
     const Moment since = holding_since_.value_or(evidence.now);
     const Seconds timeout =
         verdict.stall_class == StallClass::forever ? answer_wait_when_proved : answer_wait;
-    const bool holds = awaits_answers(evidence) && evidence.now - since < timeout && would_print();
+    // The stacks of a large step take seconds to come, and a mismatch is proved without them.
+    const bool is_urgent = evidence.large && verdict.cause == Cause::collective_mismatch;
+    const bool holds =
+        !is_urgent && awaits_answers(evidence) && evidence.now - since < timeout && would_print();
     holding_since_ = holds ? std::optional(since) : std::nullopt;
     return holds;
 }
