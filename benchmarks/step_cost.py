@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import psutil
-from tables import heading, row, show
+from tables import heading, row
 
 from harness import ON_GPU, Cluster
 
@@ -31,7 +31,8 @@ def cpu_seconds(process: psutil.Process) -> float:
 
 def sample(cluster: Cluster, state: str) -> None:
     # The children in which an agent takes stacks and reads GPUs have its name.
-    agents = [each for each in cluster.processes("nccl-diag-agent") if each.parent().name() != each.name()]
+    named = cluster.processes("nccl-diag-agent")
+    agents = [each for each in named if each.parent() not in named]
     kinds: dict[str, list[Any]] = {
         "agent": agents,
         "slurmstepd": [agent.parent() for agent in agents],
@@ -54,7 +55,6 @@ def agent(cluster: Cluster) -> None:
     # The agent looks more often at a task that has just started, and reads the GPUs once.
     time.sleep(5)
     sample(cluster, "training")
-    show(step.stderr)
     cluster.run("scancel --partition=main")
     step.wait()
 
