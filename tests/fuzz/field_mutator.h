@@ -30,9 +30,7 @@ class FieldMutator {
     void visit(T& value) {
         if constexpr (std::is_same_v<T, Moment>) {
             visit(value.seconds);
-        } else if constexpr (std::is_same_v<T, Frames>) {
-            visit(value.edit());
-        } else if constexpr (std::is_same_v<T, SharedVariables>) {
+        } else if constexpr (std::is_same_v<T, Frames> || std::is_same_v<T, SharedVariables>) {
             visit(value.edit());
         } else if constexpr (Record<T>) {
             fields([this](const char*, auto& field) { this->visit(field); }, value);
