@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.22)
-project(nccl-diag VERSION 0.1.0 LANGUAGES C CXX
+project(nccl-diag VERSION 0.2.0 LANGUAGES C CXX
     DESCRIPTION "Names the rank, node or setting behind a hung NCCL job")
 
 set(CMAKE_CXX_STANDARD 20)
@@ -42,7 +42,7 @@ include(cmake/portability.cmake)
 
 set(folders
     src/util src/evidence src/stacks src/events src/store src/settings src/host src/slurm src/env src/logs src/diagnose
-    src/compare src/report src/inputs src/health src/fabric src/supervise
+    src/compare src/report src/inputs src/health src/fabric src/supervise src/demo
     watchdog/debug_log watchdog/ledger watchdog/protocol watchdog/probe watchdog/agent watchdog/collector
     launcher spank_plugin src/cli examples src/bench packaging)
 if(NCCL_DIAG_TESTS)

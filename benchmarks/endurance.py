@@ -1,9 +1,7 @@
 """Real tasks through real Slurm: many of them, and for long."""
 
 import time
-from pathlib import Path
 
-import psutil
 from tables import heading, row
 
 from harness import Cluster
@@ -30,11 +28,6 @@ def crowd(cluster: Cluster) -> None:
     row([str(CROWD), f"{told.at:.1f}", waited.text.strip(), f"{memory / 1e6:.0f}", str(step.status)])
 
 
-def log_files(agent: psutil.Process) -> list[Path]:
-    words = agent.cmdline()
-    return list(Path(f"/proc/{agent.pid}/root" + words[words.index("--log-dir") + 1]).iterdir())
-
-
 def soak(cluster: Cluster) -> None:
     """NCCL logs every call, and all stacks are taken once a minute."""
     train = "train --steps 1000000000 --step-seconds 0.05 --count 16"
@@ -42,20 +35,15 @@ def soak(cluster: Cluster) -> None:
         f"srun -N4 --output=/dev/null --error=errors --nccl-diag=on {train}",
         env={"NCCL_DEBUG": "INFO", "NCCL_DEBUG_SUBSYS": "ALL"},
     )
-    heading(
-        "Minute", "Agent, MB", "Collector, MB", "Open files of both", "Log written, MB", "Log on disk, MB"
-    )
-    began, most_on_disk = time.monotonic(), 0
+    heading("Minute", "Agent, MB", "Collector, MB", "Open files of both")
+    began = time.monotonic()
     for minute in range(1, SOAK_MINUTES + 1):
         time.sleep(max(0, began + 60 * minute - time.monotonic()))
         agents, [collector] = cluster.processes("nccl-diag-agent"), cluster.processes("nccl-diag-collector")
-        logs = [file.stat() for agent in agents for file in log_files(agent)]
-        most_on_disk = max(most_on_disk, *(512 * log.st_blocks for log in logs))
         if minute == 1 or minute % 10 == 0:
             memory = [max(agent.memory_info().rss for agent in agents), collector.memory_info().rss]
             files = max(agent.num_fds() for agent in agents) + collector.num_fds()
-            sizes = [max(log.st_size for log in logs), most_on_disk]
-            row([str(minute), *map(megabytes, memory), str(files), *map(megabytes, sizes)])
+            row([str(minute), *map(megabytes, memory), str(files)])
         cluster.run(["sh", "-c", "nccl-diag status --stacks $(squeue -ho %i)"])
     assert step.running and "nccl-diag: step" not in step.stderr, step.stderr
 

@@ -3,7 +3,8 @@ nccl_diag_library(launcher
             variables.cpp watch_variables.cpp
     USES diag_store diag_env diag_settings
     PRIVATE diag_slurm fmt::fmt)
-target_compile_definitions(diag_launcher PUBLIC LIB_FOLDER="${NCCL_DIAG_LIB}" LIBEXEC_FOLDER="${NCCL_DIAG_LIBEXEC}")
+target_compile_definitions(diag_launcher PUBLIC LIB_FOLDER="${NCCL_DIAG_LIB}" LIBEXEC_FOLDER="${NCCL_DIAG_LIBEXEC}"
+    SHARE_FOLDER="${NCCL_DIAG_SHARE}")
 
 add_subdirectory(entry)
 add_subdirectory(standalone)

@@ -25,6 +25,7 @@ struct Installation {
     std::string agent() const { return prefix + "/" LIBEXEC_FOLDER "/nccl-diag-agent"; }
     std::string bench() const { return prefix + "/" LIBEXEC_FOLDER "/nccl-diag-bench"; }
     std::string collector() const { return prefix + "/" LIBEXEC_FOLDER "/nccl-diag-collector"; }
+    std::string demo() const { return prefix + "/" SHARE_FOLDER "/demo"; }
     std::string entry() const { return prefix + "/" LIB_FOLDER "/nccl-diag-entry"; }
     std::string probe() const { return prefix + "/" LIB_FOLDER "/libnccl-diag-probe.so"; }
     std::string tcp_tester() const { return prefix + "/" LIBEXEC_FOLDER "/nccl-diag-tcp"; }

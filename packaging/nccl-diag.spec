@@ -14,7 +14,7 @@
 %undefine _missing_build_ids_terminate_build
 
 Name:           nccl-diag
-Version:        0.1.0
+Version:        0.2.0
 Release:        1%{?dist}
 Summary:        Names the rank, node or setting behind a hung NCCL job
 License:        Apache-2.0 AND MIT
@@ -76,6 +76,7 @@ DESTDIR=%{buildroot} cmake --install build --component slurm
 %{_prefix}/libexec/nccl-diag/
 %dir %{_datadir}/nccl-diag
 %{_datadir}/nccl-diag/collect-switch-counters
+%{_datadir}/nccl-diag/demo/
 %{_datadir}/nccl-diag/health-check
 %{_datadir}/nccl-diag/monitoring/
 %{_datadir}/nccl-diag/report.schema.json

@@ -36,8 +36,9 @@ MAY_USE = {
         "src/env src/health src/host src/report src/settings src/slurm src/store launcher "
         "launcher/standalone watchdog/protocol"
     ),
+    "src/demo": "src/diagnose src/health src/host src/inputs launcher",
     "src/report/commands": (
-        "src/report src/bench src/compare src/env src/fabric src/health src/inputs src/slurm"
+        "src/report src/bench src/compare src/demo src/env src/fabric src/health src/inputs src/slurm"
     ),
     "watchdog/debug_log": "",
     "watchdog/ledger": "",

@@ -89,6 +89,7 @@ class Commands {
     std::function<int()> chosen_;
 };
 
+void add_demo(Commands& commands);
 void add_diff(Commands& commands);
 void add_doctor(Commands& commands);
 void add_env(Commands& commands);

@@ -19,15 +19,6 @@ constexpr double srun_timeout = 30;
 constexpr double capture_timeout = 100;
 constexpr double exit_timeout = 30;
 
-/// The trial tests the cluster, so it must not inherit this shell's NCCL_DEBUG or an enclosing watched task.
-void clean_own_environment(bool local) {
-    change_own_environment(undo_changes(variables_from(environ)));
-    for (const auto& [name, value] : variables_from(environ)) {
-        const bool of_launcher = starts_with_any(name, {"SLURM_", "OMPI_", "PMI"});
-        if (name.starts_with("NCCL_DEBUG") || (local && of_launcher)) unsetenv(name.c_str());
-    }
-}
-
 void inspect_this_host(TrialResult& trial) {
     const Installation installed = Installation::around("/proc/self/exe", "bin");
     trial.prefix = installed.prefix;
@@ -193,7 +184,7 @@ TrialResult run_trial(const TrialRequest& request) {
     if (trial.method == LaunchMethod::local && !request.srun_options.empty())
         throw Refusal(request.local ? "--local takes none of srun's options"
                                     : "srun is not on PATH: leave out its options, to try this host alone");
-    clean_own_environment(trial.method == LaunchMethod::local);
+    leave_enclosing_launch(trial.method == LaunchMethod::local);
     catch_interruptions();
     TrialStep(request, trial).run();
     return trial;

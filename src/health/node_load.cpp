@@ -13,6 +13,7 @@ namespace {
 /// What CUDA and NCCL may take to start, beyond the time of the work itself.
 constexpr double start_timeout = 60;
 constexpr double nvml_timeout = 30;
+constexpr double release_timeout = 5;
 constexpr double sampling_period = 0.5;
 constexpr double arithmetic_share = 0.6, copies_share = 0.2, nccl_share = 0.2;
 constexpr const char* no_answer = "it hung or crashed";
@@ -35,6 +36,18 @@ void sample_until(const std::function<bool()>& is_done, const NodeInfo& before, 
             gpu.throttle_reasons |= health.throttle_reasons.value_or(0);
             gpu.new_uncorrected_errors = std::max(health.uncorrected_errors.value_or(0), errors) - errors;
         }
+    }
+}
+
+/// The driver takes a moment to release the GPU of a process that has ended, such as the job before an
+/// epilog. So a GPU that is in use is read again for some seconds.
+std::optional<std::vector<GpuMemory>> memory_once_released() {
+    for (const double deadline = monotonic_seconds() + release_timeout;; usleep(200'000)) {
+        auto memories = ChildReader<std::vector<GpuMemory>>(nvml_timeout, [] {
+                            return read_gpu_memory(default_nvml_library);
+                        }).wait();
+        if (std::ranges::all_of(or_empty(memories), &GpuMemory::is_free) || monotonic_seconds() > deadline)
+            return memories;
     }
 }
 
@@ -83,16 +96,12 @@ void load_together(std::vector<GpuLoad>& gpus, double seconds) {
 }  // namespace
 
 NodeLoad load_node(const NodeInfo& node, double seconds) {
-    const auto memories = node.gpus ? ChildReader<std::vector<GpuMemory>>(
-                                          nvml_timeout, [] { return read_gpu_memory(default_nvml_library); })
-                                          .wait()
-                                    : std::nullopt;
+    const auto memories = node.gpus ? memory_once_released() : std::nullopt;
     NodeLoad load;
     std::vector<GpuLoad> busy;
     for (const GpuHealth& gpu : or_empty(node.gpus)) {
         if (!gpu.address || gpu.error || gpu.index >= or_empty(memories).size()) continue;
-        const GpuMemory& memory = or_empty(memories)[gpu.index];
-        const bool is_free = memory.holders.empty() && memory.used <= GpuMemory::max_used_when_free;
+        const bool is_free = or_empty(memories)[gpu.index].is_free();
         GpuLoad& entry = (is_free ? load.gpus : busy)
                              .emplace_back(GpuLoad{gpu.index, *gpu.address, gpu.model.value_or("")});
         if (!is_free) entry.arithmetic = entry.memory = entry.nccl = {.skipped = "it is in use"};

@@ -8,6 +8,7 @@
 #include <filesystem>
 
 #include "evidence/verdict.h"
+#include "launcher/variables.h"
 #include "util/files.h"
 #include "util/json.h"
 #include "util/strings.h"
@@ -29,6 +30,14 @@ void catch_interruptions() {
 void pause_briefly() {
     usleep(20'000);
     if (interrupted != 0) throw std::runtime_error("interrupted");
+}
+
+void leave_enclosing_launch(bool local) {
+    change_own_environment(undo_changes(variables_from(environ)));
+    for (const auto& [name, value] : variables_from(environ)) {
+        const bool of_launcher = starts_with_any(name, {"SLURM_", "OMPI_", "PMI"});
+        if (name.starts_with("NCCL_DEBUG") || (local && of_launcher)) unsetenv(name.c_str());
+    }
 }
 
 std::string reported_cause(const std::string& dir) {

@@ -80,6 +80,8 @@ struct GpuMemory {
 
     /// NVML counts what the driver reserves as used, which is up to about 1 GiB.
     static constexpr std::uint64_t max_used_when_free = std::uint64_t{2} << 30;
+
+    bool is_free() const { return holders.empty() && used <= max_used_when_free; }
 };
 
 /// In NVML's order; none without a driver.

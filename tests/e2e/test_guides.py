@@ -10,8 +10,6 @@ from harness import SOURCE, wait_until
 from harness.faults import drop_traffic, fake_gpus
 from harness.pythons import python_named
 
-pytestmark = pytest.mark.standin
-
 HANGS, SLOW, DIED, RESTARTS = (f"docs/guides/{name}.md" for name in ("hangs", "slow", "died", "restarts"))
 # Four ranks import PyTorch at once, beside other tests.
 TIMEOUT = 180
@@ -96,6 +94,7 @@ def test_the_fix_for_the_mismatch(cluster):
     assert "nccl-diag" not in cluster.run(quotes(HANGS)[0][0], timeout=TIMEOUT).stderr
 
 
+@pytest.mark.standin
 def test_a_slow_node(cluster):
     (launch, note), (status, lags), (check, warning), (rerun, _), (diff, changes) = quotes(SLOW)
     fake_gpus(cluster, n3="warm")
@@ -119,6 +118,7 @@ def test_a_slow_node(cluster):
         cluster.run(command.replace("nccl-diag/1.0", str(bad)))
 
 
+@pytest.mark.standin
 def test_a_job_that_died(cluster):
     (report, verdict), (env, warning) = quotes(DIED)
     cluster.write("job.sbatch", "#!/bin/sh\n#SBATCH -N4\nexport NCCL_BUFFSIZE=8M\nsrun train\n")

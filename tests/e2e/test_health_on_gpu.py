@@ -74,7 +74,7 @@ def test_a_load_is_right_and_is_held_against_a_baseline(cluster):
 
 
 def test_a_load_leaves_a_running_job_alone(cluster):
-    job = cluster.start(f"srun --nccl-diag=on train --steps 40 --step-seconds 0.2 --count {1 << 29}")
+    job = cluster.start(f"srun --nccl-diag=on train --steps 60 --step-seconds 0.2 --count {1 << 29}")
     job.wait_for("^train: 1 ranks")
     wait_until(lambda: "train" in cluster.run("nvidia-smi").stdout or job.elapsed > 6, "its memory")
     result = json.loads(cluster.run("nccl-diag check --load 1 --json").stdout)

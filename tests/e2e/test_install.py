@@ -39,6 +39,8 @@ def expect_a_hang_to_be_caught(cluster, prefix, launch):
     assert len(cluster.processes(f"{prefix}/libexec/nccl-diag/nccl-diag-agent")) >= 4
     replay = cluster.run(f"{prefix}/bin/nccl-diag report {step.saved('report.json')[0].parent}", status=1)
     assert "[rank-missing]" in replay.stdout
+    demo = cluster.run(f"{prefix}/bin/nccl-diag demo --recorded", env={"TMPDIR": str(cluster.folder)})
+    assert "[collective-mismatch]" in demo.stdout
 
 
 def expect_python_frames(cluster, prefix):

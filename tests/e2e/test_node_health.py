@@ -115,6 +115,7 @@ def test_a_baseline_finds_what_a_node_cannot_know(cluster):
             "miscalculates flips-a-bit reduces-wrongly",
             [f"GPU 1 gave 1 wrong value in its {work}" for work in ("arithmetic", "copies", "all-reduces")],
         ),
+        ("released-late", []),
     ],
 )
 def test_a_load_finds_the_gpu_that_is_slow_or_wrong(cluster, faults, errors):

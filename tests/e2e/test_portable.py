@@ -79,6 +79,8 @@ def expect_python_frames(cluster, prefix):
     assert verdict["place"] in marked("torch_faults.py", "sender")
     assert cluster.processes(f"{prefix}/libexec/nccl-diag/nccl-diag-agent")
     assert "py-spy" not in step.stderr
+    demo = cluster.run(f"{prefix}/bin/nccl-diag demo", env={"TMPDIR": str(cluster.folder)})
+    assert "[collective-mismatch]" in demo.stdout
 
 
 def test_the_wheel_in_a_fresh_virtual_environment(cluster, wheels, venv):

@@ -53,6 +53,7 @@ def test_the_lock_that_a_culprit_waits_for_is_named_with_its_holder(cluster):
     verdict = expect_verdict(cluster, step, "rank-behind")
     holder = int(step.wait_for(r"^locked by \d+").text.split()[2])
     assert f"a lock on {cluster.folder}/cache.lock, which process {holder} holds" in evidence_of(verdict)
+    assert f"process {holder} on n3" in verdict["next"][0]
 
 
 def test_the_address_that_a_culprit_waits_for_is_named(cluster):

@@ -58,7 +58,10 @@ int nvmlDeviceGetTotalEccErrors(const unsigned* gpu, int /*kind*/, int /*counter
 }
 
 int nvmlDeviceGetMemoryInfo(const unsigned* gpu, unsigned long long* total_free_used) {
-    total_free_used[2] = has_fault(gpu, "full") ? 60ULL << 30 : 500ULL << 20;
+    // Each reading has a process of its own, so a file in the working folder shows that one was made.
+    const bool not_yet_released =
+        has_fault(gpu, "released-late") && access("gpu-was-read", F_OK) != 0 && std::ofstream("gpu-was-read");
+    total_free_used[2] = has_fault(gpu, "full") || not_yet_released ? 60ULL << 30 : 500ULL << 20;
     return 0;
 }
 

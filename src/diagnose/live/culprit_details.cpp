@@ -79,11 +79,13 @@ class Explanation {
         const Subject advised{
             .who = who_,
             .name = held.blocked.file + held.blocked.peer,
+            .count = held.blocked.holder,
             .place = place_of(child != nullptr && !place_of(*child).empty() ? *child : *thread)};
         if (traits_of(*thread).code == CodeKind::exit || traits_of(*thread).code == CodeKind::join)
             add_other_threads(*thread);
         // A frozen rank is held by a signal or by the kernel, wherever it stands.
-        const auto advice = &held == thread ? advice_for(held) : advice_for(held.blocked);
+        auto advice = &held == thread ? advice_for(held) : advice_for(held.blocked);
+        if (advice == Detail::find_lock_holder && held.blocked.holder != 0) advice = Detail::end_lock_holder;
         if (advice && verdict_.cause != Cause::rank_frozen) verdict_.next = {{*advice, advised}};
         is_held_elsewhere_ = advice && known_wait(*thread) == KnownWait::none &&
                              *advice != Detail::find_producer && *advice != Detail::end_threads;
