@@ -1,4 +1,4 @@
-"""The job of `nccl-diag demo`: DDP training with a common mistake. The recording names its lines by number."""
+"""The job of `nccl-diag demo`: DDP training with a common mistake. The recording has its line numbers."""
 
 import os
 import sys

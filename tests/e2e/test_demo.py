@@ -1,4 +1,4 @@
-"""`nccl-diag demo` catches its job's hang where it can run it, and otherwise says why it shows a recording."""
+"""`nccl-diag demo` catches its job's hang where it can, and otherwise says why it shows a recording."""
 
 import re
 import signal
@@ -27,7 +27,7 @@ def give_python(cluster, job):
 
 
 def expect_verdict(output):
-    """The verdict's lines of code are those of the job as it is now, which the recording must keep up with."""
+    """The verdict must name the lines of the job as it is now, also if it comes from the recording."""
     source = (SOURCE / "src/demo/demo.py").read_text().splitlines()
     collective, call, backward = (
         next(number for number, line in enumerate(source, 1) if code in line)

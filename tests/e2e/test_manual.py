@@ -50,7 +50,7 @@ def test_every_key_is_in_the_man_pages_and_the_guides():
 @pytest.mark.parametrize(
     ("words", "offered"),
     [
-        (["d"], ["diff", "doctor"]),
+        (["d"], ["demo", "diff", "doctor"]),
         (["doctor", "--no"], ["--nodes", "--nodelist"]),
         (["doctor", "--as"], []),
         (["doctor", "--nodes", ""], []),
