@@ -102,7 +102,7 @@ Run run_job(const std::string& folder, double timeout,
     const std::string steps = folder + "/nccl-diag";
     Subprocess job(
         {installed.prefix + "/bin/nccl-diag", "run",
-         "--nccl-diag=watch,probe=on,env=off,hook=off,metrics=off," + health::dir_setting(steps),
+         "--nccl-diag=watch,notice=3,probe=on,env=off,hook=off,metrics=off," + health::dir_setting(steps),
          fmt::format("--nproc-per-node={}", job_ranks), "--", *python, folder + "/" + job_file_name},
         {.timeout = deadline - monotonic_seconds(), .log = folder + "/output.txt", .is_job = true});
     std::optional<Evidence> step;

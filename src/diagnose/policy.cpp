@@ -62,18 +62,19 @@ bool has_progressed(const Evidence& evidence, const Verdict& verdict, Moment sin
 }
 
 /// A mismatch is usually followed by a hang, and one message tells of both. So it is held back until the
-/// ranks have gone on for some seconds, or have stood still for as long as it takes to prove a hang. In a
+/// ranks have gone on for some seconds, or have stood still for as long as it takes to prove a hang. That is
+/// a little over `notice`, for which a rank counts as working after the last thing that it did. In a
 /// large step that proof takes too long to wait for.
 bool may_yet_hang(const Evidence& evidence, Moment found_at) {
     constexpr Seconds time_to_halt = 3;
-    constexpr Seconds time_to_prove = 8;
+    constexpr Seconds time_to_prove = 13;
     const auto went_on = [&](const Task& task) {
         return std::ranges::any_of(task.processes, [&](const Process& process) {
             return !process.exit && process.advanced_at - found_at >= time_to_halt;
         });
     };
     return !evidence.over && !evidence.large &&
-           evidence.now - found_at < std::min(time_to_prove, evidence.thresholds.notice + 2) &&
+           evidence.now - found_at < std::min(time_to_prove, evidence.thresholds.notice + 3) &&
            std::ranges::none_of(evidence.tasks, went_on);
 }
 

@@ -66,7 +66,7 @@ def prepare_finetune(cluster):
 def test_a_hang_in_init_and_a_mismatch(cluster):
     (launch, in_init), (status, shown), (_, withdrawn), (_, mismatch) = quotes(HANGS)
     prepare_finetune(cluster)
-    cluster.set_site("notice=5\ngrace=3\n")
+    cluster.set_site("notice=5\n")
     holder = cluster.start("flock shard-2.lock sh -c 'echo held; read line'", node="n3")
     holder.wait_for("held")
 
@@ -76,8 +76,8 @@ def test_a_hang_in_init_and_a_mismatch(cluster):
     expect_quoted(shown, cluster.run(status.replace("1", job_of(step)), status=1).stdout)
 
     holder.send("\n")
-    assert step.wait(TIMEOUT).status != 0
-    # Under load, the mismatch may be reported before the hang that follows it.
+    step.wait_for("Call it on every rank", timeout=TIMEOUT)
+    # The mismatch may be reported before the hang that follows it.
     printed = re.sub(r"(step [\d.]+): rank 0", r"\1 is stuck: rank 0", step.stderr)
     expect_quoted(withdrawn + mismatch, printed)
     ((in_readme, verdict),) = quotes("README.md")

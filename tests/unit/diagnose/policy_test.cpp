@@ -138,7 +138,10 @@ TEST_CASE("a mismatch without a stall ends nothing") {
     evidence.over = false;
     const Decision first = step.decide(evidence);
     CHECK((first.save && !first.report));
-    evidence.now = evidence.now + 8;
+    // Until `notice` has passed, the ranks' last work may hide a hang.
+    evidence.now = evidence.now + (evidence.thresholds.notice + 1);
+    CHECK_FALSE(step.decide(evidence).report);
+    evidence.now = evidence.now + 2;
     const Decision decision = step.decide(evidence);
     CHECK(decision.report);
     CHECK_FALSE(decision.end);
