@@ -42,17 +42,23 @@ def metadata() -> bytes:
     return f"{header}\n".encode() + Path("README.md").read_bytes()
 
 
+def prepare_metadata_for_build_wheel(metadata_directory: str, config_settings: object = None) -> str:
+    """Without this, pip would compile the whole wheel just to read its metadata."""
+    info = Path(metadata_directory, f"nccl_diag-{version()}.dist-info")
+    (info / "licenses").mkdir(parents=True)
+    shutil.copy("LICENSE", info / "licenses")
+    (info / "METADATA").write_bytes(metadata())
+    return info.name
+
+
 def pack_wheel(installation: Path, wheel_directory: Path) -> str:
     """Installers put `scripts` in the prefix's bin and `data` in the prefix, which restores the layout."""
     name = f"nccl_diag-{version()}"
     tag = f"py3-none-manylinux_2_28_{platform.machine()}"
     with tempfile.TemporaryDirectory() as root:
-        data, info = Path(root, f"{name}.data"), Path(root, f"{name}.dist-info")
+        data, info = Path(root, f"{name}.data"), Path(root, prepare_metadata_for_build_wheel(root))
         shutil.copytree(installation, data / "data", ignore=LEFT_OUT)
         (data / "data/bin").rename(data / "scripts")
-        (info / "licenses").mkdir(parents=True)
-        shutil.copy("LICENSE", info / "licenses")
-        (info / "METADATA").write_bytes(metadata())
         (info / "WHEEL").write_text(
             f"Wheel-Version: 1.0\nGenerator: nccl-diag\nRoot-Is-Purelib: false\nTag: {tag}\n"
         )

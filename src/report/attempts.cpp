@@ -29,9 +29,9 @@ const char* ending_text(Ending ending) {
         case Ending::no_advance:
             return "stalled twice at its start or at the same operation, and no bad node was found";
         case Ending::no_spare:
-            return "has no spare node left";
+            return "has too few usable nodes left";
         case Ending::requeued:
-            return "has no spare node left, and is requeued";
+            return "has too few usable nodes left, and is requeued";
     }
     return "";
 }

@@ -17,6 +17,8 @@ from harness.pythons import marked, python_named
 pytestmark = [pytest.mark.slow, pytest.mark.standin]
 
 PYTHON = "/usr/bin/python3"
+TOOLS = SOURCE / "build/portable/tools"
+TARGET = f"{os.uname().machine}-conda-linux-gnu"
 BUILD_TIMEOUT = 3600
 RUN = "run --nccl-diag=watch,notice=6"
 
@@ -130,6 +132,59 @@ def test_the_wheels_probe_follows_a_script_into_apptainer(cluster, venv):
     )
     assert [culprit["rank"] for culprit in step.verdict("rank-behind")["culprits"]] == [2]
     assert "wrappers" in step.report()["sources"]
+
+
+def build_standin_for_old_glibc(folder):
+    """With the compiler of scripts/build-portable."""
+    (folder / "CMakeLists.txt").write_text(
+        "cmake_minimum_required(VERSION 3.22)\nproject(standin CXX)\nfind_package(Threads)\n"
+        f"include_directories({SOURCE}/src)\nadd_subdirectory({SOURCE}/tests/standin objects)\n"
+    )
+    options = [f"-DCMAKE_CXX_COMPILER={TOOLS}/bin/{TARGET}-g++", "-DCMAKE_CXX_STANDARD=20", "-GNinja"]
+    options += ["-DCMAKE_POSITION_INDEPENDENT_CODE=ON", "-DCMAKE_DISABLE_FIND_PACKAGE_CUDAToolkit=ON"]
+    output_of("cmake", "-S", folder, "-B", folder, *options)
+    output_of("cmake", "--build", folder, "--parallel", "2", "--target", "standin_nccl", "standin_cudart")
+    return folder / "standin"
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can enter another root folder")
+def test_the_wheel_on_the_oldest_glibc(cluster, wheels, tmp_path):
+    """pip, PyTorch and nccl-diag run in a root folder with only glibc 2.28 and conda-forge's Python."""
+    python_named(cluster, "torch")
+    python, root = Path(sys.prefix, "python-torch").resolve(), cluster.folder / "root"
+    for name in ("python", "proc", "dev", "etc", "tmp"):
+        (root / name).mkdir(parents=True)
+    shutil.copytree(TOOLS / TARGET / "sysroot/lib64", root / "lib64", symlinks=True)
+    shutil.copytree(build_standin_for_old_glibc(tmp_path), root / "standin")
+    shutil.copytree(wheels, root / "wheels")
+    shutil.copytree(cluster.stage / "workloads/site-packages", root / "tmp/site-packages")
+    shutil.copy(cluster.stage / "workloads/torch_faults.py", root / "tmp")
+    (root / "etc/hosts").write_text("127.0.0.1 localhost gpu01\n")
+    (root / "etc/passwd").write_text("nobody:x:65534:65534::/tmp:\n")
+    output_of("chmod", "-R", "a+rX", root)
+    (root / "tmp").chmod(0o1777)
+    mounts = f"mount --bind {python} root/python; mount --rbind /proc root/proc; mount --rbind /dev root/dev"
+    variables = "HOME=/tmp PATH=/tmp/venv/bin OMP_NUM_THREADS=1 GLOO_SOCKET_IFNAME=lo STANDIN_SPIN=0"
+    enter = cluster.write(
+        "enter",
+        f"#!/bin/sh -e\n{mounts}\nexec env -i {variables} LD_LIBRARY_PATH=/standin "
+        '/usr/bin/unshare --root=root --wd=/tmp --setuid=65534 --setgid=65534 "$@"\n',
+    )
+
+    def inside(command):
+        return cluster.start(f"unshare --mount {enter} {command}", user=None, node="n1")
+
+    assert inside("/python/bin/python3 -m venv --system-site-packages venv").wait(300).status == 0
+    glibc = inside("python3 -c \"import os; print(os.confstr('CS_GNU_LIBC_VERSION'))\"").wait()
+    assert glibc.stdout == "glibc 2.28\n"
+    assert inside("pip install --no-index --find-links /wheels nccl-diag").wait(300).status == 0
+    assert "[collective-mismatch]" in inside("nccl-diag demo").wait().stdout
+
+    torchrun = "python3 -m torch.distributed.run --standalone --nproc-per-node=4"
+    step = inside(f"nccl-diag {RUN} -- {torchrun} torch_faults.py gloo-receive")
+    step.wait_for(r"rank 2 .*\[rank-behind\]", timeout=300)
+    step.wait_for("Sources: wrappers")
+    assert marked("torch_faults.py", "sender")[0] in step.stderr
 
 
 def test_an_install_from_a_git_url(cluster):
