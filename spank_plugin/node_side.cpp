@@ -102,7 +102,8 @@ void NodeSide::open_descriptors(spank_t spank) {
 void NodeSide::prepare(spank_t spank, const std::string& site_path) {
     if (!asked_) return;
     const Variables variables = job_variables(spank);
-    if (!load_site(site_path).enabled) return;
+    enabled_ = load_site(site_path).enabled;
+    if (!enabled_ && !settings_from_srun(variables, false).torch_ranks) return;
     std::generate_n(std::back_inserter(files_), spank_item_of(spank, S_JOB_LOCAL_TASK_COUNT),
                     TaskFiles::fresh);
     if (asks_for_pyxis(spank, variables)) host_ = Host{std::move(root_), variables};
@@ -141,6 +142,7 @@ void NodeSide::start_task(spank_t spank, const Installation& installation) {
 
     const ScopedHostRoot visit(host_);
     TaskLaunch task = describe_task(spank, received);
+    if (!enabled_) task.settings.set_mode(Mode::off);
     // With --wait-for-children, slurmstepd logs an error for each child that is no task, and reports a task's
     // exit only once its cgroup is empty. The agent is in that cgroup, so it cannot wait for that.
     task.waits_for_children = received.contains(handover::wait_for_children);

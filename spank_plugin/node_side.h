@@ -39,6 +39,7 @@ class NodeSide {
     TaskLaunch describe_task(spank_t spank, const Variables& variables) const;
 
     bool asked_ = false;
+    bool enabled_ = true;  ///< By this node's site file, which may differ from srun's.
     bool wanted_ = false;
     Descriptor root_;
     std::optional<Host> host_;  ///< If Pyxis takes the tasks into a container.

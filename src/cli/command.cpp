@@ -111,7 +111,8 @@ Commands::Commands()
                                       "nccl-diag")) {
     app_->set_version_flag("--version", "nccl-diag " NCCL_DIAG_VERSION);
     app_->require_subcommand(0, 1);
-    app_->footer(std::string("Exit status: ") + statuses_text);
+    app_->footer(std::string("Exit status: ") + statuses_text +
+                 " run and supervise give their command's status.");
 }
 
 Commands::~Commands() = default;
@@ -136,7 +137,14 @@ int Commands::run(int argc, char** argv) try {
 } catch (const CLI::ParseError& error) {
     std::string message = error.what();
     std::erase(message, verbatim);
-    complain(message + "; see --help");
+    const auto takes_command = [&](const CLI::App* command) {
+        return std::ranges::any_of(command->get_options(),
+                                   [&](auto* option) { return trailing_.contains(option); });
+    };
+    const bool may_lack_dashes = dynamic_cast<const CLI::ExtrasError*>(&error) != nullptr &&
+                                 std::ranges::any_of(app_->get_subcommands(), takes_command);
+    complain(message + (may_lack_dashes ? "; put -- before another program's arguments, or see --help"
+                                        : "; see --help"));
     return status_refused;
 }
 

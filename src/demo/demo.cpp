@@ -116,9 +116,12 @@ Run run_job(const std::string& folder, double timeout,
 }
 
 std::string make_job_folder() {
-    std::string folder =
-        std::filesystem::absolute(std::filesystem::temp_directory_path() / "nccl-diag-demo-XXXXXX");
-    if (mkdtemp(folder.data()) == nullptr) throw_system_error("cannot make " + folder);
+    // On clusters, TMPDIR often names the folder of a job that has ended.
+    const std::string own = getenv_text("TMPDIR");
+    const bool is_usable = access((own + "/.").c_str(), W_OK | X_OK) == 0 && !own.empty();
+    std::string folder = std::filesystem::absolute(is_usable ? own : "/tmp") / "nccl-diag-demo-XXXXXX";
+    if (mkdtemp(folder.data()) == nullptr)
+        throw_system_error("cannot make " + folder + "; set TMPDIR to another folder");
     // Under the installation's prefix, the job's frames could be taken for a library's.
     std::filesystem::copy(Installation::around("/proc/self/exe", "bin").demo() + "/" + job_file_name, folder);
     return folder;

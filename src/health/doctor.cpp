@@ -107,12 +107,12 @@ class TrialJudge {
                                                 ", and check its path in plugstack.conf",
                                         .cause = "plugin-refused"});
         }
-        const std::string first =
-            trial_.plugin_installed ? "" : "install the plugin for " + trial_.slurm + " and ";
+        const std::string remedy =
+            trial_.plugin_installed
+                ? fmt::format("add `optional {}` to plugstack.conf", trial_.plugin)
+                : "install the plugin for " + trial_.slurm + ", which this installation lacks";
         add_fault("plugin", warning("plugin-absent", "srun has no --nccl-diag, so `nccl-diag run` was tried",
-                                    fmt::format("use `srun nccl-diag run -- COMMAND`; or an admin can {}add "
-                                                "`optional {}` to plugstack.conf",
-                                                first, trial_.plugin)));
+                                    "use `srun nccl-diag run -- COMMAND`; or an admin can " + remedy));
     }
 
     void judge_launch() {

@@ -170,6 +170,8 @@ EnvAnswer check_environment(const EnvRequest& arguments) {
     for (const env::Launch& launch : script.launches) {
         const SiteForStep site = parse_site_for(site_text, traits_of(arguments, launch.allocation));
         const auto settings = settings_for(arguments, launch, site.site, findings);
+        if (!arguments.site.empty())
+            answer.site_mode = resolve_settings(site.site, std::nullopt).value_or(parse_settings("off")).mode;
         const bool watched = settings && settings->mode != Mode::off;
         Workload workload = common;
         workload.environment = launch.environment;

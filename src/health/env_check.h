@@ -17,8 +17,9 @@ struct EnvAnswer {
     Findings findings;
     env::Job job;
     env::Plan plan;
-    env::Environment environment;  ///< With the plan's additions.
-    env::Environment ours;         ///< What watching adds.
+    env::Environment environment;   ///< With the plan's additions.
+    env::Environment ours;          ///< What watching adds.
+    std::optional<Mode> site_mode;  ///< With --site: that of a GPU step which does not ask.
 };
 
 /// Validates this environment, or each launch of a job script. Throws Refusal.

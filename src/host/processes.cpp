@@ -168,7 +168,7 @@ Variables ProcessTable::environment(int pid) const {
 }
 
 bool ProcessTable::has_nccl(int pid) const {
-    return has_any(file_text(path(pid, "maps")), {"/libnccl.so", "/librccl.so", "/libtorch_cuda.so"});
+    return has_any(file_text(path(pid, "maps")), {"/libnccl.so", "/librccl.so", "/libtorch_cpu.so"});
 }
 
 std::vector<OpenFile> ProcessTable::open_files(int pid) const {

@@ -90,7 +90,8 @@ class ProcessTable {
     Seconds waited_for_core(int pid, int tid) const;
     /// Its variables as they were at its last exec.
     Variables environment(int pid) const;
-    /// Whether it has mapped NCCL, RCCL or a PyTorch that may hold a static copy.
+    /// Whether it has mapped NCCL, RCCL or PyTorch, which may hold a static copy, and whose ranks also wait
+    /// in Gloo.
     bool has_nccl(int pid) const;
     std::vector<OpenFile> open_files(int pid) const;
     std::vector<std::uint64_t> socket_inodes(int pid) const;

@@ -241,7 +241,7 @@ std::string step_time_line(const Comparison& comparison) {
 }  // namespace
 
 std::string text_comparison(const Comparison& comparison) {
-    std::string text = fmt::format("nccl-diag: the runs part {}\n", divergence_text(comparison).second) +
+    std::string text = fmt::format("nccl-diag: the runs differ {}\n", divergence_text(comparison).second) +
                        run_lines("GOOD", comparison.good) + run_lines("BAD", comparison.bad) + '\n' +
                        step_time_line(comparison);
     if (!comparison.changes.empty()) text += "  Changed:\n";

@@ -22,7 +22,11 @@ std::vector<StackGroup> stack_groups(const Evidence& evidence) {
     for (const RankProcess& proc : roster_of(evidence)) {
         const Stacks* stacks = proc.role == Role::rank ? stacks_to_show(proc) : nullptr;
         const ThreadStack* thread = stacks != nullptr ? leading_thread(*stacks) : nullptr;
-        if (thread == nullptr) continue;
+        // A rank that was caught while it exited has lost the mappings that name its frames.
+        const auto is_unknown = [](const Frame& frame) {
+            return frame.function.empty() && frame.module.empty();
+        };
+        if (thread == nullptr || std::ranges::all_of(thread->frames, is_unknown)) continue;
         StackGroup*& group = by_frames[{thread->frames.identity(), thread->busy}];
         if (group == nullptr) group = &by_path[path_of(*thread)];
         ++group->size;

@@ -152,6 +152,10 @@ std::string unescape_value(Text text) {
 
 }  // namespace
 
+std::string word_of(Mode mode) {
+    return std::string(mode_words.at(static_cast<std::size_t>(mode)));
+}
+
 std::string word_of(Net net) {
     return std::string(net == Net::unset ? "" : net_words.at(static_cast<std::size_t>(net)));
 }

@@ -69,6 +69,7 @@ Settings parse_settings(std::string_view text, const Settings& defaults = {});
 std::string to_text(const Settings& settings);
 
 /// As the option spells it; empty if it is unset.
+std::string word_of(Mode mode);
 std::string word_of(Net net);
 std::string word_of(Tune tune);
 

@@ -105,10 +105,18 @@ SiteVariable variable_in(std::string_view line) {
     return {std::string(name), std::string(without_quotes(trimmed(after(line, "="))))};
 }
 
+/// A site that is switched off refuses no request, but a job that relies on ranks=torch must still start.
+std::optional<Settings> only_rank_variables(const Site& site, const std::optional<std::string>& request) try {
+    if (!request || !parse_settings(*request, site.defaults).torch_ranks) return std::nullopt;
+    return parse_settings("off,ranks=torch");
+} catch (const SettingsError&) {
+    return std::nullopt;
+}
+
 }  // namespace
 
 std::optional<Settings> resolve_settings(const Site& site, const std::optional<std::string>& request) {
-    if (!site.enabled) return std::nullopt;
+    if (!site.enabled) return only_rank_variables(site, request);
     Settings settings = request ? parse_settings(*request, site.defaults) : site.defaults;
     if (settings.syslog != site.defaults.syslog) throw SettingsError("only the site's file can set syslog");
     settings.asked = request.has_value();

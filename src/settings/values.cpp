@@ -33,7 +33,10 @@ std::optional<Seconds> parse_duration(std::string_view key, std::string_view val
     double number = 0;
     const auto [rest, error] = std::from_chars(text.data(), end, number, std::chars_format::fixed);
     const std::string_view unit(rest, end);
-    const Seconds scale = unit.empty() || unit == "s" ? 1 : unit == "m" ? 60 : unit == "h" ? 3600 : 0;
+    const Seconds scale = unit.empty() || unit == "s"    ? 1
+                          : unit == "m" || unit == "min" ? 60
+                          : unit == "h"                  ? 3600
+                                                         : 0;
     if (error != std::errc{} || scale == 0 || text.starts_with('-') || !(number * scale <= max_duration)) {
         refuse_value(key, "a time of at most a year, such as 90, 1.5s, 10m or 2h, or off", value);
     }

@@ -1,6 +1,7 @@
 """`nccl-diag demo` catches its job's hang where it can, and otherwise says why it shows a recording."""
 
 import re
+import shutil
 import signal
 from pathlib import Path
 
@@ -67,6 +68,13 @@ def test_the_recording_when_asked_for(cluster):
     output = cluster.run("nccl-diag demo --recorded").stdout
     assert RECORDING in output and "Running" not in output and not (cluster.folder / "ran").exists()
     expect_verdict(output)
+
+
+@pytest.mark.parametrize("folder", ["", "/nonexistent", "/etc/passwd"])
+def test_a_temporary_folder_that_cannot_be_used_is_passed_over(cluster, folder):
+    output = cluster.run("nccl-diag demo --recorded", env={"TMPDIR": folder}).stdout
+    expect_verdict(output)
+    shutil.rmtree(re.search(r"Report: (/tmp/nccl-diag-demo-\w+)/", output)[1])
 
 
 @pytest.mark.standin

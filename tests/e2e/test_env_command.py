@@ -179,6 +179,14 @@ def test_a_transport_of_one_node_is_refused_for_two(net):
     assert "only within one node" in done.stderr
 
 
+@pytest.mark.parametrize(("partition", "mode"), [("debug", "watch"), ("gpu", "off")])
+def test_the_mode_that_a_site_file_gives_a_partition_is_shown(tmp_path, partition, mode):
+    site = write(tmp_path / "site.conf", "[partition=debug]\nmode=watch\n")
+    options = ["--no-host", "--site", site, "--partition", partition]
+    assert f"has the mode {mode}\n" in env(*options).stdout
+    assert json.loads(env(*options, "--json").stdout)["site_mode"] == mode
+
+
 def test_every_section_of_a_site_file_is_validated(tmp_path):
     site = write(tmp_path / "site.conf", "mode=watch\n[account=a]\nenv.NCCL_IB_TIMEOUT=22\n")
     env("--no-host", "--site", site, status=0)

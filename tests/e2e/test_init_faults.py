@@ -163,3 +163,11 @@ def test_without_the_probe_the_missing_rank_is_still_named(cluster, env, sources
     step = cluster.start(f"{SRUN},probe=off train --fault skip-init", env=env)
     assert expect_verdict(cluster, step, "rank-missing")["culprits"] == RANK_2
     assert step.report()["sources"] == sources
+
+
+@pytest.mark.standin
+def test_ranks_with_different_unique_ids_are_told_so(cluster):
+    cluster.run("srun -N2 --nccl-diag=on phases.py init destroy", env={"ID_FILE": "stale"})
+    job = "ID_FILE=$([ $SLURM_PROCID = 1 ] && echo stale || echo fresh) exec phases.py init"
+    step = cluster.start(["srun", "-N2", "--nccl-diag=on,notice=2", "sh", "-c", job])
+    assert "unique id" in step.verdict("deadlock")["next"][0]

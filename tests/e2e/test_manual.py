@@ -41,7 +41,7 @@ def test_every_key_is_in_the_man_pages_and_the_guides():
     keys = re.search("the keys are (.+)", nccl_diag("run", "--nccl-diag=on,what=1", "--", "true"))[1]
     assert "notice" in keys
     man = man_page("nccl-diag.7") + man_page("nccl-diag.conf.5")
-    guides = "".join((SOURCE / f"docs/{name}.md").read_text() for name in ("guide", "admin"))
+    guides = "".join((SOURCE / f"docs/{name}.md").read_text() for name in ("watching", "admin"))
     for key in keys.split(", "):
         assert f" {key}= " in man
         assert f"`{key}`" in guides

@@ -24,6 +24,12 @@ def test_the_site_decides_who_is_watched(cluster, site, option, watched):
     assert (step.stdout, step.stderr) == ("agent=yes\n" if watched else "agent=\n", "")
 
 
+def test_a_job_keeps_its_ranks_when_the_site_is_switched_off(cluster):
+    cluster.set_site("enabled=off")
+    step = cluster.run("srun -N2 --nccl-diag=on,ranks=torch sh -c 'echo $RANK$NCCL_DIAG_AGENT$LD_PRELOAD'")
+    assert (sorted(step.stdout.split()), step.stderr) == (["0", "1"], "")
+
+
 def test_the_sites_keys_are_defaults_for_the_users(cluster):
     cluster.set_site("mode=watch\ndir=site-folder")
     cluster.run("srun -N2 train")

@@ -163,3 +163,17 @@ def test_a_server_that_waits_for_a_request_hears_nothing(cluster, case):
     cluster.run(["bash", "-c", f"sleep 21; : >/dev/tcp/127.0.0.1/{port}"], node="n1")
     assert (step.wait().status, step.verdict()["cause"]) == (0, "healthy")
     assert "nccl-diag:" not in step.stderr
+
+
+def test_a_job_that_uses_only_gloo_is_watched(cluster):
+    """On the stand-in this is PyTorch for the CPU, which has no NCCL."""
+    lines = ["import time, torch.distributed as dist", "dist.init_process_group('gloo')"]
+    lines += ["if dist.get_rank() == 1: time.sleep(600)", "dist.barrier()"]
+    cluster.write("job.py", "\n".join(lines))
+    step = cluster.start(
+        f"{SRUN} -N3 {python_named(cluster, 'torch')} job.py",
+        {"OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "eth0"},
+    )
+    step.wait_for(VERDICT, timeout=TIMEOUT)
+    verdict = step.verdict()
+    assert (verdict["culprits"], verdict["place"]) == ([{"rank": 1, "host": "n2"}], "job.py:3")

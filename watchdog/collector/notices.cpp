@@ -109,7 +109,7 @@ std::string unprobed_ranks_text(const Evidence& evidence, bool probe_wanted) {
         "in step {}, the collectives of {} are not watched, only init and stacks: {}", evidence.step,
         ranks.empty() ? "some ranks" : (ranks.size() == 1 ? "rank " : "ranks ") + ranges_text(ranks),
         probe_wanted ? "the probe was not loaded, or NCCL is linked statically. Keep LD_PRELOAD as we set "
-                       "it, or use probe=gpu"
+                       "it, or use probe=gpu. `nccl-diag doctor` checks the installation"
                      : "probe=off");
 }
 

@@ -42,6 +42,8 @@ void deadlock(const Incident& incident, Verdicts& verdicts) {
         verdict.next = {
             {links[0].site.called.code == CodeKind::pipeline ? Detail::match_schedules : Detail::group_p2p,
              {.place = links[0].site.called.place}}};
+    if (std::ranges::all_of(links, [](const Cycle::Link& link) { return link.site.kind == SiteKind::init; }))
+        verdict.next = {{Detail::match_unique_ids}};
     // The minority is awaited at its own link's site, and waits at the other's.
     if (minority == nullptr || !incident.live) return;
     const WaitSite& own = sides.front().site;

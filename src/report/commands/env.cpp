@@ -87,6 +87,9 @@ std::string findings_text(const Findings& findings, Severity min_severity) {
 
 std::string env_text(const EnvAnswer& answer) {
     std::string text = assumptions_text(answer.job);
+    if (answer.site_mode)
+        text += "By the site's file, a step here that does not ask has the mode " +
+                word_of(*answer.site_mode) + '\n';
     std::string group;
     for (const PlanRow& row : plan_rows(answer)) {
         if (std::exchange(group, row.group) != row.group) text += '\n' + row.group + '\n';
@@ -101,6 +104,7 @@ std::string env_text(const EnvAnswer& answer) {
 std::string env_json(const EnvAnswer& answer) {
     OrderedJson json{{"schema", 1}, {"findings", OrderedJson::array()}, {"plan", OrderedJson::array()}};
     if (answer.job.nccl) json["nccl"] = env::to_text(*answer.job.nccl);
+    if (answer.site_mode) json["site_mode"] = word_of(*answer.site_mode);
     if (answer.job.nodes) json["nodes"] = *answer.job.nodes;
     for (const Finding& finding : answer.findings) {
         json["findings"].push_back({{"variable", finding.variable},

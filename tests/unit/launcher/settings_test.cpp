@@ -114,8 +114,11 @@ TEST_CASE("The site and the user together decide a step's settings") {
         {"mode=watch\nnotice=20", "on,grace=5", "on,notice=20,grace=5"},
         {"mode=on", "off", "untouched"},
         {"max_mode=watch", "on", "watch"},
+        {"", "on,notice=2min", "on,notice=120"},
         {"max_mode=off", "on,ranks=torch", "off,ranks=torch"},
         {"enabled=off", "nonsense", "untouched"},
+        {"enabled=off", "on,ranks=torch,notice=5", "off,ranks=torch"},
+        {"enabled=off\nranks=torch", {}, "untouched"},
         {"notice=20\nmax_mod=watch", "on", "watch,notice=20"},
     };
     for (const auto& [site, request, outcome] : rows) {

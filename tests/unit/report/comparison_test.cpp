@@ -159,7 +159,7 @@ TEST_CASE("a node under its host name is no other node") {
     CHECK(compared(good, bad).suspects == std::vector{Suspect::nodes});
 }
 
-TEST_CASE("the stage at which two runs part") {
+TEST_CASE("the stage at which two runs diverge") {
     const Evidence good = watched_job(4);
     CHECK(json_of(compared(good, hung_job()))["parting"] == "after init, at collective 4");
     CHECK(json_of(compared(good, with_rank_missing(good, 2)))["stage"] == "rendezvous");
