@@ -124,7 +124,9 @@ def test_a_job_that_died(cluster):
     cluster.write("job.sbatch", "#!/bin/sh\n#SBATCH -N4\nexport NCCL_BUFFSIZE=8M\nsrun train\n")
     expect_quoted(warning, cluster.run(env).stdout)
 
-    job = cluster.run("sbatch --parsable -N4 --wrap 'srun --mpi=pmix -K train --fault kill'").stdout.strip()
+    job = cluster.run(
+        "sbatch --parsable -N4 --wrap 'srun --mpi=none --nccl-diag=off,ranks=torch -K train --fault kill'"
+    ).stdout.strip()
     wait_until(lambda: not cluster.run("squeue --noheader").stdout, "the job's end")
     done = cluster.run(report.replace("3", job), status=1)
     expect_quoted(verdict, done.stderr + done.stdout)
@@ -135,6 +137,7 @@ def test_a_job_that_died(cluster):
 
 @pytest.mark.slow
 def test_a_restart_on_a_spare(cluster):
+    """On a GPU it must run alone, since supervise drops a node whose GPU's memory another job holds."""
     ((_, quoted),) = quotes(RESTARTS)
     cluster.set_site("notice=2\n")
     cluster.write("train.py", "#!/bin/sh\nexec resuming.py 10\n")

@@ -15,7 +15,6 @@ set_target_properties(standin_cuda PROPERTIES OUTPUT_NAME cuda SOVERSION 1)
 
 add_library(standin_cudart_objects OBJECT cudart/devices.cpp cudart/memory.cpp cudart/streams.cpp)
 target_link_libraries(standin_cudart_objects PUBLIC standin_gpu ${CMAKE_DL_LIBS})
-add_dependencies(standin_cudart_objects standin_cuda)
 
 add_library(standin_nccl_objects OBJECT
     nccl/address.cpp nccl/arithmetic.cpp nccl/bootstrap.cpp nccl/communicator.cpp nccl/connect.cpp
@@ -58,5 +57,7 @@ if(CUDAToolkit_FOUND)
 endif()
 file(CONFIGURE OUTPUT cudart.lds CONTENT "libcudart.so.${cudart_major} { global: cuda*; local: *; };\n")
 standin_library(standin_cudart cudart ${cudart_major} standin_cudart_objects ${CMAKE_CURRENT_BINARY_DIR}/cudart.lds)
+# It loads the driver at run time.
+add_dependencies(standin_cudart standin_cuda)
 
 add_custom_target(standin DEPENDS standin_nccl standin_rccl standin_cudart)

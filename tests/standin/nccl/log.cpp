@@ -2,6 +2,7 @@
 
 #include <pwd.h>
 #include <strings.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <array>
@@ -16,6 +17,11 @@
 
 namespace standin {
 namespace {
+
+/// glibc 2.28, on which the wheel is tested, has no gettid().
+int thread_id() {
+    return static_cast<int>(syscall(SYS_gettid));
+}
 
 void load_file(const std::string& path) {
     std::ifstream file(path);
@@ -109,7 +115,7 @@ void write_line(Level level, unsigned long subsystems, const char* where, const 
     if (level == Level::warn) memcpy(log.last_warning, message, sizeof message);
     if (!shown) return;
     if (level != Level::warn) {
-        fprintf(log.file, "%s:%d:%d [%d] NCCL INFO %s\n", log.host, log.pid, gettid(), current_device(),
+        fprintf(log.file, "%s:%d:%d [%d] NCCL INFO %s\n", log.host, log.pid, thread_id(), current_device(),
                 message);
         return;
     }
@@ -117,7 +123,7 @@ void write_line(Level level, unsigned long subsystems, const char* where, const 
     const time_t now = time(nullptr);
     tm local{};
     if (!release_imitated.old) strftime(stamp, sizeof stamp, "[%F %T] ", localtime_r(&now, &local));
-    fprintf(log.file, "\n%s%s:%d:%d [%d] %s NCCL WARN %s\n", stamp, log.host, log.pid, gettid(),
+    fprintf(log.file, "\n%s%s:%d:%d [%d] %s NCCL WARN %s\n", stamp, log.host, log.pid, thread_id(),
             current_device(), where, message);
 }
 
