@@ -92,6 +92,17 @@ void read_banner(LogLine& line, const Groups& groups) {
     logged.version_assumed = false;
 }
 
+/// Programs often begin this complaint with "rank 3:". Unless it is given to that rank, the rank's exit may
+/// be taken for the first failure, since srun can report an exit before it passes on the task's last line.
+void read_remote_error(LogLine& line, const Groups& /*unused*/) {
+    LineLabels labels = line.labels;
+    const std::string start = lower(until(line.text, ":").substr(0, 16));
+    const int rank = leading_int(after(start, " ")).value_or(-1);
+    if (!labels.rank && rank >= 0 && rank < max_logged_ranks && start == "rank " + std::to_string(rank))
+        labels.rank = rank;
+    line.add_event({.kind = FaultKind::peer_closed}, labels);
+}
+
 }  // namespace
 
 void add_exception(const LogLine& line, std::string_view name) {
@@ -168,8 +179,7 @@ constinit const LineRules error_rules = {
      [](LogLine& line, const Groups& groups) { add_cuda_error(line, groups[1], FaultKind::exception); }},
     {R"(Unable to determine the device handle for GPU|Memory access fault by GPU node|GPU Hang$)",
      [](LogLine& line, const Groups& groups) { add_cuda_error(line, groups[0], FaultKind::exception); }},
-    {R"(ncclRemoteError|remote process exited or there was a network error)",
-     note_event<FaultKind::peer_closed>},
+    {R"(ncclRemoteError|remote process exited or there was a network error)", read_remote_error},
     {R"(nccl(?:System|Internal|UnhandledCuda)Error|ncclInvalid(?:Usage|Argument)|NCCL [Ee]rror(?::| in| \d)|NCCL communicator was aborted|NCCL operation .* failed|nccl[A-Z]\w+\(.*\) failed|[Ff]ailed[:,] NCCL error)",
      note_event<FaultKind::nccl_failed>},
     {R"(^\s*(?:[a-z][\w-]*: )?((?:\w+\.)*\w*(?:Error|Exception))(?:\(\w+\))?(?:: |:?$))", read_exception},

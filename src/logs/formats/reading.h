@@ -146,16 +146,7 @@ std::optional<Reason> ending_by_signal(int signal);
 /// The same for a failed call to NCCL, whose error may be a peer's.
 inline void note_nccl_failure(LogLine& line, const Groups&) {
     const bool remote = has(line.text, "remote process exited");
-    // Programs often begin such a line with "rank 3:". Without that, the rank's exit could be taken for the
-    // first failure, since srun may report it before it has passed this line on.
-    LineLabels labels = line.labels;
-    if (const std::string start = lower(until(line.text, ":").substr(0, 16));
-        !labels.rank && start.starts_with("rank ")) {
-        const auto rank = leading_int(after(start, " "));
-        if (rank >= 0 && rank < max_logged_ranks && start == "rank " + std::to_string(*rank))
-            labels.rank = rank;
-    }
-    line.add_event({.kind = remote ? FaultKind::peer_closed : FaultKind::nccl_failed}, labels);
+    line.add_event({.kind = remote ? FaultKind::peer_closed : FaultKind::nccl_failed});
 }
 
 /// Gives the line to the first of the rules below whose pattern occurs in it. False if there is none.
