@@ -56,9 +56,9 @@ struct Death {
 
     Kind kind = Kind::own_failure;
     RankIds who;
-    std::optional<Exit> exit;  ///< Absent for an exception, whose class is `exception` if known.
+    std::optional<Exit> exit;  ///< Absent for an exception, whose class is `exception`, or a `reason`.
     std::string exception;
-    std::optional<Reason> reason;  ///< What the exception names by itself.
+    std::optional<Reason> reason;  ///< What the line names by itself.
     bool is_every_worker = false;  ///< As many processes printed it as a launcher has spoken of.
     WaitSite site;                 ///< Where the others wait for it, if they do.
     Support support;

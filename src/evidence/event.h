@@ -56,7 +56,7 @@ enum class FaultKind : std::uint8_t {
     watchdog_stuck,
 
     exception,  ///< Of the program's own. `code` is 1 if the lines show that nothing caught it.
-    exited,     ///< With the status `code`, which is not 0.
+    exited,     ///< With the status `code`. That is 0 only if the line gives a `reason` in place of it.
     killed,     ///< By the signal `code`.
     out_of_memory,
     node_failed,

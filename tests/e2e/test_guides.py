@@ -125,7 +125,7 @@ def test_a_job_that_died(cluster):
     expect_quoted(warning, cluster.run(env).stdout)
 
     job = cluster.run(
-        "sbatch --parsable -N4 --wrap 'srun --mpi=none --nccl-diag=off,ranks=torch -K train --fault kill'"
+        "sbatch --parsable -N4 --wrap 'srun --nccl-diag=off -K train --fault kill'"
     ).stdout.strip()
     wait_until(lambda: not cluster.run("squeue --noheader").stdout, "the job's end")
     done = cluster.run(report.replace("3", job), status=1)

@@ -5,6 +5,7 @@ import json
 import pytest
 
 from harness import wait_until
+from harness.stage import mpi_environment
 from harness.verdicts import RANK_2
 
 STEPS = "for step in $(seq 500); do echo $(date '+%F %T') step $step; sleep 0.6; done"
@@ -56,6 +57,17 @@ def test_the_saved_step_of_a_job_is_merged_with_its_output(cluster):
     verdict, complaints = report_when_over(cluster, job)
     assert (verdict["cause"], verdict["culprits"]) == ("rank-missing", RANK_2)
     assert f"slurm-{job}.out" in complaints and f"nccl-diag/{job}.0" in complaints
+
+
+@pytest.mark.parametrize("option", ["off", "on"])
+def test_a_step_that_slurm_killed_for_mpi_abort_was_not_cancelled(cluster, option):
+    if not (cluster.stage / "workloads/mpi_faults").exists():
+        pytest.skip("built without MPI")
+    cluster.env |= mpi_environment()
+    verdict, _ = report_when_over(
+        cluster, submit(cluster, f"srun --nccl-diag={option} mpi_faults abort", "-N4")
+    )
+    assert (verdict["cause"], verdict["culprits"]) == ("rank-died", RANK_2)
 
 
 def test_a_job_that_slurm_has_forgotten_is_found_by_the_names_of_its_files(cluster):

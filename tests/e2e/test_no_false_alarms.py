@@ -155,14 +155,14 @@ def test_a_rank_in_a_debugger_is_at_work(cluster):
     [
         ("scenario ticking-logger", "is idle", "wait_for_next_batch"),
         ("scenario cuda-spin", "is waiting for its GPU", "wait_for_side_stream"),
-        ("mpi_wait", "is waiting in MPI", "wait_for_lost_message"),
+        ("mpi_faults lost-message", "is waiting in MPI", "wait_for_lost_message"),
     ],
 )
 @pytest.mark.spin
 def test_a_blocked_rank_is_not_hidden_by_looking_busy(cluster, program, doing, frame):
     if not (cluster.stage / "workloads" / program.split()[0]).exists():
         pytest.skip("built without MPI")
-    env = mpi_environment() if program == "mpi_wait" else {}
+    env = mpi_environment() if program.startswith("mpi_faults") else {}
     step = cluster.start(f"srun -N4 --nccl-diag=on,notice=2 {program}", env=env)
     step.wait_for(r"\[rank-behind\]")
     assert step.verdict("rank-behind")["culprits"] == [{"rank": 2, "host": "n3"}]

@@ -44,7 +44,7 @@ def test_after_the_last_communicator_it_is_a_note_that_ends_nothing(cluster):
 @pytest.mark.parametrize("phases", ["accept_for=10", "0:accept_for=10 broadcast"])
 def test_a_server_hears_nothing(cluster, phases):
     step = cluster.start(f"{SRUN},timeout=8 phases.py init reduce {phases} destroy").wait()
-    assert (step.status, step.stderr_less_queueing.count("nccl-diag:")) == (0, 0)
+    assert (step.status, step.stderr.count("nccl-diag:")) == (0, 0)
 
 
 def test_the_lock_that_a_culprit_waits_for_is_named_with_its_holder(cluster):
@@ -64,9 +64,9 @@ def test_the_address_that_a_culprit_waits_for_is_named(cluster):
 
 @pytest.mark.spin
 def test_ranks_that_spin_in_mpi_are_victims_of_the_one_that_skipped_the_call(cluster):
-    if not (cluster.stage / "workloads/mpi_wait").exists():
+    if not (cluster.stage / "workloads/mpi_faults").exists():
         pytest.skip("built without MPI")
     verdict = expect_verdict(
-        cluster, cluster.start(f"{SRUN} mpi_wait skips-barrier", mpi_environment()), "deadlock"
+        cluster, cluster.start(f"{SRUN} mpi_faults skips-barrier", mpi_environment()), "deadlock"
     )
     assert verdict["culprits"] == RANK_2 and "wait for rank 2 in MPI_Barrier" in evidence_of(verdict)

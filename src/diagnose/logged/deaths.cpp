@@ -43,13 +43,22 @@ const FaultEvent& earliest_of(const Events& events) {
     return timed ? **std::ranges::min_element(events, {}, &FaultEvent::time) : *events.front();
 }
 
+/// PMIx's line says only that a rank has gone, so a launcher's report on the same rank says more.
+const FaultEvent& fullest_report(const LogIndex& log, const FaultEvent& end) {
+    if (end.reason != Reason::mpi_not_finalized) return end;
+    const Events reports =
+        only(log.events.of({FaultKind::exited, FaultKind::killed}), [&](const FaultEvent* event) {
+            return event->reason != end.reason && is_same_process(event->origin, end.origin);
+        });
+    return reports.empty() ? end : *reports.front();
+}
+
 Death death_of(const LogIndex& log, const Events& events, const RankIds& who) {
-    const FaultEvent& first = *events.front();
+    const FaultEvent& first = fullest_report(log, *events.front());
     const auto code = static_cast<int>(first.code);
-    Death death{.kind = Death::Kind::first_to_end, .who = who};
+    Death death{.kind = Death::Kind::first_to_end, .who = who, .reason = first.reason};
     if (first.kind == FaultKind::exception) {
         death.exception = first.device;
-        death.reason = first.reason;
         death.support.place = first.place;
         // Workers get one command line, though their complaints about it may each name their own rank.
         const bool is_on_every_worker =
@@ -61,7 +70,7 @@ Death death_of(const LogIndex& log, const Events& events, const RankIds& who) {
             only(events, [&](const FaultEvent* event) { return event->quote.text == first.quote.text; });
         death.is_every_worker = !first.origin.rank && (is_on_every_worker || log.is_on_every_host(alike));
     }
-    if (first.kind == FaultKind::exited) death.exit = {.status = code};
+    if (first.kind == FaultKind::exited && !first.reason) death.exit = {.status = code};
     if (first.kind == FaultKind::killed) death.exit = {.signal = code};
     if (first.kind == FaultKind::out_of_memory) death.exit = {.out_of_memory = true};
     cite(death.support.details, {&first});
@@ -126,7 +135,8 @@ std::optional<Death> quiet_exit(const LogIndex& log, const Onset& trouble) {
     // Without such an effect between them, ends that are alike came together.
     Events events = only(sure, [&](const FaultEvent* event) {
         const bool together = event->origin.rank && event->code == first.code &&
-                              first_effect.precedes(*event) == false && event->quote.file == first.quote.file;
+                              event->reason == first.reason && first_effect.precedes(*event) == false &&
+                              event->quote.file == first.quote.file;
         return event->quote == first.quote || together;
     });
     const bool unordered = std::ranges::any_of(

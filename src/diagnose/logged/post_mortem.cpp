@@ -159,8 +159,12 @@ void add_log_evidence(const JobView& job, Diagnosis& diagnosis) {
             continue;
         }
         if (knows_only_the_place(logged) || (of_a_wait && verdict.cause == Cause::healthy)) continue;
+        // When a rank makes Slurm kill the step, its agent may die before it has reported that rank's end.
+        const bool explains_kill =
+            verdict.reason == Reason::no_fault && verdict.subject.summary &&
+            (logged.reason == Reason::mpi_aborted || logged.reason == Reason::mpi_not_finalized);
         // A step may be sound, and its job fail before NCCL starts or in a command that was not watched.
-        if (knows_only_the_place(verdict) || verdict.reason == Reason::nccl_unused) {
+        if (knows_only_the_place(verdict) || verdict.reason == Reason::nccl_unused || explains_kill) {
             logged.stall_class = verdict.stall_class;
             logged.stalled_for = verdict.stalled_for;
             if (!verdict.details.empty())

@@ -68,8 +68,14 @@ void describe_progress(const LogEvidence& logs, std::optional<Seconds> end, Verd
 
 /// Gives time-limit, preempted and cancelled. A watched step that was advancing stays healthy.
 void ended_from_outside(const Incident& incident, Verdicts& verdicts) {
-    const Events ends = only(incident.events.of({FaultKind::cancelled}),
-                             [](const FaultEvent* event) { return event->reason.has_value(); });
+    const Events cancels = incident.events.of({FaultKind::cancelled});
+    // Where Slurm says that it ended the step for a failure, its own SIGTERM did not come from outside.
+    const bool has_failed = std::ranges::any_of(cancels, [](const FaultEvent* event) {
+        return event->code == cancelled_from_outside && !event->reason;
+    });
+    const Events ends = only(cancels, [&](const FaultEvent* event) {
+        return event->reason && !(has_failed && event->reason == Reason::terminated);
+    });
     if (incident.live || ends.empty()) return;
     const FaultEvent& surest = *std::ranges::min(
         ends, {}, [](const FaultEvent* event) { return std::pair(event->reason, event->code); });

@@ -383,7 +383,7 @@ class Assembly {
         };
         if (!event.from_nccl && evidence_.tasks.size() <= 4096 && std::ranges::none_of(tail, holds_it))
             tail.push_back(event.quote.text);
-        if (!is_death(event.kind) || event.after_cancel || process.exit) return;
+        if (!is_death(event.kind) || event.after_cancel || event.reason || process.exit) return;
         const auto code = static_cast<int>(event.code);
         process.exit = {.at = evidence_.now,
                         .status = event.kind == FaultKind::exited ? std::optional(code) : std::nullopt,

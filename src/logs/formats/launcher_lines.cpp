@@ -6,20 +6,6 @@
 namespace nccl_diag::logs {
 namespace {
 
-std::string host_named(std::string_view text) {
-    return std::string(short_host(text).substr(0, 64));
-}
-
-/// `code` is Python's: a status, or minus a signal.
-void note_end(const LogLine& line, int code, LineLabels labels) {
-    line.parsed.mark_break(line.number);
-    if (const auto ending = ending_by_signal(-code)) return add_cancel(line, cancelled_by_launcher, ending);
-    if (code == 0 || code < -NSIG) return;
-    if (is_passed_on_request(code) || line.state.forced.contains({labels.stream, labels.pid})) return;
-    line.add_event({.kind = code < 0 ? FaultKind::killed : FaultKind::exited, .code = std::abs(code)},
-                   std::move(labels));
-}
-
 void saw_worker(ParseState& parsed, int pid) {
     parsed.spawns_workers = true;
     if (pid != 0 && parsed.worker_pids.size() < max_logged_ranks) parsed.worker_pids.insert(pid);
@@ -56,10 +42,6 @@ void read_launcher_cancel(LogLine& line, const Groups& groups) {
     add_cancel(line, cancelled_by_launcher);
 }
 
-void note_launcher_cancel(LogLine& line, const Groups&) {
-    add_cancel(line, cancelled_by_launcher);
-}
-
 int signal_called(std::string_view name) {
     constexpr std::array<std::pair<std::string_view, int>, 8> names{{{"SIGKILL", SIGKILL},
                                                                      {"SIGTERM", SIGTERM},
@@ -93,20 +75,6 @@ void read_spawned_end(LogLine& line, const Groups& groups) {
              {.stream = line.labels.stream, .local_rank = groups.number(1)});
 }
 
-void read_mpi_end(LogLine& line, std::optional<int> rank, std::string_view host, int pid, int code) {
-    line.parsed.tasks_are_mpi = true;
-    if (rank >= max_logged_ranks) return;
-    note_end(line, code, {.task = rank, .pid = pid, .host = host_named(host)});
-}
-
-/// Open MPI's and UCX's handlers.
-void read_caught_signal(LogLine& line, const Groups& groups) {
-    note_end(line, -groups.number(3).value_or(0),
-             {.stream = line.labels.stream,
-              .process = line.parsed.process_index(short_host(groups[1]), groups.number(2).value_or(0),
-                                                   line.number)});
-}
-
 /// A requeued job may append to its old output.
 void read_start(LogLine& line) {
     note_program(line);
@@ -136,6 +104,19 @@ void read_announced_rank(LogLine& line, const Groups& groups) {
 }
 
 }  // namespace
+
+std::string host_named(std::string_view text) {
+    return std::string(short_host(text).substr(0, 64));
+}
+
+void note_end(const LogLine& line, int code, LineLabels labels) {
+    line.parsed.mark_break(line.number);
+    if (const auto ending = ending_by_signal(-code)) return add_cancel(line, cancelled_by_launcher, ending);
+    if (code == 0 || code < -NSIG) return;
+    if (is_passed_on_request(code) || line.state.forced.contains({labels.stream, labels.pid})) return;
+    line.add_event({.kind = code < 0 ? FaultKind::killed : FaultKind::exited, .code = std::abs(code)},
+                   std::move(labels));
+}
 
 std::optional<Reason> ending_by_signal(int signal) {
     if (signal == SIGHUP) return Reason::terminal_closed;
@@ -206,38 +187,6 @@ constinit const LineRules launcher_rules = {
          if (groups.number(1) < max_logged_ranks)
              note_end(line, groups.number(3).value_or(0), {.rank = groups.number(1)});
      }},
-    {R"(noticed that process rank (\d+) with PID (\d+) on node (\S+) exited on(?: signal (\d+))?)",
-     [](LogLine& line, const Groups& groups) {
-         // The report wraps before the signal when the node's name is long.
-         line.stream().subject = {.task = groups.number(1), .host = host_named(groups[3])};
-         read_mpi_end(line, groups.number(1), groups[3], groups.number(2).value_or(0),
-                      -groups.number(4).value_or(0));
-     }},
-    {R"(^signal (\d+) \()",
-     [](LogLine& line, const Groups& groups) {
-         const LineLabels subject = std::exchange(line.stream().subject, {});
-         if (subject.task) read_mpi_end(line, subject.task, subject.host, 0, -groups.number(1).value_or(0));
-     }},
-    {R"(^\s*Process name: +\[\S+,(\d+)\])",
-     [](LogLine& line, const Groups& groups) { line.stream().subject = {.task = groups.number(1)}; }},
-    {R"(^\s*Exit code: +(\d+))",
-     [](LogLine& line, const Groups& groups) {
-         const LineLabels subject = std::exchange(line.stream().subject, {});
-         if (subject.task) read_mpi_end(line, subject.task, {}, 0, groups.number(1).value_or(0));
-     }},
-    {R"(Primary job +terminated normally, but)", note_launcher_cancel},
-    {R"(^(?:(\S+): )?rank (\d+) (?:died from signal (\d+)|exited with code (\d+)))",
-     [](LogLine& line, const Groups& groups) {
-         const std::string host = groups[1].empty() ? line.stream().host : host_named(groups[1]);
-         read_mpi_end(line, groups.number(2), host, 0,
-                      groups.number(4).value_or(-groups.number(3).value_or(0)));
-     }},
-    {R"(^\s*Remote daemon: \S+ on node (\S+))",
-     [](LogLine& line, const Groups& groups) {
-         line.add_event({.kind = FaultKind::node_failed}, {.host = host_named(groups[1])});
-     }},
-    {R"(\[([\w.-]+) *: *(\d+) *(?::\d+:\d+)?\] (?:Caught signal |Signal: [\w ]+\()(\d+))",
-     read_caught_signal},
     {R"(^Fatal Python error: (Segmentation fault|Bus error))",
      [](LogLine& line, const Groups& groups) {
          note_end(line, groups[1] == "Bus error" ? -SIGBUS : -SIGSEGV, line.labels);

@@ -18,9 +18,10 @@ RE2::Options pattern_options() {
 
 struct CompiledRules {
     CompiledRules() {
-        for (const LineRules some : {traceback_rules, slurm_rules, torch_watchdog_rules, torch_nccl2_rules,
-                                     launcher_rules, nccl_test_rules, ras_rules, stack_rules, kernel_rules,
-                                     torch_store_rules, finish_rules, error_rules, output_rules}) {
+        for (const LineRules some :
+             {traceback_rules, slurm_rules, torch_watchdog_rules, torch_nccl2_rules, launcher_rules,
+              mpi_rules, nccl_test_rules, ras_rules, stack_rules, kernel_rules, torch_store_rules,
+              finish_rules, error_rules, output_rules}) {
             rules.insert(rules.end(), some.begin(), some.end());
         }
         for (const LineRule& rule : rules) {

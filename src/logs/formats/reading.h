@@ -61,6 +61,7 @@ struct FileState {
     std::uint64_t test_passed_at = 0;  ///< Its line, with no sign yet of another program.
     std::set<std::pair<int, int>> forced;   ///< The channel and pid of each worker that torchrun had to kill.
     int last_process = -1;                  ///< Whose line of NCCL's came last.
+    std::optional<PendingEvent> mpi_abort;  ///< Open MPI has named the rank, but not yet its error code.
     std::optional<std::size_t> test_event;  ///< Of the table that nccl-tests is printing.
 };
 
@@ -143,7 +144,13 @@ void note_finish(LogLine& line, const Groups&) {
 /// Nothing for a signal that does not ask a job to end.
 std::optional<Reason> ending_by_signal(int signal);
 
-/// The same for a failed call to NCCL, whose error may be a peer's.
+/// A host's name as a launcher gives it, without its domain.
+std::string host_named(std::string_view text);
+
+/// Adds the end of a process as its launcher reports it. `code` is Python's: a status, or minus a signal.
+void note_end(const LogLine& line, int code, LineLabels labels);
+
+/// A rule's action for a failed call to NCCL, whose error may be a peer's.
 inline void note_nccl_failure(LogLine& line, const Groups&) {
     const bool remote = has(line.text, "remote process exited");
     line.add_event({.kind = remote ? FaultKind::peer_closed : FaultKind::nccl_failed});
@@ -155,6 +162,7 @@ bool apply_first_rule(LogLine& line, std::uint64_t shape, bool may_be_output);
 
 extern const LineRules slurm_rules;
 extern const LineRules launcher_rules;
+extern const LineRules mpi_rules;
 extern const LineRules torch_watchdog_rules;
 extern const LineRules torch_nccl2_rules;
 extern const LineRules torch_store_rules;
