@@ -109,25 +109,38 @@ void RequestTracker::on_update(const Update& update) {
         pending->second.answered = !update.brief;
 }
 
+bool RequestTracker::is_owed(const Evidence& evidence, int task, const Request& request) {
+    return !request.answered && evidence.now - request.at < request_timeout &&
+           evidence.tasks[task].contact == Contact::live;
+}
+
 bool RequestTracker::awaits_answers(const Evidence& evidence) const {
-    const auto owed = [&](const auto& entry) {
-        const auto& [task, pending] = entry;
-        return !pending.answered && evidence.now - pending.at < request_timeout &&
-               evidence.tasks[task].contact == Contact::live;
-    };
+    const auto owed = [&](const auto& entry) { return is_owed(evidence, entry.first, entry.second); };
     return std::ranges::any_of(captures_, owed) || std::ranges::any_of(connect_tests_, owed) ||
            std::ranges::any_of(full_states_, owed);
+}
+
+/// A verdict that is printed before its culprit's stack has come is printed again with the line. So on a
+/// loaded node that stack is awaited for as long as the agent may take over it.
+Seconds RequestTracker::hold_timeout(const Evidence& evidence, const Verdict& verdict) const {
+    if (verdict.stall_class == StallClass::forever) return answer_wait_when_proved;
+    const auto is_culprits_stack = [&](const auto& entry) {
+        const auto& [task, request] = entry;
+        return is_owed(evidence, task, request) &&
+               std::ranges::count(verdict.culprits, evidence.tasks[task].node, &Culprit::host) != 0;
+    };
+    const bool lacks_line = verdict.place.empty() && verdict.cause != Cause::rank_died;
+    return lacks_line && std::ranges::any_of(captures_, is_culprits_stack) ? answer_wait_for_line
+                                                                           : answer_wait;
 }
 
 bool RequestTracker::holds_back(const Evidence& evidence, const Verdict& verdict,
                                 const std::function<bool()>& would_print) {
     const Moment since = holding_since_.value_or(evidence.now);
-    const Seconds timeout =
-        verdict.stall_class == StallClass::forever ? answer_wait_when_proved : answer_wait;
     // The stacks of a large step take seconds to come, and a mismatch is proved without them.
     const bool is_urgent = evidence.large && verdict.cause == Cause::collective_mismatch;
-    const bool holds =
-        !is_urgent && awaits_answers(evidence) && evidence.now - since < timeout && would_print();
+    const bool holds = !is_urgent && awaits_answers(evidence) &&
+                       evidence.now - since < hold_timeout(evidence, verdict) && would_print();
     holding_since_ = holds ? std::optional(since) : std::nullopt;
     return holds;
 }

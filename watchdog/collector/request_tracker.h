@@ -46,6 +46,8 @@ class RequestTracker {
         bool answered = false;
     };
 
+    static bool is_owed(const Evidence& evidence, int task, const Request& request);
+    Seconds hold_timeout(const Evidence& evidence, const Verdict& verdict) const;
     void set_detail(const Evidence& evidence, bool wanted);
     void capture(int task, Moment now);
 

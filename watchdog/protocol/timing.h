@@ -37,6 +37,7 @@ inline constexpr Seconds connect_test_timeout = 1.5;
 /// How long the collector holds a verdict back for the answers to its requests.
 inline constexpr Seconds answer_wait_when_proved = 1.5;
 inline constexpr Seconds answer_wait = 2.25;
+inline constexpr Seconds answer_wait_for_line = stacks_timeout + 2 * heartbeat_period;
 /// After this, the collector takes a request for lost and may repeat it.
 inline constexpr Seconds request_timeout = 15;
 /// `nccl-diag status` is answered after two samples of each rank's activity, and at the latest at the
@@ -46,7 +47,7 @@ inline constexpr Seconds status_timeout = 15;
 /// The stacks of a rank that has moved on are kept while `status` may be waiting for the other ranks'.
 inline constexpr Seconds stacks_retention = 20;
 static_assert(connect_test_timeout <= answer_wait_when_proved && answer_wait_when_proved < answer_wait);
-static_assert(stacks_timeout < request_timeout && status_sampling > 2 * heartbeat_period);
+static_assert(answer_wait_for_line < request_timeout && status_sampling > 2 * heartbeat_period);
 static_assert(stacks_timeout < status_timeout && status_timeout < stacks_retention);
 
 /// A profile lasts at least this long, so that it holds enough samples of stacks.

@@ -1,1 +1,2 @@
-nccl_diag_test(collector SOURCES admission_test.cpp step_folder_test.cpp worker_test.cpp USES diag_collector)
+nccl_diag_test(collector SOURCES admission_test.cpp request_tracker_test.cpp step_folder_test.cpp worker_test.cpp
+    USES diag_collector)
