@@ -3,10 +3,11 @@
 #include <fmt/core.h>
 
 #include <filesystem>
+#include <utility>
 
 #include "diagnose/diagnose.h"
 #include "health/trial_jobs.h"
-#include "host/fields.h"
+#include "host/gpus.h"
 #include "inputs/job_evidence.h"
 #include "launcher/installation.h"
 #include "launcher/spawn.h"
@@ -39,6 +40,14 @@ void set_job_environment(const std::string& gpu) {
     }
     // CUDA then numbers the GPUs as NVML does.
     change_own_environment({{"CUDA_DEVICE_ORDER", "PCI_BUS_ID"}, {"CUDA_VISIBLE_DEVICES", gpu}});
+}
+
+/// When the report of the step under `steps` was last written. It is the same for as long as there is none.
+std::filesystem::file_time_type last_saved(const std::string& steps) {
+    const Strings saved = folder_entries(steps);
+    std::error_code error;
+    return std::filesystem::last_write_time(saved.empty() ? "" : steps + "/" + saved.back() + "/report.json",
+                                            error);
 }
 
 /// The step that was saved under `steps`, once its verdict is the job's mismatch.
@@ -84,9 +93,7 @@ std::optional<std::string> free_gpu(const std::vector<GpuMemory>& gpus,
 Run run_job(const std::string& folder, double timeout,
             const std::function<void(const std::string&)>& on_start) {
     const double deadline = monotonic_seconds() + timeout;
-    const auto gpus = ChildReader<std::vector<GpuMemory>>(timeout, [] {
-                          return read_gpu_memory(default_nvml_library);
-                      }).wait();
+    const auto gpus = gpu_memory_within(timeout);
     if (!gpus || gpus->empty()) return {.obstacle = Obstacle::no_gpu};
     const char* visible = getenv("CUDA_VISIBLE_DEVICES");
     const auto gpu = free_gpu(*gpus, visible != nullptr ? std::optional<std::string>(visible) : std::nullopt);
@@ -106,10 +113,13 @@ Run run_job(const std::string& folder, double timeout,
          fmt::format("--nproc-per-node={}", job_ranks), "--", *python, folder + "/" + job_file_name},
         {.timeout = deadline - monotonic_seconds(), .log = folder + "/output.txt", .is_job = true});
     std::optional<Evidence> step;
+    auto read_at = std::filesystem::file_time_type::min();
     while (!job.finished()) {
         health::pause_briefly();
         // A mismatch is saved as soon as it is found, and again with the hang that follows it.
-        if (!job.timed_out()) step = saved_mismatch(steps);
+        const auto saved_at = last_saved(steps);
+        if (job.timed_out() || std::exchange(read_at, saved_at) == saved_at) continue;
+        step = saved_mismatch(steps);
         if (step && diagnose(*step).verdict.stall_class != StallClass::none) break;
     }
     return step ? Run{.step = std::move(step)} : failure_of(job);

@@ -43,9 +43,7 @@ void sample_until(const std::function<bool()>& is_done, const NodeInfo& before, 
 /// epilog. So a GPU that is in use is read again for some seconds.
 std::optional<std::vector<GpuMemory>> memory_once_released() {
     for (const double deadline = monotonic_seconds() + release_timeout;; usleep(200'000)) {
-        auto memories = ChildReader<std::vector<GpuMemory>>(nvml_timeout, [] {
-                            return read_gpu_memory(default_nvml_library);
-                        }).wait();
+        auto memories = gpu_memory_within(nvml_timeout);
         if (std::ranges::all_of(or_empty(memories), &GpuMemory::is_free) || monotonic_seconds() > deadline)
             return memories;
     }

@@ -16,8 +16,7 @@ namespace {
 constexpr const char* link_cause = "bad-link";
 constexpr const char* install_advice =
     "see that srun works there, and that nccl-diag is at the same path. GPUs need its `bench`, which pip and "
-    "the "
-    "tarball lack; --gpus-per-node 0 tests TCP alone";
+    "the tarball lack; --gpus-per-node 0 tests TCP alone";
 
 /// Something in which nodes should be alike.
 struct Trait {

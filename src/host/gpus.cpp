@@ -252,6 +252,11 @@ std::vector<GpuMemory> read_gpu_memory(const std::string& library) {
     });
 }
 
+std::optional<std::vector<GpuMemory>> gpu_memory_within(double timeout) {
+    const auto read = [] { return read_gpu_memory(default_nvml_library); };
+    return ChildReader<std::vector<GpuMemory>>(timeout, read).wait();
+}
+
 std::optional<bool> has_active_nvlink(const std::string& library) {
     const Nvml nvml(library);
     std::optional<bool> found;

@@ -86,6 +86,8 @@ struct GpuMemory {
 
 /// In NVML's order; none without a driver.
 std::vector<GpuMemory> read_gpu_memory(const std::string& library);
+/// The same from a child process, since a faulty driver can hang. Nothing if that has not answered in time.
+std::optional<std::vector<GpuMemory>> gpu_memory_within(double timeout);
 
 /// Whether any GPU has an active NVLink. Nothing if NVML shows no GPU.
 std::optional<bool> has_active_nvlink(const std::string& library);
