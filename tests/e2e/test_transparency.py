@@ -26,7 +26,7 @@ while True:
 
 def outcome(step):
     """Without what differs from run to run: the order of lines, ids and times."""
-    errors = re.sub(r"(StepId=|STEP |JOB |[Jj]ob (step )?)[\d.+]+| AT \S+", "", step.stderr_less_queueing)
+    errors = re.sub(r"(StepId=|STEP |JOB |[Jj]ob (step )?)[\d.+]+| AT \S+", "", step.stderr)
     return step.status, sorted(step.stdout.splitlines()), sorted(errors.splitlines())
 
 

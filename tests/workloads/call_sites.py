@@ -65,8 +65,7 @@ def through_autograd() -> None:
 
 def from_many_places() -> None:
     """Calls from more places than the ledger holds, in code that is freed at once, and from a deep stack."""
-    for number in range(2500):
-        exec("pass\n" * number + "rank.nccl.ncclAllReduce(*arguments, SUM, rank.comm, rank.stream)")
+    exec("rank.nccl.ncclAllReduce(*arguments, SUM, rank.comm, rank.stream)\n" * 2500)
     nested(900)
 
 

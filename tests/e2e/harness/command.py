@@ -62,13 +62,9 @@ class Command:
 
     @property
     def stderr(self) -> str:
-        return self._text("stderr")
-
-    @property
-    def stderr_less_queueing(self) -> str:
-        """Whether a job has to queue depends on how soon the one before it was cleared away."""
+        """Without srun's lines on queueing, which depend on how soon the last job was cleared away."""
         return re.sub(
-            r"srun: job \d+ (queued and waiting for|has been allocated) resources\n", "", self.stderr
+            r"srun: job \d+ (queued and waiting for|has been allocated) resources\n", "", self._text("stderr")
         )
 
     @property

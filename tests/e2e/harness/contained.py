@@ -11,7 +11,7 @@ EVERYTHING = ["wrappers", "logs"]
 
 def expect_as_without_us(step: Command, plain: Command, sources: list[str] = EVERYTHING) -> None:
     assert sorted(step.stdout.splitlines()) == sorted(plain.stdout.splitlines())
-    assert sorted(step.stderr_less_queueing.splitlines()) == sorted(plain.stderr_less_queueing.splitlines())
+    assert sorted(step.stderr.splitlines()) == sorted(plain.stderr.splitlines())
     report = step.report("healthy")
     assert (report["sources"], report["findings"]) == (sources, [])
 
