@@ -43,6 +43,7 @@ def test_a_cut_node(cluster):
     cluster.expect_no_leftovers()
 
 
+@pytest.mark.slow
 def test_one_cut_pair(cluster):
     eight_nodes(cluster)
     rule = "ip daddr 10.77.0.7 tcp dport != 6818 tcp flags & (syn | ack) == syn reject"
@@ -158,6 +159,7 @@ def test_repaired_nodes_return_and_those_that_are_slow_alike_do_not(cluster):
     assert result["time"] in cluster.run(f"cat {result['folder']}/sweep.html").stdout
 
 
+@pytest.mark.slow
 def test_a_node_returns_only_by_the_test_that_it_failed(cluster):
     slow = "[ $SLURMD_NODENAME != n3 ] || echo export STANDIN_RATE=100000"
     cluster.restart(

@@ -45,26 +45,11 @@ def expect(step, cause, ranks, marks, words):
         pytest.param(*case, id=case[0])
         for case in [
             (
-                "metric-on-one",
-                "collective-mismatch",
-                [0],
-                ["metric", "backward"],
-                ["DDP's gradients", "in the default group", "on every rank"],
-            ),
-            (
                 "unused-parameters",
                 "collective-mismatch",
                 [2],
                 ["loss", "backward"],
                 ["find_unused_parameters"],
-            ),
-            ("swallowed", "collective-mismatch", [2], ["batch"], ["went on after an error", "swallowed"]),
-            (
-                "split-sizes",
-                "collective-mismatch",
-                [2],
-                ["all-to-all"],
-                ["send of 12 bytes", "receive of 16 bytes"],
             ),
             (
                 "gloo-skipped",
@@ -83,12 +68,27 @@ def expect(step, cause, ranks, marks, words):
             ),
             ("gloo-receive", "rank-behind", [2], ["sender"], ["sleeps"]),
             ("store", "job-stalled", [], ["store"], ["no rank has advanced", "should have set that key"]),
-            ("thread-at-exit", "job-stalled", [0], ["monitor"], ["has not exited", "daemon=True"]),
         ]
     ]
     + [
         slow(*case, id=case[0])
         for case in [
+            (
+                "metric-on-one",
+                "collective-mismatch",
+                [0],
+                ["metric", "backward"],
+                ["DDP's gradients", "in the default group", "on every rank"],
+            ),
+            ("swallowed", "collective-mismatch", [2], ["batch"], ["went on after an error", "swallowed"]),
+            (
+                "split-sizes",
+                "collective-mismatch",
+                [2],
+                ["all-to-all"],
+                ["send of 12 bytes", "receive of 16 bytes"],
+            ),
+            ("thread-at-exit", "job-stalled", [0], ["monitor"], ["has not exited", "daemon=True"]),
             ("gloo-on-one", "deadlock", [0], ["gloo"], ["runs only on rank 0"]),
             ("dead-prefetcher", "rank-behind", [2], ["prefetch"], ["shard 7 is truncated"]),
             ("logged-then-locked", "rank-behind", [2], ["lock"], ["who holds the lock"]),

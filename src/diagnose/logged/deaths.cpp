@@ -44,17 +44,17 @@ const FaultEvent& earliest_of(const Events& events) {
 }
 
 /// PMIx's line says only that a rank has gone, so a launcher's report on the same rank says more.
-const FaultEvent& fullest_report(const LogIndex& log, const FaultEvent& end) {
-    if (end.reason != Reason::mpi_not_finalized) return end;
+const FaultEvent* fullest_report(const LogIndex& log, const FaultEvent* end) {
+    if (end->reason != Reason::mpi_not_finalized) return end;
     const Events reports =
         only(log.events.of({FaultKind::exited, FaultKind::killed}), [&](const FaultEvent* event) {
-            return event->reason != end.reason && is_same_process(event->origin, end.origin);
+            return event->reason != end->reason && is_same_process(event->origin, end->origin);
         });
-    return reports.empty() ? end : *reports.front();
+    return reports.empty() ? end : reports.front();
 }
 
 Death death_of(const LogIndex& log, const Events& events, const RankIds& who) {
-    const FaultEvent& first = fullest_report(log, *events.front());
+    const FaultEvent& first = *fullest_report(log, events.front());
     const auto code = static_cast<int>(first.code);
     Death death{.kind = Death::Kind::first_to_end, .who = who, .reason = first.reason};
     if (first.kind == FaultKind::exception) {

@@ -14,12 +14,12 @@ namespace {
 using ProcsBy = std::map<int, ProcRefs>;
 
 Verdict sizes_differ(const JobView& job, const ProcsBy& by_size, const CommMembers& group) {
-    using Side = std::pair<int, ProcRefs>;
+    using RanksOfSize = std::pair<int, ProcRefs>;
     // Until the rest arrive a majority may yet turn, but the number of ranks launched will not. So a size
     // that fits that number wins until all are here, and after that only breaks a tie.
     const bool all_here = group.members.size() >= job.ranks().size();
-    std::vector<Side> sides(by_size.begin(), by_size.end());
-    const Vote vote = minority_vote(sides, [&](const Side& side) {
+    std::vector<RanksOfSize> sides(by_size.begin(), by_size.end());
+    const Vote vote = minority_vote(sides, [&](const RanksOfSize& side) {
         const bool fits = side.first == std::ssize(job.ranks()) || side.first == std::ssize(group.members);
         return 2 * side.second.size() + (!fits ? 0 : all_here ? 1 : 2 * group.members.size());
     });
