@@ -35,24 +35,52 @@ void summarise(CommMembers& group) {
     }
 }
 
-/// A SIGKILL for the whole step takes most agents too, so all that shows it is that they fall silent together
-/// at the end. Returns the last moment that is known to be before it.
-std::optional<Moment> before_kill_of_step(const Evidence& evidence) {
+bool is_unexplained_kill(const Process& process) {
+    return process.exit && process.exit->signal == SIGKILL && !process.exit->out_of_memory;
+}
+
+/// When each task was last known to run, if a SIGKILL for the whole step has ended them; otherwise empty.
+/// That signal takes most agents too, which then fall silent together. But Slurm may kill a task's processes
+/// one by one, and any agent may live long enough to report its task's death.
+std::vector<Moment> ends_by_kill_of_step(const Evidence& evidence) {
+    constexpr Seconds kill_spread = 0.25;
     const Seconds recent = 2 * min_wait + evidence.lag;
-    std::vector<Moment> last_heard;
+    std::vector<Moment> ends;
+    std::vector<std::pair<Moment, std::string_view>> reported;
+    Moment latest;
     for (const Task& task : evidence.tasks) {
-        if (task.contact == Contact::lost && evidence.now - task.heard_at < recent)
-            last_heard.push_back(task.heard_at);
+        if (evidence.now - task.heard_at >= recent) continue;
+        const auto own = std::ranges::find_if(task.processes, &Process::is_task);
+        if (task.contact == Contact::lost) {
+            latest = std::max(latest, ends.emplace_back(task.heard_at));
+        } else if (own != task.processes.end() && is_unexplained_kill(*own) && !own->ended_by_us) {
+            latest = std::max(latest, reported.emplace_back(own->exit->at, task.node).first);
+        }
     }
-    if (!evidence.over || last_heard.empty() || 2 * last_heard.size() < evidence.tasks.size())
-        return std::nullopt;
-    const auto [earliest, latest] = std::ranges::minmax(last_heard);
+    const std::size_t lost = ends.size();
+    std::set<std::string_view> nodes;
+    for (const auto& [at, node] : reported) {
+        if (latest - at > kill_spread) continue;
+        ends.push_back(at);
+        nodes.insert(node);
+    }
+    // Deaths on one node alone may be the work of its kernel or of a user there.
+    const bool is_widespread = 2 * ends.size() > evidence.tasks.size() && (lost != 0 || nodes.size() > 1);
+    return is_widespread || 2 * lost >= evidence.tasks.size() ? ends : std::vector<Moment>();
+}
+
+}  // namespace
+
+std::optional<Moment> before_kill_of_step(const Evidence& evidence) {
+    const std::vector<Moment> ends = evidence.over ? ends_by_kill_of_step(evidence) : std::vector<Moment>();
+    if (ends.empty()) return std::nullopt;
+    const auto [earliest, latest] = std::ranges::minmax(ends);
     Moment known = latest;
     Moment first_kill = evidence.now;
     for (const Task& task : evidence.tasks) {
         for (const Process& process : task.processes) {
             if (!process.exit || process.exit->at < earliest) continue;
-            if (process.exit->signal == SIGKILL && !process.exit->out_of_memory) {
+            if (is_unexplained_kill(process)) {
                 first_kill = std::min(first_kill, process.exit->at);
             } else {
                 // A rank's own failure, as by MPI_Abort, may be why the step was killed.
@@ -62,8 +90,6 @@ std::optional<Moment> before_kill_of_step(const Evidence& evidence) {
     }
     return std::min(known, first_kill);
 }
-
-}  // namespace
 
 bool is_in_init(const Process& process) {
     if (process.log.stage != InitStage::none && process.log.stage != InitStage::complete) return true;

@@ -115,6 +115,9 @@ class JobView {
 /// Whether its log or its ledger ends inside an init.
 bool is_in_init(const Process& process);
 
+/// If the step was ended by a SIGKILL for all of its tasks: the last moment that is known to be before that.
+std::optional<Moment> before_kill_of_step(const Evidence& evidence);
+
 /// Whether it has destroyed every communicator that it made.
 bool is_done_with_nccl(const Process& process);
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "debug_log/debug_log.h"
+#include "diagnose/job_view.h"
 #include "diagnose/live/refusal.h"
 #include "evidence/roster.h"
 #include "util/format.h"
@@ -29,18 +30,19 @@ bool is_partly_refused(const Evidence& evidence) {
     return !evidence.over && refused != 0 && refused != std::ssize(evidence.tasks);
 }
 
-/// Whether a task failed before any was signalled, as srun's --kill-on-bad-exit then does to the others.
+/// Whether a task failed before the step was signalled, as it then is by srun's --kill-on-bad-exit.
 bool has_failed_by_itself(const Evidence& evidence) {
     std::optional<Moment> signalled_at;
     for (const Task& task : evidence.tasks) {
         if (task.terminated_at)
             signalled_at = std::min(*task.terminated_at, signalled_at.value_or(*task.terminated_at));
     }
+    const std::optional<Moment> killed_at = before_kill_of_step(evidence);
     return std::ranges::any_of(evidence.tasks, [&](const Task& task) {
         const auto own = std::ranges::find_if(task.processes, &Process::is_task);
-        return has_failed(task) &&
-               (!signalled_at || (!task.terminated_at && own != task.processes.end() && own->exit &&
-                                  own->exit->at <= *signalled_at + heartbeat_period));
+        if (!has_failed(task) || !own->exit) return false;
+        if (signalled_at) return !task.terminated_at && own->exit->at <= *signalled_at + heartbeat_period;
+        return !killed_at || own->exit->at < *killed_at;
     });
 }
 

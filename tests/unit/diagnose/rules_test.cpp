@@ -2,6 +2,7 @@
 #include <utility>
 
 #include "diagnose/diagnose.h"
+#include "diagnose/job_view.h"
 #include "diagnose/policy.h"
 #include "observation.h"
 #include "report/wording.h"
@@ -204,6 +205,31 @@ TEST_CASE("a step that is killed with its agents is judged as it was just before
     const Verdict verdict = diagnose(evidence).verdict;
     CHECK(verdict.cause == Cause::rank_behind);
     CHECK(verdict.culprits == std::vector<Culprit>{{.rank = 2, .host = host_of(job, 2)}});
+}
+
+TEST_CASE("a SIGKILL for the whole step is no rank's death, however many agents report it") {
+    Job job = data_parallel_job(4, 6);
+    job.ranks[0].host_stops_at = 3;
+    Evidence evidence = observe(job, 3);
+    evidence.over = true;
+    const int reporting = GENERATE(0, 1, 2, 3, 4);
+    for (Task& task : evidence.tasks) {
+        task.contact = task.id < reporting ? Contact::finished : Contact::lost;
+        task.heard_at = evidence.now + -0.2 + 0.04 * task.id;
+        if (task.id < reporting)
+            end_with(process_of(evidence, job, task.id), {.at = task.heard_at, .signal = SIGKILL});
+    }
+    CAPTURE(reporting);
+    CHECK(diagnose(evidence).verdict.cause != Cause::rank_died);
+    CHECK(before_kill_of_step(evidence).has_value());
+
+    SECTION("but a rank that was killed a second before the others is the culprit") {
+        evidence.tasks[0].contact = Contact::finished;
+        evidence.tasks[0].heard_at = evidence.now + -1.2;
+        end_with(process_of(evidence, job, 0), {.at = evidence.now + -1.2, .signal = SIGKILL});
+        CHECK(diagnose(evidence).verdict.cause == Cause::rank_died);
+        CHECK(diagnose(evidence).verdict.culprits == std::vector<Culprit>{{.rank = 0, .host = "n0"}});
+    }
 }
 
 TEST_CASE("a rank that gives up at its framework's timeout is not the culprit") {
