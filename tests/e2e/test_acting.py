@@ -161,6 +161,7 @@ def test_a_bad_node_is_excluded_and_the_job_requeued(cluster):
     assert job_field(cluster, job, "Comment") == "mine; nccl-diag: network-unreachable on n3"
 
 
+@pytest.mark.slow
 def test_a_job_is_requeued_no_more_than_asked(cluster):
     cluster.restart(slurm_conf="AuthInfo=cred_expire=5\n")
     job = submit(cluster, "on,notice=2,timeout=3,requeue=1", "train --fault stop-in-init")

@@ -5,6 +5,7 @@ import re
 
 import pytest
 
+from harness import slow
 from harness.contained import (
     expect_as_without_us,
     expect_rank_2_at_its_line,
@@ -38,7 +39,7 @@ def test_a_healthy_job_is_as_without_us(cluster, options):
     expect_as_without_us(cluster.run(f"srun -w n[1-2] {RUN} {job}"), plain)
 
 
-@pytest.mark.parametrize("options", ["--cleanenv", "--containall"])
+@pytest.mark.parametrize("options", [slow("--cleanenv"), "--containall"])
 def test_a_rank_that_falls_behind(cluster, options):
     ending = RUN.replace("notice=3", "notice=3,timeout=5")
     step = cluster.start(f"srun -N4 {ending} apptainer exec {options} {Image(cluster)} train --fault skip-op")
@@ -47,6 +48,7 @@ def test_a_rank_that_falls_behind(cluster, options):
     cluster.expect_no_leftovers()
 
 
+@pytest.mark.slow
 def test_stacks_from_an_image_file_that_only_the_container_may_read(cluster):
     if not os.path.exists("/dev/fuse") or os.geteuid() != 0:
         pytest.skip("needs FUSE, and root to give the cluster the usual /dev/fuse")
@@ -59,6 +61,7 @@ def test_stacks_from_an_image_file_that_only_the_container_may_read(cluster):
 
 
 @pytest.mark.spin
+@pytest.mark.slow
 def test_with_the_plugin_and_from_a_script(cluster):
     cluster.write("job", f'#!/bin/sh\nsingularity -q exec -e {Image(cluster)} train "$@"\n')
     step = cluster.start("srun -N4 --nccl-diag=on,notice=3 ./job --fault skip-op")
@@ -94,6 +97,7 @@ def test_the_images_own_log_file_is_left_to_it_and_read(cluster):
     assert int(step.stdout.splitlines()[-1]) > 0 and "logs" in step.report("healthy")["sources"]
 
 
+@pytest.mark.slow
 def test_an_image_whose_shell_uses_musl(cluster):
     image = Image(cluster)
     image.give_musl_shell()
@@ -112,6 +116,7 @@ def test_an_image_whose_shell_uses_musl(cluster):
         ("srun --nccl-diag=on,probe=off", "--containall"),
     ],
 )
+@pytest.mark.slow
 def test_what_takes_no_probe_runs_without_a_complaint(cluster, launcher, options):
     job = f"apptainer exec {options} {Image(cluster)} train"
     plain, step = cluster.run(job, node="n1"), cluster.run(f"{launcher} {job}", node="n1")

@@ -64,6 +64,7 @@ def test_a_report_folder_that_hangs(cluster):
     expect_clean(cluster)
 
 
+@pytest.mark.slow
 def test_a_rank_that_cannot_be_stopped(cluster):
     server = hanging_folder(cluster)
     phases = "init reduce say=ready 1:look_at=/run/hung/data reduce say=done"
@@ -77,6 +78,7 @@ def test_a_rank_that_cannot_be_stopped(cluster):
 
 
 @pytest.mark.parametrize("lack", ["size=4k", "nr_inodes=8"])
+@pytest.mark.slow
 def test_full_tmp_and_dev_shm(cluster, lack):
     """NCCL itself needs room in /dev/shm to make a communicator, so that fills up only afterwards."""
     top = cluster.stage.parent
@@ -110,6 +112,7 @@ def test_a_corrupt_ledger(cluster, offset):
     jobs.finish()
 
 
+@pytest.mark.slow
 def test_a_flood_of_log_lines(cluster):
     job = Job(cluster, "hung", "init reduce warn=100000 say=ready 1:block reduce", "notice=3")
     job.step.wait_for("ready", count=RANKS)
@@ -119,6 +122,7 @@ def test_a_flood_of_log_lines(cluster):
     assert sum(file.stat().st_size for file in cluster.folder.glob("hung/*/*")) < 1e6
 
 
+@pytest.mark.slow
 def test_clocks_that_differ_and_jump(cluster):
     if cluster.run("unshare --time true", user=None, status=None).status != 0:
         pytest.skip("needs time namespaces")
@@ -161,6 +165,7 @@ def hide(file):
     ],
     ids=["agent", "probe", "plugin"],
 )
+@pytest.mark.slow
 def test_a_file_of_ours_is_missing_on_one_node(cluster, file, words):
     cluster.remount("n3", hide(cluster.stage / file))
     ranks = shlex.quote("RANK=$SLURM_PROCID WORLD_SIZE=3 exec {program}")

@@ -58,6 +58,7 @@ def test_an_exception_that_is_never_printed_is_quoted(cluster, release):
 
 
 @pytest.mark.standin  # It makes thousands of calls.
+@pytest.mark.slow
 def test_past_the_room_for_sites_a_mismatch_is_found_without_its_lines(cluster):
     step = start(cluster, "3.13", "many").wait()
     verdict = step.verdict("collective-mismatch")

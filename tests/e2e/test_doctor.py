@@ -62,6 +62,7 @@ def test_a_plugin_that_slurm_cannot_load(cluster):
     assert str(broken) in found["plugin-refused"]["summary"]
 
 
+@pytest.mark.slow
 def test_a_firewall_on_one_node(cluster):
     cluster.restart(plugstack="")
     rule = "tcp dport 61000-65499 reject"

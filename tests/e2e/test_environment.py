@@ -249,6 +249,7 @@ def test_sockets_beside_a_fast_adapter_are_reported(cluster):
     assert notices(cluster.run(f"srun -N2 {ON},net=socket train")) == []
 
 
+@pytest.mark.slow
 def test_a_slow_init_has_its_slowest_stage_named(cluster):
     step = cluster.run("srun -N2 --nccl-diag=on,notice=1 phases.py 1:work=13 init reduce destroy")
     (line,) = notices(step)

@@ -19,7 +19,7 @@ WAYS_TO_INIT = ["rank", "config", "scalable", "grouped", "nonblocking"]
         *(f"--init {way}" for way in WAYS_TO_INIT),
         *(f"--second {way}" for way in ["init", "split", "shrink"]),
         "--graph",
-        "--fault late --fault-seconds 5",
+        slow("--fault late --fault-seconds 5"),
     ],
 )
 def test_a_healthy_job_is_as_without_the_option(cluster, arguments):
@@ -144,6 +144,7 @@ def test_a_second_communicator_with_a_wrong_size(cluster):
 
 
 @pytest.mark.spin
+@pytest.mark.slow
 def test_the_verdict_stands_where_tracing_is_forbidden(cluster):
     # A program that its user may not read cannot be traced either.
     private = cluster.folder / "unreadable_train"
@@ -159,6 +160,7 @@ def test_the_verdict_stands_where_tracing_is_forbidden(cluster):
     [({}, ["stacks"]), ({"NCCL_DEBUG": "INFO", "NCCL_DEBUG_FILE": "%h.log"}, ["logs", "stacks"])],
 )
 @pytest.mark.spin
+@pytest.mark.slow
 def test_without_the_probe_the_missing_rank_is_still_named(cluster, env, sources):
     step = cluster.start(f"{SRUN},probe=off train --fault skip-init", env=env)
     assert expect_verdict(cluster, step, "rank-missing")["culprits"] == RANK_2

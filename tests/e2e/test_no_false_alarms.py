@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from harness import ON_GPU, mpi_environment
+from harness import ON_GPU, mpi_environment, slow
 
 # Far harsher than the defaults: a rank taken for idle or stuck for 4 s would end its step.
 HARSH = "srun -N4 --nccl-diag=on,notice=2,grace=3,timeout=4"
@@ -45,11 +45,11 @@ def expect_never_called_hung(step):
     "scenario",
     [
         "checkpoint",
-        "compile",
-        "evaluation",
+        slow("compile"),
+        slow("evaluation"),
         "data-loader",
         "download",
-        "pipeline",
+        slow("pipeline"),
         standin("long-collective"),
     ],
 )
@@ -159,6 +159,7 @@ def test_a_rank_in_a_debugger_is_at_work(cluster):
     ],
 )
 @pytest.mark.spin
+@pytest.mark.slow
 def test_a_blocked_rank_is_not_hidden_by_looking_busy(cluster, program, doing, frame):
     if not (cluster.stage / "workloads" / program.split()[0]).exists():
         pytest.skip("built without MPI")

@@ -14,6 +14,7 @@ from harness.two_jobs import NEEDS_ROOT, RANK_1, RANKS, Job, TwoJobs, expect_cle
 pytestmark = pytest.mark.standin
 
 
+@pytest.mark.slow
 def test_a_rank_whose_agent_was_killed_is_not_blamed(cluster):
     jobs = TwoJobs(cluster)
     jobs.wait_until_watched()
@@ -29,6 +30,7 @@ def test_a_rank_whose_agent_was_killed_is_not_blamed(cluster):
 
 
 @pytest.mark.parametrize("program", ["agent", "collector"])
+@pytest.mark.slow
 def test_a_frozen_process_of_ours_wakes_itself(cluster, program):
     jobs = TwoJobs(cluster)
     for job in jobs.both:
@@ -173,6 +175,7 @@ def test_a_node_that_cannot_reach_the_collector_for_a_while_is_not_lost(cluster)
     jobs.finish()
 
 
+@pytest.mark.slow
 def test_a_node_that_ignores_the_collectors_host_but_answers_its_peers_is_not_lost(cluster):
     phases = "init reduce say=ready rest_until=go 1:work_until=finish reduce say=done"
     job = Job(cluster, "healthy", phases, "notice=5,timeout=6")
@@ -233,6 +236,7 @@ def test_a_collector_that_is_unreachable_at_first_is_found_later(cluster):
     hosts[9002][0].wait_for(r"rank 1 on gpu02 .*\[rank-behind\]$")
 
 
+@pytest.mark.slow
 def test_tasks_for_which_the_collector_has_no_room_are_not_blamed(cluster):
     # This leaves the collector 12 connections.
     srun = "prlimit --nofile=48 srun --propagate=NONE -w n1 -n 13 --mpi=none {option} {program}"

@@ -87,6 +87,7 @@ def test_our_settings_survive_the_images_and_its_own_are_kept(cluster, site):
     expect_no_files_left(cluster, seen["LD_PRELOAD"])
 
 
+@pytest.mark.slow
 def test_an_image_whose_shell_uses_musl(cluster, site):
     image = Image(cluster)
     image.give_musl_shell()
@@ -128,6 +129,7 @@ def test_pyxiss_other_options(cluster, site):
     assert step.verdict()["place"].startswith("train_faults.cpp:") and "NCCL INFO" not in step.stdout
 
 
+@pytest.mark.slow
 def test_multi_prog_runs_quietly(cluster, site):
     cluster.write("programs", "0-1 /app/train\n")
     step = cluster.run(f"{site.srun(Image(cluster))} -N2 {ON} --multi-prog programs")

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import BUILD, ON_GPU
+from harness import BUILD, ON_GPU, slow
 from harness.verdicts import RANK_2, evidence_of, expect_verdict
 
 FOLDERS = Path(os.environ.get("E2E_RELEASES", "/nowhere")) if ON_GPU else BUILD / "standin"
@@ -39,7 +39,7 @@ HEALTHY = [
         pytest.param(f"{CONNECTED} gather reduce destroy", probe, id=f"gather-probe-{probe}")
         for probe in ("on", "gpu")
     ),
-    pytest.param(f"{TWO} 1,3:swap post work=8 swap post sync swap sync", "on", id="early"),
+    slow(f"{TWO} 1,3:swap post work=8 swap post sync swap sync", "on", id="early"),
 ]
 
 

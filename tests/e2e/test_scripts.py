@@ -2,6 +2,7 @@
 
 import pytest
 
+from harness import slow
 from harness.verdicts import RANK_2, evidence_of, expect_verdict
 
 SRUN = "srun -N4 --nccl-diag=on,notice=2,grace=3"
@@ -47,6 +48,7 @@ def two_ranks(command):
     [[two_ranks(FIRST), f"[ $SLURM_PROCID = 0 ] || {COPY_DATA}"], [two_ranks(f"{FIRST} 3:work=7")]],
     ids=["script", "last-worker"],
 )
+@pytest.mark.slow
 def test_a_script_at_work_that_starts_several_ranks_is_no_dead_rank(cluster, before):
     expect_left_alone(start(cluster, [*before, two_ranks(f"{SECOND} init destroy")], f"{SRUN} -N2"))
 
@@ -57,6 +59,7 @@ def test_a_worker_that_holds_up_its_script_is_named_alone(cluster):
 
 
 @pytest.mark.parametrize("end", ["fail", "finish"])
+@pytest.mark.slow
 def test_a_worker_that_leaves_its_neighbour_in_init_has_died(cluster, end):
     step = start(cluster, [two_ranks(f"phases.py work=2 3:{end} init")], f"{SRUN},grace=60 -N2")
     assert expect_verdict(cluster, step, "rank-died")["culprits"] == [{"rank": 3, "host": "n2"}]
@@ -67,6 +70,7 @@ def test_a_program_takes_the_place_of_the_one_just_before_it(cluster):
 
 
 @pytest.mark.parametrize("export", ["", EXPORT], ids=["plain", "exported"])
+@pytest.mark.slow
 def test_a_rank_missing_from_the_second_program_keeps_its_number(cluster, export):
     step = start(cluster, [export, FIRST, f"{SECOND} 2:block init"])
     assert expect_verdict(cluster, step, "rank-missing")["culprits"] == RANK_2
@@ -100,7 +104,7 @@ def test_a_rank_that_outlives_the_others_is_not_ended_while_it_works(cluster):
     assert "ending step" not in step.stderr
 
 
-@pytest.mark.parametrize("name", ["INT", "TERM"])
+@pytest.mark.parametrize("name", [slow("INT"), "TERM"])
 def test_a_job_that_outlives_a_signal_is_still_watched(cluster, name):
     step = cluster.start(f"{SRUN} phases.py init reduce survive work=9 reduce 2:block reduce")
     step.wait_for("ready", count=4)

@@ -100,6 +100,7 @@ def test_a_slow_link_is_named_and_no_other_node_is_blamed(cluster):
     assert 1e6 < rates["bytes_per_second"] < min(5e6, rates["bytes_per_second_before"] / 2)
 
 
+@pytest.mark.slow
 def test_a_job_that_was_slow_from_its_start_is_profiled_when_asked(cluster):
     step = cluster.start(f"{SRUN} paced.py host --from-step 1 {PACE}")
     step.wait_for("^step 20$")
@@ -117,6 +118,7 @@ def test_a_job_that_was_slow_from_its_start_is_profiled_when_asked(cluster):
     assert watcher.wait().stdout.endswith("The step has ended.\n")
 
 
+@pytest.mark.slow
 def test_a_native_straggler_is_placed_by_its_own_frames(cluster):
     step = cluster.start(f"{SRUN} train --steps 1000 --step-seconds 0.1 --fault straggle --fault-seconds 0.2")
     step.wait_for("^step 10 of")

@@ -63,6 +63,7 @@ def test_the_address_that_a_culprit_waits_for_is_named(cluster):
 
 
 @pytest.mark.spin
+@pytest.mark.slow
 def test_ranks_that_spin_in_mpi_are_victims_of_the_one_that_skipped_the_call(cluster):
     if not (cluster.stage / "workloads/mpi_faults").exists():
         pytest.skip("built without MPI")

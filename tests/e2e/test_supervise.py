@@ -115,6 +115,7 @@ def test_a_node_that_slurm_marks_as_failed_is_swapped(cluster):
     assert history(cluster) == [("n[1-3]", "node-lost", "n3"), ("n[1-2,4]", "healthy")]
 
 
+@pytest.mark.slow
 def test_a_node_whose_processes_all_die_is_swapped_before_slurm_knows(cluster):
     cluster.restart(slurm_conf="MessageTimeout=2\n")
     step = supervise(cluster, "resuming.py 10")
@@ -128,6 +129,7 @@ def test_a_node_whose_processes_all_die_is_swapped_before_slurm_knows(cluster):
     assert history(cluster) == [("n[1-3]", "node-lost", "n3"), ("n[1-2,4]", "healthy")]
 
 
+@pytest.mark.slow
 def test_a_frozen_rank_and_then_the_master_node(cluster):
     cluster.restart()
     master = cluster.write(
@@ -161,6 +163,7 @@ def test_a_gpu_error_and_a_bad_spare(cluster):
 
 
 @pytest.mark.standin
+@pytest.mark.slow
 def test_leftovers_are_killed_and_a_spare_needs_as_many_gpus(cluster):
     cluster.restart(nodes=5)
     fake_gpus(cluster, n4="missing")
@@ -269,6 +272,7 @@ def test_a_mismatch_stops_it_at_once(cluster):
     assert "failed by a fault that would recur on any node; 1 attempt" in step.stderr
 
 
+@pytest.mark.slow
 def test_it_stops_after_two_attempts_that_did_not_advance(cluster):
     step = supervise(cluster, "train --fault skip-init", options="--restarts 9").wait(120)
     assert step.status != 0
@@ -284,6 +288,7 @@ def test_it_stops_when_its_restarts_are_used_up(cluster):
     assert account_of(cluster)["ending"] == "no-restart-left"
 
 
+@pytest.mark.slow
 def test_a_sweep_tells_which_end_of_a_link_to_drop(cluster):
     cluster.restart(nodes=3)
     step = supervise(cluster, "resuming.py 10", nodes=3)

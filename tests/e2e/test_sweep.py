@@ -36,6 +36,7 @@ def expect(result, cause, *hosts):
     assert result["exclude"] == (hosts[0] if len(hosts) == 1 else "")
 
 
+@pytest.mark.slow
 def test_a_cut_node(cluster):
     eight_nodes(cluster)
     cluster.block_peers("n6", "in")
@@ -58,11 +59,13 @@ def test_one_cut_pair(cluster):
     assert all(isinstance(node["counters"], dict) for node in result["nodes"])
 
 
+@pytest.mark.slow
 def test_a_slow_node(cluster):
     eight_nodes(cluster, "STANDIN_RATE=100000")
     expect(sweep(cluster, WITH_NCCL), "slow-node", "n6")
 
 
+@pytest.mark.slow
 def test_a_node_that_corrupts_data_is_drained(cluster):
     eight_nodes(cluster, "STANDIN_CORRUPT=1")
     expect(sweep(cluster, f"{WITH_NCCL} --drain", user=None), "wrong-values", "n6")
@@ -71,6 +74,7 @@ def test_a_node_that_corrupts_data_is_drained(cluster):
     )
 
 
+@pytest.mark.slow
 def test_another_nccl_which_is_not_drained_beyond_the_share(cluster):
     (cluster.folder / "libnccl.so.2").symlink_to(cluster.stage / "standin/rccl/librccl.so.1")
     eight_nodes(cluster, f"LD_LIBRARY_PATH={cluster.folder}:$LD_LIBRARY_PATH")
@@ -82,6 +86,7 @@ def test_another_nccl_which_is_not_drained_beyond_the_share(cluster):
 
 
 @pytest.mark.parametrize("folder", ["bin", "libexec"])
+@pytest.mark.slow
 def test_a_node_that_lacks_our_programs_is_untested(cluster, folder):
     cluster.remount("n3", f"mount -t tmpfs none {cluster.stage / folder}")
     result = sweep(cluster, f"{WITH_NCCL} --drain --drain-most 100", user=None, status=0)
@@ -194,6 +199,7 @@ def test_an_interrupt_while_salloc_waits_leaves_the_node_drained(cluster):
     assert cluster.run("squeue -h").stdout == ""
 
 
+@pytest.mark.slow
 def test_an_evenly_slow_reservation_fails_against_a_baseline(cluster):
     cluster.restart(nodes=8)
     cluster.as_root(

@@ -45,21 +45,6 @@ def expect(step, cause, ranks, marks, words):
         pytest.param(*case, id=case[0])
         for case in [
             (
-                "unused-parameters",
-                "collective-mismatch",
-                [2],
-                ["loss", "backward"],
-                ["find_unused_parameters"],
-            ),
-            (
-                "gloo-skipped",
-                "deadlock",
-                [2],
-                ["gloo"],
-                ["wait for rank 2 in Gloo", "rank 2 skipped the call"],
-            ),
-            ("group-order", "init-mismatch", [2], [], ["in another order", "new_group"]),
-            (
                 "loader-on-one",
                 "rank-behind",
                 [2],
@@ -67,7 +52,6 @@ def expect(step, cause, ranks, marks, words):
                 ["child process .*__getitem__", "num_workers=0"],
             ),
             ("gloo-receive", "rank-behind", [2], ["sender"], ["sleeps"]),
-            ("store", "job-stalled", [], ["store"], ["no rank has advanced", "should have set that key"]),
         ]
     ]
     + [
@@ -89,6 +73,22 @@ def expect(step, cause, ranks, marks, words):
                 ["send of 12 bytes", "receive of 16 bytes"],
             ),
             ("thread-at-exit", "job-stalled", [0], ["monitor"], ["has not exited", "daemon=True"]),
+            ("group-order", "init-mismatch", [2], [], ["in another order", "new_group"]),
+            (
+                "gloo-skipped",
+                "deadlock",
+                [2],
+                ["gloo"],
+                ["wait for rank 2 in Gloo", "rank 2 skipped the call"],
+            ),
+            ("store", "job-stalled", [], ["store"], ["no rank has advanced", "should have set that key"]),
+            (
+                "unused-parameters",
+                "collective-mismatch",
+                [2],
+                ["loss", "backward"],
+                ["find_unused_parameters"],
+            ),
             ("gloo-on-one", "deadlock", [0], ["gloo"], ["runs only on rank 0"]),
             ("dead-prefetcher", "rank-behind", [2], ["prefetch"], ["shard 7 is truncated"]),
             ("logged-then-locked", "rank-behind", [2], ["lock"], ["who holds the lock"]),
@@ -115,6 +115,7 @@ def test_a_mistake_gets_its_rank_its_line_and_its_advice(cluster, case, cause, r
     expect(start(cluster, case), cause, ranks, marks, words)
 
 
+@pytest.mark.slow
 def test_the_exception_of_a_worker_of_torchrun_is_quoted(cluster):
     expect(
         start(cluster, "exception", torchrun=True),
@@ -156,7 +157,8 @@ def test_the_kernel_that_holds_a_gpu_is_named_before_its_step_is_ended(cluster, 
     assert re.search("runs the kernel .*spin_kernel", evidence_of(verdict))
 
 
-@pytest.mark.parametrize("case", ["server", slow("server-thread"), slow("server-child")])
+@pytest.mark.parametrize("case", ["server", "server-thread", "server-child"])
+@pytest.mark.slow
 def test_a_server_that_waits_for_a_request_hears_nothing(cluster, case):
     step = start(cluster, case)
     port = step.wait_for(r"^port \d+", timeout=TIMEOUT).text.split()[1]

@@ -8,7 +8,7 @@ else()
     target_link_libraries(test_main PUBLIC Catch2::Catch2)
     target_include_directories(test_main PUBLIC .)
     # Catch2's own code is not under test, and instrumenting it takes long.
-    target_compile_options(test_main PRIVATE -O0 -fno-sanitize=all)
+    target_compile_options(test_main PRIVATE -O0 -g0 -fno-sanitize=all)
 endif()
 
 # nccl_diag_test(NAME SOURCES ... USES ...): one folder's tests, as the program test_NAME.
@@ -16,8 +16,8 @@ function(nccl_diag_test name)
     cmake_parse_arguments(ARG "" "" "SOURCES;USES" ${ARGN})
     add_executable(test_${name} ${ARG_SOURCES})
     target_link_libraries(test_${name} PRIVATE test_main ${ARG_USES})
-    # Optimising Catch2's macros triples the time to compile and buys nothing.
-    target_compile_options(test_${name} PRIVATE -O0)
+    # Optimising Catch2's macros triples the time to compile and buys nothing, and they know their own lines.
+    target_compile_options(test_${name} PRIVATE -O0 $<$<CONFIG:Release>:-g0>)
     target_compile_definitions(test_${name} PRIVATE
         SOURCE_DIR="${PROJECT_SOURCE_DIR}" BUILD_DIR="${PROJECT_BINARY_DIR}")
     add_test(NAME ${name} COMMAND test_${name})
