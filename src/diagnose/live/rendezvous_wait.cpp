@@ -20,6 +20,12 @@ bool shares_id_by_mpi(const Process& process) {
     });
 }
 
+/// Without the probe, only a stack shows that a rank has come to NCCL's init.
+bool was_seen_in_init(const Process& process) {
+    return process.communicators.empty() && present_wait(process) == KnownWait::nccl &&
+           meets_peers(*present_thread(process));
+}
+
 KnownWait rendezvous_of(const JobView& job, ProcRef id) {
     const Process& process = job.process(id);
     if (!process.nccl_loaded || resting_for(job, id) == 0) return KnownWait::none;
@@ -34,11 +40,8 @@ KnownWait rendezvous_of(const JobView& job, ProcRef id) {
         // Once NCCL works, these are as likely to be any other barrier.
         case KnownWait::store_key:
             return job.comms().empty() ? wait : KnownWait::none;
-        // Without the probe, only a stack shows that a rank is in NCCL's init.
         case KnownWait::nccl:
-            return process.communicators.empty() && meets_peers(*leading_thread(*process.stacks))
-                       ? wait
-                       : KnownWait::none;
+            return was_seen_in_init(process) ? wait : KnownWait::none;
         case KnownWait::mpi:
             return job.comms().empty() && shares_id_by_mpi(process) ? wait : KnownWait::none;
         default:
@@ -98,7 +101,10 @@ void add_rendezvous_wait(const JobView& job, std::vector<Wait>& waits) {
     for (const ProcRef id : job.ranks()) {
         const KnownWait kind = rendezvous_of(job, id);
         if (kind == KnownWait::none) {
-            wait.awaited.push_back(or_its_script(job, id));
+            // A rank that has worked since its stack showed it in the init may no longer wait, but it did
+            // arrive.
+            if (is_out_of_action(job, id) || !was_seen_in_init(job.process(id)))
+                wait.awaited.push_back(or_its_script(job, id));
             continue;
         }
         const Process& process = job.process(id);

@@ -242,6 +242,27 @@ TEST_CASE("a rank that gives up at its framework's timeout is not the culprit") 
     CHECK(verdict.culprits == rank_2);
 }
 
+TEST_CASE("without the probe, a rank that works within NCCL's init is not missing from it") {
+    Job job = data_parallel_job(4, 8);
+    job.ranks[2].host_stops_at = 3;
+    Evidence evidence = observe(job, 30);
+    for (int rank = 0; rank < 4; ++rank) {
+        Process& process = process_of(evidence, job, rank);
+        process.communicators.clear();
+        process.log = {};
+        if (rank == 2) continue;
+        process.stacks->threads.front().frames = {{.function = "main", .file = "train.cpp", .line = 23},
+                                                  {.function = "ncclCommInitRank", .module = "libnccl.so.2"},
+                                                  {.function = "bootstrapInit", .module = "libnccl.so.2"}};
+    }
+    Process& late = process_of(evidence, job, 1);
+    late.stacks->taken_at = evidence.now + -25;
+    late.activity->files_at = evidence.now + -20;
+    const Verdict verdict = diagnose(evidence).verdict;
+    CHECK(verdict.cause == Cause::rank_missing);
+    CHECK(verdict.culprits == rank_2);
+}
+
 TEST_CASE("a rank that waits in MPI for another is not the culprit") {
     Job job = data_parallel_job(4, 8);
     job.ranks[1].host_stops_at = job.ranks[2].host_stops_at = 3;
